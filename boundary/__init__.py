@@ -1,0 +1,1 @@
+"""The queues between sessions and the core. Knows no DNS and no transport."""

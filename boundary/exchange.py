@@ -1,0 +1,57 @@
+"""The boundary on the upstream side: bytes to a server, and bytes or a failure back."""
+
+import asyncio
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+
+class Cause(StrEnum):
+    TIMEOUT = "timed out"
+    UNREACHABLE = "unreachable"
+    """No route, a closed port, or no connection could be made."""
+    INTERRUPTED = "connection lost"
+    """A working connection ended before the reply came. Asking again makes a new one."""
+    UNTRUSTED = "certificate not trusted"
+    BAD_REPLY = "bad reply"
+    EXHAUSTED = "out of local resources"
+    """Our own lack, such as of descriptors. It says nothing about the server."""
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}" if self.detail else self.cause
+
+
+Outcome = bytes | Failure
+
+Accept = Callable[[bytes], bool]
+"""Whether some bytes are a reply to the request. Those that are not are ignored where another could still come."""
+
+
+class Exchange(Protocol):
+    """A way to one server. It picks the message ID that goes out, and restores the caller's in the reply."""
+
+    @property
+    def encrypted(self) -> bool: ...
+
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
+        """Calls `done` exactly once, perhaps at once, and by `deadline` (loop time) at the latest. Never raises."""
+
+    def close(self) -> None:
+        """Lets go of its connections as soon as the requests in flight have their outcomes."""
+
+
+class Dial(Protocol):
+    """Gives a plain exchange with any server. It needs no closing. Without `stream`, datagrams are tried first."""
+
+    def __call__(self, address: str, port: int, *, stream: bool = False) -> Exchange: ...
+
+
+async def ask(exchange: Exchange, request: bytes, deadline: float, accept: Accept) -> Outcome:
+    outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
+    exchange.send(request, deadline, accept, outcomes.put_nowait)
+    return await outcomes.get()

@@ -1,0 +1,42 @@
+"""What crosses the queues. Queries and answers are bare tuples, since the hot path makes one of each for a query."""
+
+from typing import Any, NamedTuple, Protocol
+
+
+class Client(NamedTuple):
+    """Who asks, and what the way back can carry."""
+
+    address: str
+    transport: str
+    """The listener's URL scheme."""
+    encrypted: bool = False
+    datagram: bool = False
+    """The answer must fit the size that the query itself offers, and the address may be forged."""
+    keepalive: bool = False
+    """The idle timeout can only be announced inside an answer."""
+    path: str = ""
+    """The name under which the service was reached, if the transport has such names."""
+
+
+Ticket = Any
+"""The transport's own note of where an answer goes. The core hands it back unread."""
+
+Query = tuple[Ticket, bytes, Client]
+
+Answer = tuple[Ticket, bytes, int]
+"""The last item is the answer's lifetime in seconds. Only a datagram client gets empty bytes: send nothing."""
+
+
+class ReturnAddress(Protocol):
+    """All that the core sees of a session."""
+
+    def deliver(self, answers: list[Answer]) -> None:
+        """Appends to the session's queue. Never waits, never fails and runs no transport code."""
+
+    @property
+    def gone(self) -> str | None:
+        """How the session ended, once it has."""
+
+
+Batch = tuple[ReturnAddress, list[Query]]
+"""All the queries of one read."""

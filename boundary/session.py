@@ -1,0 +1,257 @@
+"""One session: its state, what it is owed, its deadlines, and the task that may be cancelled at any await."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from enum import IntEnum, auto
+from typing import TYPE_CHECKING, Protocol
+
+from boundary.items import Answer, Query
+from boundary.states import TRANSITIONS, Ending, Event, State
+
+if TYPE_CHECKING:
+    from boundary.gate import Gate
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 1.0
+"""For queries that crossed our request to stop, and for our goodbye to arrive: a long round trip."""
+
+TIMER_RESOLUTION = 0.002
+"""uvloop rounds timers to milliseconds, so one may fire this much before its time."""
+
+
+class Link(Protocol):
+    """The transport's half of a session. It owns the socket and the library object, and never awaits."""
+
+    def send(self, answers: list[Answer]) -> None:
+        """Reports each answer, now or later, through `Session.answered` or `Session.withheld`."""
+
+    def stop_input(self) -> None:
+        """We want no more queries. Ends with `Session.end_input`, or with waiting for `Wait.LAST_QUERIES`."""
+
+    def finish(self) -> None:
+        """Nothing is owed. Says goodbye, and calls `Session.close` when that is done."""
+
+    def release(self) -> None:
+        """Lets go of everything at once. Called exactly once, and last."""
+
+
+class Wait(IntEnum):
+    """Something that the client owes us, with a deadline."""
+
+    HANDSHAKE = auto()
+    MESSAGE = auto()
+    READER = auto()
+    LAST_QUERIES = auto()
+    GOODBYE = auto()
+    NEXT_QUERY = auto()
+
+
+class Session:
+    """Made by `Gate.open`. Only `run` awaits, so a cancellation cannot land inside a change of state."""
+
+    def __init__(self, gate: Gate, link: Link, transport: str) -> None:
+        self.gate = gate
+        self.transport = transport
+        self.state = State.OPENING
+        self.ending: Ending | None = None
+        """The first cause. A later one, such as a reset after a half-close, is only a reason for lost answers."""
+        self.pending = 0
+        self.accepting = False
+        self.answers: asyncio.Queue[list[Answer]] = asyncio.Queue()
+        self._link = link
+        self._loop = asyncio.get_running_loop()
+        self.active_at = self._loop.time()
+        self._deadlines: dict[Wait, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    # The core's side: boundary.items.ReturnAddress.
+
+    def deliver(self, answers: list[Answer]) -> None:
+        if self.state is not State.CLOSED:
+            self.answers.put_nowait(answers)
+
+    @property
+    def gone(self) -> str | None:
+        return self.ending if self.state is State.CLOSED else None
+
+    # The link's side.
+
+    @property
+    def room(self) -> int:
+        """How many more queries may be submitted. Each reserves the place of its answer in our queue."""
+        return max(0, self.gate.limits.queries_per_session - self.pending) if self.accepting else 0
+
+    def established(self) -> None:
+        if self._on(Event.ESTABLISHED):
+            self.received(Wait.HANDSHAKE)
+            self.expect(Wait.NEXT_QUERY)
+            self.gate.note_established(self)
+
+    def submit(self, queries: list[Query]) -> None:
+        """Accepts the queries of one read. From here on each has exactly one outcome."""
+        gate = self.gate
+        if not self.pending:
+            gate.note_busy(self)
+        self.pending += len(queries)
+        gate.ledger.accepted += len(queries)
+        gate.queries.put_nowait((self, queries))
+
+    def answered(self, count: int) -> None:
+        if self.pending:
+            self.gate.ledger.answered += count
+            self._settle(count)
+
+    def withheld(self, count: int, reason: Ending) -> None:
+        if self.pending:
+            self.gate.ledger.undeliverable[reason] += count
+            self._settle(count)
+
+    def end_input(self, ending: Ending | None = None) -> None:
+        """No more queries will come. The session lives on until nothing is pending."""
+        self._on(Event.INPUT_ENDED, ending)
+
+    def stop(self, ending: Ending) -> None:
+        """Begins an orderly end from our side."""
+        if self._on(Event.STOP, ending) and self.state is State.STOPPING:
+            self._link.stop_input()
+
+    def close(self, ending: Ending) -> None:
+        """Nothing more can be delivered. Resolutions go on; their answers are written off now."""
+        self._on(Event.GONE, ending)
+
+    def fail(self) -> None:
+        """Ends this session, and no other, because of the exception that is being handled."""
+        log.exception("a %s session failed", self.transport)
+        self.close(Ending.INTERNAL_ERROR)
+
+    def expect(self, wait: Wait) -> None:
+        """Starts that deadline, unless it is running."""
+        if wait not in self._deadlines and self.state is not State.CLOSED:
+            self._deadlines[wait] = when = self._loop.time() + self._patience(wait)
+            self._arm(when)
+
+    def received(self, wait: Wait) -> None:
+        self._deadlines.pop(wait, None)
+
+    # The boundary task.
+
+    async def run(self) -> None:
+        try:
+            while self.state is not State.CLOSED:
+                if self.state is State.DRAINING and not self.pending:
+                    self._on(Event.SETTLED)
+                    self.expect(Wait.GOODBYE)
+                    self._link.finish()
+                elif answers := await self._next_answers():
+                    self._link.send(answers)
+        except Exception:
+            self.fail()
+
+    def clean_up(self, _: asyncio.Task[None]) -> None:
+        """The task's done callback. Unlike a `finally`, it also runs for a task cancelled before its first step."""
+        self.close(Ending.CANCELLED)
+        while not self.answers.empty():
+            self.answers.get_nowait()
+        self._link.release()
+        del self._link  # a resolution may hold the session for seconds yet; the link's buffers need not wait
+
+    async def _next_answers(self) -> list[Answer]:
+        """All that are queued, so that they share one write."""
+        answers = await self.answers.get()
+        while not self.answers.empty():
+            answers += self.answers.get_nowait()
+        return [] if self.state is State.CLOSED else answers
+
+    def _on(self, event: Event, ending: Ending | None = None) -> bool:
+        state = TRANSITIONS[self.state].get(event)
+        if state is None:
+            return False
+        self.state = state
+        self.ending = self.ending or ending
+        self.accepting = state is State.OPEN or state is State.STOPPING
+        if state is State.CLOSED:
+            self._write_off(ending or Ending.INTERNAL_ERROR)
+        if state is State.CLOSED or state is State.DRAINING:
+            self.answers.put_nowait([])  # wakes the task
+        return True
+
+    def _settle(self, count: int) -> None:
+        self.pending -= count
+        if not self.pending:
+            self.active_at = self._loop.time()
+            if self.state is State.DRAINING:
+                self.answers.put_nowait([])
+            else:
+                self.gate.note_idle(self)
+
+    def _write_off(self, reason: Ending) -> None:
+        if self.pending:
+            self.gate.ledger.undeliverable[reason] += self.pending
+            self.pending = 0
+        if self._timer:
+            self._timer.cancel()
+        self._deadlines.clear()
+        self.gate.note_closed(self)
+
+    # Deadlines share one timer. It is moved only to an earlier time, so steady traffic never touches it.
+
+    def _patience(self, wait: Wait) -> float:
+        times = self.gate.times
+        match wait:
+            case Wait.HANDSHAKE:
+                return times.handshake_timeout
+            case Wait.MESSAGE:
+                return times.message_timeout
+            case Wait.READER:
+                return times.write_timeout
+            case Wait.NEXT_QUERY:
+                return times.idle_timeout
+            case Wait.LAST_QUERIES | Wait.GOODBYE:
+                return GRACE_SECONDS
+
+    def _arm(self, when: float) -> None:
+        if when < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = when
+            self._timer = self._loop.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        self._timer_at = math.inf
+        now = self._loop.time()
+        try:
+            for wait in list(self._deadlines):
+                if self._deadlines.get(wait, math.inf) <= now + TIMER_RESOLUTION:
+                    del self._deadlines[wait]
+                    self._expire(wait, now)
+        except Exception:
+            self.fail()
+        self._arm(min(self._deadlines.values(), default=math.inf))
+
+    def _expire(self, wait: Wait, now: float) -> None:
+        match wait:
+            case Wait.HANDSHAKE:
+                self.close(Ending.HANDSHAKE_TIMEOUT)
+            case Wait.MESSAGE:
+                self.stop(Ending.MESSAGE_TIMEOUT)
+            case Wait.READER:
+                self.close(Ending.UNREAD)
+            case Wait.LAST_QUERIES:
+                self.end_input()
+            case Wait.GOODBYE:
+                self.close(Ending.VANISHED)
+            case Wait.NEXT_QUERY:
+                self._check_idle(now)
+
+    def _check_idle(self, now: float) -> None:
+        """A session that is owed an answer is not idle."""
+        idle_at = (now if self.pending else self.active_at) + self.gate.times.idle_timeout
+        if self.pending or idle_at > now + TIMER_RESOLUTION:
+            self._deadlines[Wait.NEXT_QUERY] = idle_at
+        else:
+            self.stop(Ending.IDLE)

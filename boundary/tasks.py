@@ -1,0 +1,34 @@
+"""Ownership of tasks that nobody awaits."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    """Keeps tasks alive until they end (the loop holds only weak references), and logs their exceptions."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        task = asyncio.get_running_loop().create_task(work, name=name)
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    async def finished(self) -> None:
+        """Waits until none is left. Cancelling this wait cancels none of them."""
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s failed", task.get_name(), exc_info=error)

@@ -1,0 +1,1 @@
+"""Everything that understands DNS. Opens no socket, and nothing in it is ever cancelled."""

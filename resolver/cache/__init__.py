@@ -1,0 +1,1 @@
+"""Finished answers as wire bytes, in memory and as stored."""

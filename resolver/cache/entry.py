@@ -1,0 +1,82 @@
+"""An answer as wire bytes, with the offsets of its TTLs."""
+
+import struct
+from typing import NamedTuple
+
+import dns.rcode
+from dns.edns import EDECode
+
+from resolver.result import ExtendedError
+
+_TTL = 2**31 - 1
+LARGEST_BODY = 65535 - 300
+"""Leaves room for an OPT record with an Extended DNS Error."""
+
+DNSSEC_TYPES = (RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3)
+
+_TTL = struct.Struct("!I")
+
+
+class Records(NamedTuple):
+    """The three sections after the question. Names in them may point into the question, whatever its letter case."""
+
+    counts: tuple[int, int, int]
+    wire: bytes
+    offsets: tuple[int, ...]
+
+    def aged(self, age: int) -> bytes | bytearray:
+        if not age:
+            return self.wire
+        wire = bytearray(self.wire)
+        for offset in self.offsets:
+            _TTL.pack_into(wire, offset, _TTL.unpack_from(wire, offset)[0] - age)
+        return wire
+
+    def with_ttl(self, ttl: int) -> "Records":
+        wire = bytearray(self.wire)
+        for offset in self.offsets:
+            _TTL.pack_into(wire, offset, ttl)
+        return self._replace(wire=bytes(wire))
+
+
+NO_RECORDS = Records((0, 0, 0), b"", ())
+
+
+class Entry:
+    """The answer to one question. Unless it has no records, it fits no other question."""
+
+    __slots__ = ("cleared", "error", "flags", "plain", "rcode", "retry_at", "signed", "stored", "ttl")
+
+    def __init__(
+        self,
+        rcode: int,
+        plain: Records = NO_RECORDS,
+        signed: Records | None = None,
+        *,
+        flags: int = 0,
+        error: ExtendedError | None = None,
+        stored: int = 0,
+        ttl: int = 0,
+    ) -> None:
+        self.rcode = rcode
+        self.plain = plain
+        self.signed = signed or plain
+        """For clients that set DO."""
+        self.flags = flags
+        """AA, TC and AD, as in a header."""
+        self.error = error
+        self.stored = stored
+        """Wall-clock seconds. Zero for an answer that does not age."""
+        self.ttl = ttl
+        """The lifetime from `stored`. No record's TTL is shorter."""
+        self.retry_at = 0
+        """After a failed refresh, the time before which no other is tried."""
+        self.cleared: tuple[int, ...] = ()
+        """The views whose policy is known to let this answer pass unchanged."""
+
+    def age(self, now: int) -> int:
+        return now - self.stored if self.stored else 0
+
+
+def failure(code: EDECode, text: str, rcode: int = dns.rcode.SERVFAIL) -> Entry:
+    return Entry(rcode, error=ExtendedError(code, text))

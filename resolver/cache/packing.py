@@ -1,0 +1,112 @@
+"""From dnspython's records to a cache entry, and back."""
+
+import io
+import struct
+
+import dns.flags
+import dns.message
+import dns.name
+import dns.rcode
+import dns.rrset
+from dns.edns import EDECode
+from dns.rdatatype import RdataType
+
+from resolver.cache.entry import Entry, Records
+from resolver.result import Question, ResolutionError, Result
+
+HEADER = struct.Struct("!6H")
+LARGEST_TTL = 2**31 - 1
+LARGEST_MESSAGE = 65535 - 300
+"""Leaves room for the client's OPT record."""
+
+DNSSEC_TYPES = (RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3)
+
+Section = list[tuple[dns.rrset.RRset, int]]
+"""RRsets, each with the TTL to write."""
+
+
+def pack(question: Question, result: Result, now: int = 0, min_ttl: int = 0, max_ttl: int = LARGEST_TTL) -> Entry:
+    """Without `now` the entry does not age, which suits local data. Raises ResolutionError if it is too large."""
+    if now and result.expires is not None:
+        max_ttl = min(max_ttl, max(0, int(result.expires) - now))
+
+    def timed(rrsets: list[dns.rrset.RRset], ceiling: int = LARGEST_TTL) -> Section:
+        return [(rrset, clamp(min(received_ttl(rrset.ttl), ceiling), min_ttl, max_ttl)) for rrset in rrsets]
+
+    # RFC 2308 §5: a denial lives as long as its SOA allows, and without one it is not kept at all.
+    soa = next((rrset for rrset in result.authority if rrset.rdtype == RdataType.SOA), None)
+    denial_ttl = min(soa.ttl, soa[0].minimum) if soa else LARGEST_TTL
+    signed = [timed(result.answer), timed(result.authority, denial_ttl), timed(result.additional)]
+    answered = any(question.rdtype in (rrset.rdtype, RdataType.ANY) for rrset in result.answer)
+    lifetime = min(ttl for section in signed for _, ttl in section) if answered or soa else 0
+
+    # RFC 4035 §3.2.1: without DO, DNSSEC records go only to a client that asks for their very type.
+    plain = [
+        [
+            item
+            for item in section
+            if item[0].rdtype not in DNSSEC_TYPES or (not at and item[0].rdtype == question.rdtype)
+        ]
+        for at, section in enumerate(signed)
+    ]
+    same = sum(map(len, plain)) == sum(map(len, signed))
+    return Entry(
+        result.rcode,
+        _render(question, plain),
+        None if same else _render(question, signed),
+        flags=(dns.flags.AD.value if result.secure else 0) | (dns.flags.AA.value if result.authoritative else 0),
+        error=result.error,
+        stored=now,
+        ttl=lifetime,
+    )
+
+
+def unpack(key: bytes, entry: Entry, now: int) -> Result:
+    """The records of the entry for the question `key`, with the TTLs that they have at `now`."""
+    header = HEADER.pack(0, dns.flags.QR, 1, *entry.signed.counts)
+    message = dns.message.from_wire(header + key + entry.signed.aged(entry.age(now)))
+    return Result(
+        dns.rcode.Rcode.make(entry.rcode),
+        message.answer,
+        message.authority,
+        message.additional,
+        secure=bool(entry.flags & dns.flags.AD),
+        authoritative=bool(entry.flags & dns.flags.AA),
+        error=entry.error,
+    )
+
+
+def received_ttl(ttl: int) -> int:
+    """RFC 2181 §8: a TTL with the top bit set means zero."""
+    return ttl if ttl <= LARGEST_TTL else 0
+
+
+def clamp(ttl: int, min_ttl: int, max_ttl: int) -> int:
+    return min(max(ttl, min_ttl), max_ttl)
+
+
+def _render(question: Question, sections: list[Section]) -> Records:
+    out = io.BytesIO()
+    out.write(bytes(HEADER.size))
+    names: dict[dns.name.Name, int] = {}
+    question.name.to_wire(out, names)
+    start = out.tell() + out.write(bytes(4))
+    offsets = []
+    for section in sections:
+        for rrset, ttl in section:
+            for rdata in rrset:
+                rrset.name.to_wire(out, names)
+                fixed = out.tell()
+                offsets.append(fixed + 4 - start)
+                out.write(bytes(10))
+                rdata.to_wire(out, names if rrset.rdtype in _COMPRESSIBLE else None)
+                if out.tell() > LARGEST_MESSAGE:
+                    raise ResolutionError(EDECode.OTHER, "the answer is too large for a DNS message")
+                length = out.tell() - fixed - 10
+                struct.pack_into("!HHIH", out.getbuffer(), fixed, rrset.rdtype, rrset.rdclass, ttl, length)
+    answer, authority, additional = (sum(len(rrset) for rrset, _ in section) for section in sections)
+    return Records((answer, authority, additional), out.getvalue()[start:], tuple(offsets))
+
+
+# RFC 3597 §4: only the types of RFC 1035 may have compressed names in their data.
+_COMPRESSIBLE = (RdataType.NS, RdataType.CNAME, RdataType.SOA, RdataType.PTR, RdataType.MX)

@@ -1,0 +1,44 @@
+"""The command line."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from sheetbend.errors import UserError
+
+COMMANDS = {
+    "serve": "run the resolver in the foreground",
+    "check": "check a configuration file, and bind nothing",
+    "query": "ask a server one question, or trace a resolution from the root",
+    "stats": "show the counters of the running server",
+    "reload": "make the running server read its configuration again",
+    "flush": "remove a name, or everything, from the running server's cache",
+    "lookup": "show what the running server has cached for a name",
+    "explain": "say which stage would answer a name, and why",
+    "setup": "print the settings that point a client at this server",
+    "bench": "benchmark session churn or steady load",
+    "demo": "show the same session without the boundary and with it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="sheetbend", description=metadata.metadata("sheetbend")["Summary"])
+    parser.add_argument("--version", action="version", version=f"sheetbend {metadata.version('sheetbend')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:  # importing only the chosen command keeps the start quick
+            module = import_module(f"sheetbend.commands.{name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(words)
+    try:
+        status: int = args.run(args)
+    except UserError as error:
+        print(f"sheetbend: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,1 @@
+"""Builds the parts of a running resolver from a configuration."""

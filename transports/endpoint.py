@@ -1,0 +1,84 @@
+"""The URLs that name listeners and servers."""
+
+from dataclasses import dataclass
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+DEFAULT_PORTS = {"udp": 53, "tcp": 53, "tls": 853, "https": 443, "http": 80, "quic": 853, "h3": 443}
+DOH_PATH = "/dns-query"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    scheme: str
+    host: str
+    port: int
+    path: str = ""
+    server_name: str = ""
+    """The name to expect in a server's certificate, where that is not the host."""
+
+    @property
+    def encrypted(self) -> bool:
+        return self.scheme in ("tls", "https", "quic", "h3")
+
+    @property
+    def over_udp(self) -> bool:
+        return self.scheme in ("udp", "quic", "h3")
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the host is an address and not a name."""
+        return _is_address(self.host)
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}" + (f"#{self.server_name}" if self.server_name else "")
+
+
+def parse_server(url: str) -> Endpoint:
+    """Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation."""
+    text = url.strip()
+    if "://" not in text:
+        text = f"udp://[{text}]" if ":" in text and _is_address(text) else f"udp://{text}"
+    try:
+        parts = urlsplit(text)
+        port = parts.port
+    except ValueError as error:
+        raise ValueError(f"{url!r} is not a valid URL: {error}") from None
+    if parts.scheme not in DEFAULT_PORTS:
+        raise ValueError(f"{url!r} has an unknown scheme; use one of {', '.join(DEFAULT_PORTS)}")
+    if not parts.hostname or parts.username is not None:
+        raise ValueError(f"{url!r} needs the form {parts.scheme}://host[:port]")
+    if port == 0:
+        raise ValueError(f"{url!r} needs a port from 1 to 65535")
+    path = "" if parts.path == "/" else parts.path
+    if parts.scheme in ("https", "http", "h3"):
+        path = (path or DOH_PATH) + (f"?{parts.query}" if parts.query else "")
+    elif path or parts.query:
+        raise ValueError(f"{url!r} has a path, which only https://, http:// and h3:// take")
+    name = parts.fragment.lower().removesuffix(".")
+    endpoint = Endpoint(parts.scheme, parts.hostname, port or DEFAULT_PORTS[parts.scheme], path, name)
+    if name and not endpoint.encrypted:
+        raise ValueError(f"{url!r} names a certificate, but {parts.scheme}:// is not encrypted")
+    return endpoint
+
+
+def parse_listener(url: str) -> list[Endpoint]:
+    """Raises ValueError with a message for the user. A bare address is UDP and TCP."""
+    endpoint = parse_server(url)
+    host = "127.0.0.1" if endpoint.host == "localhost" else endpoint.host
+    if not _is_address(host):
+        raise ValueError(f"{url!r} must give an IP address to listen on, such as 127.0.0.1, [::1] or 0.0.0.0")
+    schemes = [endpoint.scheme] if "://" in url else ["udp", "tcp"]
+    return [Endpoint(scheme, str(ip_address(host)), endpoint.port, endpoint.path) for scheme in schemes]
+
+
+def _is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
