@@ -8,12 +8,6 @@ from dns.edns import EDECode
 
 from resolver.result import ExtendedError
 
-_TTL = 2**31 - 1
-LARGEST_BODY = 65535 - 300
-"""Leaves room for an OPT record with an Extended DNS Error."""
-
-DNSSEC_TYPES = (RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3)
-
 _TTL = struct.Struct("!I")
 
 
@@ -75,7 +69,13 @@ class Entry:
         """The views whose policy is known to let this answer pass unchanged."""
 
     def age(self, now: int) -> int:
-        return now - self.stored if self.stored else 0
+        """What to take off the TTLs. It never makes one negative."""
+        age = now - self.stored
+        return 0 if age <= 0 or not self.stored else min(age, self.ttl)
+
+    def fresh(self, now: int) -> bool:
+        """An entry from the future is not fresh: the clock was set back, and its age is unknown."""
+        return 0 <= now - self.stored < self.ttl
 
 
 def failure(code: EDECode, text: str, rcode: int = dns.rcode.SERVFAIL) -> Entry:

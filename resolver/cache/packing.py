@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 
 import dns.flags
 import dns.message
@@ -74,6 +75,17 @@ def unpack(key: bytes, entry: Entry, now: int) -> Result:
         authoritative=bool(entry.flags & dns.flags.AA),
         error=entry.error,
     )
+
+
+def names_in(key: bytes, entry: Entry) -> Iterator[dns.name.Name]:
+    """The question's name, and the target of each CNAME in the answer. Bytes after the key are ignored."""
+    name, length = dns.name.from_wire(key, 0)
+    yield name
+    records = entry.plain
+    start = HEADER.size + length + 4
+    for offset in records.offsets[: records.counts[0]]:
+        if int.from_bytes(records.wire[offset - 4 : offset - 2]) == RdataType.CNAME:
+            yield dns.name.from_wire(bytes(HEADER.size) + key[: length + 4] + records.wire, start + offset + 6)[0]
 
 
 def received_ttl(ttl: int) -> int:

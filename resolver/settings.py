@@ -1,0 +1,53 @@
+"""The settings tables of the query path."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from boundary.settings import Settings
+
+
+class CacheSettings(Settings):
+    size: int = Field(default=128 * 2**20, ge=0, description="Bytes of memory for cached answers, in each worker.")
+    min_ttl: int = Field(default=0, ge=0, lt=2**31, description="Shorter TTLs are raised to this.")
+    max_ttl: int = Field(default=86400, ge=0, lt=2**31, description="Longer TTLs are lowered to this.")
+    failure_ttl: int = Field(
+        default=5, ge=1, le=300, description="How long a failed question is not asked again (RFC 9520)."
+    )
+    serve_stale: int = Field(
+        default=86400, ge=0, description="How long past expiry an answer may stand in for a failure; 0 turns it off."
+    )
+    stale_wait: float = Field(
+        default=1.8, ge=0, description="How long a client waits for a fresh answer when a stale one is at hand."
+    )
+    prefetch: bool = Field(
+        default=True, description="Refresh an answer that is asked for in the last tenth of its TTL."
+    )
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_ttl > self.max_ttl:
+            raise ValueError(f"min_ttl ({self.min_ttl}) is greater than max_ttl ({self.max_ttl})")
+        return self
+
+
+class CoreLimits(Settings):
+    resolution_time: float = Field(default=5, gt=0, le=60, description="Time for one resolution; then it is SERVFAIL.")
+    resolutions: int = Field(default=8192, ge=1, description="Resolutions in flight. A further miss gets SERVFAIL.")
+    waiting_queries: int = Field(
+        default=65536, ge=1, description="Queries that wait for resolutions. A further miss gets SERVFAIL."
+    )
+    client_share: float = Field(
+        default=0.25,
+        gt=0,
+        le=1,
+        description="The part of `resolutions` and `waiting_queries` that one address may hold, abandoned ones included.",
+    )
+    queries_per_second: int = Field(
+        default=1000,
+        ge=0,
+        description="For each address; 0 turns it off. Over it, UDP gets TC and other transports get REFUSED.",
+    )
+    udp_answer_bytes: int = Field(
+        default=4096, ge=512, le=65000, description="The largest UDP answer, whatever the client offers. More gets TC."
+    )
