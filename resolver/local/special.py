@@ -1,0 +1,67 @@
+"""Special-use names and private reverse zones, which mean nothing to the public DNS."""
+
+from collections.abc import Collection, Iterable
+from ipaddress import ip_address
+
+from dns.rdatatype import RdataType
+
+from resolver.local.names import ROOT, WILDCARD, lineage, wire
+from resolver.local.records import Record, placeholder_soa
+from resolver.local.zones import LOCALHOST, Zone
+
+STAGE = "special_use"
+TTL = 10800
+
+_RESOLVER_ARPA = wire("resolver.arpa.")
+_LOOPBACK = {RdataType.A: ip_address("127.0.0.1"), RdataType.AAAA: ip_address("::1")}
+
+_NEVER_FORWARDED = {LOCALHOST: "RFC 6761", wire("invalid."): "RFC 6761", _RESOLVER_ARPA: "RFC 9462"}
+
+_PRIVATE_IPV4 = ["0", "10", "127", "254.169", "168.192", *(f"{second}.172" for second in range(16, 32))]
+_RESERVED_IPV4 = ["2.0.192", "100.51.198", "113.0.203", "255.255.255.255"]
+_PRIVATE_IPV6 = ["0" + ".0" * 31, "1" + ".0" * 31, "d.f", "8.e.f", "9.e.f", "a.e.f", "b.e.f", "8.b.d.0.1.0.0.2"]
+
+_FORWARDED_ON_REQUEST = {
+    wire("test."): "RFC 6761",
+    wire("local."): "RFC 6762",
+    wire("onion."): "RFC 7686",
+    wire("home.arpa."): "RFC 8375",
+    wire("alt."): "RFC 9476",
+    wire("service.arpa."): "RFC 9665",
+    **{wire(f"{prefix}.in-addr.arpa."): "RFC 6303" for prefix in _PRIVATE_IPV4 + _RESERVED_IPV4},
+    **{wire(f"{prefix}.ip6.arpa."): "RFC 6303" for prefix in _PRIVATE_IPV6},
+    **{wire(f"{second}.100.in-addr.arpa."): "RFC 7793" for second in range(64, 128)},
+}
+
+
+def zone_cuts(own: Iterable[Zone], routed: Collection[bytes], special_use: bool) -> dict[bytes, Zone | None]:
+    """Who answers below each name: an own zone, a special-use zone, or (None) a forward or stub zone."""
+    special = _NEVER_FORWARDED | (_FORWARDED_ON_REQUEST if special_use else {})
+    cuts: dict[bytes, Zone | None] = dict(_built_in(special))
+    for apex in routed:
+        if apex != ROOT and _NEVER_FORWARDED.keys().isdisjoint(lineage(apex)):
+            cuts[apex] = None
+    for zone in own:
+        zone.private = not special.keys().isdisjoint(lineage(zone.apex))
+        cuts[zone.apex] = zone
+    for apex in cuts:  # NXDOMAIN for a name above a cut would deny all that is below (RFC 8020)
+        if parent := next((cuts[name] for name in lineage(apex)[1:] if name in cuts), None):
+            parent.make(apex)
+    return cuts
+
+
+def _built_in(special: dict[bytes, str]) -> dict[bytes, Zone]:
+    zones = {apex: Zone(placeholder_soa(apex, TTL), STAGE, rfc) for apex, rfc in special.items()}
+
+    def add(owner: bytes, rdtype: int, rdata: bytes) -> None:
+        if zone := next((zones[name] for name in lineage(owner) if name in zones), None):
+            zone.add(Record(owner, rdtype, TTL, rdata), STAGE, zone.source)
+
+    for apex in zones.keys() - {_RESOLVER_ARPA}:
+        add(apex, RdataType.NS, LOCALHOST)
+    for rdtype, address in _LOOPBACK.items():
+        add(LOCALHOST, rdtype, address.packed)
+        add(WILDCARD + LOCALHOST, rdtype, address.packed)
+        add(wire(address.reverse_pointer), RdataType.PTR, LOCALHOST)
+    zones[_RESOLVER_ARPA].make(WILDCARD + _RESOLVER_ARPA)  # NODATA for every name (RFC 9462 §6.4)
+    return zones

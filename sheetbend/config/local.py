@@ -1,0 +1,120 @@
+"""The `[local]` table: own names, blocking, groups and discovery."""
+
+from collections import Counter
+from ipaddress import IPv6Network, ip_network
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
+
+from boundary.networks import Network
+from boundary.settings import Settings
+from sheetbend.config.fields import ConfigPath, DomainName, text
+
+Source = Path | str
+"""Where a list comes from: a file, or an HTTPS URL."""
+
+
+def _source(value: object, info: ValidationInfo) -> Source:
+    place = str(value) if isinstance(value, Path) else text(value).strip()
+    if "://" not in place:
+        path: Path = TypeAdapter(ConfigPath).validate_python(place, context=info.context)
+        return path
+    url = urlsplit(place)
+    if url.scheme != "https" or not url.hostname or url.port == 0 or url.username is not None:
+        raise ValueError("must be a file, or a URL of the form https://host/path")
+    return url.geturl()
+
+
+def _network(value: object) -> Network:
+    return ip_network(text(value).strip(), strict=False)
+
+
+def _translation_prefix(value: object) -> IPv6Network:
+    prefix = IPv6Network(text(value).strip())
+    if prefix.prefixlen not in (32, 40, 48, 56, 64, 96) or prefix.network_address.packed[8]:
+        raise ValueError("must be a /32, /40, /48, /56, /64 or /96 whose bits 64 to 71 are zero (RFC 6052)")
+    return prefix
+
+
+def _group_name(name: str) -> str:
+    if not (name.isascii() and name.replace("-", "").replace("_", "").isalnum()):
+        raise ValueError("must be letters, digits, - and _, as it is part of a URL")
+    return name
+
+
+Sources = tuple[Annotated[Source, PlainValidator(_source)], ...]
+
+
+class ListsConfig(Settings):
+    blocklists: Sources = Field(
+        default=(), description="Files or HTTPS URLs of names to block, in hosts, plain-domain or Adblock format."
+    )
+    allowlists: Sources = Field(default=(), description="Lists, in the same formats, of names that are never blocked.")
+    rpz: Sources = Field(default=(), description="Response policy zones, as files or HTTPS URLs; the first match wins.")
+
+
+class GroupConfig(ListsConfig):
+    name: Annotated[str, AfterValidator(_group_name)] = Field(
+        description="The group's name, which also follows the DoH path, as in /dns-query/kids."
+    )
+    networks: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+        default=(), description="The addresses and networks of its clients; the longest match among groups wins."
+    )
+    by_path: bool = Field(default=True, description="Whether any client may join the group through its DoH path.")
+    inherit: bool = Field(default=False, description="Whether the lists of [local] apply too, after the group's own.")
+
+
+class LocalConfig(ListsConfig):
+    special_use: bool = Field(
+        default=True, description="Answers test., onion., home.arpa., private reverse zones and the like here."
+    )
+    hosts: tuple[ConfigPath, ...] = Field(default=(), description="Hosts files whose names and addresses are served.")
+    zones: tuple[ConfigPath, ...] = Field(default=(), description="Zone files that are served with authority.")
+    records: tuple[str, ...] = Field(
+        default=(), description='Single records in zone-file form, such as "nas.home.arpa A 192.168.1.5".'
+    )
+    ttl: int = Field(
+        default=60, ge=0, lt=2**31, description="The TTL of blocked answers, hosts entries and records that give none."
+    )
+    null_address: bool = Field(default=False, description="Answers a blocked name with 0.0.0.0 or ::, not NXDOMAIN.")
+    groups: tuple[GroupConfig, ...] = Field(default=(), description="Clients that get lists of their own.")
+
+    refresh: float = Field(default=86400, ge=1, description="The time between downloads of each list URL.")
+    download_timeout: float = Field(default=60, gt=0, le=3600, description="The time that one download may take.")
+    download_bytes: int = Field(default=128 * 2**20, ge=1, description="The largest list that is downloaded.")
+    download_ca_file: ConfigPath | None = Field(
+        default=None, description="The certificates to trust for list URLs, in place of the system's."
+    )
+
+    rebinding_protection: bool = Field(default=False, description="Removes private addresses from public answers.")
+    rebinding_exceptions: tuple[DomainName, ...] = Field(
+        default=(), description="Zones whose answers may hold private addresses."
+    )
+    dns64: bool = Field(default=False, description="Makes AAAA records for names that have only A records.")
+    dns64_prefix: Annotated[IPv6Network, PlainValidator(_translation_prefix)] = Field(
+        default=IPv6Network("64:ff9b::/96"), description="The prefix of the NAT64 translator."
+    )
+
+    discovery: bool = Field(default=True, description="Announces the encrypted listeners at _dns.resolver.arpa.")
+    server_name: DomainName | None = Field(
+        default=None, description="The name that clients are told to use, in place of the certificate's first."
+    )
+    nsid: str = Field(default="", max_length=32, description="This server's identifier, for NSID and id.server.")
+    version: str = Field(default="", max_length=60, description="The answer to version.bind, which is else refused.")
+
+    @model_validator(mode="after")
+    def _groups_are_distinct(self) -> Self:
+        claims = Counter(
+            claim
+            for group in self.groups
+            for claim in (f"the name {group.name}", *(f"the network {network}" for network in set(group.networks)))
+        )
+        for claim, groups in claims.items():
+            if groups > 1:
+                raise ValueError(f"two groups have {claim}")
+        for group in self.groups:
+            if not group.networks and not group.by_path:
+                raise ValueError(f"no client can join the group {group.name}: give it networks, or set by_path")
+        return self
