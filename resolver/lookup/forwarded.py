@@ -1,0 +1,51 @@
+"""Steps from a forwarder."""
+
+from collections.abc import Collection
+
+import dns.rcode
+from dns.edns import EDECode
+from dns.rdatatype import RdataType
+
+from resolver.lookup import message, names
+from resolver.lookup.effort import Effort
+from resolver.lookup.names import ROOT, Name
+from resolver.lookup.routing import Routes, Upstreams
+from resolver.lookup.steps import Kind, Origin, Step, read_steps
+from resolver.result import Question, ResolutionError
+from resolver.stages import Clock
+
+
+class Forwarded:
+    def __init__(self, routes: Routes, clock: Clock) -> None:
+        self._routes = routes
+        self._clock = clock
+
+    async def fetch(
+        self, forwarder: Upstreams, name: Name, rdtype: int, effort: Effort, avoid: Collection[str], unchecked: bool
+    ) -> list[Step]:
+        """`unchecked` sets CD. An upstream whose reply cannot be used is passed over."""
+        question = Question(names.to_dnspython(name), RdataType.make(rdtype))
+        fault = None
+        while True:
+            effort.budget.spend("upstream_queries")
+            try:
+                wire, upstream = await forwarder.ask(question, unchecked, effort.deadline, avoid)
+            except ResolutionError as error:
+                raise (fault or error) from None
+            try:
+                return self._read(forwarder, wire, upstream, name, rdtype, effort.budget.limits.chain_length + 1)
+            except message.MalformedError as error:
+                fault = ResolutionError(EDECode.INVALID_DATA, f"the forwarder's reply is unusable: {error}")
+                avoid = (*avoid, upstream)
+
+    def _read(
+        self, forwarder: Upstreams, wire: bytes, upstream: str, name: Name, rdtype: int, longest: int
+    ) -> list[Step]:
+        reply = message.parse(wire)
+        origin = Origin(upstream, ROOT, int(self._clock()), forwarded=True)
+        steps = read_steps(
+            reply, name, rdtype, origin, lambda alias: self._routes.find(alias, rdtype).forwarder is forwarder, longest
+        )
+        if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
+            raise message.MalformedError("it says YXDOMAIN without a DNAME that overflows")
+        return steps

@@ -1,0 +1,1 @@
+"""Finding the authoritative servers for a name, and asking them."""

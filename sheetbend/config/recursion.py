@@ -1,0 +1,64 @@
+"""The tables [recursion], [[stub]] and [dnssec]."""
+
+from ipaddress import ip_address
+from typing import Annotated, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from boundary.settings import Settings
+from resolver.lookup.effort import WorkLimits
+from sheetbend.config.fields import ConfigPath, DomainName, text
+from transports.endpoint import Endpoint, parse_server
+
+
+def _parse_address(value: object) -> Endpoint:
+    server = parse_server(text(value))
+    if server.scheme != "udp" or not server.numeric:
+        raise ValueError(f"{value!r} must be an IP address, with or without a port, such as 192.0.2.10 or [::1]:5300")
+    return Endpoint("udp", str(ip_address(server.host)), server.port)
+
+
+class StubZone(Settings):
+    zone: DomainName = Field(description="The zone whose authoritative servers these are.")
+    servers: tuple[Annotated[Endpoint, PlainValidator(_parse_address)], ...] = Field(
+        min_length=1, description="Addresses of the zone's authoritative servers, each with an optional port."
+    )
+    dnssec: bool = Field(default=True, description="Validates this zone's answers; turn it off for a private zone.")
+
+
+class RecursionConfig(WorkLimits):
+    root_hints: ConfigPath | None = Field(
+        default=None, description="The root servers, in zone-file format, in place of the built-in list."
+    )
+    prime: bool = Field(default=True, description="Asks a root server for the current root servers on first use.")
+    qname_minimisation: bool = Field(
+        default=True, description="Tells each server only as much of a name as it needs (RFC 9156)."
+    )
+    ipv4: bool = Field(default=True, description="Reaches authoritative servers over IPv4.")
+    ipv6: bool = Field(default=True, description="Reaches authoritative servers over IPv6.")
+    allow_loopback: bool = Field(default=False, description="Follows referrals to loopback addresses.")
+    cache_bytes: int = Field(
+        default=32 * 2**20,
+        ge=2**16,
+        description="Memory for delegations, keys, records and proofs, in each worker. The least used make room.",
+    )
+
+    @model_validator(mode="after")
+    def _has_a_family(self) -> Self:
+        if not (self.ipv4 or self.ipv6):
+            raise ValueError("ipv4 and ipv6 are both off, so no server could be reached")
+        return self
+
+
+class DnssecConfig(Settings):
+    # pydantic's models have a method called `validate`, so the key has another name here.
+    enabled: bool = Field(default=True, alias="validate", description="Validates answers, and withholds bogus ones.")
+    trust_anchors: ConfigPath | None = Field(
+        default=None, description="DS or DNSKEY records in place of the built-in root keys; they are never updated."
+    )
+    negative_anchors: tuple[DomainName, ...] = Field(
+        default=(), description="Names at and below which nothing is validated (RFC 7646)."
+    )
+    aggressive_nsec: bool = Field(
+        default=True, description="Answers from cached NSEC and NSEC3 records where they suffice (RFC 8198)."
+    )
