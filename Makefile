@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint compare
 
 run: .venv/installed
 	exec $(BIN)/sheetbend serve $(ARGS)
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compare: .venv/installed
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
