@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, Validat
 
 from boundary.networks import Network
 from boundary.settings import Settings
+from resolver.local.masterfile import read_record
 from sheetbend.config.fields import ConfigPath, DomainName, text
 
 Source = Path | str
@@ -36,6 +37,11 @@ def _translation_prefix(value: object) -> IPv6Network:
     if prefix.prefixlen not in (32, 40, 48, 56, 64, 96) or prefix.network_address.packed[8]:
         raise ValueError("must be a /32, /40, /48, /56, /64 or /96 whose bits 64 to 71 are zero (RFC 6052)")
     return prefix
+
+
+def _record(record: str) -> str:
+    read_record(record, 0)
+    return record
 
 
 def _group_name(name: str) -> str:
@@ -72,7 +78,7 @@ class LocalConfig(ListsConfig):
     )
     hosts: tuple[ConfigPath, ...] = Field(default=(), description="Hosts files whose names and addresses are served.")
     zones: tuple[ConfigPath, ...] = Field(default=(), description="Zone files that are served with authority.")
-    records: tuple[str, ...] = Field(
+    records: tuple[Annotated[str, AfterValidator(_record)], ...] = Field(
         default=(), description='Single records in zone-file form, such as "nas.home.arpa A 192.168.1.5".'
     )
     ttl: int = Field(

@@ -1,0 +1,36 @@
+"""What was loaded from one file, and what was skipped."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+JUNK = "junk"
+BROWSER_ONLY = "browser-only"
+UNSUPPORTED = "unsupported"
+
+
+@dataclass(eq=False)
+class Tally:
+    kind: str
+    label: str
+    """The file or URL."""
+    loaded: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_skipped: dict[str, int] = field(default_factory=dict)
+    absent: bool = False
+    """A URL of which there is no copy yet."""
+
+    def skip(self, reason: str, line: int) -> None:
+        self.skipped[reason] += 1
+        self.first_skipped.setdefault(reason, line)
+
+    def place(self, line: int) -> str:
+        return f"{self.label}: line {line}"
+
+    def __str__(self) -> str:
+        if self.absent:
+            return f"{self.kind} {self.label}: not downloaded yet"
+        reasons = "; ".join(
+            f"{count} {reason}, first on line {self.first_skipped[reason]}" for reason, count in self.skipped.items()
+        )
+        counts = f"{self.kind} {self.label}: {self.loaded} loaded, {self.skipped.total()} skipped"
+        return f"{counts} ({reasons})" if reasons else counts
