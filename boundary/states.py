@@ -41,7 +41,7 @@ class Ending(StrEnum):
     """Why a session ended, or why an answer was not delivered. The values are metric labels."""
 
     # The client's doing.
-    HALF_CLOSE = auto()
+    FIN = auto()
     CLOSE_NOTIFY = auto()
     GOAWAY = auto()
     CLIENT_CLOSE = auto()

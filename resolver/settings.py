@@ -41,7 +41,7 @@ class CoreLimits(Settings):
         default=0.25,
         gt=0,
         le=1,
-        description="The part of `resolutions` and `waiting_queries` that one address may hold, abandoned ones included.",
+        description="The part of `resolutions` and `waiting_queries` that one address may hold, present or gone.",
     )
     queries_per_second: int = Field(
         default=1000,

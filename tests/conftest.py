@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.upstream import Upstream
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as scripted:
+        yield scripted
+
+
+@pytest.fixture(autouse=True)
+def private_state_home(tmp_path, monkeypatch):
+    """No test touches the state directory of whoever runs it."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where all programs are meant to be installed, a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("SHEETBEND_NO_SKIPS"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,35 @@
+"""An event loop whose clock jumps to the next timer, so that hours pass in no time."""
+
+import asyncio
+import selectors
+
+
+class Stuck(Exception):
+    """Nothing is runnable and nothing is timed, yet the main task has not ended."""
+
+
+class _Jump(selectors.SelectSelector):
+    """Waits for no descriptor. Where the loop would sleep, time moves on instead."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        if timeout is None:
+            raise Stuck
+        self.now += timeout
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._jump = _Jump()
+        super().__init__(self._jump)
+
+    def time(self):
+        return self._jump.now
+
+
+def run(main):
+    """Runs a coroutine in virtual time, which begins at zero."""
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(main)

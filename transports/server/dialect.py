@@ -1,0 +1,52 @@
+"""What is spoken over a byte stream: length-prefixed DNS, HTTP/1.1 or HTTP/2."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from boundary.items import Answer, Client
+from boundary.states import Ending
+
+if TYPE_CHECKING:
+    from transports.server.stream import StreamLink
+
+WRITE_BYTES = 65536
+"""Answers share one write up to about this size, so that a slow reader's progress shows."""
+
+
+class Dialect(ABC):
+    """Turns bytes into queries for the session, and answers into writes. The link reads the four flags."""
+
+    held = 0
+    """Bytes in its buffers; never zero while `partial` or `stalled` is set."""
+    partial = False
+    """A message has begun, and the client owes the rest."""
+    full = False
+    """It wants no input now. Once the session has room, it is called with no bytes."""
+    stalled = False
+    """Answers wait for the client to grant credit."""
+
+    def __init__(self, link: StreamLink, client: Client) -> None:
+        self._link = link
+        self._session = link.session
+        self._client = client
+        self._ending: Ending | None = None
+
+    @abstractmethod
+    def receive(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def send(self, answers: list[Answer]) -> None: ...
+
+    def end_input(self, ending: Ending) -> None:
+        """No more bytes count. Whole queries that are still in the buffer are accepted first."""
+        self._ending = self._ending or ending
+        self.receive(b"")
+
+    def stop(self) -> None:
+        """We are ending the session."""
+        self.end_input(Ending.SHUTDOWN)
+
+    def say_goodbye(self) -> None:  # noqa: B027
+        """The last write, if the protocol has one."""

@@ -1,0 +1,110 @@
+"""DNS over HTTP (RFC 8484), whatever the HTTP version: from a request to a query, and the headers of a response."""
+
+import binascii
+from http import HTTPStatus
+from urllib.parse import unquote_to_bytes
+
+from boundary.items import Client
+from boundary.networks import within
+from transports.endpoint import Endpoint
+from transports.framing import LARGEST_MESSAGE, is_query
+from transports.h2_engine import Headers
+from transports.server.proxy import forwarded_client
+from transports.server.site import Site
+
+MEDIA_TYPE = b"application/dns-message"
+
+_FROM_URL_ALPHABET = bytes.maketrans(b"-_+/", b"+/!!")
+
+
+class Refusal(Exception):
+    """The request gets this status, and no query is accepted."""
+
+    def __init__(self, status: HTTPStatus) -> None:
+        self.status = status
+
+
+class Request:
+    """Its constructor and methods raise Refusal, as early as the fault shows."""
+
+    __slots__ = ("_length", "_message", "body", "client")
+
+    def __init__(self, headers: Headers, client: Client, endpoint: Endpoint, site: Site) -> None:
+        """`headers` have names in lower case, and include `:method` and `:path`."""
+        fields = dict(headers)
+        method, target = fields.get(b":method"), fields.get(b":path")
+        if not method or not target:
+            raise Refusal(HTTPStatus.BAD_REQUEST)
+        raw_path, _, parameters = target.partition(b"?")
+        path = raw_path.decode("latin-1")
+        if path != endpoint.path:
+            base, _, group = path.rpartition("/")
+            if base != endpoint.path or group not in site.doh_groups:
+                raise Refusal(HTTPStatus.NOT_FOUND)
+        self.body = bytearray()
+        self._length = _declared_length(fields[b"content-length"]) if b"content-length" in fields else None
+        if method == b"GET":
+            self._message: bytes | None = _from_parameters(parameters)
+        elif method != b"POST":
+            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED)
+        elif fields.get(b"content-type", b"").partition(b";")[0].strip().lower() != MEDIA_TYPE:
+            raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+        else:
+            self._message = None
+        self.client = client if client.path == path else client._replace(path=path)
+        if site.proxy.headers_from and within(client.address, site.proxy.headers_from):
+            try:
+                address = forwarded_client(headers, site.proxy.headers_from)
+            except ValueError:
+                raise Refusal(HTTPStatus.BAD_REQUEST) from None
+            # The proxy has taken the TLS off, so its client's padding deserves ours.
+            self.client = self.client._replace(address=address or client.address, encrypted=True)
+
+    def add(self, data: bytes | bytearray) -> None:
+        if len(self.body) + len(data) > LARGEST_MESSAGE:
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        self.body += data
+
+    def message(self) -> bytes:
+        """The DNS query, once the request is whole."""
+        message = bytes(self.body) if self._message is None else self._message
+        if not is_query(message) or self._length not in (None, len(self.body)):
+            raise Refusal(HTTPStatus.BAD_REQUEST)
+        return message
+
+
+def answer_headers(length: int, lifetime: int, h3_port: int = 0) -> Headers:
+    """All but the status. RFC 8484 §5.1: no HTTP cache may keep the answer past its TTL."""
+    headers = [
+        (b"content-type", MEDIA_TYPE),
+        (b"content-length", b"%d" % length),
+        (b"cache-control", b"max-age=%d" % lifetime),
+    ]
+    return [*headers, (b"alt-svc", b'h3=":%d"' % h3_port)] if h3_port else headers
+
+
+def refusal_headers(status: HTTPStatus) -> Headers:
+    """All but the status."""
+    headers = [(b"content-length", b"0")]
+    return [*headers, (b"allow", b"GET, POST")] if status is HTTPStatus.METHOD_NOT_ALLOWED else headers
+
+
+def _declared_length(value: bytes) -> int:
+    if not value.isdigit():
+        raise Refusal(HTTPStatus.BAD_REQUEST)
+    if len(value) > 20 or int(value) > LARGEST_MESSAGE:
+        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    return int(value)
+
+
+def _from_parameters(parameters: bytes) -> bytes:
+    """The `dns` parameter is base64url. It should come without padding; some clients send it anyway."""
+    for parameter in parameters.split(b"&"):
+        if parameter.startswith(b"dns="):
+            text = (unquote_to_bytes(parameter) if b"%" in parameter else parameter)[4:].rstrip(b"=")
+            try:
+                padded = text.translate(_FROM_URL_ALPHABET) + b"=" * (-len(text) % 4)
+                return binascii.a2b_base64(padded, strict_mode=True)
+            except binascii.Error:
+                break
+    raise Refusal(HTTPStatus.BAD_REQUEST)

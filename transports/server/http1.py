@@ -1,0 +1,183 @@
+"""DoH over HTTP/1.1. Pipelined requests are resolved together, and answered in their order."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import h11
+
+from boundary.items import Answer, Client, Query
+from boundary.session import Wait
+from boundary.states import Ending
+from transports.h2_engine import Headers
+from transports.server.dialect import Dialect
+from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+
+if TYPE_CHECKING:
+    from transports.server.stream import StreamLink
+
+PIECE_BYTES = 2048
+"""Fed to the parser at once. What it has not used is copied to the next request's parser, so this is small."""
+
+
+@dataclass(slots=True)
+class Turn:
+    """A response's place in the order."""
+
+    status: HTTPStatus | None = None
+    """None until it is known."""
+    body: bytes = b""
+    lifetime: int = 0
+
+
+class Http1(Dialect):
+    """h11 allows one request at a time, so it only parses here: each request gets a parser of its own."""
+
+    def __init__(self, link: StreamLink, client: Client) -> None:
+        super().__init__(link, client)
+        self._buffer = bytearray()
+        self._turns: deque[Turn] = deque()
+        self._answer_bytes = 0
+        self._next_request()
+
+    def receive(self, data: bytes) -> None:
+        if not self._ending:
+            self._buffer += data
+        self._take_requests()
+        while self._write_ready() and self.full:  # refusals take turns too, and give them back at once
+            self._take_requests()
+
+    def _take_requests(self) -> None:
+        session = self._session
+        queries: list[Query] = []
+        try:
+            while self._has_room(len(queries)) and self._step(queries):
+                pass
+        except h11.RemoteProtocolError as error:
+            self._give_up(HTTPStatus(error.error_status_hint))
+        full = session.accepting and not self._has_room(len(queries)) and bool(self._buffer or not self._ending)
+        if queries:
+            session.submit(queries)
+        if full and not self.full:
+            session.gate.ledger.limits["queries_per_session"] += 1
+        if self._ending and not full:
+            session.end_input(self._ending)
+            self._ignore_the_rest(self._ending)
+        self.full, self.partial = full, bool(self._fed)
+
+    def send(self, answers: list[Answer]) -> None:
+        for turn, wire, lifetime in answers:
+            turn.status, turn.body, turn.lifetime = HTTPStatus.OK, wire, lifetime
+            self._answer_bytes += len(wire)
+        self._write_ready()
+
+    def _has_room(self, taken: int) -> bool:
+        return self._session.room > taken and len(self._turns) < self._session.gate.limits.queries_per_session
+
+    def _next_request(self) -> None:
+        self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=self._link.site.limits.http_header_bytes)
+        self._request: Request | Refusal | None = None
+        self._fed = 0
+
+    def _step(self, queries: list[Query]) -> bool:
+        """Handles one event. Returns False if there is none until more bytes come."""
+        event = self._parser.next_event()
+        if isinstance(event, h11.Request):
+            self._begin_request(event)
+        elif isinstance(event, h11.Data) and isinstance(self._request, Request):
+            try:
+                self._request.add(event.data)
+            except Refusal as refusal:
+                self._give_up(refusal.status)
+        elif isinstance(event, h11.EndOfMessage):
+            self._end_request(queries)
+        elif not isinstance(event, h11.Data):
+            while not self._fed and self._buffer.startswith((b"\r", b"\n")):  # RFC 9112 §2.2
+                del self._buffer[0]
+            if not self._buffer:
+                return False
+            piece = self._buffer[:PIECE_BYTES]
+            del self._buffer[:PIECE_BYTES]
+            self._parser.receive_data(piece)
+            self._fed += len(piece)
+        return True
+
+    def _begin_request(self, event: h11.Request) -> None:
+        link = self._link
+        if self._fed - len(self._parser.trailing_data[0]) > link.site.limits.http_header_bytes:
+            self._give_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+            return
+        try:
+            headers = [(b":method", event.method), (b":path", _origin_form(event.target)), *event.headers]
+            self._request = Request(headers, self._client, link.endpoint, link.site)
+        except Refusal as refusal:
+            self._request = refusal
+            if refusal.status is HTTPStatus.REQUEST_ENTITY_TOO_LARGE or self._parser.they_are_waiting_for_100_continue:
+                self._give_up(refusal.status)
+        if self._parser.they_are_waiting_for_100_continue:
+            self._turns.append(Turn(HTTPStatus.CONTINUE))
+
+    def _end_request(self, queries: list[Query]) -> None:
+        assert self._request
+        turn = Turn()
+        self._turns.append(turn)
+        if isinstance(self._request, Refusal):
+            turn.status = self._request.status
+        else:
+            try:
+                queries.append((turn, self._request.message(), self._request.client))
+            except Refusal as refusal:
+                turn.status = refusal.status
+        self._session.received(Wait.MESSAGE)
+        if self._parser.their_state is h11.MUST_CLOSE:
+            self._ignore_the_rest(Ending.CLIENT_CLOSE)
+        else:
+            self._buffer[:0] = self._parser.trailing_data[0]
+            self._next_request()
+
+    def _give_up(self, status: HTTPStatus) -> None:
+        """Where the next request would begin is not known, or not worth reading up to."""
+        if status is HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
+            self._session.gate.ledger.limits["http_header_bytes"] += 1
+        self._turns.append(Turn(status))
+        self._ignore_the_rest(Ending.PROTOCOL_ERROR)
+
+    def _ignore_the_rest(self, ending: Ending) -> None:
+        self._ending = self._ending or ending
+        self._buffer.clear()
+        self._next_request()
+
+    def _write_ready(self) -> bool:
+        """Returns whether it wrote anything."""
+        link, turns = self._link, self._turns
+        waiting = len(turns)
+        while turns and (status := turns[0].status):
+            turn = turns.popleft()
+            self._answer_bytes -= len(turn.body)
+            headers: Headers = []
+            if status is HTTPStatus.OK:
+                headers = answer_headers(len(turn.body), turn.lifetime, link.site.h3_port * self._client.encrypted)
+            elif status is not HTTPStatus.CONTINUE:
+                headers = refusal_headers(status)
+            if not turns and not self._session.accepting:
+                headers.append((b"connection", b"close"))
+            head = b"".join(b"%s: %s\r\n" % header for header in headers)
+            response = b"HTTP/1.1 %d %s\r\n%s\r\n%s" % (status, status.phrase.encode(), head, turn.body)
+            link.write(response, int(status is HTTPStatus.OK))
+        self.held = len(self._buffer) + self._fed + self._answer_bytes
+        return len(turns) < waiting
+
+
+def _origin_form(target: bytes) -> bytes:
+    """RFC 9112 §3.2.2: a server must also accept a whole URL."""
+    if target.startswith(b"/"):
+        return target
+    try:
+        parts = urlsplit(target)
+    except ValueError:
+        raise Refusal(HTTPStatus.BAD_REQUEST) from None
+    return parts.path + b"?" + parts.query

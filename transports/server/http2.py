@@ -1,0 +1,246 @@
+"""DoH over HTTP/2. It keeps reading whatever is pending, since credit arrives that way; stream limits push back."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import lru_cache
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+import hpack
+from h2 import events
+from h2.errors import ErrorCodes
+from h2.exceptions import ProtocolError
+
+from boundary.items import Answer, Client, Query
+from boundary.session import Wait
+from boundary.states import Ending, State
+from transports.h2_engine import LAST_STREAM, PREFACE, Headers, HeadersTooLarge, ServerEngine
+from transports.server.dialect import WRITE_BYTES, Dialect
+from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+
+if TYPE_CHECKING:
+    from transports.server.stream import StreamLink
+
+FAREWELL_PING = b"farewell"
+REQUEST_BYTES = 1024
+"""What an unfinished request costs beside its body."""
+FRAMES_PER_ANSWER = 4
+"""What an answer, or a part of one, earns the client: window updates, a priority, a late reset."""
+
+
+class Flood(ProtocolError):
+    error_code = ErrorCodes.ENHANCE_YOUR_CALM
+
+
+class Http2(Dialect):
+    def __init__(self, link: StreamLink, client: Client) -> None:
+        super().__init__(link, client)
+        self._most_streams = self._session.gate.limits.queries_per_session
+        self._engine = ServerEngine(self._most_streams, link.site.limits.http_header_bytes)
+        self._preface = PREFACE
+        self._arriving: dict[int, Request] = {}
+        self._queries: list[Query] = []
+        self._unsent: dict[int, bytes] = {}
+        """The rest of each answer that waits for credit."""
+        self._completed = 0
+        """Answers whose last frame is in the engine's output."""
+        self._error: int = ErrorCodes.NO_ERROR
+        self._allowance: float = link.site.limits.control_frames
+        self._allowance_at = asyncio.get_running_loop().time()
+
+    def receive(self, data: bytes) -> None:
+        if self._error:
+            return
+        try:
+            for item in self._engine.requests(self._after_preface(data) if self._preface else data):
+                if isinstance(item, tuple):
+                    self._open(*item)
+                else:
+                    self._handle(item)
+        except ProtocolError as error:
+            self._give_up(error)
+        if self._queries:
+            self._session.received(Wait.MESSAGE)
+            self._session.submit(self._queries)
+            self._queries = []
+        if self._ending and not self._arriving:
+            self._session.end_input(self._ending)
+        self._flush()
+
+    def send(self, answers: list[Answer]) -> None:
+        engine = self._engine
+        h3_port = self._link.site.h3_port * self._client.encrypted
+        for stream_id, wire, lifetime in answers:
+            if stream_id not in engine.streams:
+                self._session.withheld(1, Ending.STREAM_RESET)
+                continue
+            engine.begin_response(stream_id, _answer_block(len(wire), lifetime, h3_port), False)
+            self._send_body(stream_id, wire)
+        self._flush()
+
+    def end_input(self, ending: Ending) -> None:
+        self._arriving.clear()
+        super().end_input(ending)
+
+    def stop(self) -> None:
+        """RFC 9113 §6.8. The PING's echo shows that no request is still on its way; kdig sends none, hence the wait."""
+        self._engine.send_goaway(LAST_STREAM)
+        self._engine.ping(FAREWELL_PING)
+        self._session.expect(Wait.LAST_QUERIES)
+        self._flush()
+
+    def say_goodbye(self) -> None:
+        for stream_id in self._arriving if not self._error else ():
+            self._engine.refuse(stream_id, ErrorCodes.REFUSED_STREAM)
+        self._arriving.clear()
+        self._engine.send_goaway(self._engine.highest_inbound_stream_id, self._error)
+        self._flush()
+
+    def _after_preface(self, data: bytes) -> bytes:
+        expected, self._preface = self._preface, self._preface[len(data) :]
+        if not expected.startswith(data[: len(expected)]):
+            raise ProtocolError("no HTTP/2 preface")
+        return data[len(expected) :]
+
+    def _open(self, stream_id: int, headers: Headers, ended: bool) -> None:
+        if len(self._engine.streams) > self._most_streams:
+            self._refuse(stream_id)
+            return
+        try:
+            request = Request(headers, self._client, self._link.endpoint, self._link.site)
+        except Refusal as refusal:
+            self._reject(stream_id, refusal.status)
+            return
+        if ended:
+            self._accept(stream_id, request)
+        else:
+            self._arriving[stream_id] = request
+
+    def _accept(self, stream_id: int, request: Request) -> None:
+        # A stream that the client has reset keeps its place until its resolution ends: rapid reset gains nothing.
+        if len(self._queries) >= self._session.room:
+            self._refuse(stream_id)
+            return
+        try:
+            self._queries.append((stream_id, request.message(), request.client))
+        except Refusal as refusal:
+            self._reject(stream_id, refusal.status)
+
+    def _refuse(self, stream_id: int) -> None:
+        """Tells the client that it may safely ask again."""
+        if self._session.accepting:
+            self._session.gate.ledger.limits["queries_per_session"] += 1
+        self._engine.refuse(stream_id, ErrorCodes.REFUSED_STREAM)
+        self._charge()
+
+    def _reject(self, stream_id: int, status: HTTPStatus) -> None:
+        self._engine.begin_response(stream_id, _block(status, refusal_headers(status)), True)
+        self._charge()
+
+    def _handle(self, frame_events: list[events.Event]) -> None:
+        useful = False
+        for event in frame_events:
+            if isinstance(event, events.DataReceived):
+                useful = self._add_body(event)
+            elif isinstance(event, events.StreamEnded):
+                self._engine.forget_if_closed(event.stream_id)
+                if request := self._arriving.pop(event.stream_id, None):
+                    useful = True
+                    self._accept(event.stream_id, request)
+            elif isinstance(event, events.StreamReset):
+                self._forget(event.stream_id)
+            elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+                self._use_credit()
+            elif isinstance(event, events.ConnectionTerminated):
+                self._ending = self._ending or Ending.GOAWAY
+            elif isinstance(event, events.PingAckReceived) and self._session.state is State.STOPPING:
+                self._ending = self._ending or Ending.SHUTDOWN
+        if not useful:
+            self._charge()
+
+    def _add_body(self, event: events.DataReceived) -> bool:
+        self._engine.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        request = self._arriving.get(event.stream_id)
+        if request:
+            try:
+                request.add(event.data)
+            except Refusal as refusal:
+                del self._arriving[event.stream_id]
+                self._reject(event.stream_id, refusal.status)
+        return bool(request and event.data)
+
+    def _forget(self, stream_id: int) -> None:
+        self._engine.forget_if_closed(stream_id)
+        self._arriving.pop(stream_id, None)
+        if self._unsent.pop(stream_id, None):
+            self._session.withheld(1, Ending.STREAM_RESET)
+
+    def _use_credit(self) -> None:
+        for stream_id, body in list(self._unsent.items()):
+            del self._unsent[stream_id]
+            if self._send_body(stream_id, body):
+                self._session.received(Wait.READER)
+
+    def _send_body(self, stream_id: int, body: bytes) -> bool:
+        """Returns whether any of it went."""
+        rest = self._engine.continue_response(stream_id, body)
+        if rest:
+            self._unsent[stream_id] = rest
+        else:
+            self._completed += 1
+            if self._engine.output_bytes > WRITE_BYTES:
+                self._flush()
+        progress = len(rest) < len(body)
+        self._allowance += FRAMES_PER_ANSWER * progress
+        return progress
+
+    def _charge(self) -> None:
+        """For a frame that made us work and brought no query."""
+        limit, now = self._link.site.limits.control_frames, asyncio.get_running_loop().time()
+        self._allowance = min(limit, self._allowance + (now - self._allowance_at) * limit / 10) - 1
+        self._allowance_at = now
+        if self._allowance < 0:
+            raise Flood
+
+    def _give_up(self, error: ProtocolError) -> None:
+        """Reads no more. The answers that are owed still go out, and then the GOAWAY."""
+        limit = {Flood: "control_frames", HeadersTooLarge: "http_header_bytes"}.get(type(error))
+        if limit:
+            self._session.gate.ledger.limits[limit] += 1
+        self._error = error.error_code or ErrorCodes.PROTOCOL_ERROR
+        self._ending = self._ending or (Ending.FLOOD if limit else Ending.PROTOCOL_ERROR)
+        self._arriving.clear()
+        self.full = True
+        for stream_id in list(self._engine.streams):  # h2 closes the stream on which it met the error
+            self._engine.forget_if_closed(stream_id)
+            if stream_id not in self._engine.streams:
+                self._forget(stream_id)
+
+    def _flush(self) -> None:
+        completed, self._completed = self._completed, 0
+        if data := self._engine.data_to_send():
+            self._link.write(data, completed)
+        arriving = self._engine.partial_bytes
+        if self._arriving:
+            arriving += sum(REQUEST_BYTES + len(request.body) for request in self._arriving.values())
+        self.partial, self.stalled = bool(arriving), bool(self._unsent)
+        self.held = arriving + sum(map(len, self._unsent.values()))
+
+
+@lru_cache(maxsize=4096)
+def _answer_block(length: int, lifetime: int, h3_port: int) -> bytes:
+    return _block(HTTPStatus.OK, answer_headers(length, lifetime, h3_port))
+
+
+def _block(status: HTTPStatus, headers: Headers) -> bytes:
+    return b"".join(map(_field, [(b":status", b"%d" % status), *headers]))
+
+
+@lru_cache(maxsize=4096)
+def _field(header: tuple[bytes, bytes]) -> bytes:
+    """A field that is marked sensitive enters no table, so its bytes are the same on every connection."""
+    return _ENCODER.add(header, sensitive=True)
+
+
+_ENCODER = hpack.Encoder()

@@ -1,0 +1,29 @@
+"""What all the listeners of one process share."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from boundary.gate import Gate
+from transports.server.settings import ProxySettings, TransportLimits
+from transports.server.tls import ServerTls
+
+
+@dataclass(slots=True, kw_only=True)
+class Site:
+    """A reload assigns its fields; open sessions read them afresh."""
+
+    gate: Gate
+    tls: ServerTls | None = None
+    secret: bytes = b""
+    """The same in all workers, so that each can read the others' tickets and tokens."""
+    limits: TransportLimits = field(default_factory=TransportLimits)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
+    doh_groups: frozenset[str] = frozenset()
+    """Names that may follow a listener's DoH path."""
+    h3_port: int = 0
+    """Announced in `alt-svc`, if it is not zero."""
+
+
+class Listener(Protocol):
+    def close(self) -> None:
+        """Takes no new sessions. Open ones go on, and the socket is closed when none needs it."""

@@ -1,0 +1,236 @@
+"""One TCP connection, with or without TLS. It joins the socket, a dialect and a session."""
+
+import asyncio
+from collections import deque
+from typing import cast
+
+from boundary.items import Answer, Client
+from boundary.session import Session, Wait
+from boundary.states import Ending, State
+from transports.endpoint import Endpoint
+from transports.h2_engine import PREFACE
+from transports.server.dialect import Dialect
+from transports.server.http1 import Http1
+from transports.server.http2 import Http2
+from transports.server.prefixed import LengthPrefixed
+from transports.server.site import Site
+from transports.server.tls import TlsSession
+
+ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
+
+
+class StreamLink(asyncio.Protocol):
+    """Input is handled as it arrives, in the loop's callbacks. Answers are written by the session's task."""
+
+    session: Session
+
+    def __init__(self, endpoint: Endpoint, site: Site, address: str | None = None) -> None:
+        """`address` is the client's, if a proxy has told us."""
+        self.endpoint = endpoint
+        self.site = site
+        self._address = address
+        self._socket: asyncio.Transport
+        self._tls: TlsSession | None = None
+        self._dialect: Dialect | None = None
+        self._opening = b""
+        """The first bytes of plain HTTP, until they show the version."""
+        self._live = False
+        self._listening = True
+        """Input still means something. Otherwise it is read only so that closing sends no reset."""
+        self._peer_done = False
+        self._paused = False
+        self._encumbered = False
+        self._blocked: deque[tuple[bytes, int]] | None = None
+        """While the kernel takes no more: the writes that wait, each with the number of answers that it completes."""
+        self._blocked_bytes = 0
+
+    # The event loop's side.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
+        peer = transport.get_extra_info("peername")  # None if the client has reset already
+        self._address = self._address or (peer and peer[0])
+        session = self._address and self.site.gate.open(self, self.endpoint.scheme, self._address)
+        if not session:
+            self._socket.abort()
+            return
+        self.session, self._live = session, True
+        self._socket.set_write_buffer_limits(0)  # so that we know which answers the kernel has taken
+        try:
+            if self.endpoint.encrypted:
+                assert self.site.tls
+                self._tls = self.site.tls.accept(ALPN[self.endpoint.scheme])
+            elif self.endpoint.scheme == "tcp":
+                self._begin(LengthPrefixed)
+        except Exception:
+            session.fail()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._live or not self._listening:
+            return
+        try:
+            if self._tls:
+                self._receive_records(self._tls, data)
+            else:
+                self._receive(data)
+            self._review()
+        except Exception:
+            self.session.fail()
+
+    def eof_received(self) -> bool:
+        if self._live:
+            try:
+                self._end_input(Ending.FIN)
+            except Exception:
+                self.session.fail()
+        return True  # keeps our half open
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._live:
+            self.session.close(Ending.RESET)
+
+    def pause_writing(self) -> None:
+        if self._blocked is None:
+            self._blocked = deque()
+
+    def resume_writing(self) -> None:
+        # Not now: asyncio is in the middle of its own write.
+        asyncio.get_running_loop().call_soon(self._unblock)
+
+    # The session's side: boundary.session.Link.
+
+    def send(self, answers: list[Answer]) -> None:
+        assert self._dialect
+        self._dialect.send(answers)
+        self._review()
+
+    def stop_input(self) -> None:
+        assert self._dialect
+        self._dialect.stop()
+        self._review()
+
+    def finish(self) -> None:
+        assert self._dialect
+        self._dialect.say_goodbye()
+        self._listening = False
+        if self._blocked is None:
+            self._hang_up()
+
+    def release(self) -> None:
+        self._live = False
+        self._tls = self._dialect = self._blocked = None
+        self._socket.abort()
+
+    # The dialect's side.
+
+    def write(self, data: bytes, answers: int = 0) -> None:
+        """`answers` is how many answers are complete with these bytes."""
+        if self._blocked is not None:
+            self._blocked.append((data, answers))
+            self._blocked_bytes += len(data)
+        elif self._put(self._tls.encrypt(data) if self._tls else data) and answers:
+            if self._blocked is None:
+                self.session.answered(answers)
+            else:
+                self._blocked.append((b"", answers))
+
+    def _put(self, data: bytes) -> bool:
+        if not self._socket.is_closing():
+            self._socket.write(data)
+        if self._socket.is_closing() or (self._tls and self._tls.failed):
+            self.session.close(Ending.RESET if self._socket.is_closing() else Ending.PROTOCOL_ERROR)
+            return False
+        return True
+
+    def _begin(self, dialect: type[Dialect]) -> Dialect:
+        assert self._address
+        scheme = self.endpoint.scheme
+        self.session.established()
+        client = Client(self._address, scheme, bool(self._tls), False, dialect is LengthPrefixed, self.endpoint.path)
+        self._dialect = dialect(self, client)
+        return self._dialect
+
+    def _receive_records(self, tls: TlsSession, data: bytes) -> None:
+        plain = tls.decrypt(data)
+        if tls.established and not self._dialect:
+            self._begin(LengthPrefixed if self.endpoint.scheme == "tls" else Http2 if tls.protocol == b"h2" else Http1)
+        if plain:
+            self._receive(plain)
+        if (output := tls.output()) or tls.failed:
+            self._put(output)
+        if tls.closed:
+            self._end_input(Ending.CLOSE_NOTIFY)
+
+    def _receive(self, data: bytes) -> None:
+        dialect = self._dialect
+        if not dialect:
+            data = self._opening = self._opening + data
+            if len(data) < len(PREFACE) and PREFACE.startswith(data):
+                return
+            dialect, self._opening = self._begin(Http2 if data.startswith(PREFACE) else Http1), b""
+        dialect.receive(data)
+
+    def _end_input(self, ending: Ending) -> None:
+        self._peer_done = True
+        self._listening = False
+        if self.session.state is State.CLOSING and self._blocked is None:
+            self.session.close(ending)
+        elif self._dialect:
+            self._dialect.end_input(ending)
+            self._review()
+        else:
+            self.session.end_input(ending)
+
+    def _unblock(self) -> None:
+        if not self._live or self._blocked is None or self._socket.get_write_buffer_size():
+            return
+        try:
+            self.session.received(Wait.READER)
+            waiting, self._blocked = self._blocked, None
+            while waiting and (self._blocked is None or not waiting[0][0]):
+                data, answers = waiting.popleft()
+                self._blocked_bytes -= len(data)
+                self.write(data, answers)
+            if self._blocked is not None:
+                self._blocked += waiting
+            elif self.session.state is State.CLOSING:
+                self._hang_up()
+            self._review()
+        except Exception:
+            self.session.fail()
+
+    def _hang_up(self) -> None:
+        if self._tls and not self._put(self._tls.close_notify()):
+            return
+        self._tls = None
+        if self._peer_done and self._blocked is None:
+            self.session.close(Ending.FIN)
+        elif self._blocked is None and not self._socket.is_closing():
+            # Closing with unread input would send a reset, which can destroy answers that are still on their way.
+            self._read(True)
+            try:
+                self._socket.write_eof()
+            except OSError:
+                self.session.close(Ending.RESET)
+
+    def _review(self) -> None:
+        """Brings reading, the deadlines and the count of held bytes in line with what is buffered."""
+        dialect, session = self._dialect, self.session
+        if not dialect or not (dialect.held or dialect.full or self._blocked is not None or self._encumbered):
+            return
+        if dialect.full and session.room:
+            dialect.receive(b"")
+        blocked = self._blocked is not None
+        held = dialect.held + self._blocked_bytes + self._socket.get_write_buffer_size()
+        self._encumbered = bool(held or blocked or dialect.full)
+        reading = not blocked and not dialect.full
+        if session.state is not State.CLOSING:
+            self._read(reading)
+        for wait, waiting in (Wait.MESSAGE, reading and dialect.partial), (Wait.READER, blocked or dialect.stalled):
+            (session.expect if waiting else session.received)(wait)
+        session.gate.hold(session, held)
+
+    def _read(self, wanted: bool) -> None:
+        if wanted == self._paused and not self._peer_done and not self._socket.is_closing():
+            self._paused = not wanted
+            (self._socket.resume_reading if wanted else self._socket.pause_reading)()

@@ -1,0 +1,142 @@
+"""TLS for the listeners, over memory buffers, so that the peer's close_notify or FIN never ends our writing.
+
+pyOpenSSL makes the contexts and connections. Records go through the OpenSSL functions beneath it, since its own
+`recv` ends every read with an exception. All use of its private parts is in this file.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes
+from OpenSSL import SSL
+from OpenSSL._util import ffi, lib
+
+RECORD_BYTES = 16384
+TICKET_SECONDS = 7200
+TLS12_CIPHERS = b"ECDHE+AESGCM:ECDHE+CHACHA20"
+"""Those of RFC 9325 §4.2, which HTTP/2 also demands."""
+
+# One buffer serves every connection: the event loop has one thread.
+_SCRATCH_BYTES = 2 * RECORD_BYTES
+_scratch = ffi.new("char[]", _SCRATCH_BYTES)
+_scratch_view = ffi.buffer(_scratch)
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    chain: tuple[x509.Certificate, ...]
+    """The server's own certificate first."""
+    key: CertificateIssuerPrivateKeyTypes
+
+
+class ServerTls:
+    """Make it before forking: ticket keys live in its first context, so they hold across workers and renewals."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._first = self._current = _context(credentials)
+        self.credentials = credentials
+
+    def renew(self, credentials: Credentials) -> None:
+        """For new sessions. If it raises ValueError, the old credentials stay."""
+        self._current = _context(credentials)
+        self.credentials = credentials
+
+    def accept(self, protocols: tuple[bytes, ...]) -> "TlsSession":
+        """`protocols` are the ALPN names, most preferred first."""
+        connection = SSL.Connection(self._first)
+        if self._current is not self._first:
+            connection.set_context(self._current)
+        connection.set_app_data(protocols)
+        connection.set_accept_state()
+        return TlsSession(connection)
+
+
+class TlsSession:
+    __slots__ = ("_connection", "_incoming", "_outgoing", "_ssl", "closed", "established", "failed")
+
+    def __init__(self, connection: SSL.Connection) -> None:
+        self._connection = connection
+        self._ssl: Any = connection._ssl
+        self._incoming: Any = connection._into_ssl
+        self._outgoing: Any = connection._from_ssl
+        self.established = False
+        self.closed = False
+        """The peer has sent close_notify. We can still write."""
+        self.failed = False
+
+    @property
+    def protocol(self) -> bytes:
+        return self._connection.get_alpn_proto_negotiated()
+
+    def decrypt(self, data: bytes) -> bytes:
+        """Afterwards, send `output()`. OpenSSL is never told of the end of input: it would refuse to write."""
+        ssl, read = self._ssl, lib.SSL_read
+        plain = []
+        for start in range(0, len(data), RECORD_BYTES):  # a memory buffer keeps the largest size that it has had
+            piece = data[start : start + RECORD_BYTES]
+            lib.BIO_write(self._incoming, piece, len(piece))
+            result = 1 if self.established else lib.SSL_do_handshake(ssl)
+            if result > 0:
+                self.established = True
+                while (result := read(ssl, _scratch, RECORD_BYTES)) > 0:
+                    plain.append(_scratch_view[:result])
+            if (error := lib.SSL_get_error(ssl, result)) != lib.SSL_ERROR_WANT_READ:
+                self.closed = error == lib.SSL_ERROR_ZERO_RETURN
+                self.failed = not self.closed
+                lib.ERR_clear_error()  # the queue is the thread's: the next connection would inherit this error
+                break
+        return b"".join(plain)
+
+    def encrypt(self, data: bytes) -> bytes:
+        records = []
+        for start in range(0, len(data), RECORD_BYTES):
+            piece = data[start : start + RECORD_BYTES]
+            if lib.SSL_write(self._ssl, piece, len(piece)) <= 0:
+                lib.ERR_clear_error()
+                self.failed = True
+                break
+            records.append(self.output())
+        return b"".join(records)
+
+    def output(self) -> bytes:
+        size = lib.BIO_read(self._outgoing, _scratch, _SCRATCH_BYTES)
+        if size <= 0:
+            return b""
+        data: bytes = _scratch_view[:size]
+        return data + self.output() if size == _SCRATCH_BYTES else data
+
+    def close_notify(self) -> bytes:
+        if lib.SSL_shutdown(self._ssl) < 0:
+            lib.ERR_clear_error()
+        return self.output()
+
+
+def _context(credentials: Credentials) -> SSL.Context:
+    context = SSL.Context(SSL.TLS_SERVER_METHOD)
+    context.set_min_proto_version(SSL.TLS1_2_VERSION)
+    context.set_cipher_list(TLS12_CIPHERS)
+    context.set_options(SSL.OP_NO_RENEGOTIATION | SSL.OP_NO_COMPRESSION)
+    context.set_mode(SSL.MODE_RELEASE_BUFFERS)
+    context.set_session_id(b"sheetbend")
+    context.set_session_cache_mode(SSL.SESS_CACHE_OFF)  # tickets need no memory of ours
+    context.set_timeout(TICKET_SECONDS)
+    context.set_alpn_select_callback(_choose_protocol)
+    try:
+        context.use_certificate(credentials.chain[0])
+        for certificate in credentials.chain[1:]:
+            context.add_extra_chain_cert(certificate)
+        context.use_privatekey(credentials.key)  # type: ignore[arg-type]
+        context.check_privatekey()
+    except SSL.Error as error:
+        reasons = ", ".join(reason for *_, reason in error.args[0])
+        raise ValueError(f"TLS cannot use this certificate and key: {reasons}") from None
+    return context
+
+
+def _choose_protocol(connection: SSL.Connection, offered: list[bytes]) -> bytes:
+    ours: tuple[bytes, ...] = connection.get_app_data()
+    for protocol in ours:
+        if protocol in offered:
+            return protocol
+    raise LookupError  # ends the handshake with the alert of RFC 7301 §3.2

@@ -1,0 +1,62 @@
+"""A UDP socket that many clients share, and that answers from the address that was asked."""
+
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+LARGEST_DATAGRAM = 8192
+"""That we read. No query comes near it."""
+SOCKET_BUFFER_BYTES = 4 * 2**20
+"""Rides out a burst; the system may grant less."""
+
+_IP_PKTINFO = getattr(socket, "IP_PKTINFO", 8 if sys.platform == "linux" else 26)  # named from Python 3.12
+_CONTROL_BYTES = socket.CMSG_SPACE(20)
+
+Route = tuple[Any, list[tuple[int, int, bytes]]]
+"""The peer's socket address, and the control message that names our own address if the socket's does not."""
+
+
+class UdpSocket:
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        self._wildcard = sock.getsockname()[0] in ("0.0.0.0", "::")
+        for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
+            with suppress(OSError):
+                sock.setsockopt(socket.SOL_SOCKET, option, SOCKET_BUFFER_BYTES)
+        if self._wildcard and sock.family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+        elif self._wildcard:
+            sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+
+    def receive(self, limit: int) -> list[tuple[bytes, Route]]:
+        """The datagrams that wait, up to `limit`."""
+        datagrams: list[tuple[bytes, Route]] = []
+        try:
+            for _ in range(limit):
+                if self._wildcard:
+                    data, control, _, peer = self.socket.recvmsg(LARGEST_DATAGRAM, _CONTROL_BYTES)
+                    datagrams.append((data, (peer, [_as_source(*message) for message in control])))
+                else:
+                    data, peer = self.socket.recvfrom(LARGEST_DATAGRAM)
+                    datagrams.append((data, (peer, [])))
+        except OSError:  # none is left, or the system reports an earlier datagram's fate
+            pass
+        return datagrams
+
+    def send(self, data: bytes, route: Route) -> bool:
+        """Returns whether the system took it."""
+        peer, control = route
+        try:
+            if control:
+                self.socket.sendmsg([data], control, 0, peer)
+            else:
+                self.socket.sendto(data, peer)
+        except OSError:
+            return False
+        return True
+
+
+def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:
+    """Clears the interface, so that routing picks the way back. A link-local peer's address carries its own."""
+    return level, kind, bytes(4) + info[4:] if level == socket.IPPROTO_IP else info[:16] + bytes(4)
