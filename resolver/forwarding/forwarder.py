@@ -1,0 +1,79 @@
+"""The upstreams of one zone, and the order in which they are asked."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+import dns.name
+from dns.edns import EDECode
+
+from boundary.exchange import Exchange
+from resolver.forwarding import loops
+from resolver.forwarding.inquiry import Inquiry, Reply
+from resolver.forwarding.upstream import Health, Upstream
+from resolver.forwarding.wire import Query
+from resolver.result import Question, ResolutionError
+
+__all__ = ["Forwarder", "Health", "Reply", "Strategy"]
+
+Strategy = Literal["ordered", "fastest"]
+
+SAMPLING = 50
+"""With `fastest`, one question in this many goes to the upstream heard from least lately, to measure it anew."""
+
+
+class Forwarder:
+    def __init__(
+        self,
+        exchanges: Mapping[str, Exchange],
+        *,
+        zone: dns.name.Name = dns.name.root,
+        secret: bytes = b"",
+        strategy: Strategy = "ordered",
+        streams: Collection[str] = (),
+    ) -> None:
+        """The names appear in logs, metrics and clients' errors. Every worker must have the same `secret`.
+
+        An unencrypted exchange is taken to lose datagrams, unless it is named in `streams`.
+        """
+        self._upstreams = [
+            Upstream(name, exchange, lossy=not (exchange.encrypted or name in streams), zone=zone, secret=secret)
+            for name, exchange in exchanges.items()
+        ]
+        self._fastest = strategy == "fastest"
+        self._questions = 0
+
+    async def ask(
+        self, question: Question, checking_disabled: bool, deadline: float, skip: Collection[str] = ()
+    ) -> Reply:
+        """Returns by `deadline` with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
+
+        Only the reply's header and question have been checked. `skip` names upstreams not to ask.
+        """
+        key = question.key
+        if key.startswith(loops.PREFIX, 1):
+            self._catch_loop(question.name)
+        return await Inquiry(Query(key, checking_disabled), self._order(skip), deadline).run()
+
+    def health(self) -> list[Health]:
+        return [upstream.health() for upstream in self._upstreams]
+
+    def close(self) -> None:
+        """Stops probing. Resolutions under way may still ask, but no connection outlasts its requests."""
+        for upstream in self._upstreams:
+            upstream.close()
+
+    def _order(self, skip: Collection[str]) -> list[Upstream]:
+        """Those that are down come last."""
+        up = [upstream for upstream in self._upstreams if upstream.up and upstream.name not in skip]
+        if self._fastest:
+            self._questions += 1
+            up.sort(key=lambda each: each.rtt or 0.0 if self._questions % SAMPLING else each.last_reply)
+        if len(up) == len(self._upstreams):
+            return up
+        return up + [upstream for upstream in self._upstreams if not upstream.up and upstream.name not in skip]
+
+    def _catch_loop(self, name: dns.name.Name) -> None:
+        now = asyncio.get_running_loop().time()
+        if any(upstream.came_back(name, now) for upstream in self._upstreams):
+            raise ResolutionError(EDECode.OTHER, f"forwarding loop: {name[0].lower().decode()} came back")

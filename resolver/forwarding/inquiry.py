@@ -1,0 +1,175 @@
+"""One question, put to one upstream after another until any of them answers."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import dns.rcode
+from dns.edns import EDECode
+
+from boundary.exchange import Cause, Failure, Outcome
+from boundary.waiting import Mailbox
+from resolver.forwarding.upstream import PATIENCE, Upstream
+from resolver.forwarding.wire import Query, is_answer, read_error, truncated
+from resolver.result import ResolutionError
+
+DATAGRAMS = 4
+"""Sent to one silent upstream for one question."""
+SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
+"""After how many failures of each kind an upstream is still asked again."""
+REQUESTS = 100
+"""The most for one question to one upstream, which matters if it ends every connection after a few replies."""
+LOOP = "forwarding loop: it sends our queries back to us"
+
+
+class Reply(NamedTuple):
+    wire: bytes
+    upstream: str
+
+
+class _Line:
+    """How things stand with one upstream."""
+
+    __slots__ = ("edns", "listening", "replies_before", "requests", "setbacks", "upstream")
+
+    def __init__(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        self.edns = True
+        self.listening = True
+        self.requests = self.setbacks = self.replies_before = 0
+
+
+class Inquiry:
+    __slots__ = ("_deadline", "_errors", "_lines", "_loop", "_mailbox", "_next_step", "_query", "_queue", "_verdict")
+
+    def __init__(self, query: Query, upstreams: Sequence[Upstream], deadline: float) -> None:
+        self._query = query
+        self._queue = list(upstreams)
+        self._deadline = deadline
+        self._loop = asyncio.get_running_loop()
+        self._mailbox: Mailbox[tuple[_Line, bool, Reply | Outcome]] = Mailbox()
+        self._lines: dict[Upstream, _Line] = {}
+        self._errors: dict[str, str] = {}
+        self._verdict: EDECode | None = None
+        self._next_step = deadline
+
+    async def run(self) -> Reply:
+        self._ask_next()
+        while self._still_hoping():
+            letter = await self._mailbox.get(min(self._next_step, self._deadline))
+            if letter is None:
+                if self._next_step >= self._deadline - PATIENCE / 100:
+                    break
+                self._widen()
+                continue
+            line, edns, outcome = letter
+            if isinstance(outcome, Reply):
+                return outcome
+            if not line.listening or edns != line.edns:
+                continue
+            if isinstance(outcome, Failure):
+                self._failed(line, outcome)
+            else:
+                self._declined(line, outcome)
+        raise self._error()
+
+    def _still_hoping(self) -> bool:
+        """Once an upstream has declined the question, those that are down are not worth the client's wait."""
+        for upstream, line in self._lines.items():
+            if line.listening and (upstream.up or self._verdict is None):
+                return True
+        return False
+
+    def _ask_next(self) -> None:
+        now = self._loop.time()
+        self._next_step = now + PATIENCE
+        while self._queue and now < self._deadline:
+            upstream = self._queue.pop(0)
+            if upstream.looping:
+                self._errors[upstream.name] = LOOP
+            elif upstream.up or self._verdict is None:
+                line = self._lines.get(upstream) or self._lines.setdefault(upstream, _Line(upstream))
+                line.listening = True
+                self._send(line)
+                return
+
+    def _send(self, line: _Line) -> None:
+        upstream = line.upstream
+        upstream.queries += 1
+        line.requests += 1
+        line.replies_before = upstream.replies
+        wire = self._query.to_wire(padded=upstream.exchange.encrypted, edns=line.edns)
+        done = partial(self._ended, line, line.edns, self._loop.time())
+        upstream.exchange.send(wire, self._deadline, self._query.matches, done)
+
+    def _ended(self, line: _Line, edns: bool, sent: float, outcome: Outcome) -> None:
+        """Also runs after the question is settled, since a late outcome still tells of the upstream's health."""
+        upstream = line.upstream
+        if isinstance(outcome, bytes):
+            upstream.replied(sent, self._loop.time())
+            if is_answer(outcome):
+                self._mailbox.put((line, edns, Reply(outcome, upstream.name)))
+                return
+        upstream.failures += 1
+        self._mailbox.put((line, edns, outcome))
+
+    def _widen(self) -> None:
+        """After a silence, ask again where a datagram may be lost, and ask the next upstream too."""
+        for upstream, line in self._lines.items():
+            if not line.listening:
+                continue
+            if upstream.looping:
+                line.listening = False
+                self._errors[upstream.name] = LOOP
+                continue
+            upstream.stalled(self._loop.time())
+            if upstream.lossy and line.requests < DATAGRAMS:
+                self._send(line)
+        self._ask_next()
+
+    def _failed(self, line: _Line, failure: Failure) -> None:
+        upstream = line.upstream
+        lost = failure.cause is Cause.INTERRUPTED
+        if not (lost and upstream.replies > line.replies_before):  # a connection that served others is no bad sign
+            line.setbacks += 1
+        again = line.setbacks <= SETBACKS.get(failure.cause, 0) and line.requests < REQUESTS
+        if again and lost:
+            self._send(line)
+            return
+        if again:
+            self._queue.append(upstream)
+        if failure.cause is not Cause.EXHAUSTED:
+            upstream.doubt(self._loop.time())
+        self._give_up(line, str(failure))
+
+    def _declined(self, line: _Line, reply: bytes) -> None:
+        rcode, explanation = read_error(reply)
+        if rcode == dns.rcode.FORMERR and line.edns:  # RFC 6891 §7
+            line.edns = False
+            self._send(line)
+            return
+        if explanation and self._verdict in (None, EDECode.NO_REACHABLE_AUTHORITY):
+            self._verdict = explanation.code
+        elif self._verdict is None:
+            self._verdict = EDECode.NO_REACHABLE_AUTHORITY
+        text = "its reply was truncated" if truncated(reply) else f"answered {dns.rcode.to_text(rcode)}"
+        self._give_up(line, f"{text} ({explanation.text})" if explanation and explanation.text else text)
+
+    def _give_up(self, line: _Line, reason: str) -> None:
+        line.listening = False
+        self._errors[line.upstream.name] = reason
+        if self._queue:
+            self._ask_next()
+
+    def _error(self) -> ResolutionError:
+        timed_out = str(Cause.TIMEOUT)
+        errors = {upstream.name: timed_out for upstream in self._lines} | self._errors
+        if self._verdict is not None:
+            code = self._verdict
+        elif all(text == timed_out for text in errors.values()):
+            code = EDECode.NO_REACHABLE_AUTHORITY
+        else:
+            code = EDECode.OTHER if LOOP in errors.values() else EDECode.NETWORK_ERROR
+        text = "; ".join(f"upstream {name}: {text}" for name, text in errors.items())
+        return ResolutionError(code, text or "no upstream was left to ask in time")

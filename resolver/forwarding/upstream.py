@@ -1,0 +1,194 @@
+"""One upstream, and what is known of its health."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import dns.name
+from dns.rdatatype import RdataType
+
+from boundary.exchange import Cause, Exchange, Failure, Outcome
+from boundary.waiting import Alarm
+from resolver.forwarding import loops
+from resolver.forwarding.wire import Query, read_error
+from resolver.result import Question
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 1.0
+"""Silence after which the next upstream is asked too, and a datagram is sent again."""
+PROBE_TIMEOUT = 2.5
+"""With PATIENCE before it, long enough for an upstream that takes 3 s over everything to stay up."""
+PROBE_TRIES = 3
+PROBE_INTERVAL = 2.0
+"""The pause between probes of an upstream that is down."""
+LOOP_CHECK_INTERVAL = 30.0
+LOOP_MEMORY = 10.0
+"""How long after the last sign of a loop an upstream is used again."""
+
+
+class Health(NamedTuple):
+    name: str
+    up: bool
+    rtt: float | None
+    """Smoothed, in seconds. None before its first reply."""
+    queries: int
+    """Requests sent for clients, repeats included and probes not."""
+    failures: int
+    """Those of them that brought no answer."""
+
+
+class Upstream:
+    """It is down when a probe, and everything else sent meanwhile, brings no reply. Any reply brings it back."""
+
+    def __init__(self, name: str, exchange: Exchange, *, lossy: bool, zone: dns.name.Name, secret: bytes) -> None:
+        self.name = name
+        self.exchange = exchange
+        self.lossy = lossy
+        self.up = True
+        self.looping = False
+        self.rtt: float | None = None
+        self.queries = self.failures = self.replies = 0
+        self.last_reply = -math.inf
+        self._zone = zone
+        self._secret = secret
+        self._probe: _Probe | None = None
+        self._next_probe: Alarm | None = None
+        self._last_probe = self._last_loop_check = self._last_loop = -math.inf
+        self._closed = False
+
+    def health(self) -> Health:
+        return Health(self.name, self.up, self.rtt, self.queries, self.failures)
+
+    def replied(self, sent: float, now: float) -> None:
+        # A slow name says little about the server, so a high sample counts for less than a low one.
+        sample = now - sent
+        if self.rtt is None:
+            self.rtt = sample
+        else:
+            self.rtt += (sample - self.rtt) / (2 if sample < self.rtt else 8)
+        self._heard(now)
+
+    def stalled(self, now: float) -> None:
+        """A request is overdue. The name may be slow, the upstream dead, or the request waiting on itself."""
+        self._check_for_loop(now)
+        if now - self.last_reply >= PATIENCE / 2:
+            self.doubt(now)
+
+    def doubt(self, now: float) -> None:
+        if self.up and now - self._last_probe >= PATIENCE / 2:
+            self._start_probe(now)
+
+    def came_back(self, name: dns.name.Name, now: float) -> bool:
+        """Whether we sent this name to the upstream, to look for a loop."""
+        if found := loops.was_sent_to(self.name, name, self._secret, now):
+            self._found_loop(now)
+        return found
+
+    def close(self) -> None:
+        self._closed = True
+        if self._probe:
+            self._probe.stop()
+        if self._next_probe:
+            self._next_probe.disarm()
+        self.exchange.close()
+
+    def _heard(self, now: float) -> None:
+        self.replies += 1
+        self.last_reply = now
+        if not (self.up or self.looping):
+            self.up = True
+            log.info("upstream %s is up again", self.name)
+
+    def _start_probe(self, now: float) -> None:
+        if not (self._probe or self._closed):
+            self._last_probe = now
+            query = Query(Question(self._zone, RdataType.NS).key, checking_disabled=True)
+            self._probe = _Probe(self, query, now + PROBE_TIMEOUT, partial(self._probed, self.replies))
+            self._probe.send()
+
+    def _probed(self, replies_before: int, outcome: Outcome) -> None:
+        self._probe = None
+        now = asyncio.get_running_loop().time()
+        if isinstance(outcome, bytes):
+            self._heard(now)
+        elif self.up and self.replies == replies_before and outcome.cause is not Cause.EXHAUSTED:
+            self.up = False
+            log.warning("upstream %s is down: %s", self.name, outcome)
+        self._plan_probe(now)
+
+    def _plan_probe(self, now: float) -> None:
+        if not (self.up or self._next_probe or self._closed):
+            self._next_probe = Alarm(now + PROBE_INTERVAL, self._probe_again)
+
+    def _probe_again(self) -> None:
+        self._next_probe = None
+        now = asyncio.get_running_loop().time()
+        self.looping = now - self._last_loop < LOOP_MEMORY
+        if self.looping:
+            self._check_for_loop(now)
+            self._plan_probe(now)
+        elif not self.up:
+            self._start_probe(now)
+
+    def _check_for_loop(self, now: float) -> None:
+        if self._closed or now - self._last_loop_check < (PATIENCE if self.looping else LOOP_CHECK_INTERVAL):
+            return
+        self._last_loop_check = now
+        label = loops.label(self._secret, self.name, now)
+        with suppress(dns.name.NameTooLong):
+            query = Query(Question(dns.name.Name((label, *self._zone)), RdataType.A).key, checking_disabled=True)
+            wire = query.to_wire(padded=self.exchange.encrypted)
+            self.exchange.send(wire, now + PROBE_TIMEOUT, query.matches, partial(self._checked_for_loop, label))
+
+    def _checked_for_loop(self, label: bytes, outcome: Outcome) -> None:
+        """If the name came back to another worker, that one's error says so."""
+        if isinstance(outcome, bytes) and (error := read_error(outcome)[1]) and label.decode() in error.text:
+            self._found_loop(asyncio.get_running_loop().time())
+
+    def _found_loop(self, now: float) -> None:
+        if not self.looping:
+            log.error("upstream %s is down: forwarding loop: it sends our queries back to us", self.name)
+        self.up, self.looping, self._last_loop = False, True, now
+        self._plan_probe(now)
+
+
+class _Probe:
+    """One question, repeated where a datagram or a connection may have been lost, with one outcome."""
+
+    def __init__(self, upstream: Upstream, query: Query, deadline: float, done: Callable[[Outcome], None]) -> None:
+        self._upstream = upstream
+        self._query = query
+        self._deadline = deadline
+        self._done: Callable[[Outcome], None] | None = done
+        self._tries = 0
+        self._repeat: Alarm | None = None
+
+    def send(self) -> None:
+        self._tries += 1
+        self._disarm()
+        exchange = self._upstream.exchange
+        if self._upstream.lossy and self._tries < PROBE_TRIES:
+            self._repeat = Alarm(asyncio.get_running_loop().time() + PROBE_TIMEOUT / PROBE_TRIES, self.send)
+        exchange.send(self._query.to_wire(padded=exchange.encrypted), self._deadline, self._query.matches, self._ended)
+
+    def stop(self) -> None:
+        self._done = None
+        self._disarm()
+
+    def _disarm(self) -> None:
+        if self._repeat:
+            self._repeat.disarm()
+
+    def _ended(self, outcome: Outcome) -> None:
+        if not (done := self._done):
+            return
+        if isinstance(outcome, Failure) and outcome.cause is Cause.INTERRUPTED and self._tries < PROBE_TRIES:
+            self.send()
+        else:
+            self.stop()
+            done(outcome)

@@ -1,0 +1,64 @@
+"""The `[[forward]]` tables."""
+
+import base64
+from typing import Annotated, Self
+
+import dns.name
+from pydantic import AfterValidator, Field, model_validator
+
+from boundary.settings import Settings
+from resolver.forwarding.forwarder import Strategy
+from sheetbend.config.fields import ConfigPath, DomainName, ServerUrl
+from transports.endpoint import DEFAULT_PORTS, Endpoint
+
+
+def _pin(text: str) -> str:
+    """Takes the prefixes that curl and HTTP key pinning put before the digest."""
+    try:
+        digest = base64.b64decode(text.strip().removeprefix("sha256//").removeprefix("sha256/"), validate=True)
+    except ValueError:
+        digest = b""
+    if len(digest) != 32:
+        raise ValueError(f"{text!r} is not the base64 of a SHA-256 digest, which has 44 characters")
+    return base64.b64encode(digest).decode()
+
+
+def _by_address(server: Endpoint) -> Endpoint:
+    if not server.numeric:
+        raise ValueError(f"{server.host!r} must be an IP address, since nothing could look it up")
+    return server
+
+
+class ForwardZone(Settings):
+    zone: DomainName = Field(default=dns.name.root, description="The zone to forward; the longest match wins.")
+    upstreams: tuple[ServerUrl, ...] = Field(description="The resolvers to ask, as URLs, in order of preference.")
+    ca_file: ConfigPath | None = Field(
+        default=None, description="PEM certificates that upstreams are verified against, in place of the system's."
+    )
+    pins: tuple[Annotated[str, AfterValidator(_pin)], ...] = Field(
+        default=(), description="Base64 SHA-256 digests of public keys; each upstream's own key must also match one."
+    )
+    bootstrap: tuple[Annotated[ServerUrl, AfterValidator(_by_address)], ...] = Field(
+        default=(), description="Resolvers, given by address, that look up the upstreams given by host name."
+    )
+    strategy: Strategy = Field(
+        default="ordered", description="Which upstream is asked first: `ordered` as listed, or `fastest` as measured."
+    )
+    dnssec: bool = Field(default=True, description="Whether this zone's answers are validated.")
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if not self.upstreams:
+            raise ValueError("upstreams must list at least one server")
+        for server in self.upstreams:
+            if not (server.numeric or self.bootstrap):
+                port = f":{server.port}" if server.port != DEFAULT_PORTS[server.scheme] else ""
+                name = f"#{server.server_name or server.host}" if server.encrypted else ""
+                raise ValueError(
+                    f"the upstream {server.host} is a host name, which a resolver cannot look up through itself; "
+                    f"write {server.scheme}://ADDRESS{port}{server.path}{name} with its IP address, "
+                    "or set bootstrap in the [[forward]] table to the address of a resolver that can find it"
+                )
+        if self.pins and not any(server.encrypted for server in self.upstreams):
+            raise ValueError("pins are set, but no upstream is encrypted")
+        return self

@@ -1,0 +1,1 @@
+"""The client side of every transport: each is a boundary.exchange.Exchange."""

@@ -1,0 +1,104 @@
+"""DNS over UDP, with TCP when a reply is truncated."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome
+from transports.client.sockets import connected_socket, from_error
+from transports.client.tcp import tcp_exchange
+
+_TIMED_OUT = Failure(Cause.TIMEOUT)
+_TC = 0x02
+"""In the third byte of the header."""
+
+
+class UdpExchange:
+    """Each request has a new socket, whose port the kernel draws at random, and a random ID (RFC 5452 §9.2).
+
+    The socket is connected, so only the server's address is heard, and an ICMP refusal is noticed.
+    """
+
+    encrypted = False
+
+    def __init__(self, address: str, port: int, stream: Exchange | None = None) -> None:
+        self.address = address
+        self.port = port
+        self._stream = stream
+
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
+        try:
+            _Datagram(self, request, deadline, accept, done)
+        except OSError as error:
+            done(from_error(error))
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+
+    def stream(self) -> Exchange:
+        return self._stream or dial(self.address, self.port, stream=True)
+
+
+class _Datagram:
+    """One request in flight. The event loop keeps it alive."""
+
+    __slots__ = ("_accept", "_deadline", "_done", "_exchange", "_id", "_loop", "_request", "_socket", "_timer")
+
+    def __init__(
+        self, exchange: UdpExchange, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> None:
+        self._exchange = exchange
+        self._request = request
+        self._deadline = deadline
+        self._accept = accept
+        self._done = done
+        self._id = os.urandom(2)
+        self._loop = asyncio.get_running_loop()
+        self._socket = connected_socket(exchange.address, exchange.port)
+        try:
+            self._socket.send(self._id + request[2:])
+            self._loop.add_reader(self._socket.fileno(), self._read)
+        except OSError:
+            self._socket.close()
+            raise
+        self._timer = self._loop.call_at(deadline, self._finish, _TIMED_OUT)
+
+    def _read(self) -> None:
+        try:
+            datagram = self._socket.recv(65535)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._finish(from_error(error))
+            return
+        if datagram[:2] != self._id or not self._accept(reply := self._request[:2] + datagram[2:]):
+            return
+        if len(reply) > 2 and reply[2] & _TC:
+            self._release()
+            self._exchange.stream().send(self._request, self._deadline, self._accept, self._streamed)
+        else:
+            self._finish(reply)
+
+    def _streamed(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Failure):
+            outcome = Failure(outcome.cause, f"{outcome.detail} (over TCP, after a truncated reply)".lstrip())
+        self._done(outcome)
+
+    def _finish(self, outcome: Outcome) -> None:
+        self._release()
+        self._done(outcome)
+
+    def _release(self) -> None:
+        self._timer.cancel()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+
+
+def dial(address: str, port: int, *, stream: bool = False) -> Exchange:
+    """A boundary.exchange.Dial."""
+    if not stream:
+        return UdpExchange(address, port)
+    exchange = tcp_exchange(address, port)
+    exchange.close()  # so that its connection ends with its requests
+    return exchange

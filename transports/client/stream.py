@@ -1,0 +1,88 @@
+"""A TCP connection to a server, with or without TLS: the ground that DNS over TCP, DoT and DoH stand on."""
+
+import asyncio
+from abc import abstractmethod
+from typing import cast
+
+from boundary.exchange import Cause, Failure
+from transports.client.sockets import from_error
+from transports.client.multiplex import Connection, Multiplexer
+from transports.client.tls import TlsChannel, TlsPeer
+
+UNREAD_BYTES = 2**20
+"""A server that leaves this much unread has stopped reading."""
+
+
+class StreamConnection(Connection, asyncio.Protocol):
+    def __init__(self, owner: Multiplexer, address: str, port: int, peer: TlsPeer | None) -> None:
+        super().__init__(owner)
+        self.tls = TlsChannel(peer) if peer else None
+        self.closed = False
+        self._opened = False
+        self._transport: asyncio.Transport | None = None
+        self._connecting = self.loop.create_task(self._connect(address, port), name="connect to an upstream")
+
+    @abstractmethod
+    def opened(self) -> None:
+        """The server is verified, and may be written to."""
+
+    @abstractmethod
+    def received(self, data: bytes) -> None: ...
+
+    def write(self, data: bytes) -> None:
+        if data:
+            self._write(self.tls.encrypt(data) if self.tls else data)
+
+    def close(self) -> None:
+        self.closed = True
+        if self._transport is None:
+            self._connecting.cancel()
+            return
+        if self.tls:
+            self._write(self.tls.goodbye())
+        if self._transport.get_write_buffer_size():
+            self._transport.abort()
+        else:
+            self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self.closed:
+            self._transport.abort()
+        else:
+            self.data_received(b"")
+
+    def data_received(self, data: bytes) -> None:
+        if self.tls:
+            data = self.tls.decrypt(data)
+            self._write(self.tls.output())
+        if not self._opened and (not self.tls or self.tls.verified):
+            self._opened = True
+            self.opened()
+        if data and not self.closed:
+            self.received(data)
+        if self.tls and self.tls.failure:
+            self._lost(self.tls.failure)
+
+    def eof_received(self) -> None:
+        self._lost(Failure(Cause.INTERRUPTED, "closed by the server"))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost(from_error(exc, Cause.INTERRUPTED) if isinstance(exc, OSError) else Failure(Cause.INTERRUPTED))
+
+    def _lost(self, failure: Failure) -> None:
+        if not self.ready and failure.cause is Cause.INTERRUPTED:
+            failure = Failure(Cause.UNREACHABLE, f"{failure.detail or 'closed'} during the handshake")
+        self.ended(failure)
+
+    def _write(self, data: bytes) -> None:
+        if data and self._transport and not self._transport.is_closing():
+            self._transport.write(data)
+            if self._transport.get_write_buffer_size() > UNREAD_BYTES:
+                self._transport.abort()
+
+    async def _connect(self, address: str, port: int) -> None:
+        try:
+            await self.loop.create_connection(lambda: self, address, port)
+        except OSError as error:
+            self.ended(from_error(error))

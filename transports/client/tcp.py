@@ -1,0 +1,40 @@
+"""DNS over TCP (RFC 7766) and over TLS (RFC 7858): pipelined, with replies in any order."""
+
+import secrets
+
+from transports.client.multiplex import Multiplexer
+from transports.client.stream import StreamConnection
+from transports.client.tls import TlsPeer
+from transports.framing import frame, split
+
+PIPELINE = 256
+"""Requests in flight on one connection."""
+
+
+class Pipeline(StreamConnection):
+    _partial = b""
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.pending) < PIPELINE
+
+    def opened(self) -> None:
+        self.established()
+
+    def transmit(self, wire: bytes) -> int:
+        while (message_id := secrets.randbits(16)) in self.pending:
+            pass
+        self.write(frame(message_id.to_bytes(2) + wire[2:]))
+        return message_id
+
+    def abandon(self, key: int) -> None:
+        """A pipelined request cannot be called back."""
+
+    def received(self, data: bytes) -> None:
+        replies, self._partial = split(self._partial + data)
+        for reply in replies:
+            self.replied(int.from_bytes(reply[:2]), reply, final=False)
+
+
+def tcp_exchange(address: str, port: int, peer: TlsPeer | None = None) -> Multiplexer:
+    return Multiplexer(lambda owner: Pipeline(owner, address, port, peer), encrypted=peer is not None)

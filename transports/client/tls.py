@@ -1,0 +1,86 @@
+"""Client TLS over memory buffers. The event loops' own TLS transports cannot resume a session."""
+
+import ssl
+from contextlib import suppress
+
+from cryptography import x509
+
+from boundary.exchange import Cause, Failure
+from transports.client.trust import Trust
+
+
+class TlsPeer:
+    """What the connections to one server share."""
+
+    def __init__(self, name: str, trust: Trust, alpn: str) -> None:
+        self.name = name
+        self.trust = trust
+        self.context = trust.context(alpn)
+        self.session: ssl.SSLSession | None = None
+
+
+class TlsChannel:
+    """One connection's TLS. It does no I/O."""
+
+    def __init__(self, peer: TlsPeer) -> None:
+        self._peer = peer
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
+        self._tls = peer.context.wrap_bio(self._incoming, self._outgoing, False, peer.name, peer.session)
+        self._session_kept = False
+        self.verified = False
+        self.failure: Failure | None = None
+        """Set once nothing more can be read."""
+
+    @property
+    def alpn(self) -> str | None:
+        return self._tls.selected_alpn_protocol()
+
+    def decrypt(self, data: bytes) -> bytes:
+        """Advances the handshake too. What came before a failure is still returned."""
+        self._incoming.write(data)
+        plain = []
+        try:
+            if not self.verified:
+                self._tls.do_handshake()
+                self.failure = self._check_pins()
+                self.verified = not self.failure
+            while self.verified and (self._incoming.pending or self._tls.pending()):
+                if not (chunk := self._tls.read(16384)):
+                    self.failure = Failure(Cause.INTERRUPTED, "closed by the server")
+                    break
+                plain.append(chunk)
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLCertVerificationError as error:
+            self.failure = Failure(Cause.UNTRUSTED, error.verify_message.rstrip("."))
+        except ssl.SSLError as error:
+            reason = (error.reason or "error").lower().replace("_", " ")
+            self.failure = Failure(Cause.INTERRUPTED if self.verified else Cause.UNREACHABLE, f"TLS: {reason}")
+        if plain and not self._session_kept:  # TLS 1.3 sends its tickets after the handshake, ahead of any reply
+            self._peer.session = self._tls.session
+            self._session_kept = True
+        return b"".join(plain)
+
+    def encrypt(self, data: bytes) -> bytes:
+        if not self.failure:
+            self._tls.write(data)
+        return self.output()
+
+    def output(self) -> bytes:
+        return self._outgoing.read()
+
+    def goodbye(self) -> bytes:
+        """A close_notify. OpenSSL will not resume a session that ended without one of ours."""
+        if self.verified:
+            with suppress(ssl.SSLError):
+                self._tls.unwrap()
+        return self.output()
+
+    def _check_pins(self) -> Failure | None:
+        if not self._peer.trust.pins:
+            return None
+        try:
+            return self._peer.trust.check_pins(x509.load_der_x509_certificate(self._tls.getpeercert(True) or b""))
+        except ValueError as error:
+            return Failure(Cause.UNTRUSTED, str(error))

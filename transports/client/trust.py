@@ -1,0 +1,40 @@
+"""Which servers' certificates are believed."""
+
+import base64
+import hashlib
+import ssl
+from dataclasses import dataclass
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from boundary.exchange import Cause, Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Trust:
+    authorities: str | None = None
+    """Certificates in PEM. None stands for the system's store."""
+    pins: tuple[str, ...] = ()
+    """If there are any, the server's own key must match one as well (RFC 7858 §4.2)."""
+
+    def context(self, alpn: str) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        context.set_alpn_protocols([alpn])
+        if self.authorities is None:
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(cadata=self.authorities)
+        return context
+
+    def check_pins(self, certificate: x509.Certificate) -> Failure | None:
+        if (pin := pin_of(certificate)) in self.pins:
+            return None
+        return Failure(Cause.UNTRUSTED, f"its key, {pin}, matches no pin")
+
+
+def pin_of(certificate: x509.Certificate) -> str:
+    key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return base64.b64encode(hashlib.sha256(key).digest()).decode()
