@@ -1,0 +1,1 @@
+"""Benchmarks of session churn and steady load, against any server."""

@@ -1,0 +1,54 @@
+"""Session churn: open, ask, end, again."""
+
+import asyncio
+import itertools
+import time
+from contextlib import suppress
+from functools import partial
+
+from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.driver import Driver
+from sheetbend.bench.plan import Ending, Plan
+
+
+class Churn(Driver):
+    def __init__(self, plan: Plan, process: int) -> None:
+        super().__init__(plan, process)
+        self._endings = itertools.islice(itertools.cycle(plan.endings), process, None)
+
+    async def prepare(self) -> None:
+        if self.plan.resume:
+            with suppress(SessionError):
+                await self.dialer.ask_all(self.plan.questions[:1])  # for the first ticket
+
+    async def work(self) -> None:
+        concurrency = self.plan.share(self.process)
+        async with asyncio.TaskGroup() as group:
+            if self.plan.rate is None:
+                for _ in range(concurrency):
+                    group.create_task(self._one_after_another())
+                return
+            room = asyncio.Semaphore(concurrency)
+            async for due in self.schedule(self.plan.rate):
+                await room.acquire()
+                group.create_task(self._session(due)).add_done_callback(lambda _: room.release())
+
+    async def _one_after_another(self) -> None:
+        while (now := time.monotonic()) < self.end:
+            await self._session(now)
+
+    async def _session(self, due: float) -> None:
+        late = time.monotonic() - due
+        ending = next(self._endings)
+        client = await self.open(partial(self.count, ending), ending, due)
+        if client is None:
+            return
+        self.ask(client, ending, time.monotonic() - late, min(self.plan.queries, client.capacity))
+        if self.plan.patience and ending in (Ending.RESET, Ending.ABORT):
+            client.flush()
+            await asyncio.sleep(self.plan.patience)
+        self.tally.abandoned[ending] += client.end(ending)
+        if ending is not Ending.ABORT:
+            await client.drain()
+            client.close()
+        self.mark_finished()

@@ -1,0 +1,169 @@
+"""What the clients of all transports share: the queries in flight, and exactly one outcome for each."""
+
+import asyncio
+import errno
+import os
+import ssl
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.questions import answers
+
+OUT_OF_PORTS = "client out of ports"
+OUT_OF_DESCRIPTORS = "client out of descriptors"
+UNTRUSTED = "certificate not trusted"
+TIMED_OUT = "timed out"
+CLOSED = "closed by the server"
+STREAM_RESET = "stream reset by the server"
+
+
+class SessionError(Exception):
+    """A session did not open. The message is a short cause, fit to count by."""
+
+
+class Asked(NamedTuple):
+    query: bytes
+    due: float
+    """Latency counts from here."""
+    sent: float
+
+
+Outcome = Callable[[Asked, bytes | str], None]
+"""Receives the answer, or the cause of its loss."""
+
+
+class Client(ABC):
+    capacity = 65_536
+    """Queries that may be in flight."""
+
+    def __init__(self, target: Target, outcome: Outcome) -> None:
+        self.target = target
+        self.pending: dict[int, Asked] = {}
+        self.usable = True
+        """Whether the session takes more queries."""
+        self.resumed = False
+        self.on_read: Callable[[], None] = lambda: None
+        """Called after each batch of outcomes."""
+        self._outcome = outcome
+        self._failure = ""
+        self._opened = asyncio.Event()
+        self._drained = asyncio.Event()
+
+    async def open(self) -> None:
+        try:
+            async with asyncio.timeout(self.target.timeout):
+                await self._connect()
+                await self._opened.wait()
+        except TimeoutError:
+            self._failure = f"handshake {TIMED_OUT}"
+        except OSError as error:
+            self._failure = cause_of(error)
+        if self._failure:
+            self.abort()
+            raise SessionError(self._failure)
+
+    def ask(self, query: bytes, due: float) -> None:
+        """The query leaves at the next `flush` or `end`."""
+        self.pending[self._send(query)] = Asked(query, due, time.monotonic())
+
+    def end(self, ending: Ending) -> int:
+        """Sends what is queued, and the ending right behind it. Returns the number of answers given up."""
+        before = len(self.pending)
+        if ending is Ending.ABORT:
+            self.pending.clear()
+        elif ending is Ending.RESET and self.pending:
+            first = next(iter(self.pending))
+            del self.pending[first]
+            self._cancel(first)
+        given_up = before - len(self.pending)
+        if not self._failure:
+            self._signal(ending)
+        return given_up
+
+    async def drain(self) -> None:
+        """Stays until each query has its outcome."""
+        while self.pending:
+            self._drained.clear()
+            try:
+                oldest = next(iter(self.pending.values()))
+                async with asyncio.timeout(max(0.001, oldest.sent + self.target.timeout - time.monotonic())):
+                    await self._drained.wait()
+            except TimeoutError:
+                self.expire()
+
+    def expire(self) -> None:
+        limit = time.monotonic() - self.target.timeout
+        for key in [key for key, asked in self.pending.items() if asked.sent <= limit]:
+            self._settle(key, TIMED_OUT)
+            self._cancel(key)
+
+    @abstractmethod
+    def flush(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leaves politely, and waits for nothing."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Leaves at once. Safe at any time, and more than once."""
+
+    @abstractmethod
+    async def _connect(self) -> None:
+        """Starts the handshake. Its end sets `_opened`."""
+
+    @abstractmethod
+    def _send(self, query: bytes) -> int:
+        """Queues a query, and returns the message or stream ID that its answer will bear."""
+
+    @abstractmethod
+    def _signal(self, ending: Ending) -> None: ...
+
+    def _cancel(self, key: int) -> None:  # noqa: B027
+        """Gives up one query's stream, where there are streams."""
+
+    def _settle(self, key: int, result: bytes | str) -> None:
+        if asked := self.pending.pop(key, None):
+            wrong = isinstance(result, bytes) and not answers(asked.query, result)
+            self._outcome(asked, "not an answer to the question" if wrong else result)
+            if not self.pending:
+                self._drained.set()
+
+    def _fail(self, cause: str) -> None:
+        self._failure = self._failure or cause
+        self.usable = False
+        self._opened.set()
+        for key in list(self.pending):
+            self._settle(key, cause)
+        self.on_read()
+
+
+class MessageIds:
+    """Numbers queries in turn, so that a late answer is not taken for a newer query's."""
+
+    def __init__(self, pending: dict[int, Asked]) -> None:
+        self._pending = pending
+        self._last = 0
+
+    def take(self) -> int:
+        while True:
+            self._last = (self._last + 1) & 0xFFFF
+            if self._last not in self._pending:
+                return self._last
+
+
+def cause_of(error: BaseException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"{UNTRUSTED}: {error.verify_message.rstrip('.')}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS: {(error.reason or 'failed').lower().replace('_', ' ')}"
+    if not isinstance(error, OSError) or not error.errno:
+        return str(error) or type(error).__name__
+    if error.errno in (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN):
+        return OUT_OF_PORTS
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return OUT_OF_DESCRIPTORS
+    return os.strerror(error.errno).lower()

@@ -1,0 +1,96 @@
+"""What churn and load share in one client process: the clock, the schedule and the counting."""
+
+import asyncio
+import itertools
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+
+from sheetbend.bench.clients.base import Asked, Client, Outcome, SessionError
+from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.plan import Ending, Plan
+from sheetbend.bench.questions import question_stream, rcode
+from sheetbend.bench.tally import FRESH_KEPT, Tally, timeline_step
+from sheetbend.bench.usage import busy_seconds
+
+GRACE = 1.0
+"""How long after the end work that is overdue at a set rate is still started."""
+RETRY_PAUSE = 0.05
+"""After a session fails to open, so that a server that is down is not asked in a tight loop."""
+
+
+class Driver(ABC):
+    def __init__(self, plan: Plan, process: int) -> None:
+        self.plan = plan
+        self.process = process
+        self.tally = Tally()
+        self.dialer = Dialer(plan.target, plan.resume)
+        self.start = self.end = math.inf
+        self._questions = question_stream(plan, process)
+        self._step = timeline_step(plan.seconds)
+
+    @abstractmethod
+    async def prepare(self) -> None:
+        """What comes before the clock starts."""
+
+    @abstractmethod
+    async def work(self) -> None: ...
+
+    async def run(self) -> Tally:
+        busy = busy_seconds()
+        self.start = time.monotonic()
+        self.end = self.start + self.plan.seconds
+        work = asyncio.create_task(self.work())
+        await asyncio.sleep(self.plan.seconds)
+        self.tally.busy = (busy_seconds() - busy) / (time.monotonic() - self.start)
+        await work
+        self.tally.seconds = time.monotonic() - self.start
+        return self.tally
+
+    async def schedule(self, rate: float) -> AsyncIterator[float]:
+        """This process's due times. They do not slip when the consumer is slow: that would hide the delay."""
+        serials = range(self.process, math.ceil(rate * self.plan.seconds), self.plan.processes)
+        for done, serial in enumerate(serials):
+            due, now = self.start + serial / rate, time.monotonic()
+            if now > self.end + GRACE:
+                self.tally.missed += len(serials) - done
+                return
+            while now < due:
+                await asyncio.sleep(max(due - now, 0.001))
+                now = time.monotonic()
+            if done % 32 == 0:  # lets answers in while we catch up
+                await asyncio.sleep(0)
+            yield due
+
+    async def open(self, outcome: Outcome, ending: Ending, due: float) -> Client | None:
+        try:
+            client = await self.dialer.open(outcome)
+        except SessionError as error:
+            self.tally.failed[str(error)] += 1
+            await asyncio.sleep(RETRY_PAUSE)
+            return None
+        self.tally.handshake.record(time.monotonic() - due)
+        self.tally.sessions[ending] += 1
+        self.tally.resumed += client.resumed
+        return client
+
+    def ask(self, client: Client, ending: Ending, due: float, count: int = 1) -> None:
+        for query, fresh in itertools.islice(self._questions, count):
+            client.ask(query, due)
+            if fresh:
+                self.tally.fresh.append((ending, query))
+                if len(self.tally.fresh) * self.plan.processes > FRESH_KEPT:
+                    self.tally.fresh.popleft()
+
+    def count(self, ending: Ending, asked: Asked, result: bytes | str) -> None:
+        if isinstance(result, str):
+            self.tally.lost[ending] += 1
+            self.tally.loss_causes[result] += 1
+        else:
+            self.tally.answered[ending] += 1
+            self.tally.rcodes[rcode(result)] += 1
+            self.tally.answer.record(time.monotonic() - asked.due)
+
+    def mark_finished(self) -> None:
+        self.tally.timeline[int((time.monotonic() - self.start) / self._step)] += 1

@@ -1,0 +1,89 @@
+"""Steady load: queries on sessions that stay open. One that the server ends is replaced."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+from sheetbend.bench.clients.base import Asked, Client
+from sheetbend.bench.driver import GRACE, Driver
+from sheetbend.bench.plan import Ending, Plan
+
+TICK = 0.05
+"""How often a session is checked for queries that have timed out, and for the end of the run."""
+
+
+class Load(Driver):
+    def __init__(self, plan: Plan, process: int) -> None:
+        super().__init__(plan, process)
+        self._first: list[Client | None] = []
+        self._clients: deque[Client] = deque()
+        self._room = asyncio.Event()
+        self._asking = True
+
+    async def prepare(self) -> None:
+        self._first = await asyncio.gather(*(self._open() for _ in range(self.plan.share(self.process))))
+
+    async def work(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for client in self._first:
+                group.create_task(self._keep_open(client))
+            if self.plan.rate is None:
+                await asyncio.sleep(self.plan.seconds)
+            else:
+                async for due in self.schedule(self.plan.rate):
+                    await self._place(due)
+            self._asking = False
+
+    async def _open(self) -> Client | None:
+        return await self.open(self._outcome, Ending.WAIT, time.monotonic())
+
+    def _outcome(self, asked: Asked, result: bytes | str) -> None:
+        self.count(Ending.WAIT, asked, result)
+        if isinstance(result, bytes):
+            self.mark_finished()
+
+    async def _keep_open(self, client: Client | None) -> None:
+        while True:
+            if client:
+                await self._use(client)
+            if not self._asking:
+                return
+            client = await self._open()
+
+    async def _use(self, client: Client) -> None:
+        client.on_read = partial(self._fill, client) if self.plan.rate is None else self._room.set
+        self._clients.append(client)
+        while self._asking:
+            client.expire()
+            client.on_read()
+            client.flush()
+            await asyncio.sleep(min(TICK, max(0.001, abs(self.end - time.monotonic()))))
+            if not client.usable:
+                break
+        self._clients.remove(client)
+        await client.drain()
+        client.close()
+
+    def _free(self, client: Client) -> int:
+        return max(0, min(self.plan.queries, client.capacity) - len(client.pending)) if client.usable else 0
+
+    def _fill(self, client: Client) -> None:
+        if (now := time.monotonic()) < self.end:
+            self.ask(client, Ending.WAIT, now, self._free(client))
+
+    async def _place(self, due: float) -> None:
+        """Sends one query on the next session that has room, as soon as there is one."""
+        while time.monotonic() < self.end + GRACE:
+            for _ in range(len(self._clients)):
+                self._clients.rotate()
+                if self._free(client := self._clients[0]):
+                    self.ask(client, Ending.WAIT, due)
+                    client.flush()
+                    return
+            self._room.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK):
+                    await self._room.wait()
+        self.tally.missed += 1

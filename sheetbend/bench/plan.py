@@ -1,0 +1,68 @@
+"""What a benchmark is to do."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from transports.endpoint import Endpoint
+
+
+class Ending(StrEnum):
+    """What a client does once it has sent its queries. After all but ABORT it stays and reads."""
+
+    WAIT = "wait"
+    HALF_CLOSE = "half-close"
+    CLOSE_NOTIFY = "close_notify"
+    GOAWAY = "goaway"
+    RESET = "reset"
+    """Cancels the first query's stream, and stays for the other answers."""
+    ABORT = "abort"
+
+
+ENDINGS = {
+    "udp": (Ending.WAIT,),
+    "tcp": (Ending.WAIT, Ending.HALF_CLOSE, Ending.ABORT),
+    "tls": (Ending.WAIT, Ending.HALF_CLOSE, Ending.CLOSE_NOTIFY, Ending.ABORT),
+    "http": (Ending.WAIT, Ending.HALF_CLOSE, Ending.GOAWAY, Ending.RESET, Ending.ABORT),
+    "https": tuple(Ending),
+    "quic": (Ending.WAIT, Ending.RESET, Ending.ABORT),
+    "h3": (Ending.WAIT, Ending.GOAWAY, Ending.RESET, Ending.ABORT),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    endpoint: Endpoint
+    address: str
+    """The host's address, looked up once so that no session pays for it."""
+    ca_file: Path | None = None
+    insecure: bool = False
+    timeout: float = 8
+    """For a handshake, and for an answer."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: Literal["churn", "load"]
+    target: Target
+    questions: tuple[bytes, ...]
+    """Whole queries, asked in turn."""
+    seconds: float
+    concurrency: int
+    """Sessions open at once. For churn at a set rate, the most that may be."""
+    queries: int
+    """For churn, the queries of one session. For load, those in flight on it."""
+    rate: float | None = None
+    """Sessions (churn) or queries (load) a second. None is as many as the server takes."""
+    endings: tuple[Ending, ...] = (Ending.WAIT,)
+    resume: bool = False
+    fresh: float = 0
+    """The share of queries that ask a new name instead. Only for a server whose upstream is ours."""
+    patience: float = 0
+    """How long a client waits before a reset or abort, so that it lands inside the resolution."""
+    processes: int = 1
+
+    def share(self, process: int) -> int:
+        """The sessions that fall to one process."""
+        return len(range(process, self.concurrency, self.processes))

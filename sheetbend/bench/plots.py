@@ -1,0 +1,76 @@
+"""Two kinds of SVG plot, small enough to put inside a page."""
+
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+
+WIDTH = 480
+COLOURS = ("#0b6fb8", "#d9730d", "#2f8f5b", "#8d5fb0")
+Points = Sequence[Sequence[float]]
+
+
+def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
+    """Both axes start at zero."""
+    left, right, top, bottom = 60, WIDTH - 20, 56, 230
+    x_ticks = _ticks(max((x for points in series.values() for x, _ in points), default=0))
+    y_ticks = _ticks(max((y for points in series.values() for _, y in points), default=0))
+
+    def across(x: float) -> float:
+        return left + (right - left) * x / x_ticks[-1]
+
+    def up(y: float) -> float:
+        return bottom - (bottom - top) * y / y_ticks[-1]
+
+    parts = [_text((left + right) / 2, bottom + 36, x_label, "middle")]
+    parts += [_text(across(x), bottom + 18, f"{x:,g}", "middle") for x in x_ticks]
+    for y in y_ticks:
+        parts.append(f'<path d="M{left} {up(y):.1f}H{right}" stroke="#dde1e6"/>')
+        parts.append(_text(left - 6, up(y) + 4, f"{y:,g}", "end"))
+    for colour, points in zip(COLOURS, series.values(), strict=False):
+        line = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in points)
+        parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
+    return _svg(title, list(series), parts, bottom + 46)
+
+
+def bar_plot(title: str, groups: Mapping[str, Mapping[str, float]], unit: str = "") -> str:
+    """A group of labelled horizontal bars for each key, all on one scale."""
+    names = list(dict.fromkeys(name for bars in groups.values() for name in bars))
+    longest = max((value for bars in groups.values() for value in bars.values()), default=0) or 1
+    parts, y = [], 48
+    for group, bars in groups.items():
+        parts.append(_text(12, y + 12, group))
+        y += 18
+        for name, value in bars.items():
+            width = max(1, (WIDTH - 100) * value / longest)
+            colour = COLOURS[names.index(name) % len(COLOURS)]
+            parts.append(f'<rect x="12" y="{y}" width="{width:.1f}" height="11" fill="{colour}"/>')
+            parts.append(_text(18 + width, y + 10, f"{value:,.10g}{unit}"))
+            y += 14
+        y += 4
+    return _svg(title, names, parts, y + 6)
+
+
+def _ticks(largest: float) -> list[float]:
+    """From zero to at least `largest`, in at most five round steps."""
+    largest = largest or 1
+    magnitude = 10 ** math.floor(math.log10(largest / 5))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude * 5 >= largest)
+    return [index * step for index in range(math.ceil(largest / step - 1e-9) + 1)]
+
+
+def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
+
+
+def _svg(title: str, legend: list[str], parts: list[str], height: int) -> str:
+    x = 12
+    for colour, name in zip(COLOURS, legend if len(legend) > 1 else [], strict=False):
+        parts += [f'<rect x="{x}" y="31" width="10" height="10" fill="{colour}"/>', _text(x + 14, 40, name)]
+        x += 30 + 7 * len(name)
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}" '
+        f'role="img" font-family="sans-serif" font-size="12" fill="#30363d"><title>{escape(title)}</title>'
+        '<rect width="100%" height="100%" fill="#fff"/>'
+        f'<text x="12" y="20" font-size="14" font-weight="bold">{escape(title)}</text>'
+    )
+    return "\n".join([opening, *parts, "</svg>"])

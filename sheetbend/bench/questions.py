@@ -1,0 +1,69 @@
+"""The queries that a benchmark sends."""
+
+import itertools
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import dns.exception
+import dns.name
+import dns.rdatatype
+
+from sheetbend.bench.plan import Plan
+from sheetbend.errors import ConfigError
+from sheetbend.files import read_text
+
+HEADER = bytes.fromhex("0000 0100 0001 0000 0000 0000")  # ID 0, RD, one question
+PUBLIC_NAME = "example.com"
+ZONE = "bench.example"
+
+
+def make_query(name: str, rdtype: str = "A") -> bytes:
+    owner = dns.name.from_text(name).to_digestable()
+    return HEADER + owner + dns.rdatatype.from_text(rdtype).to_bytes(2) + b"\0\1"
+
+
+def cached_names(count: int) -> list[str]:
+    """Names for the built-in upstream."""
+    return [f"n{number}.{ZONE}" for number in range(count)]
+
+
+def read_questions(path: Path) -> tuple[bytes, ...]:
+    """A name and an optional type on each line, as dnsperf takes them."""
+    queries = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        words = line.partition("#")[0].partition(";")[0].split()
+        if len(words) > 2:
+            raise ConfigError(f"{path}: line {number}: expected a name and at most a type")
+        if words:
+            try:
+                queries.append(make_query(*words))
+            except (dns.exception.DNSException, ValueError) as error:
+                raise ConfigError(f"{path}: line {number}: {error}") from None
+    if not queries:
+        raise ConfigError(f"{path}: holds no names")
+    return tuple(queries)
+
+
+def question_stream(plan: Plan, process: int) -> Iterator[tuple[bytes, bool]]:
+    """Queries without end, each with whether its name is new. New names are evenly spread."""
+    first = process * len(plan.questions) // plan.processes
+    known = itertools.cycle(plan.questions[first:] + plan.questions[:first])
+    suffix = make_query(f"{secrets.token_hex(4)}.{ZONE}")[len(HEADER) :]
+    for serial in itertools.count():
+        if int((serial + 1) * plan.fresh) > int(serial * plan.fresh):
+            yield b"%b\x0a%010x%b" % (HEADER, serial, suffix), True
+        else:
+            yield next(known), False
+
+
+def answers(query: bytes, message: bytes) -> bool:
+    """Whether `message` is a response to `query`. An error response may leave the question out."""
+    if len(message) < len(HEADER) or not message[2] & 0x80:
+        return False
+    echoed, question = message[len(HEADER) : len(query)], query[len(HEADER) :]
+    return echoed == question or echoed.lower() == question.lower() or (message[4:6] == b"\0\0" and rcode(message) > 0)
+
+
+def rcode(message: bytes) -> int:
+    return message[3] & 0x0F

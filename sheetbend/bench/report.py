@@ -1,0 +1,132 @@
+"""A measurement as figures and warnings. `--json` prints this, and the table and the page are drawn from it."""
+
+from collections import Counter
+from typing import Any
+
+import dns.rcode
+
+from sheetbend.bench.clients.base import OUT_OF_DESCRIPTORS, OUT_OF_PORTS
+from sheetbend.bench.measure import Measurement
+from sheetbend.bench.plan import Ending
+from sheetbend.bench.tally import Histogram, timeline_step
+
+Report = dict[str, Any]
+
+BUSY = 0.85
+"""A client process that has less time to spare than this leaves the server waiting."""
+PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 99, 99.9, 100)
+
+
+def build_report(result: Measurement) -> Report:
+    plan, tally, resolutions = result.plan, result.tally, result.resolutions
+    sessions, answers = tally.sessions.total(), tally.answered.total()
+    return {
+        "benchmark": plan.kind,
+        "url": str(plan.target.endpoint),
+        "settings": {
+            "seconds": plan.seconds,
+            "concurrency": plan.concurrency,
+            "rate": plan.rate,
+            "queries" if plan.kind == "churn" else "in_flight": plan.queries,
+            "resume": plan.resume,
+            "processes": plan.processes,
+            "own_server": resolutions is not None,
+        },
+        "seconds": round(tally.seconds, 3),
+        "sessions": sessions,
+        "sessions_per_second": round(sessions / tally.seconds, 1),
+        "sessions_resumed": tally.resumed,
+        "sessions_failed": tally.failed.total(),
+        "queries": answers + tally.lost.total() + tally.abandoned.total(),
+        "answers": answers,
+        "answers_per_second": round(answers / tally.seconds, 1),
+        "answers_lost": tally.lost.total(),
+        "answers_abandoned": tally.abandoned.total(),
+        "resolutions_checked": resolutions.started.total() if resolutions else None,
+        "resolutions_lost": resolutions.lost.total() if resolutions else None,
+        "handshake_ms": _latency(tally.handshake),
+        "answer_ms": _latency(tally.answer),
+        "endings": {ending.value: _ending(result, ending) for ending in plan.endings},
+        "rcodes": {dns.rcode.to_text(dns.rcode.Rcode(code)): count for code, count in tally.rcodes.most_common()},
+        "errors": dict((tally.failed + _prefixed("answer lost: ", tally.loss_causes)).most_common()),
+        "server": _server(result),
+        "client": {"busy": round(tally.busy, 2), "bottleneck": tally.busy >= BUSY, "missed": tally.missed},
+        "warnings": _warnings(result),
+        "timeline": _timeline(result),
+    }
+
+
+def _prefixed(prefix: str, counts: Counter[str]) -> Counter[str]:
+    return Counter({prefix + cause: count for cause, count in counts.items()})
+
+
+def _latency(histogram: Histogram) -> dict[str, float | None]:
+    return {"max" if rank == 100 else f"p{rank}": histogram.milliseconds(rank) for rank in PERCENTILES}
+
+
+def _ending(result: Measurement, ending: Ending) -> dict[str, int | None]:
+    tally, resolutions = result.tally, result.resolutions
+    return {
+        "sessions": tally.sessions[ending],
+        "answers": tally.answered[ending],
+        "answers_lost": tally.lost[ending],
+        "answers_abandoned": tally.abandoned[ending],
+        "resolutions_checked": resolutions.started[ending] if resolutions else None,
+        "resolutions_lost": resolutions.lost[ending] if resolutions else None,
+        "resolutions_not_started": resolutions.not_started[ending] if resolutions else None,
+    }
+
+
+def _server(result: Measurement) -> dict[str, Any] | None:
+    if not result.usage:
+        return None
+    unit, done = (
+        ("session", result.tally.sessions) if result.plan.kind == "churn" else ("answer", result.tally.answered)
+    )
+    samples = [usage for _, usage in result.usage]
+    return {
+        "cpu_seconds": round(result.server_cpu, 4),
+        f"cpu_us_per_{unit}": round(1e6 * result.server_cpu / done.total(), 1) if done.total() else None,
+        "memory_bytes": _course([usage.memory for usage in samples]),
+        "descriptors": _course([usage.descriptors for usage in samples]),
+        "counters": result.server_counters,
+        "samples": [[round(at, 2), usage.memory, usage.descriptors] for at, usage in result.usage],
+    }
+
+
+def _course(values: list[int]) -> dict[str, int]:
+    return {"before": values[0], "peak": max(values), "after": values[-1]}
+
+
+def _timeline(result: Measurement) -> list[list[float]]:
+    """Sessions or answers a second, at the end of each step."""
+    step = timeline_step(result.plan.seconds)
+    steps = range(max(1, round(result.plan.seconds / step)))
+    return [[round((index + 1) * step, 3), round(result.tally.timeline[index] / step, 1)] for index in steps]
+
+
+def _warnings(result: Measurement) -> list[str]:
+    plan, tally = result.plan, result.tally
+    warnings = []
+    if tally.busy >= BUSY:
+        warnings.append(
+            f"The client was the bottleneck: a process was busy {min(tally.busy, 1):.0%} of the time, so the server "
+            "may do more, and sooner. Raise --processes if cores are free, or run the client on another machine."
+        )
+    if count := tally.failed[OUT_OF_PORTS]:
+        warnings.append(
+            f"The client ran out of ports {count:,} times: closed connections hold theirs for a while. Lower --rate, "
+            "or on Linux widen net.ipv4.ip_local_port_range and set net.ipv4.tcp_tw_reuse."
+        )
+    if count := tally.failed[OUT_OF_DESCRIPTORS]:
+        warnings.append(f"The client ran out of descriptors {count:,} times. Lower --concurrency, or raise ulimit -n.")
+    if tally.missed:
+        what = "sessions" if plan.kind == "churn" else "queries"
+        warnings.append(
+            f"The rate was not reached: {tally.missed:,} {what} were never started, and the latencies leave them out."
+        )
+    if plan.resume and tally.resumed < 0.9 * tally.sessions.total():
+        warnings.append(f"The server resumed only {tally.resumed:,} of {tally.sessions.total():,} sessions.")
+    if errors := tally.answered.total() - tally.rcodes[dns.rcode.NOERROR] - tally.rcodes[dns.rcode.NXDOMAIN]:
+        warnings.append(f"{errors:,} answers were errors, such as SERVFAIL or REFUSED. They count as answers.")
+    return warnings

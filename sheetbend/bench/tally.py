@@ -1,0 +1,63 @@
+"""What one client process counts. Tallies add up."""
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field, fields
+
+from sheetbend.bench.plan import Ending
+
+FRESH_KEPT = 20_000
+"""New names that are checked after a run: the latest ones, few enough that no cache has had to evict them."""
+
+
+class Histogram(Counter[int]):
+    """Durations in buckets 1% wide, so that memory does not grow with the run."""
+
+    def record(self, seconds: float) -> None:
+        self[round(100 * math.log(max(seconds, 1e-6)))] += 1
+
+    def milliseconds(self, percentile: float) -> float | None:
+        wanted = self.total() * percentile / 100
+        for bucket in sorted(self):
+            wanted -= self[bucket]
+            if wanted <= 0:
+                return float(f"{1000 * math.exp(bucket / 100):.3g}")
+        return None
+
+
+@dataclass
+class Tally:
+    sessions: Counter[Ending] = field(default_factory=Counter)
+    """Those that opened, whatever became of their answers."""
+    answered: Counter[Ending] = field(default_factory=Counter)
+    lost: Counter[Ending] = field(default_factory=Counter)
+    abandoned: Counter[Ending] = field(default_factory=Counter)
+    """Queries whose answers the client did not stay for."""
+    failed: Counter[str] = field(default_factory=Counter)
+    """Sessions that did not open, by cause."""
+    loss_causes: Counter[str] = field(default_factory=Counter)
+    rcodes: Counter[int] = field(default_factory=Counter)
+    handshake: Histogram = field(default_factory=Histogram)
+    answer: Histogram = field(default_factory=Histogram)
+    timeline: Counter[int] = field(default_factory=Counter)
+    """Sessions (churn) or answers (load) finished in each step of time."""
+    fresh: deque[tuple[Ending, bytes]] = field(default_factory=deque)
+    resumed: int = 0
+    missed: int = 0
+    """Sessions or queries that a set rate called for, and that were never started."""
+    seconds: float = 0
+    busy: float = 0
+    """The share of the time that the process was running, or waiting for a core."""
+
+    def add(self, other: "Tally") -> None:
+        for name in (item.name for item in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if name in ("seconds", "busy"):
+                setattr(self, name, max(ours, theirs))
+            else:
+                ours += theirs
+                setattr(self, name, ours)
+
+
+def timeline_step(seconds: float) -> float:
+    return max(0.1, seconds / 40)

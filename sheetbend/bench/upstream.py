@@ -1,0 +1,89 @@
+"""The built-in upstream: an address for every name, after a set delay, over UDP and TCP on loopback."""
+
+import asyncio
+import socket
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, cast
+
+from sheetbend.bench.questions import HEADER
+from sheetbend.bench.server import LOOPBACK, free_port
+from sheetbend.bench.tally import FRESH_KEPT
+
+ADDRESS = socket.inet_aton("192.0.2.1")
+LATE_ADDRESS = socket.inet_aton("192.0.2.2")
+_A_RECORD = bytes.fromhex("c00c 0001 0001 00015180 0004")  # the question's name, a day's TTL
+_TYPE_A = b"\0\1\0\1"
+
+
+class Upstream(asyncio.DatagramProtocol):
+    def __init__(self, delay: float) -> None:
+        self.port = free_port()
+        self.delay = delay
+        self.address = ADDRESS
+        self.queries = 0
+        self.owed = 0
+        self._seen: OrderedDict[bytes, None] = OrderedDict()
+        self._transport: asyncio.DatagramTransport
+
+    def was_asked(self, query: bytes) -> bool:
+        """Among the latest questions."""
+        return query[len(HEADER) :].lower() in self._seen
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.DatagramTransport, transport)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
+
+    def datagram_received(self, data: bytes, address: Any) -> None:
+        def send(reply: bytes) -> None:
+            if not self._transport.is_closing():
+                self._transport.sendto(reply, address)
+
+        self._answer(data, send)
+
+    async def serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def send(reply: bytes) -> None:
+            if not writer.is_closing():
+                writer.write(len(reply).to_bytes(2) + reply)
+
+        try:
+            with suppress(asyncio.IncompleteReadError, OSError):
+                while True:
+                    self._answer(await reader.readexactly(int.from_bytes(await reader.readexactly(2))), send)
+        finally:
+            writer.close()
+
+    def _answer(self, query: bytes, send: Callable[[bytes], None]) -> None:
+        end = query.find(0, len(HEADER)) + 5  # no label of a benchmark's names holds a zero byte
+        if not len(HEADER) < end <= len(query):
+            return
+        question = query[len(HEADER) : end]
+        self.queries += 1
+        self._seen[question.lower()] = None
+        if len(self._seen) > 10 * FRESH_KEPT:
+            self._seen.popitem(last=False)
+        record = _A_RECORD + self.address if question.endswith(_TYPE_A) else b""
+        reply = b"%b\x81\x80\0\1\0%c\0\0\0\0%b%b" % (query[:2], bool(record), question, record)
+        if self.delay:
+            self.owed += 1
+            asyncio.get_running_loop().call_later(self.delay, self._pay, send, reply)
+        else:
+            send(reply)
+
+    def _pay(self, send: Callable[[bytes], None], reply: bytes) -> None:
+        self.owed -= 1
+        send(reply)
+
+
+@asynccontextmanager
+async def running_upstream(delay: float) -> AsyncIterator[Upstream]:
+    upstream = Upstream(delay)
+    loop = asyncio.get_running_loop()
+    transport, _ = await loop.create_datagram_endpoint(lambda: upstream, local_addr=(LOOPBACK, upstream.port))
+    listener = await asyncio.start_server(upstream.serve_stream, LOOPBACK, upstream.port)
+    try:
+        yield upstream
+    finally:
+        listener.close()
+        transport.close()

@@ -1,0 +1,81 @@
+"""What processes cost: CPU, memory and descriptors."""
+
+import sys
+import time
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from sheetbend.bench.plan import Target
+
+
+class Usage(NamedTuple):
+    cpu: float
+    """Seconds, user and system."""
+    memory: int
+    """Resident bytes."""
+    descriptors: int
+
+
+class ProcessTree:
+    """A server and its workers."""
+
+    def __init__(self, pid: int) -> None:
+        self._root = psutil.Process(pid)
+        self._cpu: dict[psutil.Process, float] = {}  # outlives a worker, so that the sum never falls
+
+    def members(self) -> list[psutil.Process]:
+        try:
+            members = [self._root, *self._root.children(recursive=True)]
+        except psutil.Error:
+            return []
+        if (bench := psutil.Process()) in members:  # the server started the benchmark
+            return list(set(members) - {bench, *bench.children(recursive=True)})
+        return members
+
+    def usage(self) -> Usage:
+        memory = descriptors = 0
+        for process in self.members():
+            with suppress(psutil.Error, OSError):
+                self._cpu[process] = _cpu_seconds(process)
+                memory += process.memory_info().rss
+                descriptors += process.num_fds()
+        return Usage(sum(self._cpu.values()), memory, descriptors)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    if sys.platform == "linux":
+        # The clock that clock_getcpuclockid(3) returns. It counts nanoseconds, where /proc counts 10 ms ticks.
+        return time.clock_gettime(~process.pid << 3 | 2)
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def busy_seconds() -> float:
+    """How long this process has run or, where Linux tells, waited for a core."""
+    try:
+        waited = int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        waited = 0
+    return time.process_time() + waited
+
+
+def find_server(target: Target) -> ProcessTree | None:
+    """The processes behind a loopback address, if we may see them."""
+    if not ip_address(target.address).is_loopback:
+        return None
+    kind = "udp" if target.endpoint.over_udp else "tcp"
+    bound = {(host, target.endpoint.port) for host in (target.address, "0.0.0.0", "::")}
+    holders = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            sockets = process.net_connections(kind) if process.pid != 1 else []  # init holds activated sockets
+            if any(socket.laddr in bound and not socket.raddr for socket in sockets):
+                holders.append((process.create_time(), process.pid))
+    try:
+        return ProcessTree(min(holders)[1]) if holders else None  # the oldest is the supervisor
+    except psutil.Error:
+        return None
