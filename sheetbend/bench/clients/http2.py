@@ -4,22 +4,18 @@ import ssl
 from contextlib import suppress
 
 from h2 import events
-from h2.config import H2Configuration
-from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
-from hyperframe.frame import GoAwayFrame
 
 from sheetbend.bench.clients.base import STREAM_RESET, Outcome
 from sheetbend.bench.clients.http import Responses, request_headers
 from sheetbend.bench.clients.stream import StreamClient
 from sheetbend.bench.clients.trust import Tickets
 from sheetbend.bench.plan import Ending, Target
+from transports.h2_engine import Engine
 
 WINDOW = 2**24
 """Room for every answer in flight: after a half-close we can give no more."""
-_GOAWAY = GoAwayFrame().serialize()
-_CONFIGURATION = H2Configuration(validate_outbound_headers=False, normalize_outbound_headers=False)
 
 
 class Http2Client(StreamClient):
@@ -27,10 +23,9 @@ class Http2Client(StreamClient):
         self, target: Target, outcome: Outcome, context: ssl.SSLContext | None, tickets: Tickets[ssl.SSLSession]
     ) -> None:
         super().__init__(target, outcome, context, tickets)
-        self._http = H2Connection(_CONFIGURATION)
+        self._http = Engine()
         self._responses = Responses()
         self._leaving = False
-        self._goaway = b""
 
     def close(self) -> None:
         self._leave()
@@ -59,17 +54,16 @@ class Http2Client(StreamClient):
         super()._signal(ending)
 
     def _leave(self) -> None:
-        """h2's own `close_connection` would refuse the responses that follow."""
         if not self._leaving:
-            self._leaving, self._goaway = True, _GOAWAY
+            self._leaving = True
+            self._http.send_goaway(0)
 
     def _output(self) -> bytes:
-        goaway, self._goaway = self._goaway, b""
-        return self._http.data_to_send() + goaway
+        return self._http.data_to_send()
 
     def _receive(self, data: bytes) -> None:
         try:
-            for event in self._http.receive_data(data):
+            for event in self._http.events(data):
                 self._handle(event)
         except H2Error:
             self._fail("not valid HTTP/2")

@@ -1,0 +1,145 @@
+"""The benchmark sees losses where there are some, and only there."""
+
+import asyncio
+import errno
+import ssl
+import time
+from dataclasses import replace
+
+import dns.message
+import dns.rcode
+import pytest
+
+from benchmarks.configs import write_certificate
+from sheetbend.bench.churn import Churn
+from sheetbend.bench.load import Load
+from sheetbend.bench.measure import Measurement, audit_resolutions
+from sheetbend.bench.plan import ENDINGS, Ending, Plan
+from sheetbend.bench.questions import make_query
+from sheetbend.bench.report import build_report
+from sheetbend.bench.upstream import running_upstream
+from tests.support.careless import Careless
+
+QUESTIONS = (make_query("example.com"),)
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """However slow the machine, all that a rate calls for is started, so the counts are exact."""
+    monkeypatch.setattr("sheetbend.bench.driver.GRACE", 60)
+    monkeypatch.setattr("sheetbend.bench.load.GRACE", 60)
+
+
+def six_sessions(target, **options):
+    return Plan("churn", target, QUESTIONS, seconds=0.125, concurrency=6, queries=3, rate=48, **options)
+
+
+async def report_of(plan, upstream=None):
+    driver = (Churn if plan.kind == "churn" else Load)(plan, 0)
+    await driver.prepare()
+    tally = await driver.run()
+    resolutions = upstream and await audit_resolutions(tally, upstream, plan.target)
+    return build_report(Measurement(plan, tally, [], resolutions))
+
+
+def column(report, key):
+    return {ending: counts[key] for ending, counts in report["endings"].items()}
+
+
+@pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
+async def test_answers_dropped_at_a_half_close_are_lost_and_those_after_an_abort_are_not(drops, lost):
+    async with Careless(delay=1, drops=drops).listening() as target:
+        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"]))
+    assert column(report, "answers_lost") == {"wait": 0, "half-close": lost, "abort": 0}
+    assert column(report, "answers") == {"wait": 6, "half-close": 6 - lost, "abort": 0}
+    assert column(report, "answers_abandoned") == {"wait": 0, "half-close": 0, "abort": 6}
+    assert (report["sessions"], report["queries"], report["answers_lost"]) == (6, 18, lost)
+    assert report["errors"] == ({"answer lost: closed by the server": 6} if drops else {})
+
+
+async def test_the_standard_library_tls_server_loses_answers_at_both_closes(tmp_path):
+    write_certificate(tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    async with Careless(delay=1, drops=True).listening(context) as target:
+        report = await report_of(six_sessions(target, endings=ENDINGS["tls"][:3]))
+    assert column(report, "answers_lost") == {"wait": 0, "half-close": 6, "close_notify": 6}
+
+
+@pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
+async def test_resolutions_that_end_with_their_session_are_lost(drops, lost):
+    async with running_upstream(1.5) as upstream, Careless(drops=drops, upstream=upstream.port).listening() as target:
+        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.2), upstream)
+    assert column(report, "resolutions_checked") == {"wait": 6, "half-close": 6, "abort": 6}
+    assert column(report, "resolutions_lost") == {"wait": 0, "half-close": lost, "abort": lost}
+
+
+async def test_an_answer_to_another_question_is_no_answer():
+    def spoil(response):
+        response.question = dns.message.make_query("example.org", "A").question
+
+    async with Careless(spoil=spoil).listening() as target:
+        report = await report_of(six_sessions(target))
+    assert report["errors"] == {"answer lost: not an answer to the question": 18}
+
+
+async def test_an_error_is_an_answer_with_a_warning():
+    async with Careless(spoil=lambda response: response.set_rcode(dns.rcode.SERVFAIL)).listening() as target:
+        report = await report_of(six_sessions(target))
+    assert (report["answers_lost"], report["rcodes"]) == (0, {"SERVFAIL": 18})
+    assert any("18 answers were errors" in warning for warning in report["warnings"])
+
+
+@pytest.mark.parametrize("kind", ["churn", "load"])
+async def test_silence_is_a_loss(kind):
+    async with Careless(delay=60, drops=True).listening() as target:
+        report = await report_of(Plan(kind, replace(target, timeout=1), QUESTIONS, 0.25, 2, 1, rate=8))
+    assert report["errors"] == {"answer lost: timed out": 2}
+
+
+@pytest.mark.parametrize("kind", ["churn", "load"])
+async def test_a_stall_shows_in_all_the_work_that_it_delayed(kind):
+    """One at a time, only the first would be slow if latency counted from the send."""
+    server = Careless()
+    async with server.listening() as target:
+        driver = (Churn if kind == "churn" else Load)(Plan(kind, target, QUESTIONS, 0.5, 1, 1, rate=40), 0)
+        await driver.prepare()
+        server.stalled_until = time.monotonic() + 1.5
+        tally = await driver.run()
+    assert tally.answered.total() == 20
+    assert tally.answer.milliseconds(1) > 800
+
+
+async def test_a_rate_that_is_out_of_reach_ends_on_time_and_says_so(monkeypatch):
+    monkeypatch.setattr("sheetbend.bench.driver.GRACE", 0.2)
+    async with Careless(delay=0.05).listening() as target:
+        report = await report_of(Plan("churn", target, QUESTIONS, 0.25, 1, 1, rate=4_000_000))
+    assert report["sessions"] + report["client"]["missed"] == 1_000_000
+    assert any("rate was not reached" in warning for warning in report["warnings"])
+
+
+async def test_load_replaces_a_session_that_the_server_ends():
+    server = Careless(answers_per_session=2)
+    async with server.listening() as target:
+        report = await report_of(Plan("load", target, QUESTIONS, 1, 1, 1, rate=8))
+    assert report["queries"] == 8
+    assert report["sessions"] == server.sessions >= 3
+
+
+async def test_running_out_of_ports_is_named(monkeypatch):
+    async def no_port(*_):
+        raise OSError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
+
+    async with Careless().listening() as target:
+        monkeypatch.setattr(asyncio.get_running_loop(), "create_connection", no_port)
+        report = await report_of(six_sessions(target))
+    assert (report["sessions"], report["errors"]) == (0, {"client out of ports": 6})
+    assert any("ran out of ports 6 times" in warning for warning in report["warnings"])
+
+
+async def test_a_busy_client_is_named(monkeypatch):
+    monkeypatch.setattr("sheetbend.bench.driver.busy_seconds", time.monotonic)
+    async with Careless().listening() as target:
+        report = await report_of(six_sessions(target, endings=(Ending.WAIT,)))
+    assert report["client"]["bottleneck"]
+    assert "The client was the bottleneck" in report["warnings"][0]
