@@ -76,10 +76,7 @@ class Inquiry:
 
     def _still_hoping(self) -> bool:
         """Once an upstream has declined the question, those that are down are not worth the client's wait."""
-        for upstream, line in self._lines.items():
-            if line.listening and (upstream.up or self._verdict is None):
-                return True
-        return False
+        return any(line.listening and (line.upstream.up or self._verdict is None) for line in self._lines.values())
 
     def _ask_next(self) -> None:
         now = self._loop.time()
@@ -141,7 +138,8 @@ class Inquiry:
             self._queue.append(upstream)
         if failure.cause is not Cause.EXHAUSTED:
             upstream.doubt(self._loop.time())
-        self._give_up(line, str(failure))
+        # What is wrong with a certificate is for the log: the name expected in it may be an account's secret.
+        self._give_up(line, str(failure.cause if failure.cause is Cause.UNTRUSTED else failure))
 
     def _declined(self, line: _Line, reply: bytes) -> None:
         rcode, explanation = read_error(reply)

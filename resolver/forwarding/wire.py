@@ -14,8 +14,8 @@ PADDING_BLOCK = 128
 """RFC 8467 §4.1."""
 
 _HEADER = struct.Struct("!6H")
-_RD, _CD, _DO = 0x0100, 0x0010, 0x8000
-_OPT = struct.pack("!BHHHH", 0, 41, UDP_SIZE, 0, _DO)
+_RD, _AD, _CD, _DO = 0x0100, 0x0020, 0x0010, 0x8000
+_OPT, _OPT_WITH_DO = (struct.pack("!BHHHH", 0, 41, UDP_SIZE, 0, flags) for flags in (0, _DO))
 _PADDING = struct.Struct("!HHH")
 _ANSWERS = frozenset({dns.rcode.NOERROR, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN})
 _EXPLANATION = 120
@@ -23,20 +23,22 @@ _EXPLANATION = 120
 
 
 class Query:
-    __slots__ = ("_flags", "_key")
+    __slots__ = ("_flags", "_key", "_opt")
 
-    def __init__(self, key: bytes, checking_disabled: bool) -> None:
+    def __init__(self, key: bytes, checking_disabled: bool, *, dnssec_ok: bool = True) -> None:
+        """Without DO, it takes AD to be told that an answer is validated (RFC 6840 §5.7)."""
         self._key = key
-        self._flags = _RD | _CD if checking_disabled else _RD
+        self._flags = _RD | (_CD if checking_disabled else 0) | (0 if dnssec_ok else _AD)
+        self._opt = _OPT_WITH_DO if dnssec_ok else _OPT
 
     def to_wire(self, *, padded: bool, edns: bool = True) -> bytes:
         start = _HEADER.pack(0, self._flags, 1, 0, 0, edns) + self._key
         if not edns:
             return start
         if not padded:
-            return start + _OPT + b"\0\0"
+            return start + self._opt + b"\0\0"
         filler = -(len(start) + len(_OPT) + _PADDING.size) % PADDING_BLOCK
-        return start + _OPT + _PADDING.pack(filler + 4, dns.edns.OptionType.PADDING, filler) + bytes(filler)
+        return start + self._opt + _PADDING.pack(filler + 4, dns.edns.OptionType.PADDING, filler) + bytes(filler)
 
     def matches(self, reply: bytes) -> bool:
         """Whether this is a response to our question. One that only refuses, or is truncated, may omit the question."""

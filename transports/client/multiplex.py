@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Failure, Outcome
 
+IN_FLIGHT = 256
+"""Requests on one connection, unless the server allows fewer."""
 CONNECTIONS = 8
 """To one server. When all are full, requests wait for room."""
 SILENCE = 1.75
@@ -84,6 +86,17 @@ class Connection(ABC):
         if key in self.pending:
             self.owner.settle(self, key, failure)
 
+    def going_away(self, last_key: int) -> None:
+        """The server will answer up to this key, and has not begun on the rest. If negative, it answers nothing."""
+        self.retired = True
+        for key in [key for key in self.pending if key > last_key]:
+            self.abandon(key)
+            if last_key >= 0:  # every such connection gets something done, so asking again cannot spin
+                self.owner.requeue(self, key)
+            else:
+                self.failed(key, Failure(Cause.INTERRUPTED, "the server is going away"))
+        self.owner.dispatch()
+
     def ended(self, failure: Failure) -> None:
         self.owner.drop(self, failure)
 
@@ -129,6 +142,11 @@ class Multiplexer:
     def settle(self, connection: Connection, key: int, outcome: Outcome) -> None:
         self._release(connection, key, outcome)
         self.dispatch()
+
+    def requeue(self, connection: Connection, key: int) -> None:
+        request = connection.pending.pop(key)
+        del request.places[connection]
+        self._waiting[request] = None
 
     def drop(self, connection: Connection, failure: Failure) -> None:
         if connection not in self._connections:

@@ -1,12 +1,14 @@
-"""The exchange for each kind of URL."""
+"""The exchange for each kind of URL. h2 and aioquic are slow to import, so only their users do."""
 
 from collections.abc import Callable
 
 from boundary.exchange import Exchange
+from transports.client.multiplex import Connection, Multiplexer
 from transports.client.plain import UdpExchange
-from transports.client.tcp import tcp_exchange
+from transports.client.tcp import Pipeline, tcp_exchange
 from transports.client.tls import TlsPeer
 from transports.client.trust import Trust
+from transports.doq import ALPN
 from transports.endpoint import Endpoint
 
 
@@ -15,12 +17,29 @@ def exchanges_with(server: Endpoint, trust: Trust) -> Callable[[str], Exchange]:
 
     That needs no running loop, and opens nothing before the first request.
     """
-    name, port = server.server_name or server.host, server.port
-    match server.scheme:
-        case "udp":
-            return lambda address: UdpExchange(address, port, tcp_exchange(address, port))
-        case "tcp":
-            return lambda address: tcp_exchange(address, port)
-        case _:
-            peer = TlsPeer(name, trust, "dot")
-            return lambda address: tcp_exchange(address, port, peer)
+    if server.scheme == "udp":
+        return lambda address: UdpExchange(address, server.port, tcp_exchange(address, server.port))
+    connect = _connector(server, trust)
+    return lambda address: Multiplexer(lambda owner: connect(owner, address), encrypted=server.encrypted)
+
+
+def _connector(server: Endpoint, trust: Trust) -> Callable[[Multiplexer, str], Connection]:
+    name = server.server_name or server.host.partition("%")[0]
+    if server.scheme in ("tcp", "tls"):
+        tls = TlsPeer(name, trust, "dot") if server.encrypted else None
+        return lambda owner, address: Pipeline(owner, address, server.port, tls)
+    if server.scheme in ("http", "https"):
+        from transports.client.http2 import Http2Connection
+
+        tls = TlsPeer(name, trust, "h2") if server.encrypted else None
+        return lambda owner, address: Http2Connection(owner, server, address, tls)
+
+    from transports.client.doq import DoqConnection
+    from transports.client.http3 import Http3Connection
+    from transports.client.quic import QuicPeer
+
+    if server.scheme == "quic":
+        quic = QuicPeer(name, server.port, trust, ALPN)
+        return lambda owner, address: DoqConnection(owner, address, quic)
+    quic = QuicPeer(name, server.port, trust, "h3")
+    return lambda owner, address: Http3Connection(owner, server, address, quic)

@@ -5,8 +5,8 @@ from abc import abstractmethod
 from typing import cast
 
 from boundary.exchange import Cause, Failure
-from transports.client.sockets import from_error
 from transports.client.multiplex import Connection, Multiplexer
+from transports.client.sockets import from_error
 from transports.client.tls import TlsChannel, TlsPeer
 
 UNREAD_BYTES = 2**20

@@ -2,13 +2,9 @@
 
 import secrets
 
-from transports.client.multiplex import Multiplexer
+from transports.client.multiplex import IN_FLIGHT, Multiplexer
 from transports.client.stream import StreamConnection
-from transports.client.tls import TlsPeer
 from transports.framing import frame, split
-
-PIPELINE = 256
-"""Requests in flight on one connection."""
 
 
 class Pipeline(StreamConnection):
@@ -16,7 +12,7 @@ class Pipeline(StreamConnection):
 
     @property
     def has_room(self) -> bool:
-        return len(self.pending) < PIPELINE
+        return len(self.pending) < IN_FLIGHT
 
     def opened(self) -> None:
         self.established()
@@ -36,5 +32,5 @@ class Pipeline(StreamConnection):
             self.replied(int.from_bytes(reply[:2]), reply, final=False)
 
 
-def tcp_exchange(address: str, port: int, peer: TlsPeer | None = None) -> Multiplexer:
-    return Multiplexer(lambda owner: Pipeline(owner, address, port, peer), encrypted=peer is not None)
+def tcp_exchange(address: str, port: int) -> Multiplexer:
+    return Multiplexer(lambda owner: Pipeline(owner, address, port, None), encrypted=False)

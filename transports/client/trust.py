@@ -17,15 +17,21 @@ class Trust:
     """Certificates in PEM. None stands for the system's store."""
     pins: tuple[str, ...] = ()
     """If there are any, the server's own key must match one as well (RFC 7858 §4.2)."""
+    system_too: bool = False
+    """Whether the system's store counts besides `authorities`."""
+
+    @property
+    def uses_system(self) -> bool:
+        return self.system_too or self.authorities is None
 
     def context(self, alpn: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
         context.set_alpn_protocols([alpn])
-        if self.authorities is None:
+        if self.uses_system:
             context.load_default_certs()
-        else:
+        if self.authorities:
             context.load_verify_locations(cadata=self.authorities)
         return context
 

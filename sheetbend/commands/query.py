@@ -1,0 +1,98 @@
+"""`sheetbend query`: one question, over any transport."""
+
+import argparse
+import asyncio
+import json
+import math
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+import dns.exception
+import dns.message
+import dns.name
+import dns.rdatatype
+import dns.reversename
+from dns.rdatatype import RdataType
+
+from resolver.forwarding.wire import Query
+from resolver.result import Question
+from sheetbend.config.fields import parse_name
+from sheetbend.errors import UserError
+from sheetbend.query.asking import ask_server, trust_for
+from sheetbend.query.report import as_json, as_text
+from transports.endpoint import parse_server
+
+DEFAULT_SERVER = "udp://127.0.0.1:8053"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a domain name, or an IP address to look up in reverse")
+    parser.add_argument("rdtype", metavar="TYPE", nargs="?", help="a record type (default: A, or PTR for an address)")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--server",
+        metavar="URL",
+        default=DEFAULT_SERVER,
+        help="udp://, tcp://, tls://, https://, http://, quic:// or h3://, then host[:port] (default: %(default)s)",
+    )
+    source.add_argument("--trace", action="store_true", help="resolve from the root here, and show every step")
+    parser.add_argument("--config", metavar="FILE", type=Path, help="the configuration that --trace follows")
+    parser.add_argument("--ca-file", metavar="FILE", type=Path, help="trust these certificates, not the system's")
+    parser.add_argument("--dnssec", action="store_true", help="ask for signatures too (the DO bit)")
+    parser.add_argument("--cd", action="store_true", help="ask the server not to validate (the CD bit)")
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=_seconds, default=6, help="how long to wait (default: %(default)s)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.epilog = "The exit status is 0 if a reply came, whatever its response code."
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        name, rdtype = _question(args.name, args.rdtype)
+        server = parse_server(args.server)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if args.trace:
+        from sheetbend.trace import run_trace
+
+        return run_trace(name, rdtype, args.config, args.json)
+    if args.config:
+        raise UserError("--config goes with --trace; to ask a running server, give its listener as --server URL")
+    trust = trust_for(server, args.ca_file)
+    query = Query(Question(name, rdtype).key, args.cd, dnssec_ok=args.dnssec)
+    began = time.monotonic()
+    wire = asyncio.run(ask_server(server, trust, query, args.timeout))
+    elapsed = time.monotonic() - began
+    try:
+        reply = dns.message.from_wire(wire, keyring=False, ignore_trailing=True)
+    except dns.exception.DNSException as error:
+        raise UserError(f"the reply from {server} is malformed: {error}") from None
+    if args.json:
+        print(json.dumps(as_json(reply, server, elapsed, len(wire)), indent=2))
+    else:
+        print(as_text(reply, server, elapsed, len(wire)))
+    return 0
+
+
+def _question(name: str, rdtype: str | None) -> tuple[dns.name.Name, RdataType]:
+    """Raises ValueError with a message for the user."""
+    try:
+        owner, usual = dns.reversename.from_address(str(ip_address(name))), "PTR"
+    except (ValueError, dns.exception.DNSException):
+        owner, usual = parse_name(name), "A"
+    try:
+        kind = dns.rdatatype.from_text(rdtype or usual)
+    except (ValueError, dns.exception.DNSException):
+        raise ValueError(f"{rdtype!r} is not a record type, such as A, AAAA, MX, TXT or TYPE65") from None
+    return owner, kind
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")

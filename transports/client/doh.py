@@ -1,0 +1,61 @@
+"""A client's side of DNS over HTTP (RFC 8484), whatever the HTTP version."""
+
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from boundary.exchange import Cause, Failure
+from transports.client.multiplex import Connection
+from transports.endpoint import DEFAULT_PORTS, Endpoint
+from transports.framing import LARGEST_MESSAGE
+
+_MEDIA_TYPE = b"application/dns-message"
+
+
+class Posts:
+    """The requests of one connection, and their responses as they arrive."""
+
+    def __init__(self, connection: Connection, server: Endpoint) -> None:
+        self._connection = connection
+        self._bodies: dict[int, bytearray] = {}
+        host = server.server_name or server.host
+        authority = f"[{host.partition('%')[0]}]" if ":" in host else host
+        if server.port != DEFAULT_PORTS[server.scheme]:
+            authority += f":{server.port}"
+        self._headers = [
+            (b":method", b"POST"),
+            (b":scheme", b"https" if server.encrypted else b"http"),
+            (b":authority", authority.encode("idna")),
+            (b":path", quote(server.path, safe="/?&=%:@+,;!$'()*").encode()),
+            (b"accept", _MEDIA_TYPE),
+            (b"content-type", _MEDIA_TYPE),
+        ]
+
+    def request(self, wire: bytes) -> tuple[list[tuple[bytes, bytes]], bytes]:
+        """Headers and body. The message ID is zero (§4.1)."""
+        return [*self._headers, (b"content-length", b"%d" % len(wire))], b"\0\0" + wire[2:]
+
+    def headers(self, stream_id: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        status = dict(headers).get(b":status", b"")
+        if stream_id not in self._connection.pending or stream_id in self._bodies or status.startswith(b"1"):
+            return
+        if status.startswith(b"2"):
+            self._bodies[stream_id] = bytearray()
+        else:
+            self._connection.heard()
+            self._refuse(stream_id, f"HTTP status {status[:3].decode() if status.isdigit() else 'missing'}")
+
+    def data(self, stream_id: int, data: bytes) -> None:
+        if (body := self._bodies.get(stream_id)) is not None:
+            body += data
+            if len(body) > LARGEST_MESSAGE:
+                self._refuse(stream_id, "longer than any DNS message")
+
+    def end(self, stream_id: int) -> None:
+        self._connection.replied(stream_id, bytes(self._bodies.pop(stream_id, b"")))
+
+    def forget(self, stream_id: int) -> None:
+        self._bodies.pop(stream_id, None)
+
+    def _refuse(self, stream_id: int, reason: str) -> None:
+        self._connection.abandon(stream_id)
+        self._connection.failed(stream_id, Failure(Cause.BAD_REPLY, reason))
