@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from dns.edns import EDECode
 from pydantic import Field
@@ -23,18 +24,28 @@ class WorkLimits(Settings):
         default=8, ge=1, description="Lookups of name servers' addresses that may find nothing, for one question."
     )
     signature_checks: int = Field(default=128, ge=1, description="Signatures checked for one question.")
-    signature_failures: int = Field(
-        default=16, ge=1, description="Checks of signatures and key digests that may fail, for one question."
-    )
+    signature_failures: int = Field(default=16, ge=1, description="Signature checks that may fail, for one question.")
     nsec3_hashes: int = Field(default=256, ge=1, description="NSEC3 hashes computed for one question.")
     nsec3_iterations: int = Field(
         default=150, ge=0, description="A proof with more NSEC3 iterations makes its answer insecure (RFC 9276)."
     )
 
 
-Work = Literal[
-    "upstream_queries", "chain_length", "missing_servers", "signature_checks", "signature_failures", "nsec3_hashes"
-]
+Work = Literal["upstream_queries", "chain_length", "signature_checks", "signature_failures", "nsec3_hashes"]
+EventKind = Literal["referral", "reply", "failure", "secure", "insecure", "bogus"]
+
+
+class Event(NamedTuple):
+    """One line of a trace."""
+
+    kind: EventKind
+    name: Name
+    text: str
+    depth: int
+    """How many lookups of name servers' addresses it is nested in."""
+
+
+Trace = Callable[[Event], None]
 
 
 class OverBudgetError(ResolutionError):
@@ -51,6 +62,17 @@ class Budget:
     acted: Counter[str]
     """How often each limit has acted, in the whole process."""
     spent: dict[Work, int] = field(default_factory=dict)
+    missing_servers: int = 0
+
+    def may_seek_server(self, depth: int) -> bool:
+        """These two limits end no resolution, since a server that is already known may still answer."""
+        if depth >= self.limits.lookup_depth:
+            self.acted["lookup_depth"] += 1
+        elif self.missing_servers >= self.limits.missing_servers:
+            self.acted["missing_servers"] += 1
+        else:
+            return True
+        return False
 
     def spend(self, work: Work) -> None:
         self.spent[work] = spent = self.spent.get(work, 0) + 1
@@ -60,12 +82,12 @@ class Budget:
             raise OverBudgetError(code, f"the question needs more than the limit {work} = {limit} allows")
 
 
-@dataclass(frozen=True, slots=True)
-class Effort:
+class Effort(NamedTuple):
     """One part of a resolution."""
 
     budget: Budget
     deadline: float
+    trace: Trace | None = None
     seeking: tuple[Name, ...] = ()
     """The name servers whose addresses this part is needed for, outermost first. A repeat is a cycle."""
 
@@ -75,7 +97,11 @@ class Effort:
 
     def hurried(self, share: float) -> "Effort":
         """For work that has an alternative, so that time is left for that."""
-        return Effort(self.budget, self.deadline - self.time_left * (1 - share), self.seeking)
+        return self._replace(deadline=self.deadline - max(0, self.time_left) * (1 - share))
 
     def for_server(self, host: Name) -> "Effort":
-        return Effort(self.budget, self.deadline, (*self.seeking, host))
+        return self._replace(seeking=(*self.seeking, host))
+
+    def note(self, kind: EventKind, name: Name, text: str) -> None:
+        if self.trace:
+            self.trace(Event(kind, name, text, len(self.seeking)))

@@ -8,9 +8,9 @@ from dns.rdatatype import RdataType
 
 from resolver.lookup import message, names
 from resolver.lookup.effort import Effort
-from resolver.lookup.names import ROOT, Name
+from resolver.lookup.names import Name
 from resolver.lookup.routing import Routes, Upstreams
-from resolver.lookup.steps import Kind, Origin, Step, read_steps
+from resolver.lookup.steps import Kind, Origin, Step, read_steps, summary
 from resolver.result import Question, ResolutionError
 from resolver.stages import Clock
 
@@ -33,16 +33,20 @@ class Forwarded:
             except ResolutionError as error:
                 raise (fault or error) from None
             try:
-                return self._read(forwarder, wire, upstream, name, rdtype, effort.budget.limits.chain_length + 1)
+                steps = self._read(forwarder, wire, upstream, name, rdtype, effort.budget.limits.chain_length + 1)
             except message.MalformedError as error:
                 fault = ResolutionError(EDECode.INVALID_DATA, f"the forwarder's reply is unusable: {error}")
                 avoid = (*avoid, upstream)
+            else:
+                if effort.trace:
+                    effort.note("reply", name, f"{upstream}: {summary(steps)}")
+                return steps
 
     def _read(
         self, forwarder: Upstreams, wire: bytes, upstream: str, name: Name, rdtype: int, longest: int
     ) -> list[Step]:
         reply = message.parse(wire)
-        origin = Origin(upstream, ROOT, int(self._clock()), forwarded=True)
+        origin = Origin(upstream, int(self._clock()))
         steps = read_steps(
             reply, name, rdtype, origin, lambda alias: self._routes.find(alias, rdtype).forwarder is forwarder, longest
         )

@@ -1,4 +1,4 @@
-"""The resolve stage."""
+"""The resolve stage: follows a question's chain of aliases from zone to zone, and has each step validated."""
 
 from collections import Counter
 
@@ -6,34 +6,80 @@ import dns.name
 import dns.rcode
 from dns.edns import EDECode
 
+from resolver.dnssec.validator import Validator
 from resolver.lookup import names, results
-from resolver.lookup.effort import Budget, Effort, WorkLimits
-from resolver.lookup.forwarded import Forwarded
-from resolver.lookup.routing import Routes
-from resolver.lookup.steps import Kind
+from resolver.lookup.effort import Budget, Effort, RejectedError, Trace, WorkLimits
+from resolver.lookup.names import ROOT, Name
+from resolver.lookup.sources import Sources
+from resolver.lookup.steps import Kind, Security, Step
+from resolver.lookup.store import Store
 from resolver.result import Question, ResolutionError, Result
-from resolver.stages import Clock
 
 
 class Lookup:
-    cache_bytes = 0
+    def __init__(
+        self, sources: Sources, validator: Validator | None, store: Store, limits: WorkLimits, acted: Counter[str]
+    ) -> None:
+        self._sources = sources
+        self._validator = validator
+        self._store = store
+        self._limits = limits
+        self._acted = acted
 
-    def __init__(self, routes: Routes, clock: Clock, limits: WorkLimits, acted: Counter[str]) -> None:
-        self._routes, self._clock, self._limits, self._acted = routes, clock, limits, acted
-        self._forwarded = Forwarded(routes, clock)
+    @property
+    def cache_bytes(self) -> int:
+        return self._store.size
 
     def flush(self, name: dns.name.Name | None = None) -> None:
-        """Forwarded answers are cached by the core alone."""
+        """Forgets `name` and all below it, or everything."""
+        top = ROOT if name is None else names.from_dnspython(name)
+        self._store.flush(top)
+        if self._validator:
+            self._validator.flush(top)
 
-    async def resolve(self, question: Question, checking_disabled: bool, deadline: float) -> Result:
-        effort = Effort(Budget(self._limits, self._acted), deadline)
-        name, rdtype = names.from_dnspython(question.name), question.rdtype
-        result = Result(dns.rcode.NOERROR)
-        while forwarder := self._routes.find(name, rdtype).forwarder:
-            for step in await self._forwarded.fetch(forwarder, name, rdtype, effort, (), checking_disabled):
-                results.extend(result, step, int(self._clock()))
+    async def resolve(
+        self, question: Question, checking_disabled: bool, deadline: float, trace: Trace | None = None
+    ) -> Result:
+        effort = Effort(Budget(self._limits, self._acted), deadline, trace)
+        result = Result(dns.rcode.NOERROR, secure=not checking_disabled)
+        name = names.from_dnspython(question.name)
+        visited = {name}
+        while True:
+            for step in await self._advance(name, question.rdtype, checking_disabled, effort, result):
                 if step.kind is not Kind.ALIAS:
                     return result
                 effort.budget.spend("chain_length")
                 name = step.answer[-1].target
-        raise ResolutionError(EDECode.NOT_SUPPORTED, "no forwarder covers this name")
+                if name in visited:
+                    raise ResolutionError(EDECode.OTHER, f"the aliases loop at {names.to_text(name)}")
+                visited.add(name)
+
+    async def _advance(
+        self, name: Name, rdtype: int, checking_disabled: bool, effort: Effort, result: Result
+    ) -> list[Step]:
+        """Adds to the result as many steps from `name` on as one source gives."""
+        route = self._sources.routes.find(name, rdtype)
+        validator = self._validator if route.dnssec and not checking_disabled else None
+        known = None if route.forwarder else self._sources.answers.get(name, rdtype, for_client=True)
+        if validator and not known:
+            known = validator.synthesise(name, rdtype, effort)
+
+        async def accept(steps: list[Step]) -> list[Step]:
+            for at, step in enumerate(steps):
+                try:
+                    if validator:
+                        await validator.validate(step, effort)
+                    if step.inferred and step.security is not Security.SECURE:
+                        raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
+                    results.extend(result, step, self._store.now())
+                except RejectedError:
+                    if not at:
+                        raise
+                    # The start of the chain is good. The rest is asked for by its own name.
+                    self._sources.answers.forget(step)
+                    return steps[:at]
+            return steps
+
+        return await self._sources.obtain(
+            name, rdtype, effort, accept, known=known, validating=bool(validator), checking_disabled=checking_disabled
+        )

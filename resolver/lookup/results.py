@@ -5,7 +5,6 @@ import dns.rcode
 from dns.edns import EDECode
 
 from resolver.lookup.effort import RejectedError
-from resolver.lookup.records import describe
 from resolver.lookup.steps import Kind, Security, Step
 from resolver.result import Result
 
@@ -21,7 +20,7 @@ def extend(result: Result, step: Step, now: int) -> None:
             for section in (step.answer, step.authority)
         )
     except dns.exception.DNSException:
-        text = f"the reply for {describe(step.name, step.rdtype)} has a malformed record"
+        text = f"the reply for {step} has a malformed record"
         raise RejectedError(EDECode.INVALID_DATA, text) from None
     # Steps can share a DNAME or a proof.
     result.answer += [rrset for rrset in answer if rrset not in result.answer]

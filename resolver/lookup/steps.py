@@ -11,7 +11,7 @@ from dns.rdatatype import RdataType
 from resolver.lookup import names
 from resolver.lookup.message import Message, Section
 from resolver.lookup.names import Name
-from resolver.lookup.records import OBJECT_BYTES, RRset
+from resolver.lookup.records import OBJECT_BYTES, RRset, describe
 from resolver.result import ExtendedError
 
 PROOF_TYPES = (RdataType.NSEC, RdataType.NSEC3)
@@ -35,11 +35,19 @@ class Security(Enum):
 @dataclass(frozen=True, slots=True)
 class Origin:
     server: str
-    zone: Name
-    """The zone that the server was asked as an authority for; the root for a forwarder."""
     received: int
     """Wall-clock time, from which the TTLs count."""
-    forwarded: bool = False
+    cuts: tuple[Name, ...] = ()
+    """The zones whose referrals led to the server, down to its own. None lead to a forwarder."""
+
+    @property
+    def forwarded(self) -> bool:
+        return not self.cuts
+
+    @property
+    def zone(self) -> Name:
+        """The server's bailiwick."""
+        return self.cuts[-1] if self.cuts else names.ROOT
 
 
 @dataclass(slots=True)
@@ -61,6 +69,13 @@ class Step:
     """Why it is insecure in spite of its signatures."""
     inferred: bool = False
     """The server denied only an ancestor of the name. That counts if it validates (RFC 8020)."""
+
+    def __str__(self) -> str:
+        return describe(self.name, self.rdtype)
+
+    def cap_ttls(self, ceiling: int) -> None:
+        self.answer = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.answer])
+        self.authority = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.authority])
 
     @property
     def rrsets(self) -> tuple[RRset, ...]:
@@ -108,6 +123,12 @@ def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step
     ttl = min(soa.ttl, soa.minimum)
     authority = tuple(rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name)))
     return Step(kind, name, rdtype, origin, authority=authority)
+
+
+def summary(steps: list[Step]) -> str:
+    return ", ".join(
+        describe(step.name, step.answer[-1].rdtype) if step.answer else f"{step.kind.name} for {step}" for step in steps
+    )
 
 
 def of_type(section: Section, rdtype: int, zone: Name) -> Iterator[RRset]:

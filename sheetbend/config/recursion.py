@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
-from resolver.lookup.effort import WorkLimits
+from resolver.recursion.settings import RecursionSettings
 from sheetbend.config.fields import ConfigPath, DomainName, text
 from transports.endpoint import Endpoint, parse_server
 
@@ -26,21 +26,9 @@ class StubZone(Settings):
     dnssec: bool = Field(default=True, description="Validates this zone's answers; turn it off for a private zone.")
 
 
-class RecursionConfig(WorkLimits):
+class RecursionConfig(RecursionSettings):
     root_hints: ConfigPath | None = Field(
         default=None, description="The root servers, in zone-file format, in place of the built-in list."
-    )
-    prime: bool = Field(default=True, description="Asks a root server for the current root servers on first use.")
-    qname_minimisation: bool = Field(
-        default=True, description="Tells each server only as much of a name as it needs (RFC 9156)."
-    )
-    ipv4: bool = Field(default=True, description="Reaches authoritative servers over IPv4.")
-    ipv6: bool = Field(default=True, description="Reaches authoritative servers over IPv6.")
-    allow_loopback: bool = Field(default=False, description="Follows referrals to loopback addresses.")
-    cache_bytes: int = Field(
-        default=32 * 2**20,
-        ge=2**16,
-        description="Memory for delegations, keys, records and proofs, in each worker. The least used make room.",
     )
 
     @model_validator(mode="after")

@@ -1,0 +1,134 @@
+"""Answers from validated NSEC, NSEC3 and wildcard records, without asking (RFC 8198)."""
+
+from bisect import bisect_right, insort
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dns.rdatatype import RdataType
+
+from resolver.dnssec.links import Hashing, Link
+from resolver.dnssec.proofs import Proof, Prover
+from resolver.lookup import names
+from resolver.lookup.answers import BESIDE_CNAME
+from resolver.lookup.effort import Budget
+from resolver.lookup.names import Name
+from resolver.lookup.records import OBJECT_BYTES, RRset, holder
+from resolver.lookup.steps import Kind, Origin, Security, Step
+from resolver.lookup.store import Shelf, Store, is_fresh
+
+LARGEST_SHARE = 8
+"""One zone's links take at most an eighth of the store."""
+
+
+class _Held(NamedTuple):
+    rrset: RRset
+    received: int
+    expires: int
+    signed_until: int
+
+    def is_fresh(self, now: int) -> bool:
+        return is_fresh(self.received, self.expires, now)
+
+
+class _Ring:
+    """The known links of one zone."""
+
+    def __init__(self, hashing: Hashing | None) -> None:
+        self.hashing = hashing
+        self.soa: _Held | None = None
+        self.links: dict[Name, tuple[Link, _Held]] = {}
+        self.size = 0
+        self.expires = 0
+        self._order: list[Name] = []
+
+    def add(self, link: Link, held: _Held, largest: int) -> None:
+        if link.start in self.links:
+            self._remove(link.start)
+        insort(self._order, link.start)
+        self.links[link.start] = link, held
+        self.size += _size(link)
+        self.expires = max(self.expires, held.expires)
+        while self.size > largest:
+            self._remove(next(iter(self.links)))
+
+    def near(self, place: Name, now: int) -> list[Link]:
+        if not self._order:
+            return []
+        link, held = self.links[self._order[bisect_right(self._order, place) - 1]]
+        return [link] if held.is_fresh(now) else []
+
+    def _remove(self, start: Name) -> None:
+        self.size -= _size(self.links.pop(start)[0])
+        del self._order[bisect_right(self._order, start) - 1]
+
+
+def _size(link: Link) -> int:
+    return link.rrset.size + len(link.types) + sum(map(len, link.end)) + OBJECT_BYTES * (8 + len(link.end))
+
+
+class Denials:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rings: Shelf[_Ring] = Shelf(store)
+        self._wildcards: Shelf[_Held] = Shelf(store)
+
+    def learn(self, zone: Name, step: Step, links: Iterable[Link], source: Name | None) -> None:
+        """Takes a secure step, the links of its proof, and the wildcard that its answer was made from, if any."""
+        assert step.signed_until is not None
+        received, until = step.origin.received, step.signed_until
+        expires = self._store.expiry(received, step.ttl, until)
+        ring = self._rings.get(zone)
+        for link in links:
+            if link.hashing is None and link.start != link.rrset.name:
+                continue
+            if not ring or ring.hashing != link.hashing:
+                ring = _Ring(link.hashing)
+            ring.add(link, _Held(link.rrset, received, expires, until), self._store.capacity // LARGEST_SHARE)
+        if not ring:
+            return
+        if soa := step.soa:
+            ring.soa = _Held(soa, received, expires, until)
+        self._rings.put(zone, ring, ring.expires, ring.size + (ring.soa.rrset.size if ring.soa else 0))
+        if source and (rrset := step.answer[0]).name == step.name:
+            self._wildcards.put(source, _Held(rrset, received, expires, until), expires, rrset.size, rrset.rdtype)
+
+    def flush(self, name: Name) -> None:
+        """The zones above a name could still deny it."""
+        for length in range(len(name)):
+            self._rings.drop(name[:length])
+
+    def synthesise(self, name: Name, rdtype: int, highest: Name, budget: Budget) -> Step | None:
+        """Uses the closest zone with known links, if it is not above `highest`."""
+        top = holder(name, rdtype)
+        for length in range(len(top), len(highest) - 1, -1):
+            if ring := self._rings.get(top[:length]):
+                return self._from_ring(top[:length], ring, name, rdtype, budget)
+        return None
+
+    def _from_ring(self, zone: Name, ring: _Ring, name: Name, rdtype: int, budget: Budget) -> Step | None:
+        now = self._store.now()
+        prover = Prover(zone, ring.hashing, lambda place: ring.near(place, now), budget)
+
+        def step(kind: Kind, held: _Held, proof: Proof | None) -> Step | None:
+            if not proof or proof.opt_out:
+                return None
+            used = [held, *(ring.links[start][1] for start in dict.fromkeys(link.start for link in proof.links))]
+            ttl = min(each.expires for each in used) - now
+            first, *proofs = (each.rrset.lasting(ttl) for each in used)
+            denial = kind in (Kind.NXDOMAIN, Kind.NODATA)
+            answer, authority = ((), (first, *proofs)) if denial else ((first._replace(name=name),), tuple(proofs))
+            until = min(each.signed_until for each in used)
+            return Step(kind, name, rdtype, Origin("the cache", now), answer, authority, Security.SECURE, until)
+
+        if (soa := ring.soa) and soa.is_fresh(now):
+            denied = step(Kind.NXDOMAIN, soa, prover.no_name(name))
+            if denied := denied or step(Kind.NODATA, soa, prover.no_type(name, rdtype)):
+                return denied
+        for length in range(len(name) - 1, len(zone) - 1, -1):
+            source = names.wildcard(name[:length])
+            kind, held = Kind.DATA, self._wildcards.get(source, rdtype)
+            if not held and rdtype not in BESIDE_CNAME:
+                kind, held = Kind.ALIAS, self._wildcards.get(source, RdataType.CNAME)
+            if held and held.is_fresh(now):
+                return step(kind, held, prover.no_closer(name, source))
+        return None

@@ -1,0 +1,119 @@
+"""Proofs that a name or a type does not exist (RFC 4035 §5.4, RFC 5155 §8), from a reply's links or from cached ones."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from dns.rdatatype import RdataType
+
+from resolver.dnssec.links import Hashing, Link, Types
+from resolver.lookup import names
+from resolver.lookup.effort import Budget
+from resolver.lookup.names import Name
+
+
+class Proof(NamedTuple):
+    links: tuple[Link, ...]
+    opt_out: bool = False
+    """An unsigned delegation could hide there, so the answer is not secure (RFC 5155 §9.2)."""
+    delegation: bool = False
+    """The name is a zone cut."""
+
+
+class _Encloser(NamedTuple):
+    """The longest ancestor that exists, of a name that does not."""
+
+    name: Name
+    proof: Proof
+
+
+class Prover:
+    """Each method gives None if the links do not prove it."""
+
+    def __init__(
+        self, zone: Name, hashing: Hashing | None, near: Callable[[Name], Iterable[Link]], budget: Budget
+    ) -> None:
+        """`near` gives the validated links that may match or span a place. They all have this `hashing`."""
+        self._zone = zone
+        self._hashing = hashing
+        self._near = near
+        self._budget = budget
+        self._places: dict[Name, Name] = {}
+
+    def no_name(self, name: Name) -> Proof | None:
+        if not (encloser := self._encloser(name)) or not (no_wildcard := self._absent(names.wildcard(encloser.name))):
+            return None
+        return encloser.proof._replace(links=(*encloser.proof.links, no_wildcard))
+
+    def no_type(self, name: Name, rdtype: int) -> Proof | None:
+        if found := self._present(name):
+            link, types = found
+            return Proof((link,), delegation=types.is_delegation) if _lacks(types, name, rdtype) else None
+        if not (encloser := self._encloser(name)):
+            return None
+        if found := self._present(source := names.wildcard(encloser.name)):
+            link, types = found
+            if _lacks(types, source, rdtype):
+                return encloser.proof._replace(links=(*encloser.proof.links, link))
+            if rdtype != RdataType.DS:
+                return None
+        # RFC 5155 §8.6 and erratum 3441: opt-out leaves out unsigned delegations, and empty names above them.
+        return encloser.proof if encloser.proof.opt_out else None
+
+    def no_closer(self, name: Name, source: Name) -> Proof | None:
+        """That the wildcard `source` is the best match for the name."""
+        link = self._absent(name[: len(source)])
+        return Proof((link,), link.opt_out) if link else None
+
+    def _encloser(self, name: Name) -> _Encloser | None:
+        if not self._hashing:
+            if not (link := self._absent(name)):
+                return None
+            shared = (names.common_ancestor(name, link.start), names.common_ancestor(name, link.end))
+            return _Encloser(max(shared, key=len), Proof((link,)))
+        # From the top, so that the hashes needed depend on the zone's depth and not on the question's.
+        for length in range(len(self._zone), len(name)):
+            if found := self._present(name[:length]):
+                if found[1].ends_zone:
+                    return None
+                if link := self._absent(name[: length + 1]):
+                    return _Encloser(name[:length], Proof((found[0], link), link.opt_out))
+        return None
+
+    def _present(self, name: Name) -> tuple[Link, Types] | None:
+        place = self._place(name)
+        links = list(self._near(place))
+        for link in links:
+            if link.start == place:
+                return link, link.types
+        for link in links:
+            # An empty non-terminal has no NSEC of its own.
+            if not self._hashing and names.below(link.end, name) and self._covers(link, name):
+                return link, Types()
+        return None
+
+    def _absent(self, name: Name) -> Link | None:
+        if self._present(name):
+            return None
+        return next((link for link in self._near(self._place(name)) if self._covers(link, name)), None)
+
+    def _covers(self, link: Link, name: Name) -> bool:
+        if not self._hashing and names.below(name, link.start) and link.types.ends_zone:
+            return False
+        return link.spans(self._place(name))
+
+    def _place(self, name: Name) -> Name:
+        if not self._hashing:
+            return name
+        if name not in self._places:
+            self._budget.spend("nsec3_hashes")
+            self._places[name] = self._hashing.place(name)
+        return self._places[name]
+
+
+def _lacks(types: Types, name: Name, rdtype: int) -> bool:
+    if types.has(rdtype) or types.has(RdataType.CNAME) or (rdtype == RdataType.ANY and types):
+        return False
+    # RFC 6840 §4.4: at a cut, only the parent speaks for DS, and only the child for the rest.
+    if rdtype == RdataType.DS:
+        return not types.has(RdataType.SOA) or name == names.ROOT
+    return not types.is_delegation

@@ -1,0 +1,175 @@
+"""The chain of trust: for a name, whether a signed zone, an unsigned zone or no zone starts there (RFC 4035 §5).
+
+The status of a name depends only on that of its ancestors. So resolutions can wait for each other here, in no cycle.
+"""
+
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from dns.edns import EDECode
+from dns.rdatatype import RdataType
+
+from boundary.waiting import Mailbox
+from resolver.dnssec.algorithms import ALGORITHMS
+from resolver.dnssec.anchors import Anchors
+from resolver.dnssec.keys import ZONE, Key, read_keys, usable_ds, vouched_for
+from resolver.dnssec.rollover import Rollover, refresh_interval
+from resolver.dnssec.signatures import Keyring, keyring, verify
+from resolver.lookup import names
+from resolver.lookup.effort import Effort, OverBudgetError, RejectedError
+from resolver.lookup.names import ROOT, Name
+from resolver.lookup.records import OBJECT_BYTES, RRset
+from resolver.lookup.sources import Sources
+from resolver.lookup.steps import Kind, Security, Step
+from resolver.lookup.store import Shelf, Store
+from resolver.result import ExtendedError, ResolutionError
+
+BOGUS_FOR = 5
+"""Seconds for which a broken link is remembered (RFC 9520 §3.4)."""
+SHORTEST_LIFE = 2
+"""Seconds. A link with a TTL of zero must still serve the resolution that needs it."""
+KEY_BYTES = 2048
+"""About what a key takes once the cryptographic library has read it."""
+
+_NOT_BOGUS = (EDECode.OTHER, EDECode.NO_REACHABLE_AUTHORITY, EDECode.NETWORK_ERROR)
+
+
+class Cut(NamedTuple):
+    """With no keys and not insecure, the name is inside the signed zone above it."""
+
+    expires: int
+    keys: Keyring | None = None
+    insecure: bool = False
+    remark: ExtendedError | None = None
+
+
+CheckDs = Callable[[Step, Effort], Awaitable[bool]]
+"""Validates the answer to a DS question, and says whether it proves a delegation without DS."""
+
+
+class Trust:
+    def __init__(
+        self,
+        anchors: Anchors,
+        rollover: Rollover | None,
+        sources: Sources,
+        store: Store,
+        check_ds: CheckDs,
+        on_bogus: Callable[[Step], None],
+    ) -> None:
+        self._anchors = anchors
+        self._rollover = rollover
+        self._sources = sources
+        self._store = store
+        self._check_ds = check_ds
+        self._on_bogus = on_bogus
+        self._cuts: Shelf[Cut] = Shelf(store)
+        self._broken: Shelf[ExtendedError] = Shelf(store)
+        self._waiting: dict[Name, list[Mailbox[bool]]] = {}
+
+    async def cut(self, name: Name, effort: Effort) -> Cut:
+        """For a name under an anchor. Raises ResolutionError if the chain is broken at or above it."""
+        while not (cut := self._cuts.get(name)):
+            if error := self._broken.get(name):
+                raise ResolutionError(*error)
+            if name not in self._waiting:
+                return await self._lead(name, effort)
+            mailbox: Mailbox[bool] = Mailbox()
+            self._waiting[name].append(mailbox)
+            if not await mailbox.get(effort.deadline):
+                text = f"the keys of {names.to_text(name)} did not come in time"
+                raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, text)
+        return cut
+
+    async def _lead(self, name: Name, effort: Effort) -> Cut:
+        """A failure that may be due to this resolution's budget or deadline is not passed on to those who wait."""
+        self._waiting[name] = []
+        try:
+            cut = await self._establish(name, effort)
+        except ResolutionError as error:
+            if not isinstance(error, OverBudgetError) and error.error.code not in _NOT_BOGUS:
+                self._broken.put(name, error.error, self._store.now() + BOGUS_FOR, len(error.error.text))
+            raise
+        else:
+            size = sum(KEY_BYTES + len(key.rdata) for keys in (cut.keys or {}).values() for key in keys)
+            self._cuts.put(name, cut, max(cut.expires, self._store.now() + SHORTEST_LIFE), size + 4 * OBJECT_BYTES)
+            return cut
+        finally:
+            for mailbox in self._waiting.pop(name):
+                mailbox.put(True)
+
+    async def _establish(self, name: Name, effort: Effort) -> Cut:
+        sources = self._sources
+        if name in self._anchors.ds:
+            rdatas, expires = self._anchors.ds[name], self._store.now() + self._store.max_ttl
+        else:
+
+            async def accept(steps: list[Step]) -> tuple[Step, bool]:
+                return steps[0], await self._check_ds(steps[0], effort)
+
+            known = sources.known(name, RdataType.DS)
+            step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known=known, validating=True)
+            expires = self._store.expiry(step.origin.received, step.ttl, step.signed_until)
+            if unsigned or step.security is Security.INSECURE:
+                effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
+                return Cut(expires, insecure=True, remark=step.remark)
+            if step.kind is not Kind.DATA:
+                return Cut(expires)
+            rdatas = step.answer[0].rdatas
+        if not (ds := usable_ds(rdatas)):
+            remark = _unsupported(name, rdatas)
+            effort.note("insecure", name, remark.text)
+            return Cut(expires, insecure=True, remark=remark)
+        known = sources.known(name, RdataType.DNSKEY)
+        check = partial(self._accept_keys, ds, effort)
+        cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known=known, validating=True)
+        return cut._replace(expires=min(cut.expires, expires))
+
+    async def _accept_keys(self, ds: Collection[bytes], effort: Effort, steps: list[Step]) -> Cut:
+        try:
+            return await self._check_keys(steps[0], ds, effort)
+        except RejectedError:
+            self._on_bogus(steps[0])
+            raise
+
+    async def _check_keys(self, step: Step, ds: Collection[bytes], effort: Effort) -> Cut:
+        zone, now = step.name, self._store.now()
+        if step.kind is not Kind.DATA:
+            raise RejectedError(EDECode.DNSKEY_MISSING, f"{names.to_text(zone)} should be signed, but has no DNSKEY")
+        rrset = step.answer[0]
+        keys = read_keys(rrset.rdatas)
+        rollover = self._rollover if zone == ROOT else None
+        if rollover:
+            await self._take_revocations(rollover, rrset, keys, effort)
+            ds = {key.ds(ROOT) for key in rollover.trusted()}
+        voucher = "the trust anchor" if zone in self._anchors.ds else "the parent's DS"
+        entries = vouched_for(zone, keys, ds)
+        if not (ring := keyring(key for key in entries if key.signs_zone)):
+            if entries and not any(key.flags & ZONE for key in entries):
+                raise RejectedError(EDECode.NO_ZONE_KEY_BIT_SET, f"the DNSKEY of {names.to_text(zone)} is no zone key")
+            raise RejectedError(EDECode.DNSKEY_MISSING, f"no DNSKEY of {names.to_text(zone)} matches {voucher}")
+        verified = await verify(rrset, zone, ring, now, effort.budget)
+        expires = self._store.expiry(step.origin.received, min(rrset.ttl, verified.original_ttl), verified.until)
+        if rollover:
+            rollover.observe(keys, verified.original_ttl, now)
+            expires = min(expires, now + refresh_interval(verified.original_ttl, verified.until - now))
+            self._sources.answers.forget(step)  # A refresh must really ask.
+        effort.note("secure", zone, f"key {verified.key.tag} matches {voucher} and signs the zone's keys")
+        return Cut(expires, keyring(key for key in keys if key.signs_zone))
+
+    async def _take_revocations(self, rollover: Rollover, rrset: RRset, keys: list[Key], effort: Effort) -> None:
+        for key in filter(rollover.claims_revocation, keys):
+            with suppress(RejectedError):
+                await verify(rrset, ROOT, keyring([key]), self._store.now(), effort.budget)
+                rollover.revoke(key)
+
+
+def _unsupported(zone: Name, ds: Collection[bytes]) -> ExtendedError:
+    """RFC 4035 §5.2 and RFC 6840 §5.2: such a zone counts as unsigned."""
+    if any(len(each) > 2 and each[2] in ALGORITHMS for each in ds):
+        return ExtendedError(
+            EDECode.UNSUPPORTED_DS_DIGEST_TYPE, f"the DS of {names.to_text(zone)} has an unknown digest"
+        )
+    return ExtendedError(EDECode.UNSUPPORTED_DNSKEY_ALGORITHM, f"{names.to_text(zone)} uses an unknown algorithm")

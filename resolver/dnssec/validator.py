@@ -1,0 +1,196 @@
+"""Decides whether a step is secure, insecure or bogus (RFC 4035 §4.3)."""
+
+import logging
+from collections.abc import Iterable
+
+from dns.edns import EDECode
+from dns.rdatatype import RdataType
+
+from resolver.dnssec.aggressive import Denials
+from resolver.dnssec.anchors import Anchors
+from resolver.dnssec.links import Link, read_link
+from resolver.dnssec.proofs import Proof, Prover
+from resolver.dnssec.rollover import Rollover
+from resolver.dnssec.signatures import Keyring, Verified, signers, verify
+from resolver.dnssec.trust import Trust
+from resolver.lookup import names
+from resolver.lookup.effort import Effort, OverBudgetError, RejectedError
+from resolver.lookup.names import Name
+from resolver.lookup.records import RRset, holder
+from resolver.lookup.sources import Sources
+from resolver.lookup.steps import PROOF_TYPES, Kind, Security, Step
+from resolver.lookup.store import Store
+from resolver.result import ExtendedError, ResolutionError
+
+log = logging.getLogger(__name__)
+
+
+class Validator:
+    def __init__(
+        self, anchors: Anchors, rollover: Rollover | None, sources: Sources, store: Store, *, aggressive: bool = True
+    ) -> None:
+        """With `rollover`, that decides which of the root's keys are trusted."""
+        self._anchors = anchors
+        self._sources = sources
+        self._store = store
+        self._trust = Trust(anchors, rollover, sources, store, self._check_ds, self._warn_if_stripped)
+        self._denials = Denials(store) if aggressive else None
+        self._strippers: set[str] = set()
+
+    def flush(self, name: Name) -> None:
+        if self._denials:
+            self._denials.flush(name)
+
+    def synthesise(self, name: Name, rdtype: int, effort: Effort) -> Step | None:
+        """A zone's proofs say nothing about a name with an anchor or a route of its own."""
+        if not self._denials or (anchor := self._anchors.covering(holder(name, rdtype))) is None:
+            return None
+        highest = max(anchor, self._sources.routes.find(name, rdtype).zone, key=len)
+        return self._denials.synthesise(name, rdtype, highest, effort.budget)
+
+    async def validate(self, step: Step, effort: Effort) -> None:
+        """Sets the step's security and caps its TTLs.
+
+        Raises RejectedError if the step is bogus, and ResolutionError if the chain of trust above it is.
+        """
+        if step.security is Security.UNCHECKED:
+            await self._judge(step, effort)
+            self._sources.answers.put(step)
+            if effort.trace:
+                secure = step.security is Security.SECURE
+                effort.note("secure" if secure else "insecure", step.name, _verdict(step))
+
+    async def _check_ds(self, step: Step, effort: Effort) -> bool:
+        proof = await self._judge(step, effort, any_denial=True)
+        if step.inferred and step.security is not Security.SECURE:
+            raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
+        return proof is not None and proof.delegation
+
+    async def _judge(self, step: Step, effort: Effort, *, any_denial: bool = False) -> Proof | None:
+        # The name that the signing zone must hold. For DS it is above the question's, so the chain only leads up.
+        subject = holder(step.name, step.rdtype)
+        if step.answer:
+            subject = subject[: len(step.answer[0].name)]
+        anchor = self._anchors.covering(holder(step.name, step.rdtype))
+        # Signatures have no signatures (RFC 4035 §2.2).
+        if anchor is None or (step.kind is Kind.DATA and step.rdtype == RdataType.RRSIG):
+            step.security = Security.INSECURE
+            return None
+        passed = [cut for cut in step.origin.cuts if names.within(cut, anchor) and names.within(subject, cut)]
+        if await self._is_unsigned(step, passed, effort):
+            return None
+        claimed = {zone for rrset in step.answer[:1] or step.authority for zone in signers(rrset)}
+        zones = [zone for zone in claimed if names.within(subject, zone) and names.within(zone, anchor)]
+        try:
+            if not zones:
+                await self._excuse(step, passed[-1] if passed else None, anchor, subject, effort)
+                return None
+            return await self._judge_signed(step, max(zones, key=len), effort, any_denial)
+        except RejectedError:
+            self._warn_if_stripped(step)
+            raise
+
+    async def _is_unsigned(self, step: Step, cuts: Iterable[Name], effort: Effort) -> bool:
+        """Marks the step insecure if the chain of trust ends at one of these names."""
+        for name in cuts:
+            if (cut := await self._trust.cut(name, effort)).insecure:
+                step.security, step.remark = Security.INSECURE, cut.remark
+                return True
+        return False
+
+    async def _excuse(self, step: Step, reached: Name | None, anchor: Name, subject: Name, effort: Effort) -> None:
+        """Looks for an unsigned delegation that no referral has shown, to explain why signatures are missing."""
+        start = len(anchor) if reached is None else len(reached) + 1
+        try:
+            if await self._is_unsigned(step, (subject[:length] for length in range(start, len(subject) + 1)), effort):
+                return
+        except OverBudgetError:
+            raise
+        except ResolutionError as error:
+            raise RejectedError(*error.error) from None
+        if any(rrset.signatures for rrset in step.answer):
+            raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by a zone that does not hold it")
+        raise RejectedError(EDECode.RRSIGS_MISSING, f"the answer for {step} has no signature, but its zone is signed")
+
+    async def _judge_signed(self, step: Step, zone: Name, effort: Effort, any_denial: bool) -> Proof | None:
+        if await self._is_unsigned(step, [zone], effort):
+            return None
+        if not (keys := (await self._trust.cut(zone, effort)).keys):
+            raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by {names.to_text(zone)}, which is no zone")
+        checks: list[Verified] = []
+        source = None
+        if step.answer:
+            checks.append(await verify(step.answer[0], zone, keys, self._store.now(), effort.budget))
+            source = checks[0].owner if checks[0].owner != step.answer[0].name else None
+        authority, links = await self._check_authority(step, zone, keys, checks, effort, source is not None)
+        proof, remark = None, None
+        if source or not step.answer:
+            limit = effort.budget.limits.nsec3_iterations
+            if any(link.hashing and link.hashing.iterations > limit for link in links):
+                effort.budget.acted["nsec3_iterations"] += 1
+                text = f"{names.to_text(zone)} uses more than {limit} NSEC3 iterations"
+                remark = ExtendedError(EDECode.UNSUPPORTED_NSEC3_ITERATIONS_VALUE, text)
+            else:
+                proof = _prove(step, zone, links, source, effort, any_denial)
+        step.authority, step.remark = authority, remark
+        step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
+        # RFC 4035 §5.3.3.
+        step.signed_until = min(check.until for check in checks)
+        step.cap_ttls(min(step.signed_until - step.origin.received, *(check.original_ttl for check in checks)))
+        if self._denials and proof and not proof.opt_out:
+            self._denials.learn(zone, step, proof.links, source)
+        return proof
+
+    async def _check_authority(
+        self, step: Step, zone: Name, keys: Keyring, checks: list[Verified], effort: Effort, expanded: bool
+    ) -> tuple[tuple[RRset, ...], list[Link]]:
+        """The records that belong to this step, all verified, and the links among them. Adds to `checks`."""
+        kept, links = [], []
+        for rrset in step.authority if expanded or not step.answer else ():
+            is_proof = rrset.rdtype in PROOF_TYPES
+            if is_proof and not (names.within(rrset.name, zone) and (zone in signers(rrset) or not rrset.signatures)):
+                continue  # Another step's, in another zone.
+            if not is_proof and rrset.name != zone:
+                raise RejectedError(EDECode.DNSSEC_BOGUS, f"the SOA that denies {step} is not the signing zone's")
+            checks.append(await verify(rrset, zone, keys, self._store.now(), effort.budget))
+            kept.append(rrset)
+            if is_proof and (link := read_link(rrset, checks[-1].owner, zone)):
+                links.append(link)
+        return tuple(kept), links
+
+    def _warn_if_stripped(self, step: Step) -> None:
+        origin = step.origin
+        if origin.forwarded and origin.server not in self._strippers and not any(r.signatures for r in step.rrsets):
+            self._strippers.add(origin.server)
+            log.warning(
+                "the forwarder %s gave no DNSSEC signatures for a signed zone, so the answer failed validation. "
+                "If it strips them, use another, or --no-dnssec; for a private zone, set dnssec = false",
+                origin.server,
+            )
+
+
+def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool) -> Proof:
+    """With `any_denial` the rcode is ignored: it is unsigned, and old servers get it wrong for empty non-terminals."""
+    for hashing in dict.fromkeys(link.hashing for link in links):
+        ring = [link for link in links if link.hashing == hashing]
+        prover = Prover(zone, hashing, lambda _, ring=ring: ring, effort.budget)  # type: ignore[misc]
+        if source:
+            proof = prover.no_closer(step.answer[0].name, source)
+        elif any_denial:
+            proof = prover.no_type(step.name, step.rdtype) or prover.no_name(step.name)
+        elif step.kind is Kind.NXDOMAIN:
+            proof = prover.no_name(step.name)
+        else:
+            proof = prover.no_type(step.name, step.rdtype)
+        if proof:
+            return proof
+    claim = "the wildcard answer" if source else step.kind.name
+    raise RejectedError(EDECode.NSEC_MISSING, f"no NSEC or NSEC3 record proves {claim} for {step}")
+
+
+def _verdict(step: Step) -> str:
+    if step.security is Security.SECURE:
+        return f"the {'answer' if step.answer else 'denial'} for {step} is validly signed"
+    if step.remark:
+        return step.remark.text
+    return f"{'an opt-out range covers' if step.signed_until else 'no chain of trust reaches'} {step}"

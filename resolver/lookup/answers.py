@@ -1,0 +1,51 @@
+"""The RRset cache: steps from authoritative answers, each with what validation has found so far.
+
+Glue and the NS records of referrals rank lower (RFC 2181 §5.4.1). They stay with their delegation, and reach no client.
+"""
+
+from dns.rdatatype import RdataType
+
+from resolver.lookup.names import Name
+from resolver.lookup.steps import Kind, Security, Step
+from resolver.lookup.store import Shelf, Store, is_fresh
+
+BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY, RdataType.ANY, RdataType.DS)
+"""A name's alias does not settle these questions (RFC 4035 §2.5)."""
+
+
+class Answers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._steps: Shelf[Step] = Shelf(store)
+
+    def get(self, name: Name, rdtype: int, *, for_client: bool = False) -> Step | None:
+        step = self._steps.get(name, rdtype)
+        if not step and rdtype not in BESIDE_CNAME:
+            step = self._steps.get(name, _ANY_ALIAS)
+        if step and for_client and not is_fresh(step.origin.received, self._expiry(step), self._store.now()):
+            return None
+        return step
+
+    def put(self, step: Step) -> None:
+        """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
+        if step.origin.forwarded or not (step.answer or step.soa):
+            return
+        if step.inferred and step.security is not Security.SECURE:
+            return
+        step.cap_ttls(self._store.max_ttl)
+        self._steps.drop(step.name, step.rdtype)
+        self._steps.put(step.name, step, self._expiry(step), step.size, _slot(step))
+
+    def forget(self, step: Step) -> None:
+        if self._steps.get(step.name, _slot(step)) is step:
+            self._steps.drop(step.name, _slot(step))
+
+    def _expiry(self, step: Step) -> int:
+        return self._store.expiry(step.origin.received, step.ttl, step.signed_until)
+
+
+_ANY_ALIAS = -1
+
+
+def _slot(step: Step) -> int:
+    return _ANY_ALIAS if step.kind is Kind.ALIAS and step.rdtype not in BESIDE_CNAME else step.rdtype

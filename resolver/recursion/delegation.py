@@ -1,0 +1,64 @@
+"""A zone's servers, as its parent names them."""
+
+from dataclasses import dataclass, field
+from itertools import islice
+
+from dns.rdatatype import RdataType
+
+from resolver.lookup import names
+from resolver.lookup.message import Message
+from resolver.lookup.names import Name
+from resolver.lookup.records import OBJECT_BYTES, RRset
+from resolver.lookup.routing import Address
+from resolver.lookup.steps import Step
+
+HOSTS_KEPT = 24
+ADDRESSES_KEPT = 8
+"""For each name server and address family."""
+
+FOR_EVER = 2**62
+
+Glue = dict[Name, tuple[bytes, ...]]
+"""Name servers, each with the data of the A and AAAA records that came with it."""
+
+
+@dataclass(slots=True)
+class Delegation:
+    cuts: tuple[Name, ...]
+    """The zones from the root, or from a stub zone, down to this one."""
+    hosts: Glue = field(default_factory=dict)
+    configured: tuple[Address, ...] = ()
+    """From a stub zone or the root hints."""
+    expires: int = FOR_EVER
+    """Only the parent can put this off, so a revoked delegation ends whatever the child says."""
+    ds: Step | None = None
+    """The DS records in the referral, or the proof that there are none."""
+    child_hosts: Glue = field(default_factory=dict)
+    """Further servers that the zone itself names."""
+
+    @property
+    def zone(self) -> Name:
+        return self.cuts[-1]
+
+    @property
+    def size(self) -> int:
+        size = OBJECT_BYTES * (8 + len(self.cuts)) + (self.ds.size if self.ds else 0)
+        for host, addresses in (self.hosts | self.child_hosts).items():
+            size += sum(map(len, host)) + OBJECT_BYTES * (2 + len(host) + len(addresses))
+        return size
+
+
+def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
+    """The servers of `ns` with their glue, and the lowest TTL. Glue outside the sender's bailiwick is dropped."""
+    hosts: Glue = {}
+    ttl = ns.ttl
+    for host in map(names.from_wire, ns.rdatas):
+        hosts[host] = ()
+        if names.within(host, bailiwick):
+            for rdtype in (RdataType.A, RdataType.AAAA):
+                if glue := reply.additional.get((host, rdtype)):
+                    hosts[host] += glue.rdatas[:ADDRESSES_KEPT]
+                    ttl = min(ttl, glue.ttl)
+    if len(hosts) > HOSTS_KEPT:
+        hosts = dict(islice(sorted(hosts.items(), key=lambda item: not item[1]), HOSTS_KEPT))
+    return hosts, ttl

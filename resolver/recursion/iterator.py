@@ -1,0 +1,211 @@
+"""Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
+
+import logging
+from collections.abc import Collection
+from random import Random
+from typing import NamedTuple
+
+from dns.rdatatype import RdataType
+
+from boundary.exchange import Dial
+from resolver.lookup import names
+from resolver.lookup.effort import Effort
+from resolver.lookup.message import Message
+from resolver.lookup.names import ROOT, Name
+from resolver.lookup.records import holder
+from resolver.lookup.routing import Address, Route, Routes
+from resolver.lookup.steps import Kind, Origin, Step
+from resolver.lookup.store import Shelf, Store
+from resolver.recursion.candidates import Candidates, Hosts
+from resolver.recursion.delegation import Delegation, read_hosts
+from resolver.recursion.hints import Hints
+from resolver.recursion.poll import NoAuthorityError, Poll
+from resolver.recursion.queries import Queries
+from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
+from resolver.recursion.servers import Servers
+from resolver.recursion.settings import RecursionSettings
+
+log = logging.getLogger(__name__)
+
+# RFC 9156 §2.3: a long name is revealed in at most so many steps, the first few of one label each.
+MINIMISE_STEPS = 10
+SINGLE_LABEL_STEPS = 4
+MINIMISE_REFUSALS = 3
+"""After so many servers have failed a minimised question, they get the whole name."""
+
+PRIME_AGAIN = 60
+"""Seconds for which the hints are used after priming has failed."""
+WARN_AGAIN = 3600
+
+
+class Quest(NamedTuple):
+    name: Name
+    rdtype: int
+    avoid: Collection[str] = ()
+    """Servers whose answers were bad. They may still give referrals."""
+    infer: bool = False
+    """Whether a signed NXDOMAIN for an ancestor may stand for the name, because it will be validated."""
+
+
+class Iterator:
+    def __init__(
+        self, routes: Routes, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
+    ) -> None:
+        self._routes = routes
+        self._settings = settings
+        self._store = store
+        self._servers = Servers(settings, random)
+        self._queries = Queries(dial, self._servers)
+        self._hints = self._servers.in_family(address for addresses in hints.values() for address in addresses)
+        self._delegations: Shelf[Delegation] = Shelf(store)
+        self._no_cut: Shelf[Name] = Shelf(store)
+        """Names for which a zone's servers gave no referral, each with that zone."""
+        self._quiet_until = 0
+
+    def referral_ds(self, zone: Name) -> Step | None:
+        delegation = self._delegations.get(zone)
+        step = delegation.ds if delegation else None
+        if step and self._store.now() < self._store.expiry(step.origin.received, step.ttl, step.signed_until):
+            return step
+        return None
+
+    async def fetch(self, route: Route, quest: Quest, effort: Effort, hosts: Hosts) -> list[Step]:
+        self._servers.forget_old()
+        delegation = self._closest(route, holder(quest.name, quest.rdtype)) or await self._root(effort, hosts)
+        probe_type = RdataType.A if self._settings.qname_minimisation else None
+        while True:
+            verdict = await self._probe(delegation, quest, probe_type, effort, hosts) if probe_type else None
+            verdict = verdict or await self._ask(delegation, quest, effort, hosts)
+            if isinstance(verdict, Referral):
+                delegation = self._follow(delegation, verdict, effort)
+            elif probe_type != RdataType.NS and _may_have_skipped_parent(verdict.steps[0], delegation.zone):
+                probe_type = RdataType.NS
+            else:
+                self._learn_child_hosts(delegation, verdict.message)
+                return verdict.steps
+
+    def _closest(self, route: Route, name: Name) -> Delegation | None:
+        for length in range(len(name), len(route.zone), -1):
+            if delegation := self._delegations.get(name[:length]):
+                return delegation
+        return Delegation((route.zone,), configured=route.servers) if route.servers else self._delegations.get(ROOT)
+
+    async def _root(self, effort: Effort, hosts: Hosts) -> Delegation:
+        """RFC 8109. The hints stay in use unless the reply gives addresses."""
+        hints = Delegation((ROOT,), configured=self._hints)
+        if not self._settings.prime:
+            return hints
+        root, expires = hints, self._store.now() + PRIME_AGAIN
+        try:
+            verdict = await self._poll(hints, Quest(ROOT, RdataType.NS), effort.hurried(0.4), hosts).run()
+        except NoAuthorityError:
+            verdict = None
+        if isinstance(verdict, Answer) and (step := verdict.steps[0]).kind is Kind.DATA:
+            glue, ttl = read_hosts(step.answer[0], verdict.message, ROOT)
+            if addresses := self._servers.usable(rdata for rdatas in glue.values() for rdata in rdatas):
+                root = Delegation((ROOT,), configured=tuple(addresses))
+            expires = max(expires, self._store.expiry(step.origin.received, ttl))
+        self._delegations.put(ROOT, root, expires, root.size)
+        return root
+
+    async def _probe(
+        self, delegation: Delegation, quest: Quest, rdtype: int, effort: Effort, hosts: Hosts
+    ) -> Answer | Referral | None:
+        """Looks for the next zone cut with ancestors of the name (RFC 9156). None says to ask for the whole name."""
+        for length in _lengths(len(delegation.zone), len(quest.name)):
+            ancestor = quest.name[:length]
+            if self._no_cut.get(ancestor, rdtype) == delegation.zone:
+                continue
+            poll = self._poll(delegation, Quest(ancestor, rdtype), effort.hurried(0.7), hosts)
+            try:
+                verdict = await poll.run(MINIMISE_REFUSALS)
+            except NoAuthorityError as error:
+                if error.hopeless:
+                    self._warn_if_cut_off(delegation)
+                    raise
+                return None
+            if isinstance(verdict, Referral):
+                return verdict
+            step = verdict.steps[0]
+            if step.kind is Kind.NXDOMAIN:
+                # Some servers deny names that only have names below them, so an unsigned denial proves nothing.
+                if quest.infer and not quest.avoid and any(rrset.signatures for rrset in step.authority):
+                    denial = Step(step.kind, quest.name, quest.rdtype, step.origin, (), step.authority, inferred=True)
+                    return Answer([denial], verdict.message)
+                return None
+            if step.answer and step.answer[0].rdtype == RdataType.DNAME:
+                return None
+            expires = self._store.expiry(step.origin.received, step.ttl)
+            self._no_cut.put(ancestor, delegation.zone, expires, 0, rdtype)
+        return None
+
+    async def _ask(self, delegation: Delegation, quest: Quest, effort: Effort, hosts: Hosts) -> Answer | Referral:
+        try:
+            return await self._poll(delegation, quest, effort, hosts).run()
+        except NoAuthorityError:
+            if not quest.avoid:
+                self._warn_if_cut_off(delegation)
+            raise
+
+    def _poll(self, delegation: Delegation, quest: Quest, effort: Effort, hosts: Hosts) -> Poll:
+        name, rdtype, zone = quest.name, quest.rdtype, delegation.zone
+        route = self._routes.find(zone, RdataType.SOA)
+
+        def speaks_for(alias: Name) -> bool:
+            return names.within(holder(alias, rdtype), zone) and self._routes.find(alias, rdtype) is route
+
+        def judge(reply: Message, server: Address) -> Answer | Referral | Unusable:
+            origin = Origin(str(server), self._store.now(), delegation.cuts)
+            return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
+
+        candidates = Candidates(delegation, quest.avoid, self._servers, hosts)
+        return Poll(zone, (name, rdtype), candidates, judge, self._queries, self._servers, effort)
+
+    def _follow(self, parent: Delegation, referral: Referral, effort: Effort) -> Delegation:
+        zone = referral.ns.name
+        glue, ttl = read_hosts(referral.ns, referral.message, parent.zone)
+        # No delegation outlives the one above it, or a revoked zone could live on through its children.
+        expires = min(parent.expires, self._store.expiry(referral.origin.received, ttl))
+        child = Delegation((*parent.cuts, zone), glue, expires=expires, ds=referral.ds())
+        self._delegations.put(zone, child, expires, child.size)
+        if effort.trace:
+            effort.note("referral", zone, f"{referral.origin.server} refers to {' '.join(map(names.to_text, glue))}")
+        return child
+
+    def _learn_child_hosts(self, delegation: Delegation, reply: Message) -> None:
+        zone = delegation.zone
+        ns = reply.answer.get((zone, RdataType.NS)) or reply.authority.get((zone, RdataType.NS))
+        if ns and delegation.hosts and self._delegations.get(zone) is delegation:
+            named, _ = read_hosts(ns, reply, zone)
+            parents = delegation.hosts
+            further = {h: glue for h, glue in named.items() if h not in parents or not set(glue) <= set(parents[h])}
+            if further != delegation.child_hosts:
+                delegation.child_hosts = further
+                self._delegations.put(zone, delegation, delegation.expires, delegation.size)
+
+    def _warn_if_cut_off(self, delegation: Delegation) -> None:
+        if delegation.zone != ROOT or (now := self._store.now()) < self._quiet_until:
+            return
+        healths = [self._servers.health(address) for address in delegation.configured]
+        if any(health.rtt is not None and not health.silences and not health.is_poor(ROOT) for health in healths):
+            return
+        self._quiet_until = now + WARN_AGAIN
+        log.warning(
+            "no root server answers: this network may block port 53. "
+            "To send queries to another resolver instead, use --forward, such as --forward tls://9.9.9.9#dns.quad9.net"
+        )
+
+
+def _lengths(known: int, whole: int) -> list[int]:
+    """The lengths of the ancestors to ask about, between a zone and a name."""
+    singles = range(known + 1, min(whole, known + 1 + SINGLE_LABEL_STEPS))
+    start = known + SINGLE_LABEL_STEPS
+    stride = max(1, -(-(whole - start) // (MINIMISE_STEPS - SINGLE_LABEL_STEPS)))
+    return [*singles, *range(start + stride, whole, stride)]
+
+
+def _may_have_skipped_parent(step: Step, zone: Name) -> bool:
+    """A server of both a zone and its grandparent answers for DS from the zone itself (RFC 4035 §4.2)."""
+    if step.rdtype != RdataType.DS or step.kind is not Kind.NODATA or len(step.name) <= len(zone) + 1:
+        return False
+    return is_from_child(step) or not step.authority

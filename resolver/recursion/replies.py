@@ -1,0 +1,92 @@
+"""What an authoritative server's reply amounts to."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import dns.flags
+import dns.rcode
+from dns.rdatatype import RdataType
+
+from resolver.lookup import names
+from resolver.lookup.message import Message
+from resolver.lookup.names import Name
+from resolver.lookup.records import RRset
+from resolver.lookup.steps import Kind, Origin, Step, read_denial, read_steps
+
+AA, RA, TC = dns.flags.AA.value, dns.flags.RA.value, dns.flags.TC.value
+
+
+class Answer(NamedTuple):
+    steps: list[Step]
+    message: Message
+    doubtful: bool = False
+    """It looks like a cache's, or comes from the wrong side of a cut. It is used if no server does better."""
+
+
+class Referral(NamedTuple):
+    ns: RRset
+    message: Message
+    origin: Origin
+
+    def ds(self) -> Step | None:
+        """What it says about the child's DS records (RFC 4035 §3.1.4), if anything."""
+        child = self.ns.name
+        if (ds := self.message.authority.get((child, RdataType.DS))) and ds.rdatas:
+            return Step(Kind.DATA, child, RdataType.DS, self.origin, (ds,))
+        denial = read_denial(self.message, child, RdataType.DS, self.origin)
+        return denial if denial.authority else None
+
+
+class Unusable(NamedTuple):
+    reason: str
+    lame: bool = True
+    """The server does not serve the zone, as against failing on this one question."""
+
+
+def classify(
+    reply: Message, name: Name, rdtype: int, origin: Origin, speaks_for: Callable[[Name], bool], longest: int
+) -> Answer | Referral | Unusable:
+    if reply.rcode not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN):
+        return Unusable(dns.rcode.to_text(dns.rcode.Rcode.make(reply.rcode)), lame=reply.rcode == dns.rcode.REFUSED)
+    if reply.flags & TC:
+        return Unusable("a truncated reply", lame=False)
+    steps = read_steps(reply, name, rdtype, origin, speaks_for, longest)
+    first, authoritative = steps[0], bool(reply.flags & AA)
+    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
+        return Unusable("YXDOMAIN without a DNAME that overflows", lame=False)
+    from_cache = not authoritative and bool(reply.flags & RA)
+    if referral := _referral(reply, first):
+        if rdtype == RdataType.DS and referral.ns.name == name:
+            # A parent that knows nothing of DS refers to the child, which must not be asked (RFC 4035 §3.1.4.1).
+            return Answer([referral.ds() or first], reply, doubtful=True)
+        return referral
+    if first.kind is Kind.NODATA and not first.soa and not authoritative:
+        if any(rrset.rdtype in (RdataType.NS, RdataType.SOA) for rrset in reply.authority.values()):
+            return Unusable("a referral that leads no closer")
+        return Answer(steps, reply, doubtful=not first.authority)
+    return Answer(steps, reply, doubtful=from_cache or is_from_child(first))
+
+
+def is_from_child(step: Step) -> bool:
+    """Whether a DS question was answered from the zone below the cut, which holds none."""
+    soa = step.soa
+    return step.rdtype == RdataType.DS and soa is not None and soa.name == step.name != names.ROOT
+
+
+def _referral(reply: Message, first: Step) -> Referral | None:
+    authoritative = reply.flags & AA
+    if reply.rcode != dns.rcode.NOERROR or first.soa or (first.answer and authoritative):
+        return None
+    if first.answer and first.rdtype == RdataType.DS:
+        return None
+    # Without AA, an answer beside a referral is only glue, and some parents put the referral itself there.
+    rrsets = [*reply.authority.values(), *(() if authoritative else reply.answer.values())]
+    cuts = [
+        ns
+        for ns in rrsets
+        if ns.rdtype == RdataType.NS
+        and ns.rdatas
+        and names.below(ns.name, first.origin.zone)
+        and names.within(first.name, ns.name)
+    ]
+    return Referral(min(cuts, key=lambda ns: len(ns.name)), reply, first.origin) if cuts else None
