@@ -1,4 +1,4 @@
-"""Proofs that a name or a type does not exist (RFC 4035 §5.4, RFC 5155 §8), from a reply's links or from cached ones."""
+"""Proofs that a name or a type does not exist (RFC 4035 §5.4, RFC 5155 §8), from fresh links or cached ones."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

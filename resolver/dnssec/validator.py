@@ -57,8 +57,7 @@ class Validator:
             await self._judge(step, effort)
             self._sources.answers.put(step)
             if effort.trace:
-                secure = step.security is Security.SECURE
-                effort.note("secure" if secure else "insecure", step.name, _verdict(step))
+                _note_verdict(step, effort)
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort, any_denial=True)
@@ -188,9 +187,9 @@ def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effor
     raise RejectedError(EDECode.NSEC_MISSING, f"no NSEC or NSEC3 record proves {claim} for {step}")
 
 
-def _verdict(step: Step) -> str:
+def _note_verdict(step: Step, effort: Effort) -> None:
     if step.security is Security.SECURE:
-        return f"the {'answer' if step.answer else 'denial'} for {step} is validly signed"
-    if step.remark:
-        return step.remark.text
-    return f"{'an opt-out range covers' if step.signed_until else 'no chain of trust reaches'} {step}"
+        effort.note("secure", step.name, f"the {'answer' if step.answer else 'denial'} for {step} is validly signed")
+    else:
+        cause = "an opt-out range covers" if step.signed_until else "no chain of trust reaches"
+        effort.note("insecure", step.name, step.remark.text if step.remark else f"{cause} {step}")

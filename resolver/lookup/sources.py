@@ -1,4 +1,4 @@
-"""Gets the steps for a name from the cache, a forwarder or the authoritative servers, and from others if they are bad."""
+"""Gets the steps for a name from the cache, a forwarder or an authority, and from another if they are bad."""
 
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar

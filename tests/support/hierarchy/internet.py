@@ -1,0 +1,112 @@
+"""Name servers in memory, and a resolver that reaches them. It runs on any event loop, the virtual one included."""
+
+import asyncio
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+import dns.message
+import dns.name
+import dns.rdatatype
+
+from boundary.exchange import Cause, Failure
+from resolver.dnssec.anchors import Anchors
+from resolver.lookup import names
+from resolver.lookup.assembly import assemble
+from resolver.lookup.routing import Address
+from resolver.recursion.settings import RecursionSettings
+from resolver.result import Question
+from tests.support.hierarchy.authority import respond
+
+EPOCH = 1_800_000_000
+"""The wall-clock time at which the event loop's time is zero."""
+
+
+class Sent(NamedTuple):
+    address: str
+    name: str
+    rdtype: str
+    stream: bool
+
+
+class Internet:
+    """`zones` are signed already, and each is served at the addresses of its `servers`."""
+
+    def __init__(self, zones):
+        self.zones = {str(zone.origin): zone for zone in zones}
+        self.sent = []
+        self.limits = Counter()
+        self.delays = {}
+        """By address, in seconds. The default is 10 ms."""
+        self.faults = {}
+        """By address, a function of the query and the true reply. It returns a message, bytes, or None for silence."""
+
+    def clock(self):
+        return EPOCH + asyncio.get_running_loop().time()
+
+    def reply(self, address, request):
+        """The server's reply as bytes, None for silence, or a Failure if there is no such server."""
+        zones = [zone for zone in self.zones.values() if address in zone.servers.values()]
+        if not zones and address not in self.faults:
+            return Failure(Cause.UNREACHABLE)
+        query = dns.message.from_wire(request)
+        reply = respond(zones, query)
+        if address in self.faults:
+            reply = self.faults[address](query, reply)
+        return reply.to_wire(max_size=65535, want_shuffle=False) if isinstance(reply, dns.message.Message) else reply
+
+    def dial(self, address, port, *, stream=False):
+        return _Exchange(self, address, stream)
+
+    def resolver(self, *, validate=True, negative=(), seed=0, settings=None, **options):
+        """A resolver.stages.Resolver that trusts the root zone's key. `options` go to `assemble`."""
+        root = self.zones["."]
+        anchors = Anchors({(): [root.ds().to_digestable()]}, map(name, negative)) if validate else None
+        parts = {
+            "settings": RecursionSettings(**settings or {}),
+            "hints": {name(host): (Address(address),) for host, address in root.servers.items()},
+            "anchors": anchors,
+            "dial": self.dial,
+            "clock": self.clock,
+            "random": Random(seed),
+            "limits": self.limits,
+        }
+        return assemble(**parts | options)
+
+
+class _Exchange(NamedTuple):
+    internet: Internet
+    address: str
+    stream: bool
+    encrypted = False
+
+    def send(self, request, deadline, accept, done):
+        loop, internet = asyncio.get_running_loop(), self.internet
+        question = Question.from_key(request[12:])
+        internet.sent.append(Sent(self.address, str(question.name), question.rdtype.name, self.stream))
+        outcome = internet.reply(self.address, request)
+        arrival = loop.time() + internet.delays.get(self.address, 0.01)
+        if isinstance(outcome, Failure):
+            done(outcome)
+        elif outcome is None or arrival > deadline or not accept(outcome):
+            loop.call_at(deadline, done, Failure(Cause.TIMEOUT))
+        else:
+            loop.call_at(arrival, done, outcome)
+
+    def close(self):
+        """There is no connection."""
+
+
+def name(text):
+    """In the resolver's own form."""
+    return names.from_dnspython(dns.name.from_text(text))
+
+
+async def resolve(resolver, text, rdtype="A", *, cd=False, seconds=5):
+    question = Question(dns.name.from_text(text), dns.rdatatype.from_text(rdtype))
+    return await resolver.resolve(question, cd, asyncio.get_running_loop().time() + seconds)
+
+
+def texts(section):
+    """The data of a section's records, without signatures."""
+    return [rdata.to_text() for rrset in section if rrset.rdtype != dns.rdatatype.RRSIG for rdata in rrset]
