@@ -100,7 +100,7 @@ class Http1(Dialect):
                 del self._buffer[0]
             if not self._buffer:
                 return False
-            piece = self._buffer[:PIECE_BYTES]
+            piece = bytes(self._buffer[:PIECE_BYTES])
             del self._buffer[:PIECE_BYTES]
             self._parser.receive_data(piece)
             self._fed += len(piece)
