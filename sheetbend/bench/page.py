@@ -65,6 +65,7 @@ def _plots(report: Report) -> list[str]:
         outcomes = {
             ending: {"received": counts["answers"], "lost": counts["answers_lost"]}
             for ending, counts in report["endings"].items()
+            if counts["answers"] or counts["answers_lost"]
         }
         plots.append(bar_plot("Answers that the client stayed for", outcomes))
     return plots

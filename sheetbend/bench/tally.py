@@ -60,4 +60,4 @@ class Tally:
 
 
 def timeline_step(seconds: float) -> float:
-    return max(0.1, seconds / 40)
+    return max(min(0.25, seconds), seconds / 20)

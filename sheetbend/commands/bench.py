@@ -20,7 +20,7 @@ from sheetbend.bench.usage import find_server
 from sheetbend.errors import ConfigError, UserError
 from transports.endpoint import parse_server
 
-CONCURRENCY = 64
+CONCURRENCY = 32
 CONCURRENCY_AT_RATE = 512
 OWN_SERVER_DEFAULTS = {"transport": "tls", "delay": 50, "workers": 1}
 FRESH_PERCENT = {"churn": 100, "load": 1}

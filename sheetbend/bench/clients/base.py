@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import re
 import ssl
 import time
 from abc import ABC, abstractmethod
@@ -61,13 +62,17 @@ class Client(ABC):
             self._failure = f"handshake {TIMED_OUT}"
         except OSError as error:
             self._failure = cause_of(error)
-        if self._failure:
+        if self._failure or not self.usable or not self.capacity:
             self.abort()
-            raise SessionError(self._failure)
+            raise SessionError(self._failure or "the server takes no queries")
 
     def ask(self, query: bytes, due: float) -> None:
         """The query leaves at the next `flush` or `end`."""
-        self.pending[self._send(query)] = Asked(query, due, time.monotonic())
+        asked = Asked(query, due, time.monotonic())
+        if self.usable:
+            self.pending[self._send(query)] = asked
+        else:
+            self._outcome(asked, self._failure or CLOSED)
 
     def end(self, ending: Ending) -> int:
         """Sends what is queued, and the ending right behind it. Returns the number of answers given up."""
@@ -159,7 +164,7 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"{UNTRUSTED}: {error.verify_message.rstrip('.')}"
     if isinstance(error, ssl.SSLError):
-        return f"TLS: {(error.reason or 'failed').lower().replace('_', ' ')}"
+        return "TLS: " + re.sub(r"^\[.*?\] | \(_ssl.c:\d+\)$", "", str(error))
     if not isinstance(error, OSError) or not error.errno:
         return str(error) or type(error).__name__
     if error.errno in (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN):
