@@ -122,7 +122,7 @@ class Http3(Doh, QuicClient):
                 self.heads[event.stream_id // 4] = dict(event.headers)
             elif isinstance(event, h3_events.DataReceived):
                 self._bodies[event.stream_id] += event.data
-            elif isinstance(event, h3_events.GoawayReceived):
+            elif isinstance(event, h3_events.GoAwayReceived):
                 self.goaways.append((event.stream_id, 0))
             if getattr(event, "stream_ended", False):
                 self._responded(event.stream_id // 4, self._bodies.pop(event.stream_id, b""))
