@@ -72,7 +72,7 @@ class Upstream:
 
     async def _serve(self):
         self._loop, self._stop, self._tasks = asyncio.get_running_loop(), asyncio.Event(), set()
-        protocol = asyncio.DatagramProtocol()
+        protocol = type("Datagrams", (asyncio.DatagramProtocol,), {})()  # the base class has no attributes to set
         protocol.datagram_received = lambda wire, peer: self._spawn(wire, lambda data: udp.sendto(data, peer), True)
         udp, _ = await self._loop.create_datagram_endpoint(lambda: protocol, ("127.0.0.1", self.port))
         tcp = await asyncio.start_server(self._connection, "127.0.0.1", self.port)
