@@ -14,10 +14,10 @@ from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from resolver.cache import stored
 from resolver.cache.entry import Entry, failure
-from resolver.cache.packing import pack
+from resolver.cache.packing import pack, pack_addresses
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
-from resolver.result import ExtendedError, Question, ResolutionError
+from resolver.result import ExtendedError, Question, ResolutionError, Result
 from resolver.setup import Setup
 from resolver.stages import Clock
 
@@ -148,9 +148,10 @@ class Resolutions:
             if setup.shared and (entry := self._usable(await setup.shared.get(slot, deadline))):
                 self._counters.shared_hits += 1
                 return entry
-            question = Question.from_key(slot)
+            question = Question.from_key(slot.removesuffix(UNCHECKED))
             result = await setup.resolver.resolve(question, slot.endswith(UNCHECKED), deadline)
-            entry = pack(question, result, int(self._clock()), setup.cache.min_ttl, setup.cache.max_ttl)
+            ageing = int(self._clock()), setup.cache.min_ttl, setup.cache.max_ttl
+            entry = pack(question, result, *ageing) if isinstance(result, Result) else pack_addresses(result, *ageing)
             if setup.shared and entry.ttl:
                 setup.shared.put(slot, stored.encode(entry), entry.ttl)
             return entry

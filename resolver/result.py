@@ -12,21 +12,28 @@ from dns.rdatatype import RdataType
 CLASS_IN = b"\x00\x01"
 
 
-class Question(NamedTuple):
-    """Always of class IN."""
+class Question:
+    """Always of class IN. Most are only passed on, so the name stays in wire form until it is needed."""
 
-    name: dns.name.Name
-    rdtype: RdataType
+    __slots__ = ("key",)
+
+    def __init__(self, name: dns.name.Name, rdtype: int) -> None:
+        self.key = name.to_digestable() + rdtype.to_bytes(2) + CLASS_IN
+        """The question section as on the wire, with the name in lower case."""
 
     @classmethod
     def from_key(cls, key: bytes) -> "Question":
-        name, end = dns.name.from_wire(key, 0)
-        return cls(name, RdataType.make(int.from_bytes(key[end : end + 2])))
+        question = cls.__new__(cls)
+        question.key = key
+        return question
 
     @property
-    def key(self) -> bytes:
-        """The question section as on the wire, with the name in lower case."""
-        return self.name.to_digestable() + self.rdtype.to_bytes(2) + CLASS_IN
+    def name(self) -> dns.name.Name:
+        return dns.name.from_wire(self.key, 0)[0]
+
+    @property
+    def rdtype(self) -> RdataType:
+        return RdataType.make(int.from_bytes(self.key[-4:-2]))
 
 
 class ExtendedError(NamedTuple):
@@ -51,6 +58,13 @@ class Result:
     error: ExtendedError | None = None
     expires: float | None = None
     """The wall-clock time at which the first signature runs out. Not even `min_ttl` keeps the answer longer."""
+
+
+class Addresses(NamedTuple):
+    """The commonest result, in a form that needs no dnspython: the question's own A or AAAA records, not validated."""
+
+    ttl: int
+    packed: list[bytes]
 
 
 class ResolutionError(Exception):

@@ -9,7 +9,7 @@ from dns.edns import EDECode
 
 from boundary.items import Client
 from resolver.cache.entry import Entry, failure
-from resolver.result import Question, Result
+from resolver.result import Addresses, Question, Result
 
 Clock = Callable[[], float]
 """Wall-clock seconds, for TTLs and signatures. Deadlines use the event loop's time."""
@@ -55,7 +55,7 @@ Policies = Callable[[Client], Policy]
 class Resolver(Protocol):
     """Resolves (by forwarding or recursion) and validates."""
 
-    async def resolve(self, question: Question, checking_disabled: bool, deadline: float) -> Result:
+    async def resolve(self, question: Question, checking_disabled: bool, deadline: float) -> Result | Addresses:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
 
 

@@ -13,9 +13,11 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, Records
-from resolver.result import Question, ResolutionError, Result
+from resolver.result import Addresses, Question, ResolutionError, Result
 
 HEADER = struct.Struct("!6H")
+_OWN_RECORD = struct.Struct("!HHHIH")
+"""A pointer to the question's name, then type, class, TTL and length."""
 LARGEST_TTL = 2**31 - 1
 LARGEST_MESSAGE = 65535 - 300
 """Leaves room for the client's OPT record."""
@@ -38,16 +40,13 @@ def pack(question: Question, result: Result, now: int = 0, min_ttl: int = 0, max
     soa = next((rrset for rrset in result.authority if rrset.rdtype == RdataType.SOA), None)
     denial_ttl = min(soa.ttl, soa[0].minimum) if soa else LARGEST_TTL
     signed = [timed(result.answer), timed(result.authority, denial_ttl), timed(result.additional)]
-    answered = any(question.rdtype in (rrset.rdtype, RdataType.ANY) for rrset in result.answer)
+    rdtype = question.rdtype
+    answered = any(rdtype in (rrset.rdtype, RdataType.ANY) for rrset in result.answer)
     lifetime = min(ttl for section in signed for _, ttl in section) if answered or soa else 0
 
     # RFC 4035 §3.2.1: without DO, DNSSEC records go only to a client that asks for their very type.
     plain = [
-        [
-            item
-            for item in section
-            if item[0].rdtype not in DNSSEC_TYPES or (not at and item[0].rdtype == question.rdtype)
-        ]
+        [item for item in section if item[0].rdtype not in DNSSEC_TYPES or (not at and item[0].rdtype == rdtype)]
         for at, section in enumerate(signed)
     ]
     same = sum(map(len, plain)) == sum(map(len, signed))
@@ -60,6 +59,16 @@ def pack(question: Question, result: Result, now: int = 0, min_ttl: int = 0, max
         stored=now,
         ttl=lifetime,
     )
+
+
+def pack_addresses(addresses: Addresses, now: int, min_ttl: int, max_ttl: int) -> Entry:
+    """Gives what `pack` gives for the same records."""
+    ttl = clamp(addresses.ttl, min_ttl, max_ttl)
+    size = len(addresses.packed[0])
+    head = _OWN_RECORD.pack(0xC000 | HEADER.size, RdataType.A if size == 4 else RdataType.AAAA, 1, ttl, size)
+    wire = head + head.join(addresses.packed)
+    offsets = tuple(range(6, len(wire), len(head) + size))
+    return Entry(dns.rcode.NOERROR, Records((len(offsets), 0, 0), wire, offsets), stored=now, ttl=ttl)
 
 
 def unpack(key: bytes, entry: Entry, now: int) -> Result:

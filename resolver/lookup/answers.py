@@ -3,10 +3,12 @@
 Glue and the NS records of referrals rank lower (RFC 2181 §5.4.1). They stay with their delegation, and reach no client.
 """
 
+from dataclasses import replace
+
 from dns.rdatatype import RdataType
 
 from resolver.lookup.names import Name
-from resolver.lookup.steps import Kind, Security, Step
+from resolver.lookup.steps import Kind, Security, Step, redirect
 from resolver.lookup.store import Shelf, Store, is_fresh
 
 BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY, RdataType.ANY, RdataType.DS)
@@ -26,6 +28,16 @@ class Answers:
             return None
         return step
 
+    def redirect(self, name: Name, rdtype: int, highest: Name) -> Step | None:
+        """A validated DNAME, at `highest` or below, also holds for names that were never asked (RFC 6672 §3.4)."""
+        for length in range(len(highest), len(name)):
+            known = self.get(name[:length], RdataType.DNAME, for_client=True)
+            if known and known.kind is Kind.DATA and known.security is Security.SECURE and not known.authority:
+                step = redirect(known.answer[0], name, rdtype, known.origin, ())
+                step.security, step.signed_until = known.security, known.signed_until
+                return step
+        return None
+
     def put(self, step: Step) -> None:
         """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
         if step.origin.forwarded or not (step.answer or step.soa):
@@ -35,6 +47,10 @@ class Answers:
         step.cap_ttls(self._store.max_ttl)
         self._steps.drop(step.name, step.rdtype)
         self._steps.put(step.name, step, self._expiry(step), step.size, _slot(step))
+        if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:
+            self.put(
+                replace(step, kind=Kind.DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
+            )
 
     def forget(self, step: Step) -> None:
         if self._steps.get(step.name, _slot(step)) is step:

@@ -15,7 +15,7 @@ from resolver.result import ResolutionError
 
 
 class WorkLimits(Settings):
-    upstream_queries: int = Field(default=100, ge=1, description="Queries that one question may cause.")
+    upstream_queries: int = Field(default=150, ge=1, description="Queries that one question may cause.")
     chain_length: int = Field(default=16, ge=1, description="CNAME and DNAME records that one answer may follow.")
     lookup_depth: int = Field(
         default=6, ge=1, le=32, description="How deep lookups of name servers' addresses may nest."
@@ -63,6 +63,8 @@ class Budget:
     """How often each limit has acted, in the whole process."""
     spent: dict[Work, int] = field(default_factory=dict)
     missing_servers: int = 0
+    first_reply: tuple[bytes, str] | None = None
+    """From a forwarder, for a query that was sent before the lookup began."""
 
     def may_seek_server(self, depth: int) -> bool:
         """These two limits end no resolution, since a server that is already known may still answer."""

@@ -5,11 +5,13 @@ from collections import Counter
 import dns.name
 import dns.rcode
 from dns.edns import EDECode
+from dns.rdatatype import RdataType
 
 from resolver.dnssec.validator import Validator
 from resolver.lookup import names, results
 from resolver.lookup.effort import Budget, Effort, RejectedError, Trace, WorkLimits
 from resolver.lookup.names import ROOT, Name
+from resolver.lookup.routing import Upstreams
 from resolver.lookup.sources import Sources
 from resolver.lookup.steps import Kind, Security, Step
 from resolver.lookup.store import Store
@@ -37,12 +39,23 @@ class Lookup:
         if self._validator:
             self._validator.flush(top)
 
+    def trusted_forwarder(self, key: bytes, checking_disabled: bool) -> Upstreams | None:
+        """The forwarder for an address question, if what it says is taken without validation."""
+        route = self._sources.routes.find(names.from_wire(key), RdataType.A)
+        return None if self._validator and route.dnssec and not checking_disabled else route.forwarder
+
     async def resolve(
-        self, question: Question, checking_disabled: bool, deadline: float, trace: Trace | None = None
+        self,
+        question: Question,
+        checking_disabled: bool,
+        deadline: float,
+        trace: Trace | None = None,
+        first_reply: tuple[bytes, str] | None = None,
     ) -> Result:
-        effort = Effort(Budget(self._limits, self._acted), deadline, trace)
-        result = Result(dns.rcode.NOERROR, secure=not checking_disabled)
-        name = names.from_dnspython(question.name)
+        """`first_reply` is the trusted forwarder's, if it has been asked already."""
+        effort = Effort(Budget(self._limits, self._acted, first_reply=first_reply), deadline, trace)
+        result = Result(dns.rcode.NOERROR, secure=True)
+        name = names.from_wire(question.key)
         visited = {name}
         while True:
             for step in await self._advance(name, question.rdtype, checking_disabled, effort, result):
@@ -60,6 +73,7 @@ class Lookup:
         """Adds to the result as many steps from `name` on as one source gives."""
         route = self._sources.routes.find(name, rdtype)
         validator = self._validator if route.dnssec and not checking_disabled else None
+        result.secure &= validator is not None
         known = None if route.forwarder else self._sources.answers.get(name, rdtype, for_client=True)
         if validator and not known:
             known = validator.synthesise(name, rdtype, effort)

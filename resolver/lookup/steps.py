@@ -69,6 +69,8 @@ class Step:
     """Why it is insecure in spite of its signatures."""
     inferred: bool = False
     """The server denied only an ancestor of the name. That counts if it validates (RFC 8020)."""
+    contradicted: bool = False
+    """The server's CNAME was not the one that its DNAME gives."""
 
     def __str__(self) -> str:
         return describe(self.name, self.rdtype)
@@ -108,7 +110,7 @@ def read_steps(
             return steps
     denial = read_denial(reply, name, rdtype, origin)
     # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
-    if not steps or denial.soa or (origin.forwarded and denial.kind is Kind.NXDOMAIN):
+    if not steps or denial.soa or (denial.kind is Kind.NXDOMAIN and (origin.forwarded or denial.authority)):
         steps.append(denial)
     return steps
 
@@ -123,6 +125,16 @@ def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step
     ttl = min(soa.ttl, soa.minimum)
     authority = tuple(rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name)))
     return Step(kind, name, rdtype, origin, authority=authority)
+
+
+def redirect(dname: RRset, name: Name, rdtype: int, origin: Origin, proofs: tuple[RRset, ...]) -> Step:
+    """Makes the CNAME anew, since a server's has no signature (RFC 6672 §5.3.1)."""
+    dname = dname._replace(rdatas=dname.rdatas[:1])
+    target = names.to_wire(name[len(dname.name) :])[:-1] + dname.rdatas[0]
+    if len(target) > names.LONGEST:
+        return Step(Kind.OVERFLOW, name, rdtype, origin, (dname,), proofs)
+    kind = Kind.DATA if rdtype == RdataType.CNAME else Kind.ALIAS
+    return Step(kind, name, rdtype, origin, (dname, RRset(name, RdataType.CNAME, dname.ttl, (target,))), proofs)
 
 
 def summary(steps: list[Step]) -> str:
@@ -140,8 +152,11 @@ def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step |
     dnames = [dname for dname in of_type(reply.answer, RdataType.DNAME, origin.zone) if names.below(name, dname.name)]
     if dnames:
         dname = min(dnames, key=lambda dname: len(dname.name))
-        kind, answer = _substitute(dname, name, rdtype)
-    elif answer := _records(reply.answer, name, rdtype):
+        step = redirect(dname, name, rdtype, origin, _wildcard_proofs(reply, dname, origin.zone))
+        sent = _records(reply.answer, name, RdataType.CNAME)
+        step.contradicted = bool(sent) and sent[0].target != step.answer[-1].target
+        return step
+    if answer := _records(reply.answer, name, rdtype):
         kind = Kind.DATA
     elif answer := _records(reply.answer, name, RdataType.CNAME):
         kind = Kind.ALIAS
@@ -162,16 +177,6 @@ def _records(section: Section, name: Name, rdtype: int) -> tuple[RRset, ...]:
         return ()
     # RFC 2181 §10.1: a name has one alias at most.
     return (rrset._replace(rdatas=rrset.rdatas[:1]) if rdtype == RdataType.CNAME else rrset,)
-
-
-def _substitute(dname: RRset, name: Name, rdtype: int) -> tuple[Kind, tuple[RRset, ...]]:
-    """Makes the CNAME anew, since the server's has no signature (RFC 6672 §5.3.1)."""
-    dname = dname._replace(rdatas=dname.rdatas[:1])
-    target = names.to_wire(name[len(dname.name) :])[:-1] + dname.rdatas[0]
-    if len(target) > names.LONGEST:
-        return Kind.OVERFLOW, (dname,)
-    cname = RRset(name, RdataType.CNAME, dname.ttl, (target,))
-    return Kind.DATA if rdtype == RdataType.CNAME else Kind.ALIAS, (dname, cname)
 
 
 def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, ...]:
