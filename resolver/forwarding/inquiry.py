@@ -31,13 +31,13 @@ class Reply(NamedTuple):
 class _Line:
     """How things stand with one upstream."""
 
-    __slots__ = ("edns", "listening", "replies_before", "requests", "setbacks", "upstream")
+    __slots__ = ("edns", "in_flight", "listening", "replies_before", "requests", "setbacks", "upstream")
 
     def __init__(self, upstream: Upstream) -> None:
         self.upstream = upstream
         self.edns = True
         self.listening = True
-        self.requests = self.setbacks = self.replies_before = 0
+        self.requests = self.in_flight = self.setbacks = self.replies_before = 0
 
 
 class Inquiry:
@@ -95,6 +95,7 @@ class Inquiry:
         upstream = line.upstream
         upstream.queries += 1
         line.requests += 1
+        line.in_flight += 1
         line.replies_before = upstream.replies
         wire = self._query.to_wire(padded=upstream.exchange.encrypted, edns=line.edns)
         done = partial(self._ended, line, line.edns, self._loop.time())
@@ -102,6 +103,7 @@ class Inquiry:
 
     def _ended(self, line: _Line, edns: bool, sent: float, outcome: Outcome) -> None:
         """Also runs after the question is settled, since a late outcome still tells of the upstream's health."""
+        line.in_flight -= 1
         upstream = line.upstream
         if isinstance(outcome, bytes):
             upstream.replied(sent, self._loop.time())
@@ -127,6 +129,8 @@ class Inquiry:
 
     def _failed(self, line: _Line, failure: Failure) -> None:
         upstream = line.upstream
+        if failure.cause is Cause.EXHAUSTED and line.in_flight:  # an earlier datagram may yet be answered
+            return
         lost = failure.cause is Cause.INTERRUPTED
         if not (lost and upstream.replies > line.replies_before):  # a connection that served others is no bad sign
             line.setbacks += 1

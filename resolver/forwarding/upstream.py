@@ -23,6 +23,8 @@ PATIENCE = 1.0
 """Silence after which the next upstream is asked too, and a datagram is sent again."""
 PROBE_TIMEOUT = 2.5
 """With PATIENCE before it, long enough for an upstream that takes 3 s over everything to stay up."""
+RECOVERY_TIMEOUT = 4.0
+"""For the probes of an upstream that is down, so that a slow one can come back too."""
 PROBE_TRIES = 3
 PROBE_INTERVAL = 2.0
 """The pause between probes of an upstream that is down."""
@@ -80,6 +82,7 @@ class Upstream:
             self.doubt(now)
 
     def doubt(self, now: float) -> None:
+        """Probes it, unless that has just been done."""
         if self.up and now - self._last_probe >= PATIENCE / 2:
             self._start_probe(now)
 
@@ -108,7 +111,8 @@ class Upstream:
         if not (self._probe or self._closed):
             self._last_probe = now
             query = Query(Question(self._zone, RdataType.NS).key, checking_disabled=True)
-            self._probe = _Probe(self, query, now + PROBE_TIMEOUT, partial(self._probed, self.replies))
+            deadline = now + (PROBE_TIMEOUT if self.up else RECOVERY_TIMEOUT)
+            self._probe = _Probe(self, query, deadline, partial(self._probed, self.replies))
             self._probe.send()
 
     def _probed(self, replies_before: int, outcome: Outcome) -> None:
@@ -141,7 +145,7 @@ class Upstream:
         self._last_loop_check = now
         label = loops.label(self._secret, self.name, now)
         with suppress(dns.name.NameTooLong):
-            query = Query(Question(dns.name.Name((label, *self._zone)), RdataType.A).key, checking_disabled=True)
+            query = Query(Question(dns.name.Name((label, *self._zone.labels)), RdataType.A).key, checking_disabled=True)
             wire = query.to_wire(padded=self.exchange.encrypted)
             self.exchange.send(wire, now + PROBE_TIMEOUT, query.matches, partial(self._checked_for_loop, label))
 

@@ -1,6 +1,7 @@
 """The `[[forward]]` tables."""
 
 import base64
+from dataclasses import replace
 from typing import Annotated, Self
 
 import dns.name
@@ -8,7 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
 from resolver.forwarding.forwarder import Strategy
-from sheetbend.config.fields import ConfigPath, DomainName, ServerUrl
+from sheetbend.config.fields import ConfigPath, DomainName, ServerUrl, parse_name
+from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 
 
@@ -23,22 +25,34 @@ def _pin(text: str) -> str:
     return base64.b64encode(digest).decode()
 
 
+def _server(server: Endpoint) -> Endpoint:
+    name = expected_name(server)
+    if server.host == "localhost":  # RFC 6761 §6.3: it needs no looking up
+        return replace(server, host="127.0.0.1", server_name=name if server.encrypted else "")
+    if not server.numeric:
+        parse_name(server.host)
+    return server
+
+
 def _by_address(server: Endpoint) -> Endpoint:
     if not server.numeric:
         raise ValueError(f"{server.host!r} must be an IP address, since nothing could look it up")
     return server
 
 
+_Server = Annotated[ServerUrl, AfterValidator(_server)]
+
+
 class ForwardZone(Settings):
     zone: DomainName = Field(default=dns.name.root, description="The zone to forward; the longest match wins.")
-    upstreams: tuple[ServerUrl, ...] = Field(description="The resolvers to ask, as URLs, in order of preference.")
+    upstreams: tuple[_Server, ...] = Field(description="The resolvers to ask, as URLs, in order of preference.")
     ca_file: ConfigPath | None = Field(
         default=None, description="PEM certificates that upstreams are verified against, in place of the system's."
     )
     pins: tuple[Annotated[str, AfterValidator(_pin)], ...] = Field(
         default=(), description="Base64 SHA-256 digests of public keys; each upstream's own key must also match one."
     )
-    bootstrap: tuple[Annotated[ServerUrl, AfterValidator(_by_address)], ...] = Field(
+    bootstrap: tuple[Annotated[_Server, AfterValidator(_by_address)], ...] = Field(
         default=(), description="Resolvers, given by address, that look up the upstreams given by host name."
     )
     strategy: Strategy = Field(

@@ -72,7 +72,7 @@ class NamedExchange:
         addresses, lifetime = found
         self._expires = self._found_at + lifetime
         old = self._exchanges
-        self._exchanges = {address: old.pop(address, None) or self._exchange_at(address) for address in addresses}
+        self._exchanges = {each: old.pop(each) if each in old else self._exchange_at(each) for each in addresses}
         for exchange in old.values():
             exchange.close()
         if self._closed:

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from boundary.exchange import Cause, Failure
 from transports.client.multiplex import Connection
+from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 from transports.framing import LARGEST_MESSAGE
 
@@ -17,14 +18,14 @@ class Posts:
     def __init__(self, connection: Connection, server: Endpoint) -> None:
         self._connection = connection
         self._bodies: dict[int, bytearray] = {}
-        host = server.server_name or server.host
-        authority = f"[{host.partition('%')[0]}]" if ":" in host else host
+        host = expected_name(server)
+        authority = f"[{host}]" if ":" in host else host
         if server.port != DEFAULT_PORTS[server.scheme]:
             authority += f":{server.port}"
         self._headers = [
             (b":method", b"POST"),
             (b":scheme", b"https" if server.encrypted else b"http"),
-            (b":authority", authority.encode("idna")),
+            (b":authority", authority.encode()),
             (b":path", quote(server.path, safe="/?&=%:@+,;!$'()*").encode()),
             (b"accept", _MEDIA_TYPE),
             (b"content-type", _MEDIA_TYPE),

@@ -39,7 +39,7 @@ class QuicPeer:
         self.trust = trust
         self.ticket: SessionTicket | None = None
         self.configuration = QuicConfiguration(
-            alpn_protocols=[alpn], server_name=name.encode("idna").decode(), migrate_to_preferred_address=False
+            alpn_protocols=[alpn], server_name=name, migrate_to_preferred_address=False
         )
         if trust.authorities:
             self.configuration.cadata = trust.authorities.encode()

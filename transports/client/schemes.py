@@ -7,7 +7,7 @@ from transports.client.multiplex import Connection, Multiplexer
 from transports.client.plain import UdpExchange
 from transports.client.tcp import Pipeline, tcp_exchange
 from transports.client.tls import TlsPeer
-from transports.client.trust import Trust
+from transports.client.trust import Trust, expected_name
 from transports.doq import ALPN
 from transports.endpoint import Endpoint
 
@@ -24,7 +24,7 @@ def exchanges_with(server: Endpoint, trust: Trust) -> Callable[[str], Exchange]:
 
 
 def _connector(server: Endpoint, trust: Trust) -> Callable[[Multiplexer, str], Connection]:
-    name = server.server_name or server.host.partition("%")[0]
+    name = expected_name(server)
     if server.scheme in ("tcp", "tls"):
         tls = TlsPeer(name, trust, "dot") if server.encrypted else None
         return lambda owner, address: Pipeline(owner, address, server.port, tls)

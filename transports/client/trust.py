@@ -2,13 +2,16 @@
 
 import base64
 import hashlib
+import re
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from boundary.exchange import Cause, Failure
+from transports.endpoint import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,15 @@ class Trust:
         if (pin := pin_of(certificate)) in self.pins:
             return None
         return Failure(Cause.UNTRUSTED, f"its key, {pin}, matches no pin")
+
+
+def expected_name(server: Endpoint) -> str:
+    """The name or address that the server goes by in TLS and HTTP. Raises ValueError with a message for the user."""
+    name = server.server_name or server.host.partition("%")[0].removesuffix(".")
+    with suppress(UnicodeError):
+        if re.fullmatch(rb"[\w.:-]+", encoded := name.encode("idna")):
+            return encoded.decode()
+    raise ValueError(f"{name!r} is not a host name")
 
 
 def pin_of(certificate: x509.Certificate) -> str:

@@ -1,0 +1,309 @@
+"""Every kind of connection to an upstream, through every way in which one goes wrong."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import dns.edns
+import dns.message
+import dns.name
+import dns.rdatatype
+import pytest
+from h2.settings import SettingCodes
+
+from boundary.exchange import Cause, Failure, ask
+from resolver.forwarding.forwarder import Forwarder
+from resolver.result import Question, ResolutionError
+from tests.support.programs import PATIENCE, free_port
+from tests.support.scripted import Call, Identity, Scripted, until
+from tests.support.upstream import address_of, standard_reply
+from transports.client import multiplex
+from transports.client.schemes import exchanges_with
+from transports.client.trust import Trust, pin_of
+from transports.endpoint import parse_server
+
+ENCRYPTED = ["tls", "https", "quic", "h3"]
+ALL = ["tcp", "http", *ENCRYPTED]
+STREAMED = ["https", "quic", "h3"]
+
+
+@pytest.fixture(scope="module")
+def identity(tmp_path_factory):
+    return Identity(tmp_path_factory.mktemp("identity"))
+
+
+@pytest.fixture(autouse=True)
+async def no_error_in_a_callback(monkeypatch):
+    """A busy machine must not pass for a silent server either."""
+    monkeypatch.setattr(multiplex, "SILENCE", PATIENCE)
+    monkeypatch.setattr(multiplex, "CONNECT_TIMEOUT", PATIENCE)
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
+    yield
+    assert not errors
+
+
+def exchange_for(url, trust):
+    server = parse_server(url)
+    return exchanges_with(server, trust)(server.host)
+
+
+@asynccontextmanager
+async def forwarding(scheme, identity, suffix="", **options):
+    async with Scripted(scheme, identity, **options) as server:
+        exchange = exchange_for(server.url + suffix, Trust(identity.ca_file.read_text()))
+        forwarder = Forwarder({"first": exchange}, streams=["first"])
+        try:
+            yield server, forwarder
+        finally:
+            forwarder.close()
+
+
+def far():
+    return asyncio.get_running_loop().time() + PATIENCE
+
+
+async def resolve(forwarder, name, rdtype=dns.rdatatype.A):
+    reply = await forwarder.ask(Question(dns.name.from_text(name), rdtype), False, far())
+    return dns.message.from_wire(reply.wire)
+
+
+async def check(forwarder, *names):
+    replies = await asyncio.gather(*(resolve(forwarder, name) for name in names))
+    assert [reply.answer[0][0].address for reply in replies] == [address_of(name) for name in names]
+
+
+def names(count):
+    return [f"n{number}.example." for number in range(count)]
+
+
+def holding(server, count):
+    """Holds back the next `count` calls for such names, and answers all others."""
+    held = []
+    server.script = lambda call: held.append(call) if call.name[0] == "n" and len(held) < count else call.answer()
+    return held
+
+
+async def once(exchange, seconds=PATIENCE):
+    query = dns.message.make_query("a.example", "A", id=77)
+    deadline = asyncio.get_running_loop().time() + seconds
+    return await ask(exchange, query.to_wire(), deadline, lambda wire: wire[12:23] == query.to_wire()[12:23])
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_requests_share_one_connection_and_are_answered_in_any_order(scheme, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        held = holding(server, 50)
+        work = asyncio.create_task(check(forwarder, *names(50)))
+        await until(lambda: len(held) == 50)
+        for call in reversed(held):
+            call.answer()
+        await work
+        assert len((await resolve(forwarder, "big.example", dns.rdatatype.TXT)).answer[0]) == 190
+        assert len(server.links) == 1
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_what_a_request_looks_like(scheme, identity):
+    async with forwarding(scheme, identity, "/own?x=1" if "h" in scheme else "") as (server, forwarder):
+        await check(forwarder, "a.example.")
+        call = server.calls[0]
+        assert [option.otype for option in call.query.options] == [dns.edns.PADDING] * (scheme in ENCRYPTED)
+        assert (len(call.wire) == 128) == (scheme in ENCRYPTED)
+        assert call.query.id == 0 or scheme in ("tcp", "tls")
+        if call.headers:
+            assert call.headers[b":path"] == b"/own?x=1"
+            assert call.headers[b":authority"] == b"127.0.0.1:%d" % server.port
+
+
+@pytest.mark.parametrize("scheme", ["tls", *STREAMED])
+async def test_a_full_connection_gets_a_second(scheme, identity):
+    # The HTTP/2 server allows 100 streams, and aioquic 128. This fails if aioquic's private field for that changes.
+    count = {"tls": multiplex.IN_FLIGHT, "https": 100}.get(scheme, 128) + 10
+    async with Scripted(scheme, identity, h2_settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        server.script = lambda call: None
+        work = asyncio.gather(*(once(exchange) for _ in range(count)))
+        await until(lambda: len(server.calls) == count)
+        assert len(server.links) == 2
+        for call in server.calls:
+            call.answer()
+        assert {outcome[:2] for outcome in await work} == {(77).to_bytes(2)}
+        exchange.close()
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_after_an_idle_close_the_session_is_resumed(scheme, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        for name in names(3):
+            await check(forwarder, name)
+            server.links[-1].hang_up()
+        assert [link.resumed for link in server.links] == [False, scheme in ENCRYPTED, scheme in ENCRYPTED]
+        assert forwarder.health()[0].up
+
+
+@pytest.mark.parametrize("ending", ["hang_up", "reset"])
+@pytest.mark.parametrize("scheme", ALL)
+async def test_requests_outlive_their_connection(scheme, ending, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        held = holding(server, 10)
+        work = asyncio.create_task(check(forwarder, *names(10)))
+        await until(lambda: len(held) == 10)
+        getattr(server.links[0], ending)()
+        await work
+        assert len(server.links) == 2
+
+
+async def test_a_server_that_answers_once_for_each_connection(identity):
+    async with forwarding("tls", identity) as (server, forwarder):
+        server.script = lambda call: (call.answer(), call.link.hang_up())
+        await check(forwarder, *names(12))
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "h3"])
+async def test_goaway_finishes_the_covered_and_asks_the_rest_again(scheme, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        held = holding(server, 10)
+        work = asyncio.create_task(check(forwarder, *names(10)))
+        await until(lambda: len(held) == 10)
+        held.sort(key=lambda call: call.stream)
+        server.links[0].go_away(held[3].stream)
+
+        def repeated():
+            return {call.name for call in server.calls if call.link is not held[0].link and call.name[0] == "n"}
+
+        await until(lambda: len(repeated()) >= 6)
+        for call in held[:4]:
+            call.answer()
+        await work
+        assert repeated() == {call.name for call in held[4:]}
+        await until(lambda: server.links[0].ended)
+
+
+@pytest.mark.parametrize("scheme", STREAMED)
+async def test_a_reset_stream_is_asked_again_on_the_same_connection(scheme, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        server.script = lambda call: call.link.reset_stream(call.stream) if len(server.calls) == 1 else call.answer()
+        await check(forwarder, "a.example.")
+        assert len(server.links) == 1
+
+
+@pytest.mark.parametrize("scheme", ENCRYPTED)
+async def test_a_silent_connection_is_replaced(scheme, identity, monkeypatch):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        await check(forwarder, "a.example.")
+        monkeypatch.setattr(multiplex, "SILENCE", 0.3)
+        server.script = lambda call: call.link is server.links[0] or call.answer()
+        await check(forwarder, *names(3))
+        await until(lambda: server.links[0].ended)
+
+
+async def test_quic_is_kept_alive_past_a_short_idle_timeout(identity):
+    async with forwarding("quic", identity, idle_timeout=1) as (server, _):
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        server.script = lambda call: asyncio.get_running_loop().call_later(1.5, call.answer)
+        for _ in range(5):  # a machine that stalls for a second does end the connection
+            if isinstance(outcome := await once(exchange), bytes):
+                break
+        exchange.close()
+        assert isinstance(outcome, bytes)
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_a_timeout_leaves_the_connection_usable(scheme, identity):
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        await once(exchange)
+        server.script = lambda call: None
+        assert await once(exchange, 0.05) == Failure(Cause.TIMEOUT)
+        server.script = Call.answer
+        assert isinstance(await once(exchange), bytes)
+        assert len(server.links) == 1
+        exchange.close()
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_close_waits_for_requests_and_leaves_nothing(scheme, identity):
+    async with forwarding(scheme, identity) as (server, forwarder):
+        held = holding(server, 1)
+        work = asyncio.create_task(check(forwarder, "n.example."))
+        await until(lambda: held)
+        forwarder.close()
+        held[0].answer()
+        await work
+        await check(forwarder, "later.example.")
+        await until(lambda: all(link.ended for link in server.links))
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_a_closed_port_fails_at_once(scheme, identity):
+    exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", Trust(identity.ca_file.read_text()))
+    assert await once(exchange) == Failure(Cause.UNREACHABLE, "Connection refused")
+
+
+@pytest.mark.parametrize("fault", ["stranger", "system", "name", "expired", "pin"])
+@pytest.mark.parametrize("scheme", ENCRYPTED)
+async def test_no_query_goes_to_a_server_that_is_not_verified(scheme, fault, identity, tmp_path):
+    other = Identity(tmp_path, days_left=-1)
+    trust = {
+        "system": Trust(),
+        "name": Trust(identity.ca_file.read_text()),
+        "pin": Trust(identity.ca_file.read_text(), (pin_of(other.certificate),)),
+    }.get(fault, Trust(other.ca_file.read_text()))
+    async with Scripted(scheme, other if fault == "expired" else identity) as server:
+        exchange = exchange_for(server.url + "#other.example" * (fault == "name"), trust)
+        for _ in range(2):  # the second must not slip through on a resumed session
+            assert (await once(exchange)).cause is Cause.UNTRUSTED
+        assert not server.calls
+
+
+@pytest.mark.parametrize("scheme", ENCRYPTED)
+async def test_the_system_store_a_name_and_a_pin(scheme, identity, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(identity.ca_file))
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url + "#dns.example", Trust(pins=(pin_of(identity.certificate),)))
+        exchange.close()
+        for _ in range(2):
+            assert isinstance(await once(exchange), bytes)
+        assert [link.resumed for link in server.links] == [False, True]
+
+
+@pytest.mark.parametrize("scheme", ["https", "h3"])
+async def test_an_http_error_is_explained_without_the_path(scheme, identity):
+    async with forwarding(scheme, identity, "/secret") as (server, forwarder):
+        server.script = lambda call: call.answer(b"Not here", status=404)
+        with pytest.raises(ResolutionError, match=r"^upstream first: bad reply: HTTP status 404$"):
+            await resolve(forwarder, "a.example")
+        server.script = Call.answer
+        await check(forwarder, "a.example.")
+
+
+@pytest.mark.parametrize("scheme", ALL)
+async def test_the_answer_to_another_question_is_not_taken(scheme, identity):
+    def script(call):
+        call.answer(standard_reply(dns.message.make_query("b.example", "A", id=call.query.id)).to_wire())
+        if call.stream is None:
+            call.answer()
+
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        server.script = script
+        outcome = await once(exchange)
+        exchange.close()
+    if scheme in ("tcp", "tls"):
+        assert dns.message.from_wire(outcome).answer[0][0].address == address_of("a.example")
+    else:
+        assert outcome.cause is Cause.BAD_REPLY
+
+
+async def test_http2_flow_control_both_ways(identity):
+    async with forwarding("https", identity, h2_settings={SettingCodes.INITIAL_WINDOW_SIZE: 16}) as (_, forwarder):
+        await check(forwarder, *names(5))
+        for _ in range(4):
+            assert len((await resolve(forwarder, "big.example", dns.rdatatype.TXT)).answer[0]) == 190
+
+
+async def test_a_server_without_http2_is_named_as_such(identity):
+    async with Scripted("tls", identity, alpn="http/1.1") as server:
+        exchange = exchange_for(f"https://127.0.0.1:{server.port}", Trust(identity.ca_file.read_text()))
+        assert "does not speak HTTP/2" in (await once(exchange)).detail

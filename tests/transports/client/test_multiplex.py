@@ -1,0 +1,173 @@
+"""When connections are opened and closed, in virtual time and with the forwarder's probes in play."""
+
+import asyncio
+import itertools
+
+import dns.message
+import dns.name
+import dns.rdatatype
+import pytest
+
+from boundary.exchange import Cause, Failure, ask
+from resolver.forwarding.forwarder import Forwarder
+from resolver.result import Question
+from tests.support import virtual
+from tests.support.upstream import standard_reply
+from transports.client.addresses import NamedExchange
+from transports.client.multiplex import CONNECTIONS, Connection, Multiplexer
+
+
+class Imagined(Connection):
+    def __init__(self, owner, server):
+        super().__init__(owner)
+        self.server, self.keys, self.closed, self.mute = server, itertools.count(), False, False
+        server.connections.append(self)
+        if sum(not each.closed for each in server.connections) > server.most_connections:
+            self.later(0.05, self.ended, Failure(Cause.UNREACHABLE, "refused"))
+        elif server.shakes_hands:
+            self.later(0.05, self.established)
+
+    def later(self, delay, action, *arguments):
+        self.loop.call_later(delay, lambda: self.closed or self.mute or action(*arguments))
+
+    @property
+    def has_room(self):
+        return len(self.pending) < self.server.room
+
+    def transmit(self, wire):
+        query, key = dns.message.from_wire(wire), next(self.keys)
+        delay = self.server.delay(query.question[0].name.to_text())
+        self.later(delay, self.replied, key, standard_reply(query).to_wire())
+        return key
+
+    def abandon(self, key):
+        pass
+
+    def close(self):
+        self.closed = True
+
+
+class Server:
+    def __init__(self, delay=lambda _: 0.05, room=100, most_connections=99, shakes_hands=True):
+        self.delay, self.room, self.most_connections, self.shakes_hands = delay, room, most_connections, shakes_hands
+        self.connections = []
+        self.exchange = Multiplexer(lambda owner: Imagined(owner, self), encrypted=True)
+        self.forwarder = Forwarder({"a": self.exchange})
+
+    async def resolve(self, name="a."):
+        """How long it took."""
+        began = now()
+        await self.forwarder.ask(Question(dns.name.from_text(name), dns.rdatatype.A), False, began + 5)
+        return now() - began
+
+    @property
+    def open(self):
+        return [not each.closed for each in self.connections]
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def once(exchange, seconds=5):
+    return await ask(exchange, dns.message.make_query("a.", "A").to_wire(), now() + seconds, lambda _: True)
+
+
+@pytest.mark.parametrize("pause", [0, 0.1, 0.3, 0.6, 0.9, 10])
+def test_a_connection_that_goes_silent_costs_two_seconds_and_marks_nothing_down(pause, caplog):
+    async def main():
+        server = Server()
+        await server.resolve()
+        await asyncio.sleep(pause)
+        server.connections[0].mute = True
+        assert await server.resolve() < 2.2
+        await asyncio.sleep(10)
+        assert server.open == [False, True]
+        assert not caplog.messages
+
+    virtual.run(main())
+
+
+def test_a_slow_name_keeps_its_connection():
+    async def main():
+        server = Server(lambda name: 4.5 if name == "slow." else 0.3)
+        assert await server.resolve("slow.") == pytest.approx(4.55)
+        await asyncio.sleep(10)
+        assert server.open == [True]
+
+    virtual.run(main())
+
+
+def test_a_server_that_is_slow_over_everything_is_heard_out():
+    async def main():
+        server = Server(lambda _: 3)
+        assert await server.resolve() == pytest.approx(3.05)
+        await asyncio.sleep(40)
+        assert not any(server.open)
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize(("allowed", "most"), [(99, CONNECTIONS), (1, 1)])
+def test_requests_wait_for_room_when_no_further_connection_is_to_be_had(allowed, most):
+    async def main():
+        server = Server(lambda _: 0.2, room=4, most_connections=allowed)
+        await asyncio.gather(*(server.resolve() for _ in range(80)))
+        assert sum(server.open) == most
+        assert len(server.connections) < 20
+
+    virtual.run(main())
+
+
+def test_a_handshake_that_stalls_is_tried_anew_and_nothing_is_left():
+    async def main():
+        server = Server(shakes_hands=False)
+        assert await once(server.exchange) == Failure(Cause.TIMEOUT, "no connection could be made")
+        work = asyncio.create_task(once(server.exchange))
+        server.shakes_hands = True
+        assert isinstance(await work, bytes)
+        server.exchange.close()
+        await asyncio.sleep(1)
+        assert not any(server.open)
+        assert all(timer.cancelled() for timer in asyncio.get_running_loop()._scheduled)
+
+    virtual.run(main())
+
+
+class Host:
+    def __init__(self, **servers):
+        self.servers, self.found, self.look_ups = servers, (list(servers), 60), 0
+        self.exchange = NamedExchange(self.find, lambda address: servers[address].exchange, encrypted=True)
+
+    async def find(self):
+        self.look_ups += 1
+        await asyncio.sleep(0.1)
+        return self.found
+
+
+@pytest.mark.parametrize("fault", [{"most_connections": 0}, {"shakes_hands": False}])
+def test_the_address_that_works_is_found_and_kept(fault):
+    async def main():
+        host = Host(bad=Server(**fault), good=Server())
+        assert all(isinstance(each, bytes) for each in await asyncio.gather(once(host.exchange), once(host.exchange)))
+        began = now()
+        assert isinstance(await once(host.exchange), bytes)
+        assert (now() - began, host.look_ups) == (pytest.approx(0.05), 1)
+
+    virtual.run(main())
+
+
+def test_old_addresses_serve_until_new_ones_are_found():
+    async def main():
+        host = Host(old=Server(), new=Server())
+        host.found = lost = Failure(Cause.UNREACHABLE, "bootstrap")
+        assert await once(host.exchange) == lost
+        for found, uses_new in [((["old"], 60), False), (lost, False), ((["new"], 60), True)]:
+            host.found = found
+            await asyncio.sleep(100)
+            for _ in range(3):
+                assert isinstance(await once(host.exchange), bytes)
+            assert any(host.servers["new"].open) == uses_new
+        assert not any(host.servers["old"].open)
+
+    virtual.run(main())

@@ -1,0 +1,81 @@
+import asyncio
+import errno
+import os
+import socket
+
+import dns.message
+import pytest
+
+from boundary.exchange import Cause, Failure, ask
+from tests.support.programs import PATIENCE, free_port
+from tests.support.scripted import until
+from tests.support.upstream import address_of, standard_reply
+from transports.client.plain import dial
+
+
+async def once(exchange, name="a.example", rdtype="A", seconds=PATIENCE):
+    query = dns.message.make_query(name, rdtype, id=77)
+    deadline = asyncio.get_running_loop().time() + seconds
+    outcome = await ask(exchange, query.to_wire(), deadline, lambda wire: query.is_response(parse(wire)))
+    return parse(outcome) if isinstance(outcome, bytes) else outcome
+
+
+def parse(wire):
+    return dns.message.from_wire(wire)
+
+
+@pytest.fixture
+def listener():
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        sock.bind(("127.0.0.1", 0))
+        sock.setblocking(False)
+        yield sock
+
+
+async def test_ports_and_ids_vary_and_only_the_true_reply_is_taken(listener):
+    ports, ids = [], []
+    for _ in range(30):
+        work = asyncio.create_task(once(dial(*listener.getsockname())))
+        wire, peer = await asyncio.get_running_loop().sock_recvfrom(listener, 512)
+        query = parse(wire)
+        ports.append(peer[1])
+        ids.append(query.id)
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+            stranger.sendto(dns.message.make_response(query).to_wire(), peer)
+        for name, message_id in [("a.example", query.id ^ 1), ("b.example", query.id)]:
+            listener.sendto(dns.message.make_response(dns.message.make_query(name, "A", id=message_id)).to_wire(), peer)
+        listener.sendto(b"", peer)
+        listener.sendto(standard_reply(query).to_wire(), peer)
+        reply = await work
+        assert (reply.id, reply.answer[0][0].address) == (77, address_of("a.example"))
+    for values in (ports, ids):
+        assert len(set(values)) > 25
+        assert values != sorted(values)
+
+
+@pytest.mark.parametrize(("stream", "requests"), [(False, 2), (True, 1)])
+async def test_a_large_answer_comes_over_tcp_and_leaves_no_descriptor(upstream, stream, requests):
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    reply = await once(dial("127.0.0.1", upstream.port, stream=stream), "big.example", "TXT")
+    assert (len(reply.answer[0]), len(upstream.queries)) == (190, requests)
+    await until(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
+
+
+async def test_silence_is_a_timeout(listener):
+    assert await once(dial(*listener.getsockname()), seconds=0.05) == Failure(Cause.TIMEOUT)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_closed_port_is_unreachable(stream):
+    assert await once(dial("127.0.0.1", free_port(), stream=stream)) == Failure(Cause.UNREACHABLE, "Connection refused")
+
+
+@pytest.mark.parametrize(("code", "cause"), [(errno.EMFILE, Cause.EXHAUSTED), (errno.ENETUNREACH, Cause.UNREACHABLE)])
+async def test_a_send_that_fails_is_reported_at_once(code, cause, monkeypatch):
+    def refuse(*_):
+        raise OSError(code, "refused by the test")
+
+    monkeypatch.setattr(socket, "SocketType", refuse)
+    outcomes = []
+    dial("127.0.0.1", free_port()).send(bytes(12), 0, bool, outcomes.append)
+    assert outcomes == [Failure(cause, os.strerror(code))]
