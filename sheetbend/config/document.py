@@ -1,0 +1,41 @@
+"""The configuration file as plain TOML. It imports little, so that the control commands start quickly."""
+
+import os
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sheetbend.errors import ConfigError
+from sheetbend.files import read_text
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+
+
+def default_state_dir() -> Path:
+    home = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (home if home.is_absolute() else Path.home() / ".local/state") / "sheetbend"
+
+
+def state_dir_of(path: Path | None) -> Path:
+    """A server goes on running while its file is broken, so only the line that matters has to be right."""
+    if path is None:
+        return default_state_dir()
+    try:
+        value = read_document(path).get("state_dir")
+    except ConfigError:
+        if (value := _lone_state_dir(path)) is None:
+            raise
+    return path.absolute().parent / Path(value).expanduser() if isinstance(value, str) else default_state_dir()
+
+
+def _lone_state_dir(path: Path) -> object:
+    for line in read_text(path).splitlines():
+        with suppress(tomllib.TOMLDecodeError, KeyError):
+            return tomllib.loads(line)["state_dir"]
+    return None

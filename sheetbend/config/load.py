@@ -1,0 +1,90 @@
+"""From a file and the command line's flags to a `Config`, or to one message that says what is wrong."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+import dns.name
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from sheetbend.config.document import read_document
+from sheetbend.config.schema import Config
+from sheetbend.errors import ConfigError
+
+CAUSES = {
+    "missing": "this key is required",
+    "model_type": "must be a table",
+    "tuple_type": "must be a list in square brackets",
+    "path_type": "must be a path in quotes",
+    "string_type": "must be a string in quotes",
+}
+
+
+def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str] = (), dnssec: bool = True) -> Config:
+    """The keyword arguments are the flags of `serve`. Raises ConfigError."""
+    document = read_document(path) if path else {}
+    try:
+        config = Config.model_validate(document, context={"folder": path.absolute().parent} if path else None)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ConfigError(f"{path}: {_place(fault)}: {_cause(fault)}") from None
+    if listen:
+        config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
+    if forward:
+        root = next((each for each in config.forward if each.zone == dns.name.root), None)
+        table = root.model_dump(include={"ca_file", "strategy", "dnssec"}) if root else {}
+        table["bootstrap"] = [str(server) for server in root.bootstrap] if root else []
+        flagged = _flag("forward", [table | {"upstreams": forward}]).forward
+        config = config.model_copy(update={"forward": (*flagged, *(z for z in config.forward if z is not root))})
+    if not dnssec:
+        config = config.model_copy(update={"dnssec": config.dnssec.model_copy(update={"enabled": False})})
+    return config
+
+
+def keys_of(table: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in table.model_fields.items()}
+
+
+def table_in(field: FieldInfo) -> type[BaseModel] | None:
+    """The table that is the key's value, or of which it holds a list."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def _flag(key: str, value: Any) -> Config:
+    try:
+        return Config.model_validate({key: value})
+    except ValidationError as error:
+        raise ConfigError(f"--{key}: {_cause(error.errors()[0])}") from None
+
+
+def _place(fault: ErrorDetails) -> str:
+    """As in `forward[2].upstreams[1]`. People count from one."""
+    return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).removeprefix(".")
+
+
+def _cause(fault: ErrorDetails) -> str:
+    kind = fault["type"]
+    if kind == "extra_forbidden":
+        *tables, key = (step for step in fault["loc"] if isinstance(step, str))
+        return f"unknown key; {_advice(tables, key)}"
+    if kind == "tuple_type" and isinstance(fault["input"], dict):
+        return f"must be a list; a table of this kind begins with [[{_place(fault)}]]"
+    return CAUSES.get(kind) or fault["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
+
+
+def _advice(tables: list[str], key: str) -> str:
+    table: type[BaseModel] = Config
+    for name in tables:
+        table = table_in(keys_of(table)[name]) or table
+    if tables and key in keys_of(Config):
+        return "it belongs at the top of the file, before the first table"
+    if close := get_close_matches(key.lower(), keys_of(table), 1, 0.75):
+        return f"did you mean {close[0]}?"
+    for name, field in keys_of(Config).items():
+        if (other := table_in(field)) and key in keys_of(other):
+            return f"it belongs in the table {name}"
+    return f"the keys here are {', '.join(keys_of(table))}"

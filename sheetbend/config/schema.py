@@ -1,0 +1,95 @@
+"""The whole configuration. docs/configuration.md is generated from it."""
+
+from ipaddress import ip_address, ip_network
+from itertools import combinations
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator
+
+from boundary.networks import Network
+from boundary.settings import SessionLimits, SessionTimes, Settings
+from resolver.settings import CoreLimits
+from sheetbend.config.document import default_state_dir
+from sheetbend.config.fields import ConfigPath, text
+from sheetbend.config.forward import ForwardZone
+from sheetbend.config.local import LocalConfig
+from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
+from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig, TlsConfig
+from transports.endpoint import Endpoint, parse_listener
+from transports.server.settings import ProxySettings, TransportLimits
+
+MOST_LISTENERS = 200
+"""Linux passes at most 253 descriptors in one message."""
+MOST_WORKERS = 256
+
+DEFAULT_PORTS = {"udp": 8053, "tcp": 8053, "tls": 8853, "quic": 8853, "https": 8443, "h3": 8443}
+DEFAULT_LISTEN = tuple(
+    parse_listener(f"{scheme}://{host}:{port}")[0]
+    for scheme, port in DEFAULT_PORTS.items()
+    for host in ("127.0.0.1", "[::1]")
+)
+PRIVATE = "127.0.0.0/8 ::1/128 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 fc00::/7 fe80::/10"
+
+
+def overlap(one: Endpoint, other: Endpoint) -> bool:
+    """Whether the system would refuse to bind both."""
+    first, second = ip_address(one.host), ip_address(other.host)
+    same_port = (one.port, one.over_udp, first.version) == (other.port, other.over_udp, second.version)
+    return same_port and (first == second or first.is_unspecified or second.is_unspecified)
+
+
+def _listeners(value: object) -> tuple[Endpoint, ...]:
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= MOST_LISTENERS // 2:
+        raise ValueError(f'must be a list of 1 to {MOST_LISTENERS // 2} URLs, such as ["tls://127.0.0.1:8853"]')
+    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in parse_listener(text(url))))
+    for one, other in combinations(endpoints, 2):
+        if overlap(one, other):
+            raise ValueError(f"{one} and {other} need the same {'UDP' if one.over_udp else 'TCP'} port")
+    return endpoints
+
+
+def _workers(value: object) -> int | Literal["auto"]:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    if type(value) is not int or not 1 <= value <= MOST_WORKERS:
+        raise ValueError(f'must be a number from 1 to {MOST_WORKERS}, or "auto"')
+    return value
+
+
+def _network(value: object) -> Network:
+    return ip_network(text(value).strip(), strict=False)
+
+
+class Limits(TransportLimits, CoreLimits, SessionLimits):
+    pass
+
+
+class Config(Settings):
+    listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(
+        default=DEFAULT_LISTEN, description="The URLs to serve; a bare address means UDP and TCP."
+    )
+    allow: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+        default=tuple(map(ip_network, PRIVATE.split())), description="The clients that are served; others get REFUSED."
+    )
+    state_dir: ConfigPath = Field(
+        default_factory=default_state_dir,
+        description="Holds the cache, the self-made certificate and downloaded lists.",
+    )
+    workers: Annotated[int | Literal["auto"], PlainValidator(_workers)] = Field(
+        default=1, description='The processes that serve queries; `"auto"` is one for each CPU.'
+    )
+    watchdog: float = Field(default=10, ge=1, description="A worker whose event loop stands still so long is replaced.")
+    user: str | None = Field(default=None, min_length=1, description="The user to become once the ports are bound.")
+
+    tls: TlsConfig = Field(default_factory=TlsConfig, description="The certificate of the encrypted listeners.")
+    session: SessionTimes = Field(default_factory=SessionTimes, description="The deadlines of a client's session.")
+    limits: Limits = Field(default_factory=Limits, description="Bounds on clients and on work, in each worker.")
+    cache: CacheConfig = Field(default_factory=CacheConfig, description="The cache of answers.")
+    forward: tuple[ForwardZone, ...] = Field(default=(), description="Zones whose names go to other resolvers.")
+    stub: tuple[StubZone, ...] = Field(default=(), description="Zones whose authoritative servers are given.")
+    recursion: RecursionConfig = Field(default_factory=RecursionConfig, description="Resolving from the root.")
+    dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="Validation.")
+    local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")
+    proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
+    admin: AdminConfig = Field(default_factory=AdminConfig, description="The status page and metrics.")
+    log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")

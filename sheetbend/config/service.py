@@ -1,0 +1,111 @@
+"""The tables that concern the program as a service: [tls], [cache], [admin] and [log]."""
+
+from ipaddress import ip_address
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from boundary.settings import Settings
+from resolver.settings import CacheSettings
+from sheetbend.config.fields import ConfigPath, parse_name, text
+from transports.endpoint import Endpoint, parse_listener
+
+
+def _host(value: str) -> str:
+    """An address or a name, as a certificate or a Host header has it."""
+    try:
+        return str(ip_address(value.strip().strip("[]")))
+    except ValueError:
+        name = parse_name(value).to_text(omit_final_dot=True)
+    if not name.replace("-", "").replace("_", "").replace(".", "").isalnum():
+        raise ValueError(f"{value!r} is neither a host name nor an IP address")
+    return name
+
+
+def _redis_url(value: str) -> str:
+    """The message does not repeat the URL, which may hold a password."""
+    try:
+        url = urlsplit(value.strip())
+        place = url.path if url.scheme == "unix" else url.hostname and url.port != 0
+    except ValueError:
+        place = None
+    if not place or url.scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
+        raise ValueError("must be a URL of the form redis://host[:port][/db], rediss://host or unix:///path")
+    return url.scheme.replace("valkey", "redis") + value.strip()[len(url.scheme) :]
+
+
+def _admin_address(value: object) -> Endpoint:
+    address = text(value).strip()
+    endpoint = parse_listener(address if "://" in address else f"http://{address}")[0]
+    if endpoint.scheme != "http":
+        raise ValueError(f"{value!r} must be an address and a port, such as 127.0.0.1:8080")
+    return Endpoint("http", endpoint.host, endpoint.port)
+
+
+Host = Annotated[str, AfterValidator(_host)]
+
+
+class TlsConfig(Settings):
+    cert: ConfigPath | None = Field(
+        default=None, description="The certificate chain in PEM form, the server's own first; without it, one is made."
+    )
+    key: ConfigPath | None = Field(default=None, description="The certificate's private key in PEM form, unencrypted.")
+    names: tuple[Host, ...] = Field(
+        default=(), description="Further host names and addresses for the self-made certificate."
+    )
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError(f"{'key' if self.cert else 'cert'} is missing; give both cert and key, or neither")
+        if self.cert and self.names:
+            raise ValueError("names is for the self-made certificate, so it cannot stand beside cert")
+        return self
+
+
+class CacheConfig(CacheSettings):
+    save_interval: float = Field(
+        default=300,
+        ge=0,
+        description="The time between saves of the cache to the state directory; 0 keeps it off disk.",
+    )
+    shared: Annotated[str, AfterValidator(_redis_url)] | None = Field(
+        default=None, description="The URL of a Redis or Valkey server to use as a second level."
+    )
+    shared_timeout: float = Field(
+        default=0.2, gt=0, le=5, description="How long a miss waits for the second level before it goes on without."
+    )
+
+
+class AdminConfig(Settings):
+    listen: Annotated[Endpoint, PlainValidator(_admin_address)] | None = Field(
+        default=None, description="The address and port of the status page, `/metrics`, `/healthz` and `/readyz`."
+    )
+    hosts: tuple[Host, ...] = Field(
+        default=(),
+        description="Names under which the page and the metrics are served, besides addresses and localhost.",
+    )
+
+
+class LogConfig(Settings):
+    level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="The least that is logged: `debug`, `info`, `warning` or `error`."
+    )
+    format: Literal["text", "json"] = Field(default="text", description="`text` for people, or `json` lines.")
+    queries: bool = Field(default=False, description="Logs each query with its client, name and rcode.")
+    dnstap_file: ConfigPath | None = Field(default=None, description="Writes each query and answer here as dnstap.")
+    dnstap_socket: ConfigPath | None = Field(default=None, description="The Unix socket of a dnstap collector.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_case(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            return table
+        return table | {key: table[key].lower() for key in ("level", "format") if isinstance(table.get(key), str)}
+
+    @model_validator(mode="after")
+    def _one_tap(self) -> Self:
+        if self.dnstap_file and self.dnstap_socket:
+            raise ValueError("give dnstap_file or dnstap_socket, not both")
+        return self
