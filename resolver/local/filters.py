@@ -62,7 +62,7 @@ class Filter:
         found = self._table.find(names)
         if not found:
             return None
-        return self._best(item for item in found if int(item[1].reach) & (_BELOW if item[0] else _NAME))
+        return self._best(item for item in reversed(found) if int(item[1].reach) & (_BELOW if item[0] else _NAME))
 
     def by_address(self, addresses: list[int]) -> Match | None:
         """An IPv6 trigger as short as ::/0 does not take in the IPv4 addresses that are mapped below it."""
@@ -72,7 +72,7 @@ class Filter:
             for address in addresses
             if length >= 96 or not is_ipv4(address)
         ]
-        return self._best(self._table.find(keys))
+        return self._best(reversed(self._table.find(keys)))
 
     def _best(self, found: Iterable[tuple[int, Rule, int]]) -> Match | None:
         """By rank, then by the order of the lists, then the longest name or prefix."""

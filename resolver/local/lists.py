@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
+from itertools import compress, islice
+from operator import add, not_
 
-from resolver.local.names import host_name
+from resolver.local.names import host_name, wire_all
 from resolver.local.rules import Action, Rank, Reach, Rule, RuleTable
 from resolver.local.tally import BROWSER_ONLY, JUNK, Tally
 
 LONGEST_LINE = 8192
+CHUNK_LINES = 256
 
 _TREE = Reach.NAME | Reach.BELOW
 _ADBLOCK = re.compile(r"(@@)?(\|\|\*\.|\|\||\|)([^\^|/$*:]+)(?:\^\|?|\|)(\$important)?", re.IGNORECASE)
@@ -21,31 +24,56 @@ _ADBLOCK_RANK = {
     (True, True): Rank.IMPORTANT_EXCEPTION,
 }
 _COMMENT = re.compile(r"[!;]|//|\[.*\]$|#(?![@$%?]*#[.#\[+^a-z]*[.\[+^a-z])", re.IGNORECASE)
-_BROWSER_SYNTAX = re.compile(r"#[@$%?]*#|[|^$/]|^@@")
+_BROWSER_SYNTAX = re.compile(r"#[@$%?]*#|^@@|^[^<\s]*[|^$/]")
 _BOILERPLATE = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0", re.IGNORECASE)
+
+# Nearly every line has one of these forms, and they are read a chunk at a time. Any other line matches with no name.
+_USUAL = re.compile(
+    r"""^(?:
+        (?=.{1,253}+$)
+        (?: (\|\|) | (\*\.) | (?:(?:0\.0\.0\.0|127\.0\.0\.1|::1?)[ \t]++)?+ (?!(?i:localhost)\.) )
+        ((?:[\w-]{1,63}+\.)++[A-Za-z][\w-]{0,62}+)
+        (?(1)\^) (?:[ \t]++(?:\#.*)?)?+ $
+    |.*)""",
+    re.ASCII | re.MULTILINE | re.VERBOSE,
+)
 
 Parsed = tuple[list[bytes], Rank, Reach]
 
 
 def read_list(lines: Iterable[str], tally: Tally, table: RuleTable, allows: bool) -> None:
-    """In an allowlist every rule allows, however it is written."""
-    tags: dict[tuple[Rank, Reach], bytes] = {}
+    """`lines` have their line ends. In an allowlist every rule allows, however it is written."""
+    tags: dict[tuple[Rank, Reach], int] = {}
     for rank in _ADBLOCK_RANK.values():
         action = Action.PASS if allows or rank in (Rank.EXCEPTION, Rank.IMPORTANT_EXCEPTION) else Action.BLOCK
         for reach in _ADBLOCK_REACH.values():
             tags[rank, reach] = table.tag(Rule(tally, Rank.ALLOWLIST if allows else rank, reach, action))
-    for number, line in enumerate(lines, 1):
-        line = line.lstrip("\ufeff").strip()  # lists are often joined with their byte order marks
-        if not line or _COMMENT.match(line):
-            continue
-        parsed = _parse(line) if len(line) <= LONGEST_LINE else None
-        if parsed is None:
-            tally.skip(BROWSER_ONLY if _BROWSER_SYNTAX.search(line, 0, LONGEST_LINE) else JUNK, number)
-            continue
-        names, rank, reach = parsed
-        for name in names:
-            table.add(name, tags[rank, reach], number)
-        tally.loaded += len(names)
+    usual_tags = {"": tags[Rank.BLOCK, Reach.NAME]} | dict.fromkeys(("||", "*."), tags[Rank.BLOCK, _TREE])
+    source = iter(lines)
+    first = 1
+    while chunk := list(islice(source, CHUNK_LINES)):
+        bars, stars, names = zip(*_USUAL.findall("".join(chunk))[: len(chunk)], strict=True)
+        numbers = range(first, first + len(chunk))
+        if usual := list(filter(None, names)):
+            found_tags = list(map(usual_tags.__getitem__, compress(map(add, bars, stars), names)))
+            table.add(wire_all(usual), found_tags, compress(numbers, names))
+            tally.loaded += len(usual)
+        for number, line in compress(zip(numbers, chunk, strict=True), map(not_, names)):
+            if parsed := _read_line(line, number, tally):
+                keys, rank, reach = parsed
+                table.add(keys, [tags[rank, reach]] * len(keys), [number] * len(keys))
+        first += len(chunk)
+
+
+def _read_line(line: str, number: int, tally: Tally) -> Parsed | None:
+    line = line.lstrip("\ufeff").strip()  # lists are often joined with their byte order marks
+    if not line or _COMMENT.match(line):
+        return None
+    if parsed := _parse(line) if len(line) <= LONGEST_LINE else None:
+        tally.loaded += len(parsed[0])
+    else:
+        tally.skip(BROWSER_ONLY if _BROWSER_SYNTAX.search(line, 0, LONGEST_LINE) else JUNK, number)
+    return parsed
 
 
 def _parse(line: str) -> Parsed | None:

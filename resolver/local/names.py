@@ -1,6 +1,7 @@
 """Names in wire form and lower case, which is how every table here is keyed."""
 
 import re
+from collections.abc import Sequence
 
 import dns.exception
 import dns.name
@@ -11,9 +12,9 @@ WILDCARD = b"\x01*"
 Lineage = list[bytes]
 """A name and then each of its ancestors, down to the root."""
 
-LABELS = r"(?:[a-z0-9_-]{1,63}+\.)*+"
-_HOST_NAME = re.compile(rf"{LABELS}(?![0-9]+$)[a-z0-9_-]{{1,63}}")
+_HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}+\.)*+(?![0-9]+$)[a-z0-9_-]{1,63}")
 _LENGTHS = [chr(length) for length in range(64)]
+_LENGTH_BYTES = [length.encode() for length in _LENGTHS]
 
 
 def lineage(name: bytes) -> Lineage:
@@ -40,6 +41,14 @@ def host_name(text: str) -> bytes | None:
     if len(text) > 253 or not _HOST_NAME.fullmatch(text):
         return None
     return "".join([_LENGTHS[len(label)] + label for label in text.split(".")]).encode() + ROOT
+
+
+def wire_all(texts: Sequence[str]) -> list[bytes]:
+    """For valid ASCII names without the last dot. The loops run in C, which a million names need."""
+    labels = "..".join(texts).lower().encode().split(b".")
+    pieces = [b""] * (2 * len(labels))
+    pieces[::2], pieces[1::2] = map(_LENGTH_BYTES.__getitem__, map(len, labels)), labels
+    return (b"".join(pieces) + ROOT).replace(ROOT, ROOT + b"\xff").split(b"\xff")[:-1]
 
 
 def to_name(name: bytes) -> dns.name.Name:

@@ -24,7 +24,8 @@ LONGEST_CHAIN = 12
 _LOOP = Verdict("alias_loop", failure(EDECode.OTHER, "the local CNAME records make a loop, or too long a chain"))
 _HOME_ARPA_DS = wire("home.arpa.") + RdataType.DS.to_bytes(2) + CLASS_IN
 _NOT_FOLLOWED = (RdataType.CNAME, RdataType.ANY)
-_AAAA, _PTR = RdataType.AAAA.value, RdataType.PTR.value
+_AAAA = RdataType.AAAA.value
+_PTR_IN = RdataType.PTR.to_bytes(2) + CLASS_IN
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ class LocalPolicy:
         self._lists = lists
         stages: list[tuple[Stage, object]] = [
             # Each stage, and what it needs to be of any use.
+            (self._dns64_pointer, shared.dns64),
             (self._own_names, True),
             (self._listed_name, lists.has_rules),
-            (self._dns64_pointer, shared.dns64),
             (self._public_answer, True),
             (self._aliases, True),
             (self._listed_address, lists.has_address_triggers),
@@ -121,7 +122,9 @@ class LocalPolicy:
 
     def _dns64_pointer(self, case: Case) -> Verdict | None:
         dns64 = self._shared.dns64
-        return dns64.pointer(case.names[0]) if dns64 and case.rdtype == _PTR and _may_synthesise(case) else None
+        if not dns64 or not case.asked.key.endswith(_PTR_IN) or not _may_synthesise(case):
+            return None
+        return dns64.pointer(case.names[0])
 
     def _public_answer(self, case: Case) -> None:
         case.entry = case.lookup(case.asked.key)

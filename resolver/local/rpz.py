@@ -8,7 +8,7 @@ from dns.rdatatype import RdataType
 from resolver.local.masterfile import read_records
 from resolver.local.names import ROOT, WILDCARD, to_name, wire
 from resolver.local.records import ASKED, DataError, Record
-from resolver.local.rules import MARK, Action, Rank, Reach, Rule, RuleTable, address_key
+from resolver.local.rules import Action, Rank, Reach, Rule, RuleTable, address_key
 from resolver.local.sources import check_within
 from resolver.local.tally import UNSUPPORTED, Tally
 
@@ -28,7 +28,7 @@ _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, Rda
 
 def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int) -> None:
     """Raises DataError."""
-    tags: dict[tuple[bool, int, int, bytes], tuple[bytes, bool]] = {}
+    tags: dict[tuple[bool, int, int, bytes], tuple[int, bool]] = {}
     apex = b""
     for line, record in read_records(lines, tally.label, origin, ttl):
         owner, rdtype, record_ttl, rdata, _ = record
@@ -38,7 +38,7 @@ def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes
         if owner == apex:
             continue
         key = owner[: -len(apex)] + ROOT
-        if rdtype in _NO_POLICY or key.endswith(_OTHER_TRIGGERS) or MARK in key:
+        if rdtype in _NO_POLICY or key.endswith(_OTHER_TRIGGERS):
             tally.skip(UNSUPPORTED, line)
             continue
         if rdtype == RdataType.CNAME and rdata.lower() == key and key not in _ACTIONS:
@@ -58,7 +58,7 @@ def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes
         tag, is_data = tags[kind]
         if is_data and len(table.find([key])) >= RECORDS_PER_TRIGGER:
             raise DataError(tally.place(line), f"one trigger can have at most {RECORDS_PER_TRIGGER} records")
-        table.add(key, tag, line)
+        table.add([key], [tag], [line])
         tally.loaded += 1
 
 

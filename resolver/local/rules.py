@@ -1,15 +1,16 @@
 """The rules of all lists, in one table that is small and never makes the interpreter pause."""
 
+from array import array
+from collections.abc import Iterable, Sequence
 from enum import Enum, IntEnum, IntFlag, auto
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from resolver.local.records import Record
 from resolver.local.tally import Tally
 
-MARK = b"\xff"
-"""Begins each item of a bucket, so no key in the table may hold it."""
-
-SOURCE_BYTES_PER_BUCKET = 512
+SOURCE_BYTES_PER_SLOT = 12
+"""Two or three slots for each line of a usual list, so that most chains are empty."""
 
 
 class Rank(IntEnum):
@@ -48,39 +49,54 @@ class Rule(NamedTuple):
 
 
 class RuleTable:
-    """From keys (names, or anything else that ends at its only top-level zero byte) to rules and line numbers.
+    """From keys (names and address prefixes, of which none begins another) to rules and line numbers.
 
-    A dict of a million names takes 100 MiB, and holds the interpreter's lock while it grows and when it is freed.
-    Here some twenty items share one bytes object, which is searched for MARK and the key.
+    A dict of a million names takes over 100 MiB, and holds the interpreter's lock while it grows and when it is
+    freed. This is a chained hash table in a few flat arrays, whose pages forked workers go on sharing.
     """
 
     def __init__(self, source_bytes: int) -> None:
-        self._buckets = [b""] * (source_bytes // SOURCE_BYTES_PER_BUCKET + 1)
+        self._heads = array("I", [0]) * (source_bytes // SOURCE_BYTES_PER_SLOT + 1)
+        self._keys = bytearray()
+        # One column each, by item. Item 0 ends a chain.
+        self._starts, self._tags, self._lines, self._next = (array("I", [0]) for _ in range(4))
         self._rules: list[Rule] = []
         self.prefix_lengths: dict[Tally, set[int]] = {}
         """Those of each list's address triggers."""
 
-    def tag(self, rule: Rule) -> bytes:
-        """The short form by which `add` takes the rule."""
+    def tag(self, rule: Rule) -> int:
+        """The number by which `add` takes the rule."""
         self._rules.append(rule)
-        return b"%x:" % (len(self._rules) - 1)
+        return len(self._rules) - 1
 
-    def add(self, key: bytes, tag: bytes, line: int) -> None:
-        at = hash(key) % len(self._buckets)
-        item = MARK + key + tag
-        if self._buckets[at].find(item) < 0:
-            self._buckets[at] += b"%b%x" % (item, line)
+    def add(self, keys: Sequence[bytes], tags: Sequence[int], lines: Iterable[int]) -> None:
+        """A key that is repeated with the same tag keeps its first line."""
+        heads, slots, following, first = self._heads, len(self._heads), self._next, len(self._next)
+        self._starts.extend(islice(accumulate(map(len, keys), initial=len(self._keys)), len(keys)))
+        self._keys += b"".join(keys)
+        self._tags.extend(tags)
+        self._lines.extend(lines)
+        for item, key in enumerate(keys, first):
+            slot = hash(key) % slots
+            other = heads[slot]
+            following.append(other)
+            while other:
+                if self._keys.startswith(key, self._starts[other]) and self._tags[other] == self._tags[item]:
+                    break
+                other = following[other]
+            else:
+                heads[slot] = item
 
     def find(self, keys: list[bytes]) -> list[tuple[int, Rule, int]]:
-        """The rules of those keys, each between the index of its key and its line number."""
+        """The rules of those keys, each between the index of its key and its line number. Later lines come first."""
         found = []
-        buckets = self._buckets
+        heads = self._heads
         for index, key in enumerate(keys):
-            bucket = buckets[hash(key) % len(buckets)]
-            if bucket.find(MARK + key) >= 0:
-                for rest in bucket.split(MARK + key)[1:]:
-                    tag, _, line = rest.partition(MARK)[0].partition(b":")
-                    found.append((index, self._rules[int(tag, 16)], int(line, 16)))
+            item = heads[hash(key) % len(heads)]
+            while item:
+                if self._keys.startswith(key, self._starts[item]):
+                    found.append((index, self._rules[self._tags[item]], self._lines[item]))
+                item = self._next[item]
         return found
 
 

@@ -3,16 +3,22 @@
 from collections.abc import Collection, Iterable
 from ipaddress import ip_address
 
+import dns.flags
+import dns.rcode
+from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
+from resolver.cache.packing import HEADER
 from resolver.local.names import ROOT, WILDCARD, lineage, wire
-from resolver.local.records import Record, placeholder_soa
+from resolver.local.records import ASKED, Record, fixed, placeholder_soa
 from resolver.local.zones import LOCALHOST, Zone
+from resolver.result import Question, ResolutionError
 
 STAGE = "special_use"
 TTL = 10800
 
 _RESOLVER_ARPA = wire("resolver.arpa.")
+_DENIAL = fixed(authority=[placeholder_soa(ASKED, 60)]).plain
 _LOOPBACK = {RdataType.A: ip_address("127.0.0.1"), RdataType.AAAA: ip_address("::1")}
 
 _NEVER_FORWARDED = {LOCALHOST: "RFC 6761", wire("invalid."): "RFC 6761", _RESOLVER_ARPA: "RFC 9462"}
@@ -36,7 +42,7 @@ _FORWARDED_ON_REQUEST = {
 
 def zone_cuts(own: Iterable[Zone], routed: Collection[bytes], special_use: bool) -> dict[bytes, Zone | None]:
     """Who answers below each name: an own zone, a special-use zone, or (None) a forward or stub zone."""
-    special = _NEVER_FORWARDED | (_FORWARDED_ON_REQUEST if special_use else {})
+    special = _special(special_use)
     cuts: dict[bytes, Zone | None] = dict(_built_in(special))
     for apex in routed:
         if apex != ROOT and _NEVER_FORWARDED.keys().isdisjoint(lineage(apex)):
@@ -48,6 +54,31 @@ def zone_cuts(own: Iterable[Zone], routed: Collection[bytes], special_use: bool)
         if parent := next((cuts[name] for name in lineage(apex)[1:] if name in cuts), None):
             parent.make(apex)
     return cuts
+
+
+def withheld(routed: Collection[bytes], special_use: bool) -> set[bytes]:
+    """The zones that no other server is asked about, even on the way to a public name's answer."""
+    overruled = {apex for apex in routed if not _NEVER_FORWARDED.keys().isdisjoint(lineage(apex))}
+    return _special(special_use).keys() - set(routed) | overruled
+
+
+class Withheld:
+    """Stands in for a forwarder in those zones, where a public CNAME or NS record leads into them.
+
+    It denies every name. The client's policy then puts the local answer at the end of the chain.
+    """
+
+    async def ask(
+        self, question: Question, checking_disabled: bool, deadline: float, skip: Collection[str] = ()
+    ) -> tuple[bytes, str]:
+        if STAGE in skip:
+            raise ResolutionError(EDECode.OTHER, "a special-use name is not resolved")
+        header = HEADER.pack(0, dns.flags.QR | dns.flags.RA | dns.rcode.NXDOMAIN, 1, *_DENIAL.counts)
+        return header + question.key + _DENIAL.wire, STAGE
+
+
+def _special(special_use: bool) -> dict[bytes, str]:
+    return _NEVER_FORWARDED | (_FORWARDED_ON_REQUEST if special_use else {})
 
 
 def _built_in(special: dict[bytes, str]) -> dict[bytes, Zone]:

@@ -93,7 +93,7 @@ def build_local(config: "Config", certificate_names: Sequence[str]) -> Local:
 
 
 def group_path(listener: Endpoint, group: str) -> str:
-    return f"{listener.path.rstrip('/')}/{group}"
+    return f"{listener.path}/{group}"
 
 
 def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:

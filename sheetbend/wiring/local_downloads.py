@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from resolver.local.records import DataError
 from resolver.local.rules import RuleTable
 from resolver.local.tally import JUNK
+from sheetbend.authorities import read_authorities
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
 from sheetbend.files import replacing
@@ -58,11 +59,10 @@ def next_refresh(config: "Config") -> float | None:
 
 
 def trust(local: LocalConfig) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=local.download_ca_file)
-    except OSError as error:
-        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise ConfigError(f"{local.download_ca_file}: {cause}") from None
+    """Raises ConfigError."""
+    return ssl.create_default_context(
+        cadata=read_authorities(local.download_ca_file) if local.download_ca_file else None
+    )
 
 
 def _copies(config: "Config") -> list[tuple[ListSource, Path]]:
@@ -90,7 +90,7 @@ def _refresh(source: ListSource, copy: Path, local: LocalConfig) -> bool:
             return False
         lines = lines_of(Path(draft.name), strict=source.kind == "rpz")
         tally = source.read(lines, RuleTable(draft.tell()), local.ttl)
-        if tally.loaded <= tally.skipped[JUNK]:
+        if tally.loaded <= tally.skipped[JUNK]:  # such as an error page that came with status 200
             raise BadDownloadError(f"it is not a list ({tally.loaded} rules, {tally.skipped[JUNK]} lines of junk)")
     log.info("downloaded %s", tally)
     return True

@@ -1,0 +1,121 @@
+import pytest
+from dns.edns import EDECode
+from dns.rcode import NOERROR, NXDOMAIN
+
+from resolver.stages import DROP, TRUNCATE
+from sheetbend.errors import ConfigError
+from tests.support.local import PUBLIC, SOA, Home, data
+
+POLICY = f"""$TTL 30
+{SOA}  NS localhost.
+nx.example CNAME . ; reason
+*.below.example CNAME .
+ok.below.example CNAME rpz-passthru.
+old.below.example CNAME old.below.example.
+*.near.below.example CNAME *.
+empty.example IN CNAME *.
+drop.example CNAME RPZ-DROP.
+tcp.example CNAME rpz-tcp-only.
+data.example A 10.0.0.1
+             A 10.0.0.2
+             TXT "held"
+*.walled.example CNAME garden.walled.example.
+star.example CNAME *.garden.example.
+24.0.113.0.203.rpz-ip CNAME .
+32.7.113.0.203.rpz-ip CNAME rpz-passthru.
+32.8.113.0.203.rpz-ip A 10.0.0.8
+32.zz.db8.2001.rpz-ip CNAME *.
+128.1.zz.db8.2001.rpz-ip CNAME .
+ns.example.rpz-nsdname CNAME .
+32.1.0.0.127.rpz-client-ip CNAME .
+"""
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path, 'rpz = ["policy.rpz"]', {"policy.rpz": POLICY})
+
+
+@pytest.mark.parametrize(
+    ("name", "rcode", "answer"),
+    [
+        ("nx", NXDOMAIN, []),
+        ("a.nx", NOERROR, [PUBLIC]),
+        ("below", NOERROR, [PUBLIC]),
+        ("a.b.below", NXDOMAIN, []),
+        ("ok.below", NOERROR, [PUBLIC]),
+        ("old.below", NOERROR, [PUBLIC]),
+        ("a.near.below", NOERROR, []),
+        ("empty", NOERROR, []),
+        ("data", NOERROR, ["10.0.0.1", "10.0.0.2"]),
+        ("a.walled", NOERROR, ["garden.walled.example.", PUBLIC]),
+        ("star", NOERROR, ["star.example.garden.example.", PUBLIC]),
+    ],
+)
+def test_name_triggers(home, name, rcode, answer):
+    result = home.ask(f"{name}.example")
+    assert (result.rcode, data(result)) == (rcode, answer)
+
+
+def test_local_data_of_other_types(home):
+    held = home.ask("data.example", "TXT")
+    assert (data(held), held.error.code) == (['"held"'], EDECode.FORGED_ANSWER)
+    assert (data(home.ask("data.example", "AAAA")), home.looked_up) == ([], [])
+
+
+def test_drop_and_tcp_only(home):
+    assert home.entry("drop.example")[1] is DROP
+    assert home.entry("tcp.example")[1] is TRUNCATE
+    assert data(home.ask("tcp.example", datagram=False)) == [PUBLIC]
+
+
+@pytest.mark.parametrize(
+    ("rdtype", "address", "rcode", "answer"),
+    [
+        ("A", "198.18.0.1|203.0.113.200", NXDOMAIN, []),
+        ("A", "203.0.114.1", NOERROR, ["203.0.114.1"]),
+        ("A", "203.0.113.7", NOERROR, ["203.0.113.7"]),
+        ("A", "203.0.113.8", NOERROR, ["10.0.0.8"]),
+        ("AAAA", "2001:db8::2", NOERROR, []),
+        ("AAAA", "2001:db8::1", NXDOMAIN, []),
+    ],
+)
+def test_address_triggers(home, rdtype, address, rcode, answer):
+    home.publish("site.example", rdtype, f"site.example. 60 {rdtype} {address}")
+    result = home.ask("site.example", rdtype)
+    assert (result.rcode, data(result)) == (rcode, answer)
+
+
+def test_passthru_of_a_name_beats_its_address(home):
+    home.publish("ok.below.example", "A", "ok.below.example. 60 A 203.0.113.1")
+    assert not home.blocks("ok.below.example")
+
+
+def test_other_triggers_are_counted(home):
+    assert home.local.report()[0].endswith("18 loaded, 2 skipped (2 unsupported, first on line 22)")
+
+
+def test_the_order_of_lists(tmp_path):
+    files = {
+        "allow": "a.example",
+        "one": SOA + "a.example CNAME .\n*.b.example CNAME rpz-passthru.\nc.example CNAME .\n",
+        "two": SOA + "x.b.example CNAME .\n",
+        "block": "||b.example^\n@@||c.example^",
+    }
+    home = Home(tmp_path, 'allowlists = ["allow"]\nrpz = ["one", "two"]\nblocklists = ["block"]', files)
+    assert [name for name in ("a", "b", "x.b", "c") if home.blocks(f"{name}.example")] == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("ads.example. CNAME .", "line 2: ads.example. is outside the zone"),
+        ("ads.example CNAME", "line 2: '' is not valid CNAME data"),
+        ("24.1.2.0.192.rpz-ip CNAME .", "line 2: not an address trigger"),
+        ("rpz-ip CNAME .", "line 2: not an address trigger"),
+        ("".join(f"a A 10.0.0.{n}\n" for n in range(101)), "line 102: one trigger can have at most 100"),
+    ],
+)
+def test_a_broken_policy_zone(tmp_path, lines, message):
+    with pytest.raises(ConfigError, match=f"p.rpz: {message}"):
+        Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": SOA + lines})
