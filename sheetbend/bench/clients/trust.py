@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from aioquic.quic.configuration import QuicConfiguration
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
+from sheetbend.authorities import read_authorities
 from sheetbend.bench.plan import Target
-from sheetbend.errors import ConfigError
-from sheetbend.files import read_text
+from sheetbend.config.document import default_state_dir
 
 T = TypeVar("T")
 ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
@@ -72,12 +70,5 @@ def quic_configuration(target: Target) -> QuicConfiguration:
 
 def _authorities(target: Target) -> str:
     """The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    path = target.ca_file or state / "sheetbend" / "ca.pem"
-    if not target.ca_file and not path.is_file():
-        return ""
-    try:
-        certificates = x509.load_pem_x509_certificates(read_text(path).encode())
-    except ValueError:
-        raise ConfigError(f"{path}: holds no PEM certificate") from None
-    return b"".join(certificate.public_bytes(Encoding.PEM) for certificate in certificates).decode()
+    path = target.ca_file or default_state_dir() / "ca.pem"
+    return read_authorities(path) if target.ca_file or path.is_file() else ""

@@ -130,7 +130,7 @@ def test_an_unreachable_server_is_one_message(scheme, capsys):
         ("load tls://127.0.0.1:1 --names missing", "missing: No such file"),
         ("load tls://127.0.0.1:1 --names empty", "empty: holds no names"),
         ("load tls://127.0.0.1:1 --names words", "words: line 2: "),
-        ("load tls://127.0.0.1:1 --ca-file words", "words: holds no PEM certificate"),
+        ("load tls://127.0.0.1:1 --ca-file words", "words: the CA file must hold certificates"),
         ("load quic://127.0.0.1:1 --ca-file missing", "missing: No such file"),
         ("load --html missing/page.html", "cannot write a file there"),
     ],
