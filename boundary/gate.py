@@ -43,6 +43,16 @@ class Gate:
         """Those that count against the limit."""
         return len(self._opening)
 
+    def crowded(self, address: str) -> bool:
+        """Whether a limit on this address's sessions is half used. An address that may be forged must prove itself."""
+        limits = self.limits
+        used = [(len(self.sessions), self.descriptors)]
+        if not within(address, limits.exempt):
+            own = len(self._by_address.get(address, ()))
+            used += (own, limits.sessions_per_client), (len(self._limited), limits.sessions)
+            used.append((len(self._opening), limits.handshakes))
+        return any(2 * (count + 1) > limit for count, limit in used)
+
     def open(self, link: Link, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""
         limited = not within(address, self.limits.exempt)

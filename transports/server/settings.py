@@ -12,7 +12,12 @@ class TransportLimits(Settings):
     control_frames: int = Field(
         default=1000,
         ge=10,
-        description="HTTP/2 frames that bring no answer (resets, PING, SETTINGS) at once; a tenth more each second.",
+        description="HTTP/2 or QUIC frames that bring no answer (resets, PING) at once; a tenth more each second.",
+    )
+    quic_unproven: int = Field(
+        default=64,
+        ge=0,
+        description="QUIC handshakes on one listener whose address may be forged. Further clients get a Retry first.",
     )
 
 

@@ -1,0 +1,69 @@
+"""DNS over QUIC (RFC 9250). The errors that end a connection are those of §4.3.3."""
+
+import struct
+
+from aioquic.quic.events import QuicEvent
+
+from boundary.items import Client
+from transports import doq
+from transports.doq import DoqError
+from transports.framing import HEADER_SIZE, frame, is_query
+from transports.server.quic.dialect import Codes, Dialect, Violation
+
+_ONE_QUESTION_ALONE = b"\0\1\0\0\0\0"
+_OPT_START = b"\0\0\x29"
+_OPT_HEAD_BYTES = 11
+_OPTION_HEAD = struct.Struct("!HH")
+_TCP_KEEPALIVE = 11
+
+
+class Doq(Dialect):
+    ALPN = doq.ALPN
+    CODES = Codes(
+        no_error=DoqError.NO_ERROR,
+        internal_error=DoqError.INTERNAL_ERROR,
+        excessive_load=DoqError.EXCESSIVE_LOAD,
+        cancelled=DoqError.REQUEST_CANCELLED,
+        rejected=DoqError.EXCESSIVE_LOAD,
+    )
+
+    def check_start(self, data: bytes | bytearray) -> None:
+        if len(data) > 2 + int.from_bytes(data[:2]):
+            raise Violation(DoqError.PROTOCOL_ERROR, "a stream carries one query")
+
+    def query(self, data: bytes) -> tuple[bytes, Client]:
+        self.check_start(data)
+        wire = data[2:]
+        if len(wire) < int.from_bytes(data[:2]) or not is_query(wire):
+            raise Violation(DoqError.PROTOCOL_ERROR, "the stream ended without a whole query")
+        if not wire.startswith(doq.MESSAGE_ID):
+            raise Violation(DoqError.PROTOCOL_ERROR, "the message ID must be 0")
+        if _asks_for_keepalive(wire):
+            raise Violation(DoqError.PROTOCOL_ERROR, "edns-tcp-keepalive is not allowed")
+        return wire, self._client
+
+    def response(self, wire: bytes, lifetime: int) -> bytes:
+        return frame(wire)
+
+    def one_way(self, event: QuicEvent) -> None:
+        raise Violation(DoqError.PROTOCOL_ERROR, "unidirectional streams are not allowed")
+
+
+def _asks_for_keepalive(wire: bytes) -> bool:
+    """§5.5.2. Looks only where the OPT record follows a lone question; the resolver judges other shapes."""
+    if wire[4:10] != _ONE_QUESTION_ALONE:
+        return False
+    at, size = HEADER_SIZE, len(wire)
+    while at < size and wire[at]:
+        at += 1 + wire[at]
+    at += 5  # the root label, the type and the class
+    if not wire.startswith(_OPT_START, at):
+        return False
+    at += _OPT_HEAD_BYTES
+    end = min(size, at + int.from_bytes(wire[at - 2 : at]))
+    while at + _OPTION_HEAD.size <= end:
+        code, length = _OPTION_HEAD.unpack_from(wire, at)
+        if code == _TCP_KEEPALIVE:
+            return True
+        at += _OPTION_HEAD.size + length
+    return False

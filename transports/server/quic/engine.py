@@ -1,0 +1,210 @@
+"""aioquic, bent to our needs. All use of its private parts by the listeners is in this file."""
+
+import logging
+import os
+from datetime import UTC, datetime
+
+from aioquic import tls
+from aioquic.buffer import Buffer
+from aioquic.h3.connection import H3Connection, Setting
+from aioquic.quic import events
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection, QuicConnectionState, QuicReceiveContext
+from aioquic.quic.packet_builder import QuicPacketBuilder
+from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
+from aioquic.quic.stream import QuicStreamSender
+
+from transports.server.quic.seal import Seal
+
+ACK_DELAY = 0.01
+"""Lets an acknowledgement share the packet of a quick answer. aioquic promises the client 25 ms."""
+CLOCK_TICK = 0.001
+"""Of uvloop's clock and timers."""
+ONE_WAY_STREAMS = 8
+"""HTTP/3 needs three, and some clients open a few more to see that they are ignored."""
+WASTED_BYTES = 512
+"""This much of a packet, beside new stream data, counts as one more frame that brings no answer."""
+
+_SILENT = logging.Logger("quic", logging.CRITICAL)
+"""aioquic warns of every client's mistake, which would let anyone fill the log."""
+
+
+class Engine(QuicConnection):
+    """The server's end of one connection."""
+
+    def __init__(
+        self, configuration: QuicConfiguration, first_id: bytes, retry_id: bytes | None, streams: int, tickets: Seal
+    ) -> None:
+        """`first_id` and `retry_id` are the destinations of the client's Initial before and after a Retry."""
+        super().__init__(
+            configuration=configuration,
+            original_destination_connection_id=first_id,
+            retry_source_connection_id=retry_id,
+            session_ticket_fetcher=self._read_ticket,
+        )
+        self.owed: set[int] = set()
+        """Streams whose query is being resolved. Even once cancelled, each holds its place in the stream limit."""
+        self.unsent: dict[int, QuicStreamSender] = {}
+        """Answers of which a part has never gone out."""
+        self.unacknowledged: dict[int, QuicStreamSender] = {}
+        self.unacknowledged_bytes = 0
+        self.heard_at = 0.0
+        """When the last authentic packet came."""
+        self.waste = 0
+        """Counts packets that made us work and brought no stream data."""
+        self._tickets = tickets
+        self._credit_withheld = 0
+        self._ack_delay = ACK_DELAY
+        self._logger = _SILENT  # type: ignore[assignment]
+        self._loss._pacer = _Pacer(max_datagram_size=configuration.max_datagram_size)
+        self._local_max_streams_bidi.value = self._local_max_streams_bidi.sent = streams
+        self._local_max_streams_uni.value = self._local_max_streams_uni.sent = ONE_WAY_STREAMS
+
+    @property
+    def closed_by_client(self) -> bool:
+        return self._state is QuicConnectionState.DRAINING
+
+    @property
+    def agreed_idle_timeout(self) -> float:
+        ours = self.configuration.idle_timeout
+        return min(ours, self._remote_max_idle_timeout or ours)
+
+    @property
+    def open_requests(self) -> int:
+        """At least this many two-way streams are open."""
+        return len(self._streams) - 2 * ONE_WAY_STREAMS
+
+    @property
+    def disordered_bytes(self) -> int:
+        """Held because earlier ones are missing. A gap takes memory too."""
+        held = self._local_max_data.used - self._local_max_data_consumed + len(self.tls._receive_buffer)
+        for stream in self._crypto_streams.values():
+            held += len(stream.receiver._buffer)
+        return held
+
+    def respond(self, stream_id: int, data: bytes, *, answer: bool) -> bool:
+        """Ends a stream with these bytes. Returns False if the client has cancelled it."""
+        stream = self._streams.get(stream_id)
+        if stream is None or stream.sender.is_ended:
+            return False
+        stream.sender.write(data, end_stream=True)
+        self.unacknowledged[stream_id] = stream.sender
+        self.unacknowledged_bytes += len(data)
+        if answer:
+            self.unsent[stream_id] = stream.sender
+        return True
+
+    def acknowledge_now(self, now: float) -> None:
+        """Puts the acknowledgement that is waiting into the next packet."""
+        space = self._spaces[tls.Epoch.ONE_RTT]
+        if space.ack_at is not None:
+            space.ack_at = now - CLOCK_TICK
+
+    def collect_sent(self) -> tuple[int, int]:
+        """How many answers have gone out whole since the last call, and how many were cancelled before that."""
+        sent = cancelled = 0
+        for stream_id, sender in list(self.unsent.items()):
+            if sender.highest_offset == sender._buffer_fin:
+                sent += 1
+            elif sender._reset_error_code is not None:
+                cancelled += 1
+            else:
+                continue
+            del self.unsent[stream_id]
+        return sent, cancelled
+
+    def collect_acknowledged(self) -> int:
+        """How many bytes of responses the client has taken off our hands since the last call."""
+        before = self.unacknowledged_bytes
+        self.unacknowledged = {key: sender for key, sender in self.unacknowledged.items() if not sender.is_finished}
+        self.unacknowledged_bytes = sum([len(sender._buffer) for sender in self.unacknowledged.values()])
+        return before - self.unacknowledged_bytes
+
+    def issue_ticket(self) -> None:
+        """aioquic's own tickets are random keys to a store in one process, and allow 0-RTT."""
+        if self.tls._psk_key_exchange_mode is None:
+            return
+        message = tls.NewSessionTicket(self._tickets.lifetime, ticket_age_add=int.from_bytes(os.urandom(4)))
+        ticket = self.tls._build_session_ticket(message, [])
+        message.ticket = self._tickets.close(ticket.cipher_suite.to_bytes(2) + ticket.resumption_secret)
+        buffer = Buffer(capacity=256)
+        tls.push_new_session_ticket(buffer, message)
+        self._crypto_streams[tls.Epoch.ONE_RTT].sender.write(buffer.data)
+
+    def _read_ticket(self, sealed: bytes) -> tls.SessionTicket | None:
+        content = self._tickets.open(sealed)
+        if content is None:
+            return None
+        return tls.SessionTicket(
+            age_add=0,
+            cipher_suite=tls.CipherSuite(int.from_bytes(content[:2])),
+            not_valid_before=datetime.min.replace(tzinfo=UTC),  # the seal has checked its age
+            not_valid_after=datetime.max.replace(tzinfo=UTC),
+            resumption_secret=content[2:],
+            server_name="",
+            ticket=sealed,
+            max_early_data_size=None,
+        )
+
+    # Overrides.
+
+    def _initialize(self, peer_cid: bytes) -> None:
+        super()._initialize(peer_cid)
+        self._handshake_deadline = None  # the session has its own, which can be configured
+        if self._retry_source_connection_id is not None:
+            self._network_paths[0].is_validated = True  # RFC 9000 §8.1.2
+
+    def _payload_received(self, context: QuicReceiveContext, plain: bytes) -> tuple[bool, bool]:
+        self.heard_at = context.time
+        before = self._local_max_data.used
+        wants_ack, probing = super()._payload_received(context, plain)
+        useful = self._local_max_data.used - before
+        self.waste += (wants_ack and not useful) + max(0, len(plain) - useful) // WASTED_BYTES
+        return wants_ack, probing
+
+    def _write_connection_limits(self, builder: QuicPacketBuilder, space: QuicPacketSpace) -> None:
+        """aioquic adds credit for each stream that it forgets. That of a stream in `owed` is taken back, for now."""
+        withheld = len(self.owed.difference(self._streams))
+        self._local_max_streams_bidi.value -= withheld - self._credit_withheld
+        self._credit_withheld = withheld
+        super()._write_connection_limits(builder, space)
+
+
+class _Pacer(QuicPacketPacer):
+    """aioquic's saves up for microseconds of a fast path. On a clock that ticks, that is one packet for each tick."""
+
+    def update_rate(self, congestion_window: int, smoothed_rtt: float) -> None:
+        saved = self.bucket_time
+        super().update_rate(congestion_window, smoothed_rtt)
+        self.bucket_max = max(self.bucket_max, 2 * CLOCK_TICK)
+        self.bucket_time = min(saved, self.bucket_max)
+
+
+class ControlStreams(H3Connection):
+    """HTTP/3's one-way streams. Requests do not pass through here: one bad one would close the connection."""
+
+    def __init__(self, engine: Engine, header_bytes: int) -> None:
+        self._header_bytes = header_bytes
+        super().__init__(engine)
+
+    @property
+    def client_is_leaving(self) -> bool:
+        return self._received_goaway_id is not None
+
+    def receive(self, event: events.QuicEvent) -> None:
+        """Raises aioquic's ProtocolError, where `handle_event` would close the connection at once."""
+        if isinstance(event, events.StreamDataReceived):
+            self._receive_stream_data(event)
+        elif isinstance(event, events.StopSendingReceived):
+            self._receive_stop_sending(event)
+        elif isinstance(event, events.StreamReset):
+            self._receive_stream_reset(event)
+
+    def send(self, frame: bytes) -> None:
+        stream_id = self._local_control_stream_id
+        if stream_id is not None and self._quic.can_send_stream_data(stream_id):
+            self._quic.send_stream_data(stream_id, frame)
+
+    def _get_local_settings(self) -> dict[int, int]:
+        """The rest keep their defaults: QPACK has no dynamic table, so each request stands alone."""
+        return {Setting.MAX_FIELD_SECTION_SIZE: self._header_bytes}

@@ -1,0 +1,266 @@
+"""One QUIC connection. It joins the shared socket, a dialect and a session."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from typing import TYPE_CHECKING
+
+from aioquic.quic import events
+from aioquic.quic.packet import QuicErrorCode, QuicFrameType
+
+from boundary.items import Answer, Client
+from boundary.session import Session, Wait
+from boundary.states import Ending, State
+from transports.server.quic.dialect import Violation
+from transports.server.quic.engine import CLOCK_TICK, Engine
+from transports.server.quic.requests import Requests, StreamEvent
+from transports.server.udp_socket import Route
+
+if TYPE_CHECKING:
+    from transports.server.quic.listener import QuicListener
+
+KEEPALIVE_PING, FAREWELL_PING = range(2)
+SHORTEST_KEEPALIVE = 0.02
+STREAM_BYTES = 1024
+"""What an open stream costs beside its data. One frame can open many."""
+FRAMES_PER_ANSWER = 8
+"""What reading an answer, or a part of one, earns the client: window updates, PINGs, a late cancellation."""
+
+
+class QuicLink:
+    """An answer counts as delivered once all of it has been sent, but we never close before it is acknowledged."""
+
+    session: Session
+
+    def __init__(self, listener: QuicListener, engine: Engine, address: str) -> None:
+        self.ids: set[bytes] = set()
+        """The connection IDs under which the listener finds us."""
+        self._listener = listener
+        self._engine = engine
+        self._address = address
+        self._requests: Requests | None = None
+        """From the end of the handshake."""
+        self._violation: Violation | None = None
+        self._last_call = False
+        """The client has acknowledged our request to stop."""
+        self._loop = asyncio.get_running_loop()
+        self._now = self._sent_at = self._allowance_at = self._loop.time()
+        self._awaiting_since = math.inf
+        """Since when some response has been unacknowledged."""
+        self._allowance: float = listener.site.limits.control_frames
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    # The listener's side.
+
+    def receive(self, datagrams: list[tuple[bytes, Route]]) -> None:
+        if self.session.state is State.CLOSED:
+            return
+        try:
+            engine, now = self._engine, self._tick()
+            for data, route in datagrams:
+                engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
+            asked = self._handle_events()
+            if engine.is_closing():
+                self.session.close(Ending.CLIENT_CLOSE if engine.closed_by_client else Ending.PROTOCOL_ERROR)
+                return
+            if engine.unacknowledged and (progress := engine.collect_acknowledged()):
+                self.session.received(Wait.READER)
+                self._allowance += FRAMES_PER_ANSWER + progress // 128
+            if engine.waste:
+                self._charge()
+            # A query's packet is acknowledged with its answer or by the timer, and what else is due goes along.
+            if not asked or engine.unsent:
+                self._transmit()
+            self._review()
+        except Exception:
+            self.session.fail()
+
+    # The session's side: boundary.session.Link.
+
+    def send(self, answers: list[Answer]) -> None:
+        assert self._requests
+        engine, response = self._engine, self._requests.dialect.response
+        for stream_id, wire, lifetime in answers:
+            engine.owed.remove(stream_id)
+            if not engine.respond(stream_id, response(wire, lifetime), answer=True):
+                self.session.withheld(1, Ending.STREAM_RESET)
+        engine.acknowledge_now(self._tick())
+        self._transmit()
+        self._review()
+
+    def stop_input(self) -> None:
+        """The PING's acknowledgement shows that the queries sent before it have had time to arrive."""
+        assert self._requests
+        self._requests.dialect.go_away()
+        self._engine.send_ping(FAREWELL_PING)
+        self.session.expect(Wait.LAST_QUERIES)
+        self._arm(self._tick())
+
+    def finish(self) -> None:
+        assert self._requests
+        self._requests.reject_arriving()
+        self._requests.dialect.go_away(self._requests.first_unaccepted)
+        self.session.received(Wait.GOODBYE)  # too short to repair losses; Wait.READER takes its place
+        self._engine.acknowledge_now(self._tick())
+        self._transmit()
+        self._review()
+
+    def release(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        farewell: list[tuple[bytes, Route]] = []
+        try:
+            farewell = self._farewell()
+        finally:
+            self._listener.forget(self, farewell)
+
+    # Input.
+
+    def _handle_events(self) -> bool:
+        """Returns whether they brought queries."""
+        while event := self._engine.next_event():
+            if isinstance(event, StreamEvent):
+                self._handle_stream(event)
+            elif isinstance(event, events.HandshakeCompleted):
+                self._begin()
+            elif isinstance(event, events.ConnectionIdIssued):
+                self._listener.add_id(self, event.connection_id)
+            elif isinstance(event, events.ConnectionIdRetired):
+                self._listener.remove_id(self, event.connection_id)
+            elif isinstance(event, events.PingAcknowledged) and event.uid == FAREWELL_PING:
+                self._last_call = True
+        return bool(self._requests and self._requests.submit())
+
+    def _begin(self) -> None:
+        listener, endpoint = self._listener, self._listener.endpoint
+        listener.unproven.discard(self)
+        self.session.established()
+        self._engine.issue_ticket()
+        client = Client(self._address, endpoint.scheme, encrypted=True, path=endpoint.path)
+        dialect = listener.dialect(self._engine, self.session, client, endpoint, listener.site)
+        self._requests = Requests(self._engine, self.session, dialect)
+
+    def _handle_stream(self, event: StreamEvent) -> None:
+        assert self._requests  # 0-RTT is off
+        try:
+            self._requests.handle(event)
+        except Violation as violation:
+            self._give_up(violation, Ending.PROTOCOL_ERROR)
+
+    def _charge(self) -> None:
+        """For frames that made us work and brought no query."""
+        limit = self._listener.site.limits.control_frames
+        regained = (self._now - self._allowance_at) * limit / 10
+        self._allowance = min(limit, self._allowance + regained - self._engine.waste)
+        self._allowance_at, self._engine.waste = self._now, 0
+        if self._allowance >= 0:
+            return
+        if not self._violation:
+            self.session.gate.ledger.limits["control_frames"] += 1
+            self._give_up(Violation(self._listener.dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
+        if self._allowance < -limit:  # it goes on, and unlike a TCP connection it cannot be left unread
+            self.session.close(Ending.FLOOD)
+
+    def _give_up(self, violation: Violation, ending: Ending) -> None:
+        """Accepts no more. The answers that are owed still go out, and then the error."""
+        self._violation = self._violation or violation.with_traceback(None)
+        self.session.end_input(ending)
+
+    # Output.
+
+    def _transmit(self) -> None:
+        """A datagram that the system refuses is lost like any other, and repaired like any other."""
+        engine, send = self._engine, self._listener.udp.send
+        for data, route in engine.datagrams_to_send(self._now):
+            send(data, route)
+            self._sent_at = self._now
+        self._handle_events()  # new connection IDs
+        if engine.unsent:
+            sent, cancelled = engine.collect_sent()
+            if sent:
+                self.session.answered(sent)
+            if cancelled:
+                self.session.withheld(cancelled, Ending.STREAM_RESET)
+
+    def _farewell(self) -> list[tuple[bytes, Route]]:
+        """Our CONNECTION_CLOSE. There is none after the client's own, or after QUIC's idle timeout."""
+        codes = self._listener.dialect.CODES
+        if not self._requests:
+            self._engine.close(QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING)
+        elif self._violation:
+            self._engine.close(self._violation.code, reason_phrase=self._violation.reason)
+        elif self.session.ending in (Ending.INTERNAL_ERROR, Ending.CANCELLED):
+            self._engine.close(codes.internal_error)
+        elif self.session.ending in (Ending.EVICTED, Ending.UNREAD):
+            self._engine.close(codes.excessive_load, reason_phrase=str(self.session.ending))
+        else:
+            self._engine.close(codes.no_error)
+        return self._engine.datagrams_to_send(self._tick())
+
+    def _review(self) -> None:
+        """Brings the state, the deadlines and the count of held bytes in line with what is buffered."""
+        engine, session, requests = self._engine, self.session, self._requests
+        if session.state is State.CLOSED:
+            return
+        closing = session.state is State.CLOSING
+        if closing and not engine.unacknowledged:
+            session.close(Ending.SHUTDOWN)
+            return
+        arriving = engine.disordered_bytes + (requests.arriving_bytes if requests else 0)
+        if self._last_call and not arriving:
+            session.end_input()
+        (session.expect if arriving and session.accepting else session.received)(Wait.MESSAGE)
+        (session.expect if engine.unsent or closing else session.received)(Wait.READER)
+        self._awaiting_since = min(self._awaiting_since, self._now) if engine.unacknowledged else math.inf
+        self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))
+        spare_streams = max(0, engine.open_requests - len(engine.owed))
+        session.gate.hold(session, arriving + engine.unacknowledged_bytes + spare_streams * STREAM_BYTES)
+
+    # Time. As in the session, the timer is moved only to an earlier time.
+
+    def _tick(self) -> float:
+        self._now = max(self._now, self._loop.time())
+        return self._now
+
+    def _ping_at(self) -> float:
+        """While answers are owed, neither side's idle timeout may pass (RFC 9000 §10.1.2)."""
+        if not self.session.pending:
+            return math.inf
+        return self._sent_at + max(self._engine.agreed_idle_timeout / 3, SHORTEST_KEEPALIVE)
+
+    def _vanishes_at(self) -> float:
+        return max(self._awaiting_since, self._engine.heard_at) + self.session.gate.times.write_timeout
+
+    def _arm(self, when: float) -> None:
+        when = max(when, self._now + CLOCK_TICK)
+        if when < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = when
+            self._timer = self._loop.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        self._now = max(self._tick(), self._timer_at)  # a timer may fire a little early
+        self._timer_at = math.inf
+        engine, session = self._engine, self.session
+        if session.state is State.CLOSED:
+            return
+        try:
+            engine.handle_timer(self._now)
+            if engine.is_closing() or self._now >= self._vanishes_at():
+                session.close(self._silence_means())
+                return
+            if self._now >= self._ping_at():
+                engine.send_ping(KEEPALIVE_PING)
+                self._sent_at = self._now
+            self._transmit()
+            self._review()
+        except Exception:
+            session.fail()
+
+    def _silence_means(self) -> Ending:
+        if not self._requests:
+            return Ending.HANDSHAKE_TIMEOUT
+        return Ending.VANISHED if self.session.pending or self._engine.unacknowledged else Ending.IDLE

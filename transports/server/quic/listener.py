@@ -1,0 +1,187 @@
+"""A QUIC socket: finds each datagram's connection, and decides who may open one."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain, repeat
+
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.packet import encode_quic_retry
+
+from boundary.networks import within
+from boundary.session import GRACE_SECONDS
+from transports.endpoint import Endpoint
+from transports.server.proxy import read_header
+from transports.server.quic import packets
+from transports.server.quic.dialect import Dialect
+from transports.server.quic.doq import Doq
+from transports.server.quic.engine import Engine
+from transports.server.quic.http3 import Http3
+from transports.server.quic.keys import check_key
+from transports.server.quic.link import QuicLink
+from transports.server.quic.seal import Seal
+from transports.server.site import Site
+from transports.server.tls import TICKET_SECONDS
+from transports.server.udp_socket import Route, UdpSocket
+
+log = logging.getLogger(__name__)
+
+BATCH = 64
+"""Datagrams for each wake-up."""
+TOKEN_SECONDS = 30
+WINDOW_BYTES = 2**17
+"""Flow control, for a stream and for a connection: the largest request fits. aioquic lets it grow 16-fold."""
+LONGEST_IDLE_SECONDS = 2**31
+REMEMBERED_IDS = 16384
+"""Of closed connections."""
+FAREWELL_REPEATS = 3
+
+
+class QuicListener:
+    def __init__(self, endpoint: Endpoint, sock: socket.socket, site: Site) -> None:
+        """Raises ValueError, with a message for the user, if QUIC cannot use the site's key."""
+        assert site.tls
+        check_key(site.tls.credentials)
+        self.endpoint = endpoint
+        self.site = site
+        self.dialect: type[Dialect] = Doq if endpoint.scheme == "quic" else Http3
+        self.udp = UdpSocket(sock)
+        self.unproven: set[QuicLink] = set()
+        """Handshakes whose address may be forged."""
+        self._credentials = self._last_checked = site.tls.credentials
+        secret = site.secret or os.urandom(32)
+        self._tokens = Seal(secret, "QUIC Retry token 1", TOKEN_SECONDS)
+        self._tickets = Seal(secret, f"QUIC session ticket 1 for {self.dialect.ALPN}", TICKET_SECONDS)
+        self._links: dict[bytes, QuicLink] = {}
+        self._departed: OrderedDict[bytes, Iterator[tuple[bytes, Route]]] = OrderedDict()
+        """Our CONNECTION_CLOSE may be lost, so it is repeated to a client that goes on (RFC 9000 §10.2.1)."""
+        self._closing = False
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(sock, self._read)
+
+    def close(self) -> None:
+        if not self._closing:
+            self._closing = True
+            self._close_if_unused()
+
+    # The links' side.
+
+    def add_id(self, link: QuicLink, connection_id: bytes) -> None:
+        link.ids.add(connection_id)
+        self._links[connection_id] = link
+
+    def remove_id(self, link: QuicLink, connection_id: bytes) -> None:
+        link.ids.discard(connection_id)
+        self._links.pop(connection_id, None)
+
+    def forget(self, link: QuicLink, farewell: list[tuple[bytes, Route]]) -> None:
+        for data, route in farewell:
+            self.udp.send(data, route)
+        repeats = chain.from_iterable(repeat(farewell, FAREWELL_REPEATS))
+        for connection_id in link.ids:
+            del self._links[connection_id]
+            self._departed[connection_id] = repeats
+        while len(self._departed) > REMEMBERED_IDS:
+            self._departed.popitem(last=False)
+        self.unproven.discard(link)
+        self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._closing and not self._links:
+            self._loop.remove_reader(self.udp.socket)
+            self.udp.socket.close()
+
+    def _read(self) -> None:
+        proxies = self.site.proxy.protocol_from
+        arrivals: dict[QuicLink, list[tuple[bytes, Route]]] = {}
+        for data, route in self.udp.receive(BATCH):
+            address = route[0][0]
+            if proxies and within(address, proxies):
+                address, data = self._unwrap(address, data)
+            connection_id = packets.destination(data)
+            if link := self._links.get(connection_id) or self._greet(connection_id, data, route, address):
+                arrivals.setdefault(link, []).append((data, route))
+        for link, datagrams in arrivals.items():
+            link.receive(datagrams)
+
+    def _unwrap(self, proxy: str, data: bytes) -> tuple[str, bytes]:
+        try:
+            header = read_header(data)
+        except ValueError:
+            header = None
+        if header is None:
+            self.site.gate.ledger.limits["proxy_protocol"] += 1
+            return proxy, b""
+        return header[0] or proxy, header[1]
+
+    def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> QuicLink | None:
+        """Deals with a datagram that belongs to no connection."""
+        if connection_id in self._departed:
+            if farewell := next(self._departed[connection_id], None):
+                self.udp.send(*farewell)
+            return None
+        if not packets.could_open(data):
+            return None
+        if reply := packets.version_negotiation(data):
+            self.udp.send(reply, route)
+            return None
+        try:
+            initial = packets.Initial(data)
+        except ValueError:
+            return None
+        return self._admit(initial, route, address)
+
+    def _admit(self, initial: packets.Initial, route: Route, address: str) -> QuicLink | None:
+        header, gate = initial.header, self.site.gate
+        chosen_id = header.destination_cid
+        # A token that is not ours may be another server's, and counts as none (RFC 9000 §8.1.3).
+        first_id = self._tokens.open(header.token, address.encode() + chosen_id) if header.token else None
+        if not first_id and (len(self.unproven) >= self.site.limits.quic_unproven or gate.crowded(address)):
+            gate.ledger.limits["quic_unproven"] += 1
+            retry_id = os.urandom(packets.ID_BYTES)
+            token = self._tokens.close(chosen_id, address.encode() + retry_id)
+            self.udp.send(encode_quic_retry(packets.VERSION, retry_id, header.source_cid, chosen_id, token), route)
+            return None
+        retry = chosen_id if first_id else None
+        streams = gate.limits.queries_per_session
+        engine = Engine(self._configuration(), first_id or chosen_id, retry, streams, self._tickets)
+        link = QuicLink(self, engine, address)
+        session = None if self._closing else gate.open(link, self.endpoint.scheme, address)
+        if not session:
+            self.udp.send(initial.refusal(), route)
+            return None
+        link.session = session
+        if not first_id:
+            self.unproven.add(link)
+        self.add_id(link, chosen_id)
+        self.add_id(link, engine.host_cid)
+        return link
+
+    def _configuration(self) -> QuicConfiguration:
+        self._follow_renewal()
+        # The session's idle timeout comes first, so that the client is told of the end.
+        idle_timeout = self.site.gate.times.idle_timeout + 2 * GRACE_SECONDS
+        return QuicConfiguration(
+            is_client=False,
+            alpn_protocols=[self.dialect.ALPN],
+            supported_versions=[packets.VERSION],
+            connection_id_length=packets.ID_BYTES,
+            certificate=self._credentials.chain[0],
+            certificate_chain=list(self._credentials.chain[1:]),
+            private_key=self._credentials.key,
+            idle_timeout=min(idle_timeout, LONGEST_IDLE_SECONDS),
+            max_data=WINDOW_BYTES,
+            max_stream_data=WINDOW_BYTES,
+        )
+
+    def _follow_renewal(self) -> None:
+        if self.site.tls and self.site.tls.credentials is not self._last_checked:
+            self._last_checked = self.site.tls.credentials
+            try:
+                check_key(self._last_checked)
+                self._credentials = self._last_checked
+            except ValueError as error:
+                log.warning("%s keeps its old certificate: %s", self.endpoint, error)

@@ -1,0 +1,75 @@
+"""The packets that a listener reads and writes without a connection."""
+
+from aioquic.buffer import Buffer
+from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE
+from aioquic.quic.crypto import CryptoError, CryptoPair
+from aioquic.quic.packet import (
+    QuicErrorCode,
+    QuicFrameType,
+    QuicHeader,
+    QuicPacketType,
+    QuicProtocolVersion,
+    encode_quic_version_negotiation,
+    pull_quic_header,
+)
+from aioquic.quic.packet_builder import QuicPacketBuilder
+
+VERSION = QuicProtocolVersion.VERSION_1
+ID_BYTES = 8
+"""Of our connection IDs. A client's first choice is at least as long (RFC 9000 §7.2)."""
+
+_LONG_HEADER = 0x80
+
+
+def destination(data: bytes) -> bytes:
+    """The connection ID, from the part of the header that all versions share (RFC 8999 §5)."""
+    if len(data) > 5 and data[0] & _LONG_HEADER:
+        return data[6 : 6 + data[5]]
+    return data[1 : 1 + ID_BYTES]
+
+
+def could_open(data: bytes) -> bool:
+    """Nothing else gets a reply from a stranger's address, so no reply is larger than its cause (RFC 9000 §14.1)."""
+    return len(data) >= SMALLEST_MAX_DATAGRAM_SIZE and bool(data[0] & _LONG_HEADER)
+
+
+def version_negotiation(data: bytes) -> bytes | None:
+    """The reply to a datagram that could open a connection, if it is of another version (RFC 9000 §6.1)."""
+    if int.from_bytes(data[1:5]) in (VERSION, QuicProtocolVersion.NEGOTIATION):
+        return None
+    ours = destination(data)
+    at = 7 + len(ours)
+    theirs = data[at : at + data[at - 1]]
+    return encode_quic_version_negotiation(source_cid=ours, destination_cid=theirs, supported_versions=[VERSION])
+
+
+class Initial:
+    """A client's first packet. The constructor raises ValueError for anything else."""
+
+    def __init__(self, data: bytes) -> None:
+        buffer = Buffer(data=data)
+        self.header: QuicHeader = pull_quic_header(buffer, ID_BYTES)
+        if self.header.packet_type is not QuicPacketType.INITIAL or len(self.header.destination_cid) < ID_BYTES:
+            raise ValueError("not a client's Initial packet")
+        self._keys = CryptoPair()
+        self._keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
+        try:
+            self._keys.decrypt_packet(data[: self.header.packet_length], buffer.tell(), 0)
+        except CryptoError:
+            raise ValueError("the Initial packet does not decrypt") from None
+
+    def refusal(self) -> bytes:
+        """RFC 9000 §5.2.2."""
+        builder = QuicPacketBuilder(
+            host_cid=self.header.destination_cid,
+            peer_cid=self.header.source_cid,
+            is_client=False,
+            max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE,
+            version=VERSION,
+        )
+        builder.start_packet(QuicPacketType.INITIAL, self._keys)
+        frame = builder.start_frame(QuicFrameType.TRANSPORT_CLOSE, capacity=4)
+        for field in (QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING, 0):  # the last is the reason's length
+            frame.push_uint_var(field)
+        datagrams, _ = builder.flush()
+        return datagrams[0]

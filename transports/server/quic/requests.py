@@ -1,0 +1,97 @@
+"""The client's streams, from their first byte until each is a query or has been turned away."""
+
+from aioquic.quic import events
+from aioquic.quic.connection import stream_is_unidirectional
+
+from boundary.items import Query
+from boundary.session import Session, Wait
+from transports.server.quic.dialect import Dialect, Rebuff
+from transports.server.quic.engine import Engine
+
+StreamEvent = events.StreamDataReceived | events.StreamReset | events.StopSendingReceived
+
+
+class Requests:
+    def __init__(self, engine: Engine, session: Session, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.arriving: dict[int, bytearray] = {}
+        self.arriving_bytes = 0
+        self.first_unaccepted = 0
+        """No stream from this ID up has been accepted."""
+        self._engine = engine
+        self._session = session
+        self._turned_away: set[int] = set()
+        """Streams that have had their response while the client is still sending."""
+        self._queries: list[Query] = []
+
+    def handle(self, event: StreamEvent) -> None:
+        """Raises Violation. STOP_SENDING needs nothing: aioquic resets our half, and the answer finds it so."""
+        stream_id = event.stream_id
+        if stream_is_unidirectional(stream_id):
+            self._engine.waste += 1
+            self.dialect.one_way(event)
+        elif isinstance(event, events.StreamDataReceived):
+            if stream_id not in self._turned_away:
+                self._receive(stream_id, event.data, event.end_stream)
+            elif event.end_stream:
+                self._turned_away.remove(stream_id)
+            else:
+                self._engine.waste += 1
+        elif isinstance(event, events.StopSendingReceived):
+            self._engine.waste += 1
+        elif stream_id in self._turned_away:
+            self._turned_away.remove(stream_id)
+        else:  # reset before its FIN. Our half must end too, or the stream's credit would never return.
+            self._engine.waste += 1
+            self._take(stream_id)
+            self._engine.reset_stream(stream_id, self.dialect.CODES.cancelled)
+
+    def submit(self) -> bool:
+        """Hands over the queries that `handle` has gathered. Returns whether there were any."""
+        if not self._queries:
+            return False
+        session = self._session
+        session.received(Wait.MESSAGE)
+        session.submit(self._queries)
+        self._queries = []
+        if session.accepting and not session.room:
+            session.gate.ledger.limits["queries_per_session"] += 1
+        return True
+
+    def reject_arriving(self) -> None:
+        for stream_id in list(self.arriving):
+            self._turn_away(stream_id, ended=False)
+
+    def _receive(self, stream_id: int, data: bytes, ended: bool) -> None:
+        try:
+            # The stream limit keeps a client within the session's room, unless a reload has lowered that.
+            if not self._session.accepting or (ended and len(self._queries) >= self._session.room):
+                self._turn_away(stream_id, ended)
+            elif ended:
+                self._queries.append((stream_id, *self.dialect.query(self._take(stream_id) + data)))
+                self._engine.owed.add(stream_id)
+                self.first_unaccepted = max(self.first_unaccepted, stream_id + 4)
+            else:
+                start = self.arriving.setdefault(stream_id, bytearray())
+                start += data
+                self.arriving_bytes += len(data)
+                self.dialect.check_start(start)
+        except Rebuff as rebuff:
+            self._turn_away(stream_id, ended, rebuff.response)
+
+    def _take(self, stream_id: int) -> bytes:
+        start = self.arriving.pop(stream_id, b"")
+        self.arriving_bytes -= len(start)
+        return bytes(start)
+
+    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"") -> None:
+        engine, codes = self._engine, self.dialect.CODES
+        engine.waste += 1
+        self._take(stream_id)
+        if response:
+            engine.respond(stream_id, response, answer=False)
+        else:
+            engine.reset_stream(stream_id, codes.rejected)
+        if not ended:
+            self._turned_away.add(stream_id)
+            engine.stop_stream(stream_id, codes.no_error if response else codes.rejected)
