@@ -17,7 +17,7 @@ import psutil
 from OpenSSL import SSL
 
 from benchmarks.publish import ROOT, publish, render
-from benchmarks.records import RECORDS, Setting
+from benchmarks.records import RECORDS, SIDE_ROUNDS, Setting
 from benchmarks.rows import ROWS, run_row
 from benchmarks.servers import PEERS, TITLES, start
 from benchmarks.tools import UnsoundError, output_of
@@ -34,14 +34,15 @@ def parse_arguments() -> argparse.Namespace:
     add, every_row = parser.add_argument, [*ROWS, *RECORDS]
     add("--rows", type=_some_of(every_row), default=every_row, metavar="LIST", help=f"of {', '.join(every_row)}")
     add("--servers", type=_some_of(TITLES), default=list(TITLES), metavar="LIST", help=f"of {', '.join(TITLES)}")
-    add("--rounds", type=int, default=5, metavar="N", help="(default: 5)")
+    add("--rounds", type=int, default=5, metavar="N", help="for rows with a target; others get up to 3 (default: 5)")
     add("--seconds", type=float, default=1, metavar="N", help="of one round (default: 1)")
     add("--cache-names", type=int, default=1_000_000, metavar="N", help="the largest cache (default: a million)")
+    add("--fill-seconds", type=float, default=220, metavar="N", help="the most for filling it (default: 220)")
     add("--json", type=Path, default=ROOT / "build/compare.json", metavar="FILE", help="(default: build/compare.json)")
     add("--publish", action="store_true", help="rewrite the results in docs/, as a run with no flags does")
     args = parser.parse_args()
-    if args.rounds < 1 or not args.seconds > 0 or args.cache_names < 1000:
-        parser.error("--rounds and --seconds must be above 0, and --cache-names at least 1000")
+    if args.rounds < 1 or not args.seconds > 0 or not args.fill_seconds > 0 or args.cache_names < 1000:
+        parser.error("rounds and seconds must be above 0, and --cache-names at least 1000")
     args.publish |= not sys.argv[1:]
     return args
 
@@ -93,7 +94,8 @@ async def run_rows(keys: list[str], setting: Setting, results: dict[str, Any]) -
             _say(f"{server.name}: processes {' '.join(str(member.pid) for member in server.process.tree.members())}")
         for key in keys:
             able = [server for server in servers if ROWS[key].scheme in server.endpoints]
-            figures = await run_row(ROWS[key], able, setting.rounds, setting.seconds)
+            rounds = setting.rounds if ROWS[key].must else min(setting.rounds, SIDE_ROUNDS)
+            figures = await run_row(ROWS[key], able, rounds, setting.seconds)
             results["rows"][key] = {server.name: figure for server, figure in zip(able, figures, strict=True)}
             for name, figure in results["rows"][key].items():
                 _say(f"{key}, {name}: {figure}")
@@ -107,7 +109,8 @@ async def compare(args: argparse.Namespace) -> dict[str, Any]:
     results = {"format": 1, "rounds": args.rounds, "seconds": args.seconds, "rows": {}}
     results |= await describe(args.servers, len(others) + 1)
     async with running_upstream(0) as upstream:
-        setting = Setting(upstream, [*others, load_core], args.servers, args.rounds, args.seconds, args.cache_names)
+        cores = [*others, load_core]
+        setting = Setting(upstream, cores, args.servers, args.rounds, args.seconds, args.cache_names, args.fill_seconds)
         if keys := [key for key in args.rows if key in ROWS]:
             await run_rows(keys, setting, results)
         for key in args.rows:

@@ -145,7 +145,7 @@ def _machine(results: Results) -> str:
     return (
         f"### Hardware and versions\n\n{machine['cpu']}, {machine['cores']} cores, "
         f"{machine['memory_bytes'] / 2**30:.0f} GiB; {machine['system']}. "
-        f"Medians of {results['rounds']} rounds of {results['seconds']:g} s.\n\n{versions}."
+        f"Each target row had {results['rounds']} rounds of {results['seconds']:g} s.\n\n{versions}."
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.rows import QUERIES, ROWS, cost_of, medians, run_row
+from benchmarks.rows import QUERIES, ROWS, Cost, cost_of, medians, run_row
 from benchmarks.servers import Server, start
 from benchmarks.tools import dnsperf, write_names
 from sheetbend.bench.churn import Churn
@@ -17,10 +17,12 @@ from sheetbend.bench.questions import ZONE
 from sheetbend.bench.report import build_report
 from sheetbend.bench.upstream import Upstream
 
+SIDE_ROUNDS = 3
+"""For figures that have no target."""
 LOSS_DELAY = 0.1
 LOSS_SESSIONS = 10
 """For each ending."""
-SMALL_CACHE = 16 * 2**20
+SMALL_CACHE = 8 * 2**20
 LARGE_CACHE = 4 * 2**30
 
 
@@ -33,6 +35,7 @@ class Setting:
     rounds: int
     seconds: float
     cache_names: int
+    fill_seconds: float
 
 
 async def losses(setting: Setting) -> dict[str, Any]:
@@ -68,13 +71,13 @@ async def workers(setting: Setting) -> dict[str, Any]:
             await stack.enter_async_context(start("sheetbend", setting.upstream, setting.server_cores[:count], count))
             for count in (1, 2)
         ]
-        one, two = await run_row(ROWS["doh"], servers, setting.rounds, setting.seconds)
+        one, two = await run_row(ROWS["doh"], servers, min(setting.rounds, SIDE_ROUNDS), setting.seconds)
     return {"1": one, "2": two}
 
 
 async def start_up(setting: Setting) -> dict[str, Any]:
     times: dict[str, list[float]] = {name: [] for name in setting.names}
-    for _ in range(min(3, setting.rounds)):
+    for _ in range(min(setting.rounds, SIDE_ROUNDS)):
         for name in setting.names:
             async with start(name, setting.upstream, setting.server_cores[:1]) as server:
                 times[name].append(server.process.start_up)
@@ -82,32 +85,40 @@ async def start_up(setting: Setting) -> dict[str, Any]:
 
 
 async def cache(setting: Setting) -> dict[str, Any]:
-    """Memory and the cost of a UDP hit as the cache grows, then memory when it is offered more than its limit."""
-    sizes, filled = [], 0
+    """Memory and the cost of a UDP hit as the cache grows. A fill that runs out of time records the size it reached."""
+    sizes, count, time_left = [], 0, setting.fill_seconds
     async with start("sheetbend", setting.upstream, setting.server_cores[:1], cache_size=LARGE_CACHE) as server:
-        for count in (setting.cache_names // 1000, setting.cache_names // 10, setting.cache_names):
-            await _fill(server, range(filled, count))
-            filled = count
+        for wanted in (setting.cache_names // 1000, setting.cache_names // 10, setting.cache_names):
+            fill = await _fill(server, range(count, wanted), time_left)
+            count, time_left = count + fill.units, time_left - fill.seconds
             sample = map(_name, random.sample(range(count), min(count, 200_000)))
             names, udp = write_names(server.folder / "sample", sample), server.endpoints["udp"]
             costs = [await cost_of(server, dnsperf(udp, names, "-l", setting.seconds)) for _ in range(setting.rounds)]
             sizes.append({"names": count, "memory_bytes": server.process.tree.usage().memory, **medians(costs)})
+            if time_left <= 0:
+                break
+    return {"sizes": sizes, "limit": await _byte_limit(setting)}
+
+
+async def _byte_limit(setting: Setting) -> dict[str, Any]:
+    """Memory when the cache is offered more than it may hold, and then as much again."""
     async with start("sheetbend", setting.upstream, setting.server_cores[:1], cache_size=SMALL_CACHE) as server:
-        step, memory = setting.cache_names // 10, [server.process.tree.usage().memory]
-        for first in (0, step):
-            await _fill(server, range(first, first + step))
+        names, memory = [0], [server.process.tree.usage().memory]
+        for _ in range(2):
+            fill = await _fill(server, range(names[-1], names[-1] + setting.cache_names // 25), 15)
+            names.append(names[-1] + fill.units)
             memory.append(server.process.tree.usage().memory)
-    return {"sizes": sizes, "limit": {"bytes": SMALL_CACHE, "names": [0, step, 2 * step], "memory_bytes": memory}}
+    return {"bytes": SMALL_CACHE, "names": names, "memory_bytes": memory}
 
 
 def _name(number: int) -> str:
     return f"c{number}.{ZONE}"
 
 
-async def _fill(server: Server, numbers: range) -> None:
+async def _fill(server: Server, numbers: range, seconds: float) -> Cost:
+    """Over TLS, where no query is dropped: a name that was missed would spoil the hits."""
     names = write_names(server.folder / "fill", map(_name, numbers))
-    # Over TLS, where no query is dropped: a name that was missed would spoil the hits.
-    await cost_of(server, dnsperf(server.endpoints["tls"], names, "-n", 1, "-c", 2, "-q", 200), hits=False)
+    return await cost_of(server, dnsperf(server.endpoints["tls"], names, "-n", 1, "-l", seconds), hits=False)
 
 
 RECORDS = {"losses": losses, "workers": workers, "start-up": start_up, "cache": cache}
