@@ -107,7 +107,7 @@ class Denials:
 
     def _from_ring(self, zone: Name, ring: _Ring, name: Name, rdtype: int, budget: Budget) -> Step | None:
         now = self._store.now()
-        prover = Prover(zone, ring.hashing, lambda place: ring.near(place, now), budget)
+        prover = Prover(zone, [ring.hashing], lambda place: ring.near(place, now), budget)
 
         def step(kind: Kind, held: _Held, proof: Proof | None) -> Step | None:
             if not proof or proof.opt_out:

@@ -65,9 +65,8 @@ class Link(NamedTuple):
         return place > self.start or place < self.end
 
 
-def read_link(rrset: RRset, owner: Name, zone: Name) -> Link | None:
+def read_link(rrset: RRset, rdata: bytes, owner: Name, zone: Name) -> Link | None:
     """`owner` is the name that was signed. None for a record that must be ignored (RFC 5155 §8.1 and §8.2)."""
-    rdata = rrset.rdatas[0]
     if rrset.rdtype == RdataType.NSEC:
         following = names.from_wire(rdata)
         if not names.within(following, zone):

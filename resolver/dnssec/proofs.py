@@ -1,6 +1,6 @@
 """Proofs that a name or a type does not exist (RFC 4035 §5.4, RFC 5155 §8), from fresh links or cached ones."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
@@ -9,6 +9,9 @@ from resolver.dnssec.links import Hashing, Link, Types
 from resolver.lookup import names
 from resolver.lookup.effort import Budget
 from resolver.lookup.names import Name
+
+Near = Callable[[Name], Iterable[Link]]
+"""Gives the validated links that may match or span a place."""
 
 
 class Proof(NamedTuple):
@@ -29,15 +32,14 @@ class _Encloser(NamedTuple):
 class Prover:
     """Each method gives None if the links do not prove it."""
 
-    def __init__(
-        self, zone: Name, hashing: Hashing | None, near: Callable[[Name], Iterable[Link]], budget: Budget
-    ) -> None:
-        """`near` gives the validated links that may match or span a place. They all have this `hashing`."""
+    def __init__(self, zone: Name, hashings: Sequence[Hashing | None], near: Near, budget: Budget) -> None:
+        """`hashings` are those of the NSEC3 links, or just None for NSEC."""
         self._zone = zone
-        self._hashing = hashing
+        self._hashings = hashings
+        self._hashed = None not in hashings
         self._near = near
         self._budget = budget
-        self._places: dict[Name, Name] = {}
+        self._found: dict[Name, list[tuple[Link, Name]]] = {}
 
     def no_name(self, name: Name) -> Proof | None:
         if not (encloser := self._encloser(name)) or not (no_wildcard := self._absent(names.wildcard(encloser.name))):
@@ -65,7 +67,7 @@ class Prover:
         return Proof((link,), link.opt_out) if link else None
 
     def _encloser(self, name: Name) -> _Encloser | None:
-        if not self._hashing:
+        if not self._hashed:
             if not (link := self._absent(name)):
                 return None
             shared = (names.common_ancestor(name, link.start), names.common_ancestor(name, link.end))
@@ -80,34 +82,33 @@ class Prover:
         return None
 
     def _present(self, name: Name) -> tuple[Link, Types] | None:
-        place = self._place(name)
-        links = list(self._near(place))
-        for link in links:
+        for link, place in self._links(name):
             if link.start == place:
                 return link, link.types
-        for link in links:
-            # An empty non-terminal has no NSEC of its own.
-            if not self._hashing and names.below(link.end, name) and self._covers(link, name):
-                return link, Types()
+        # An empty non-terminal has no NSEC of its own.
+        if not self._hashed and (cover := self._cover(name)) and names.below(cover.end, name):
+            return cover, Types()
         return None
 
     def _absent(self, name: Name) -> Link | None:
-        if self._present(name):
-            return None
-        return next((link for link in self._near(self._place(name)) if self._covers(link, name)), None)
+        return None if self._present(name) else self._cover(name)
 
-    def _covers(self, link: Link, name: Name) -> bool:
-        if not self._hashing and names.below(name, link.start) and link.types.ends_zone:
-            return False
-        return link.spans(self._place(name))
+    def _cover(self, name: Name) -> Link | None:
+        for link, place in self._links(name):
+            if link.spans(place) and (self._hashed or not (names.below(name, link.start) and link.types.ends_zone)):
+                return link
+        return None
 
-    def _place(self, name: Name) -> Name:
-        if not self._hashing:
-            return name
-        if name not in self._places:
-            self._budget.spend("nsec3_hashes")
-            self._places[name] = self._hashing.place(name)
-        return self._places[name]
+    def _links(self, name: Name) -> list[tuple[Link, Name]]:
+        """Each with the name's place in its ring."""
+        if (found := self._found.get(name)) is None:
+            found = self._found[name] = []
+            for hashing in self._hashings:
+                if hashing:
+                    self._budget.spend("nsec3_hashes")
+                place = hashing.place(name) if hashing else name
+                found += [(link, place) for link in self._near(place) if link.hashing == hashing]
+        return found
 
 
 def _lacks(types: Types, name: Name, rdtype: int) -> bool:

@@ -42,11 +42,12 @@ class Validator:
             self._denials.flush(name)
 
     def synthesise(self, name: Name, rdtype: int, effort: Effort) -> Step | None:
-        """A zone's proofs say nothing about a name with an anchor or a route of its own."""
-        if not self._denials or (anchor := self._anchors.covering(holder(name, rdtype))) is None:
+        """From validated records of a zone. They say nothing about a name with an anchor or a route of its own."""
+        if (anchor := self._anchors.covering(holder(name, rdtype))) is None:
             return None
         highest = max(anchor, self._sources.routes.find(name, rdtype).zone, key=len)
-        return self._denials.synthesise(name, rdtype, highest, effort.budget)
+        step = self._sources.answers.redirect(name, rdtype, highest)
+        return step or (self._denials.synthesise(name, rdtype, highest, effort.budget) if self._denials else None)
 
     async def validate(self, step: Step, effort: Effort) -> None:
         """Sets the step's security and caps its TTLs.
@@ -58,11 +59,14 @@ class Validator:
             self._sources.answers.put(step)
             if effort.trace:
                 _note_verdict(step, effort)
+        if step.contradicted and step.security is Security.SECURE:
+            raise RejectedError(EDECode.DNSSEC_BOGUS, f"the CNAME for {step} does not follow from the signed DNAME")
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort, any_denial=True)
         if step.inferred and step.security is not Security.SECURE:
             raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
+        self._sources.answers.put(step)
         return proof is not None and proof.delegation
 
     async def _judge(self, step: Step, effort: Effort, *, any_denial: bool = False) -> Proof | None:
@@ -153,8 +157,8 @@ class Validator:
                 raise RejectedError(EDECode.DNSSEC_BOGUS, f"the SOA that denies {step} is not the signing zone's")
             checks.append(await verify(rrset, zone, keys, self._store.now(), effort.budget))
             kept.append(rrset)
-            if is_proof and (link := read_link(rrset, checks[-1].owner, zone)):
-                links.append(link)
+            if is_proof:
+                links += filter(None, (read_link(rrset, rdata, checks[-1].owner, zone) for rdata in rrset.rdatas))
         return tuple(kept), links
 
     def _warn_if_stripped(self, step: Step) -> None:
@@ -169,20 +173,17 @@ class Validator:
 
 
 def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool) -> Proof:
-    """With `any_denial` the rcode is ignored: it is unsigned, and old servers get it wrong for empty non-terminals."""
-    for hashing in dict.fromkeys(link.hashing for link in links):
-        ring = [link for link in links if link.hashing == hashing]
-        prover = Prover(zone, hashing, lambda _, ring=ring: ring, effort.budget)  # type: ignore[misc]
-        if source:
-            proof = prover.no_closer(step.answer[0].name, source)
-        elif any_denial:
-            proof = prover.no_type(step.name, step.rdtype) or prover.no_name(step.name)
-        elif step.kind is Kind.NXDOMAIN:
-            proof = prover.no_name(step.name)
-        else:
-            proof = prover.no_type(step.name, step.rdtype)
-        if proof:
-            return proof
+    """With `any_denial` an NXDOMAIN may turn out to be NODATA: old servers get that wrong for empty non-terminals."""
+    hashings = list(dict.fromkeys(link.hashing for link in links))
+    prover = Prover(zone, [None] if None in hashings else hashings, lambda _: links, effort.budget)
+    if source:
+        proof = prover.no_closer(step.answer[0].name, source)
+    elif step.kind is Kind.NODATA:
+        proof = prover.no_type(step.name, step.rdtype)
+    elif not (proof := prover.no_name(step.name)) and any_denial and (proof := prover.no_type(step.name, step.rdtype)):
+        step.kind = Kind.NODATA
+    if proof:
+        return proof
     claim = "the wildcard answer" if source else step.kind.name
     raise RejectedError(EDECode.NSEC_MISSING, f"no NSEC or NSEC3 record proves {claim} for {step}")
 

@@ -29,7 +29,16 @@ Wanted = list[tuple[Name, RdataType]]
 
 
 class Candidates:
-    def __init__(self, delegation: Delegation, avoid: Collection[str], servers: Servers, hosts: Hosts) -> None:
+    def __init__(
+        self,
+        delegation: Delegation,
+        avoid: Collection[str],
+        servers: Servers,
+        hosts: Hosts,
+        own_glue: Callable[[Name], Collection[bytes]],
+    ) -> None:
+        """`own_glue` gives a host's addresses from the referral to its own zone, which are the last resort."""
+        self._own_glue = own_glue
         self._zone = delegation.zone
         self._avoid = avoid
         self._servers = servers
@@ -78,6 +87,7 @@ class Candidates:
             self._add(self._servers.usable(found)[:ADDRESSES_KEPT])
         else:
             effort.budget.missing_servers += 1
+        self._add(self._servers.usable(self._own_glue(host)), poor=True)
 
     async def _find(self, host: Name, rdtype: int, effort: Effort) -> Collection[bytes] | None:
         try:
@@ -98,6 +108,8 @@ class Candidates:
             else:
                 (self.glueless if from_parent and not glue else self.unconfirmed).append((host, rdtype))
             self._add(glued, poor=bool(answered) or not from_parent)
+        if not glue:
+            self._add(self._servers.usable(self._own_glue(host)), poor=True)
 
     def _add(self, addresses: Iterable[Address], *, poor: bool = False) -> None:
         for address in addresses:

@@ -41,6 +41,11 @@ class Delegation:
         return self.cuts[-1]
 
     @property
+    def is_dead_end(self) -> bool:
+        """Its servers are all inside it and came without glue, so only the parent can tell us more."""
+        return all(not glue and names.within(host, self.zone) for host, glue in self.hosts.items())
+
+    @property
     def size(self) -> int:
         size = OBJECT_BYTES * (8 + len(self.cuts)) + (self.ds.size if self.ds else 0)
         for host, addresses in (self.hosts | self.child_hosts).items():

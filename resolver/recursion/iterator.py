@@ -82,11 +82,14 @@ class Iterator:
                 probe_type = RdataType.NS
             else:
                 self._learn_child_hosts(delegation, verdict.message)
+                if verdict.steps[0].kind is Kind.NXDOMAIN and quest.name != delegation.zone:
+                    self._delegations.drop(quest.name)  # Asked for DS, the parent says that it is revoked.
                 return verdict.steps
 
     def _closest(self, route: Route, name: Name) -> Delegation | None:
         for length in range(len(name), len(route.zone), -1):
-            if delegation := self._delegations.get(name[:length]):
+            delegation = self._delegations.get(name[:length])
+            if delegation and not delegation.is_dead_end and all(map(self._delegations.get, delegation.cuts[1:-1])):
                 return delegation
         return Delegation((route.zone,), configured=route.servers) if route.servers else self._delegations.get(ROOT)
 
@@ -158,8 +161,14 @@ class Iterator:
             origin = Origin(str(server), self._store.now(), delegation.cuts)
             return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
 
-        candidates = Candidates(delegation, quest.avoid, self._servers, hosts)
+        candidates = Candidates(delegation, quest.avoid, self._servers, hosts, self._own_glue)
         return Poll(zone, (name, rdtype), candidates, judge, self._queries, self._servers, effort)
+
+    def _own_glue(self, host: Name) -> tuple[bytes, ...]:
+        for length in range(len(host), 0, -1):
+            if (delegation := self._delegations.get(host[:length])) and (glue := delegation.hosts.get(host)):
+                return glue
+        return ()
 
     def _follow(self, parent: Delegation, referral: Referral, effort: Effort) -> Delegation:
         zone = referral.ns.name

@@ -1,5 +1,6 @@
 """Puts one question to a zone's servers until one gives a usable reply. A late reply counts like any other."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 
@@ -62,16 +63,17 @@ class Poll:
         self._silent: deque[Address] = deque()
         """Asked, and worth asking again."""
         self._latest: Query | None = None
-        self._overdue = 0.0
+        self._sent = self._overdue = 0.0
         self._refusals = 0
+        self._thorough = True
         self._doubtful: Answer | None = None
         self._reason = "none has a usable address"
 
     async def run(self, most_refusals: int | None = None) -> Answer | Referral:
         """With `most_refusals` it gives up early, for a question that has an alternative."""
-        deadline = self._effort.deadline
+        deadline, self._thorough = self._effort.deadline, most_refusals is None
         while self._effort.time_left > 0 and (most_refusals is None or self._refusals < most_refusals):
-            if not self._latest and not await self._ask_another(thorough=most_refusals is None):
+            if not self._latest and not await self._ask_another():
                 if not self._in_flight or self._doubtful:
                     break
                 self._overdue = deadline
@@ -79,7 +81,7 @@ class Poll:
                 if verdict := self._receive(*arrival):
                     return verdict
             elif self._latest:
-                self._servers.health(self._latest.address).silences += 1
+                self._servers.health(self._latest.address).missed(self._sent)
                 self._fail(self._latest.address, Cause.TIMEOUT)
                 self._latest = None
         if self._doubtful:
@@ -88,9 +90,9 @@ class Poll:
         reason = Cause.TIMEOUT if timed_out and not self._refusals else self._reason
         raise NoAuthorityError(self._zone, reason, hopeless=bool(self._tries) and not (timed_out or self._refusals))
 
-    async def _ask_another(self, *, thorough: bool) -> bool:
+    async def _ask_another(self) -> bool:
         """Takes the most promising step that is left: a query, or a lookup of further addresses."""
-        candidates = self._candidates
+        candidates, thorough = self._candidates, self._thorough
         self._overdue = 0
         retried = not self._silent or self._tries[self._silent[0]] > 1
         if candidates.good:
@@ -125,6 +127,7 @@ class Poll:
             self._silent.append(address)
         self._latest = Query(address, self._wire, edns and self._servers.health(address).edns, tries == STREAM_TRY)
         self._in_flight += 1
+        self._sent = asyncio.get_running_loop().time()
         self._overdue = self._queries.send(self._latest, self._effort.deadline, self._mailbox.put)
 
     def _receive(self, query: Query, outcome: Outcome) -> Answer | Referral | None:
@@ -154,6 +157,8 @@ class Poll:
             self._refusals += 1
             if verdict.lame:
                 health.judge(self._zone, lame=True)
+            elif self._thorough and self._tries[query.address] == 1:
+                self._silent.append(query.address)  # Behind one address there may be several servers.
             self._fail(query.address, verdict.reason)
             return None
         health.edns = query.edns

@@ -68,7 +68,7 @@ class Queries:
             return flight.overdue
         loop = asyncio.get_running_loop()
         health, sent = self._servers.health(query.address), loop.time()
-        flight = self._flights[query] = _Flight(sent + health.patience * (2 if query.stream else 1), [listener])
+        flight = self._flights[query] = _Flight(sent + health.patience, [listener])
 
         def done(outcome: Outcome) -> None:
             if self._flights.get(query) is flight:

@@ -35,6 +35,7 @@ class Health:
     rtt: float | None = None
     deviation: float = 0
     silences: int = 0
+    last_silence: float = -1
     edns: bool = True
     lame_for: list[Name] = field(default_factory=list)
 
@@ -54,6 +55,12 @@ class Health:
         else:
             self.deviation += (abs(self.rtt - rtt) - self.deviation) / 4
             self.rtt += (rtt - self.rtt) / 4
+
+    def missed(self, sent: float) -> None:
+        """Queries that were waiting at the same time count as one silence."""
+        if sent >= self.last_silence:
+            self.silences += 1
+            self.last_silence = asyncio.get_running_loop().time()
 
     def judge(self, zone: Name, *, lame: bool) -> None:
         if lame and zone not in self.lame_for:

@@ -2,20 +2,26 @@
 
 import asyncio
 from collections import Counter
+from functools import wraps
 from random import Random
 from typing import NamedTuple
 
 import dns.message
 import dns.name
 import dns.rdatatype
+import pytest
+from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure
+from resolver.cache.packing import DNSSEC_TYPES
 from resolver.dnssec.anchors import Anchors
 from resolver.lookup import names
 from resolver.lookup.assembly import assemble
 from resolver.lookup.routing import Address
 from resolver.recursion.settings import RecursionSettings
-from resolver.result import Question
+from resolver.result import Question, ResolutionError
+from tests.support import virtual
+from tests.support.hierarchy import sample
 from tests.support.hierarchy.authority import respond
 
 EPOCH = 1_800_000_000
@@ -41,6 +47,14 @@ class Internet:
         self.faults = {}
         """By address, a function of the query and the true reply. It returns a message, bytes, or None for silence."""
 
+    @classmethod
+    def small(cls, *extra):
+        """The commonest zones of the sample, and these."""
+        return cls(sample.build(EPOCH, extra, whole=False))
+
+    def asked(self, address):
+        return [f"{sent.name} {sent.rdtype}" for sent in self.sent if sent.address == address]
+
     def clock(self):
         return EPOCH + asyncio.get_running_loop().time()
 
@@ -53,7 +67,7 @@ class Internet:
         reply = respond(zones, query)
         if address in self.faults:
             reply = self.faults[address](query, reply)
-        return reply.to_wire(max_size=65535, want_shuffle=False) if isinstance(reply, dns.message.Message) else reply
+        return _wire(reply)
 
     def dial(self, address, port, *, stream=False):
         return _Exchange(self, address, stream)
@@ -110,3 +124,68 @@ async def resolve(resolver, text, rdtype="A", *, cd=False, seconds=5):
 def texts(section):
     """The data of a section's records, without signatures."""
     return [rdata.to_text() for rrset in section if rrset.rdtype != dns.rdatatype.RRSIG for rdata in rrset]
+
+
+async def failure(resolver, text, rdtype="A", **options):
+    """The extended error of a resolution that must fail."""
+    with pytest.raises(ResolutionError) as caught:
+        await resolve(resolver, text, rdtype, **options)
+    return caught.value.error
+
+
+def in_virtual_time(test):
+    """Makes a test that pytest runs on the virtual loop."""
+
+    @wraps(test)
+    def run(*args, **kwargs):
+        virtual.run(test(*args, **kwargs))
+
+    return run
+
+
+def strip(_, reply):
+    """A fault: the server drops everything of DNSSEC's."""
+    for section in (reply.answer, reply.authority):
+        section[:] = [rrset for rrset in section if rrset.rdtype not in DNSSEC_TYPES]
+    return reply
+
+
+def rcode(code):
+    """A fault: the server gives nothing but this response code."""
+
+    def fault(query, _):
+        reply = dns.message.make_response(query)
+        reply.set_rcode(code)
+        return reply
+
+    return fault
+
+
+def silence(*_):
+    """A fault."""
+
+
+class Cache:
+    """A forwarder whose upstreams resolve without validating. `faults` has one function, or None, for each."""
+
+    def __init__(self, zones, faults=(None,)):
+        self._resolver = Internet(zones).resolver(validate=False)
+        self._faults = faults
+        self.asked = []
+
+    async def ask(self, question, checking_disabled, deadline, skip=()):
+        upstreams = [(f"upstream {at}", fault) for at, fault in enumerate(self._faults) if f"upstream {at}" not in skip]
+        if not upstreams:
+            raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, "no upstream is left")
+        upstream, fault = upstreams[0]
+        self.asked.append((str(question.name), question.rdtype.name, checking_disabled))
+        result = await self._resolver.resolve(question, True, deadline)
+        query = dns.message.make_query(question.name, question.rdtype, want_dnssec=True)
+        reply = dns.message.make_response(query, recursion_available=True)
+        reply.set_rcode(result.rcode)
+        reply.answer, reply.authority = result.answer, result.authority
+        return _wire(fault(query, reply) if fault else reply), upstream
+
+
+def _wire(reply):
+    return reply.to_wire(max_size=65535, want_shuffle=False) if isinstance(reply, dns.message.Message) else reply

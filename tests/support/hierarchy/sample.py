@@ -58,7 +58,7 @@ def leaf(origin, text="www 600 A 192.0.2.1", address=LEAF, **options):
 
 
 def build(now, extra=(), *, whole=True):
-    """The zones, signed at `now`, with `extra` ones delegated too. Without `whole`, only the commonest, which is quick."""
+    """The zones, signed at `now`, with `extra` ones delegated too. Without `whole`, just the commonest."""
     zones = [
         Zone(".", {"a.root-servers.net.": ROOT}, algorithm=Algorithm.RSASHA256),
         leaf("com.", "", COM),

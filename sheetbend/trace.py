@@ -1,0 +1,103 @@
+"""`sheetbend query NAME --trace`: resolves in this process, and shows each referral and each link of trust."""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import dns.name
+import dns.rcode
+import dns.rdatatype
+import dns.rrset
+from dns.edns import EDECode
+from dns.rdatatype import RdataType
+
+from resolver.lookup import names
+from resolver.lookup.effort import Event
+from resolver.result import ExtendedError, Question, ResolutionError, Result
+from sheetbend.config.load import load
+from sheetbend.config.schema import Config
+from sheetbend.errors import UserError
+from sheetbend.wiring.resolution import build_resolver
+from sheetbend.wiring.upstreams import build_forwarders
+
+SECONDS = 15
+"""Longer than a server allows, since the cache is empty and a person is watching."""
+
+Line = dict[str, Any]
+
+
+def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, as_json: bool) -> int:
+    """The exit status is 1 if a client would get SERVFAIL."""
+    if dns.rdatatype.is_metatype(rdtype) and rdtype != RdataType.ANY:
+        raise UserError(f"{RdataType.to_text(rdtype)} is not a type that a resolver looks up")
+    config = load(config_path)
+    logging.basicConfig(format="%(message)s")
+    steps: list[Line] = []
+    result = asyncio.run(_resolve(config, Question(name, rdtype), steps.append if as_json else _print_step))
+    outcome = _outcome(result)
+    if as_json:
+        print(
+            json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), "steps": steps, **outcome}, indent=2)
+        )
+    else:
+        _print_outcome(outcome)
+    return int(result.rcode == dns.rcode.SERVFAIL)
+
+
+async def _resolve(config: Config, question: Question, show: Callable[[Line], None]) -> Result:
+    forwarders = build_forwarders(config, secrets.token_bytes(32))
+    resolver = build_resolver(config, forwarders, Counter(), keep_state=False)
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+
+    def trace(event: Event) -> None:
+        elapsed = round((loop.time() - began) * 1000, 1)
+        show({**event._asdict(), "name": names.to_text(event.name), "milliseconds": elapsed})
+
+    try:
+        return await resolver.resolve(question, False, began + SECONDS, trace)
+    except ResolutionError as error:
+        return Result(dns.rcode.SERVFAIL, error=error.error)
+    finally:
+        forwarders.close()
+
+
+def _outcome(result: Result) -> Line:
+    return {
+        "rcode": dns.rcode.to_text(result.rcode),
+        "secure": result.secure,
+        "extended_errors": [_error(result.error)] if result.error else [],
+        "answer": _records(result.answer),
+        "authority": _records(result.authority),
+    }
+
+
+def _error(error: ExtendedError) -> Line:
+    return {"code": int(error.code), "name": EDECode.to_text(error.code), "text": error.text}
+
+
+def _records(section: list[dns.rrset.RRset]) -> list[Line]:
+    return [
+        {"name": str(rrset.name), "ttl": rrset.ttl, "type": RdataType.to_text(rrset.rdtype), "data": rdata.to_text()}
+        for rrset in section
+        for rdata in rrset
+    ]
+
+
+def _print_step(step: Line) -> None:
+    print("{milliseconds:7.0f} ms  {0}{kind:<9} {name}  {text}".format("    " * step["depth"], **step), flush=True)
+
+
+def _print_outcome(outcome: Line) -> None:
+    trust = "" if outcome["rcode"] == "SERVFAIL" else ", secure" if outcome["secure"] else ", not validated"
+    print(f"\n;; status: {outcome['rcode']}{trust}")
+    for error in outcome["extended_errors"]:
+        print(";; EDE: {code} ({name}): {text}".format(**error))
+    for record in outcome["answer"] + outcome["authority"]:
+        if record["type"] != "RRSIG":
+            print("{name}\t{ttl}\tIN\t{type}\t{data}".format(**record))
