@@ -16,6 +16,8 @@ from resolver.result import ResolutionError
 
 DATAGRAMS = 4
 """Sent to one silent upstream for one question."""
+STREAM_PATIENCE = 3.5
+"""A connection loses nothing, but the server behind it may. After this long the question is put once more."""
 SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
 """After how many failures of each kind an upstream is still asked again."""
 REQUESTS = 100
@@ -31,12 +33,13 @@ class Reply(NamedTuple):
 class _Line:
     """How things stand with one upstream."""
 
-    __slots__ = ("edns", "in_flight", "listening", "replies_before", "requests", "setbacks", "upstream")
+    __slots__ = ("edns", "in_flight", "listening", "replies_before", "requests", "sent", "setbacks", "upstream")
 
     def __init__(self, upstream: Upstream) -> None:
         self.upstream = upstream
         self.edns = True
         self.listening = True
+        self.sent = 0.0
         self.requests = self.in_flight = self.setbacks = self.replies_before = 0
 
 
@@ -96,9 +99,10 @@ class Inquiry:
         upstream.queries += 1
         line.requests += 1
         line.in_flight += 1
+        line.sent = self._loop.time()
         line.replies_before = upstream.replies
         wire = self._query.to_wire(padded=upstream.exchange.encrypted, edns=line.edns)
-        done = partial(self._ended, line, line.edns, self._loop.time())
+        done = partial(self._ended, line, line.edns, line.sent)
         upstream.exchange.send(wire, self._deadline, self._query.matches, done)
 
     def _ended(self, line: _Line, edns: bool, sent: float, outcome: Outcome) -> None:
@@ -114,7 +118,8 @@ class Inquiry:
         self._mailbox.put((line, edns, outcome))
 
     def _widen(self) -> None:
-        """After a silence, ask again where a datagram may be lost, and ask the next upstream too."""
+        """After a silence, ask again where a request may be lost, and ask the next upstream too."""
+        now = self._loop.time()
         for upstream, line in self._lines.items():
             if not line.listening:
                 continue
@@ -122,8 +127,9 @@ class Inquiry:
                 line.listening = False
                 self._errors[upstream.name] = LOOP
                 continue
-            upstream.stalled(self._loop.time())
-            if upstream.lossy and line.requests < DATAGRAMS:
+            upstream.stalled(now)
+            due = line.requests < DATAGRAMS if upstream.lossy else now - line.sent >= STREAM_PATIENCE
+            if due:
                 self._send(line)
         self._ask_next()
 

@@ -1,7 +1,6 @@
 """One request to one server, with errors for a person to read."""
 
 import asyncio
-import os
 import socket
 from functools import partial
 from ipaddress import ip_address
@@ -11,6 +10,7 @@ from boundary.exchange import Cause, Exchange, Failure, Outcome
 from boundary.waiting import Mailbox
 from resolver.forwarding.wire import Query
 from sheetbend.authorities import read_authorities
+from sheetbend.config.document import default_state_dir
 from sheetbend.errors import UserError
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with
@@ -26,7 +26,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
     if ca_file:
         return Trust(read_authorities(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
-    ours = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "sheetbend" / "ca.pem"
+    ours = default_state_dir() / "ca.pem"
     if server.encrypted and local and ours.is_file():
         return Trust(read_authorities(ours), system_too=True)
     return Trust()

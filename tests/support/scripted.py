@@ -255,7 +255,7 @@ class _Http3(_Doq):
                     self.server.called(self, each.stream_id, bytes(body), headers)
 
     def respond(self, stream, wire, status):
-        if self._quic.can_send_stream_data(stream):
+        if not self.ended and self._quic.can_send_stream_data(stream):
             self.h3.send_headers(stream, [(b":status", b"%d" % status), (b"content-type", b"application/dns-message")])
             self.h3.send_data(stream, wire, end_stream=True)
             self.transmit()

@@ -219,9 +219,11 @@ class Multiplexer:
             waited = 0.0 if connection.unanswered_since is None else now - connection.unanswered_since
             if not connection.ready and waited >= CONNECT_TIMEOUT:
                 self.drop(connection, Failure(Cause.UNREACHABLE, "no answer to the handshake"))
-            elif waited >= SILENCE and not connection.silent:
+            elif waited >= SILENCE:
                 connection.silent = True
-                self._waiting.update(dict.fromkeys(connection.pending.values()))
+                for request in connection.pending.values():  # every round, as the repeat may have been lost too
+                    if all(place.silent for place in request.places):
+                        self._waiting[request] = None
             elif not connection.pending and now - connection.last_used >= IDLE_TIMEOUT:
                 connection.retired = True
         self.dispatch()

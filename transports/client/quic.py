@@ -78,7 +78,7 @@ class QuicClient(Connection):
     def has_room(self) -> bool:
         # aioquic would queue streams past the server's limit, which it does not make public.
         allowed = self.quic.get_next_available_stream_id() // 4 < self.quic._remote_max_streams_bidi
-        return allowed and len(self.pending) < IN_FLIGHT
+        return allowed and len(self.pending) < IN_FLIGHT and not self.quic.is_closing()
 
     def flush_soon(self) -> None:
         if self._socket and not self._soon:

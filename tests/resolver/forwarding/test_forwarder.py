@@ -150,9 +150,10 @@ async def test_an_upstream_that_is_slow_over_everything_answers_and_stays_up(enc
         assert up(forwarder) == [True]
 
 
+@pytest.mark.parametrize(("encrypted", "time"), [(False, 1.01), (True, 4.01)])
 @in_virtual_time
-async def test_a_lost_datagram_is_sent_again():
-    assert await ask(Forwarder({"a": Fake(in_turn(silent, standard_reply))})) == ("a", 1.01)
+async def test_a_lost_request_is_sent_again(encrypted, time):
+    assert await ask(Forwarder({"a": Fake(in_turn(silent, standard_reply), encrypted=encrypted)})) == ("a", time)
 
 
 @in_virtual_time

@@ -153,6 +153,18 @@ async def test_requests_outlive_their_connection(scheme, ending, identity):
         assert len(server.links) == 2
 
 
+@pytest.mark.parametrize("scheme", ENCRYPTED)
+async def test_a_reply_and_the_end_arrive_together_while_the_next_request_is_made(scheme, identity):
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        server.script = lambda call: (call.answer(), call.link.hang_up())
+        wire, outcomes = dns.message.make_query("a.example", "A").to_wire(), []
+        exchange.send(wire, far(), bool, lambda _: exchange.send(wire, far(), bool, outcomes.append))
+        await until(lambda: outcomes)
+        assert isinstance(outcomes[0], bytes) or outcomes[0].cause is Cause.INTERRUPTED
+        exchange.close()
+
+
 async def test_a_server_that_answers_once_for_each_connection(identity):
     async with forwarding("tls", identity) as (server, forwarder):
         server.script = lambda call: (call.answer(), call.link.hang_up())

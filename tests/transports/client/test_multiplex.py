@@ -88,6 +88,20 @@ def test_a_connection_that_goes_silent_costs_two_seconds_and_marks_nothing_down(
     virtual.run(main())
 
 
+def test_a_repeat_that_is_lost_with_its_new_connection_is_repeated_again():
+    async def main():
+        server = Server(lambda _: 0.4)
+        await server.resolve()
+        server.connections[0].mute = True
+        work = asyncio.create_task(server.resolve())
+        await asyncio.sleep(2.15)
+        assert server.connections[1].pending
+        server.connections[1].ended(Failure(Cause.INTERRUPTED))
+        assert await work < 3
+
+    virtual.run(main())
+
+
 def test_a_slow_name_keeps_its_connection():
     async def main():
         server = Server(lambda name: 4.5 if name == "slow." else 0.3)

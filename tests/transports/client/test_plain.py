@@ -61,6 +61,15 @@ async def test_a_large_answer_comes_over_tcp_and_leaves_no_descriptor(upstream, 
     await until(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
 
 
+async def test_many_at_once_get_their_own_replies_and_leave_no_descriptor(upstream):
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    names = [f"n{number}.example" for number in range(40)]
+    for _ in range(2):
+        replies = await asyncio.gather(*(once(dial("127.0.0.1", upstream.port), name) for name in names))
+        assert [reply.answer[0][0].address for reply in replies] == [address_of(name) for name in names]
+        assert len(os.listdir("/dev/fd")) <= before  # noqa: PTH208
+
+
 async def test_silence_is_a_timeout(listener):
     assert await once(dial(*listener.getsockname()), seconds=0.05) == Failure(Cause.TIMEOUT)
 
