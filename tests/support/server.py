@@ -35,6 +35,8 @@ class Server:
         if "udp" in self.ports and "tcp" in self.ports:
             self.ports["tcp"] = self.ports["udp"]
         self.configure(top=top, tables=tables)
+        self.prefix = []
+        """A command that executes the server in its own place, such as prlimit."""
         self._stack = ExitStack()
 
     def configure(self, *, top="", tables=""):
@@ -54,7 +56,7 @@ class Server:
         (self.folder / "log").write_text("")
         with ExitStack() as stack:
             self.process = stack.enter_context(
-                running([*SHEETBEND, "serve", "--config", self.config], self.folder / "log")
+                running([*self.prefix, *SHEETBEND, "serve", "--config", self.config], self.folder / "log")
             )
             wait_until(self._serving, "the server to start")
             self._stack = stack.pop_all()

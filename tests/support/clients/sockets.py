@@ -36,6 +36,10 @@ class Connection:
         return self
 
     def __exit__(self, *_):
+        self.close_socket()
+
+    def close_socket(self):
+        """Over QUIC it sends CONNECTION_CLOSE first."""
         if hasattr(self.client, "quic") and self.socket.fileno() >= 0:
             self.client.close()
             self.flush()
