@@ -88,7 +88,7 @@ async def _serve(args: argparse.Namespace) -> None:
         writer.close()
 
     os.chdir(config.state_dir)
-    await asyncio.start_unix_server(stats, "control.sock")
+    control = await asyncio.start_unix_server(stats, "control.sock")
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
@@ -99,4 +99,5 @@ async def _serve(args: argparse.Namespace) -> None:
     await gate.shut_down(loop.time() + 7)
     core.stop()
     await running
+    control.close()
     forwarders.close()
