@@ -98,6 +98,7 @@ class StreamClient(Client, asyncio.Protocol):
             self.data_received(b"")
         else:
             self._begin()
+            self.flush()
 
     def data_received(self, data: bytes) -> None:
         if self._tls:
