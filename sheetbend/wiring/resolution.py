@@ -12,6 +12,8 @@ import dns.name
 from resolver.dnssec.anchors import ROOT_KEYS, Anchors
 from resolver.dnssec.keys import Key
 from resolver.dnssec.rollover import Rollover
+from resolver.local.names import to_name
+from resolver.local.special import Withheld, withheld
 from resolver.lookup import names
 from resolver.lookup.assembly import assemble
 from resolver.lookup.lookup import Lookup
@@ -96,4 +98,6 @@ def _routes(config: "Config", forwarders: Mapping[dns.name.Name, Upstreams]) -> 
             raise ConfigError(f"stub: the zone {stub.zone} already has a [[stub]] or [[forward]] table")
         servers = tuple(Address(server.host, server.port) for server in stub.servers)
         routes[stub.zone] = Route(names.from_dnspython(stub.zone), servers=servers, dnssec=stub.dnssec)
+    for apex in withheld([zone.to_digestable() for zone in routes], config.local.special_use):
+        routes[to_name(apex)] = Route(names.from_wire(apex), Withheld(), dnssec=False)
     return list(routes.values())

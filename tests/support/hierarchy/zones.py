@@ -49,6 +49,14 @@ class Zone:
         self.add(f"@ 3600 SOA {next(iter(servers))} hostmaster 1 3600 600 86400 300\n{text}")
         self._name_servers(self, 3600)
 
+    @property
+    def soa(self):
+        return self.rrsets[self.origin, SOA]
+
+    def next_serial(self):
+        newer = self.soa[0].replace(serial=self.soa[0].serial + 1)
+        self.rrsets[self.origin, SOA] = dns.rrset.from_rdata(self.origin, self.soa.ttl, newer)
+
     def add(self, text):
         records = dns.zonefile.read_rrsets(text, rdclass=None, default_ttl=3600, origin=self.origin, relativize=False)
         for rrset in records:
@@ -139,7 +147,7 @@ class Zone:
         ]
 
     def _link(self, name, rdtype, text):
-        return dns.rrset.from_text(name, self.rrsets[self.origin, SOA][0].minimum, "IN", rdtype, text)
+        return dns.rrset.from_text(name, self.soa[0].minimum, "IN", rdtype, text)
 
 
 def _ring(names):
