@@ -3,38 +3,47 @@
 import asyncio
 import socket
 
-from boundary.items import Answer, Client, Query
+from boundary.items import Answer, Client
 from boundary.networks import within
 from boundary.states import Ending
 from transports.framing import is_query
 from transports.server.proxy import read_header
 from transports.server.site import Site
+from transports.server.udp_batches import BATCH, OneByOne, UdpBatches, available
 from transports.server.udp_socket import UdpSocket
 
-BATCH = 128
-"""Datagrams for each wake-up. The core empties its queue between two, and its own limits bound those that wait."""
 REMEMBERED_CLIENTS = 16384
 
 
 class DatagramLink:
+    """Reads one batch for each wake-up. The core empties its queue between two, and bounds the queries that wait."""
+
     def __init__(self, sock: socket.socket, site: Site) -> None:
         self._udp = UdpSocket(sock)
+        self._batches = UdpBatches(self._udp) if available(sock) else OneByOne(self._udp)
         self._site = site
         self._clients: dict[str, Client] = {}
         self._loop = asyncio.get_running_loop()
+        self._closing = self._vacant = False
         self.session = site.gate.open_permanent(self, "udp")
         self._loop.add_reader(sock, self._read)
 
     def close(self) -> None:
+        self._closing = True
         self.session.stop(Ending.SHUTDOWN)
+        if self._vacant:
+            self.release()
 
     def send(self, answers: list[Answer]) -> None:
-        send, sent = self._udp.send, 0
-        for route, wire, _ in answers:
-            if wire and send(wire, route):
-                sent += 1
-            else:
-                self.session.withheld(1, Ending.SEND_FAILED if wire else Ending.DROPPED)
+        spoken = [answer for answer in answers if answer[1]]
+        if len(spoken) < len(answers):
+            self.session.withheld(len(answers) - len(spoken), Ending.DROPPED)
+        sent = 0
+        for at in range(0, len(spoken), BATCH):
+            routes, wires, _ = zip(*spoken[at : at + BATCH], strict=True)
+            sent += self._batches.send(routes, wires)
+        if sent < len(spoken):
+            self.session.withheld(len(spoken) - sent, Ending.SEND_FAILED)
         self.session.answered(sent)
 
     def stop_input(self) -> None:
@@ -45,20 +54,27 @@ class DatagramLink:
         self.session.close(Ending.SHUTDOWN)
 
     def release(self) -> None:
-        self._loop.remove_reader(self._udp.socket)
-        self._udp.socket.close()
+        """The socket is every client's. If its session has failed or was cancelled, the next datagram opens another."""
+        self._vacant = not (self._closing or self._site.gate.stopping)
+        if not self._vacant:
+            self._loop.remove_reader(self._udp.socket)
+            self._udp.socket.close()
 
     def _read(self) -> None:
+        if self._vacant and self._site.gate.stopping:
+            self.release()
+        elif self._vacant:
+            self.session, self._vacant = self._site.gate.open_permanent(self, "udp"), False
         if not self.session.accepting:
             return
-        clients, proxies = self._clients, self._site.proxy.protocol_from
-        queries: list[Query] = []
-        for wire, route in self._udp.receive(BATCH):
-            address = route[0][0]
-            if proxies and within(address, proxies):
-                address, wire = self._unwrap(address, wire)
-            if is_query(wire):
-                queries.append((route, wire, clients.get(address) or self._new_client(address)))
+        clients, datagrams = self._clients, self._batches.receive()
+        if self._site.proxy.protocol_from:
+            datagrams = [(route, *self._unwrap(data, address)) for route, data, address in datagrams]
+        queries = [
+            (route, wire, clients.get(address) or self._new_client(address))
+            for route, wire, address in datagrams
+            if is_query(wire)
+        ]
         if queries:
             self.session.submit(queries)
 
@@ -68,12 +84,14 @@ class DatagramLink:
         client = self._clients[address] = Client(address, "udp", datagram=True)
         return client
 
-    def _unwrap(self, proxy: str, data: bytes) -> tuple[str, bytes]:
+    def _unwrap(self, data: bytes, sender: str) -> tuple[bytes, str]:
+        if not within(sender, self._site.proxy.protocol_from):
+            return data, sender
         try:
             header = read_header(data)
         except ValueError:
             header = None
         if header is None:
             self._site.gate.ledger.limits["proxy_protocol"] += 1
-            return proxy, b""
-        return header[0] or proxy, header[1]
+            return b"", sender
+        return header[1], header[0] or sender
