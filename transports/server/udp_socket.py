@@ -20,13 +20,13 @@ Route = tuple[Any, list[tuple[int, int, bytes]]]
 class UdpSocket:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
-        self._wildcard = sock.getsockname()[0] in ("0.0.0.0", "::")
+        self.wildcard = sock.getsockname()[0] in ("0.0.0.0", "::")
         for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             with suppress(OSError):
                 sock.setsockopt(socket.SOL_SOCKET, option, SOCKET_BUFFER_BYTES)
-        if self._wildcard and sock.family == socket.AF_INET6:
+        if self.wildcard and sock.family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
-        elif self._wildcard:
+        elif self.wildcard:
             sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
 
     def receive(self, limit: int) -> list[tuple[bytes, Route]]:
@@ -34,7 +34,7 @@ class UdpSocket:
         datagrams: list[tuple[bytes, Route]] = []
         try:
             for _ in range(limit):
-                if self._wildcard:
+                if self.wildcard:
                     data, control, _, peer = self.socket.recvmsg(LARGEST_DATAGRAM, _CONTROL_BYTES)
                     datagrams.append((data, (peer, [_as_source(*message) for message in control])))
                 else:
