@@ -40,6 +40,8 @@ class Target:
     insecure: bool = False
     timeout: float = 8
     """For a handshake, and for an answer."""
+    group: str = ""
+    """The one key exchange to offer in TLS, so that servers with different preferences do the same work."""
 
 
 @dataclass(frozen=True)

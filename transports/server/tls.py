@@ -16,6 +16,8 @@ RECORD_BYTES = 16384
 TICKET_SECONDS = 7200
 TLS12_CIPHERS = b"ECDHE+AESGCM:ECDHE+CHACHA20"
 """Those of RFC 9325 §4.2, which HTTP/2 also demands."""
+GROUPS = b"?X25519MLKEM768/X25519:P-256/P-384:P-521:X448"
+"""Key exchanges, in OpenSSL's own tiers: P-384 costs three times the rest of a handshake, and is for want of better."""
 
 # One buffer serves every connection: the event loop has one thread.
 _SCRATCH_BYTES = 2 * RECORD_BYTES
@@ -116,6 +118,7 @@ def _context(credentials: Credentials) -> SSL.Context:
     context = SSL.Context(SSL.TLS_SERVER_METHOD)
     context.set_min_proto_version(SSL.TLS1_2_VERSION)
     context.set_cipher_list(TLS12_CIPHERS)
+    lib.SSL_CTX_set1_curves_list(context._context, GROUPS)
     context.set_options(SSL.OP_NO_RENEGOTIATION | SSL.OP_NO_COMPRESSION)
     context.set_mode(SSL.MODE_RELEASE_BUFFERS)
     context.set_session_id(b"sheetbend")

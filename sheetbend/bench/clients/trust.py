@@ -37,6 +37,8 @@ def server_name(target: Target) -> str:
 def tls_context(target: Target) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols([ALPN[target.endpoint.scheme]])
+    if target.group:
+        context.set_ecdh_curve(target.group)
     if target.insecure:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
