@@ -15,6 +15,7 @@ from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
 from aioquic.quic.stream import QuicStreamSender
 
 from transports.server.quic.seal import Seal
+from transports.server.udp_socket import Route
 
 ACK_DELAY = 0.01
 """Lets an acknowledgement share the packet of a quick answer. aioquic promises the client 25 ms."""
@@ -63,6 +64,11 @@ class Engine(QuicConnection):
     @property
     def closed_by_client(self) -> bool:
         return self._state is QuicConnectionState.DRAINING
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether the client owes us an acknowledgement."""
+        return self._loss.bytes_in_flight > 0
 
     @property
     def agreed_idle_timeout(self) -> float:
@@ -119,6 +125,11 @@ class Engine(QuicConnection):
         self.unacknowledged = {key: sender for key, sender in self.unacknowledged.items() if not sender.is_finished}
         self.unacknowledged_bytes = sum([len(sender._buffer) for sender in self.unacknowledged.values()])
         return before - self.unacknowledged_bytes
+
+    def last_datagrams(self, now: float) -> list[tuple[bytes, Route]]:
+        """After `close`. aioquic sends them even beyond what an unproven address may get (RFC 9000 §8.1)."""
+        datagrams = self.datagrams_to_send(now)
+        return datagrams if datagrams and self._network_paths[0].can_send(0) else []
 
     def issue_ticket(self) -> None:
         """aioquic's own tickets are random keys to a store in one process, and allow 0-RTT."""

@@ -47,7 +47,7 @@ class QuicLink:
         self._loop = asyncio.get_running_loop()
         self._now = self._sent_at = self._allowance_at = self._loop.time()
         self._awaiting_since = math.inf
-        """Since when some response has been unacknowledged."""
+        """Since when a response has been on its way without an acknowledgement."""
         self._allowance: float = listener.site.limits.control_frames
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
@@ -197,7 +197,7 @@ class QuicLink:
             self._engine.close(codes.excessive_load, reason_phrase=str(self.session.ending))
         else:
             self._engine.close(codes.no_error)
-        return self._engine.datagrams_to_send(self._tick())
+        return self._engine.last_datagrams(self._tick())
 
     def _review(self) -> None:
         """Brings the state, the deadlines and the count of held bytes in line with what is buffered."""
@@ -213,7 +213,8 @@ class QuicLink:
             session.end_input()
         (session.expect if arriving and session.accepting else session.received)(Wait.MESSAGE)
         (session.expect if engine.unsent or closing else session.received)(Wait.READER)
-        self._awaiting_since = min(self._awaiting_since, self._now) if engine.unacknowledged else math.inf
+        awaiting = engine.unacknowledged and engine.in_flight
+        self._awaiting_since = min(self._awaiting_since, self._now) if awaiting else math.inf
         self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))
         spare_streams = max(0, engine.open_requests - len(engine.owed))
         session.gate.hold(session, arriving + engine.unacknowledged_bytes + spare_streams * STREAM_BYTES)

@@ -120,7 +120,8 @@ class QuicListener:
     def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> QuicLink | None:
         """Deals with a datagram that belongs to no connection."""
         if connection_id in self._departed:
-            if farewell := next(self._departed[connection_id], None):
+            farewell = next(self._departed[connection_id], None)
+            if farewell and len(farewell[0]) <= 3 * len(data):
                 self.udp.send(*farewell)
             return None
         if not packets.could_open(data):

@@ -29,7 +29,7 @@ def destination(data: bytes) -> bytes:
 
 
 def could_open(data: bytes) -> bool:
-    """Nothing else gets a reply from a stranger's address, so no reply is larger than its cause (RFC 9000 §14.1)."""
+    """Nothing smaller gets a reply, so a forged address gains no amplification (RFC 9000 §14.1)."""
     return len(data) >= SMALLEST_MAX_DATAGRAM_SIZE and bool(data[0] & _LONG_HEADER)
 
 

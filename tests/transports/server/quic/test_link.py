@@ -1,0 +1,317 @@
+"""What DoQ and HTTP/3 share: delivery, endings, credit and floods."""
+
+import random
+from asyncio import sleep
+
+import pytest
+
+from tests.support.quic_lab import ANSWER, LATENCY, Lab, in_virtual_time
+
+pytestmark = pytest.mark.parametrize("scheme", ["quic", "h3"])
+
+
+def codes(lab):
+    return lab.listener.dialect.CODES
+
+
+@in_virtual_time
+async def test_a_quick_answer_and_the_acknowledgement_share_one_datagram(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    lab.sent.clear()
+    stream = peer.send()
+    await sleep(1)
+    assert peer.answer(stream) == ANSWER
+    assert len(lab.sent) == 1
+    assert lab.asked[0][2][:5] == ("127.0.0.1", scheme, True, False, False)
+    assert lab.gate.buffered_bytes == 0
+
+
+@pytest.mark.parametrize("before_fin", [False, True])
+@in_virtual_time
+async def test_stop_sending_withholds_that_answer_alone(scheme, before_fin):
+    lab = Lab(scheme)
+    lab.delay = 1
+    peer = await lab.connect()
+    cancelled, kept = peer.send(end=not before_fin), peer.send()
+    await sleep(0.1)
+    peer.quic.stop_stream(cancelled, codes(lab).cancelled)
+    peer.soon()
+    await sleep(0.1)
+    if before_fin:
+        peer.send(b"", stream=cancelled)
+    await sleep(2)
+    assert (peer.answer(cancelled), peer.answer(kept)) == (None, ANSWER)
+    assert lab.outcomes == {"answered": 1, "stream_reset": 1}
+
+
+@in_virtual_time
+async def test_stop_sending_in_the_middle_of_an_answer(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect(max_stream_data=8)
+    peer.quic._write_stream_limits = lambda **_: None
+    stream = peer.send()
+    await sleep(1)
+    peer.quic.stop_stream(stream, codes(lab).cancelled)
+    peer.soon()
+    await sleep(15)
+    assert lab.outcomes == {"answered": 0, "stream_reset": 1}
+    assert (lab.endings, lab.gate.buffered_bytes) == ([], 0)
+
+
+@in_virtual_time
+async def test_a_stream_reset_before_its_fin_is_never_accepted_and_its_credit_returns(scheme):
+    lab = Lab(scheme, queries_per_session=1)
+    peer = await lab.connect()
+    reset = peer.send(end=False)
+    await sleep(0.1)
+    peer.quic.reset_stream(reset, codes(lab).cancelled)
+    later = peer.send()
+    await sleep(15)
+    assert peer.answer(later) == ANSWER
+    assert (lab.outcomes, lab.endings) == ({"answered": 1}, [])
+
+
+@in_virtual_time
+async def test_connection_close_writes_off_what_is_owed(scheme):
+    lab = Lab(scheme)
+    lab.delay = 1
+    peer = await lab.connect()
+    peer.send()
+    peer.transmit()
+    peer.quic.close()
+    await sleep(2)
+    assert len(lab.asked) == 1
+    assert (lab.outcomes, lab.endings) == ({"answered": 0, "client_close": 1}, ["client_close"])
+
+
+@in_virtual_time
+async def test_a_client_that_vanishes_is_noticed_and_forgotten(scheme):
+    lab = Lab(scheme, write_timeout=3)
+    lab.delay = 1
+    peer = await lab.connect()
+    peer.send()
+    await sleep(0.1)
+    peer.deaf = True
+    await sleep(3.8)
+    assert lab.endings == []
+    await sleep(0.3)
+    assert (lab.endings, lab.ledger.pending, lab.listener._links) == (["vanished"], 0, {})
+
+
+@pytest.mark.parametrize(("clients", "ours"), [(0.3, 30), (60, 0.3)])
+@in_virtual_time
+async def test_no_idle_timeout_passes_while_an_answer_is_owed(scheme, clients, ours):
+    lab = Lab(scheme, idle_timeout=ours)
+    lab.delay = 5
+    peer = await lab.connect(idle_timeout=clients)
+    stream = peer.send()
+    await sleep(7)
+    assert peer.answer(stream) == ANSWER
+    assert lab.endings == ["idle"]
+
+
+@in_virtual_time
+async def test_an_idle_client_is_told_of_the_end_even_if_that_is_lost_once(scheme):
+    lab = Lab(scheme, idle_timeout=2)
+    peer = await lab.connect()
+    lab.loses = lambda: bool(lab.endings)
+    await sleep(2.5)
+    assert (lab.endings, peer.closure) == (["idle"], None)
+    lab.loses = lambda: False
+    peer.send()
+    await sleep(0.5)
+    assert peer.closure.error_code == codes(lab).no_error
+
+
+@pytest.mark.parametrize("seed", range(5))
+@in_virtual_time
+async def test_answers_arrive_before_the_close_at_shutdown_under_loss(scheme, seed):
+    lab = Lab(scheme)
+    lab.delay, lab.answer = 2, bytes(5000)
+    peer = await lab.connect()
+    streams = [peer.send() for _ in range(10)]
+    await sleep(0.1)
+    chance = random.Random(seed)
+    lab.loses = lambda: chance.random() < 0.2
+    lab.listener.close()
+    await lab.gate.shut_down(lab.loop.time() + 7)
+    await sleep(1)
+    assert [peer.answer(stream) for stream in streams] == [lab.answer] * 10
+    assert (lab.outcomes, lab.endings, lab.closed) == ({"answered": 10}, ["shutdown"], True)
+
+
+@in_virtual_time
+async def test_the_close_outwaits_an_outage_longer_than_the_grace(scheme):
+    lab = Lab(scheme)
+    lab.delay = 1
+    peer = await lab.connect()
+    stream = peer.send()
+    await sleep(0.1)
+    lab.loses = lambda: lab.loop.time() < 4
+    await lab.gate.shut_down(20)
+    await sleep(1)
+    assert peer.answer(stream) == ANSWER
+    assert peer.closure.error_code == codes(lab).no_error
+
+
+@in_virtual_time
+async def test_a_query_that_crosses_the_stop_is_answered_and_a_later_one_is_rejected(scheme):
+    lab = Lab(scheme)
+    lab.delay = 2
+    peer = await lab.connect()
+    crossing = peer.send()
+    stopping = lab.loop.create_task(lab.gate.shut_down(10))
+    await sleep(1)
+    late = peer.send()
+    await stopping
+    assert peer.answer(crossing) == ANSWER
+    assert peer.resets == {late: codes(lab).rejected}
+    assert lab.outcomes == {"answered": 1}
+
+
+@in_virtual_time
+async def test_a_long_connection_neither_runs_dry_nor_grows(scheme):
+    lab = Lab(scheme, queries_per_session=50)
+    peer = await lab.connect()
+    streams = []
+    for _ in range(20):
+        streams += [peer.send() for _ in range(100)]
+        await sleep(0.5)
+    assert all(peer.answer(stream) == ANSWER for stream in streams)
+    engine = next(iter(lab.listener._links.values()))._engine
+    assert len(engine._streams) <= 4
+    assert (engine.owed, engine.unacknowledged, lab.gate.buffered_bytes, lab.endings) == (set(), {}, 0, [])
+
+
+@in_virtual_time
+async def test_cancelled_streams_keep_their_place_until_their_resolutions_end(scheme):
+    lab = Lab(scheme, queries_per_session=4)
+    lab.delay = 3
+    peer = await lab.connect()
+    for _ in range(4):
+        peer.quic.stop_stream(peer.send(), codes(lab).cancelled)
+    waiting = [peer.send() for _ in range(4)]
+    await sleep(2.5)
+    assert len(lab.asked) == 4
+    assert lab.ledger.limits["queries_per_session"] == 1
+    await sleep(4)
+    assert [peer.answer(stream) for stream in waiting] == [ANSWER] * 4
+    assert lab.outcomes == {"answered": 4, "stream_reset": 4}
+
+
+@in_virtual_time
+async def test_a_limit_lowered_by_a_reload_rejects_the_excess(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    lab.gate.limits = lab.gate.limits.model_copy(update={"queries_per_session": 1})
+    first, second = peer.send(), peer.send()
+    await sleep(1)
+    assert (peer.answer(first), peer.resets) == (ANSWER, {second: codes(lab).rejected})
+
+
+@in_virtual_time
+async def test_a_client_that_grants_no_credit_is_counted_and_closed(scheme):
+    lab = Lab(scheme, write_timeout=2)
+    lab.answer = bytes(40000)
+    peer = await lab.connect(max_stream_data=1000)
+    peer.quic._write_stream_limits = lambda **_: None
+    peer.send()
+    await sleep(1)
+    assert lab.gate.buffered_bytes > 38000
+    await sleep(2)
+    assert (lab.outcomes, lab.gate.buffered_bytes) == ({"answered": 0, "unread": 1}, 0)
+
+
+@in_virtual_time
+async def test_a_slow_reader_gets_everything(scheme):
+    lab = Lab(scheme, write_timeout=0.5, control_frames=10)
+    lab.answer = bytes(40000)
+    peer = await lab.connect(max_stream_data=32)
+    stream = peer.send()
+    await sleep(10)
+    assert peer.answer(stream) == lab.answer
+
+
+@in_virtual_time
+async def test_the_largest_holder_goes_when_too_much_is_buffered(scheme):
+    lab = Lab(scheme, buffered_bytes=50000)
+    hoarder, modest = await lab.connect(), await lab.connect()
+    for _ in range(3):
+        hoarder.send(b"\xff\xff" + bytes(30000), end=False)
+    stream = modest.send()
+    await sleep(2)
+    assert hoarder.closure.error_code == codes(lab).excessive_load
+    assert (modest.answer(stream), lab.endings) == (ANSWER, ["evicted"])
+
+
+@pytest.mark.parametrize("gap", [False, True])
+@in_virtual_time
+async def test_an_unfinished_query_ends_the_session_after_the_others_are_answered(scheme, gap):
+    lab = Lab(scheme, message_timeout=1)
+    lab.delay = 4
+    peer = await lab.connect()
+    whole, partial = peer.send(), peer.send(peer.request[:9], end=False)
+    if gap:
+        peer.quic._streams[partial].sender._pending.subtract(0, 1)
+    await sleep(5)
+    assert peer.answer(whole) == ANSWER
+    assert (lab.outcomes, lab.endings) == ({"answered": 1}, ["message_timeout"])
+
+
+@in_virtual_time
+async def test_a_query_may_arrive_byte_by_byte(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    for byte in peer.request:
+        peer.send(bytes([byte]), end=False, stream=0)
+        await sleep(LATENCY)
+    assert lab.asked == []
+    peer.send(b"", stream=0)
+    await sleep(1)
+    assert peer.answer(0) == ANSWER
+
+
+@pytest.mark.parametrize(("pings", "outcomes"), [(70, {"answered": 1}), (300, {"answered": 0, "flood": 1})])
+@in_virtual_time
+async def test_a_ping_flood_ends_the_session_and_at_once_if_it_goes_on(scheme, pings, outcomes):
+    lab = Lab(scheme, control_frames=50)
+    lab.delay = 2
+    peer = await lab.connect()
+    peer.send()
+    for number in range(pings):
+        peer.quic.send_ping(number)
+        peer.transmit()
+        await sleep(0.002)
+    await sleep(3)
+    assert peer.closure.error_code == codes(lab).excessive_load
+    assert (lab.outcomes, lab.endings, lab.ledger.limits["control_frames"]) == (outcomes, ["flood"], 1)
+
+
+@in_virtual_time
+async def test_rapid_reset_is_a_flood(scheme):
+    lab = Lab(scheme, control_frames=50)
+    peer = await lab.connect()
+    for _ in range(200):
+        peer.quic.reset_stream(peer.send(b"\0", end=False), codes(lab).cancelled)
+    await sleep(2)
+    assert (lab.asked, lab.endings) == ([], ["flood"])
+
+
+@in_virtual_time
+async def test_a_client_may_change_its_address_and_connection_id(scheme):
+    lab = Lab(scheme)
+    lab.delay = 1
+    peer = await lab.connect()
+    stream = peer.send()
+    await sleep(0.1)
+    lab.peers = {("127.0.0.2", 9): peer}
+    peer.address = ("127.0.0.2", 9)
+    peer.quic.change_connection_id()
+    peer.soon()
+    await sleep(2)
+    assert peer.answer(stream) == ANSWER
+    peer.quic.close()
+    peer.soon()
+    await sleep(1)
+    assert lab.listener._links == {}
