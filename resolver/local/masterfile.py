@@ -93,7 +93,7 @@ class _Reader:
                 raise ValueError("the type and data are missing")
             self._owner, fields = self._name(words[0]), words[1]
         ttl, rdtype, rdata = _fields(fields, self._origin)
-        if rdtype == RdataType.SOA and not self._origin_given:
+        if not self._origin_given and rdtype == RdataType.SOA:
             self._origin, self._origin_given = self._owner, True
             ttl, rdtype, rdata = _fields(fields, self._origin)
             if ttl is None and not self._ttl_given:

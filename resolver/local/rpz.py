@@ -1,7 +1,8 @@
 """Response policy zones (draft-vixie-dnsop-dns-rpz): name and response-address triggers, and every action."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from ipaddress import IPv6Network
+from itertools import islice
 
 from dns.rdatatype import RdataType
 
@@ -13,6 +14,10 @@ from resolver.local.sources import check_within
 from resolver.local.tally import UNSUPPORTED, Tally
 
 RECORDS_PER_TRIGGER = 100
+CHUNK_RECORDS = 128
+
+Effect = tuple[bool, int, int, bytes]
+"""All of a line but its name: whether that is a wildcard, and the record's type, TTL and data."""
 
 _ACTIONS = {
     ROOT: Action.NXDOMAIN,
@@ -28,10 +33,24 @@ _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, Rda
 
 def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int) -> None:
     """Raises DataError."""
-    tags: dict[tuple[bool, int, int, bytes], tuple[int, bool]] = {}
+    tags: dict[Effect, int] = {}
+    triggers = _triggers(read_records(lines, tally.label, origin, ttl), tally, table, origin)
+    while chunk := list(islice(triggers, CHUNK_RECORDS)):
+        keys, kinds, numbers = zip(*chunk, strict=True)
+        for kind in set(kinds) - tags.keys():
+            tags[kind] = table.tag(_rule(tally, *kind))
+        table.add(keys, [tags[kind] for kind in kinds], numbers)
+        tally.loaded += len(chunk)
+        if len(tags) > RECORDS_PER_TRIGGER:
+            _check_crowding(keys, tally, table)
+
+
+def _triggers(
+    records: Iterable[tuple[int, Record]], tally: Tally, table: RuleTable, origin: bytes
+) -> Iterator[tuple[bytes, Effect, int]]:
     apex = b""
-    for line, record in read_records(lines, tally.label, origin, ttl):
-        owner, rdtype, record_ttl, rdata, _ = record
+    for line, record in records:
+        owner, rdtype, ttl, rdata, _ = record
         apex = apex or (owner if rdtype == RdataType.SOA else origin)
         if not owner.endswith(apex):
             check_within(apex, record, tally.place(line))
@@ -41,7 +60,7 @@ def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes
         if rdtype in _NO_POLICY or key.endswith(_OTHER_TRIGGERS):
             tally.skip(UNSUPPORTED, line)
             continue
-        if rdtype == RdataType.CNAME and rdata.lower() == key and key not in _ACTIONS:
+        if rdata.lower() == key and rdtype == RdataType.CNAME and key not in _ACTIONS:
             rdata = wire("rpz-passthru.")  # the older spelling
         if below := key.startswith(WILDCARD):
             key = key[len(WILDCARD) :]
@@ -49,17 +68,20 @@ def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes
             network = _network(key, tally.place(line))
             key = address_key(int(network.network_address), network.prefixlen)
             table.prefix_lengths.setdefault(tally, set()).add(network.prefixlen)
-        kind = below, rdtype, record_ttl, rdata
-        if kind not in tags:
-            action = _ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None
-            reach = Reach.BELOW if below else Reach.NAME
-            rule = Rule(tally, Rank.RPZ, reach, action or Record(ASKED, rdtype, record_ttl, rdata))
-            tags[kind] = table.tag(rule), action is None
-        tag, is_data = tags[kind]
-        if is_data and len(table.find([key])) >= RECORDS_PER_TRIGGER:
-            raise DataError(tally.place(line), f"one trigger can have at most {RECORDS_PER_TRIGGER} records")
-        table.add([key], [tag], [line])
-        tally.loaded += 1
+        yield key, (below, rdtype, ttl, rdata), line
+
+
+def _rule(tally: Tally, below: bool, rdtype: int, ttl: int, rdata: bytes) -> Rule:
+    action = _ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None
+    return Rule(tally, Rank.RPZ, Reach.BELOW if below else Reach.NAME, action or Record(ASKED, rdtype, ttl, rdata))
+
+
+def _check_crowding(keys: Iterable[bytes], tally: Tally, table: RuleTable) -> None:
+    for key in dict.fromkeys(keys):
+        lines = sorted(line for _, rule, line in table.find([key]) if rule.origin is tally)
+        if len(lines) > RECORDS_PER_TRIGGER:
+            cause = f"one trigger can have at most {RECORDS_PER_TRIGGER} records"
+            raise DataError(tally.place(lines[RECORDS_PER_TRIGGER]), cause)
 
 
 def _network(trigger: bytes, source: str) -> IPv6Network:

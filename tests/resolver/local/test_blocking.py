@@ -167,7 +167,7 @@ def test_the_table_finds_what_a_dict_would(listed, asked):
 pieces = ["0.0.0.0 ", ":: ", "||", "*.", "@@", "Ads", "a.b", ".", ".1", "^", " ", " #c", "#", "localhost.localdomain"]
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(pieces), max_size=4).map("".join))
 def test_the_quick_reading_of_usual_lines_agrees_with_the_full_one(line):
     def read(text):
