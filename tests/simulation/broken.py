@@ -1,0 +1,195 @@
+"""Deliberately broken variants of the product. The search must catch each, or its checks prove nothing.
+
+Each is a function that patches the real classes, with the fault that it must be caught by.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+from unittest.mock import patch
+
+from boundary.gate import Gate
+from boundary.session import Session
+from boundary.states import TRANSITIONS, Ending, Event, State
+from resolver.core import Core
+from resolver.resolutions import Resolutions
+from transports.server.prefixed import LengthPrefixed
+
+LOST = "stayed for the answer"
+INTERRUPTED = "was not cached|was cancelled|deadlock"
+
+
+class Variant(NamedTuple):
+    apply: Callable
+    fault: str
+
+
+VARIANTS = {}
+
+
+def variant(fault):
+    def register(apply):
+        VARIANTS[apply.__name__] = Variant(apply, fault)
+
+    return register
+
+
+@contextmanager
+def in_force(name):
+    with ExitStack() as stack:
+
+        def around(owner, method, wrapper):
+            """`wrapper` gets the real method before the arguments."""
+            real = getattr(owner, method)
+            stack.enter_context(patch.object(owner, method, lambda *args, **options: wrapper(real, *args, **options)))
+
+        VARIANTS[name].apply(around, stack.enter_context)
+        yield
+
+
+@variant(INTERRUPTED)
+def resolving_inside_the_sessions_task(around, _):
+    async def run_inside(real, resolutions, resolution, setup):
+        if not resolution.origin or resolution.origin.state is State.CLOSED:
+            return await real(resolutions, resolution, setup)
+        done = asyncio.get_running_loop().create_future()
+        resolution.origin.answers.put_nowait([(lambda: real(resolutions, resolution, setup), done)])
+        return await done
+
+    async def next_answers(real, session):
+        answers = await real(session)
+        for work, done in (item for item in answers if len(item) == 2):
+            done.set_result(await work())
+        return [] if session.state is State.CLOSED else [item for item in answers if len(item) == 3]
+
+    around(Resolutions, "_run", run_inside)
+    around(Session, "_next_answers", next_answers)
+
+
+@variant(LOST)
+def ending_on_end_of_input_with_answers_pending(_, enter):
+    enter(patch.dict(TRANSITIONS[State.OPEN], {Event.INPUT_ENDED: State.CLOSED}))
+
+
+@variant(INTERRUPTED)
+def first_subscribers_departure_cancelling_a_shared_resolution(around, _):
+    running = {}
+
+    async def run(real, resolutions, resolution, setup):
+        running[resolution] = asyncio.current_task()
+        await real(resolutions, resolution, setup)
+
+    def note_closed(real, gate, session):
+        real(gate, session)
+        for resolution, task in running.items():
+            if resolution.origin is session and any(each.session is not session for each in resolution.subscribers):
+                task.cancel()
+
+    around(Resolutions, "_run", run)
+    around(Gate, "note_closed", note_closed)
+
+
+@variant("deadlock.*core waits on a full queue")
+def core_waiting_on_a_full_session_queue(around, _):
+    """A session's queue holds one batch, and is emptied only while its client reads."""
+
+    def start(real, session, *arguments):
+        real(session, *arguments)
+        session.places, session.slow = asyncio.Queue(1), False
+
+    async def run(_, core):
+        while batch := await core._queries.get():
+            if batch[0].slow:
+                await batch[0].places.put(None)
+            core._serve(*batch)
+        await core.resolutions.finished()
+
+    def hold(real, gate, session, size):
+        session.slow = session.slow if session.gone else bool(size)
+        if session.slow and session.places.empty():
+            session.places.put_nowait(None)
+        while not session.slow and not session.places.empty():
+            session.places.get_nowait()
+        real(gate, session, size)
+
+    around(Session, "__init__", start)
+    around(Core, "run", run)
+    around(Gate, "hold", hold)
+
+
+@variant(f"called idle while it was owed|{LOST}")
+def idle_timer_ignoring_pending_answers(around, _):
+    def check_idle(real, session, now):
+        if now >= session.active_at + session.gate.times.idle_timeout:
+            session.close(Ending.IDLE)
+        else:
+            real(session, now)
+
+    around(Session, "_check_idle", check_idle)
+
+
+@variant(LOST)
+def shutdown_without_draining(around, _):
+    async def shut_down(real, gate, deadline):
+        await real(gate, asyncio.get_running_loop().time())
+
+    around(Gate, "shut_down", shut_down)
+
+
+@variant("another session's answer")
+def answering_all_subscribers_through_the_first_session(around, _):
+    def resume(real, core, subscribers):
+        for subscriber in subscribers:
+            subscriber.session = subscribers[0].session
+        real(core, subscribers)
+
+    around(Core, "_resume", resume)
+
+
+@variant("twice")
+def answering_again_after_a_stale_answer(around, _):
+    def stop_waiting(real, resolutions, resolution):
+        subscribers = list(resolution.subscribers)
+        real(resolutions, resolution)
+        resolutions._resume(subscribers)
+
+    around(Resolutions, "_stop_waiting", stop_waiting)
+
+
+@variant("deadlock|not cleaned up|sockets are left")
+def cleanup_that_a_cancellation_can_skip(around, _):
+    def clean_up(real, session, task):
+        if not task.cancelled():
+            real(session, task)
+
+    around(Session, "clean_up", clean_up)
+
+
+@variant("a timer is left")
+def timer_outliving_its_session(around, _):
+    def write_off(real, session, reason):
+        session._timer = None
+        real(session, reason)
+
+    around(Session, "_write_off", write_off)
+
+
+@variant("exceeds queries_per_session")
+def reading_on_from_a_full_session(_, enter):
+    enter(patch.object(Session, "room", property(lambda session: 256 * session.accepting)))
+
+
+@variant("never accepted")
+def forgetting_the_start_of_a_split_message(around, _):
+    def receive(real, dialect, data):
+        if len(dialect._buffer) == 1:  # cut inside the length
+            dialect._buffer = b""
+        real(dialect, data)
+
+    around(LengthPrefixed, "receive", receive)
+
+
+@variant("wrong answer")
+def caching_what_was_in_flight_across_a_flush(around, _):
+    around(Resolutions, "disown", lambda *_: None)

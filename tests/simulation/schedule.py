@@ -1,0 +1,127 @@
+"""All that decides one run, as data. Times are milliseconds, and each default is the least eventful choice."""
+
+import shlex
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+STREAM_ENDINGS = ("stays", "FIN", "RST", "cut", "cut+FIN", "vanishes")
+TLS_ENDINGS = (*STREAM_ENDINGS, "close_notify", "close_notify+FIN")
+QUIC_ENDINGS = ("stays", "CONNECTION_CLOSE", "cut", "cut+RESET_STREAM", "vanishes")
+ENDINGS = {
+    "tcp": STREAM_ENDINGS,
+    "udp": ("stays",),
+    "http1": STREAM_ENDINGS,
+    "h2c": (*STREAM_ENDINGS, "GOAWAY"),
+    "dot": TLS_ENDINGS,
+    "https1": TLS_ENDINGS,
+    "h2": (*TLS_ENDINGS, "GOAWAY"),
+    "doq": QUIC_ENDINGS,
+    "h3": QUIC_ENDINGS,
+}
+"""For each kind of client, how it can end its session. "cut" is a message that is begun and never finished."""
+
+QUIC = ("doq", "h3")
+HTTP2 = ("h2c", "h2")
+
+NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached")
+FAULTS = ("loss", "reset", "late", "servfail", "garbage")
+WIDE_OPEN = 65535
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Ask(Plan):
+    after: int = 0
+    name: Literal[NAMES] = "one"
+    count: int = 1
+    """Queries in one write, each for another name of that kind."""
+    cancel_after: int | None = None
+    """Resets the first one's stream, on transports that have streams."""
+
+
+class Visit(Plan):
+    """One client's session."""
+
+    kind: Literal[tuple(ENDINGS)] = "tcp"
+    at: int = 0
+    asks: tuple[Ask, ...] = (Ask(),)
+    ending: str = "stays"
+    ends_after: int = 0
+    host: int = 0
+    """Clients on one host share an address."""
+    latency: int = 0
+    chunks: tuple[int, ...] = ()
+    """Each write is cut into pieces of these sizes, and the rest. A negative size counts from the end."""
+    gap: int = 0
+    """Between pieces."""
+    window: int = WIDE_OPEN
+    """Bytes that the server may send ahead of the client's reading."""
+    pause: tuple[int, int] | None = None
+    """When it stops reading, and for how long."""
+    loses: tuple[int, ...] = ()
+    """QUIC datagrams, numbered across both directions."""
+    impatient: bool = False
+    """Its QUIC idle timeout is one second. On other transports it neither echoes a PING nor closes after us."""
+
+
+class Limits(Plan):
+    """The settings of these names. None leaves the default."""
+
+    idle_timeout: int | None = None
+    queries_per_session: int | None = None
+    sessions: int | None = None
+    sessions_per_client: int | None = None
+    handshakes: int | None = None
+    buffered_bytes: int | None = None
+    resolutions: int | None = None
+    waiting_queries: int | None = None
+    queries_per_second: int | None = None
+    cache_size: int | None = None
+
+
+class Reload(Plan):
+    """It always replaces the resolve stage and its upstreams."""
+
+    at: int = 0
+    limits: Limits = Limits()
+    flush: bool = False
+    listeners: bool = False
+    """Closes every listener, and opens another in its place."""
+
+
+class Cancel(Plan):
+    """Cancels a boundary task."""
+
+    session: int = 0
+    """Counted in the order of opening."""
+    suspension: int = 0
+    """Zero is before its first step."""
+    woken: bool = False
+    """Not as it begins to wait, but when what it waited for has come."""
+    again: bool = False
+    """And in every turn of the loop while it cleans up."""
+
+
+class Schedule(Plan):
+    visits: tuple[Visit, ...] = (Visit(),)
+    delays: tuple[int, ...] = (10,)
+    """Of upstream replies: for each name in turn, or with recursion for each server."""
+    faults: tuple[tuple[int, Literal[FAULTS]], ...] = ()
+    """What befalls the upstream request with that number."""
+    dead_upstream: bool = False
+    """The first of the two forwarders, or one of a zone's two name servers, never replies."""
+    recursion: bool = False
+    limits: Limits = Limits()
+    reloads: tuple[Reload, ...] = ()
+    shutdown: int | None = None
+    """Without a time, it comes when all is over."""
+    cancel: Cancel | None = None
+    seed: int = 0
+    """Orders the timers that are due together and the sockets that are ready together."""
+
+    def command(self, variant=None):
+        words = ["-m", "tests.simulation", "replay", self.model_dump_json(exclude_defaults=True)]
+        return shlex.join([".venv/bin/python", *words, *(["--broken", variant] if variant else [])])

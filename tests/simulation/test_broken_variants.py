@@ -1,0 +1,38 @@
+"""Shows that the checks can fail."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.simulation import broken
+from tests.simulation.search import search
+from tests.simulation.strategies import PLAIN, schedules
+from tests.simulation.world import BrokenPromise, simulate
+
+BUDGET = 1500
+SCHEDULES = schedules(PLAIN, recursion=False)
+
+
+@pytest.mark.parametrize("name", broken.VARIANTS)
+def test_the_search_catches(name):
+    with broken.in_force(name), pytest.raises(BrokenPromise) as caught:
+        search(SCHEDULES, BUDGET, variant=name, shrink=False)
+    assert re.search(broken.VARIANTS[name].fault, "\n".join(caught.value.faults), re.DOTALL), caught.value
+    simulate(caught.value.schedule)  # the variant is to blame: the real product passes
+
+
+def test_a_failure_shrinks_to_a_short_timeline_and_its_command_replays_it(pytestconfig):
+    name = "ending_on_end_of_input_with_answers_pending"
+    with broken.in_force(name), pytest.raises(BrokenPromise) as caught:
+        search(SCHEDULES, BUDGET, variant=name)
+    report = str(caught.value).splitlines()
+    (visit,) = caught.value.schedule.visits
+    assert [ask.count for ask in visit.asks] == [1]
+    assert len(report) <= 30
+
+    _, *arguments = shlex.split(report[-1])
+    replay = subprocess.run([sys.executable, *arguments], cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (replay.returncode, replay.stdout.splitlines()) == (1, report)
