@@ -11,6 +11,8 @@ class State(Enum):
     CLOSING = "nothing is owed; the goodbye is on its way"
     CLOSED = "the socket is released"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and every session looks these up
+
 
 class Event(Enum):
     ESTABLISHED = "handshake done"
@@ -18,6 +20,8 @@ class Event(Enum):
     INPUT_ENDED = "input ended"
     SETTLED = "nothing pending"
     GONE = "gone"
+
+    __hash__ = object.__hash__
 
 
 # An event that a state does not list changes nothing. The point of the table is what it lacks: once a session

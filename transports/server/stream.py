@@ -152,11 +152,13 @@ class StreamLink(asyncio.Protocol):
 
     def _receive_records(self, tls: TlsSession, data: bytes) -> None:
         plain = tls.decrypt(data)
-        if tls.established and not self._dialect:
+        if begins := tls.established and not self._dialect:
             self._begin(LengthPrefixed if self.endpoint.scheme == "tls" else Http2 if tls.protocol == b"h2" else Http1)
         if plain:
             self._receive(plain)
-        if (output := tls.output()) or tls.failed:
+        tickets_can_wait = begins and self.session.pending  # they leave with the first answer, and save a write
+        output = b"" if tickets_can_wait and not tls.failed else tls.output()
+        if output or tls.failed:
             self._put(output)
         if tls.closed:
             self._end_input(Ending.CLOSE_NOTIFY)

@@ -16,8 +16,14 @@ RECORD_BYTES = 16384
 TICKET_SECONDS = 7200
 TLS12_CIPHERS = b"ECDHE+AESGCM:ECDHE+CHACHA20"
 """Those of RFC 9325 §4.2, which HTTP/2 also demands."""
+TLS13_CIPHERS = b"TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
+"""SHA-256 makes the cheapest handshake. A client that puts ChaCha20 first, for want of AES hardware, gets that."""
 GROUPS = b"?X25519MLKEM768/X25519:P-256/P-384:P-521:X448"
 """Key exchanges, in OpenSSL's own tiers: P-384 costs three times the rest of a handshake, and is for want of better."""
+
+_PRIORITIZE_CHACHA = 1 << 21
+_NO_AUTO_CHAIN = 8
+"""An option and a mode of OpenSSL that pyOpenSSL does not name."""
 
 # One buffer serves every connection: the event loop has one thread.
 _SCRATCH_BYTES = 2 * RECORD_BYTES
@@ -118,9 +124,12 @@ def _context(credentials: Credentials) -> SSL.Context:
     context = SSL.Context(SSL.TLS_SERVER_METHOD)
     context.set_min_proto_version(SSL.TLS1_2_VERSION)
     context.set_cipher_list(TLS12_CIPHERS)
+    context.set_tls13_ciphersuites(TLS13_CIPHERS)
     lib.SSL_CTX_set1_curves_list(context._context, GROUPS)
-    context.set_options(SSL.OP_NO_RENEGOTIATION | SSL.OP_NO_COMPRESSION)
-    context.set_mode(SSL.MODE_RELEASE_BUFFERS)
+    context.set_options(
+        SSL.OP_NO_RENEGOTIATION | SSL.OP_NO_COMPRESSION | SSL.OP_CIPHER_SERVER_PREFERENCE | _PRIORITIZE_CHACHA
+    )
+    context.set_mode(SSL.MODE_RELEASE_BUFFERS | _NO_AUTO_CHAIN)
     context.set_session_id(b"sheetbend")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)  # tickets need no memory of ours
     context.set_timeout(TICKET_SECONDS)
