@@ -1,6 +1,7 @@
 """python -m tests.simulation explore | replay SCHEDULE"""
 
 import argparse
+import gc
 import os
 import secrets
 import sys
@@ -50,6 +51,7 @@ def explore(args):
 
 
 def _round(budget, seed):
+    gc.set_threshold(50_000)  # a run is all short-lived cycles
     try:
         return search(schedules(), budget, seed), None
     except BrokenPromise as failure:

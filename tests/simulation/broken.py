@@ -17,7 +17,7 @@ from resolver.resolutions import Resolutions
 from transports.server.prefixed import LengthPrefixed
 
 LOST = "stayed for the answer"
-INTERRUPTED = "was not cached|was cancelled|deadlock"
+INTERRUPTED = "deadlock"
 
 
 class Variant(NamedTuple):
@@ -50,21 +50,20 @@ def in_force(name):
 
 @variant(INTERRUPTED)
 def resolving_inside_the_sessions_task(around, _):
-    async def run_inside(real, resolutions, resolution, setup):
-        if not resolution.origin or resolution.origin.state is State.CLOSED:
-            return await real(resolutions, resolution, setup)
-        done = asyncio.get_running_loop().create_future()
-        resolution.origin.answers.put_nowait([(lambda: real(resolutions, resolution, setup), done)])
-        return await done
+    """The session's task holds a task group, and its resolutions run in that."""
 
-    async def next_answers(real, session):
-        answers = await real(session)
-        for work, done in (item for item in answers if len(item) == 2):
-            done.set_result(await work())
-        return [] if session.state is State.CLOSED else [item for item in answers if len(item) == 3]
+    async def run_session(real, session):
+        async with asyncio.TaskGroup() as session.group:
+            await real(session)
+            for task in session.group._tasks:
+                task.cancel()
 
-    around(Resolutions, "_run", run_inside)
-    around(Session, "_next_answers", next_answers)
+    async def run_resolution(real, resolutions, resolution, setup):
+        work, session = real(resolutions, resolution, setup), resolution.origin
+        await (session.group.create_task(work) if session and not session.gone else work)
+
+    around(Session, "run", run_session)
+    around(Resolutions, "_run", run_resolution)
 
 
 @variant(LOST)

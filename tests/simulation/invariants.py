@@ -58,7 +58,7 @@ def check_nothing_is_left(world):
         require(not task.cancelled() or task in world.cancelled, f"the task {name!r} was cancelled")
     for callback in loop.timed():
         owner = getattr(callback, "__module__", "") or ""
-        require(owner.startswith(("tests.", "asyncio.futures")), f"a timer is left: {callback!r}")
+        require(owner.startswith(("tests.", "asyncio.futures")), f"a timer is left: {getattr(callback, '__qualname__', callback)}")
     require(not loop.sockets, f"{len(loop.sockets)} sockets are left open")
     require(world.gate.queries.empty(), "the core's queue is not empty")
     for session in world.sessions:

@@ -154,7 +154,7 @@ class Connection(_Socket):
         self._carry_soon()
 
     def _carry_soon(self):
-        if not self._carrying:
+        if not (self._carrying or self._loop.is_closed()):
             self._carrying = True
             self._loop.call_later(self._client.latency, self._carry)
 

@@ -1,6 +1,7 @@
 """Calibrates the deadlock detector on problems whose answers are known."""
 
 import asyncio
+import itertools
 
 import pytest
 from hypothesis import given, settings
@@ -89,7 +90,7 @@ def test_a_timer_that_only_sets_itself_again_does_not_hide_a_deadlock():
 
 def test_a_livelock_is_found():
     async def main():
-        while True:
+        for _ in itertools.count():
             await asyncio.sleep(0)
 
     with pytest.raises(Deadlock, match="spins"):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import traceback
 from ipaddress import ip_network
 from unittest.mock import patch
 
@@ -81,6 +82,10 @@ class World:
                 self.loop.run(self._main())
             except Deadlock as deadlock:
                 self.faults.append(str(deadlock))
+            except Exception:
+                self.faults.append(traceback.format_exc())
+            finally:
+                self._over = True
 
     def note(self, who, text):
         """`text` may be a function, if it is costly to make."""
