@@ -23,6 +23,8 @@ _FRAME = struct.Struct("!IBI")
 """The length and the type share the first four bytes."""
 _DATA, _HEADERS, _CONTINUATION = 0, 1, 9
 _END_STREAM, _END_HEADERS = 1, 4
+_MOST_HEAD_FRAMES = 60
+"""Each frame of a header block takes at least its share of the limit, so a flood of empty ones runs into it too."""
 
 
 class HeadersTooLarge(h2.exceptions.DenialOfServiceError):
@@ -38,12 +40,47 @@ class _Decoder:
 
     def decode(self, block: bytes, raw: bool = True) -> Headers:
         try:
+            _walk(block)
+        except IndexError:
+            raise h2.exceptions.ProtocolError("bad header block: it ends inside a field") from None
+        try:
             fields: Any = self._decoder.decode(block, True)
         except _hazmat.OversizedHeaderListError:
             raise HeadersTooLarge from None
         except _hazmat.HPACKError as error:
             raise h2.exceptions.ProtocolError(f"bad header block: {error}") from None
         return [(name, value) for name, value, _ in fields]
+
+
+def _walk(block: bytes) -> None:
+    """Raises IndexError if the block ends where an integer is due (RFC 7541 §5.1, §6).
+
+    There jh2 panics, which writes to stderr and raises what `except Exception` does not catch.
+    """
+    at, size = 0, len(block)
+    while at < size:
+        first = block[at]
+        if 0x80 <= first < 0xFF:  # the usual: a field from the table
+            at += 1
+            continue
+        prefix = 0x7F if first & 0x80 else 0x3F if first & 0x40 else 0x1F if first & 0x20 else 0x0F
+        index, at = _integer(block, at, prefix)
+        if prefix in (0x3F, 0x0F):  # a literal value, after a literal name if there is no index
+            for _ in range(1 if index else 2):
+                length, at = _integer(block, at, 0x7F)
+                at += length
+
+
+def _integer(block: bytes, at: int, prefix: int) -> tuple[int, int]:
+    """The value, and where it ends."""
+    value = block[at] & prefix
+    if value < prefix:
+        return value, at + 1
+    for count in range(1, 6):
+        value += (block[at + count] & 0x7F) << 7 * (count - 1)
+        if block[at + count] < 0x80:
+            return value, at + count + 1
+    raise IndexError
 
 
 class Engine(H2Connection):
@@ -96,7 +133,7 @@ class Engine(H2Connection):
 
     def _feed(self, kind: int, flags: int, frame: bytes) -> list[Event]:
         if kind in (_HEADERS, _CONTINUATION):
-            self._block_bytes += len(frame)
+            self._block_bytes += max(len(frame), self._header_bytes // _MOST_HEAD_FRAMES)
             if self._block_bytes > self._header_bytes:
                 raise HeadersTooLarge
             if flags & _END_HEADERS:

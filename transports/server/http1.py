@@ -111,6 +111,9 @@ class Http1(Dialect):
         if self._fed - len(self._parser.trailing_data[0]) > link.site.limits.http_header_bytes:
             self._give_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
             return
+        if {b"content-length", b"transfer-encoding"} <= dict(event.headers).keys():  # RFC 9112 §6.1: smuggling
+            self._give_up(HTTPStatus.BAD_REQUEST)
+            return
         try:
             headers = [(b":method", event.method), (b":path", _origin_form(event.target)), *event.headers]
             self._request = Request(headers, self._client, link.endpoint, link.site)
