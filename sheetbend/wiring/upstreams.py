@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -56,7 +57,9 @@ class Forwarders(Mapping[dns.name.Name, Forwarder]):
                 built.bootstrap.close()
 
 
-def build_forwarders(config: Config, secret: bytes, previous: Forwarders | None = None) -> Forwarders:
+def build_forwarders(
+    config: Config, secret: bytes, previous: Forwarders | None = None, limits: Counter[str] | None = None
+) -> Forwarders:
     """Takes over those of `previous` that have not changed, with their connections. Raises ConfigError."""
     zones: dict[dns.name.Name, _Built] = {}
     for settings in config.forward:
@@ -66,11 +69,11 @@ def build_forwarders(config: Config, secret: bytes, previous: Forwarders | None 
         trust = Trust(read_authorities(settings.ca_file) if settings.ca_file else None, settings.pins)
         old = previous._zones.get(settings.zone) if previous else None
         unchanged = old and (old.settings, old.trust) == (settings, trust)
-        zones[settings.zone] = old if old and unchanged else _build(settings, trust, secret)
+        zones[settings.zone] = old if old and unchanged else _build(settings, trust, secret, limits)
     return Forwarders(zones)
 
 
-def _build(settings: ForwardZone, trust: Trust, secret: bytes) -> _Built:
+def _build(settings: ForwardZone, trust: Trust, secret: bytes, limits: Counter[str] | None) -> _Built:
     finders = _named(settings.bootstrap)
     unpinned = replace(trust, pins=())
     bootstrap = Forwarder(
@@ -79,7 +82,7 @@ def _build(settings: ForwardZone, trust: Trust, secret: bytes) -> _Built:
     )
     upstreams = _named(settings.upstreams)
     forwarder = Forwarder(
-        {name: _exchange(server, trust, bootstrap) for name, server in upstreams.items()},
+        {name: _exchange(server, trust, bootstrap, limits) for name, server in upstreams.items()},
         zone=settings.zone,
         secret=secret,
         strategy=settings.strategy,
@@ -88,8 +91,8 @@ def _build(settings: ForwardZone, trust: Trust, secret: bytes) -> _Built:
     return _Built(settings, trust, forwarder, bootstrap)
 
 
-def _exchange(server: Endpoint, trust: Trust, bootstrap: Forwarder) -> Exchange:
-    exchange_at = exchanges_with(server, trust)
+def _exchange(server: Endpoint, trust: Trust, bootstrap: Forwarder, limits: Counter[str] | None) -> Exchange:
+    exchange_at = exchanges_with(server, trust, limits)
     if server.numeric:
         return exchange_at(server.host)
     find = partial(find_addresses, bootstrap, parse_name(server.host))

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Failure, Outcome
@@ -108,8 +108,11 @@ class Multiplexer:
     listened to. It still serves after `close`, but then keeps no connection that has nothing to do.
     """
 
-    def __init__(self, connect: Callable[["Multiplexer"], Connection], *, encrypted: bool) -> None:
+    def __init__(
+        self, connect: Callable[["Multiplexer"], Connection], *, encrypted: bool, limits: Counter[str] | None = None
+    ) -> None:
         self.encrypted = encrypted
+        self._limits = limits
         self._connect = connect
         self._connections: list[Connection] = []
         self._waiting: OrderedDict[Request, None] = OrderedDict()
@@ -122,6 +125,8 @@ class Multiplexer:
         entry.timer = asyncio.get_running_loop().call_at(deadline, self._expire, entry)
         self._waiting[entry] = None
         self.dispatch()
+        if len(self._connections) >= CONNECTIONS and entry in self._waiting and self._limits is not None:
+            self._limits["upstream_connections"] += 1
 
     def close(self) -> None:
         self._closed = True

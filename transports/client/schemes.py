@@ -1,5 +1,6 @@
 """The exchange for each kind of URL. h2 and aioquic are slow to import, so only their users do."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from boundary.exchange import Exchange
@@ -12,7 +13,7 @@ from transports.doq import ALPN
 from transports.endpoint import Endpoint
 
 
-def exchanges_with(server: Endpoint, trust: Trust) -> Callable[[str], Exchange]:
+def exchanges_with(server: Endpoint, trust: Trust, limits: Counter[str] | None = None) -> Callable[[str], Exchange]:
     """Makes an exchange for an address of the server's host.
 
     That needs no running loop, and opens nothing before the first request.
@@ -20,7 +21,7 @@ def exchanges_with(server: Endpoint, trust: Trust) -> Callable[[str], Exchange]:
     if server.scheme == "udp":
         return lambda address: UdpExchange(address, server.port, tcp_exchange(address, server.port))
     connect = _connector(server, trust)
-    return lambda address: Multiplexer(lambda owner: connect(owner, address), encrypted=server.encrypted)
+    return lambda address: Multiplexer(lambda owner: connect(owner, address), encrypted=server.encrypted, limits=limits)
 
 
 def _connector(server: Endpoint, trust: Trust) -> Callable[[Multiplexer, str], Connection]:

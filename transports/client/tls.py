@@ -1,5 +1,6 @@
 """Client TLS over memory buffers. The event loops' own TLS transports cannot resume a session."""
 
+import re
 import ssl
 from contextlib import suppress
 
@@ -7,6 +8,9 @@ from cryptography import x509
 
 from boundary.exchange import Cause, Failure
 from transports.client.trust import Trust
+
+_LOOKS = 3
+"""For a ticket. TLS 1.3 sends it after the handshake, and data may overtake it."""
 
 
 class TlsPeer:
@@ -27,7 +31,7 @@ class TlsChannel:
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
         self._tls = peer.context.wrap_bio(self._incoming, self._outgoing, False, peer.name, peer.session)
-        self._session_kept = False
+        self._looks_left = _LOOKS
         self.verified = False
         self.failure: Failure | None = None
         """Set once nothing more can be read."""
@@ -55,11 +59,12 @@ class TlsChannel:
         except ssl.SSLCertVerificationError as error:
             self.failure = Failure(Cause.UNTRUSTED, error.verify_message.rstrip("."))
         except ssl.SSLError as error:
-            reason = (error.reason or "error").lower().replace("_", " ")
+            reason = re.sub(r"^\[.*?\] | \(_ssl.*", "", str(error))
             self.failure = Failure(Cause.INTERRUPTED if self.verified else Cause.UNREACHABLE, f"TLS: {reason}")
-        if plain and not self._session_kept:  # TLS 1.3 sends its tickets after the handshake, ahead of any reply
-            self._peer.session = self._tls.session
-            self._session_kept = True
+        if self.failure and not self.verified:
+            self._peer.session = None  # it may be what the server objects to
+        if plain and self._looks_left:
+            self._keep_session()
         return b"".join(plain)
 
     def encrypt(self, data: bytes) -> bytes:
@@ -76,6 +81,14 @@ class TlsChannel:
             with suppress(ssl.SSLError):
                 self._tls.unwrap()
         return self.output()
+
+    def _keep_session(self) -> None:
+        """A session is kept for as long as the server takes it: Python 3.11 leaks 6 KB at each read of `session`."""
+        if self._tls.session_reused:
+            self._looks_left = 0
+        else:
+            self._peer.session = session = self._tls.session
+            self._looks_left = 0 if session and session.has_ticket else self._looks_left - 1
 
     def _check_pins(self) -> Failure | None:
         if not self._peer.trust.pins:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import Counter
 
 import dns.message
 import dns.name
@@ -50,8 +51,8 @@ class Imagined(Connection):
 class Server:
     def __init__(self, delay=lambda _: 0.05, room=100, most_connections=99, shakes_hands=True):
         self.delay, self.room, self.most_connections, self.shakes_hands = delay, room, most_connections, shakes_hands
-        self.connections = []
-        self.exchange = Multiplexer(lambda owner: Imagined(owner, self), encrypted=True)
+        self.connections, self.limits = [], Counter()
+        self.exchange = Multiplexer(lambda owner: Imagined(owner, self), encrypted=True, limits=self.limits)
         self.forwarder = Forwarder({"a": self.exchange})
 
     async def resolve(self, name="a."):
@@ -129,6 +130,19 @@ def test_requests_wait_for_room_when_no_further_connection_is_to_be_had(allowed,
         await asyncio.gather(*(server.resolve() for _ in range(80)))
         assert sum(server.open) == most
         assert len(server.connections) < 20
+
+    virtual.run(main())
+
+
+def test_a_request_that_finds_every_connection_full_is_counted():
+    async def main():
+        server = Server(lambda _: 1.5, room=1)
+        work = asyncio.gather(*(once(server.exchange) for _ in range(CONNECTIONS)))
+        await asyncio.sleep(1)
+        assert not server.limits
+        assert isinstance(await once(server.exchange), bytes)
+        assert server.limits == {"upstream_connections": 1}
+        await work
 
     virtual.run(main())
 
