@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=5, metavar="N", help="for rows with a target; others get up to 3 (default: 5)")
     add("--seconds", type=float, default=1, metavar="N", help="of one round (default: 1)")
     add("--cache-names", type=int, default=1_000_000, metavar="N", help="the largest cache (default: a million)")
-    add("--fill-seconds", type=float, default=220, metavar="N", help="the most for filling it (default: 220)")
+    add("--fill-seconds", type=float, default=200, metavar="N", help="the most for filling it (default: 200)")
     add("--json", type=Path, default=ROOT / "build/compare.json", metavar="FILE", help="(default: build/compare.json)")
     add("--publish", action="store_true", help="rewrite the results in docs/, as a run with no flags does")
     args = parser.parse_args()

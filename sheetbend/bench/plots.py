@@ -33,13 +33,13 @@ def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
 
 
 def bar_plot(title: str, groups: Mapping[str, Mapping[str, float]], unit: str = "") -> str:
-    """A group of labelled horizontal bars for each key, all on one scale."""
+    """A group of labelled horizontal bars for each key. Each group has its own scale."""
     names = list(dict.fromkeys(name for bars in groups.values() for name in bars))
-    longest = max((value for bars in groups.values() for value in bars.values()), default=0) or 1
     parts, y = [], 48
     for group, bars in groups.items():
         parts.append(_text(12, y + 12, group))
         y += 18
+        longest = max(bars.values(), default=0) or 1
         for name, value in bars.items():
             width = max(1, (WIDTH - 100) * value / longest)
             colour = COLOURS[names.index(name) % len(COLOURS)]

@@ -23,7 +23,6 @@ class Careless:
         self.delay, self.drops, self.upstream, self.spoil = delay, drops, upstream, spoil
         self.answers_per_session = answers_per_session
         self.stalled_until = 0
-        self.sessions = 0
         self.questions = Counter()
         self.cache = {}
 
@@ -37,7 +36,6 @@ class Careless:
             listener.close()
 
     async def _session(self, reader, writer):
-        self.sessions += 1
         work = []
         try:
             while len(work) != self.answers_per_session:

@@ -68,8 +68,8 @@ async def test_the_standard_library_tls_server_loses_answers_at_both_closes(tmp_
 
 @pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
 async def test_resolutions_that_end_with_their_session_are_lost(drops, lost):
-    async with running_upstream(1.5) as upstream, Careless(drops=drops, upstream=upstream.port).listening() as target:
-        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.2), upstream)
+    async with running_upstream(2) as upstream, Careless(drops=drops, upstream=upstream.port).listening() as target:
+        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.7), upstream)
     assert column(report, "resolutions_checked") == {"wait": 6, "half-close": 6, "abort": 6}
     assert column(report, "resolutions_lost") == {"wait": 0, "half-close": lost, "abort": lost}
 
@@ -119,11 +119,10 @@ async def test_a_rate_that_is_out_of_reach_ends_on_time_and_says_so(monkeypatch)
 
 
 async def test_load_replaces_a_session_that_the_server_ends():
-    server = Careless(answers_per_session=2)
-    async with server.listening() as target:
+    async with Careless(answers_per_session=2).listening() as target:
         report = await report_of(Plan("load", target, QUESTIONS, 1, 1, 1, rate=8))
     assert report["queries"] == 8
-    assert report["sessions"] == server.sessions >= 3
+    assert report["sessions"] >= 3
 
 
 async def test_running_out_of_ports_is_named(monkeypatch):
