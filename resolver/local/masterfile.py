@@ -5,8 +5,10 @@ silence, and is too slow for a policy zone with a million names.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import dns.exception
 import dns.name
@@ -18,29 +20,59 @@ from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
 from resolver.cache.packing import LARGEST_TTL
-from resolver.local.names import ROOT, WILDCARD, host_name, to_name, wire
+from resolver.local.names import ROOT, host_name, to_name, wire, wire_all
 from resolver.local.records import NODE_BYTES, DataError, Record
 
 GENERATED_RECORDS = 65536
 """The most that one $GENERATE line may make."""
 
+CHUNK_RECORDS = 128
+
+# Any other line matches too, with both groups empty.
+_RELATIVE_OWNER = re.compile(
+    r"^(?:((?:\*\.)?+(?:[\w-]{1,63}+\.)*+[\w-]{1,63}+)[ \t]++(.+)|.+)", re.ASCII | re.MULTILINE
+)
 _QUOTED = r'"(?:[^"\\]|\\.)*+"|\\.'
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^;])*+")
 _LITERAL = re.compile(_QUOTED)
 _FIELDS = re.compile(r"(?:IN\s+)?(?:(\d\S*)\s+)?(?:IN\s+)?([^\s(]+)(.*)", re.IGNORECASE | re.DOTALL)
 
 
-def read_records(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[tuple[int, Record]]:
-    """Each record with its line number. `origin` and `ttl` hold until the file says otherwise. Raises DataError."""
+class Run(NamedTuple):
+    """Records that differ only in their owner, as most of a policy zone's do."""
+
+    lines: Sequence[int]
+    owners: list[bytes]
+    record: Record
+    """The first of them."""
+
+
+def read_runs(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[Run]:
+    """`origin` and `ttl` hold until the file says otherwise. Raises DataError."""
     reader = _Reader(origin, ttl)
-    for number, text in _statements(lines, label):
-        try:
-            if text[0] == "$":
-                yield from ((number, record) for record in reader.directive(text))
-            else:
-                yield number, reader.record(text)
-        except (dns.exception.DNSException, ValueError) as error:
-            raise DataError(f"{label}: line {number}", error) from None
+    statements = _statements(lines, label)
+    while chunk := list(islice(statements, CHUNK_RECORDS)):
+        numbers, texts = zip(*chunk, strict=True)
+        names, rests = zip(*_RELATIVE_OWNER.findall("\n".join(texts)), strict=True)
+        end = 0
+        for rest, alike in groupby(rests):
+            start, end = end, end + len(list(alike))
+            for at in range(start, end):
+                try:
+                    records = list(reader.directive(texts[at])) if texts[at][0] == "$" else [reader.record(texts[at])]
+                except (dns.exception.DNSException, ValueError) as error:
+                    raise DataError(f"{label}: line {numbers[at]}", error) from None
+                if rest and records[0].rdtype != RdataType.SOA and (owners := reader.owners(names[at:end])):
+                    yield Run(numbers[at:end], owners, records[0])
+                    break
+                yield from (Run([numbers[at]], [record.owner], record) for record in records)
+
+
+def read_records(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[tuple[int, Record]]:
+    """As `read_runs`, but one record at a time, with its line number."""
+    for run in read_runs(lines, label, origin, ttl):
+        for line, owner in zip(run.lines, run.owners, strict=True):
+            yield line, run.record._replace(owner=owner)
 
 
 def read_record(text: str, ttl: int) -> Record:
@@ -131,10 +163,17 @@ class _Reader:
         for name, ttl, rdata in zone.iterate_rdatas():
             yield Record(name.to_digestable(), rdata.rdtype, ttl, rdata.to_wire() or b"")
 
+    def owners(self, names: Sequence[str]) -> list[bytes] | None:
+        """For plain relative names, of which the last becomes the current owner. None if one is too long."""
+        owners = [name[:-1] + self._origin for name in wire_all(names)]
+        if max(map(len, owners)) > 255:
+            return None
+        self._owner = owners[-1]
+        return owners
+
     def _name(self, text: str) -> bytes:
-        wildcard = WILDCARD if text.startswith("*.") else b""
-        if name := host_name(text[len(wildcard) :]):
-            name = wildcard + (name if text.endswith(".") else name[:-1] + self._origin)
+        if name := host_name(text):  # much quicker than dnspython
+            name = name if text.endswith(".") else name[:-1] + self._origin
             if len(name) <= 255:
                 return name
         return wire(text, to_name(self._origin))

@@ -1,12 +1,11 @@
 """Response policy zones (draft-vixie-dnsop-dns-rpz): name and response-address triggers, and every action."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from ipaddress import IPv6Network
-from itertools import islice
 
 from dns.rdatatype import RdataType
 
-from resolver.local.masterfile import read_records
+from resolver.local.masterfile import Run, read_runs
 from resolver.local.names import ROOT, WILDCARD, to_name, wire
 from resolver.local.records import ASKED, DataError, Record
 from resolver.local.rules import Action, Rank, Reach, Rule, RuleTable, address_key
@@ -14,10 +13,6 @@ from resolver.local.sources import check_within
 from resolver.local.tally import UNSUPPORTED, Tally
 
 RECORDS_PER_TRIGGER = 100
-CHUNK_RECORDS = 128
-
-Effect = tuple[bool, int, int, bytes]
-"""All of a line but its name: whether that is a wildcard, and the record's type, TTL and data."""
 
 _ACTIONS = {
     ROOT: Action.NXDOMAIN,
@@ -33,47 +28,54 @@ _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, Rda
 
 def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int) -> None:
     """Raises DataError."""
-    tags: dict[Effect, int] = {}
-    triggers = _triggers(read_records(lines, tally.label, origin, ttl), tally, table, origin)
-    while chunk := list(islice(triggers, CHUNK_RECORDS)):
-        keys, kinds, numbers = zip(*chunk, strict=True)
-        for kind in set(kinds) - tags.keys():
-            tags[kind] = table.tag(_rule(tally, *kind))
-        table.add(keys, [tags[kind] for kind in kinds], numbers)
-        tally.loaded += len(chunk)
+    tags: dict[tuple[int, int, bytes], tuple[int, ...]] = {}
+    apex = b""
+    for run in read_runs(lines, tally.label, origin, ttl):
+        apex = apex or (run.record.owner if run.record.rdtype == RdataType.SOA else origin)
+        keys, numbers = _triggers(run, apex, tally, table)
+        if not keys:
+            continue
+        _, rdtype, record_ttl, rdata, _ = run.record
+        if (effect := (rdtype, record_ttl, rdata)) not in tags:
+            tags[effect] = tuple(table.tag(_rule(tally, reach, *effect)) for reach in (Reach.NAME, Reach.BELOW))
+        for_name, for_wildcard = tags[effect]
+        chosen = [for_wildcard if key.startswith(WILDCARD) else for_name for key in keys]
+        target = rdata.lower() if rdtype == RdataType.CNAME else ROOT
+        if target not in _ACTIONS and not target.startswith(WILDCARD) and target in keys:
+            # The older spelling of rpz-passthru is a CNAME to the name itself.
+            chosen[keys.index(target)] = table.tag(Rule(tally, Rank.RPZ, Reach.NAME, Action.PASS))
+        keys = [key.removeprefix(WILDCARD) for key in keys]
+        table.add(keys, chosen, numbers)
+        tally.loaded += len(keys)
         if len(tags) > RECORDS_PER_TRIGGER:
             _check_crowding(keys, tally, table)
 
 
-def _triggers(
-    records: Iterable[tuple[int, Record]], tally: Tally, table: RuleTable, origin: bytes
-) -> Iterator[tuple[bytes, Effect, int]]:
-    apex = b""
-    for line, record in records:
-        owner, rdtype, ttl, rdata, _ = record
-        apex = apex or (owner if rdtype == RdataType.SOA else origin)
+def _triggers(run: Run, apex: bytes, tally: Tally, table: RuleTable) -> tuple[list[bytes], list[int]]:
+    """The keys of those that are supported, and their lines."""
+    keys, lines = [], []
+    is_policy, cut = run.record.rdtype not in _NO_POLICY, -len(apex)
+    for line, owner in zip(run.lines, run.owners, strict=True):
+        key = owner[:cut] + ROOT
         if not owner.endswith(apex):
-            check_within(apex, record, tally.place(line))
-        if owner == apex:
+            check_within(apex, run.record._replace(owner=owner), tally.place(line))
+        if key == ROOT:
             continue
-        key = owner[: -len(apex)] + ROOT
-        if rdtype in _NO_POLICY or key.endswith(_OTHER_TRIGGERS):
+        if not is_policy or key.endswith(_OTHER_TRIGGERS):
             tally.skip(UNSUPPORTED, line)
             continue
-        if rdata.lower() == key and rdtype == RdataType.CNAME and key not in _ACTIONS:
-            rdata = wire("rpz-passthru.")  # the older spelling
-        if below := key.startswith(WILDCARD):
-            key = key[len(WILDCARD) :]
-        elif key.endswith(_ADDRESS_TRIGGER):
+        if key.endswith(_ADDRESS_TRIGGER):
             network = _network(key, tally.place(line))
             key = address_key(int(network.network_address), network.prefixlen)
             table.prefix_lengths.setdefault(tally, set()).add(network.prefixlen)
-        yield key, (below, rdtype, ttl, rdata), line
+        keys.append(key)
+        lines.append(line)
+    return keys, lines
 
 
-def _rule(tally: Tally, below: bool, rdtype: int, ttl: int, rdata: bytes) -> Rule:
+def _rule(tally: Tally, reach: Reach, rdtype: int, ttl: int, rdata: bytes) -> Rule:
     action = _ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None
-    return Rule(tally, Rank.RPZ, Reach.BELOW if below else Reach.NAME, action or Record(ASKED, rdtype, ttl, rdata))
+    return Rule(tally, Rank.RPZ, reach, action or Record(ASKED, rdtype, ttl, rdata))
 
 
 def _check_crowding(keys: Iterable[bytes], tally: Tally, table: RuleTable) -> None:
