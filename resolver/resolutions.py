@@ -23,6 +23,9 @@ from resolver.stages import Clock
 
 log = logging.getLogger(__name__)
 
+WORKING_SHARE = 0.97
+"""Of a resolution's time. The rest lets a SERVFAIL reach a client that waits just as long, as dig does."""
+
 INTERNAL_ERROR = failure(EDECode.OTHER, "internal error; the server's log has the details")
 OVER_LIMIT = {
     "resolutions": failure(EDECode.OTHER, "the server has too many resolutions in flight"),
@@ -134,7 +137,7 @@ class Resolutions:
         patience = None
         if resolution.fallback:
             patience = Alarm(began + setup.cache.stale_wait, lambda: self._stop_waiting(resolution))
-        entry = await self._fetch(resolution.slot, setup, began + setup.limits.resolution_time)
+        entry = await self._fetch(resolution.slot, setup, began + setup.limits.resolution_time * WORKING_SHARE)
         if patience:
             patience.disarm()
         try:
