@@ -82,7 +82,7 @@ def _store(path: Path, credentials: Credentials) -> Credentials:
 
 
 def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime) -> Credentials:
-    """Without `ca`, makes one. Its name constraints and purpose keep it from vouching for anything but this server."""
+    """Without `ca`, makes one. Its name constraints keep it from vouching for anything but this server."""
     key = ec.generate_private_key(ec.SECP256R1())
     signer = ca.key if ca else key
     serial = x509.random_serial_number()
@@ -100,9 +100,11 @@ def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime) -> 
         encipher_only=False,
         decipher_only=False,
     )
+    builder = x509.CertificateBuilder()
+    if ca:  # qh3 takes no certificate with a purpose for a trust anchor
+        builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     certificate = (
-        x509.CertificateBuilder()
-        .subject_name(subject)
+        builder.subject_name(subject)
         .issuer_name(ca.chain[0].subject if ca else subject)
         .public_key(key.public_key())
         .serial_number(serial)
@@ -110,7 +112,6 @@ def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime) -> 
         .not_valid_after(min(now + LIFETIME, ca.chain[0].not_valid_after_utc) if ca else now + CA_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=not ca, path_length=None if ca else 0), critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(names, critical=not ca)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
