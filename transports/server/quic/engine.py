@@ -12,7 +12,7 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection, QuicConnectionState, QuicReceiveContext
 from aioquic.quic.packet_builder import QuicPacketBuilder
 from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
-from aioquic.quic.stream import QuicStreamSender
+from aioquic.quic.stream import QuicStream, QuicStreamSender
 
 from transports.server.quic.seal import Seal
 from transports.server.udp_socket import Route
@@ -23,6 +23,8 @@ CLOCK_TICK = 0.001
 """Of uvloop's clock and timers."""
 ONE_WAY_STREAMS = 8
 """HTTP/3 needs three, and some clients open a few more to see that they are ignored."""
+SMALLEST_STREAM_FRAME = 24
+"""Less room than this holds little but the frame's own header."""
 WASTED_BYTES = 512
 """This much of a packet, beside new stream data, counts as one more frame that brings no answer."""
 
@@ -54,6 +56,7 @@ class Engine(QuicConnection):
         self.waste = 0
         """Counts packets that made us work and brought no stream data."""
         self._tickets = tickets
+        self._most_streams = streams
         self._credit_withheld = 0
         self._ack_delay = ACK_DELAY
         self._logger = _SILENT  # type: ignore[assignment]
@@ -79,6 +82,12 @@ class Engine(QuicConnection):
     def open_requests(self) -> int:
         """At least this many two-way streams are open."""
         return len(self._streams) - 2 * ONE_WAY_STREAMS
+
+    @property
+    def short_of_streams(self) -> bool:
+        """Whether the client has less than half of its stream credit left."""
+        credit = self._local_max_streams_bidi
+        return 2 * (credit.sent - credit.used) < self._most_streams
 
     @property
     def disordered_bytes(self) -> int:
@@ -179,6 +188,14 @@ class Engine(QuicConnection):
         self._local_max_streams_bidi.value -= withheld - self._credit_withheld
         self._credit_withheld = withheld
         super()._write_connection_limits(builder, space)
+
+    def _write_stream_frame(
+        self, builder: QuicPacketBuilder, space: QuicPacketSpace, stream: QuicStream, max_offset: int
+    ) -> int:
+        """aioquic offers a packet to every waiting stream, even once it is full. This makes the refusal quick."""
+        if builder.remaining_flight_space < SMALLEST_STREAM_FRAME:
+            return 0
+        return super()._write_stream_frame(builder, space, stream, max_offset)
 
 
 class _Pacer(QuicPacketPacer):

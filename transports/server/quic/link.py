@@ -13,7 +13,7 @@ from boundary.items import Answer, Client
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
 from transports.server.quic.dialect import Violation
-from transports.server.quic.engine import CLOCK_TICK, Engine
+from transports.server.quic.engine import ACK_DELAY, CLOCK_TICK, Engine
 from transports.server.quic.requests import Requests, StreamEvent
 from transports.server.udp_socket import Route
 
@@ -50,7 +50,7 @@ class QuicLink:
         """Since when a response has been on its way without an acknowledgement."""
         self._allowance: float = listener.site.limits.control_frames
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._timer_at = self._due_at = self._transmit_at = math.inf
 
     # The listener's side.
 
@@ -61,18 +61,21 @@ class QuicLink:
             engine, now = self._engine, self._tick()
             for data, route in datagrams:
                 engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
-            asked = self._handle_events()
+            self._handle_events()
             if engine.is_closing():
                 self.session.close(Ending.CLIENT_CLOSE if engine.closed_by_client else Ending.PROTOCOL_ERROR)
                 return
             if engine.unacknowledged and (progress := engine.collect_acknowledged()):
                 self.session.received(Wait.READER)
                 self._allowance += FRAMES_PER_ANSWER + progress // 128
+            # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
+            urgent = engine.waste or engine.unsent or engine.short_of_streams or not self._requests
             if engine.waste:
                 self._charge()
-            # A query's packet is acknowledged with its answer or by the timer, and what else is due goes along.
-            if not asked or engine.unsent:
+            if urgent:
                 self._transmit()
+            else:
+                self._transmit_at = min(self._transmit_at, now + ACK_DELAY)
             self._review()
         except Exception:
             self.session.fail()
@@ -96,7 +99,8 @@ class QuicLink:
         self._requests.dialect.go_away()
         self._engine.send_ping(FAREWELL_PING)
         self.session.expect(Wait.LAST_QUERIES)
-        self._arm(self._tick())
+        self._transmit_at = self._tick()  # not now: we may be in the middle of a read
+        self._arm(self._now)
 
     def finish(self) -> None:
         assert self._requests
@@ -118,8 +122,7 @@ class QuicLink:
 
     # Input.
 
-    def _handle_events(self) -> bool:
-        """Returns whether they brought queries."""
+    def _handle_events(self) -> None:
         while event := self._engine.next_event():
             if isinstance(event, StreamEvent):
                 self._handle_stream(event)
@@ -131,7 +134,8 @@ class QuicLink:
                 self._listener.remove_id(self, event.connection_id)
             elif isinstance(event, events.PingAcknowledged) and event.uid == FAREWELL_PING:
                 self._last_call = True
-        return bool(self._requests and self._requests.submit())
+        if self._requests:
+            self._requests.submit()
 
     def _begin(self) -> None:
         listener, endpoint = self._listener, self._listener.endpoint
@@ -173,6 +177,7 @@ class QuicLink:
     def _transmit(self) -> None:
         """A datagram that the system refuses is lost like any other, and repaired like any other."""
         engine, send = self._engine, self._listener.udp.send
+        self._transmit_at = math.inf
         for data, route in engine.datagrams_to_send(self._now):
             send(data, route)
             self._sent_at = self._now
@@ -215,7 +220,7 @@ class QuicLink:
         (session.expect if engine.unsent or closing else session.received)(Wait.READER)
         awaiting = engine.unacknowledged and engine.in_flight
         self._awaiting_since = min(self._awaiting_since, self._now) if awaiting else math.inf
-        self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))
+        self._arm(min(engine.get_timer() or math.inf, self._transmit_at, self._ping_at(), self._vanishes_at()))
         spare_streams = max(0, engine.open_requests - len(engine.owed))
         session.gate.hold(session, arriving + engine.unacknowledged_bytes + spare_streams * STREAM_BYTES)
 
@@ -235,6 +240,7 @@ class QuicLink:
         return max(self._awaiting_since, self._engine.heard_at) + self.session.gate.times.write_timeout
 
     def _arm(self, when: float) -> None:
+        self._due_at = when
         when = max(when, self._now + CLOCK_TICK)
         if when < self._timer_at:
             if self._timer:
@@ -247,6 +253,9 @@ class QuicLink:
         self._timer_at = math.inf
         engine, session = self._engine, self.session
         if session.state is State.CLOSED:
+            return
+        if self._due_at > self._now:
+            self._arm(self._due_at)
             return
         try:
             engine.handle_timer(self._now)

@@ -46,17 +46,16 @@ class Requests:
             self._take(stream_id)
             self._engine.reset_stream(stream_id, self.dialect.CODES.cancelled)
 
-    def submit(self) -> bool:
-        """Hands over the queries that `handle` has gathered. Returns whether there were any."""
+    def submit(self) -> None:
+        """Hands over the queries that `handle` has gathered."""
         if not self._queries:
-            return False
+            return
         session = self._session
         session.received(Wait.MESSAGE)
         session.submit(self._queries)
         self._queries = []
         if session.accepting and not session.room:
             session.gate.ledger.limits["queries_per_session"] += 1
-        return True
 
     def reject_arriving(self) -> None:
         for stream_id in list(self.arriving):

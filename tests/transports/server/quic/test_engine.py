@@ -14,6 +14,7 @@ OVERRIDES = [
     (engine.Engine, QuicConnection, "_initialize"),
     (engine.Engine, QuicConnection, "_payload_received"),
     (engine.Engine, QuicConnection, "_write_connection_limits"),
+    (engine.Engine, QuicConnection, "_write_stream_frame"),
     (engine.ControlStreams, H3Connection, "_get_local_settings"),
     (engine._Pacer, QuicPacketPacer, "update_rate"),
 ]
