@@ -65,9 +65,10 @@ class Cache:
             self.remove(slot)
         return len(slots)
 
-    def items(self) -> Iterator[tuple[bytes, Entry]]:
-        """Least recently used first. The cache may change while the caller goes through them."""
-        return ((slot, entry) for slot in list(self._entries) if (entry := self._entries.get(slot)))
+    def items(self, newest_first: bool = False) -> Iterator[tuple[bytes, Entry]]:
+        """In the order of their last use. The cache may change while the caller goes through them."""
+        slots = list(reversed(self._entries) if newest_first else self._entries)
+        return ((slot, entry) for slot in slots if (entry := self._entries.get(slot)))
 
     def may_serve_stale(self, entry: Entry, now: int) -> bool:
         grace = self.settings.serve_stale
