@@ -1,0 +1,1 @@
+"""`sheetbend demo`: one session, served without the boundary and with it."""

@@ -1,0 +1,105 @@
+"""The same session over a real TLS connection on loopback, which the client half-closes with close_notify."""
+
+import asyncio
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import dns.message
+
+from sheetbend.bench.clients.base import Asked, SessionError
+from sheetbend.bench.clients.tcp import TcpClient
+from sheetbend.bench.clients.trust import Tickets, tls_context
+from sheetbend.bench.plan import Ending, Target
+from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_core
+from sheetbend.demo.script import PATIENCE, Record, Script
+from sheetbend.errors import UserError
+from sheetbend.service.credentials import to_pem
+from sheetbend.service.selfmade import CA_FILE, self_made
+from transports.endpoint import Endpoint
+from transports.server.listen import listen
+from transports.server.site import Site
+from transports.server.tls import ServerTls
+
+
+class _Caller:
+    """The client, for both servers. After its close_notify it reads on until the server closes."""
+
+    def __init__(self, script: Script, endpoint: Endpoint, folder: Path, input_ended: Callable[[], bool]) -> None:
+        target = Target(endpoint, LOOPBACK, ca_file=folder / CA_FILE, timeout=PATIENCE)
+        self._script = script
+        self._client = TcpClient(target, self._outcome, tls_context(target), Tickets(wanted=False))
+        self._input_ended = input_ended
+
+    async def play(self) -> Record:
+        try:
+            await self._client.open()
+        except SessionError as error:
+            raise UserError(f"the demo cannot connect over loopback: {error}") from None
+        with closing(self._client):
+            return await self._script.play(self)
+
+    def send(self, number: int) -> None:
+        self._client.ask(query(number), time.monotonic())
+        self._client.flush()
+
+    def end_input(self) -> None:
+        self._client.end(Ending.CLOSE_NOTIFY)
+
+    @property
+    def input_ended(self) -> bool:
+        return self._input_ended()
+
+    @property
+    def over(self) -> bool:
+        return not self._client.usable
+
+    def _outcome(self, _: Asked, answer: bytes | str) -> None:
+        if isinstance(answer, bytes):
+            self._script.answered(number_of(answer))
+
+
+async def without_boundary(folder: Path) -> Record:
+    """This application even waits for its work. But asyncio has ended the session by then, and drops the writes."""
+    script, input_ended = Script(), asyncio.Event()
+
+    async def serve(wire: bytes, writer: asyncio.StreamWriter) -> None:
+        await script.work(number_of(wire))
+        writer.write(dns.message.make_response(dns.message.from_wire(wire)).to_wire(prepend_length=True))
+
+    async def application(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            async with asyncio.TaskGroup() as group:
+                with suppress(asyncio.IncompleteReadError, ConnectionError):
+                    while wire := await reader.readexactly(int.from_bytes(await reader.readexactly(2))):
+                        group.create_task(serve(wire, writer))
+                input_ended.set()
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (folder / "demo.pem").write_bytes(to_pem(self_made(folder, (), datetime.now(UTC))))
+    context.load_cert_chain(folder / "demo.pem")
+    sock, endpoint = _bind()
+    with closing(await asyncio.start_server(application, sock=sock, ssl=context)):
+        return await _Caller(script, endpoint, folder, input_ended.is_set).play()
+
+
+async def with_boundary(folder: Path) -> Record:
+    script = Script()
+    async with running_core(script) as gate:
+        site = Site(gate=gate, tls=ServerTls(self_made(folder, (), datetime.now(UTC))))
+        sock, endpoint = _bind()
+        with closing(await listen(endpoint, sock, site)):
+            caller = _Caller(script, endpoint, folder, lambda: not any(each.accepting for each in gate.sessions))
+            return await caller.play()
+
+
+def _bind() -> tuple[socket.socket, Endpoint]:
+    try:
+        sock = socket.create_server((LOOPBACK, 0))
+    except OSError as error:
+        raise UserError(f"the demo cannot listen on {LOOPBACK}: {error.strerror}") from None
+    return sock, Endpoint("tls", LOOPBACK, sock.getsockname()[1])

@@ -1,0 +1,88 @@
+"""The smallest case: a library that cancels its application at the end of input."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from boundary.gate import Gate
+from boundary.items import Answer, Client
+from boundary.states import Ending
+from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_core
+from sheetbend.demo.script import Record, Script
+
+Requests = asyncio.Queue[int]
+
+
+class Runner:
+    """The library. It is the same for both applications."""
+
+    def __init__(self, application: Callable[[Requests], Coroutine[Any, Any, None]], over: Callable[[], bool]) -> None:
+        self._requests = Requests()
+        self._task = asyncio.create_task(application(self._requests))
+        self._over = over
+
+    def send(self, number: int) -> None:
+        self._requests.put_nowait(number)
+
+    def end_input(self) -> None:
+        self._task.cancel()
+
+    @property
+    def input_ended(self) -> bool:
+        return self._task.done()
+
+    @property
+    def over(self) -> bool:
+        return self._task.done() and self._over()
+
+
+async def without_boundary() -> Record:
+    script = Script()
+
+    async def serve(number: int) -> None:
+        await script.work(number)
+        script.answered(number)
+
+    async def application(requests: Requests) -> None:
+        async with asyncio.TaskGroup() as group:
+            while number := await requests.get():
+                group.create_task(serve(number))
+
+    return await script.play(Runner(application, over=lambda: True))
+
+
+class _Link:
+    """The library's task only moves requests to the core's queue, so cancelling it costs nothing."""
+
+    def __init__(self, gate: Gate, script: Script) -> None:
+        self._script = script
+        self._session = gate.open_permanent(self, "demo")
+        self.released = False
+
+    async def application(self, requests: Requests) -> None:
+        try:
+            while number := await requests.get():
+                self._session.submit([(None, query(number), Client(LOOPBACK, "demo"))])
+        finally:
+            self.stop_input()
+
+    def send(self, answers: list[Answer]) -> None:
+        for _, wire, _ in answers:
+            self._script.answered(number_of(wire))
+        self._session.answered(len(answers))
+
+    def stop_input(self) -> None:
+        self._session.end_input(Ending.FIN)
+
+    def finish(self) -> None:
+        self._session.close(Ending.FIN)
+
+    def release(self) -> None:
+        self.released = True
+
+
+async def with_boundary() -> Record:
+    script = Script()
+    async with running_core(script) as gate:
+        link = _Link(gate, script)
+        return await script.play(Runner(link.application, over=lambda: link.released))

@@ -1,0 +1,105 @@
+"""The example session, on a clock that moves only when each event has had its effects. Load cannot reorder them."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sheetbend.errors import UserError
+
+REQUESTS = range(1, 11)
+TICK = 5
+"""Milliseconds, like all times of the script."""
+SPACING = 10
+END_OF_INPUT = REQUESTS[-1] * SPACING + TICK
+PATIENCE = 60
+"""Real seconds for one event's effects."""
+
+
+def duration(number: int) -> int:
+    return (number % 5 + 1) * 10
+
+
+@dataclass
+class Record:
+    """When each thing was seen to happen, by request."""
+
+    began: dict[int, int] = field(default_factory=dict)
+    finished: dict[int, int] = field(default_factory=dict)
+    cancelled: dict[int, int] = field(default_factory=dict)
+    answered: dict[int, int] = field(default_factory=dict)
+    """At the client."""
+    input_ended: int | None = None
+    """At the server."""
+
+    @property
+    def pending(self) -> list[int]:
+        return [number for number in self.began if number not in self.answered]
+
+
+class Conversation(Protocol):
+    """A client that is connected to one of the servers."""
+
+    def send(self, number: int) -> None: ...
+
+    def end_input(self) -> None: ...
+
+    @property
+    def input_ended(self) -> bool:
+        """The server has reacted to it."""
+
+    @property
+    def over(self) -> bool:
+        """No more answers can come."""
+
+
+class Script:
+    def __init__(self) -> None:
+        self.record = Record()
+        self._now = 0
+        self._ticks: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
+
+    async def work(self, number: int) -> None:
+        """What every server does for a request."""
+        self.record.began[number] = self._now
+        try:
+            await self._ticks[self._now + duration(number)].wait()
+        except asyncio.CancelledError:
+            self.record.cancelled[number] = self._now
+            raise
+        self.record.finished[number] = self._now
+
+    def answered(self, number: int) -> None:
+        self.record.answered[number] = self._now
+
+    async def play(self, conversation: Conversation) -> Record:
+        record = self.record
+        while self._now < END_OF_INPUT or len(record.finished) + len(record.cancelled) < len(REQUESTS):
+            self._now += TICK
+            self._ticks[self._now].set()
+            await _until(lambda: self._caught_up(conversation))
+            if self._now % SPACING == 0 and self._now // SPACING in REQUESTS:
+                conversation.send(self._now // SPACING)
+                await _until(lambda: self._now // SPACING in record.began)
+            if self._now == END_OF_INPUT:
+                conversation.end_input()
+                await _until(lambda: conversation.input_ended)
+                record.input_ended = self._now
+        await _until(lambda: conversation.over)
+        return record
+
+    def _caught_up(self, conversation: Conversation) -> bool:
+        record = self.record
+        due = {number for number, began in record.began.items() if began + duration(number) <= self._now}
+        due -= record.cancelled.keys()
+        return due <= record.finished.keys() and (conversation.over or due <= record.answered.keys())
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise UserError(f"the demo made no progress for {PATIENCE} s")
+        await asyncio.sleep(0.001)
