@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint compare
+.PHONY: run test lint compare soak
 
 run: .venv/installed
 	exec $(BIN)/sheetbend serve $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 
 compare: .venv/installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak.soak $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
