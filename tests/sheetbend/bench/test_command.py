@@ -59,15 +59,20 @@ def test_an_interrupt_leaves_nothing_behind(number, tmp_path):
     command = [*SHEETBEND, "bench", "churn", "--seconds", "100", "--rate", "5"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | {"TMPDIR": str(scratch)}) as process:
         try:
-            parent = psutil.Process(process.pid)
-            wait_until(lambda: any("sheetbend.bench.worker" in child.cmdline() for child in parent.children()))
-            family = parent.children(recursive=True)
+            family = wait_until(lambda: family_at_work(process), "a client process")
         finally:
             process.send_signal(number)
         assert process.communicate(timeout=PATIENCE)[1] == b""
     assert process.returncode == 130
     wait_until(lambda: not any(map(alive, family)), "the processes to end")
     assert not list(scratch.iterdir())
+
+
+def family_at_work(process):
+    assert process.poll() is None, process.stderr.read()
+    family = psutil.Process(process.pid).children(recursive=True)
+    with suppress(psutil.Error):
+        return any("sheetbend.bench.worker" in member.cmdline() for member in family) and family
 
 
 def alive(process):
