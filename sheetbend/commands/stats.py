@@ -1,21 +1,43 @@
 """`sheetbend stats`."""
 
 import argparse
-import os
-import socket
-from pathlib import Path
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
 
-from sheetbend.config.document import state_dir_of
+from sheetbend.admin.control import add_config_flag, call
+
+TIMES = {"certificate_expiry_timestamp_seconds": "certificate_expiry", "start_time_seconds": "start_time"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE")
-    parser.add_argument("--json", action="store_true")
+    add_config_flag(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    os.chdir(state_dir_of(args.config))
-    with socket.socket(socket.AF_UNIX) as sock:
-        sock.connect("control.sock")
-        print(sock.makefile().read())
+    stats = call(args.config, "stats")
+    print(json.dumps(stats, indent=2) if args.json else "\n".join(f"{k:<30} {v}" for k, v in _rows(stats)))
     return 0
+
+
+def _rows(stats: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    for name, value in stats.items():
+        if name in TIMES:
+            yield TIMES[name], f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        elif name == "query_duration_seconds":
+            yield "mean_wait", f"{1000 * value['sum'] / (sum(value['buckets'].values()) or 1):.2f} ms"
+        elif name == "upstreams":
+            yield from (("upstream", _upstream(each)) for each in value)
+        elif isinstance(value, dict):
+            label = f"  by {name.partition('_by_')[2]}" if "_by_" in name else name
+            yield from [(label, ", ".join(f"{key} {count}" for key, count in value.items()))] if value else []
+        else:
+            yield name, " ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _upstream(health: dict[str, Any]) -> str:
+    rtt = f", {1000 * health['rtt_seconds']:.1f} ms" if "rtt_seconds" in health else ""
+    state = "up" if health["up"] else "down"
+    return f"{health['upstream']} for {health['zone']} {state}{rtt}, {health['failures']} of {health['queries']} failed"

@@ -1,0 +1,61 @@
+"""Reads a worker's counters. Nothing on the query path knows of metrics."""
+
+from collections import Counter
+
+import dns.rcode
+
+from boundary.gate import Gate
+from resolver.core import Core
+from sheetbend.admin.figures import BUCKETS, MICROSECONDS, Figures
+from sheetbend.wiring.assembly import Assembly
+
+
+def figures_of_core(gate: Gate, core: Core) -> Figures:
+    """Read in one step of the event loop, so the query counters add up."""
+    ledger, counters = gate.ledger, core.counters
+    plain = {
+        "queries_accepted": ledger.accepted,
+        "queries_answered": ledger.answered,
+        "queries_pending": ledger.pending,
+        "queue_depth": gate.queries.qsize(),
+        "sessions_open": len(gate.sessions),
+        "handshakes_pending": gate.handshakes,
+        "buffered_bytes": gate.buffered_bytes,
+        "resolutions": counters.resolutions,
+        "resolutions_pending": len(core.resolutions),
+        "cache_hits": counters.cache_hits,
+        "cache_misses": counters.cache_misses,
+        "cache_stale_answers": counters.stale_answers,
+        "cache_prefetches": counters.prefetches,
+        "cache_entries": len(core.cache),
+        "cache_bytes": core.cache.bytes,
+        "shared_cache_hits": counters.shared_hits,
+    }
+    figures: Figures = Counter({(name,): value for name, value in plain.items()})
+    labelled = {
+        "queries_undeliverable": ledger.undeliverable,
+        "resolutions_outlived": counters.outlived,
+        "limits": dict(ledger.limits),  # a copy, since a thread that logs may count in it
+        "query_duration_seconds": dict(zip(BUCKETS, counters.latency, strict=True)),
+    }
+    for name, values in labelled.items():
+        figures.update({(name, str(label)): value for label, value in values.items()})
+    figures["query_duration_seconds", "sum"] = round(counters.latency_sum * MICROSECONDS)
+    figures.update({("sessions_ended", *labels): value for labels, value in ledger.endings.items()})
+    for transport, rcodes in counters.rcodes.items():
+        figures.update({("queries", transport, dns.rcode.Rcode.to_text(at)): n for at, n in enumerate(rcodes) if n})
+    return figures
+
+
+def figures_of_assembly(assembly: Assembly) -> Figures:
+    figures: Figures = Counter({("local_answers", str(stage)): n for stage, n in assembly.local.answered.items()})
+    figures["recursion_cache_bytes",] = assembly.resolver.cache_bytes
+    for zone, forwarder in assembly.forwarders.items():
+        for health in forwarder.health():
+            labels = str(zone), health.name
+            figures["upstream_up", *labels] = int(health.up)
+            figures["upstream_queries", *labels] = health.queries
+            figures["upstream_failures", *labels] = health.failures
+            if health.rtt is not None:
+                figures["upstream_rtt_seconds", *labels] = round(health.rtt * MICROSECONDS)
+    return figures

@@ -1,0 +1,23 @@
+"""`sheetbend check`."""
+
+import argparse
+from pathlib import Path
+
+from sheetbend.config.blame import blaming
+from sheetbend.config.load import load
+from sheetbend.service.review import review
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It also reads every file that the configuration names. The exit status is 0, or 2 for a fault."
+    parser.add_argument("--config", type=Path, metavar="FILE", required=True, help="the TOML file")
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load(args.config)
+    with blaming(args.config, config):
+        _, assembly = review(config)
+    for line in assembly.local.report():
+        print(line)
+    print(f"{args.config} is good")
+    return 0

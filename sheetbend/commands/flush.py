@@ -1,0 +1,18 @@
+"""`sheetbend flush`."""
+
+import argparse
+
+from sheetbend.admin.control import add_config_flag, call
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", nargs="?", default=".", metavar="NAME", help="this name, those below it, and aliases that lead there"
+    )
+    add_config_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    removed = call(args.config, "flush", args.name)
+    print(f"removed {removed} cached answer{'s' * (removed != 1)}")
+    return 0

@@ -1,0 +1,144 @@
+"""A worker's care of its caches: saving, flushing, looking in, and dropping what a reload makes wrong."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import dns.flags
+import dns.name
+import dns.rcode
+import dns.rdatatype
+
+from resolver.cache.entry import Entry
+from resolver.cache.packing import names_in, unpack
+from resolver.cache.table import UNCHECKED
+from resolver.core import Core
+from resolver.result import Question
+from sheetbend.service import cache_file
+from sheetbend.service.aside import in_turns
+from sheetbend.service.flushes import Flushes
+from sheetbend.wiring.assembly import Assembly
+from sheetbend.wiring.provenance import Provenance
+
+if TYPE_CHECKING:
+    from sheetbend.service.shared_cache import RedisCache
+
+
+class Caches:
+    def __init__(self, core: Core, assembly: Assembly, slot: int, flushes: Flushes) -> None:
+        self.shared: RedisCache | None = None
+        self._core = core
+        self._assembly = assembly
+        self._slot = slot
+        self._flushes = flushes
+        self._whole = asyncio.Lock()
+        """Held while going through the cache, so that a file never has entries that are about to be dropped."""
+        self._connect(assembly)
+        core.apply(assembly.setup(self.shared))
+
+    def load(self) -> None:
+        config, fingerprint = self._assembly.config, self._assembly.provenance.fingerprint
+        if config.cache.save_interval:
+            cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, int(time.time()))
+
+    async def save(self, deadline: float = math.inf) -> None:
+        async with self._whole:
+            config, fingerprint = self._assembly.config, self._assembly.provenance.fingerprint
+            if config.cache.save_interval:
+                path = cache_file.path_of(config.state_dir, self._slot)
+                await cache_file.save(self._core.cache, path, fingerprint, int(time.time()), deadline)
+
+    async def save_periodically(self) -> None:
+        loop = asyncio.get_running_loop()
+        saved_at, resolutions = loop.time(), 0
+        while True:
+            await asyncio.sleep(1)
+            changed = self._core.counters.resolutions != resolutions
+            if changed and loop.time() - saved_at >= self._assembly.config.cache.save_interval:
+                saved_at, resolutions = loop.time(), self._core.counters.resolutions
+                await self.save()
+
+    async def apply(self, new: Assembly) -> None:
+        """Hands the core the new configuration."""
+        async with self._whole:
+            old, self._assembly = self._assembly, new
+            if _shared_settings(old) != _shared_settings(new):
+                self._connect(new)
+            self._core.apply(new.setup(self.shared))
+            if new.provenance != old.provenance:
+                await self._drop_outdated(old.provenance, new.provenance)
+
+    async def flush(self, top: dns.name.Name, at: int) -> int:
+        self._flushes.note(top, at)
+        async with self._whole:
+            self._assembly.resolver.flush(None if top == dns.name.root else top)
+            if top == dns.name.root:
+                removed = self._core.flush()
+            else:
+                self._core.resolutions.disown(lambda slot: Question.from_key(slot).name.is_subdomain(top))
+                removed = await self._sweep(lambda *item: any(name.is_subdomain(top) for name in names_in(*item)))
+        if self.shared and self._slot == 0:
+            await self.shared.remove(top)
+        return removed
+
+    async def describe(self, name: dns.name.Name) -> dict[str, list[str]]:
+        """For each cached question with this name, its state and then its records."""
+        wire, found = name.to_digestable(), {}
+        async for turn in in_turns(self._core.cache):
+            for slot, entry in turn:
+                if slot.startswith(wire):
+                    unchecked = " (for clients that set CD)" if slot.endswith(UNCHECKED) else ""
+                    question = f"{name} {dns.rdatatype.to_text(Question.from_key(slot).rdtype)}"
+                    found[question + unchecked] = _describe(slot.removesuffix(UNCHECKED), entry, int(time.time()))
+        return found
+
+    def _connect(self, assembly: Assembly) -> None:
+        if self.shared:
+            self.shared.close()
+        self.shared = None
+        url, fingerprint, patience = _shared_settings(assembly)
+        if url:
+            from sheetbend.service.shared_cache import RedisCache  # redis-py is optional
+
+            self.shared = RedisCache(url, fingerprint, patience, self._flushes, assembly.limits)
+
+    async def _drop_outdated(self, old: Provenance, new: Provenance) -> None:
+        if new.anchors != old.anchors:
+            self._core.flush()
+            return
+
+        def outdated(slot: bytes, entry: Entry) -> bool:
+            if entry.rcode == dns.rcode.SERVFAIL or new.outdates_ttls(old, entry):
+                return True
+            return any(new.outdates_name(old, name) for name in names_in(slot, entry))
+
+        # Which aliases a resolution under way will meet is not known yet, so the cache keeps none of them.
+        self._core.resolutions.disown(lambda _: True)
+        await self._sweep(outdated)
+
+    async def _sweep(self, doomed: Callable[[bytes, Entry], bool]) -> int:
+        """Like `Core.flush`, but queries are served meanwhile."""
+        cache, removed = self._core.cache, 0
+        async for turn in in_turns(cache):
+            for slot, entry in turn:
+                if doomed(slot, entry):
+                    cache.remove(slot)
+                    removed += 1
+        self._core.apply(self._core.setup)  # forgets the answers of this second
+        return removed
+
+
+def _shared_settings(assembly: Assembly) -> tuple[str | None, bytes, float]:
+    return assembly.config.cache.shared, assembly.provenance.fingerprint, assembly.config.cache.shared_timeout
+
+
+def _describe(key: bytes, entry: Entry, now: int) -> list[str]:
+    left = entry.stored + entry.ttl - now
+    state = [dns.rcode.Rcode.to_text(entry.rcode), f"expires in {left} s" if left > 0 else f"expired {-left} s ago"]
+    state += ["validated"] if entry.flags & dns.flags.AD else []
+    state += [entry.error.text] if entry.error and entry.error.text else []
+    result = unpack(key, entry, now)
+    records = (line for rrset in (*result.answer, *result.authority) for line in rrset.to_text().splitlines())
+    return [", ".join(state), *records]

@@ -1,0 +1,50 @@
+"""From a configuration to a running supervisor: all that happens once, in the order that privileges demand."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from sheetbend.config.blame import blaming
+from sheetbend.config.schema import Config
+from sheetbend.service import certificates, state, systemd
+from sheetbend.service.current import Current
+from sheetbend.service.logs import Log
+from sheetbend.service.review import review
+from sheetbend.service.sockets import Sockets
+from sheetbend.service.supervisor import Origin, Supervisor
+from transports.server.tls import ServerTls
+
+
+def serve(path: Path | None, read: Callable[[], Config]) -> None:
+    """`read` gives the configuration, now and at each reload. Raises UserError."""
+    passed = systemd.passed_sockets()
+    config = read()
+    workers = worker_count(config)
+    unbound = Sockets(workers, passed)
+    config = config.model_copy(update={"listen": unbound.listeners_for(config)})
+    state.raise_descriptor_limit()
+    limits: Counter[str] = Counter()
+    log = Log(config.log, limits)
+    try:
+        with blaming(path, config):
+            given, assembly = review(config)
+        sockets = unbound.rebound(config)
+        with state.enter(config.state_dir, state.find_user(config.user)):
+            current = Current(assembly, ServerTls(given or certificates.own(config)))
+            del assembly
+
+            async def supervise() -> None:
+                await Supervisor(Origin(path, read, log, limits), current, sockets, workers).run()
+
+            # Not asyncio.run, which would wait for leftover tasks when the time to exit is up.
+            asyncio.new_event_loop().run_until_complete(supervise())
+    finally:
+        log.finish()
+
+
+def worker_count(config: Config) -> int:
+    if config.workers != "auto":
+        return config.workers
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,66 @@
+"""The state directory, and the user and limits under which the program runs."""
+
+import fcntl
+import os
+import pwd
+import resource
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from sheetbend.errors import ConfigError, UserError
+
+MOST_DESCRIPTORS = 2**20
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, MOST_DESCRIPTORS)
+    with suppress(OSError, ValueError):  # macOS has a ceiling below its hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def session_descriptors(resolutions: int, listeners: int) -> int:
+    """What is left for sessions, so that a crowd of clients cannot take the sockets that their resolutions need."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(1, limit - min(limit // 3, 2 * resolutions) - listeners - 32)
+
+
+def find_user(name: str | None) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name) if name else None
+    except (KeyError, ValueError):
+        raise ConfigError(f"user: there is no user {name!r} on this system") from None
+
+
+def enter(folder: Path, user: pwd.struct_passwd | None) -> IO[bytes]:
+    """Makes the directory, becomes the user, and takes the lock, which lasts until the returned file is closed."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if user and user.pw_uid != os.geteuid():
+            _become(user, folder)
+        lock = (folder / "lock").open("a+b")
+    except OSError as error:
+        who = f" as {user.pw_name}" if user else ""
+        cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise UserError(f"cannot use the state directory {folder}{who}: {cause}; state_dir names another") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        lock.close()
+        cause = "it is in use by another sheetbend" if isinstance(error, BlockingIOError) else error.strerror
+        raise UserError(f"cannot lock the state directory {folder}: {cause}; each needs its own state_dir") from None
+    for draft in (*folder.glob(".*.tmp"), *folder.glob("lists/.*.tmp")):  # of a process that was killed while it wrote
+        with suppress(OSError):
+            draft.unlink()
+    return lock
+
+
+def _become(user: pwd.struct_passwd, folder: Path) -> None:
+    if os.geteuid() != 0:
+        raise UserError(f"user: only root can become {user.pw_name}")
+    if not any(folder.iterdir()):  # a directory with other things in it is not ours to give away
+        os.chown(folder, user.pw_uid, user.pw_gid)
+    os.initgroups(user.pw_name, user.pw_gid)
+    os.setgid(user.pw_gid)
+    os.setuid(user.pw_uid)

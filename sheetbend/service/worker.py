@@ -1,0 +1,203 @@
+"""A worker process: a gate, a core and the listeners, under the supervisor's orders."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from collections import Counter
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import uvloop
+
+from boundary.gate import Gate
+from resolver.core import Core
+from sheetbend.admin.collect import figures_of_assembly, figures_of_core
+from sheetbend.admin.figures import Figures, lasting
+from sheetbend.config.schema import MOST_LISTENERS
+from sheetbend.errors import UserError
+from sheetbend.service.aside import in_thread
+from sheetbend.service.caches import Caches
+from sheetbend.service.channel import Channel
+from sheetbend.service.child import accept_sigterm
+from sheetbend.service.credentials import from_pem
+from sheetbend.service.current import Current
+from sheetbend.service.logs import Log
+from sheetbend.service.messages import Beat, Commit, Discard, Flush, Look, Order, Prepare, Renew, Reply, Report
+from sheetbend.service.state import session_descriptors
+from sheetbend.service.tap import Tap
+from sheetbend.wiring.assembly import Assembly, assemble
+from transports.endpoint import Endpoint
+from transports.server.listen import listen
+from transports.server.site import Listener, Site
+
+BEAT_SECONDS = 0.25
+
+# Seconds after SIGTERM. The supervisor kills what is left at 7.6, and has exited by 8.
+DRAINED_BY = 7.0
+SAVED_BY = 7.3
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    slot: int
+    current: Current
+    sockets: dict[Endpoint, socket.socket]
+    hatch: socket.socket
+    """Where the sockets of a Commit arrive."""
+
+
+def run_worker(inheritance: Inheritance, line: socket.socket, log: Log) -> None:
+    async def main() -> None:
+        await Worker(inheritance, await Channel.over(line), log).run()
+
+    uvloop.new_event_loop().run_until_complete(main())
+
+
+class Worker:
+    def __init__(self, inheritance: Inheritance, channel: Channel, log: Log) -> None:
+        self._inheritance = inheritance
+        self._current = current = inheritance.current
+        assembly = current.assembly
+        self._prepared: Assembly | None = None
+        self._channel = channel
+        self._log = log
+        self._gate = Gate(assembly.config.session, assembly.config.limits)
+        self._gate.ledger.limits = assembly.limits
+        self._site = Site(gate=self._gate, tls=current.tls, secret=assembly.secret)
+        self._core = Core(self._gate.queries, assembly.limits, assembly.setup(None), time.time)
+        self._caches = Caches(self._core, assembly, inheritance.slot, current.flushes)
+        self._tap = Tap(channel, assembly.limits)
+        self._listeners: dict[Endpoint, Listener] = {}
+        self._earlier: Figures = Counter()
+        """What the parts that reloads have replaced had counted."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stopping = False
+        self._outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
+        self._caches.load()
+        self._configure()
+        await self._open(self._inheritance.sockets)
+        core = self._start(self._core.run())
+        for work in (self._obey(), self._beat(), self._caches.save_periodically()):
+            self._start(work)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: self._start(self._shut_down(core)))
+        accept_sigterm()
+        await self._outcome
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def reap(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            error = asyncio.InvalidStateError("a task was cancelled") if task.cancelled() else task.exception()
+            if error and not self._outcome.done():
+                self._outcome.set_exception(error)
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(reap)
+        return task
+
+    def _configure(self) -> None:
+        config, gate, site = self._current.assembly.config, self._gate, self._site
+        gate.times = config.session
+        # One address of a proxy stands for many clients.
+        gate.limits = config.limits.model_copy(update={"exempt": config.limits.exempt + config.proxy.headers_from})
+        gate.descriptors = session_descriptors(config.limits.resolutions, len(config.listen))
+        site.limits, site.proxy = config.limits, config.proxy
+        site.doh_groups = frozenset(self._current.assembly.local.doh_groups)
+        site.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
+        self._log.configure(config.log)
+        self._core.observer = self._tap.observer(config.log)
+
+    async def _open(self, sockets: dict[Endpoint, socket.socket]) -> None:
+        """Makes these the listeners. The sessions of one that goes are served to their end."""
+        for endpoint in self._listeners.keys() - sockets.keys():
+            self._listeners.pop(endpoint).close()
+        for endpoint, sock in sockets.items():
+            if endpoint in self._listeners or self._stopping:
+                sock.close()
+            else:
+                self._listeners[endpoint] = await listen(endpoint, sock, self._site)
+
+    async def _shut_down(self, core: asyncio.Task[None]) -> None:
+        if self._stopping:
+            return
+        self._stopping = True
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        await self._open({})
+        await self._gate.shut_down(began + DRAINED_BY)
+        self._core.stop()
+        await asyncio.wait([core], timeout=max(0, began + DRAINED_BY - loop.time()))
+        self._current.assembly.forwarders.close()
+        self._tap.flush()
+        self._report()
+        await self._caches.save(began + SAVED_BY)
+        with suppress(OSError):
+            await self._channel.sent()
+        self._outcome.set_result(None)
+
+    async def _beat(self) -> None:
+        while True:
+            self._report()
+            await asyncio.sleep(BEAT_SECONDS)
+
+    def _report(self) -> None:
+        figures = figures_of_core(self._gate, self._core)
+        figures.update(figures_of_assembly(self._current.assembly))
+        figures.update(self._earlier)
+        if self._caches.shared:
+            figures["shared_cache_up",] = int(self._caches.shared.up)
+        self._channel.send(Beat(figures))
+
+    async def _obey(self) -> None:
+        async def answer(serial: int, order: Order) -> None:
+            self._channel.send(Reply(serial, await self._carry_out(order)))
+
+        while message := await self._channel.receive():
+            self._start(answer(*message))
+        os._exit(1)  # the supervisor is dead, and its successor needs the ports
+
+    async def _carry_out(self, order: Order) -> object:
+        match order:
+            case Prepare():
+                return await self._prepare(order)
+            case Commit(listeners):
+                await self._commit(listeners)
+            case Discard():
+                self._prepared = None
+            case Renew(pem):
+                self._current.tls.renew(from_pem(pem, pem))
+            case Flush(name, at):
+                return await self._caches.flush(name, at)
+            case Look(name):
+                return await self._caches.describe(name)
+            case Report():
+                self._report()
+        return None
+
+    async def _prepare(self, order: Prepare) -> str | None:
+        old = self._current.assembly
+        try:
+            self._prepared = await in_thread(lambda: assemble(order.config, order.certificate_names, old.secret, old))
+        except Exception as error:  # nothing in use was touched
+            return str(error) if isinstance(error, UserError) else repr(error)
+        return None
+
+    async def _commit(self, listeners: list[Endpoint]) -> None:
+        _, descriptors, *_ = socket.recv_fds(self._inheritance.hatch, 1, MOST_LISTENERS)
+        sockets = {endpoint: socket.socket(fileno=fd) for endpoint, fd in zip(listeners, descriptors, strict=True)}
+        old, new, self._prepared = self._current.assembly, self._prepared, None
+        assert new
+        self._earlier.update(lasting(figures_of_assembly(old)))
+        self._earlier.subtract(lasting(figures_of_assembly(new)))  # a forwarder that stays goes on counting
+        self._current.assembly = new
+        self._configure()
+        await self._caches.apply(new)
+        await self._open(sockets)
+        old.forwarders.close(keep=new.forwarders)

@@ -1,0 +1,82 @@
+"""Where cached answers came from, and so which of them another configuration makes wrong."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import dns.name
+
+from resolver.cache.entry import Entry
+from sheetbend.authorities import read_authorities
+from sheetbend.config.schema import Config
+from sheetbend.wiring.resolution import trust_fingerprint
+from sheetbend.wiring.root_files import read_hints
+
+
+class Source(NamedTuple):
+    """Who answers for a zone."""
+
+    kind: str
+    servers: tuple[str, ...]
+    validated: bool
+    verified_by: tuple[str, ...] = ()
+
+    def continues(self, old: "Source") -> bool:
+        """Further servers at the end of the list make no answer wrong."""
+        return self._replace(servers=self.servers[: len(old.servers)]) == old
+
+
+@dataclass(frozen=True)
+class Provenance:
+    anchors: str
+    negative_anchors: frozenset[dns.name.Name]
+    sources: Mapping[dns.name.Name, Source]
+    """The root always has one."""
+    min_ttl: int
+    max_ttl: int
+
+    @property
+    def fingerprint(self) -> bytes:
+        """The same on every machine with these settings. It marks the cache file and the shared cache's keys."""
+        negative = sorted(map(str, self.negative_anchors))
+        sources = sorted((str(zone), *source) for zone, source in self.sources.items())
+        return hashlib.sha256(repr((self.anchors, negative, sources, self.min_ttl, self.max_ttl)).encode()).digest()
+
+    def outdates_name(self, old: "Provenance", name: dns.name.Name) -> bool:
+        return not self._source(name).continues(old._source(name))
+
+    def outdates_ttls(self, old: "Provenance", entry: Entry) -> bool:
+        """Whether a TTL is now too long, or may have been raised to a floor that is gone."""
+        if self.min_ttl < old.min_ttl and entry.ttl <= old.min_ttl:
+            return True
+        wire = entry.signed.wire
+        return any(int.from_bytes(wire[at : at + 4]) > self.max_ttl for at in entry.signed.offsets)
+
+    def _source(self, name: dns.name.Name) -> Source:
+        zone = name
+        while zone not in self.sources:
+            zone = zone.parent()
+        source = self.sources[zone]
+        return source._replace(validated=False) if any(map(name.is_subdomain, self.negative_anchors)) else source
+
+
+def provenance_of(config: Config) -> Provenance:
+    """Files count by their content. Raises ConfigError."""
+    validating = config.dnssec.enabled
+    hints = read_hints(config.recursion.root_hints) if config.recursion.root_hints else {}
+    roots = tuple(sorted(address.host for addresses in hints.values() for address in addresses))
+    sources = {dns.name.root: Source("recursion", (), validating, roots)}
+    for stub in config.stub:
+        sources[stub.zone] = Source("stub", tuple(map(str, stub.servers)), validating and stub.dnssec)
+    for zone in config.forward:
+        checks = (read_authorities(zone.ca_file) if zone.ca_file else "", *sorted(zone.pins))
+        sources[zone.zone] = Source("forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks)
+    anchors_alone = {"forward": (), "stub": (), "dnssec": config.dnssec.model_copy(update={"negative_anchors": ()})}
+    return Provenance(
+        trust_fingerprint(config.model_copy(update=anchors_alone)),
+        frozenset(config.dnssec.negative_anchors if validating else ()),
+        sources,
+        config.cache.min_ttl,
+        config.cache.max_ttl,
+    )
