@@ -51,11 +51,11 @@ class _Ring:
         while self.size > largest:
             self._remove(next(iter(self.links)))
 
-    def near(self, place: Name, now: int) -> list[Link]:
+    def near(self, place: Name, now: int) -> dict[Link, _Held]:
         if not self._order:
-            return []
+            return {}
         link, held = self.links[self._order[bisect_right(self._order, place) - 1]]
-        return [link] if held.is_fresh(now) else []
+        return {link: held} if held.is_fresh(now) else {}
 
     def _remove(self, start: Name) -> None:
         self.size -= _size(self.links.pop(start)[0])
@@ -97,22 +97,28 @@ class Denials:
         for length in range(len(name)):
             self._rings.drop(name[:length])
 
-    def synthesise(self, name: Name, rdtype: int, highest: Name, budget: Budget) -> Step | None:
+    async def synthesise(self, name: Name, rdtype: int, highest: Name, budget: Budget) -> Step | None:
         """Uses the closest zone with known links, if it is not above `highest`."""
         top = holder(name, rdtype)
         for length in range(len(top), len(highest) - 1, -1):
             if ring := self._rings.get(top[:length]):
-                return self._from_ring(top[:length], ring, name, rdtype, budget)
+                return await self._from_ring(top[:length], ring, name, rdtype, budget)
         return None
 
-    def _from_ring(self, zone: Name, ring: _Ring, name: Name, rdtype: int, budget: Budget) -> Step | None:
+    async def _from_ring(self, zone: Name, ring: _Ring, name: Name, rdtype: int, budget: Budget) -> Step | None:
         now = self._store.now()
-        prover = Prover(zone, [ring.hashing], lambda place: ring.near(place, now), budget)
+        seen: dict[Link, _Held] = {}  # The ring can change while the prover yields.
+
+        def near(place: Name) -> dict[Link, _Held]:
+            seen.update(found := ring.near(place, now))
+            return found
+
+        prover = Prover(zone, [ring.hashing], near, budget)
 
         def step(kind: Kind, held: _Held, proof: Proof | None) -> Step | None:
             if not proof or proof.opt_out:
                 return None
-            used = [held, *(ring.links[start][1] for start in dict.fromkeys(link.start for link in proof.links))]
+            used = [held, *(seen[link] for link in dict.fromkeys(proof.links))]
             ttl = min(each.expires for each in used) - now
             first, *proofs = (each.rrset.lasting(ttl) for each in used)
             denial = kind in (Kind.NXDOMAIN, Kind.NODATA)
@@ -121,8 +127,8 @@ class Denials:
             return Step(kind, name, rdtype, Origin("the cache", now), answer, authority, Security.SECURE, until)
 
         if (soa := ring.soa) and soa.is_fresh(now):
-            denied = step(Kind.NXDOMAIN, soa, prover.no_name(name))
-            if denied := denied or step(Kind.NODATA, soa, prover.no_type(name, rdtype)):
+            denied = step(Kind.NXDOMAIN, soa, await prover.no_name(name))
+            if denied := denied or step(Kind.NODATA, soa, await prover.no_type(name, rdtype)):
                 return denied
         for length in range(len(name) - 1, len(zone) - 1, -1):
             source = names.wildcard(name[:length])
@@ -130,5 +136,5 @@ class Denials:
             if not held and rdtype not in BESIDE_CNAME:
                 kind, held = Kind.ALIAS, self._wildcards.get(source, RdataType.CNAME)
             if held and held.is_fresh(now):
-                return step(kind, held, prover.no_closer(name, source))
+                return step(kind, held, await prover.no_closer(name, source))
         return None

@@ -1,5 +1,6 @@
 """Proofs that a name or a type does not exist (RFC 4035 §5.4, RFC 5155 §8), from fresh links or cached ones."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -41,18 +42,20 @@ class Prover:
         self._budget = budget
         self._found: dict[Name, list[tuple[Link, Name]]] = {}
 
-    def no_name(self, name: Name) -> Proof | None:
-        if not (encloser := self._encloser(name)) or not (no_wildcard := self._absent(names.wildcard(encloser.name))):
+    async def no_name(self, name: Name) -> Proof | None:
+        if not (encloser := await self._encloser(name)) or not (
+            no_wildcard := await self._absent(names.wildcard(encloser.name))
+        ):
             return None
         return encloser.proof._replace(links=(*encloser.proof.links, no_wildcard))
 
-    def no_type(self, name: Name, rdtype: int) -> Proof | None:
-        if found := self._present(name):
+    async def no_type(self, name: Name, rdtype: int) -> Proof | None:
+        if found := await self._present(name):
             link, types = found
             return Proof((link,), delegation=types.is_delegation) if _lacks(types, name, rdtype) else None
-        if not (encloser := self._encloser(name)):
+        if not (encloser := await self._encloser(name)):
             return None
-        if found := self._present(source := names.wildcard(encloser.name)):
+        if found := await self._present(source := names.wildcard(encloser.name)):
             link, types = found
             if _lacks(types, source, rdtype):
                 return encloser.proof._replace(links=(*encloser.proof.links, link))
@@ -61,51 +64,53 @@ class Prover:
         # RFC 5155 §8.6 and erratum 3441: opt-out leaves out unsigned delegations, and empty names above them.
         return encloser.proof if encloser.proof.opt_out else None
 
-    def no_closer(self, name: Name, source: Name) -> Proof | None:
+    async def no_closer(self, name: Name, source: Name) -> Proof | None:
         """That the wildcard `source` is the best match for the name."""
-        link = self._absent(name[: len(source)])
+        link = await self._absent(name[: len(source)])
         return Proof((link,), link.opt_out) if link else None
 
-    def _encloser(self, name: Name) -> _Encloser | None:
+    async def _encloser(self, name: Name) -> _Encloser | None:
         if not self._hashed:
-            if not (link := self._absent(name)):
+            if not (link := await self._absent(name)):
                 return None
             shared = (names.common_ancestor(name, link.start), names.common_ancestor(name, link.end))
             return _Encloser(max(shared, key=len), Proof((link,)))
         # From the top, so that the hashes needed depend on the zone's depth and not on the question's.
         for length in range(len(self._zone), len(name)):
-            if found := self._present(name[:length]):
+            if found := await self._present(name[:length]):
                 if found[1].ends_zone:
                     return None
-                if link := self._absent(name[: length + 1]):
+                if link := await self._absent(name[: length + 1]):
                     return _Encloser(name[:length], Proof((found[0], link), link.opt_out))
         return None
 
-    def _present(self, name: Name) -> tuple[Link, Types] | None:
-        for link, place in self._links(name):
+    async def _present(self, name: Name) -> tuple[Link, Types] | None:
+        for link, place in await self._links(name):
             if link.start == place:
                 return link, link.types
         # An empty non-terminal has no NSEC of its own.
-        if not self._hashed and (cover := self._cover(name)) and names.below(cover.end, name):
+        if not self._hashed and (cover := await self._cover(name)) and names.below(cover.end, name):
             return cover, Types()
         return None
 
-    def _absent(self, name: Name) -> Link | None:
-        return None if self._present(name) else self._cover(name)
+    async def _absent(self, name: Name) -> Link | None:
+        return None if await self._present(name) else await self._cover(name)
 
-    def _cover(self, name: Name) -> Link | None:
-        for link, place in self._links(name):
+    async def _cover(self, name: Name) -> Link | None:
+        for link, place in await self._links(name):
             if link.spans(place) and (self._hashed or not (names.below(name, link.start) and link.types.ends_zone)):
                 return link
         return None
 
-    def _links(self, name: Name) -> list[tuple[Link, Name]]:
+    async def _links(self, name: Name) -> list[tuple[Link, Name]]:
         """Each with the name's place in its ring."""
         if (found := self._found.get(name)) is None:
             found = self._found[name] = []
             for hashing in self._hashings:
                 if hashing:
                     self._budget.spend("nsec3_hashes")
+                    if hashing.iterations:
+                        await asyncio.sleep(0)  # Other clients get their turn between costly hashes.
                 place = hashing.place(name) if hashing else name
                 found += [(link, place) for link in self._near(place) if link.hashing == hashing]
         return found

@@ -85,6 +85,7 @@ class Trust:
 
     async def _lead(self, name: Name, effort: Effort) -> Cut:
         """A failure that may be due to this resolution's budget or deadline is not passed on to those who wait."""
+        effort.budget.spend("trust_links")
         self._waiting[name] = []
         try:
             cut = await self._establish(name, effort)

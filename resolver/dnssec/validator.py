@@ -18,11 +18,13 @@ from resolver.lookup.effort import Effort, OverBudgetError, RejectedError
 from resolver.lookup.names import Name
 from resolver.lookup.records import RRset, holder
 from resolver.lookup.sources import Sources
-from resolver.lookup.steps import PROOF_TYPES, Kind, Security, Step
+from resolver.lookup.steps import PROOF_TYPES, Kind, Security, Step, summary
 from resolver.lookup.store import Store
 from resolver.result import ExtendedError, ResolutionError
 
 log = logging.getLogger(__name__)
+
+WARN_AGAIN = 3600
 
 
 class Validator:
@@ -35,19 +37,19 @@ class Validator:
         self._store = store
         self._trust = Trust(anchors, rollover, sources, store, self._check_ds, self._warn_if_stripped)
         self._denials = Denials(store) if aggressive else None
-        self._strippers: set[str] = set()
+        self._quiet_until: dict[str, int] = {}
 
     def flush(self, name: Name) -> None:
         if self._denials:
             self._denials.flush(name)
 
-    def synthesise(self, name: Name, rdtype: int, effort: Effort) -> Step | None:
+    async def synthesise(self, name: Name, rdtype: int, effort: Effort) -> Step | None:
         """From validated records of a zone. They say nothing about a name with an anchor or a route of its own."""
         if (anchor := self._anchors.covering(holder(name, rdtype))) is None:
             return None
         highest = max(anchor, self._sources.routes.find(name, rdtype).zone, key=len)
         step = self._sources.answers.redirect(name, rdtype, highest)
-        return step or (self._denials.synthesise(name, rdtype, highest, effort.budget) if self._denials else None)
+        return step or (await self._denials.synthesise(name, rdtype, highest, effort.budget) if self._denials else None)
 
     async def validate(self, step: Step, effort: Effort) -> None:
         """Sets the step's security and caps its TTLs.
@@ -134,7 +136,7 @@ class Validator:
                 text = f"{names.to_text(zone)} uses more than {limit} NSEC3 iterations"
                 remark = ExtendedError(EDECode.UNSUPPORTED_NSEC3_ITERATIONS_VALUE, text)
             else:
-                proof = _prove(step, zone, links, source, effort, any_denial)
+                proof = await _prove(step, zone, links, source, effort, any_denial)
         step.authority, step.remark = authority, remark
         step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
         # RFC 4035 §5.3.3.
@@ -148,7 +150,8 @@ class Validator:
         self, step: Step, zone: Name, keys: Keyring, checks: list[Verified], effort: Effort, expanded: bool
     ) -> tuple[tuple[RRset, ...], list[Link]]:
         """The records that belong to this step, all verified, and the links among them. Adds to `checks`."""
-        kept, links = [], []
+        kept: list[RRset] = []
+        links: list[Link] = []
         for rrset in step.authority if expanded or not step.answer else ():
             is_proof = rrset.rdtype in PROOF_TYPES
             if is_proof and not (names.within(rrset.name, zone) and (zone in signers(rrset) or not rrset.signatures)):
@@ -162,9 +165,10 @@ class Validator:
         return tuple(kept), links
 
     def _warn_if_stripped(self, step: Step) -> None:
-        origin = step.origin
-        if origin.forwarded and origin.server not in self._strippers and not any(r.signatures for r in step.rrsets):
-            self._strippers.add(origin.server)
+        origin, now = step.origin, self._store.now()
+        stripped = origin.forwarded and not any(rrset.signatures for rrset in step.rrsets)
+        if stripped and now >= self._quiet_until.get(origin.server, 0):
+            self._quiet_until[origin.server] = now + WARN_AGAIN
             log.warning(
                 "the forwarder %s gave no DNSSEC signatures for a signed zone, so the answer failed validation. "
                 "If it strips them, use another, or --no-dnssec; for a private zone, set dnssec = false",
@@ -172,16 +176,20 @@ class Validator:
             )
 
 
-def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool) -> Proof:
+async def _prove(
+    step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool
+) -> Proof:
     """With `any_denial` an NXDOMAIN may turn out to be NODATA: old servers get that wrong for empty non-terminals."""
     hashings = list(dict.fromkeys(link.hashing for link in links))
     prover = Prover(zone, [None] if None in hashings else hashings, lambda _: links, effort.budget)
     if source:
-        proof = prover.no_closer(step.answer[0].name, source)
+        proof = await prover.no_closer(step.answer[0].name, source)
     elif step.kind is Kind.NODATA:
-        proof = prover.no_type(step.name, step.rdtype)
-    elif not (proof := prover.no_name(step.name)) and any_denial and (proof := prover.no_type(step.name, step.rdtype)):
-        step.kind = Kind.NODATA
+        proof = await prover.no_type(step.name, step.rdtype)
+    else:
+        proof = await prover.no_name(step.name)
+        if not proof and any_denial and (proof := await prover.no_type(step.name, step.rdtype)):
+            step.kind = Kind.NODATA
     if proof:
         return proof
     claim = "the wildcard answer" if source else step.kind.name
@@ -190,7 +198,7 @@ def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effor
 
 def _note_verdict(step: Step, effort: Effort) -> None:
     if step.security is Security.SECURE:
-        effort.note("secure", step.name, f"the {'answer' if step.answer else 'denial'} for {step} is validly signed")
+        effort.note("secure", step.name, f"{summary([step])} is validly signed")
     else:
         cause = "an opt-out range covers" if step.signed_until else "no chain of trust reaches"
         effort.note("insecure", step.name, step.remark.text if step.remark else f"{cause} {step}")

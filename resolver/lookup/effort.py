@@ -23,6 +23,9 @@ class WorkLimits(Settings):
     missing_servers: int = Field(
         default=8, ge=1, description="Lookups of name servers' addresses that may find nothing, for one question."
     )
+    trust_links: int = Field(
+        default=64, ge=1, le=80, description="Names whose place in the chain of trust one question may look up."
+    )
     signature_checks: int = Field(default=128, ge=1, description="Signatures checked for one question.")
     signature_failures: int = Field(default=16, ge=1, description="Signature checks that may fail, for one question.")
     nsec3_hashes: int = Field(default=256, ge=1, description="NSEC3 hashes computed for one question.")
@@ -31,7 +34,9 @@ class WorkLimits(Settings):
     )
 
 
-Work = Literal["upstream_queries", "chain_length", "signature_checks", "signature_failures", "nsec3_hashes"]
+Work = Literal[
+    "upstream_queries", "chain_length", "trust_links", "signature_checks", "signature_failures", "nsec3_hashes"
+]
 EventKind = Literal["referral", "reply", "failure", "secure", "insecure", "bogus"]
 
 

@@ -76,7 +76,7 @@ class Lookup:
         result.secure &= validator is not None
         known = None if route.forwarder else self._sources.answers.get(name, rdtype, for_client=True)
         if validator and not known:
-            known = validator.synthesise(name, rdtype, effort)
+            known = await validator.synthesise(name, rdtype, effort)
 
         async def accept(steps: list[Step]) -> list[Step]:
             for at, step in enumerate(steps):

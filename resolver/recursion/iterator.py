@@ -33,6 +33,10 @@ SINGLE_LABEL_STEPS = 4
 MINIMISE_REFUSALS = 3
 """After so many servers have failed a minimised question, they get the whole name."""
 
+PATIENCE = 0.94
+"""The share of the time left for which silent servers get to reply. Stub resolvers give up after 5 s, as the default
+deadline does, and should hear the reason first."""
+
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
 WARN_AGAIN = 3600
@@ -42,7 +46,7 @@ class Quest(NamedTuple):
     name: Name
     rdtype: int
     avoid: Collection[str] = ()
-    """Servers whose answers were bad. They may still give referrals."""
+    """Servers whose answers were bad."""
     infer: bool = False
     """Whether a signed NXDOMAIN for an ancestor may stand for the name, because it will be validated."""
 
@@ -71,6 +75,7 @@ class Iterator:
 
     async def fetch(self, route: Route, quest: Quest, effort: Effort, hosts: Hosts) -> list[Step]:
         self._servers.forget_old()
+        effort = effort.hurried(PATIENCE)
         delegation = self._closest(route, holder(quest.name, quest.rdtype)) or await self._root(effort, hosts)
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:

@@ -9,6 +9,7 @@ from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure, Outcome
 from boundary.waiting import Mailbox
+from resolver.cache.packing import HEADER
 from resolver.lookup import message, names
 from resolver.lookup.effort import Effort
 from resolver.lookup.names import Name
@@ -62,6 +63,8 @@ class Poll:
         self._tries: dict[Address, int] = {}
         self._silent: deque[Address] = deque()
         """Asked, and worth asking again."""
+        self._without_edns: set[Address] = set()
+        """Refused EDNS with no OPT record, as a server that does not know it would (RFC 6891 §7)."""
         self._latest: Query | None = None
         self._sent = self._overdue = 0.0
         self._refusals = 0
@@ -147,6 +150,8 @@ class Poll:
         except message.MalformedError as error:
             return self._weigh(query, Unusable(f"a malformed reply ({error})", lame=False))
         if reply.rcode in _NO_EDNS and query.edns:
+            if not HEADER.unpack_from(outcome)[-1]:
+                self._without_edns.add(address)
             self._send(address, edns=False)
             return None
         return self._weigh(query, self._classify(reply, address))
@@ -161,7 +166,7 @@ class Poll:
                 self._silent.append(query.address)  # Behind one address there may be several servers.
             self._fail(query.address, verdict.reason)
             return None
-        health.edns = query.edns
+        health.edns &= query.address not in self._without_edns
         doubtful = isinstance(verdict, Answer) and verdict.doubtful
         health.judge(self._zone, lame=doubtful)
         if isinstance(verdict, Answer):

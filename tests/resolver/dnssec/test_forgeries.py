@@ -11,6 +11,7 @@ from dns.edns import EDECode
 from dns.rdatatype import DNSKEY, DS, NSEC, NSEC3, RRSIG, A
 
 from resolver.dnssec.keys import Key
+from resolver.dnssec.links import Hashing
 from tests.support.hierarchy.authority import respond
 from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, resolve, strip, texts
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, SECOND, leaf
@@ -29,6 +30,19 @@ def forge(internet, host, rdtype, change):
         return reply
 
     internet.faults = {LEAF: fault, SECOND: fault}
+
+
+def watch(monkeypatch, kind, method):
+    """A list that gets "work" at each call, and "other" when the event loop next has control."""
+    turns, real = [], getattr(kind, method)
+
+    def watched(*args):
+        turns.append("work")
+        asyncio.get_running_loop().call_soon(turns.append, "other")
+        return real(*args)
+
+    monkeypatch.setattr(kind, method, watched)
+    return turns
 
 
 def genuine(zone, host, rdtype):
@@ -199,26 +213,33 @@ async def test_colliding_keys_and_signatures_cost_little_and_others_get_their_tu
     zone.signatures[www, A] = dns.rrset.from_rdata_list(www, 600, fakes)
     resolver = internet.resolver()
     await resolve(resolver, "mail.good.com")
-
-    turns, check = [], Key.verifies
-
-    def counted(*args):
-        turns.append("check")
-        asyncio.get_running_loop().call_soon(turns.append, "other")
-        return check(*args)
-
-    monkeypatch.setattr(Key, "verifies", counted)
+    turns = watch(monkeypatch, Key, "verifies")
     assert (await failure(resolver, "www.good.com")).code == EDECode.DNSSEC_BOGUS
-    assert turns == ["check", "other"] * 16 + ["check"]
+    assert turns == ["work", "other"] * 16 + ["work"]
     assert internet.limits["signature_failures"] == 1
 
 
-@pytest.mark.parametrize("limit", ["signature_checks", "nsec3_hashes"])
+@in_virtual_time
+async def test_others_get_their_turn_between_nsec3_hashes(monkeypatch):
+    turns = watch(monkeypatch, Hashing, "place")
+    await resolve(Internet.small().resolver(), "nowhere.hashed.org")
+    assert turns == ["work", "other"] * 2 + ["work"]
+
+
+@pytest.mark.parametrize("limit", ["trust_links", "signature_checks", "nsec3_hashes"])
 @in_virtual_time
 async def test_honest_work_is_limited_too(limit):
     internet = Internet.small()
     assert limit in (await failure(internet.resolver(settings={limit: 2}), "nowhere.hashed.org")).text
     assert internet.limits[limit] == 1
+
+
+@in_virtual_time
+async def test_the_deepest_chain_of_zones_meets_a_limit_and_not_the_stack():
+    origins = ["a." * depth + "com." for depth in range(1, 82)]
+    internet = Internet.small(*(leaf(origin, address=COM) for origin in origins))
+    resolver = internet.resolver(settings={"trust_links": 80, "upstream_queries": 999})
+    assert "trust_links" in (await failure(resolver, f"www.{origins[-1]}")).text
 
 
 @in_virtual_time

@@ -1,4 +1,6 @@
 import asyncio
+from contextlib import suppress
+from random import Random
 
 import dns.rcode
 import pytest
@@ -89,3 +91,30 @@ async def test_an_anchor_secures_an_island(zones):
     assert (await resolve(resolver, "www.island.com")).secure
     assert not (await resolve(resolver, "island.com", "DS")).secure
     assert not (await resolve(resolver, "www.hashed.org")).secure
+
+
+@pytest.mark.parametrize("seed", range(3))
+@in_virtual_time
+async def test_damaged_replies_never_give_a_wrong_secure_answer_or_a_stray_exception(zones, seed):
+    random, honest, damaged = Random(seed), Internet(zones), Internet(zones)
+
+    def damage(_, reply):
+        wire = bytearray(reply.to_wire())
+        if random.random() < 0.3:
+            wire[random.randrange(2, len(wire))] = random.choice([0, 1, 0xC0, random.randrange(256)])
+        return bytes(wire)
+
+    damaged.faults = {address: damage for zone in zones for address in zone.servers.values()}
+    reference, secure = honest.resolver(), 0
+    for case in random.sample(sample.CASES, 40):
+        with suppress(ResolutionError):
+            result = await resolve(damaged.resolver(), case.name, case.rdtype)
+            if result.secure:
+                secure += 1
+                truth = await resolve(reference, case.name, case.rdtype)
+                assert (result.rcode, data(result)) == (truth.rcode, data(truth)), case
+    assert secure
+
+
+def data(result):
+    return {text.lower() for text in texts(result.answer)}

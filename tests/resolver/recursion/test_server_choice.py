@@ -80,7 +80,7 @@ async def test_the_only_server_is_asked_again_once_it_recovers():
     resolver = internet.resolver()
     internet.faults[LEAF] = silence
     assert (await failure(resolver, "www.plain.com")).code == EDECode.NO_REACHABLE_AUTHORITY
-    assert asyncio.get_running_loop().time() == pytest.approx(5)
+    assert 4.5 < asyncio.get_running_loop().time() < 4.8
     del internet.faults[LEAF]
     assert (await resolve(resolver, "www.plain.com")).answer
 
@@ -113,6 +113,16 @@ async def test_a_server_without_edns_is_asked_without_it_from_then_on():
     for host in ("www.plain.com", "mail.plain.com"):
         assert (await resolve(resolver, host)).answer
     assert sizes == [1232, 0, 0]
+
+
+@in_virtual_time
+async def test_one_formerr_with_an_opt_record_does_not_cost_a_server_its_signatures():
+    internet = Internet.small()
+    refuse = rcode(dns.rcode.FORMERR)
+    internet.faults[LEAF] = lambda query, reply: refuse(query, reply) if len(internet.asked(LEAF)) == 1 else reply
+    resolver = internet.resolver()
+    await resolve(resolver, "www.plain.com")
+    assert (await resolve(resolver, "www.hashed.org")).secure
 
 
 @pytest.mark.parametrize("fault", [silence, rcode(dns.rcode.REFUSED)])

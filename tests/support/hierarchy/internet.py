@@ -96,7 +96,7 @@ class _Exchange(NamedTuple):
 
     def send(self, request, deadline, accept, done):
         loop, internet = asyncio.get_running_loop(), self.internet
-        question = Question.from_key(request[12 : request.index(0, 12) + 5])
+        question = Question.from_key(request[12 : names.end_of(request, 12) + 4])
         internet.sent.append(Sent(self.address, str(question.name), question.rdtype.name, self.stream))
         outcome = internet.reply(self.address, request)
         arrival = loop.time() + internet.delays.get(self.address, 0.01)
