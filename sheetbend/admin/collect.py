@@ -1,5 +1,6 @@
 """Reads a worker's counters. Nothing on the query path knows of metrics."""
 
+import asyncio
 from collections import Counter
 
 import dns.rcode
@@ -18,6 +19,7 @@ def figures_of_core(gate: Gate, core: Core) -> Figures:
         "queries_answered": ledger.answered,
         "queries_pending": ledger.pending,
         "queue_depth": gate.queries.qsize(),
+        "tasks": len(asyncio.all_tasks()),
         "sessions_open": len(gate.sessions),
         "handshakes_pending": gate.handshakes,
         "buffered_bytes": gate.buffered_bytes,

@@ -54,6 +54,7 @@ TABLE = {
     "upstream_queries": Figure("counter", "Requests sent to the upstream.", UPSTREAM),
     "upstream_failures": Figure("counter", "Requests to the upstream that brought no answer.", UPSTREAM),
     "limits": Figure("counter", "How often each limit acted.", ("limit",)),
+    "tasks": Figure("gauge", "Tasks in the workers' event loops: one for each session and resolution, and a few more."),
     "workers": Figure("gauge", "Workers that serve."),
     "worker_replacements": Figure("counter", "Workers that died or stood still."),
     "reloads": Figure("counter", "Reloads.", ("outcome",)),
