@@ -29,7 +29,12 @@ def parse_name(value: object) -> dns.name.Name:
 def _from_folder(path: Path, info: ValidationInfo) -> Path:
     """Relative paths start at the configuration file's folder. Links stay unresolved, as they may be swapped."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} is nobody's home directory") from None
 
 
 ConfigPath = Annotated[Path, AfterValidator(_from_folder)]
