@@ -1,6 +1,6 @@
 """From a file and the command line's flags to a `Config`, or to one message that says what is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
@@ -31,6 +31,8 @@ def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str
     except ValidationError as error:
         fault = error.errors()[0]
         raise ConfigError(f"{path}: {_place(fault)}: {_cause(fault)}") from None
+    for key in _truths_as_numbers(document, config, ""):
+        raise ConfigError(f"{path}: {key}: must be a number, not true or false")
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
     if forward:
@@ -52,6 +54,16 @@ def table_in(field: FieldInfo) -> type[BaseModel] | None:
     """The table that is the key's value, or of which it holds a list."""
     kinds = (field.annotation, *get_args(field.annotation))
     return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def _truths_as_numbers(document: dict[str, Any], table: BaseModel, prefix: str) -> Iterator[str]:
+    """pydantic would read `serve_stale = true` as one second."""
+    for name, value in table:
+        written = document.get(name)
+        if isinstance(written, bool) and not isinstance(value, bool):
+            yield prefix + name
+        elif isinstance(written, dict) and isinstance(value, BaseModel):
+            yield from _truths_as_numbers(written, value, f"{prefix}{name}.")
 
 
 def _flag(key: str, value: Any) -> Config:

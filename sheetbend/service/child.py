@@ -49,7 +49,7 @@ class Child:
     async def ended(self) -> int:
         """Its exit status, or minus the signal that killed it."""
         while self._status is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            pid, status = os.waitpid(self.pid, os.WNOHANG)  # noqa: ASYNC222
             if pid:
                 self._status = os.waitstatus_to_exitcode(status)
             else:

@@ -24,7 +24,7 @@ RESTART_SECONDS = 15
 
 
 class Downloads:
-    def __init__(self, steady: asyncio.Lock, changed: Callable[[], None]) -> None:
+    def __init__(self, steady: asyncio.Lock, changed: Callable[[], object]) -> None:
         self._steady = steady
         self._changed = changed
         self._settings: object = None

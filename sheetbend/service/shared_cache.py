@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from contextlib import suppress
+from typing import cast
 
 import dns.exception
 import dns.name
@@ -29,7 +30,7 @@ Read = tuple[bytes, asyncio.Future[bytes | None]]
 
 def check_url(url: str) -> None:
     try:
-        _client(url).connection_pool.make_connection()
+        _client(url).connection_pool.make_connection()  # type: ignore[no-untyped-call]
     except (ValueError, TypeError) as error:
         raise ConfigError(f"cache.shared: {error}") from None
 
@@ -80,7 +81,7 @@ class RedisCache:
             cursor = None
             while self.up and cursor != 0:
                 cursor, keys = await self._client.scan(cursor or 0, match=self._prefix + b"*", count=512)
-                if doomed := [key for key in keys if _below(key[len(self._prefix) :], top)]:
+                if doomed := [key for key in keys if _below(cast(bytes, key)[len(self._prefix) :], top)]:
                     await self._client.unlink(*doomed)
         except Exception as error:
             log.warning("cannot flush the shared cache: %s", error)
