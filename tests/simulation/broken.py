@@ -157,12 +157,19 @@ def answering_again_after_a_stale_answer(around, _):
 
 
 @variant("deadlock|not cleaned up|sockets are left")
-def cleanup_that_a_cancellation_can_skip(around, _):
-    def clean_up(real, session, task):
-        if not task.cancelled():
-            real(session, task)
+def cleanup_that_awaits(around, _):
+    """It is in a `finally`, where a second cancellation lands."""
+    clean_up = Session.clean_up
 
-    around(Session, "clean_up", clean_up)
+    async def run(real, session):
+        try:
+            await real(session)
+        finally:
+            await asyncio.sleep(0)
+            clean_up(session, None)
+
+    around(Session, "run", run)
+    around(Session, "clean_up", lambda *_: None)
 
 
 @variant("a timer is left")

@@ -9,7 +9,7 @@ import dns.rcode
 
 from boundary.states import Ending, State
 from resolver.settings import CoreLimits
-from tests.simulation.schedule import HTTP2, QUIC, WIDE_OPEN
+from tests.simulation.schedule import HTTP2, WIDE_OPEN
 
 RESOLUTION_TIME = CoreLimits().resolution_time
 CORE_LIMITS = ("resolutions", "waiting_queries", "client_share", "queries_per_second")
@@ -58,7 +58,10 @@ def check_nothing_is_left(world):
         require(not task.cancelled() or task in world.cancelled, f"the task {name!r} was cancelled")
     for callback in loop.timed():
         owner = getattr(callback, "__module__", "") or ""
-        require(owner.startswith(("tests.", "asyncio.futures")), f"a timer is left: {getattr(callback, '__qualname__', callback)}")
+        require(
+            owner.startswith(("tests.", "asyncio.futures")),
+            f"a timer is left: {getattr(callback, '__qualname__', callback)}",
+        )
     require(not loop.sockets, f"{len(loop.sockets)} sockets are left open")
     require(world.gate.queries.empty(), "the core's queue is not empty")
     for session in world.sessions:
@@ -92,8 +95,8 @@ def _check_ledger(world):
     world.require(ledger.accepted == accepted, f"{accepted} queries were accepted, but {ledger.accepted} counted")
     world.require(not ledger.pending, f"the outcomes of {accepted} accepted queries are off by {ledger.pending}")
     world.require(set(ledger.undeliverable) <= set(Ending), "an undeliverable answer has no reason")
-    # Over QUIC, an answer that arrives can still count as lost: its acknowledgement may be what went missing.
-    doubtful = sum(bool(asked.answer) for asked in queries if asked.visitor.plan.kind in QUIC and _lapse(world, asked))
+    # An answer counts once all of its write has gone. If the session is lost in between, it may arrive uncounted.
+    doubtful = sum(session.written_off for session in world.sessions)
     world.require(ledger.answered >= received - doubtful, f"{received} answers arrived, but {ledger.answered} counted")
     resolved = sum(asked.resolved is not None for asked in queries)
     world.require(ledger.answered <= resolved, f"{ledger.answered} answers were counted, but only {resolved} made")
@@ -172,13 +175,13 @@ def _lapse(world, asked):
         return "the client did not stay"
     if plan.pause and (plan.pause[1] >= 10_000 or visitor.was_reset):
         return "it stopped reading for longer than write_timeout, or wrote to the closed connection meanwhile"
-    if plan.kind in HTTP2 and ("FIN" in plan.ending or "close_notify" in plan.ending) and _needs_credit(visitor):
-        return "after its half-close it could grant no credit"
+    if plan.kind in HTTP2 and plan.ending.endswith(("FIN", "close_notify", "garbage")) and _needs_credit(visitor):
+        return "after its half-close or protocol error it could grant no credit"
     if plan.loses and plan.impatient:
         return "a lost datagram used up its own idle timeout"
     if session is None:
         return None
-    if session.cancelled:
+    if session.interrupted:
         return "the boundary task did not live"
     if session.closed_by is Ending.EVICTED and _acted(world, "buffered_bytes"):
         return "it held more than its share of the buffers"
@@ -212,7 +215,7 @@ def _session_of(world, asked):
         return own
     taken = {each.session for each in world.asked.values() if visitor.scheme != "udp"}
     candidates = [each for each in world.sessions if each.transport == visitor.scheme and each not in taken]
-    return min(candidates, key=lambda each: (not each.cancelled, each.stopped_at), default=None)
+    return min(candidates, key=lambda each: (not each.interrupted, each.stopped_at), default=None)
 
 
 def _needs_credit(visitor):

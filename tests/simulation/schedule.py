@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-STREAM_ENDINGS = ("stays", "FIN", "RST", "cut", "cut+FIN", "vanishes")
+STREAM_ENDINGS = ("stays", "FIN", "RST", "cut", "cut+FIN", "vanishes", "garbage")
 TLS_ENDINGS = (*STREAM_ENDINGS, "close_notify", "close_notify+FIN")
-QUIC_ENDINGS = ("stays", "CONNECTION_CLOSE", "cut", "cut+RESET_STREAM", "vanishes")
+QUIC_ENDINGS = ("stays", "CONNECTION_CLOSE", "cut", "cut+RESET_STREAM", "vanishes", "garbage")
 ENDINGS = {
     "tcp": STREAM_ENDINGS,
     "udp": ("stays",),

@@ -71,6 +71,7 @@ class Visitor:
         """It takes no more answers."""
         self.mute = False
         """It sends no more."""
+        self.was_reset = False
         self._loop = asyncio.get_running_loop()
         self._unsent = []
         self._way = deque()
@@ -184,7 +185,6 @@ class StreamVisitor(Visitor):
     def __init__(self, world, number, plan):
         options = {"window": plan.window, "echoes_pings": not plan.impatient} if plan.kind in HTTP2 else {}
         super().__init__(world, number, plan, **options)
-        self.was_reset = False
         self._connection = None
         self._fin_due = False
 
@@ -235,6 +235,9 @@ class StreamVisitor(Visitor):
     def send_close_notify(self):
         self.client.close_notify()
 
+    def send_garbage(self):
+        getattr(self.client, "raw_request", self.client.write)(b"\xff" * 20 + b"\r\n\r\n")
+
     def send_goaway(self):
         self.client.goaway()
 
@@ -254,6 +257,11 @@ class DatagramVisitor(Visitor):
         self._datagrams = count()
         self._timer = None
         self._way_back = deque()
+
+    @property
+    def quiet(self):
+        handshaking = self._connected() and not self.client.ready and not self.listener.closed
+        return not (self._way or self._way_back or handshaking)
 
     def connect(self):
         self.listener.clients[self.peer] = self
@@ -277,6 +285,11 @@ class DatagramVisitor(Visitor):
     def send_connection_close(self):
         self.client.close()
         self.left = True
+
+    def send_garbage(self):
+        """To DoQ a message that is too short, and to HTTP/3 a body before its head."""
+        quic = self.client.quic
+        quic.send_stream_data(quic.get_next_available_stream_id(), b"\0\1\0", end_stream=True)
 
     def send_reset_stream(self):
         self.client.abandon(self.asked[-1].ticket)

@@ -21,12 +21,18 @@ class WatchedSession(Session):
         self.stopped_at = self.closed_at = math.inf
         """When the server stopped taking its queries, whether in good order or not; and when it was closed."""
         self.closed_by = None
+        self.written_off = 0
         world.sessions.append(self)
         super().__init__(*arguments)
 
     def __hash__(self):
         """Addresses differ from run to run, and so would the order of a set of sessions."""
         return self.number
+
+    @property
+    def interrupted(self):
+        """By a cancellation, or by an exception. That is logged, so it is a fault by itself."""
+        return self.cancelled or self.closed_by is Ending.INTERNAL_ERROR
 
     def submit(self, queries):
         world = self.world
@@ -74,7 +80,7 @@ class WatchedSession(Session):
             cause = f" ({ending})" if ending else ""
             self.world.note(self.name, f"{before.name} -> {self.state.name}{cause}, {pending} pending")
             if self.state is State.CLOSED:
-                self.closed_at = self.world.loop.time()
+                self.closed_at, self.written_off = self.world.loop.time(), pending
         return changed
 
     def run(self):

@@ -126,7 +126,7 @@ class World:
         if schedule.shutdown is None:
             await self._all_is_over(actors)
             invariants.check_at_rest(self)
-            if self.cancelled or self.gate.ledger.undeliverable:
+            if self.cancelled or self.errors or self.gate.ledger.undeliverable:
                 await self._next_client()
         else:
             await self.wait(schedule.shutdown)
@@ -159,8 +159,8 @@ class World:
         self.upstreams.calm = True
         await asyncio.sleep(20)  # failures are forgotten, and upstreams recover
         self.core.apply(self._configure(Limits(), new_resolver=False))
-        cancelled = {session.transport for session in self.sessions if session.cancelled}
-        kinds = [visit.kind for visit in self.schedule.visits if SCHEMES[visit.kind] in cancelled]
+        interrupted = {session.transport for session in self.sessions if session.interrupted}
+        kinds = [visit.kind for visit in self.schedule.visits if SCHEMES[visit.kind] in interrupted]
         asks = Ask.model_construct(name="next"), Ask(name=self.schedule.visits[0].asks[0].name)
         await self._visit(Visit(kind=(*kinds, "tcp")[0], asks=asks))
         await asyncio.sleep(10)

@@ -1,0 +1,39 @@
+"""The seeded search. `make explore` runs the same for much longer."""
+
+import pytest
+
+from tests.simulation.schedule import ENDINGS, QUIC
+from tests.simulation.search import search
+from tests.simulation.strategies import PLAIN, schedules
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_promise_holds_in_500_mixed_schedules(seed):
+    met = search(schedules(), 500, seed)
+    assert met["schedules"] == 500
+    # A search that met none of these would pass for the wrong reason.
+    for what in (
+        *(f"client: {kind}" for kind in ENDINGS if kind not in QUIC),
+        *(f"ending: {ending}" for ending in ("fin", "reset", "idle", "shutdown", "cancelled", "message_timeout")),
+        "limit: queries_per_session",
+        "undeliverable: reset",
+        "resolutions that outlived their session",
+        "with a reload",
+    ):
+        assert met[what], what
+
+
+def test_the_promise_holds_over_tls():
+    met = search(schedules(("dot", "https1", "h2"), recursion=False), 120)
+    assert met["ending: close_notify"]
+
+
+@pytest.mark.parametrize("kind", QUIC)
+def test_the_promise_holds_over_quic(kind):
+    met = search(schedules((kind,), recursion=False), 100)
+    assert met["ending: client_close"] and met["ending: shutdown"]
+
+
+def test_the_promise_holds_with_recursion():
+    met = search(schedules(PLAIN, recursion=True), 150)
+    assert met["resolutions that outlived their session"] and met["with a reload"]
