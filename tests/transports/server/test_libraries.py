@@ -1,0 +1,134 @@
+"""The private parts of h2, jh2 and pyOpenSSL that we use, and the behaviour that we work around.
+
+When one of these fails after an upgrade, look at transports/h2_engine.py or transports/server/tls.py.
+"""
+
+import inspect
+from contextlib import suppress
+
+import hpack
+import pytest
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.exceptions import ProtocolError
+from hyperframe.frame import GoAwayFrame, HeadersFrame, SettingsFrame
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from jh2 import _hazmat
+from OpenSSL import SSL
+from OpenSSL._util import ffi, lib
+
+from tests.support.clients.base import PATH, pseudo_headers
+from transports.h2_engine import PREFACE, Engine, HeadersTooLarge, ServerEngine
+
+REQUEST = HeadersFrame(1, hpack.Encoder().encode(pseudo_headers(b"GET", PATH)), flags=["END_HEADERS", "END_STREAM"])
+OPENING = SettingsFrame(0).serialize() + REQUEST.serialize()
+
+
+@pytest.mark.parametrize(
+    ("method", "parameters"),
+    [
+        ("_receive_goaway_frame", ["frame"]),
+        ("_receive_headers_frame", ["frame"]),
+        ("_terminate_connection", ["error_code"]),
+        ("_begin_new_stream", ["stream_id", "allowed_ids"]),
+    ],
+)
+def test_h2s_private_methods(method, parameters):
+    assert list(inspect.signature(getattr(H2Connection(), method)).parameters) == parameters
+
+
+def test_h2s_private_fields():
+    engine = ServerEngine(10, 1024)
+    assert isinstance(engine._data_to_send, bytearray)
+    for stream_id in range(1, 4 * Engine.MAX_CLOSED_STREAMS, 2):
+        engine._closed_streams[stream_id] = None
+    assert len(engine._closed_streams) == Engine.MAX_CLOSED_STREAMS
+
+
+def test_h2_still_closes_everything_on_goaway_and_we_do_not():
+    plain = H2Connection(H2Configuration(client_side=False))
+    plain.initiate_connection()
+    plain.receive_data(PREFACE + OPENING + GoAwayFrame(0).serialize())
+    with pytest.raises(ProtocolError):
+        plain.send_headers(1, [(":status", "200")])
+
+    engine = ServerEngine(10, 1024)
+    list(engine.requests(OPENING + GoAwayFrame(0).serialize()))
+    engine.begin_response(1, b"\x88", False)
+    assert engine.continue_response(1, b"answer") == b""
+    assert engine.data_to_send().endswith(b"answer")
+
+
+def test_h2_itself_accepts_the_frames_that_we_write_beside_it():
+    client, engine = H2Connection(), ServerEngine(10, 1024)
+    client.initiate_connection()
+    client.send_headers(1, pseudo_headers(b"GET", PATH), end_stream=True)
+    list(engine.requests(client.data_to_send().removeprefix(PREFACE)))
+    engine.begin_response(1, b"\x88", False)
+    assert len(engine.continue_response(1, bytes(70_000))) == 70_000 - 65_535
+    events = client.receive_data(engine.data_to_send())
+    assert sum(len(getattr(event, "data", b"")) for event in events) == 65_535
+
+
+fields = st.lists(st.tuples(st.binary(min_size=1, max_size=20), st.binary(max_size=200)), max_size=8)
+
+
+@given(st.lists(fields, max_size=6), st.booleans())
+def test_jh2_decodes_what_hpack_encodes(blocks, huffman):
+    encoder, decoder = hpack.Encoder(), Engine().decoder
+    for headers in blocks:
+        assert decoder.decode(encoder.encode(headers, huffman=huffman)) == headers
+
+
+# Bytes with a meaning in HPACK, so that the search gets past the first one.
+blocks = st.lists(st.sampled_from(b"\x00\x01\x0f\x10\x20\x3f\x40\x7f\x80\x81\x82\xbe\xff") | st.integers(0, 255))
+
+
+@settings(max_examples=300)
+@given(st.lists(blocks.map(bytes), min_size=1, max_size=3))
+@example([b""])
+@example([b"\xff"])
+@example([b"\x00\x01\x82"])
+@example([b"\x3f" + b"\xff" * 20])
+@example([b"\x00\x7f\xff\xff\xff\xff\x0f"])
+@example([b"\x3f\xe1\xff\xff\x7f\x82"])
+def test_jh2_meets_any_bytes_with_headers_or_a_protocol_error(blocks):
+    """A panic in Rust would be a BaseException, which no session's handler catches."""
+    decoder = Engine().decoder
+    with suppress(ProtocolError):
+        for block in blocks:
+            assert all(type(name) is type(value) is bytes for name, value in decoder.decode(block))
+
+
+def test_jh2_itself_still_panics_on_a_cut_block():
+    with pytest.raises(BaseException, match="index out of bounds") as caught:
+        _hazmat.Decoder(1024).decode(b"\xff", True)
+    assert not isinstance(caught.value, Exception)
+
+
+def test_jh2_bounds_what_a_small_block_expands_to():
+    block = hpack.Encoder().encode([(b"x", b"y" * 1000)] * 100)
+    assert len(block) < 1100
+    with pytest.raises(HeadersTooLarge):
+        Engine(header_bytes=16384).decoder.decode(block)
+
+
+def test_jh2_bounds_its_table():
+    """Without that, a client could make each of its sessions remember any number of fields."""
+    encoder = hpack.Encoder()
+    encoder.header_table_size = 2**24
+    with pytest.raises(ProtocolError):
+        Engine(header_bytes=16384).decoder.decode(encoder.encode([(b"x", b"y")]))
+
+
+def test_pyopenssls_private_parts():
+    connection = SSL.Connection(SSL.Context(SSL.TLS_CLIENT_METHOD))
+    connection.set_connect_state()
+    assert ffi.typeof(connection._ssl) is ffi.typeof("SSL *")
+    assert lib.SSL_get_error(connection._ssl, lib.SSL_do_handshake(connection._ssl)) == lib.SSL_ERROR_WANT_READ
+    record = ffi.new("char[]", 1)
+    assert lib.BIO_read(connection._from_ssl, record, 1) == 1
+    assert ffi.buffer(record)[:] == b"\x16"
+    assert lib.BIO_write(connection._into_ssl, b"\x16", 1) == 1
+    assert all(hasattr(lib, name) for name in ("SSL_read", "SSL_write", "SSL_shutdown", "ERR_clear_error"))
