@@ -13,6 +13,7 @@ import dns.rdatatype
 from boundary.exchange import Cause, Failure
 from resolver.forwarding.forwarder import Forwarder
 from resolver.lookup.names import ROOT
+from resolver.lookup.relay import Relay
 from resolver.lookup.routing import Route
 from resolver.result import Question
 from tests.simulation.invariants import question_of
@@ -120,7 +121,7 @@ class Upstreams:
         self.close()
         options = {"seed": self._schedule.seed, "limits": self._limits, "dial": self._dial}
         if self._schedule.recursion:
-            return _internet().resolver(**options)
+            return Relay(_internet().resolver(**options))
         reply = partial(_forwarder_reply, generation)
         self._forwarder = Forwarder(
             {
@@ -129,7 +130,8 @@ class Upstreams:
             },
             streams=["second"],
         )
-        return _internet().resolver(validate=False, routes=[Route(ROOT, self._forwarder, dnssec=False)], **options)
+        routes = [Route(ROOT, self._forwarder, dnssec=False)]
+        return Relay(_internet().resolver(validate=False, routes=routes, **options))
 
     def close(self):
         if self._forwarder:
