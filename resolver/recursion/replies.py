@@ -15,6 +15,8 @@ from resolver.lookup.steps import Kind, Origin, Step, read_denial, read_steps
 
 AA, RA, TC = dns.flags.AA.value, dns.flags.RA.value, dns.flags.TC.value
 
+_IN_REFERRALS = (RdataType.NS, RdataType.A, RdataType.AAAA)
+
 
 class Answer(NamedTuple):
     steps: list[Step]
@@ -77,9 +79,9 @@ def _referral(reply: Message, first: Step) -> Referral | None:
     authoritative = reply.flags & AA
     if reply.rcode != dns.rcode.NOERROR or first.soa or (first.answer and authoritative):
         return None
-    if first.answer and first.rdtype == RdataType.DS:
+    # Without AA, an answer beside a referral may be only glue, and some parents put the referral itself there.
+    if first.answer and (first.answer[0].signatures or first.answer[0].rdtype not in _IN_REFERRALS):
         return None
-    # Without AA, an answer beside a referral is only glue, and some parents put the referral itself there.
     rrsets = [*reply.authority.values(), *(() if authoritative else reply.answer.values())]
     cuts = [
         ns

@@ -104,6 +104,20 @@ async def test_glue_outside_the_bailiwick_is_not_used_and_glue_is_no_answer():
     assert texts((await resolve(resolver, "ns.plain.com")).answer) == [LEAF]
 
 
+@pytest.mark.parametrize(("record", "believed"), [("A 203.0.113.66", False), ("CNAME www.good.com.", True)])
+@in_virtual_time
+async def test_an_answer_without_aa_beside_a_referral_counts_unless_it_could_be_glue(record, believed):
+    def add(_, reply):
+        if reply.question[0].name[0] == b"mail":
+            reply.answer.append(dns.rrset.from_text("mail.plain.com.", 60, "IN", *record.split()))
+        return reply
+
+    internet = Internet.small()
+    internet.faults[COM] = add
+    result = await resolve(internet.resolver(validate=False, settings={"qname_minimisation": False}), "mail.plain.com")
+    assert texts(result.answer) == (["www.good.com.", *WWW] if believed else ["192.0.2.3"])
+
+
 @in_virtual_time
 async def test_the_parents_glue_is_the_last_resort():
     internet = with_records(org="other NS ns.plain.com.")
