@@ -28,7 +28,8 @@ async def measure_own_server(
             config.write_text(sheetbend_config(endpoints.values(), upstream.port, workers))
             async with running_server([*PROGRAM, "serve", "--config", str(config)], folder, plain.endpoint) as server:
                 await reach(target, plan.questions[0])
-                await Dialer(plain).ask_all(plan.questions)
+                for _ in range(1 if workers == 1 else 5 * workers):  # each worker has its own cache
+                    await Dialer(plain).ask_all(plan.questions)
                 upstream.delay = delay
                 result = await measure(replace(plan, target=target), server.tree, progress)
 
@@ -37,5 +38,5 @@ async def measure_own_server(
                 result.server_counters = await read_stats(config)
                 while result.server_counters["resolutions_pending"] and time.monotonic() < deadline:
                     result.server_counters = await read_stats(config)
-                result.resolutions = await audit_resolutions(result.tally, upstream, plain)
+                result.resolutions = await audit_resolutions(result.tally, upstream, plain, workers)
     return result

@@ -127,7 +127,7 @@ async def _discard(run: asyncio.Task[Tally]) -> None:
     await asyncio.gather(run, return_exceptions=True)
 
 
-async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target) -> Resolutions:
+async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target, workers: int = 1) -> Resolutions:
     """Asks each new name again while the upstream gives another address. Only a cached result has the old one."""
     seen = -1
     deadline = time.monotonic() + server.timeout + upstream.delay
@@ -138,14 +138,17 @@ async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target) ->
     started = {query: ending for ending, query in tally.fresh if upstream.was_asked(query)}
     resolutions.started.update(started.values())
     resolutions.not_started.update(ending for ending, query in tally.fresh if query not in started)
+    dialer, missing = Dialer(server), dict(started)
     delay, upstream.delay, upstream.address = upstream.delay, 0, LATE_ADDRESS
     try:
-        answers = await Dialer(server).ask_all(list(started))
+        # Each worker has its own cache, and the system picks one for each connection. So many tries reach them all.
+        for _ in range(1 if workers == 1 else 20 * workers):
+            for query, answer in (await dialer.ask_all(list(missing))).items():
+                if isinstance(answer, bytes) and ADDRESS in answer[len(query) :]:
+                    del missing[query]
     except SessionError as error:
         raise UserError(f"cannot use {server.endpoint} after the run: {error}") from None
     finally:
         upstream.delay, upstream.address = delay, ADDRESS
-    for query, answer in answers.items():
-        if isinstance(answer, str) or ADDRESS not in answer[len(query) :]:
-            resolutions.lost[started[query]] += 1
+    resolutions.lost.update(missing.values())
     return resolutions

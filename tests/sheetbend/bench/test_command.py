@@ -28,7 +28,7 @@ def bench(*words):
 
 def test_churn_with_no_url_loses_nothing_and_writes_a_page(tmp_path):
     page = tmp_path / "report.html"
-    report = bench("churn", "--seconds", 0.5, "--concurrency", 8, "--processes", 2, "--html", page)
+    report = bench("churn", "--seconds", 0.5, "--concurrency", 8, "--processes", 2, "--workers", 2, "--html", page)
     assert list(report["endings"]) == list(ENDINGS["tls"])
     assert report["sessions"] >= 8
     assert report["sessions_per_second"] == pytest.approx(report["sessions"] / report["seconds"], rel=0.05)
