@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.rows import QUERIES, ROWS, Cost, cost_of, medians, run_row
+from benchmarks.rows import QUERIES, ROWS, Cost, cost_of, medians, run_row, warm
 from benchmarks.servers import Server, start
 from benchmarks.tools import dnsperf, write_names
 from sheetbend.bench.churn import Churn
@@ -71,6 +71,8 @@ async def workers(setting: Setting) -> dict[str, Any]:
             await stack.enter_async_context(start("sheetbend", setting.upstream, setting.server_cores[:count], count))
             for count in (1, 2)
         ]
+        for _ in range(20):  # each worker has its own cache, and the system picks one for each connection
+            await warm(servers[1], "tcp")
         one, two = await run_row(ROWS["doh"], servers, min(setting.rounds, SIDE_ROUNDS), setting.seconds)
     return {"1": one, "2": two}
 
