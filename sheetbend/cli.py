@@ -23,7 +23,18 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        status: int = args.run(args)
+    except UserError as error:
+        print(f"sheetbend: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="sheetbend", description=metadata.metadata("sheetbend")["Summary"])
     parser.add_argument("--version", action="version", version=f"sheetbend {metadata.version('sheetbend')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -33,12 +44,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"sheetbend.commands.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(words)
-    try:
-        status: int = args.run(args)
-    except UserError as error:
-        print(f"sheetbend: {error}", file=sys.stderr)
-        return error.status
-    except KeyboardInterrupt:
-        return 130
-    return status
+    return parser.parse_args(words)
