@@ -132,6 +132,8 @@ class Engine(H2Connection):
         self._unread = data[at:]
 
     def _feed(self, kind: int, flags: int, frame: bytes) -> list[Event]:
+        if kind > _CONTINUATION and not self._block_bytes:
+            return []  # RFC 9113 §5.5: we use no extension. h2 raises KeyError for an ORIGIN frame.
         if kind in (_HEADERS, _CONTINUATION):
             self._block_bytes += max(len(frame), self._header_bytes // _MOST_HEAD_FRAMES)
             if self._block_bytes > self._header_bytes:
