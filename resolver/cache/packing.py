@@ -3,7 +3,9 @@
 import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
+import dns.exception
 import dns.flags
 import dns.message
 import dns.name
@@ -94,7 +96,8 @@ def names_in(key: bytes, entry: Entry) -> Iterator[dns.name.Name]:
     start = HEADER.size + length + 4
     for offset in records.offsets[: records.counts[0]]:
         if int.from_bytes(records.wire[offset - 4 : offset - 2]) == RdataType.CNAME:
-            yield dns.name.from_wire(bytes(HEADER.size) + key[: length + 4] + records.wire, start + offset + 6)[0]
+            with suppress(dns.exception.DNSException):  # an entry from the shared cache may be damaged
+                yield dns.name.from_wire(bytes(HEADER.size) + key[: length + 4] + records.wire, start + offset + 6)[0]
 
 
 def received_ttl(ttl: int) -> int:
