@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint compare soak
+.PHONY: run test lint compare soak explore
 
 run: .venv/installed
 	exec $(BIN)/sheetbend serve $(ARGS)
@@ -20,6 +20,11 @@ compare: .venv/installed
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.soak.soak $(ARGS)
+
+explore: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m tests.simulation explore $(ARGS)
+	$(BIN)/python -m tests.parsers.fuzz $(FUZZ_ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
