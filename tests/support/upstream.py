@@ -82,10 +82,14 @@ class Upstream:
         tcp.close()
 
     async def _connection(self, reader, writer):
+        def send(data):
+            if not writer.is_closing():
+                writer.write(len(data).to_bytes(2) + data)
+
         with suppress(EOFError, OSError, asyncio.CancelledError):
             while True:
                 wire = await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
-                self._spawn(wire, lambda data: writer.write(len(data).to_bytes(2) + data), False)
+                self._spawn(wire, send, False)
         writer.close()
 
     def _spawn(self, wire, send, datagram):

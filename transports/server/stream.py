@@ -17,6 +17,8 @@ from transports.server.site import Site
 from transports.server.tls import TlsSession
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
+TURN_BYTES = 8192
+"""Of one session's input, in one turn of the event loop. A whole read of tiny requests would stall it for seconds."""
 
 
 class StreamLink(asyncio.Protocol):
@@ -34,6 +36,9 @@ class StreamLink(asyncio.Protocol):
         self._dialect: Dialect | None = None
         self._opening = b""
         """The first bytes of plain HTTP, until they show the version."""
+        self._backlog = b""
+        """Input that waits for its turn. The socket is not read meanwhile."""
+        self._turn_due = False
         self._live = False
         self._listening = True
         """Input still means something. Otherwise it is read only so that closing sends no reset."""
@@ -68,12 +73,17 @@ class StreamLink(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._live or not self._listening:
             return
+        if len(data) > TURN_BYTES:
+            data, self._backlog, self._encumbered = data[:TURN_BYTES], data[TURN_BYTES:], True
         try:
             if self._tls:
                 self._receive_records(self._tls, data)
             else:
                 self._receive(data)
-            self._review()
+            if self._dialect:
+                self._review()
+            else:
+                self._read(True)
         except Exception:
             self.session.fail()
 
@@ -112,12 +122,12 @@ class StreamLink(asyncio.Protocol):
     def finish(self) -> None:
         assert self._dialect
         self._dialect.say_goodbye()
-        self._listening = False
+        self._listening, self._backlog = False, b""
         if self._blocked is None:
             self._hang_up()
 
     def release(self) -> None:
-        self._live = False
+        self._live, self._backlog = False, b""
         self._tls = self._dialect = self._blocked = None
         self._socket.abort()
 
@@ -174,7 +184,7 @@ class StreamLink(asyncio.Protocol):
 
     def _end_input(self, ending: Ending) -> None:
         self._peer_done = True
-        self._listening = False
+        self._listening, self._backlog = False, b""
         if self.session.state is State.CLOSING and self._blocked is None:
             self.session.close(ending)
         elif self._dialect:
@@ -223,7 +233,7 @@ class StreamLink(asyncio.Protocol):
         if dialect.full and session.room:
             dialect.receive(b"")
         blocked = self._blocked is not None
-        held = dialect.held + self._blocked_bytes + self._socket.get_write_buffer_size()
+        held = dialect.held + len(self._backlog) + self._blocked_bytes + self._socket.get_write_buffer_size()
         self._encumbered = bool(held or blocked or dialect.full)
         reading = not blocked and not dialect.full
         if session.state is not State.CLOSING:
@@ -232,7 +242,16 @@ class StreamLink(asyncio.Protocol):
             (session.expect if waiting else session.received)(wait)
         session.gate.hold(session, held)
 
+    def _take_turn(self) -> None:
+        data, self._backlog, self._turn_due = self._backlog, b"", False
+        self.data_received(data)
+
     def _read(self, wanted: bool) -> None:
+        if wanted and self._backlog:
+            if not self._turn_due:
+                self._turn_due = True
+                asyncio.get_running_loop().call_soon(self._take_turn)
+            wanted = False
         if wanted == self._paused and not self._peer_done and not self._socket.is_closing():
             self._paused = not wanted
             (self._socket.resume_reading if wanted else self._socket.pause_reading)()

@@ -7,9 +7,10 @@ import dns.message
 import dns.rcode
 import dns.rrset
 import pytest
+from hyperframe.frame import DataFrame
 
 from tests.contract.endings import EVERY, SESSIONS
-from tests.support.clients.base import framed
+from tests.support.clients.base import MEDIA_TYPE, PATH, framed
 from tests.support.queries import (
     ask_new,
     assert_answered,
@@ -113,6 +114,40 @@ def test_input_in_single_bytes(rig, kind):
         connection.socket.send(bytes([byte]))
         rig.counters()  # a round trip to the same event loop, so that each byte is a read of its own
     assert_answered(connection, {ticket: name})
+
+
+def tiny_data_frames(connection):
+    ticket = connection.request(b"POST", PATH, [(b"content-type", MEDIA_TYPE)], finish=False)
+    connection.write(DataFrame(2 * ticket + 1, b"x").serialize() * 4000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "burden"),
+    [
+        ("tcp", lambda connection: connection.write(bytes(40_000))),
+        ("dot", lambda connection: connection.write(bytes(40_000))),
+        ("http1", lambda connection: connection.write(b"\r\n" * 20_000)),
+        ("h2c", tiny_data_frames),
+    ],
+    ids=["empty messages", "empty messages in TLS", "empty lines", "tiny frames"],
+)
+def test_a_session_with_much_input_takes_turns_with_the_others(rig, kind, burden):
+    """The worker is stopped while both send, so it finds all input waiting, and the busy session's first."""
+    busy, other = rig.connect(kind), rig.connect("tcp")
+    assert_serves(other)
+    assert_serves(busy)
+    worker = rig.worker()
+    worker.suspend()
+    try:
+        burden(busy)
+        late = ask_new(busy, 1)
+        early = ask_new(other, 1)
+    finally:
+        worker.resume()
+    assert_answered(busy, late)
+    assert_answered(other, early)
+    order = list(rig.upstream.asked)
+    assert order.index(*early.values()) < order.index(*late.values())
 
 
 GOOD = query("example.com.")
