@@ -147,7 +147,8 @@ class Upstreams:
                 and mishaps <= 1
                 and all(f in ("loss", "late") for f in self._faults.values())
             )
-        return max(schedule.delays) <= 3000 and mishaps <= 1
+        asked_twice_over = "garbage" in self._faults.values()  # it shows only after the whole wait
+        return max(schedule.delays) <= (2000 if asked_twice_over else 3000) and mishaps <= 1
 
     def _dial(self, address, port, *, stream=False):
         def reply(request):
