@@ -17,7 +17,7 @@ from resolver.lookup import message
 from resolver.result import Question
 from tests.parsers import dns_targets
 from tests.parsers.messages import NAMES, TYPES, queries, results
-from tests.parsers.transport_targets import PROXIES, proxy_header, served
+from tests.parsers.transport_targets import ORIGIN_FRAME, PROXIES, QUERY, proxy_header, served
 from tests.support.clients import SCHEMES, make_client
 from transports.endpoint import parse_server
 from transports.h2_engine import ServerEngine
@@ -96,3 +96,10 @@ def test_what_a_client_claims_before_its_proxy_adds_its_address_is_ignored(clien
     hops = [node + ":443" * port, *["10.0.0.1"] * proxies]
     value = b", ".join([claim, *((f'proto=https;For="{hop}"' if standard else hop).encode() for hop in hops)])
     assert proxy.forwarded_client([(b"forwarded" if standard else b"x-forwarded-for", value)], PROXIES) == str(client)
+
+
+def test_an_origin_frame_is_ignored():
+    client = make_client("h2c")
+    client.write(ORIGIN_FRAME)
+    client.ask(QUERY)
+    assert served("http", client.outgoing(0)) == [QUERY]

@@ -29,7 +29,8 @@ from transports.server.site import Site
 
 HORIZON = 600
 """Seconds. Every deadline of the product has passed long before."""
-DRAIN_SECONDS = 7.5
+DRAIN_SECONDS = 7.0
+"""As in a worker."""
 ALLOWED = (ip_network("192.0.2.0/24"),)
 POLICY = Passing()
 

@@ -1,0 +1,47 @@
+"""Schedules with a story: those that once showed a fault, and those that pin down an edge of the promise."""
+
+import pytest
+
+from tests.simulation.schedule import ENDINGS, Ask, Cancel, Limits, Reload, Schedule, Visit
+from tests.simulation.world import simulate
+
+
+def outcomes(world):
+    ledger = world.gate.ledger
+    return ledger.answered, dict(ledger.undeliverable)
+
+
+def test_the_udp_listener_outlives_its_session():
+    visits = [Visit(kind="udp"), Visit(kind="udp", at=100)]
+    world = simulate(Schedule(visits=visits, cancel=Cancel(suspension=1, woken=True), shutdown=1000))
+    assert outcomes(world) == (1, {"cancelled": 1})
+    assert world.visitors[1].asked[0].answer
+
+
+def test_answers_in_a_write_that_is_cut_short_count_as_lost_though_some_arrive():
+    visit = Visit(kind="h2c", asks=[Ask(name="huge", count=6)])
+    world = simulate(Schedule(visits=[visit], limits=Limits(buffered_bytes=5000), shutdown=1000))
+    assert outcomes(world) == (0, {"evicted": 6})
+    assert 0 < len(world.visitors[0].client.answers) < 6
+
+
+def test_a_shutdown_cannot_wait_for_all_that_queued_behind_a_full_session():
+    limits = Limits(queries_per_session=1)
+    world = simulate(Schedule(visits=[Visit(asks=[Ask(count=4)])], delays=[3000], limits=limits, shutdown=10))
+    assert outcomes(world) == (2, {"shutdown": 1})
+    assert world.gate.ledger.accepted == len(world.core.cache) == 3
+
+
+@pytest.mark.parametrize("kind", ENDINGS)
+def test_a_reload_of_everything_keeps_the_session_and_its_pending_queries(kind):
+    visit = Visit(kind=kind, asks=[Ask(count=3)])
+    reload = Reload(at=500, flush=True, listeners=True, limits=Limits(queries_per_session=1, idle_timeout=100))
+    world = simulate(Schedule(visits=[visit], delays=[1000], reloads=[reload]))
+    assert outcomes(world) == (3, {})
+
+
+def test_a_validated_lookup_from_the_root_survives_loss_and_its_first_clients_reset():
+    visits = [Visit(ending="RST", ends_after=15), Visit(kind="dot", at=20, ending="close_notify")]
+    world = simulate(Schedule(visits=visits, recursion=True, faults=[(1, "loss")], shutdown=100))
+    assert outcomes(world) == (1, {"reset": 1})
+    assert world.core.counters.resolutions == world.core.counters.outlived["reset"] == 1
