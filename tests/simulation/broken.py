@@ -89,7 +89,7 @@ def first_subscribers_departure_cancelling_a_shared_resolution(around, _):
     around(Gate, "note_closed", note_closed)
 
 
-@variant("deadlock.*core waits on a full queue")
+@variant("deadlock.*core waits on a full queue|overran its deadline")
 def core_waiting_on_a_full_session_queue(around, _):
     """A session's queue holds one batch, and is emptied only while its client reads."""
 
@@ -196,6 +196,6 @@ def forgetting_the_start_of_a_split_message(around, _):
     around(LengthPrefixed, "receive", receive)
 
 
-@variant("wrong answer")
+@variant("from before the flush|wrong answer")
 def caching_what_was_in_flight_across_a_flush(around, _):
     around(Resolutions, "disown", lambda *_: None)

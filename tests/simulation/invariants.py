@@ -10,6 +10,7 @@ import dns.rcode
 from boundary.states import Ending, State
 from resolver.settings import CoreLimits
 from tests.simulation.schedule import HTTP2, WIDE_OPEN
+from tests.support.hierarchy.internet import EPOCH
 
 RESOLUTION_TIME = CoreLimits().resolution_time
 CORE_LIMITS = ("resolutions", "waiting_queries", "client_share", "queries_per_second")
@@ -80,6 +81,7 @@ def check_outcomes(world):
         world.require(False, f"an error was logged: {error}")
     _check_ledger(world)
     _check_cached(world)
+    _check_flushed(world)
     for visitor in world.visitors:
         tickets = {asked.ticket for asked in visitor.asked if asked.whole}
         world.require(tickets >= visitor.client.answers.keys(), f"{visitor.name} got an answer that it never asked for")
@@ -112,6 +114,14 @@ def _check_cached(world):
             entry = cached.get(_key(asked))
             if world.require(entry, f"the result for {asked} was not cached") and world.upstreams.must_succeed():
                 world.require(entry.rcode != dns.rcode.SERVFAIL, f"a failure was cached for {asked}")
+                world.require(entry.stored + entry.ttl > EPOCH, f"the expired answer to {asked} was not replaced")
+
+
+def _check_flushed(world):
+    """What was asked only before a reload emptied the cache is not in it, even if its answer came later."""
+    since = {_key(asked) for asked in world.asked.values() if (asked.accepted or 0) >= world.flushed_at}
+    cached = dict(world.core.cache.items()).keys()
+    world.require(not world.flushed or cached <= since, "an answer from before the flush is in the cache")
 
 
 def _check_query(world, asked):

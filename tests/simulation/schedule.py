@@ -114,6 +114,8 @@ class Schedule(Plan):
     dead_upstream: bool = False
     """The first of the two forwarders, or one of a zone's two name servers, never replies."""
     recursion: bool = False
+    cached: Literal["expired", "expiring"] | None = None
+    """The cache begins with such answers for the first forwarded names, to be served stale or prefetched."""
     limits: Limits = Limits()
     reloads: tuple[Reload, ...] = ()
     shutdown: int | None = None

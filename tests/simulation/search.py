@@ -4,7 +4,7 @@ from collections import Counter
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from tests.simulation.world import simulate
+from tests.simulation.world import BrokenPromise, simulate
 
 
 def search(strategy, budget, seed_number=0, *, variant=None, shrink=True):
@@ -25,8 +25,34 @@ def search(strategy, budget, seed_number=0, *, variant=None, shrink=True):
     def run(schedule):
         met.update(_met(simulate(schedule, variant)))
 
-    run()
+    try:
+        run()
+    except BrokenPromise as failure:
+        raise (_pruned(failure, variant) if shrink else failure) from None
     return met
+
+
+def _pruned(failure, variant):
+    """Hypothesis makes each client as plain as can be, but seldom removes so large a part whole."""
+    for schedule in _without_one_part(failure.schedule):
+        try:
+            simulate(schedule, variant)
+        except BrokenPromise as smaller:
+            return _pruned(smaller, variant)
+    return failure
+
+
+def _without_one_part(schedule):
+    def shorter(plan, field, least):
+        parts = getattr(plan, field)
+        for at in range(len(parts) if len(parts) > least else 0):
+            yield plan.model_copy(update={field: parts[:at] + parts[at + 1 :]})
+
+    yield from shorter(schedule, "visits", 1)
+    yield from shorter(schedule, "reloads", 0)
+    for at, visit in enumerate(schedule.visits):
+        for smaller in shorter(visit, "asks", 1):
+            yield schedule.model_copy(update={"visits": (*schedule.visits[:at], smaller, *schedule.visits[at + 1 :])})
 
 
 def _met(world):
@@ -38,6 +64,8 @@ def _met(world):
         "with a cancelled task": bool(world.cancelled),
         "queries accepted": ledger.accepted,
         "resolutions that outlived their session": world.core.counters.outlived.total(),
+        "stale answers": world.core.counters.stale_answers,
+        "prefetches": world.core.counters.prefetches,
         **{f"client: {visit.kind}": 1 for visit in schedule.visits},
         **{f"ending: {ending}": 1 for _, ending in ledger.endings},
         **{f"undeliverable: {reason}": count for reason, count in ledger.undeliverable.items()},

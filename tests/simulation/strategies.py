@@ -55,6 +55,7 @@ _LOSSES = st.lists(st.integers(0, 24), min_size=1, max_size=2)
 _ONE_IN = {odds: _among(*[False] * (odds - 1), True) for odds in range(2, 13)}
 _ENDINGS = {kind: _among(*endings) for kind, endings in ENDINGS.items()}
 _HOSTS, _LATENCIES, _GAPS = st.integers(0, 1), _among(0, 0, 1, 10, 20), _among(0, 1, 10)
+_CACHED = _among(None, None, None, "expired", "expired", "expiring")
 _SEEDS = st.integers(0, 255)
 
 
@@ -96,6 +97,7 @@ def _schedules(draw, kinds, recursion):
         faults=sometimes(2 if recursive else 3, _FAULTS, ()),
         dead_upstream=draw(_ONE_IN[8]),
         recursion=recursive,
+        cached=None if recursive else draw(_CACHED),
         limits=draw(_LIMITS),
         reloads=sometimes(4, _RELOADS, ()),
         shutdown=sometimes(3, _TIMES),

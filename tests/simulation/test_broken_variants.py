@@ -31,7 +31,7 @@ def test_a_failure_shrinks_to_a_short_timeline_and_its_command_replays_it(pytest
     report = str(caught.value).splitlines()
     (visit,) = caught.value.schedule.visits
     assert [ask.count for ask in visit.asks] == [1]
-    assert len(report) <= 30
+    assert len(report) <= 35
 
     _, *arguments = shlex.split(report[-1])
     replay = subprocess.run([sys.executable, *arguments], cwd=pytestconfig.rootpath, capture_output=True, text=True)

@@ -19,6 +19,8 @@ def test_the_promise_holds_in_500_mixed_schedules(seed):
         "undeliverable: reset",
         "resolutions that outlived their session",
         "with a reload",
+        "stale answers",
+        "prefetches",
     ):
         assert met[what], what
 

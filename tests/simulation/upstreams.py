@@ -7,15 +7,18 @@ from functools import cache, partial
 from itertools import count
 from typing import NamedTuple
 
+import dns.name
 import dns.rcode
 import dns.rdatatype
+import dns.rrset
 
 from boundary.exchange import Cause, Failure
+from resolver.cache.packing import pack
 from resolver.forwarding.forwarder import Forwarder
 from resolver.lookup.names import ROOT
 from resolver.lookup.relay import Relay
 from resolver.lookup.routing import Route
-from resolver.result import Question
+from resolver.result import Question, Result
 from tests.simulation.invariants import question_of
 from tests.simulation.schedule import NAMES
 from tests.support.hierarchy import sample
@@ -65,6 +68,15 @@ def truth(recursion, kind, number):
     if kind == "absent":
         return Truth(name, "A", "NXDOMAIN")
     return Truth(name, "A", data=(f"10.{{}}.{_position(kind)}.{number}",), cacheable=kind != "uncached")
+
+
+def old_answers(state):
+    """Cache entries by key, as the upstreams gave them before the run: "expired", or "expiring"."""
+    for kind in NAMES[:3]:
+        known = truth(False, kind, 0)
+        question = Question(dns.name.from_text(known.name), dns.rdatatype.A)
+        result = Result(dns.rcode.NOERROR, [dns.rrset.from_text(known.name, 3600, "IN", "A", known.data[0].format(0))])
+        yield question.key, pack(question, result, EPOCH - (4000 if state == "expired" else 3500))
 
 
 def _position(kind):

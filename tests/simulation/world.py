@@ -17,7 +17,7 @@ from tests.simulation.credentials import server_tls
 from tests.simulation.loop import Deadlock, SimulatedLoop
 from tests.simulation.schedule import Ask, Limits, Visit
 from tests.simulation.sockets import Datagrams, Listening
-from tests.simulation.upstreams import Upstreams
+from tests.simulation.upstreams import Upstreams, old_answers
 from tests.simulation.visitors import visitor
 from tests.simulation.watching import WatchedSession
 from tests.support.clients import SCHEMES
@@ -65,7 +65,7 @@ class World:
         self.visitors, self.sessions = [], []
         self.cancelled = set()
         self.sockets = {}
-        self.generation = self.flushed = 0
+        self.generation = self.flushed = self.flushed_at = 0
         self.shutdown_at = self.deadline = None
         self.gate = self.core = self.upstreams = None
         self._bounds = {}
@@ -119,6 +119,8 @@ class World:
         self.upstreams = Upstreams(schedule, self.note, self.gate.ledger.limits)
         self.site = Site(gate=self.gate, tls=server_tls(), secret=bytes(32))
         self.core = Core(self.gate.queries, self.gate.ledger.limits, self._configure(schedule.limits), self._clock)
+        for key, entry in old_answers(schedule.cached) if schedule.cached else ():
+            self.core.cache.put(key, entry)
         core = asyncio.create_task(self.core.run(), name="core")
         core.add_done_callback(self._core_ended)
         await self._listen()
@@ -176,7 +178,7 @@ class World:
         self.generation += 1
         self.core.apply(self._configure(reload.limits))
         if reload.flush:
-            self.flushed = self.generation
+            self.flushed, self.flushed_at = self.generation, self.loop.time()
             self.core.flush()
         if reload.listeners:
             await self._listen()
