@@ -67,6 +67,8 @@ def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: Tru
             try:
                 while (elapsed := time.monotonic() - began) < seconds or not enough(rig.counters()):
                     assert elapsed < seconds + 120, rig.counters()
+                    for future in running:
+                        assert not future.done(), f"after {elapsed:.0f} s: {future.exception()!r}, {rig.counters()}"
                     flapping.reply = (lambda query: None) if elapsed // flap_seconds % 2 else standard_reply
                     for upstream in flapping, rig.upstream:
                         upstream.queries.clear()

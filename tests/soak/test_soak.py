@@ -1,7 +1,7 @@
 """The short forms of the soak and of the idle measurement, and the return to baseline after 10,000 sessions."""
 
 import random
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -43,11 +43,10 @@ def test_tasks_descriptors_and_memory_return_to_baseline_after_10000_sessions(tm
     weights = [1 if kind in QUIC else 2 if kind in TLS else 15 for _, kind in CHURN]  # handshakes take the time
 
     def churn(sessions):
-        counts = Counter()
-        for ending, kind in sessions:
-            names = [POPULAR, new_name() if chance.random() < 0.1 else POPULAR, POPULAR]
-            counts += short_session(rig.server, ending, kind, names)
-        assert not counts["lost"]
+        names = [[POPULAR, new_name() if chance.random() < 0.1 else POPULAR, POPULAR] for _ in sessions]
+        with ThreadPoolExecutor(4) as pool:
+            counts = pool.map(lambda session, names: short_session(rig.server, *session, names), sessions, names)
+            assert not sum(each["lost"] for each in counts)
         rig.until(rig.at_rest)
 
     with Rig(tmp_path, cache={"size": 50_000}) as rig:

@@ -1,12 +1,14 @@
 """What the clients of the soak do. Each visit is one call, from a loopback address of its own kind."""
 
 import random
+import time
 from collections import Counter, deque
 from contextlib import suppress
 
 from tests.contract.endings import ENDINGS, EVERY, HTTP2, QUIC, SESSIONS, STREAMS
 from tests.support.clients.floods import FLOODS
 from tests.support.clients.sockets import connect
+from tests.support.programs import PATIENCE
 from tests.support.queries import ask_new, big_query, is_answer, new_name, query
 
 POPULAR = "popular.example.com."
@@ -75,13 +77,17 @@ class WellBehaved(Visitor):
     def visit(self):
         connections = self._left_open or [self.connect([kind]) for kind in EVERY]
         flights = [(each, {each.ask(query(POPULAR)): POPULAR} | ask_new(each, 1)) for each in connections]
-        while any(not each.ready and not each.closed for each in connections):
-            for each in connections:
-                each.step(0.001)
+        began = time.monotonic()
+        while waiting := [each for each in connections if each.settled < 2]:
+            for kind, each in zip(EVERY, connections, strict=True):
+                each.step(0.005 * (each is waiting[0]))
+                assert not each.closed, f"the well-behaved {kind} session was closed: {each.closed}"
+                assert each not in waiting or time.monotonic() < began + PATIENCE, f"no answer came over {kind}"
         for connection, asked in flights:
             self.counts.update(tally(connection, asked))
             connection.answers.clear()
             connection.heads.clear()
+            connection.failures.clear()
 
 
 class Churn(Visitor):

@@ -34,10 +34,11 @@ def has_ipv6():
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
-def test_ipv6(tmp_path):
-    with Rig(tmp_path, host="::1") as rig:
+@pytest.mark.parametrize("host", ["::1", "::"])
+def test_ipv6(tmp_path, host):
+    with Rig(tmp_path, host=host, top='allow = ["::1"]') as rig:
         for kind in EVERY:
-            assert_serves(rig.connect(kind))
+            assert_serves(rig.connect(kind, host="::1"))
 
 
 def test_a_wildcard_listener_answers_from_the_address_that_was_asked(tmp_path):
@@ -55,8 +56,7 @@ def test_large_answers(rig, kind):
         connection.ask(big_query())
     connection.wait_for(8)
     assert len(connection.answers) == 8
-    assert len({wire[2:100] for wire in connection.answers.values()}) <= 2  # the TTL may have aged once
-    assert is_big_answer(connection.answers[7])
+    assert all(map(is_big_answer, connection.answers.values()))
 
 
 def test_udp_truncates_for_each_clients_own_size(rig):
