@@ -9,8 +9,8 @@ import socket
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from http import HTTPStatus
-from importlib import resources
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -22,6 +22,7 @@ CONNECTIONS = 64
 """Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
 REQUEST_SECONDS = 10
 HEAD_BYTES = 16384
+STATUS_PAGE = Path(__file__).with_name("status.html").read_bytes()
 
 
 class Page(NamedTuple):
@@ -105,7 +106,7 @@ class Web:
         if not self._is_ours(dict(request.headers).get(b"host", b"localhost")):
             return Page(403, b"this Host is not served; add the name to hosts in [admin]\n")
         if path == b"/":
-            return Page(200, resources.files(__package__).joinpath("status.html").read_bytes(), "text/html")
+            return Page(200, STATUS_PAGE, "text/html")
         if path == b"/stats.json":
             return Page(200, json.dumps(await self._stats()).encode(), "application/json")
         if path == b"/metrics":

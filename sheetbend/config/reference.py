@@ -42,7 +42,8 @@ def _section(title: str, purpose: str, table: type[BaseModel], prefix: str) -> I
     yield from (f"## {title}", "", purpose, "", "| Key | Default | Range | Meaning |", "| --- | --- | --- | --- |")
     for key, field in keys_of(table).items():
         if not table_in(field):
-            yield f"| `{key}` | {IN_WORDS.get(prefix + key) or _default(field)} | {_range(field)} | {field.description} |"
+            default = IN_WORDS.get(prefix + key) or _default(field)
+            yield f"| `{key}` | {default} | {_range(field)} | {field.description} |"
     for key, field in keys_of(table).items():
         if inner := table_in(field):
             header = f"`[[{prefix}{key}]]`" if get_origin(field.annotation) is tuple else f"`[{prefix}{key}]`"

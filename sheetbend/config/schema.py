@@ -78,7 +78,7 @@ class Config(Settings):
     workers: Annotated[int | Literal["auto"], PlainValidator(_workers)] = Field(
         default=1, description='The processes that serve queries; `"auto"` is one for each CPU.'
     )
-    watchdog: float = Field(default=10, ge=1, description="A worker whose event loop stands still so long is replaced.")
+    watchdog: float = Field(default=10, ge=2, description="A worker whose event loop stands still so long is replaced.")
     user: str | None = Field(default=None, min_length=1, description="The user to become once the ports are bound.")
 
     tls: TlsConfig = Field(default_factory=TlsConfig, description="The certificate of the encrypted listeners.")

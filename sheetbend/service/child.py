@@ -73,7 +73,7 @@ def _live(
     status = 1
     try:
         _die_with(parent)
-        gc.freeze()  # collecting the supervisor's objects would copy their pages and run their finalisers
+        gc.freeze()  # collecting the supervisor's objects would copy their pages
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGHUP):  # a terminal sends them to all of us; the supervisor decides
             signal.signal(number, signal.SIG_IGN)

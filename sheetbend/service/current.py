@@ -1,5 +1,7 @@
 """What is in force now."""
 
+import asyncio
+import gc
 from dataclasses import dataclass, field
 
 from sheetbend.service.flushes import Flushes
@@ -17,3 +19,13 @@ class Current:
     assembly: Assembly
     tls: ServerTls
     flushes: Flushes = field(default_factory=Flushes)
+
+    def swap(self, assembly: Assembly, old_in_use_for: float = 0) -> None:
+        self.assembly = assembly
+        asyncio.get_running_loop().call_later(old_in_use_for + 1, _collect)
+
+
+def _collect() -> None:
+    """An assembly has cycles, and its lists are few objects of great size, so the collector would be slow to come."""
+    gc.unfreeze()
+    gc.collect()

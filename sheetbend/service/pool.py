@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from boundary.tasks import Tasks
 from sheetbend.admin.figures import Figures, lasting, merged
 from sheetbend.errors import UserError
 from sheetbend.service.channel import Channel
@@ -94,7 +95,7 @@ class Pool:
         self._tapped = tapped
         self._departed: Figures = Counter()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keepers: list[asyncio.Task[None]] = []
+        self._keepers = Tasks()
 
     @property
     def responsive(self) -> int:
@@ -102,7 +103,8 @@ class Pool:
 
     def start(self) -> asyncio.Future[None]:
         """The result is there once every worker serves. It is a UserError if one ends before that."""
-        self._keepers = [asyncio.create_task(self._keep(slot)) for slot in range(self.size)]
+        for slot in range(self.size):
+            self._keepers.spawn(self._keep(slot), "keeping a worker")
         return self._started
 
     async def ask(self, order: Order) -> list[Any]:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 GIVE_UP_SECONDS = 5
 """A server that is silent so long is down. Queries stop waiting for it much sooner."""
 RETRY_SECONDS = 1
+FLUSH_SECONDS = 2
+"""After that, deleting goes on in the background."""
 QUEUED_WRITES = 4096
 
 Read = tuple[bytes, asyncio.Future[bytes | None]]
@@ -77,6 +79,9 @@ class RedisCache:
 
     async def remove(self, top: dns.name.Name) -> None:
         """Deletes the answers at and below a name for all machines, as far as the server allows."""
+        await asyncio.wait([self._tasks.spawn(self._remove(top), "flushing the shared cache")], timeout=FLUSH_SECONDS)
+
+    async def _remove(self, top: dns.name.Name) -> None:
         try:
             cursor = None
             while self.up and cursor != 0:

@@ -1,7 +1,9 @@
 """From a configuration to a running supervisor: all that happens once, in the order that privileges demand."""
 
 import asyncio
+import gc
 import os
+import signal
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +21,7 @@ from transports.server.tls import ServerTls
 
 def serve(path: Path | None, read: Callable[[], Config]) -> None:
     """`read` gives the configuration, now and at each reload. Raises UserError."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came to us ignored, no child's end could be seen
     passed = systemd.passed_sockets()
     config = read()
     workers = worker_count(config)
@@ -42,6 +45,7 @@ def serve(path: Path | None, read: Callable[[], Config]) -> None:
             asyncio.new_event_loop().run_until_complete(supervise())
     finally:
         log.finish()
+        gc.freeze()  # spares the exit a last collection
 
 
 def worker_count(config: Config) -> int:

@@ -1,6 +1,8 @@
 """The state directory, and the user and limits under which the program runs."""
 
+import codecs
 import fcntl
+import logging
 import os
 import pwd
 import resource
@@ -8,7 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import dns.rdata
+
 from sheetbend.errors import ConfigError, UserError
+
+log = logging.getLogger(__name__)
 
 MOST_DESCRIPTORS = 2**20
 
@@ -43,7 +49,9 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> IO[bytes]:
     except OSError as error:
         who = f" as {user.pw_name}" if user else ""
         cause = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
-        raise UserError(f"cannot use the state directory {folder}{who}: {cause}; state_dir names another") from None
+        raise UserError(
+            f"cannot use the state directory {folder}{who}: {cause}; change its owner, or state_dir"
+        ) from None
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -61,6 +69,13 @@ def _become(user: pwd.struct_passwd, folder: Path) -> None:
         raise UserError(f"user: only root can become {user.pw_name}")
     if not any(folder.iterdir()):  # a directory with other things in it is not ours to give away
         os.chown(folder, user.pw_uid, user.pw_gid)
+    # What queries would import on first need, in case the installation is closed to the user.
+    dns.rdata.load_all_types(disable_dynamic_load=False)  # type: ignore[no-untyped-call]
+    codecs.lookup("punycode")
     os.initgroups(user.pw_name, user.pw_gid)
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)
+    if closed := [file for file in (os.__file__, __file__) if not os.access(file, os.R_OK)]:
+        log.warning(
+            "%s cannot read %s, so a reload may fail to turn on a feature", user.pw_name, Path(closed[0]).parent
+        )

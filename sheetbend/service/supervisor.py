@@ -42,7 +42,7 @@ from transports.server.tls import Credentials
 
 log = logging.getLogger(__name__)
 
-KILL_AFTER = 7.6
+KILL_AFTER = 7.5
 NEED_RESTART = ("state_dir", "workers", "user")
 
 
@@ -87,15 +87,20 @@ class Supervisor:
         async with ControlSocket(self.config.state_dir, commands):
             try:
                 self._sockets.listen()
-                started = self._pool.start()
+                async with self._pool.steady:
+                    await self._follow_config()
+                    started = self._pool.start()
                 self._tasks.spawn(self._watch(), "the watchdog")
                 await asyncio.wait([started, self._stop], return_when=asyncio.FIRST_COMPLETED)
                 if not self._stop.done():
                     started.result()
-                    await self._begin()
+                    self._begin()
                     await self._stop
             finally:
                 await self._end()
+        totals = as_document(await self._pool.figures())
+        outcomes = (totals[f"queries_{outcome}"] for outcome in ("accepted", "answered", "undeliverable"))
+        log.info("stopped; queries: %d accepted, %d answered, %d undeliverable", *outcomes)
 
     # The control commands.
 
@@ -151,10 +156,8 @@ class Supervisor:
 
     # Starting and stopping.
 
-    async def _begin(self) -> None:
+    def _begin(self) -> None:
         cache_file.remove_files(self.config.state_dir, keep=self._pool.size)
-        async with self._pool.steady:
-            await self._follow_config()
         self._tasks.spawn(self._follow_certificate(), "watching the certificate")
         certificates.warn_if_expired(self._current.tls.credentials)
         for tally in self._current.assembly.local.report():
@@ -227,7 +230,8 @@ class Supervisor:
             credentials = given or certificates.own(config)
             undo.pop_all()
         self._sockets.close(keep=sockets)
-        self._current.assembly, self._sockets = new, sockets
+        self._sockets = sockets
+        self._current.swap(new)
         self._renew(credentials)
         commits = []
         for member in pool.members:

@@ -34,11 +34,11 @@ from transports.endpoint import Endpoint
 from transports.server.listen import listen
 from transports.server.site import Listener, Site
 
-BEAT_SECONDS = 0.25
+BEAT_SECONDS = 0.5
 
-# Seconds after SIGTERM. The supervisor kills what is left at 7.6, and has exited by 8.
-DRAINED_BY = 7.0
-SAVED_BY = 7.3
+# Seconds after SIGTERM. The supervisor kills what is left at 7.5, and has exited by 8.
+DRAINED_BY = 6.8
+SAVED_BY = 7.2
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,7 @@ class Worker:
         assert new
         self._earlier.update(lasting(figures_of_assembly(old)))
         self._earlier.subtract(lasting(figures_of_assembly(new)))  # a forwarder that stays goes on counting
-        self._current.assembly = new
+        self._current.swap(new, old_in_use_for=old.config.limits.resolution_time)
         self._configure()
         await self._caches.apply(new)
         await self._open(sockets)

@@ -66,6 +66,8 @@ def _import_extras(config: Config) -> None:
     """These are slow to import, so it is done only on need, but never by an event loop that serves."""
     if any(listener.encrypted and listener.over_udp for listener in config.listen):
         import_module("transports.server.quic.listener")
+    if config.admin.listen:
+        import_module("sheetbend.admin.metrics")
     if config.cache.shared:
         try:
             shared_cache = import_module("sheetbend.service.shared_cache")

@@ -1,0 +1,127 @@
+import socket
+
+import dns.message
+import dns.query
+import psutil
+import pytest
+
+from sheetbend.errors import UserError
+from tests.support.clients.sockets import connect
+from tests.support.local import rrsets
+from tests.support.programs import PATIENCE, free_port, wait_until
+from tests.support.queries import ask_new, assert_answered, assert_serves
+from tests.support.server import Server
+from tests.support.service import command, fetch, stats
+from tests.support.upstream import Upstream, standard_reply
+
+
+def test_a_broken_file_leaves_the_old_configuration_serving(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server:
+        for tables, cause in {"[cache": "not valid TOML", "[local]\nhosts = ['no']": "local.hosts[1]"}.items():
+            server.configure(tables=tables)
+            result = server.command("reload")
+            assert result.returncode == 2
+            assert cause in result.stderr
+            assert server.ask("example.com").answer
+        server.configure(top="workers = 2")
+        assert server.command("reload").stdout == "reloaded; the change of workers takes a restart\n"
+        assert stats(server)["reloads_by_outcome"] == {"done": 1, "failed": 2}
+
+
+def test_listeners_come_and_go_and_sessions_stay(tmp_path, upstream):
+    with Server(tmp_path, upstream.url, top="workers = 2") as server, connect(server, "tcp") as old:
+        upstream.hold()
+        asked = ask_new(old, 5)
+        wait_until(lambda: len(upstream.asked) == 5)
+        left, admin = server.ports["tcp"], free_port()
+        server.ports = {"tls": free_port(), "quic": free_port()}
+        server.configure(top="workers = 2", tables=f"[admin]\nlisten = '127.0.0.1:{admin}'")
+        command(server, "reload")
+        upstream.release()
+        assert_answered(old, asked)
+        assert_serves(old)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection((server.host, left))
+        for kind in ("dot", "doq") * 5:
+            with connect(server, kind) as new:
+                assert_serves(new)
+        assert fetch(admin, "/readyz")[0] == 200
+
+        server.ports = {"https": server.ports["tls"]}
+        server.configure(top="workers = 2")
+        command(server, "reload")
+        with connect(server, "h2") as new:
+            assert_serves(new)
+        with pytest.raises(ConnectionRefusedError):
+            fetch(admin, "/readyz")
+
+
+def test_a_listener_moves_to_the_wildcard_on_its_own_port(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server:
+        server.host = "0.0.0.0"
+        server.configure(top="allow = ['127.0.0.0/8']")
+        command(server, "reload")
+        query = dns.message.make_query("example.com", "A")
+        for send in (dns.query.udp, dns.query.tcp):
+            assert send(query, "127.0.0.2", PATIENCE, server.ports["udp"]).answer
+
+
+def test_a_port_in_use_changes_nothing_and_reloads_leak_nothing(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server, socket.create_server(("127.0.0.1", free_port())) as taken:
+        family = [psutil.Process(pid) for pid in (server.process.pid, *stats(server)["worker_pids"])]
+        before = [process.num_fds() for process in family]
+        ports = server.ports
+        for _ in range(5):
+            server.ports = {"tls": free_port(), "https": taken.getsockname()[1]}
+            server.configure(top="allow = []")
+            with pytest.raises(UserError, match="Address already in use"):
+                command(server, "reload")
+            server.ports = ports
+            assert server.ask("localhost").answer
+            server.configure()
+            command(server, "reload")
+        wait_until(lambda: all(each.num_fds() <= count for each, count in zip(family, before, strict=True)))
+
+
+def test_only_what_a_change_makes_wrong_leaves_the_cache(tmp_path, upstream):
+    def reply(query):
+        message = standard_reply(query, ttl=30 if b"short" in query.to_wire() else 300)
+        if str(query.question[0].name) == "alias.example.com.":
+            message.answer = rrsets("alias.example.com. 300 CNAME www.corp.example.")
+        return message
+
+    names = ["www.example.com", "short.example.com", "www.corp.example", "alias.example.com"]
+    upstream.reply = reply
+    with Upstream() as corp, Server(tmp_path, upstream.url) as server:
+
+        def kept_through(tables):
+            assert all(server.ask(name).answer for name in names)
+            server.configure(tables=tables)
+            command(server, "reload")
+            return [name for name in names if command(server, "lookup", name)]
+
+        assert kept_through("[limits]\nsessions = 5\n[local]\nrecords = ['a.lan A 10.0.0.1']") == names
+        forward = f"[[forward]]\nzone = 'corp.example'\ndnssec = false\nupstreams = ['{corp.url}'"
+        assert kept_through(forward + "]") == names[:2]
+        forward += f", '{upstream.url}']\n"
+        assert kept_through(forward) == names
+        assert corp.asked["www.corp.example."]
+        assert kept_through(forward + "[cache]\nmax_ttl = 60") == ["short.example.com"]
+        assert kept_through(forward + "[cache]\nmax_ttl = 60\n[dnssec]\nvalidate = false") == []
+        asked = sum(each["queries"] for each in stats(server)["upstreams"])
+        assert asked >= len(upstream.asked) + len(corp.asked)
+
+
+def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\n"
+        "from resolver.local.rules import RuleTable\n"
+        "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with Server(tmp_path, upstream.url, tables="[limits]\nresolution_time = 0.1") as server:
+        for _ in range(3):
+            server.ask("localhost")
+            command(server, "reload")
+        pids = server.process.pid, *stats(server)["worker_pids"]
+        wait_until(lambda: [server.log.count(f"{pid} freed") for pid in pids] == [3, 3], "all three to be freed")
