@@ -4,11 +4,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
-import dns.name
-
 from boundary.items import Answer, Batch, Client, Query, ReturnAddress
 from resolver.admission import Admission
-from resolver.cache.packing import names_in
 from resolver.cache.table import Cache
 from resolver.counters import Counters
 from resolver.path import QueryPath
@@ -48,16 +45,20 @@ class Core:
         self._queries.put_nowait(None)
 
     def apply(self, setup: Setup) -> None:
-        """Pending queries and the cache stay. Call `flush` for the names whose answers the change makes wrong."""
+        """Pending queries and the cache stay. The caller removes the answers that the change makes wrong."""
         self.setup = self.resolutions.setup = setup
         self.cache.configure(setup.cache)
         self._admission = Admission(setup, self.counters, self._limits)
 
-    def flush(self, outdated: Callable[[dns.name.Name], bool] | None = None) -> int:
-        """Forgets all answers, or those whose question or CNAME chain has such a name. Returns how many."""
+    def flush(self) -> int:
+        """Forgets all answers, those of resolutions under way included. Returns how many were cached."""
+        self.forget_repeats()
+        self.resolutions.disown(lambda _: True)
+        return self.cache.clear()
+
+    def forget_repeats(self) -> None:
+        """For a caller that has removed entries from the cache, since this second's hits are kept apart."""
         self._admission.forget_answers()
-        self.resolutions.disown(lambda slot: not outdated or outdated(dns.name.from_wire(slot, 0)[0]))
-        return self.cache.drop(lambda slot, entry: not outdated or any(map(outdated, names_in(slot, entry))))
 
     def _serve(self, session: ReturnAddress, queries: list[Query]) -> None:
         """The hot path. A query that was a cache hit earlier in this second gets the same bytes again."""

@@ -1,7 +1,7 @@
 """The cache of finished answers: bounded in bytes, and least recently used goes first."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import dns.flags
 import dns.rcode
@@ -59,11 +59,10 @@ class Cache:
         if entry := self._entries.pop(slot, None):
             self.bytes -= _cost(slot, entry)
 
-    def drop(self, doomed: Callable[[bytes, Entry], bool]) -> int:
-        slots = [slot for slot, entry in self._entries.items() if doomed(slot, entry)]
-        for slot in slots:
-            self.remove(slot)
-        return len(slots)
+    def clear(self) -> int:
+        count, self.bytes = len(self._entries), 0
+        self._entries.clear()
+        return count
 
     def items(self, newest_first: bool = False) -> Iterator[tuple[bytes, Entry]]:
         """In the order of their last use. The cache may change while the caller goes through them."""

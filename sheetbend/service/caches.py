@@ -89,9 +89,10 @@ class Caches:
         async for turn in in_turns(self._core.cache):
             for slot, entry in turn:
                 if slot.startswith(wire):
+                    key = slot.removesuffix(UNCHECKED)
                     unchecked = " (for clients that set CD)" if slot.endswith(UNCHECKED) else ""
-                    question = f"{name} {dns.rdatatype.to_text(Question.from_key(slot).rdtype)}"
-                    found[question + unchecked] = _describe(slot.removesuffix(UNCHECKED), entry, int(time.time()))
+                    question = f"{name} {dns.rdatatype.to_text(Question.from_key(key).rdtype)}"
+                    found[question + unchecked] = _describe(key, entry, int(time.time()))
         return found
 
     def _connect(self, assembly: Assembly) -> None:
@@ -119,14 +120,14 @@ class Caches:
         await self._sweep(outdated)
 
     async def _sweep(self, doomed: Callable[[bytes, Entry], bool]) -> int:
-        """Like `Core.flush`, but queries are served meanwhile."""
+        """Removes those entries. Queries are served meanwhile."""
         cache, removed = self._core.cache, 0
         async for turn in in_turns(cache):
             for slot, entry in turn:
                 if doomed(slot, entry):
                     cache.remove(slot)
                     removed += 1
-        self._core.apply(self._core.setup)  # forgets the answers of this second
+        self._core.forget_repeats()
         return removed
 
 

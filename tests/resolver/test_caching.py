@@ -1,7 +1,6 @@
 import asyncio
 
 import dns.flags
-import dns.name
 import dns.rcode
 import pytest
 from dns.edns import EDECode
@@ -159,12 +158,10 @@ async def test_the_least_recently_used_entry_makes_room(rig):
 
 
 @with_rig
-async def test_flush_reaches_aliases_and_this_seconds_answers(rig):
-    rig.script = chain
+async def test_flush_reaches_this_seconds_answers(rig):
     for _ in range(3):
         await rig.ask()
-    assert rig.core.flush(lambda name: name == dns.name.from_text("c.test.")) == 0
-    assert rig.core.flush(lambda name: name == dns.name.from_text("b.test.")) == 1
+    assert (rig.core.flush(), rig.core.cache.bytes) == (1, 0)
     await rig.ask()
     assert len(rig.resolved) == 2
 

@@ -1,5 +1,7 @@
 import json
 
+import dns.flags
+
 from tests.support.server import Server, sheetbend
 from tests.support.upstream import address_of
 
@@ -29,3 +31,10 @@ def test_without_a_server():
     result = sheetbend("stats")
     assert result.returncode == 1
     assert result.stderr.startswith("sheetbend: no server is running with the state directory ")
+
+
+def test_lookup_names_the_type_of_an_answer_fetched_with_cd(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server:
+        server.ask("a.example.com", flags=dns.flags.RD | dns.flags.CD)
+        found = server.command("lookup", "a.example.com").stdout
+        assert found.startswith("; a.example.com. A (for clients that set CD): NOERROR")
