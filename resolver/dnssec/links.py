@@ -15,6 +15,13 @@ SHA1 = 1
 SHA1_BYTES = 20
 OPT_OUT = 1
 
+_MADE_UP = (
+    b"\0\6" + bytes(5) + b"\3",
+    b"\0\x11" + bytes(5) + b"\3" + bytes(10) + b"\x80",
+    b"\0\x11" + bytes(16) + b"\x80",
+)
+"""The bitmaps of RRSIG and NSEC, of those and NXNAME, and of NXNAME alone."""
+
 
 class Types(bytes):
     """A type bitmap (RFC 4034 §4.1.2)."""
@@ -27,6 +34,11 @@ class Types(bytes):
                 return at + 2 + byte < min(end, len(self)) and bool(self[at + 2 + byte] & 0x80 >> (rdtype & 7))
             at = end
         return False
+
+    @property
+    def has_data(self) -> bool:
+        """False for an empty non-terminal, and for a name that a compact denial makes up (RFC 9824)."""
+        return bool(self) and self not in _MADE_UP
 
     @property
     def is_delegation(self) -> bool:

@@ -117,7 +117,7 @@ class Prover:
 
 
 def _lacks(types: Types, name: Name, rdtype: int) -> bool:
-    if types.has(rdtype) or types.has(RdataType.CNAME) or (rdtype == RdataType.ANY and types):
+    if types.has(rdtype) or types.has(RdataType.CNAME) or (rdtype == RdataType.ANY and types.has_data):
         return False
     # RFC 6840 §4.4: at a cut, only the parent speaks for DS, and only the child for the rest.
     if rdtype == RdataType.DS:

@@ -111,7 +111,12 @@ class Trust:
                 return steps[0], await self._check_ds(steps[0], effort)
 
             known = sources.known(name, RdataType.DS)
-            step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known=known, validating=True)
+            try:
+                step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known=known, validating=True)
+            except ResolutionError as error:
+                if not isinstance(error, OverBudgetError) and (above := await self._insecure_above(name, effort)):
+                    return above
+                raise
             expires = self._store.expiry(step.origin.received, step.ttl, step.signed_until)
             if unsigned or step.security is Security.INSECURE:
                 effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
@@ -127,6 +132,14 @@ class Trust:
         check = partial(self._accept_keys, ds, effort)
         cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known=known, validating=True)
         return cut._replace(expires=min(cut.expires, expires))
+
+    async def _insecure_above(self, name: Name, effort: Effort) -> Cut | None:
+        """Below an unsigned zone, whose servers may well fail a question for DS, its answer does not matter."""
+        with suppress(ResolutionError):
+            for length in range(len(self._anchors.covering(name) or ROOT) + 1, len(name)):
+                if (cut := await self.cut(name[:length], effort)).insecure:
+                    return cut
+        return None
 
     async def _accept_keys(self, ds: Collection[bytes], effort: Effort, steps: list[Step]) -> Cut:
         try:

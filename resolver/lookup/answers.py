@@ -45,6 +45,10 @@ class Answers:
         if step.inferred and step.security is not Security.SECURE:
             return
         step.cap_ttls(self._store.max_ttl)
+        if step.aliased and step.security is not Security.SECURE:
+            held = self.get(step.name, step.rdtype, for_client=True)
+            if held and held is not step and (not held.aliased or held.security is Security.SECURE):
+                return
         self._steps.drop(step.name, step.rdtype)
         self._steps.put(step.name, step, self._expiry(step), step.size, _slot(step))
         if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:

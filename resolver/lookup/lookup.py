@@ -3,14 +3,14 @@
 from collections import Counter
 
 import dns.name
-import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.dnssec.validator import Validator
-from resolver.lookup import names, results
+from resolver.lookup import names
 from resolver.lookup.effort import Budget, Effort, RejectedError, Trace, WorkLimits
 from resolver.lookup.names import ROOT, Name
+from resolver.lookup.results import Draft
 from resolver.lookup.routing import Upstreams
 from resolver.lookup.sources import Sources
 from resolver.lookup.steps import Kind, Security, Step
@@ -54,13 +54,13 @@ class Lookup:
     ) -> Result:
         """`first_reply` is the trusted forwarder's, if it has been asked already."""
         effort = Effort(Budget(self._limits, self._acted, first_reply=first_reply), deadline, trace)
-        result = Result(dns.rcode.NOERROR, secure=True)
+        draft = Draft()
         name = names.from_wire(question.key)
         visited = {name}
         while True:
-            for step in await self._advance(name, question.rdtype, checking_disabled, effort, result):
+            for step in await self._advance(name, question.rdtype, checking_disabled, effort, draft):
                 if step.kind is not Kind.ALIAS:
-                    return result
+                    return draft.result
                 effort.budget.spend("chain_length")
                 name = step.answer[-1].target
                 if name in visited:
@@ -68,12 +68,12 @@ class Lookup:
                 visited.add(name)
 
     async def _advance(
-        self, name: Name, rdtype: int, checking_disabled: bool, effort: Effort, result: Result
+        self, name: Name, rdtype: int, checking_disabled: bool, effort: Effort, draft: Draft
     ) -> list[Step]:
-        """Adds to the result as many steps from `name` on as one source gives."""
+        """Adds to the draft as many steps from `name` on as one source gives."""
         route = self._sources.routes.find(name, rdtype)
         validator = self._validator if route.dnssec and not checking_disabled else None
-        result.secure &= validator is not None
+        draft.result.secure &= validator is not None
         known = None if route.forwarder else self._sources.answers.get(name, rdtype, for_client=True)
         if validator and not known:
             known = await validator.synthesise(name, rdtype, effort)
@@ -85,7 +85,7 @@ class Lookup:
                         await validator.validate(step, effort)
                     if step.inferred and step.security is not Security.SECURE:
                         raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
-                    results.extend(result, step, self._store.now())
+                    await draft.extend(step, self._store.now())
                 except RejectedError:
                     if not at:
                         raise

@@ -18,6 +18,11 @@ from resolver.lookup.records import RRset
 FIXED = struct.Struct("!HHIH")
 """A record's type, class, TTL and length."""
 
+MOST_LABELS = 32_768
+"""In all the names of a reply. Compression lets 64 KB hold a million, and each costs time. Honest ones stay below."""
+RRSETS_KEPT = 128
+"""Of each section. The longest chain with its proofs has about 50."""
+
 Section = dict[tuple[Name, int], RRset]
 
 
@@ -82,7 +87,8 @@ class _Reader:
         self._at = HEADER.size
         self._extended_rcode = 0
         # Each place is read once, however many pointers lead there.
-        self._suffixes: dict[int, bytes] = {}
+        self._suffixes: dict[int, tuple[bytes, int]] = {}
+        self._labels = 0
         self._owners: dict[bytes, Name] = {}
 
     def message(self) -> Message:
@@ -107,6 +113,8 @@ class _Reader:
                     owner = self._owners[spelt] = names.from_wire(spelt)
                 signature = rdtype == RdataType.RRSIG
                 covered = int.from_bytes(rdata[:2]) if signature else rdtype
+                if len(found) >= RRSETS_KEPT and (owner, covered) not in found:
+                    continue
                 ttls, rdatas, signatures = found.setdefault((owner, covered), ([], [], []))
                 ttls.append(received_ttl(ttl))
                 (signatures if signature else rdatas).append(rdata)
@@ -142,6 +150,8 @@ class _Reader:
             name = wire[start:at] + self._suffix(at, start, names.LONGEST // 2)
         if len(name) > names.LONGEST:
             raise MalformedError("a name is too long")
+        if self._labels > MOST_LABELS:
+            raise MalformedError(f"its names have more than {MOST_LABELS} labels")
         return name
 
     def _suffix(self, pointer: int, before: int, hops: int) -> bytes:
@@ -149,14 +159,18 @@ class _Reader:
         start = (wire[pointer] & 0x3F) << 8 | wire[pointer + 1]
         if wire[pointer] < 0xC0 or start >= before or not hops:
             raise MalformedError("a name has a bad label or pointer")
-        if (suffix := self._suffixes.get(start)) is None:
-            at = self._labels_end(start)
-            suffix = wire[start:at] + (self._suffix(at, start, hops - 1) if wire[at] else b"\0")
-            self._suffixes[start] = suffix
+        if known := self._suffixes.get(start):
+            self._labels += known[1]
+            return known[0]
+        counted = self._labels
+        at = self._labels_end(start)
+        suffix = wire[start:at] + (self._suffix(at, start, hops - 1) if wire[at] else b"\0")
+        self._suffixes[start] = suffix, self._labels - counted
         return suffix
 
     def _labels_end(self, at: int) -> int:
         wire = self._wire
         while 0 < (length := wire[at]) < 64:
             at += 1 + length
+            self._labels += 1
         return at

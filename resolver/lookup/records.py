@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-import dns.rdata
-import dns.rrset
-from dns.rdataclass import IN
 from dns.rdatatype import RdataType
 
 from resolver.lookup import names
@@ -40,18 +37,6 @@ class RRset(NamedTuple):
 
     def lasting(self, ttl: int) -> "RRset":
         return self if ttl == self.ttl else RRset(self.name, self.rdtype, ttl, self.rdatas, self.signatures)
-
-    def to_dnspython(self) -> list[dns.rrset.RRset]:
-        """The records, then their signatures. Raises DNSException if one is malformed."""
-        owner = names.to_dnspython(self.name)
-        rrsets = []
-        for rdtype, rdatas in ((self.rdtype, self.rdatas), (RdataType.RRSIG, self.signatures)):
-            if rdatas:
-                rrset = dns.rrset.RRset(owner, IN, RdataType.make(rdtype))
-                for rdata in rdatas:
-                    rrset.add(dns.rdata.from_wire(IN, rrset.rdtype, rdata, 0, len(rdata)), self.ttl)
-                rrsets.append(rrset)
-        return rrsets
 
 
 def describe(name: Name, rdtype: int) -> str:

@@ -69,6 +69,8 @@ class Step:
     """Why it is insecure in spite of its signatures."""
     inferred: bool = False
     """The server denied only an ancestor of the name. That counts if it validates (RFC 8020)."""
+    aliased: bool = False
+    """It came after an alias, where the reply's AA bit does not reach (RFC 2181 §5.4.1)."""
     contradicted: bool = False
     """The server's CNAME was not the one that its DNAME gives."""
 
@@ -102,6 +104,7 @@ def read_steps(
     """At least one step, and at most `longest`. If the last is an alias, the reply does not settle its target."""
     steps: list[Step] = []
     while step := _positive(reply, name, rdtype, origin):
+        step.aliased = bool(steps)
         steps.append(step)
         if step.kind is not Kind.ALIAS or len(steps) >= longest:
             return steps
@@ -111,6 +114,7 @@ def read_steps(
     denial = read_denial(reply, name, rdtype, origin)
     # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
     if not steps or denial.soa or (denial.kind is Kind.NXDOMAIN and (origin.forwarded or denial.authority)):
+        denial.aliased = bool(steps)
         steps.append(denial)
     return steps
 
@@ -183,9 +187,8 @@ def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, .
     """RFC 4035 §5.3.4: a signature over fewer labels than the name has shows that a wildcard was expanded."""
     labels = len(rrset.name) - (rrset.name[-1:] == (b"*",))
     signers = {names.from_wire(signature, 18) for signature in rrset.signatures if signature[3] < labels}
-    if not signers:
-        return ()
-    return tuple(proof for proof in _proofs(reply, zone) if names.closest(proof.name, signers) is not None)
+    highest = min((signer for signer in signers if names.within(rrset.name, signer)), key=len, default=None)
+    return () if highest is None else _proofs(reply, max(zone, highest, key=len))
 
 
 def _proofs(reply: Message, zone: Name) -> tuple[RRset, ...]:

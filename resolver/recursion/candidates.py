@@ -15,6 +15,11 @@ from resolver.result import ResolutionError
 
 ADDRESS_BYTES = {RdataType.A: 4, RdataType.AAAA: 16}
 
+SHARE_BESIDE_OTHERS = 0.6
+"""Of the time left, for the lookup of a host that is not the last hope."""
+SHARE_BESIDE_QUERY = 0.25
+"""For a first attempt while a server's reply may still come, since that is read only afterwards."""
+
 
 class Hosts(Protocol):
     """The addresses of name servers, as the data of A or AAAA records."""
@@ -49,7 +54,7 @@ class Candidates:
         """Dead or lame of late, or from glue that the host's own zone contradicts."""
         self.glueless: Wanted = []
         self.unconfirmed: Wanted = []
-        """Hosts of which we have only glue, which may be stale, and those that only the child names."""
+        """Hosts of which we have only glue, which may be stale; that only the child names; or slow to find."""
         self.inside: Wanted = []
         """Hosts in the zone itself, which only its other servers can tell us about."""
         self._add(delegation.configured)
@@ -68,16 +73,18 @@ class Candidates:
         addresses.remove(best)
         return best
 
-    async def look_up(self, wanted: Wanted, effort: Effort) -> None:
-        """Looks up the first host of one of the three lists."""
+    async def look_up(self, wanted: Wanted, effort: Effort, *, awaiting: bool) -> None:
+        """Looks up the first host of one of the three lists. `awaiting` says that a query is in flight."""
         host, rdtype = wanted.pop(0)
         if host in effort.seeking:
             return
         if not effort.budget.may_seek_server(len(effort.seeking)):
             wanted.clear()
             return
-        others = self.poor or any(other != host for other, _ in wanted)
-        effort = (effort.hurried(0.6) if others else effort).for_server(host)
+        brief = awaiting and wanted is self.glueless
+        if awaiting or self.poor or any(other != host for other, _ in wanted):
+            effort = effort.hurried(SHARE_BESIDE_QUERY if brief else SHARE_BESIDE_OTHERS)
+        effort = effort.for_server(host)
         found = await self._find(host, rdtype, effort)
         if not found and (host, RdataType.AAAA) in wanted:
             wanted.remove((host, RdataType.AAAA))
@@ -85,6 +92,8 @@ class Candidates:
                 found = await self._find(host, RdataType.AAAA, effort)
         if found:
             self._add(self._servers.usable(found)[:ADDRESSES_KEPT])
+        elif brief and effort.time_left <= 0:
+            self.unconfirmed.insert(0, (host, rdtype))
         else:
             effort.budget.missing_servers += 1
         self._add(self._servers.usable(self._own_glue(host)), poor=True)

@@ -41,6 +41,11 @@ class Delegation:
         return self.cuts[-1]
 
     @property
+    def is_signed(self) -> bool:
+        """As far as referrals tell."""
+        return self.zone == names.ROOT or bool(self.ds and self.ds.answer)
+
+    @property
     def is_dead_end(self) -> bool:
         """Its servers are all inside it and came without glue, so only the parent can tell us more."""
         return all(not glue and names.within(host, self.zone) for host, glue in self.hosts.items())

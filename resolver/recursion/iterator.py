@@ -13,11 +13,12 @@ from resolver.lookup.effort import Effort
 from resolver.lookup.message import Message
 from resolver.lookup.names import ROOT, Name
 from resolver.lookup.records import holder
-from resolver.lookup.routing import Address, Route, Routes
+from resolver.lookup.routing import Route, Routes
 from resolver.lookup.steps import Kind, Origin, Step
 from resolver.lookup.store import Shelf, Store
 from resolver.recursion.candidates import Candidates, Hosts
 from resolver.recursion.delegation import Delegation, read_hosts
+from resolver.recursion.edns import EdnsChoice
 from resolver.recursion.hints import Hints
 from resolver.recursion.poll import NoAuthorityError, Poll
 from resolver.recursion.queries import Queries
@@ -32,10 +33,6 @@ MINIMISE_STEPS = 10
 SINGLE_LABEL_STEPS = 4
 MINIMISE_REFUSALS = 3
 """After so many servers have failed a minimised question, they get the whole name."""
-
-PATIENCE = 0.94
-"""The share of the time left for which silent servers get to reply. Stub resolvers give up after 5 s, as the default
-deadline does, and should hear the reason first."""
 
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
@@ -75,7 +72,6 @@ class Iterator:
 
     async def fetch(self, route: Route, quest: Quest, effort: Effort, hosts: Hosts) -> list[Step]:
         self._servers.forget_old()
-        effort = effort.hurried(PATIENCE)
         delegation = self._closest(route, holder(quest.name, quest.rdtype)) or await self._root(effort, hosts)
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:
@@ -160,14 +156,18 @@ class Iterator:
         route = self._routes.find(zone, RdataType.SOA)
 
         def speaks_for(alias: Name) -> bool:
-            return names.within(holder(alias, rdtype), zone) and self._routes.find(alias, rdtype) is route
+            held = holder(alias, rdtype)
+            if not names.within(held, zone) or self._routes.find(alias, rdtype) is not route:
+                return False
+            return not any(self._delegations.get(held[:length]) for length in range(len(held), len(zone), -1))
 
-        def judge(reply: Message, server: Address) -> Answer | Referral | Unusable:
-            origin = Origin(str(server), self._store.now(), delegation.cuts)
+        def judge(reply: Message, server: str) -> Answer | Referral | Unusable:
+            origin = Origin(server, self._store.now(), delegation.cuts)
             return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
 
         candidates = Candidates(delegation, quest.avoid, self._servers, hosts, self._own_glue)
-        return Poll(zone, (name, rdtype), candidates, judge, self._queries, self._servers, effort)
+        edns = EdnsChoice(self._servers, quest.avoid, signed=delegation.is_signed)
+        return Poll(zone, (name, rdtype), candidates, edns, judge, self._queries, self._servers, effort)
 
     def _own_glue(self, host: Name) -> tuple[bytes, ...]:
         for length in range(len(host), 0, -1):

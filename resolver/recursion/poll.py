@@ -4,12 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-import dns.rcode
 from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure, Outcome
 from boundary.waiting import Mailbox
-from resolver.cache.packing import HEADER
 from resolver.lookup import message, names
 from resolver.lookup.effort import Effort
 from resolver.lookup.names import Name
@@ -17,19 +15,18 @@ from resolver.lookup.records import describe
 from resolver.lookup.routing import Address
 from resolver.lookup.steps import summary
 from resolver.recursion.candidates import Candidates
+from resolver.recursion.edns import EdnsChoice, source
 from resolver.recursion.queries import Queries, Query
 from resolver.recursion.replies import Answer, Referral, Unusable
 from resolver.recursion.servers import Servers
 from resolver.result import CLASS_IN, ResolutionError
 
-Classify = Callable[[message.Message, Address], Answer | Referral | Unusable]
+Classify = Callable[[message.Message, str], Answer | Referral | Unusable]
 
 TRIES = 6
 """For each address."""
 STREAM_TRY = 4
 """This one goes over TCP, in case datagrams are filtered, or the large ones lost."""
-
-_NO_EDNS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.BADVERS)
 
 
 class NoAuthorityError(ResolutionError):
@@ -45,6 +42,7 @@ class Poll:
         zone: Name,
         question: tuple[Name, int],
         candidates: Candidates,
+        edns: EdnsChoice,
         classify: Classify,
         queries: Queries,
         servers: Servers,
@@ -54,6 +52,7 @@ class Poll:
         self._question = question
         self._wire = names.to_wire(question[0]) + question[1].to_bytes(2) + CLASS_IN
         self._candidates = candidates
+        self._edns = edns
         self._classify = classify
         self._queries = queries
         self._servers = servers
@@ -63,8 +62,8 @@ class Poll:
         self._tries: dict[Address, int] = {}
         self._silent: deque[Address] = deque()
         """Asked, and worth asking again."""
-        self._without_edns: set[Address] = set()
-        """Refused EDNS with no OPT record, as a server that does not know it would (RFC 6891 §7)."""
+        self._failed: set[Address] = set()
+        """Gave an error, which is their fault and not the question's if another server answers."""
         self._latest: Query | None = None
         self._sent = self._overdue = 0.0
         self._refusals = 0
@@ -101,17 +100,17 @@ class Poll:
         if candidates.good:
             self._send(candidates.take(candidates.good, self._is_awaited))
         elif candidates.glueless:
-            await candidates.look_up(candidates.glueless, self._effort)
+            await candidates.look_up(candidates.glueless, self._effort, awaiting=bool(self._in_flight))
         elif self._doubtful:
             return False
         elif candidates.poor:
             self._send(candidates.take(candidates.poor, self._is_awaited))
         elif candidates.unconfirmed and retried and (thorough or not self._refusals):
-            await candidates.look_up(candidates.unconfirmed, self._effort)
+            await candidates.look_up(candidates.unconfirmed, self._effort, awaiting=bool(self._in_flight))
         elif self._silent:
             self._send(self._silent.popleft())
         elif candidates.inside and thorough and not self._in_flight and not self._is_nested():
-            await candidates.look_up(candidates.inside, self._effort)
+            await candidates.look_up(candidates.inside, self._effort, awaiting=False)
         else:
             return False
         return True
@@ -128,7 +127,9 @@ class Poll:
         self._tries[address] = tries = self._tries.get(address, 0) + 1
         if tries < TRIES:
             self._silent.append(address)
-        self._latest = Query(address, self._wire, edns and self._servers.health(address).edns, tries == STREAM_TRY)
+        stream = tries == STREAM_TRY
+        edns = edns and self._edns.use(address, self._in_flight if tries > 1 and not stream else 0)
+        self._latest = Query(address, self._wire, edns, stream)
         self._in_flight += 1
         self._sent = asyncio.get_running_loop().time()
         self._overdue = self._queries.send(self._latest, self._effort.deadline, self._mailbox.put)
@@ -147,14 +148,13 @@ class Poll:
         self._give_up_on(address)
         try:
             reply = message.parse(outcome)
+            rcode, verdict = reply.rcode, self._classify(reply, source(address, edns=query.edns))
         except message.MalformedError as error:
-            return self._weigh(query, Unusable(f"a malformed reply ({error})", lame=False))
-        if reply.rcode in _NO_EDNS and query.edns:
-            if not HEADER.unpack_from(outcome)[-1]:
-                self._without_edns.add(address)
+            rcode, verdict = None, Unusable(f"a malformed reply ({error})", lame=False)
+        if self._edns.is_refused(query, outcome, rcode):
             self._send(address, edns=False)
             return None
-        return self._weigh(query, self._classify(reply, address))
+        return self._weigh(query, verdict)
 
     def _weigh(self, query: Query, verdict: Answer | Referral | Unusable) -> Answer | Referral | None:
         health = self._servers.health(query.address)
@@ -162,11 +162,15 @@ class Poll:
             self._refusals += 1
             if verdict.lame:
                 health.judge(self._zone, lame=True)
-            elif self._thorough and self._tries[query.address] == 1:
-                self._silent.append(query.address)  # Behind one address there may be several servers.
+            else:
+                self._failed.add(query.address)
+                if self._thorough and self._tries[query.address] == 1:
+                    self._silent.append(query.address)  # Behind one address there may be several servers.
             self._fail(query.address, verdict.reason)
             return None
-        health.edns &= query.address not in self._without_edns
+        self._edns.learn(query)
+        for address in self._failed:
+            self._servers.health(address).judge(self._zone, lame=True)
         doubtful = isinstance(verdict, Answer) and verdict.doubtful
         health.judge(self._zone, lame=doubtful)
         if isinstance(verdict, Answer):

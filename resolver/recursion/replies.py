@@ -10,8 +10,8 @@ from dns.rdatatype import RdataType
 from resolver.lookup import names
 from resolver.lookup.message import Message
 from resolver.lookup.names import Name
-from resolver.lookup.records import RRset
-from resolver.lookup.steps import Kind, Origin, Step, read_denial, read_steps
+from resolver.lookup.records import RRset, holder
+from resolver.lookup.steps import Kind, Origin, Step, of_type, read_denial, read_steps
 
 AA, RA, TC = dns.flags.AA.value, dns.flags.RA.value, dns.flags.TC.value
 
@@ -52,7 +52,13 @@ def classify(
         return Unusable(dns.rcode.to_text(dns.rcode.Rcode.make(reply.rcode)), lame=reply.rcode == dns.rcode.REFUSED)
     if reply.flags & TC:
         return Unusable("a truncated reply", lame=False)
-    steps = read_steps(reply, name, rdtype, origin, speaks_for, longest)
+    cuts = [ns.name for ns in of_type(reply.authority, RdataType.NS, origin.zone) if not names.within(name, ns.name)]
+
+    def holds(alias: Name) -> bool:
+        """Below a cut the server has only glue, and old ones put that at the end of a chain."""
+        return speaks_for(alias) and not any(names.within(holder(alias, rdtype), cut) for cut in cuts)
+
+    steps = read_steps(reply, name, rdtype, origin, holds, longest)
     first, authoritative = steps[0], bool(reply.flags & AA)
     if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
         return Unusable("YXDOMAIN without a DNAME that overflows", lame=False)
@@ -66,13 +72,21 @@ def classify(
         if any(rrset.rdtype in (RdataType.NS, RdataType.SOA) for rrset in reply.authority.values()):
             return Unusable("a referral that leads no closer")
         return Answer(steps, reply, doubtful=not first.authority)
-    return Answer(steps, reply, doubtful=from_cache or is_from_child(first))
+    return Answer(steps, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 
 def is_from_child(step: Step) -> bool:
     """Whether a DS question was answered from the zone below the cut, which holds none."""
     soa = step.soa
     return step.rdtype == RdataType.DS and soa is not None and soa.name == step.name != names.ROOT
+
+
+def _is_foreign_denial(reply: Message, first: Step) -> bool:
+    """A server that lacks the zone may deny a name from a zone above it. Load balancers do that for types they lack."""
+    if first.answer or first.soa:
+        return False
+    apexes = [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (RdataType.NS, RdataType.SOA)]
+    return not reply.flags & AA or not all(names.within(apex, first.origin.zone) for apex in apexes)
 
 
 def _referral(reply: Message, first: Step) -> Referral | None:

@@ -36,7 +36,8 @@ class Health:
     deviation: float = 0
     silences: int = 0
     last_silence: float = -1
-    edns: bool = True
+    edns: bool | None = None
+    """None until it has given a usable reply."""
     lame_for: list[Name] = field(default_factory=list)
 
     @property

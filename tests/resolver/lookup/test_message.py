@@ -35,7 +35,8 @@ def answer(*records):
 def test_it_reads_what_dnspython_wrote():
     message = parse(WIRE)
     for ours, theirs in ((message.answer, REPLY.answer), (message.authority, REPLY.authority)):
-        assert [each for rrset in ours.values() for each in rrset.to_dnspython()] == theirs
+        expected = [(names.from_dnspython(rrset.name), rrset[0].to_wire().lower()) for rrset in theirs]
+        assert [(r.name, rdata.lower()) for r in ours.values() for rdata in r.rdatas + r.signatures] == expected
 
 
 def test_duplicates_merge_and_the_lowest_ttl_holds():

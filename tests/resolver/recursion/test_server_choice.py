@@ -80,7 +80,7 @@ async def test_the_only_server_is_asked_again_once_it_recovers():
     resolver = internet.resolver()
     internet.faults[LEAF] = silence
     assert (await failure(resolver, "www.plain.com")).code == EDECode.NO_REACHABLE_AUTHORITY
-    assert 4.5 < asyncio.get_running_loop().time() < 4.8
+    assert asyncio.get_running_loop().time() == pytest.approx(5)
     del internet.faults[LEAF]
     assert (await resolve(resolver, "www.plain.com")).answer
 
