@@ -5,7 +5,7 @@ import secrets
 import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,8 +47,9 @@ async def cost_of(server: Server, work: Awaitable[int], hits: bool = True) -> Co
     return Cost(units, cpu, seconds)
 
 
-async def sessions(server: Server, scheme: str, seconds: float, resume: bool = False) -> Cost:
-    return await _drive(server, Churn(Plan("churn", server.target(scheme), QUERIES, seconds, 10, 1, resume=resume), 0))
+async def sessions(server: Server, scheme: str, seconds: float, resume: bool = False, group: str = "X25519") -> Cost:
+    target = replace(server.target(scheme), group=group)
+    return await _drive(server, Churn(Plan("churn", target, QUERIES, seconds, 10, 1, resume=resume), 0))
 
 
 async def own_load(server: Server, scheme: str, seconds: float) -> Cost:
@@ -118,6 +119,7 @@ ROWS = {
     ),
     "miss": Row("Forwarded cache miss, UDP upstream", "udp", misses, Bound(5, "unbound"), Bound(1.5, "unbound")),
     "dot-single": Row("Cached answer, DoT, one in flight", "tls", partial(dnsperf_hits, clients=1, in_flight=1)),
+    "any-group": Row("DoT session, any key exchange", "tls", partial(sessions, group="")),
     "resumed": Row("DoT session, resumed", "tls", partial(sessions, resume=True)),
     "doq-session": Row("DoQ session", "quic", sessions),
     "doq": Row("Cached answer, DoQ, 10 connections of 10 streams", "quic", own_load),

@@ -48,7 +48,7 @@ class Server:
 
     def target(self, scheme: str) -> Target:
         """Unverified, since that costs only the client, which would then send less."""
-        return Target(self.endpoints[scheme], LOOPBACK, insecure=True, timeout=3, group="X25519")
+        return Target(self.endpoints[scheme], LOOPBACK, insecure=True, timeout=3)
 
 
 @asynccontextmanager
