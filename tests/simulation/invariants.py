@@ -218,7 +218,7 @@ def _turned_away(world, asked, failure):
 
 def _session_of(world, asked):
     """For a query that was not accepted: the client's session, or else the first to stop of those it may have had."""
-    if asked.session or _is_next(asked):
+    if asked.session or _is_next(asked) or not asked.visitor.got_in:
         return asked.session
     visitor = asked.visitor
     if visitor.scheme != "udp" and (own := next((each.session for each in visitor.asked if each.session), None)):

@@ -59,6 +59,7 @@ class Listening(_Socket):
 
     def accept(self):
         connection = self._backlog.popleft()
+        connection.accepted = True
         return connection, connection.peer
 
     def close(self):
@@ -76,6 +77,7 @@ class Connection(_Socket):
         """`window` is how many bytes the kernel takes before the client has read them."""
         super().__init__(address)
         self.peer = peer
+        self.accepted = False
         self._window = window
         self._client = client
         self._incoming = bytearray()

@@ -45,3 +45,9 @@ def test_a_validated_lookup_from_the_root_survives_loss_and_its_first_clients_re
     world = simulate(Schedule(visits=visits, recursion=True, faults=[(1, "loss")], shutdown=100))
     assert outcomes(world) == (1, {"reset": 1})
     assert world.core.counters.resolutions == world.core.counters.outlived["reset"] == 1
+
+
+def test_a_connection_in_the_backlog_of_a_listener_that_closes_is_owed_nothing():
+    visits = [Visit(), Visit(), Visit(at=1000, latency=10)]
+    world = simulate(Schedule(visits=visits, reloads=[Reload(listeners=True)], shutdown=1010))
+    assert [each.got_in for each in world.visitors] == [False, False, True]

@@ -188,6 +188,10 @@ class StreamVisitor(Visitor):
         self._connection = None
         self._fin_due = False
 
+    @property
+    def got_in(self):
+        return bool(self._connection and self._connection.accepted)
+
     def connect(self):
         self._connection = self.listener.connect(self.peer, self.plan.window, self)
         if not self._connection:
@@ -248,6 +252,8 @@ class StreamVisitor(Visitor):
 
 
 class DatagramVisitor(Visitor):
+    got_in = True
+
     def __init__(self, world, number, plan):
         options = {}
         if plan.kind in QUIC:
