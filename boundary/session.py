@@ -145,8 +145,8 @@ class Session:
             while self.state is not State.CLOSED:
                 if self.state is State.DRAINING and not self.pending:
                     self._on(Event.SETTLED)
+                    self.expect(Wait.GOODBYE)  # first, since the link may set a deadline of its own instead
                     self._link.finish()
-                    self.expect(Wait.GOODBYE)
                 elif answers := await self._next_answers():
                     self._link.send(answers)
         except Exception:

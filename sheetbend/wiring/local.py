@@ -111,7 +111,7 @@ def _own_names(config: "Config", dns64: Dns64 | None) -> tuple[OwnNames, list[Ta
         zone = read_zone(lines_of(path, strict=True), tallies[-1], origin_from(path.name), local.ttl)
         if (other := zones.setdefault(zone.apex, zone)) is not zone:
             raise DataError(zone.source, f"the zone {to_name(zone.apex)} is also in {other.source}")
-    routed = [route.zone.to_digestable() for route in (*config.forward, *config.stub)]
+    routed = [route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes]
     built_in = [dns64.prefix_zone()] if dns64 else []
     own = OwnNames(zone_cuts([*built_in, *zones.values()], routed, local.special_use), local.ttl)
     for text in local.records:
