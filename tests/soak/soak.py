@@ -15,7 +15,7 @@ from tests.support.rig import Counters, Rig
 from tests.support.upstream import Upstream, standard_reply
 
 TABLES = {
-    # Low enough for a modest load to reach each of them.
+    # Low, so that a modest load makes them act.
     "limits": {
         "exempt": [],
         "sessions": 200,

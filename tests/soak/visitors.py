@@ -22,7 +22,11 @@ def short_session(server, ending, kind, names, source=None):
         asked = {connection.ask(query(name)): name for name in names}
         connection.flush()
         ending.act(connection)
-        return tally(connection, {ticket: name for ticket, name in asked.items() if ticket not in ending.lost})
+        counts = tally(connection, {ticket: name for ticket, name in asked.items() if ticket not in ending.lost})
+        if counts["lost"]:
+            rcodes = [wire[3] & 15 for wire in connection.answers.values()]
+            print(f"lost on {kind}, {ending.name}: {rcodes=} {connection.failures=} {connection.closed=}", flush=True)
+        return counts
 
 
 def tally(connection, asked):
