@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from boundary.items import Answer, Client, Query
 from boundary.session import Wait
 from boundary.states import Ending
 from transports.h2_engine import Headers
+from transports.server.allowance import Allowance
 from transports.server.dialect import Dialect
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
 
@@ -42,6 +44,7 @@ class Http1(Dialect):
         self._buffer = bytearray()
         self._turns: deque[Turn] = deque()
         self._answer_bytes = 0
+        self._allowance = Allowance(link.site, asyncio.get_running_loop().time())
         self._next_request()
 
     def receive(self, data: bytes) -> None:
@@ -136,7 +139,10 @@ class Http1(Dialect):
             except Refusal as refusal:
                 turn.status = refusal.status
         self._session.received(Wait.MESSAGE)
-        if self._parser.their_state is h11.MUST_CLOSE:
+        if turn.status and not self._allowance.spend(1, asyncio.get_running_loop().time()):
+            self._session.gate.ledger.limits["control_frames"] += 1
+            self._ignore_the_rest(Ending.FLOOD)
+        elif self._parser.their_state is h11.MUST_CLOSE:
             self._ignore_the_rest(Ending.CLIENT_CLOSE)
         else:
             self._buffer[:0] = self._parser.trailing_data[0]

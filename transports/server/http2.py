@@ -16,6 +16,7 @@ from boundary.items import Answer, Client, Query
 from boundary.session import Wait
 from boundary.states import Ending, State
 from transports.h2_engine import LAST_STREAM, PREFACE, Headers, HeadersTooLarge, ServerEngine
+from transports.server.allowance import Allowance
 from transports.server.dialect import WRITE_BYTES, Dialect
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
 
@@ -27,6 +28,8 @@ REQUEST_BYTES = 1024
 """What an unfinished request costs beside its body."""
 FRAMES_PER_ANSWER = 4
 """What an answer, or a part of one, earns the client: window updates, a priority, a late reset."""
+SMALLEST_PART = 256
+"""A shorter DATA frame that does not end its request counts as a control frame."""
 
 
 class Flood(ProtocolError):
@@ -46,8 +49,7 @@ class Http2(Dialect):
         self._completed = 0
         """Answers whose last frame is in the engine's output."""
         self._error: int = ErrorCodes.NO_ERROR
-        self._allowance: float = link.site.limits.control_frames
-        self._allowance_at = asyncio.get_running_loop().time()
+        self._allowance = Allowance(link.site, asyncio.get_running_loop().time())
 
     def receive(self, data: bytes) -> None:
         if self._error:
@@ -168,7 +170,7 @@ class Http2(Dialect):
             except Refusal as refusal:
                 del self._arriving[event.stream_id]
                 self._reject(event.stream_id, refusal.status)
-        return bool(request and event.data)
+        return bool(request) and len(event.data) >= SMALLEST_PART
 
     def _forget(self, stream_id: int) -> None:
         self._engine.forget_if_closed(stream_id)
@@ -192,15 +194,12 @@ class Http2(Dialect):
             if self._engine.output_bytes > WRITE_BYTES:
                 self._flush()
         progress = len(rest) < len(body)
-        self._allowance += FRAMES_PER_ANSWER * progress
+        self._allowance.left += FRAMES_PER_ANSWER * progress
         return progress
 
     def _charge(self) -> None:
         """For a frame that made us work and brought no query."""
-        limit, now = self._link.site.limits.control_frames, asyncio.get_running_loop().time()
-        self._allowance = min(limit, self._allowance + (now - self._allowance_at) * limit / 10) - 1
-        self._allowance_at = now
-        if self._allowance < 0:
+        if not self._allowance.spend(1, asyncio.get_running_loop().time()):
             raise Flood
 
     def _give_up(self, error: ProtocolError) -> None:

@@ -12,7 +12,7 @@ class TransportLimits(Settings):
     control_frames: int = Field(
         default=1000,
         ge=10,
-        description="HTTP/2 or QUIC frames that bring no answer (resets, PING) at once; a tenth more each second.",
+        description="Frames or requests that bring no answer (resets, PING) at once; a tenth more each second.",
     )
     quic_unproven: int = Field(
         default=64,

@@ -116,9 +116,9 @@ def test_input_in_single_bytes(rig, kind):
     assert_answered(connection, {ticket: name})
 
 
-def tiny_data_frames(connection):
+def tiny_data_frames(connection, count=900):
     ticket = connection.request(b"POST", PATH, [(b"content-type", MEDIA_TYPE)], finish=False)
-    connection.write(DataFrame(2 * ticket + 1, b"x").serialize() * 4000)
+    connection.write(DataFrame(2 * ticket + 1, b"x").serialize() * count)
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,24 @@ def test_a_session_with_much_input_takes_turns_with_the_others(rig, kind, burden
     assert_answered(other, early)
     order = list(rig.upstream.asked)
     assert order.index(*early.values()) < order.index(*late.values())
+
+
+@pytest.mark.parametrize(
+    ("kind", "flood"),
+    [
+        ("h2c", lambda connection: tiny_data_frames(connection, 4000)),
+        ("http1", lambda connection: [connection.request(b"GET", b"/other", []) for _ in range(4000)]),
+    ],
+    ids=["tiny frames", "refused requests"],
+)
+def test_endless_input_that_brings_no_query_is_a_flood(rig, kind, flood):
+    connection = rig.connect(kind)
+    flood(connection)
+    connection.wait_closed()
+    connection.socket.close()
+    rig.until(lambda: rig.counters().endings)
+    counters = rig.counters()
+    assert (counters.endings, counters.limits["control_frames"]) == ({"flood": 1}, 1)
 
 
 GOOD = query("example.com.")

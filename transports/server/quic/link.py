@@ -12,6 +12,7 @@ from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 from boundary.items import Answer, Client
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
+from transports.server.allowance import Allowance
 from transports.server.quic.dialect import Violation
 from transports.server.quic.engine import ACK_DELAY, CLOCK_TICK, Engine
 from transports.server.quic.requests import Requests, StreamEvent
@@ -45,10 +46,10 @@ class QuicLink:
         self._last_call = False
         """The client has acknowledged our request to stop."""
         self._loop = asyncio.get_running_loop()
-        self._now = self._sent_at = self._allowance_at = self._loop.time()
+        self._now = self._sent_at = self._loop.time()
         self._awaiting_since = math.inf
         """Since when a response has been on its way without an acknowledgement."""
-        self._allowance: float = listener.site.limits.control_frames
+        self._allowance = Allowance(listener.site, self._now)
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._due_at = self._transmit_at = math.inf
 
@@ -67,7 +68,7 @@ class QuicLink:
                 return
             if engine.unacknowledged and (progress := engine.collect_acknowledged()):
                 self.session.received(Wait.READER)
-                self._allowance += FRAMES_PER_ANSWER + progress // 128
+                self._allowance.left += FRAMES_PER_ANSWER + progress // 128
             # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
             urgent = engine.waste or engine.unsent or engine.short_of_streams or not self._requests
             if engine.waste:
@@ -155,16 +156,14 @@ class QuicLink:
 
     def _charge(self) -> None:
         """For frames that made us work and brought no query."""
-        limit = self._listener.site.limits.control_frames
-        regained = (self._now - self._allowance_at) * limit / 10
-        self._allowance = min(limit, self._allowance + regained - self._engine.waste)
-        self._allowance_at, self._engine.waste = self._now, 0
-        if self._allowance >= 0:
+        waste, self._engine.waste = self._engine.waste, 0
+        if self._allowance.spend(waste, self._now):
             return
         if not self._violation:
             self.session.gate.ledger.limits["control_frames"] += 1
             self._give_up(Violation(self._listener.dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
-        if self._allowance < -limit:  # it goes on, and unlike a TCP connection it cannot be left unread
+        # It goes on, and unlike a TCP connection it cannot be left unread.
+        if self._allowance.left < -self._listener.site.limits.control_frames:
             self.session.close(Ending.FLOOD)
 
     def _give_up(self, violation: Violation, ending: Ending) -> None:
