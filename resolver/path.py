@@ -8,7 +8,7 @@ from dns.edns import EDECode
 
 from boundary.items import Answer, Query, ReturnAddress
 from resolver.admission import View
-from resolver.cache.entry import Entry, failure
+from resolver.cache.entry import Entry, failure, shared
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
 from resolver.request import CD, MALFORMED, Form, parse
@@ -127,7 +127,7 @@ class QueryPath:
             self._counters.cache_hits += 1
         serial = view.serial + form.dnssec_ok
         if entry is looked_up.get(key) and entry.stored and serial not in entry.cleared:
-            entry.cleared = (serial, *entry.cleared[: REMEMBERED_VIEWS - 1])
+            entry.cleared = shared((serial, *entry.cleared[: REMEMBERED_VIEWS - 1]))
         return entry
 
     def _cached(self, key: bytes, suffix: bytes, address: str, now: int) -> Entry:

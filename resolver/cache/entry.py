@@ -1,14 +1,26 @@
 """An answer as wire bytes, with the offsets of its TTLs."""
 
 import struct
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
 
 import dns.rcode
 from dns.edns import EDECode
 
 from resolver.result import ExtendedError
 
+T = TypeVar("T")
+
 _TTL = struct.Struct("!I")
+
+
+_pool: Callable[[Any], Any] = lru_cache(maxsize=4096)(lambda value: value)
+
+
+def shared(value: T) -> T:
+    """An equal object that other entries use too. One of its own would cost a hit another fetch from memory."""
+    return cast(T, _pool(value))
 
 
 class Records(NamedTuple):
@@ -17,6 +29,10 @@ class Records(NamedTuple):
     counts: tuple[int, int, int]
     wire: bytes
     offsets: tuple[int, ...]
+
+    @classmethod
+    def of(cls, counts: tuple[int, int, int], wire: bytes, offsets: tuple[int, ...]) -> "Records":
+        return cls(shared(counts), wire, shared(offsets) if len(offsets) <= 8 else offsets)
 
     def aged(self, age: int) -> bytes | bytearray:
         if not age:
@@ -39,7 +55,7 @@ NO_RECORDS = Records((0, 0, 0), b"", ())
 class Entry:
     """The answer to one question. Unless it has no records, it fits no other question."""
 
-    __slots__ = ("cleared", "error", "flags", "plain", "rcode", "retry_at", "signed", "stored", "ttl")
+    __slots__ = ("cleared", "error", "flags", "plain", "rcode", "retry_at", "signed", "stored", "ttl", "used")
 
     def __init__(
         self,
@@ -59,10 +75,12 @@ class Entry:
         self.flags = flags
         """AA, TC and AD, as in a header."""
         self.error = error
-        self.stored = stored
+        self.stored = shared(stored)
         """Wall-clock seconds. Zero for an answer that does not age."""
-        self.ttl = ttl
+        self.ttl = shared(ttl)
         """The lifetime from `stored`. No record's TTL is shorter."""
+        self.used = False
+        """Since it was stored, or last passed over when room was made."""
         self.retry_at = 0
         """After a failed refresh, the time before which no other is tried."""
         self.cleared: tuple[int, ...] = ()

@@ -70,7 +70,7 @@ def pack_addresses(addresses: Addresses, now: int, min_ttl: int, max_ttl: int) -
     head = _OWN_RECORD.pack(0xC000 | HEADER.size, RdataType.A if size == 4 else RdataType.AAAA, 1, ttl, size)
     wire = head + head.join(addresses.packed)
     offsets = tuple(range(6, len(wire), len(head) + size))
-    return Entry(dns.rcode.NOERROR, Records((len(offsets), 0, 0), wire, offsets), stored=now, ttl=ttl)
+    return Entry(dns.rcode.NOERROR, Records.of((len(offsets), 0, 0), wire, offsets), stored=now, ttl=ttl)
 
 
 def unpack(key: bytes, entry: Entry, now: int) -> Result:
@@ -129,7 +129,7 @@ def _render(question: Question, sections: list[Section]) -> Records:
                 length = out.tell() - fixed - 10
                 struct.pack_into("!HHIH", out.getbuffer(), fixed, rrset.rdtype, rrset.rdclass, ttl, length)
     answer, authority, additional = (sum(len(rrset) for rrset, _ in section) for section in sections)
-    return Records((answer, authority, additional), out.getvalue()[start:], tuple(offsets))
+    return Records.of((answer, authority, additional), out.getvalue()[start:], tuple(offsets))
 
 
 # RFC 3597 §4: only the types of RFC 1035 may have compressed names in their data.

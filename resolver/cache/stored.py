@@ -56,4 +56,6 @@ def _decode_records(data: bytes, at: int, ttl: int) -> tuple[Records, int]:
         if offset < previous + 4 or struct.unpack_from("!I", wire, offset)[0] < ttl:
             raise ValueError("a record's TTL is misplaced, or shorter than the entry's")
         previous = offset
-    return Records((answers, authorities, additionals), wire, tuple(offsets)), at + _RECORDS.size + 2 * count + length
+    return Records.of(
+        (answers, authorities, additionals), wire, tuple(offsets)
+    ), at + _RECORDS.size + 2 * count + length

@@ -1,4 +1,4 @@
-"""The cache of finished answers: bounded in bytes, and least recently used goes first."""
+"""The cache of finished answers: bounded in bytes. The oldest goes first, unless it has been used since."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
@@ -18,6 +18,9 @@ STALE_TTL = 30
 """RFC 8767 §4."""
 
 SHORTEST_PREFETCHED_TTL = 5
+
+SECOND_CHANCES = 1000
+"""Used entries that are passed over to make room for one new entry. It bounds the pause."""
 
 # What CPython spends beside the bytes themselves; a test holds these against tracemalloc.
 _ENTRY_OVERHEAD = 400
@@ -45,15 +48,19 @@ class Cache:
         """Fresh or not."""
         entry = self._entries.get(slot)
         if entry:
-            self._entries.move_to_end(slot)
+            entry.used = True  # reordering now would touch five more places in memory, and slow a large cache's hits
         return entry
 
     def put(self, slot: bytes, entry: Entry) -> None:
         self.remove(slot)
-        if entry.ttl:
+        if entry.ttl and (cost := _cost(slot, entry)) <= self.settings.size:
+            self._trim(cost)
             self._entries[slot] = entry
-            self.bytes += _cost(slot, entry)
-            self._trim()
+            self.bytes += cost
+
+    def make_newest(self, slot: bytes) -> None:
+        if slot in self._entries:
+            self._entries.move_to_end(slot)
 
     def remove(self, slot: bytes) -> None:
         if entry := self._entries.pop(slot, None):
@@ -65,7 +72,7 @@ class Cache:
         return count
 
     def items(self, newest_first: bool = False) -> Iterator[tuple[bytes, Entry]]:
-        """In the order of their last use. The cache may change while the caller goes through them."""
+        """In the order in which they would go. The cache may change while the caller goes through them."""
         slots = list(reversed(self._entries) if newest_first else self._entries)
         return ((slot, entry) for slot in slots if (entry := self._entries.get(slot)))
 
@@ -83,10 +90,17 @@ class Cache:
             and now >= entry.retry_at
         )
 
-    def _trim(self) -> None:
-        while self.bytes > self.settings.size:
-            self._limits["cache_size"] += 1
-            self.bytes -= _cost(*self._entries.popitem(last=False))
+    def _trim(self, room: int = 0) -> None:
+        chances = SECOND_CHANCES
+        while self.bytes + room > self.settings.size:
+            slot, entry = self._entries.popitem(last=False)
+            if entry.used and chances:
+                chances -= 1
+                entry.used = False
+                self._entries[slot] = entry
+            else:
+                self._limits["cache_size"] += 1
+                self.bytes -= _cost(slot, entry)
 
 
 def stale(entry: Entry) -> Entry:

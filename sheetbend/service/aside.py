@@ -38,7 +38,7 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 async def in_turns(cache: Cache) -> AsyncIterator[list[tuple[bytes, Entry]]]:
-    """The cache's entries, most recently used first, a few for each turn of the loop."""
+    """The cache's entries, newest first, a few for each turn of the loop."""
     items = cache.items(newest_first=True)
     while turn := list(islice(items, ENTRIES_PER_TURN)):
         yield turn

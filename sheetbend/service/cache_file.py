@@ -38,7 +38,7 @@ def remove_files(folder: Path, keep: int = 0) -> None:
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> None:
-    """Queries are served meanwhile. What the deadline (loop time) cuts off is the least recently used."""
+    """Queries are served meanwhile. What the deadline (loop time) cuts off is the oldest."""
     pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
     async for turn in in_turns(cache):
         entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
@@ -67,8 +67,8 @@ def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) ->
         except (OSError, ValueError, struct.error) as error:
             if slot == 0:  # every worker reads every file, and one warning will do
                 log.warning("ignoring the cache file %s: %s", path, getattr(error, "strerror", error))
-    for key in reversed(loaded):  # restores the order of use
-        cache.get(key)
+    for key in reversed(loaded):  # restores their order
+        cache.make_newest(key)
 
 
 def _files(folder: Path) -> Iterator[Path]:

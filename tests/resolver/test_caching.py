@@ -147,7 +147,7 @@ async def test_serve_stale_can_be_turned_off(rig):
 
 
 @with_rig
-async def test_the_least_recently_used_entry_makes_room(rig):
+async def test_the_oldest_unused_entry_makes_room(rig):
     await rig.ask("0.example.")
     rig.configure(cache={"size": rig.core.cache.bytes * 3})
     for name in "120304":

@@ -45,7 +45,7 @@ async def test_entries_come_back_aged_and_in_their_order(tmp_path):
     assert few == slots(cache)[-len(few) :] != slots(cache)
 
 
-async def test_a_deadline_keeps_the_most_recently_used(tmp_path):
+async def test_a_deadline_keeps_the_newest(tmp_path):
     past = asyncio.get_running_loop().time() - 1
     await cache_file.save(cache := new_cache(300), tmp_path / "cache-0.bin", ORIGIN, NOW, past)
     some = slots(loaded(tmp_path))
