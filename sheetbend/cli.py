@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
@@ -26,9 +27,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = args.run(args)
+        sys.stdout.flush()
     except UserError as error:
         print(f"sheetbend: {error}", file=sys.stderr)
         return error.status
+    except BrokenPipeError:  # the reader of our output has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+        return 141
     except KeyboardInterrupt:
         return 130
     return status
