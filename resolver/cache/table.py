@@ -53,10 +53,14 @@ class Cache:
 
     def put(self, slot: bytes, entry: Entry) -> None:
         self.remove(slot)
-        if entry.ttl and (cost := _cost(slot, entry)) <= self.settings.size:
-            self._trim(cost)
-            self._entries[slot] = entry
-            self.bytes += cost
+        if not entry.ttl:
+            return
+        if (cost := _cost(slot, entry)) > self.settings.size:
+            self._limits["cache_size"] += 1
+            return
+        self._trim(cost)
+        self._entries[slot] = entry
+        self.bytes += cost
 
     def make_newest(self, slot: bytes) -> None:
         if slot in self._entries:

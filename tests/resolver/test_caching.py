@@ -158,6 +158,14 @@ async def test_the_oldest_unused_entry_makes_room(rig):
 
 
 @with_rig
+async def test_an_answer_larger_than_the_cache_is_counted_and_displaces_nothing(rig):
+    await rig.ask()
+    rig.configure(cache={"size": rig.core.cache.bytes})
+    assert (await rig.ask("a-much-longer-name.example.")).answer
+    assert ([slot[:2] for slot, _ in rig.core.cache.items()], rig.limits["cache_size"]) == ([b"\x01a"], 1)
+
+
+@with_rig
 async def test_flush_reaches_this_seconds_answers(rig):
     for _ in range(3):
         await rig.ask()
