@@ -29,7 +29,7 @@ class Core:
         self._clock = clock
         self._second = 0
         self._admission = Admission(setup, self.counters, limits)
-        self._path = QueryPath(self.cache, self.resolutions, self.counters)
+        self._path = QueryPath(self.cache, self.resolutions, self.counters, limits)
         self._fault: Exception | None = None
 
     async def run(self) -> None:

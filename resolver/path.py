@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 
 import dns.rcode
 from dns.edns import EDECode
@@ -14,6 +15,7 @@ from resolver.counters import Counters
 from resolver.request import CD, MALFORMED, Form, parse
 from resolver.resolutions import INTERNAL_ERROR, Resolutions, Subscriber
 from resolver.result import CLASS_IN
+from resolver.shaping import truncated
 from resolver.stages import DROP, Asked
 
 log = logging.getLogger(__name__)
@@ -36,10 +38,11 @@ class Missing(BaseException):
 
 
 class QueryPath:
-    def __init__(self, cache: Cache, resolutions: Resolutions, counters: Counters) -> None:
+    def __init__(self, cache: Cache, resolutions: Resolutions, counters: Counters, limits: Counter[str]) -> None:
         self._cache = cache
         self._resolutions = resolutions
         self._counters = counters
+        self._limits = limits
 
     def answer(
         self,
@@ -74,7 +77,9 @@ class QueryPath:
         answer = view.shaper.shape(question, form, entry, age)
         lifetime = entry.ttl - age if entry.plain.offsets else 0
         view.rcodes[entry.rcode] += 1
-        if hit and len(view.recent) < RECENT_ANSWERS and len(wire) + len(answer) <= RECENT_BYTES:
+        if 0 < view.shaper.datagram_size < form.size and truncated(answer, entry):
+            self._limits["udp_answer_bytes"] += 1
+        elif hit and len(view.recent) < RECENT_ANSWERS and len(wire) + len(answer) <= RECENT_BYTES:
             view.recent[wire[2:]] = answer, lifetime, entry.rcode
         return ticket, wire[:2] + answer, lifetime
 

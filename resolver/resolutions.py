@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 WORKING_SHARE = 0.97
 """Of a resolution's time. The rest lets a SERVFAIL reach a client that waits just as long, as dig does."""
 
+LAST_MOMENT = 0.02
+"""Seconds. A failure this close to the deadline is put down to it: timers are coarse, and no step fits in less."""
+
 INTERNAL_ERROR = failure(EDECode.OTHER, "internal error; the server's log has the details")
 OVER_LIMIT = {
     "resolutions": failure(EDECode.OTHER, "the server has too many resolutions in flight"),
@@ -133,13 +136,17 @@ class Resolutions:
         return resolution
 
     async def _run(self, resolution: Resolution, setup: Setup) -> None:
-        began = asyncio.get_running_loop().time()
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        deadline = began + setup.limits.resolution_time * WORKING_SHARE
         patience = None
         if resolution.fallback:
             patience = Alarm(began + setup.cache.stale_wait, lambda: self._stop_waiting(resolution))
-        entry = await self._fetch(resolution.slot, setup, began + setup.limits.resolution_time * WORKING_SHARE)
+        entry = await self._fetch(resolution.slot, setup, deadline)
         if patience:
             patience.disarm()
+        if entry.rcode == dns.rcode.SERVFAIL and loop.time() > deadline - LAST_MOMENT:
+            self._limits["resolution_time"] += 1
         try:
             self._finish(resolution, entry)
         except Exception as error:

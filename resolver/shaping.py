@@ -78,3 +78,8 @@ class Shaper:
             add(OptionType.PADDING, bytes(max(0, min((spare - limit) % PADDING_BLOCK, spare))))
         ttl = entry.rcode >> 4 << 24 | DO * form.dnssec_ok
         return _OPT.pack(RdataType.OPT, EDNS_SIZE, ttl, len(options)) + options
+
+
+def truncated(answer: bytes, entry: Entry) -> bool:
+    """Whether `Shaper.shape` had no room for the entry's records."""
+    return bool(answer[0] << 8 & TC & ~entry.flags)

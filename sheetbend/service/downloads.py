@@ -18,14 +18,16 @@ from sheetbend.wiring.local import next_refresh, refresh_lists
 log = logging.getLogger(__name__)
 
 BEGUN, CHANGED, UNCHANGED = b"(", b"!", b")"
+LIMIT_NOTES = {b"t": "download_timeout", b"b": "download_bytes"}
 LONGEST_SLEEP = 60
 """The clock that times a sleep may stand still while the machine is suspended."""
 RESTART_SECONDS = 15
 
 
 class Downloads:
-    def __init__(self, steady: asyncio.Lock, changed: Callable[[], object]) -> None:
+    def __init__(self, steady: asyncio.Lock, limits: Counter[str], changed: Callable[[], object]) -> None:
         self._steady = steady
+        self._limits = limits
         self._changed = changed
         self._settings: object = None
         self._tasks = Tasks()
@@ -57,7 +59,9 @@ class Downloads:
         note = UNCHANGED
         try:
             while latest := await asyncio.get_running_loop().sock_recv(child.line, 1):
-                if (note := latest) == CHANGED:
+                if latest in LIMIT_NOTES:
+                    self._limits[LIMIT_NOTES[latest]] += 1
+                elif (note := latest) == CHANGED:
                     self._changed()
         finally:
             child.signal(signal.SIGTERM)
@@ -78,4 +82,6 @@ def _download(config: Config, line: socket.socket, _: Log) -> None:
             time.sleep(min(wait, LONGEST_SLEEP))
         else:
             line.sendall(BEGUN)
-            line.sendall(CHANGED if refresh_lists(config) else UNCHANGED)
+            limits: Counter[str] = Counter()
+            outcome = CHANGED if refresh_lists(config, limits) else UNCHANGED
+            line.sendall(b"".join(note * limits[name] for note, name in LIMIT_NOTES.items()) + outcome)

@@ -63,7 +63,9 @@ class Supervisor:
         self._current = current
         self._sockets = sockets
         self._pool = Pool(workers, self._bequeath, self._tapped)
-        self._downloads = Downloads(self._pool.steady, lambda: self._tasks.spawn(self._rebuild(), "loading lists"))
+        self._downloads = Downloads(
+            self._pool.steady, origin.limits, lambda: self._tasks.spawn(self._rebuild(), "loading lists")
+        )
         self._dnstap = Dnstap()
         self._web = Web(self.figures, self.stats, lambda: self._pool.responsive > 0 and not self._stop.done())
         self._tasks = Tasks()

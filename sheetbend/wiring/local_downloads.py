@@ -7,6 +7,7 @@ import ssl
 import time
 import urllib.error
 import urllib.request
+from collections import Counter
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -36,7 +37,11 @@ class BadDownloadError(Exception):
     pass
 
 
-def refresh_lists(config: "Config") -> bool:
+class TooLargeError(BadDownloadError):
+    pass
+
+
+def refresh_lists(config: "Config", limits: Counter[str]) -> bool:
     """Downloads the lists that are due, and says whether any changed. Blocks; a failure is logged."""
     changed = False
     for source, copy in _copies(config):
@@ -49,7 +54,13 @@ def refresh_lists(config: "Config") -> bool:
             pause = min(2 * _retries[copy][1], LAST_RETRY) if copy in _retries else FIRST_RETRY
             _retries[copy] = time.monotonic(), pause
             outcome = "the last good copy stays in use" if copy.exists() else "there is no copy to use yet"
-            log.warning("cannot refresh %s: %r; %s", source.label, _cause(error, config.local), outcome)
+            cause = error.reason if type(error) is urllib.error.URLError else error
+            if isinstance(cause, TimeoutError):
+                limits["download_timeout"] += 1
+                cause = f"it took longer than download_timeout ({config.local.download_timeout:g} s)"
+            elif isinstance(cause, TooLargeError):
+                limits["download_bytes"] += 1
+            log.warning("cannot refresh %s: %r; %s", source.label, str(cause), outcome)
     return changed
 
 
@@ -104,7 +115,7 @@ def _download(url: str, draft: IO[bytes], local: LocalConfig) -> None:
         while max(announced, draft.tell()) <= local.download_bytes and (chunk := response.read(65536)):
             draft.write(chunk)
         if max(announced, draft.tell()) > local.download_bytes:
-            raise BadDownloadError(f"it is larger than download_bytes ({local.download_bytes})")
+            raise TooLargeError(f"it is larger than download_bytes ({local.download_bytes})")
         if response.status != 200 or draft.tell() < announced:
             raise BadDownloadError("it came incomplete")
 
@@ -136,10 +147,3 @@ def _opener(context: ssl.SSLContext, deadline: float) -> urllib.request.OpenerDi
 
     context.sslsocket_class = Socket
     return urllib.request.build_opener(Https(context=context), Redirects)
-
-
-def _cause(error: Exception, local: LocalConfig) -> str:
-    reason = error.reason if type(error) is urllib.error.URLError else error
-    if isinstance(reason, TimeoutError):
-        return f"it took longer than download_timeout ({local.download_timeout:g} s)"
-    return str(reason)

@@ -41,6 +41,7 @@ def test_the_counters_are_those_in_the_source():
     documented = set(re.findall(r"`(\w+)`", PAGE))
     assert len(counted) > 20
     assert counted <= documented
-    for _, counter in ROWS.values():
+    for key, (_, counter) in ROWS.items():
+        assert "`" in counter or key not in SETTINGS, f"{key} has no counter"
         for name in re.findall(r"`(\w+)`", counter):
             assert f'"{name}"' in source or name in set(Ending), name

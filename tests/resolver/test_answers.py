@@ -65,8 +65,11 @@ async def test_each_datagram_client_is_truncated_at_its_own_size(rig):
         answer = await rig.ask(rdtype="TXT", client=UDP, **options)
         assert (bool(answer.answer), bool(answer.flags & TC)) == (whole, not whole)
     assert len((await rig.ask(rdtype="TXT", client=TCP, use_edns=False)).answer[0]) == 8
+    assert not rig.limits
     rig.configure(limits={"udp_answer_bytes": 512})
-    assert (await rig.ask(rdtype="TXT", client=UDP, payload=1232)).flags & TC
+    for _ in range(3):
+        assert (await rig.ask(rdtype="TXT", client=UDP, payload=1232)).flags & TC
+    assert rig.limits == {"udp_answer_bytes": 3}
 
 
 @with_rig

@@ -7,6 +7,7 @@ import dns.rcode
 import pytest
 from dns.edns import EDECode
 
+from resolver.result import ResolutionError
 from resolver.stages import DROP
 from tests.support.core import TCP, UDP, address, ede, with_rig
 
@@ -30,9 +31,20 @@ async def test_over_its_rate_a_datagram_client_is_sent_to_tcp(rig):
     assert [bool((await rig.ask(client=UDP)).flags & dns.flags.TC) for _ in range(4)] == [False] * 3 + [True]
     assert [(await rig.ask(client=TCP)).rcode() for _ in range(4)] == [dns.rcode.NOERROR] * 3 + [dns.rcode.REFUSED]
     assert all([(await rig.ask(client=client(9))).answer for _ in range(9)])
-    assert rig.limits["queries_per_second"] == 2
+    assert rig.limits == {"queries_per_second": 2}
     await asyncio.sleep(1)
     assert (await rig.ask(client=UDP)).answer
+
+
+@pytest.mark.parametrize(("delay", "counted"), [(4, 0), (4.85, 1)])
+@with_rig
+async def test_a_failure_at_the_deadline_counts_against_the_time_limit(rig, delay, counted):
+    def fail(_):
+        raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, "no reply")
+
+    rig.script, rig.delay = fail, delay
+    assert (await rig.ask()).rcode() == dns.rcode.SERVFAIL
+    assert rig.limits["resolution_time"] == counted
 
 
 @pytest.mark.parametrize(("limit", "name"), [("resolutions", "{}.example."), ("waiting_queries", "same.example.")])

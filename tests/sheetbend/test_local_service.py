@@ -9,6 +9,7 @@ import dns.message
 import dns.query
 import dns.rcode
 
+from sheetbend.admin.control import call
 from tests.support.local import data, rrsets
 from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import Server
@@ -79,3 +80,11 @@ def test_a_url_is_refreshed_in_the_background_and_outlives_its_server(tmp_path, 
         site.respond = site.page("", 503)
         with server:
             assert blocked(server.ask("two.example", use_edns=0))
+
+
+def test_a_download_that_meets_a_limit_shows_in_the_stats(tmp_path, upstream):
+    with Website(tmp_path) as site:
+        site.respond = site.page("one.example\n")
+        tables = f'[local]\nblocklists = ["{site.url}/"]\ndownload_bytes = 5\ndownload_ca_file = "{site.certificate}"'
+        with Server(tmp_path, upstream.url, tables=tables) as server:
+            wait_until(lambda: call(server.config, "stats")["limits"].get("download_bytes"), "the counter")

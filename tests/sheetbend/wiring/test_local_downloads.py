@@ -1,5 +1,6 @@
 import os
 import time
+from collections import Counter
 
 import pytest
 
@@ -19,6 +20,10 @@ def settings(site, more="", key="blocklists"):
     return f'{key} = ["{site.url}/list?key=secret"]\ndownload_ca_file = "{site.certificate}"\n{more}'
 
 
+def refreshed(config):
+    return refresh_lists(config, Counter())
+
+
 def make_due(folder):
     for copy in (folder / "state" / "lists").iterdir():
         os.utime(copy, (0, 0))
@@ -29,19 +34,19 @@ def test_a_list_is_downloaded_when_due_and_never_by_the_build(tmp_path, site):
     assert Home(tmp_path, settings(site)).local.report() == [f"blocklist {site.url}/list: not downloaded yet"]
     assert (site.requests, (tmp_path / "state").exists(), next_refresh(config)) == ([], False, 0)
 
-    assert refresh_lists(config)
+    assert refreshed(config)
     assert Home(tmp_path, settings(site)).blocks("ads.example")
-    assert not refresh_lists(config)
+    assert not refreshed(config)
     assert site.requests == ["/list?key=secret"]
 
     make_due(tmp_path)
-    assert not refresh_lists(config)
+    assert not refreshed(config)
     assert len(site.requests) == 2
     assert next_refresh(config) > 86000
 
     make_due(tmp_path)
     site.respond = site.page("other.example\n")
-    assert refresh_lists(config)
+    assert refreshed(config)
     assert not Home(tmp_path, settings(site)).blocks("ads.example")
 
 
@@ -52,7 +57,7 @@ def test_without_urls_nothing_is_ever_due(tmp_path):
 def test_a_policy_zone_behind_a_redirect(tmp_path, site):
     zone, redirect = site.page(SOA + "ads.example CNAME .\n"), site.page("", 302, Location="/moved")
     site.respond = lambda request: (zone if request.path == "/moved" else redirect)(request)
-    assert refresh_lists(configured(tmp_path, settings(site, key="rpz")))
+    assert refreshed(configured(tmp_path, settings(site, key="rpz")))
     assert Home(tmp_path, settings(site, key="rpz")).blocks("ads.example")
 
 
@@ -83,11 +88,13 @@ def trickle(request):
     ],
 )
 def test_a_bad_download_keeps_the_last_good_copy(tmp_path, site, caplog, respond, limit, cause):
-    assert refresh_lists(configured(tmp_path, settings(site)))
+    assert refreshed(configured(tmp_path, settings(site)))
     make_due(tmp_path)
     site.respond = respond
     config = configured(tmp_path, settings(site, limit))
-    assert not refresh_lists(config)
+    limits = Counter()
+    assert not refresh_lists(config, limits)
+    assert limits == Counter(limit.split()[:1])
     assert cause in caplog.text
     assert "secret" not in caplog.text
     assert 0 < next_refresh(config) <= 15
@@ -96,5 +103,5 @@ def test_a_bad_download_keeps_the_last_good_copy(tmp_path, site, caplog, respond
 
 
 def test_the_certificate_is_checked(tmp_path, site, caplog):
-    assert not refresh_lists(configured(tmp_path, f'blocklists = ["{site.url}/list"]'))
+    assert not refreshed(configured(tmp_path, f'blocklists = ["{site.url}/list"]'))
     assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
