@@ -4,10 +4,9 @@ import asyncio
 import socket
 
 from boundary.items import Answer, Client
-from boundary.networks import within
 from boundary.states import Ending
 from transports.framing import is_query
-from transports.server.proxy import read_header
+from transports.server.proxy import unwrap_datagram
 from transports.server.site import Site
 from transports.server.udp_batches import BATCH, OneByOne, UdpBatches, available
 from transports.server.udp_socket import UdpSocket
@@ -69,7 +68,7 @@ class DatagramLink:
             return
         clients, datagrams = self._clients, self._batches.receive()
         if self._site.proxy.protocol_from:
-            datagrams = [(route, *self._unwrap(data, address)) for route, data, address in datagrams]
+            datagrams = [(route, *unwrap_datagram(data, address, self._site)) for route, data, address in datagrams]
         queries = [
             (route, wire, clients.get(address) or self._new_client(address))
             for route, wire, address in datagrams
@@ -83,15 +82,3 @@ class DatagramLink:
             self._clients.clear()
         client = self._clients[address] = Client(address, "udp", datagram=True)
         return client
-
-    def _unwrap(self, data: bytes, sender: str) -> tuple[bytes, str]:
-        if not within(sender, self._site.proxy.protocol_from):
-            return data, sender
-        try:
-            header = read_header(data)
-        except ValueError:
-            header = None
-        if header is None:
-            self._site.gate.ledger.limits["proxy_protocol"] += 1
-            return b"", sender
-        return header[1], header[0] or sender

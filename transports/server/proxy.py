@@ -6,6 +6,7 @@ import asyncio
 import re
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import cast
 
@@ -39,6 +40,17 @@ def read_header(data: bytes) -> tuple[str | None, bytes] | None:
     if data[12] != _PROXY or family is None or end < _FIXED_BYTES + 2 * size + 4:
         raise ValueError("a malformed PROXY protocol v2 header")
     return socket.inet_ntop(family, data[_FIXED_BYTES : _FIXED_BYTES + size]), data[end:]
+
+
+def unwrap_datagram(data: bytes, sender: str, site: Site) -> tuple[bytes, str]:
+    """The payload and the client's address. A proxy's datagram without a good header has no payload."""
+    if not within(sender, site.proxy.protocol_from):
+        return data, sender
+    with suppress(ValueError):
+        if header := read_header(data):
+            return header[1], header[0] or sender
+    site.gate.ledger.limits["proxy_protocol"] += 1
+    return b"", sender
 
 
 class ProxyHeader(asyncio.Protocol):

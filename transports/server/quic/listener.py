@@ -11,10 +11,9 @@ from itertools import chain, repeat
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.packet import encode_quic_retry
 
-from boundary.networks import within
 from boundary.session import GRACE_SECONDS
 from transports.endpoint import Endpoint
-from transports.server.proxy import read_header
+from transports.server.proxy import unwrap_datagram
 from transports.server.quic import packets
 from transports.server.quic.dialect import Dialect
 from transports.server.quic.doq import Doq
@@ -99,23 +98,13 @@ class QuicListener:
         arrivals: dict[QuicLink, list[tuple[bytes, Route]]] = {}
         for data, route in self.udp.receive(BATCH):
             address = route[0][0]
-            if proxies and within(address, proxies):
-                address, data = self._unwrap(address, data)
+            if proxies:
+                data, address = unwrap_datagram(data, address, self.site)
             connection_id = packets.destination(data)
             if link := self._links.get(connection_id) or self._greet(connection_id, data, route, address):
                 arrivals.setdefault(link, []).append((data, route))
         for link, datagrams in arrivals.items():
             link.receive(datagrams)
-
-    def _unwrap(self, proxy: str, data: bytes) -> tuple[str, bytes]:
-        try:
-            header = read_header(data)
-        except ValueError:
-            header = None
-        if header is None:
-            self.site.gate.ledger.limits["proxy_protocol"] += 1
-            return proxy, b""
-        return header[0] or proxy, header[1]
 
     def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> QuicLink | None:
         """Deals with a datagram that belongs to no connection."""
