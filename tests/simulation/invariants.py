@@ -9,8 +9,9 @@ import dns.rcode
 
 from boundary.states import Ending, State
 from resolver.settings import CoreLimits
-from tests.simulation.schedule import HTTP2, WIDE_OPEN
+from tests.simulation.schedule import HTTP2, QUIC, WIDE_OPEN
 from tests.support.hierarchy.internet import EPOCH
+from transports.server.quic.engine import ACK_DELAY
 
 RESOLUTION_TIME = CoreLimits().resolution_time
 CORE_LIMITS = ("resolutions", "waiting_queries", "client_share", "queries_per_second")
@@ -211,6 +212,11 @@ def _turned_away(world, asked, failure):
         return world.schedule.shutdown is not None or listeners_closed or _acted(world, *SESSION_LIMITS)
     if failure in REFUSED_STREAM and _acted(world, "queries_per_session"):
         return True
+    if visitor.plan.kind in QUIC and session.ending is Ending.IDLE and _acted(world, "queries_per_session"):
+        # A query that waits for stream credit can arrive only two round trips after the last answer has left.
+        idle_for = session.stopped_at - session.active_at
+        if idle_for <= 4 * visitor.latency + ACK_DELAY:
+            return True
     held_back = _acted(world, "queries_per_session") or visitor.plan.window < WIDE_OPEN or visitor.plan.pause
     interrupted = session.ending is Ending.SHUTDOWN or world.schedule.shutdown is not None
     return asked.arrived >= session.stopped_at or visitor.plan.loses or (held_back and interrupted)

@@ -25,6 +25,14 @@ def test_answers_in_a_write_that_is_cut_short_count_as_lost_though_some_arrive()
     assert 0 < len(world.visitors[0].client.answers) < 6
 
 
+@pytest.mark.parametrize(("idle_timeout", "accepted"), [(10, 1), (100, 2)])
+def test_a_quic_client_gets_new_credit_unless_it_is_idle_before_that_can_arrive(idle_timeout, accepted):
+    visit = Visit(kind="doq", asks=[Ask(count=2)], latency=10)
+    limits = Limits(idle_timeout=idle_timeout, queries_per_session=1)
+    world = simulate(Schedule(visits=[visit], delays=[100], recursion=True, limits=limits))
+    assert (world.gate.ledger.accepted, outcomes(world)) == (accepted, (accepted, {}))
+
+
 def test_a_shutdown_cannot_wait_for_all_that_queued_behind_a_full_session():
     limits = Limits(queries_per_session=1)
     world = simulate(Schedule(visits=[Visit(asks=[Ask(count=4)])], delays=[3000], limits=limits, shutdown=10))
