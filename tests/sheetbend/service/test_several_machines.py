@@ -132,7 +132,8 @@ def test_no_accepted_query_is_lost(tmp_path, upstream):
         renewed = issue(tmp_path / "ca", tmp_path / "second")
         point(tmp_path / "live", tmp_path / "second")
         wait_until(lambda: all("new certificate" in server.log for server in servers))
-        assert ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate((front.host, front.ports["tls"]))) == renewed
+        address = front.host, front.ports["tls"]
+        wait_until(lambda: ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate(address)) == renewed, "the workers")
         load_goes_on()
         assert not any(tally["cut off"] for tally in tallies.values())
 
