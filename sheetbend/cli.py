@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = args.run(args)
-        sys.stdout.flush()
+        print(end="", flush=True)  # does nothing if there is no standard output
     except UserError as error:
         print(f"sheetbend: {error}", file=sys.stderr)
         return error.status

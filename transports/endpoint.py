@@ -1,5 +1,6 @@
 """The URLs that name listeners and servers."""
 
+import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -72,6 +73,10 @@ def parse_listener(url: str) -> list[Endpoint]:
     host = "127.0.0.1" if endpoint.host == "localhost" else endpoint.host
     if not _is_address(host):
         raise ValueError(f"{url!r} must give an IP address to listen on, such as 127.0.0.1, [::1] or 0.0.0.0")
+    if mapped := getattr(ip_address(host), "ipv4_mapped", None):
+        raise ValueError(f"{url!r} has an IPv4 address in IPv6 form; write {mapped}")
+    if not re.fullmatch(r"[!-~]*", endpoint.path) or "?" in endpoint.path:
+        raise ValueError(f"{url!r} needs a path in ASCII, with no space and no query")
     schemes = [endpoint.scheme] if "://" in url else ["udp", "tcp"]
     return [Endpoint(scheme, str(ip_address(host)), endpoint.port, endpoint.path) for scheme in schemes]
 

@@ -23,6 +23,10 @@ PATIENCE = 300
 """A reload of very large lists takes a while."""
 
 
+class NoServerError(UserError):
+    pass
+
+
 def add_config_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if it has one")
 
@@ -36,7 +40,7 @@ def call(config: Path | None, command: str, *arguments: str) -> Any:
             reply = json.loads(reader.readline())
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
         hint = "" if config else "; if it has a configuration file, give that with --config"
-        raise UserError(f"no server is running with the state directory {folder}{hint}") from None
+        raise NoServerError(f"no server is running with the state directory {folder}{hint}") from None
     except PermissionError:
         raise UserError(f"{folder / FILE}: permission denied; only the server's own user and root may use it") from None
     except (OSError, ValueError):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sheetbend.admin.control import add_config_flag, call
+from sheetbend.admin.control import NoServerError, add_config_flag, call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,5 +11,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    print("; ".join(["reloaded", *call(args.config, "reload")]))
+    try:
+        print("; ".join(["reloaded", *call(args.config, "reload")]))
+    except NoServerError:
+        from sheetbend.config.load import load  # slow to import
+
+        load(args.config)  # the cause may be in the file, such as a misspelt state_dir
+        raise
     return 0

@@ -2,7 +2,7 @@
 
 import os
 
-from sheetbend.config.schema import Config
+from sheetbend.config.schema import Config, overlap
 from sheetbend.errors import ConfigError
 from sheetbend.service import certificates, state
 from sheetbend.wiring.assembly import Assembly, assemble
@@ -20,6 +20,9 @@ def review(config: Config) -> tuple[Credentials | None, Assembly]:
 def check_outputs(config: Config) -> None:
     if os.path.isfile(config.state_dir):  # noqa: PTH113 (Path.is_file raises where we may not look)
         raise ConfigError(f"{config.state_dir}: it is a file, not a directory")
+    for listener in config.listen:
+        if config.admin.listen and overlap(listener, config.admin.listen):
+            raise ConfigError(f"admin.listen: {listener} needs the same TCP port")
     file = config.log.dnstap_file
     if file and file.parent != config.state_dir and not os.path.isdir(file.parent):  # noqa: PTH112
         raise ConfigError(f"{file}: its directory does not exist")

@@ -22,3 +22,9 @@ def test_output_to_a_closed_pipe_ends_quietly():
         command = [*SHEETBEND, "explain", "localhost"]
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=PATIENCE, check=False)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_command_needs_no_standard_output():
+    command = ["sh", "-c", '"$@" >&-', "sh", *SHEETBEND, "explain", "localhost"]
+    result = subprocess.run(command, stderr=subprocess.PIPE, timeout=PATIENCE, check=False)
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -7,7 +7,10 @@ from boundary.settings import Settings
 
 class TransportLimits(Settings):
     http_header_bytes: int = Field(
-        default=16384, ge=1024, description="The head of one HTTP request, its URL included. A larger one is refused."
+        default=16384,
+        ge=1024,
+        le=2**24,
+        description="The head of one HTTP request, its URL included. A larger one is refused.",
     )
     control_frames: int = Field(
         default=1000,
