@@ -55,7 +55,7 @@ class Dnstap:
     def configure(self, settings: LogConfig) -> None:
         """A file that has been moved away is begun anew."""
         file, collector = places = settings.dnstap_file, settings.dnstap_socket
-        if places != self._places or (file and not os.access(file, os.F_OK)):
+        if places != self._places or (file and _rotated(file)):
             self.close(patience=0)
             self._places = places
             if file:
@@ -73,9 +73,17 @@ class Dnstap:
         self._spool = None
 
 
+def _rotated(path: Path) -> bool:
+    """Whether the file is gone, or an empty one stands in its place. Ours begins with a control frame."""
+    try:
+        return path.stat().st_size == 0 and path.is_file()
+    except OSError:
+        return True
+
+
 def _to_file(path: Path, frames: Iterator[bytes]) -> None:
     try:
-        if path.is_file():  # readers take one stream from a file
+        if path.is_file() and not _rotated(path):  # readers take one stream from a file
             path.replace(f"{path}.1")
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             for piece in chain([_control(START)], frames, [_control(STOP)]):

@@ -3,6 +3,8 @@ import os
 import socket
 import subprocess
 
+import pytest
+
 from sheetbend.service import dnstap
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, need, wait_until
@@ -61,6 +63,21 @@ def test_dnstap_of_all_workers_goes_to_one_file(tmp_path, upstream):
         [need("kdig", "knot-dnsutils"), "-G", tmp_path / "tap"], text=True
     )
     assert (tmp_path / "tap.1").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("made_anew", [False, True])
+def test_dnstap_is_rotated_by_a_reload(tmp_path, upstream, made_anew):
+    tap = tmp_path / "tap"
+    with Server(tmp_path, upstream.url, tables="[log]\ndnstap_file = 'tap'") as server:
+        server.ask("before.example.com")
+        wait_until(lambda: tap.exists() and b"before" in tap.read_bytes())
+        tap.rename(tmp_path / "tap.1")
+        if made_anew:
+            tap.touch()
+        command(server, "reload")
+        server.ask("after.example.com")
+    for path, name in (tmp_path / "tap.1", "before"), (tap, "after"):
+        assert [f"{name}.example.com" in line for line in read_tap(path)] == [True, True]
 
 
 def test_dnstap_reaches_a_collector_that_starts_late(tmp_path, upstream, monkeypatch):
