@@ -30,6 +30,7 @@ LAST_MOMENT = 0.02
 """Seconds. A failure this close to the deadline is put down to it: timers are coarse, and no step fits in less."""
 
 INTERNAL_ERROR = failure(EDECode.OTHER, "internal error; the server's log has the details")
+STOPPING = failure(EDECode.OTHER, "the server is stopping")
 OVER_LIMIT = {
     "resolutions": failure(EDECode.OTHER, "the server has too many resolutions in flight"),
     "waiting_queries": failure(EDECode.OTHER, "the server has too many queries in flight"),
@@ -81,16 +82,19 @@ class Resolutions:
         self._resume = resume
         self._broken = broken
         self._tasks = Tasks()
-        self._running = 0
+        self._running: dict[Resolution, None] = {}
+        self._out_of_time = False
         self._joinable: dict[bytes, Resolution] = {}
         self._begun_by: Counter[str] = Counter()
         self._waiting_of: Counter[str] = Counter()
 
     def __len__(self) -> int:
-        return self._running
+        return len(self._running)
 
     def subscribe(self, slot: bytes, subscriber: Subscriber, fallback: Entry | None) -> Entry | None:
         """Returns the answer to use instead, if the query must not wait."""
+        if self._out_of_time:
+            return self._stale(fallback) if fallback else STOPPING
         address = subscriber.query[2].address
         resolution = self._joinable.get(slot)
         if limit := self._waiting_limit(address) or (None if resolution else self._resolution_limit(address)):
@@ -113,6 +117,13 @@ class Resolutions:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
         self._joinable = {slot: each for slot, each in self._joinable.items() if not outdated(slot)}
 
+    def release_all(self) -> None:
+        """For the end of a shutdown: from now on no query waits. The resolutions themselves go on."""
+        self._out_of_time = True
+        for resolution in list(self._running):
+            self._stop_waiting(resolution)
+            self._release(resolution, STOPPING)
+
     async def finished(self) -> None:
         await self._tasks.finished()
 
@@ -126,11 +137,11 @@ class Resolutions:
         limits = self.setup.limits
         if self._begun_by.get(address, 0) >= limits.resolutions * limits.client_share:
             return "client_share"
-        return "resolutions" if self._running >= limits.resolutions else None
+        return "resolutions" if len(self._running) >= limits.resolutions else None
 
     def _begin(self, resolution: Resolution) -> Resolution:
         self._joinable[resolution.slot] = resolution
-        self._running += 1
+        self._running[resolution] = None
         self._begun_by[resolution.address] += 1
         self._tasks.spawn(self._run(resolution, self.setup), "resolution")
         return resolution
@@ -142,7 +153,7 @@ class Resolutions:
         patience = None
         if resolution.fallback:
             patience = Alarm(began + setup.cache.stale_wait, lambda: self._stop_waiting(resolution))
-        entry = await self._fetch(resolution.slot, setup, deadline)
+        entry = await self._fetch(resolution, setup, deadline)
         if patience:
             patience.disarm()
         if entry.rcode == dns.rcode.SERVFAIL and loop.time() > deadline - LAST_MOMENT:
@@ -152,8 +163,9 @@ class Resolutions:
         except Exception as error:
             self._broken(error)
 
-    async def _fetch(self, slot: bytes, setup: Setup, deadline: float) -> Entry:
-        """Touches no state of the core, so whatever goes wrong here concerns this question alone."""
+    async def _fetch(self, resolution: Resolution, setup: Setup, deadline: float) -> Entry:
+        """Changes no state of the core, so whatever goes wrong here concerns this question alone."""
+        slot = resolution.slot
         try:
             if setup.shared and (entry := self._usable(await setup.shared.get(slot, deadline))):
                 self._counters.shared_hits += 1
@@ -162,7 +174,7 @@ class Resolutions:
             result = await setup.resolver.resolve(question, slot.endswith(UNCHECKED), deadline)
             ageing = int(self._clock()), setup.cache.min_ttl, setup.cache.max_ttl
             entry = pack(question, result, *ageing) if isinstance(result, Result) else pack_addresses(result, *ageing)
-            if setup.shared and entry.ttl:
+            if setup.shared and entry.ttl and self._joinable.get(slot) is resolution:
                 setup.shared.put(slot, stored.encode(entry), entry.ttl)
             return entry
         except ResolutionError as error:
@@ -186,7 +198,7 @@ class Resolutions:
         return Entry(dns.rcode.SERVFAIL, error=error, stored=int(self._clock()), ttl=setup.cache.failure_ttl)
 
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
-        self._running -= 1
+        del self._running[resolution]
         _decrement(self._begun_by, resolution.address)
         self._counters.resolutions += 1
         if resolution.origin and (ending := resolution.origin.gone):

@@ -184,3 +184,36 @@ async def test_a_resolution_from_before_a_flush_answers_its_client_and_is_not_ke
     assert len((await rig.ask()).answer) == 2
     assert len((await early).answer) == 1
     assert len((await rig.ask()).answer) == 2
+
+
+@with_rig
+async def test_a_resolution_from_before_a_flush_is_not_shared(rig):
+    class Shared(list):
+        async def get(self, *_):
+            return None
+
+        def put(self, slot, *_):
+            self.append(slot)
+
+    shared = Shared([b"first"])
+    rig.configure(shared=shared)
+    rig.delay = 2
+    early = asyncio.create_task(rig.ask("early.example."))
+    await asyncio.sleep(1)
+    rig.core.flush()
+    await asyncio.gather(early, rig.ask("late.example."))
+    assert shared[1:] == [b"\4late\7example\0\0\1\0\1"]
+
+
+@with_rig
+async def test_at_the_end_of_a_shutdown_queries_get_what_is_at_hand(rig):
+    await rig.ask("old.example.")
+    await asyncio.sleep(200)
+    rig.delay = 4
+    waiting = asyncio.gather(rig.ask("old.example."), rig.ask("new.example."))
+    await asyncio.sleep(1)
+    rig.core.resolutions.release_all()
+    old, *others = *await waiting, await rig.ask("later.example.")
+    assert old.answer
+    assert [ede(each) for each in others] == [[(EDECode.OTHER, "the server is stopping")]] * 2
+    assert len(rig.core.resolutions) == 2
