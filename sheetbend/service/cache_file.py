@@ -33,8 +33,12 @@ def path_of(folder: Path, slot: int) -> Path:
 def remove_files(folder: Path, keep: int = 0) -> None:
     """All but those of the first `keep` workers."""
     for path in set(_files(folder)) - {path_of(folder, slot) for slot in range(keep)}:
-        with suppress(OSError):
-            path.unlink()
+        remove_file(path)
+
+
+def remove_file(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> None:

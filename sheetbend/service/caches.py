@@ -33,6 +33,8 @@ class Caches:
         self._assembly = assembly
         self._slot = slot
         self._flushes = flushes
+        self._saved_after: int | None = 0
+        """How many resolutions had ended at the last save; None if the file may have been removed since."""
         self._whole = asyncio.Lock()
         """Held while going through the cache, so that a file never has entries that are about to be dropped."""
         self._connect(assembly)
@@ -52,12 +54,12 @@ class Caches:
 
     async def save_periodically(self) -> None:
         loop = asyncio.get_running_loop()
-        saved_at, resolutions = loop.time(), 0
+        saved_at = loop.time()
         while True:
             await asyncio.sleep(1)
-            changed = self._core.counters.resolutions != resolutions
+            changed = self._core.counters.resolutions != self._saved_after
             if changed and loop.time() - saved_at >= self._assembly.config.cache.save_interval:
-                saved_at, resolutions = loop.time(), self._core.counters.resolutions
+                saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
                 await self.save()
 
     async def apply(self, new: Assembly) -> None:
@@ -69,6 +71,7 @@ class Caches:
             self._core.apply(new.setup(self.shared))
             if new.provenance != old.provenance:
                 await self._drop_outdated(old.provenance, new.provenance)
+            self._saved_after = None
 
     async def flush(self, top: dns.name.Name, at: int) -> int:
         self._flushes.note(top, at)
@@ -79,6 +82,8 @@ class Caches:
             else:
                 self._core.resolutions.disown(lambda slot: Question.from_key(slot).name.is_subdomain(top))
                 removed = await self._sweep(lambda *item: any(name.is_subdomain(top) for name in names_in(*item)))
+            cache_file.remove_file(cache_file.path_of(self._assembly.config.state_dir, self._slot))
+            self._saved_after = None
         if self.shared and self._slot == 0:
             await self.shared.remove(top)
         return removed

@@ -7,6 +7,7 @@ import dns.name
 
 from sheetbend.admin.figures import Figures
 from sheetbend.config.schema import Config
+from sheetbend.service.sockets import Place
 from transports.endpoint import Endpoint
 
 
@@ -69,6 +70,8 @@ class Beat:
     """Shows that the event loop turns. The first one says that the worker serves."""
 
     figures: Figures
+    places: set[Place]
+    """Where it holds a socket."""
 
 
 @dataclass

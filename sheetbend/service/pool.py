@@ -17,6 +17,7 @@ from sheetbend.errors import UserError
 from sheetbend.service.channel import Channel
 from sheetbend.service.child import Child
 from sheetbend.service.messages import Beat, Order, Reply, Report, Tapped
+from sheetbend.service.sockets import Place
 from sheetbend.service.worker import Inheritance, run_worker
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Member:
     def __init__(self, slot: int, bequeath: Bequeath) -> None:
         self.slot = slot
         self.figures: Figures = Counter()
+        self.places: set[Place] = set()
         self.serving = False
         self.silence = 0.0
         """Seconds, counted in the supervisor's own ticks: a clock that jumps, or a laptop's sleep, adds only one."""
@@ -70,8 +72,8 @@ class Member:
         while message := await self._channel.receive():
             self.silence = 0
             match message:
-                case Beat(figures):
-                    self.figures, self.serving = figures, True
+                case Beat(figures, places):
+                    self.figures, self.places, self.serving = figures, places, True
                     changed()
                 case Reply(serial, value) if not (reply := self._replies.pop(serial)).done():
                     reply.set_result(value)

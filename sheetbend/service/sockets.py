@@ -5,8 +5,9 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from ipaddress import ip_address
 
-from sheetbend.config.schema import DEFAULT_PORTS, Config, overlap
+from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
 from sheetbend.errors import UserError
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import DOH_PATH, Endpoint
@@ -33,6 +34,8 @@ class Sockets:
         self._workers = workers
         self._passed = passed
         self._bound: dict[Endpoint, list[socket.socket]] = {}
+        self._retired: dict[Endpoint, list[socket.socket]] = {}
+        """Those of removed UDP and QUIC listeners. While a worker uses one, its port cannot be bound anew."""
         self.admin: socket.socket | None = None
         self._admin_at: Endpoint | None = None
 
@@ -49,15 +52,22 @@ class Sockets:
         """Shares with this one the sockets that stay. Raises UserError."""
         new = Sockets(self._workers, self._passed)
         known = {_place(sock): [sock] for sock, _ in self._passed}
-        known |= {place_of(endpoint): sockets for endpoint, sockets in self._bound.items()}
+        earlier = self._retired | self._bound
+        known |= {place_of(endpoint): sockets for endpoint, sockets in earlier.items()}
         with ExitStack() as undo:
             undo.callback(new.close, keep=self)
             for endpoint in config.listen:
                 sockets = new._bound[endpoint] = known.get(place_of(endpoint), [])
+                neighbours = {old.host: socks for old, socks in earlier.items() if overlap(old, endpoint)}
                 if not sockets:
-                    leaving = [sock for old, socks in self._bound.items() if overlap(old, endpoint) for sock in socks]
-                    for _ in range(self._workers):
-                        sockets.append(_bind(endpoint, [*leaving, *sockets[:1]]))
+                    self._bind_all(endpoint, sockets, [sock for socks in neighbours.values() for sock in socks])
+                if endpoint.over_udp and ip_address(endpoint.host).is_unspecified:
+                    # The kernel prefers an address's own socket, so that one goes on as a part of the wildcard.
+                    new._bound |= {replace(endpoint, host=host): socks for host, socks in neighbours.items()}
+            if len(new._bound) > MOST_LISTENERS:
+                raise UserError("changing so many listeners takes a restart")
+            staying = set(map(place_of, new._bound))
+            new._retired = {old: each for old, each in earlier.items() if old.over_udp and place_of(old) not in staying}
             new._admin_at = at = config.admin.listen
             if at == self._admin_at:
                 new.admin = self.admin
@@ -74,6 +84,14 @@ class Sockets:
                 if not endpoint.over_udp:
                     with _explained(endpoint):
                         sock.listen(BACKLOG)
+                    if len(sockets) > 1:
+                        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+
+    def release(self, keep: set[Place]) -> None:
+        """Closes the sockets of removed listeners, except those that a worker still holds."""
+        for endpoint in [each for each in self._retired if place_of(each) not in keep]:
+            for sock in self._retired.pop(endpoint):
+                sock.close()
 
     def of_worker(self, slot: int) -> dict[Endpoint, socket.socket]:
         """Workers share a passed socket, but a QUIC connection's packets must all reach one of them."""
@@ -92,7 +110,13 @@ class Sockets:
                 sock.close()
 
     def _all(self) -> Mapping[Endpoint, list[socket.socket]]:
-        return self._bound | ({self._admin_at: [self.admin]} if self._admin_at and self.admin else {})
+        return self._retired | self._bound | ({self._admin_at: [self.admin]} if self._admin_at and self.admin else {})
+
+    def _bind_all(self, endpoint: Endpoint, sockets: list[socket.socket], leaving: list[socket.socket]) -> None:
+        for _ in range(self._workers):
+            sockets.append(_bind(endpoint, [*leaving, *sockets[:1]]))
+        if not endpoint.over_udp and not leaving:  # TCP sockets clash only when they listen
+            sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 0)
 
 
 def _bind(endpoint: Endpoint, beside: Sequence[socket.socket]) -> socket.socket:

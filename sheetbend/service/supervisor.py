@@ -149,7 +149,8 @@ class Supervisor:
         async with self._pool.steady:
             self._current.flushes.note(order.name, order.at)
             removed = await self._pool.ask(order)
-            cache_file.remove_files(self.config.state_dir)
+            if sum(count is not None for count in removed) < self._pool.size:  # a worker that lives removes its own
+                cache_file.remove_files(self.config.state_dir)
         return sum(filter(None, removed))
 
     async def lookup(self, name: str) -> dict[str, list[str]]:
@@ -202,8 +203,13 @@ class Supervisor:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._pool.tick(self.config.watchdog)
+            if not self._pool.steady.locked():
+                self._release_sockets()
             if systemd.wants_watchdog():
                 systemd.notify("WATCHDOG=1")
+
+    def _release_sockets(self) -> None:
+        self._sockets.release(keep={place for member in self._pool.members for place in member.places})
 
     # Changing the configuration. The callers of `_change` and `_renew` hold `steady`.
 
@@ -240,6 +246,7 @@ class Supervisor:
             its = sockets.of_worker(member.slot)
             commits.append(member.ask(Commit(list(its)), list(its.values())))
         await asyncio.gather(*commits)
+        self._release_sockets()
         if new.provenance != old.provenance or not config.cache.save_interval:
             cache_file.remove_files(config.state_dir)
         await self._follow_config()

@@ -25,18 +25,19 @@ from sheetbend.service.channel import Channel
 from sheetbend.service.child import accept_sigterm
 from sheetbend.service.credentials import from_pem
 from sheetbend.service.current import Current
+from sheetbend.service.listeners import Listeners
 from sheetbend.service.logs import Log
 from sheetbend.service.messages import Beat, Commit, Discard, Flush, Look, Order, Prepare, Renew, Reply, Report
 from sheetbend.service.state import session_descriptors
 from sheetbend.service.tap import Tap
 from sheetbend.wiring.assembly import Assembly, assemble
 from transports.endpoint import Endpoint
-from transports.server.listen import listen
-from transports.server.site import Listener, Site
+from transports.server.site import Site
 
 BEAT_SECONDS = 0.5
 
 # Seconds after SIGTERM. The supervisor kills what is left at 7.5, and has exited by 8.
+ANSWERED_BY = 6.3
 DRAINED_BY = 6.8
 SAVED_BY = 7.2
 
@@ -71,7 +72,7 @@ class Worker:
         self._core = Core(self._gate.queries, assembly.limits, assembly.setup(None), time.time)
         self._caches = Caches(self._core, assembly, inheritance.slot, current.flushes)
         self._tap = Tap(channel, assembly.limits)
-        self._listeners: dict[Endpoint, Listener] = {}
+        self._listeners = Listeners(self._site)
         self._earlier: Figures = Counter()
         """What the parts that reloads have replaced had counted."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -82,7 +83,7 @@ class Worker:
         """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
         self._caches.load()
         self._configure()
-        await self._open(self._inheritance.sockets)
+        await self._listeners.change_to(self._inheritance.sockets)
         core = self._start(self._core.run())
         for work in (self._obey(), self._beat(), self._caches.save_periodically()):
             self._start(work)
@@ -114,23 +115,14 @@ class Worker:
         self._log.configure(config.log)
         self._core.observer = self._tap.observer(config.log)
 
-    async def _open(self, sockets: dict[Endpoint, socket.socket]) -> None:
-        """Makes these the listeners. The sessions of one that goes are served to their end."""
-        for endpoint in self._listeners.keys() - sockets.keys():
-            self._listeners.pop(endpoint).close()
-        for endpoint, sock in sockets.items():
-            if endpoint in self._listeners or self._stopping:
-                sock.close()
-            else:
-                self._listeners[endpoint] = await listen(endpoint, sock, self._site)
-
     async def _shut_down(self, core: asyncio.Task[None]) -> None:
         if self._stopping:
             return
         self._stopping = True
         loop = asyncio.get_running_loop()
         began = loop.time()
-        await self._open({})
+        loop.call_at(began + ANSWERED_BY, self._core.resolutions.release_all)
+        await self._listeners.change_to({})
         await self._gate.shut_down(began + DRAINED_BY)
         self._core.stop()
         await asyncio.wait([core], timeout=max(0, began + DRAINED_BY - loop.time()))
@@ -153,7 +145,7 @@ class Worker:
         figures.update(self._earlier)
         if self._caches.shared:
             figures["shared_cache_up",] = int(self._caches.shared.up)
-        self._channel.send(Beat(figures))
+        self._channel.send(Beat(figures, self._listeners.places()))
 
     async def _obey(self) -> None:
         async def answer(serial: int, order: Order) -> None:
@@ -199,5 +191,6 @@ class Worker:
         self._current.swap(new, old_in_use_for=old.config.limits.resolution_time)
         self._configure()
         await self._caches.apply(new)
-        await self._open(sockets)
+        await self._listeners.change_to(sockets)
         old.forwarders.close(keep=new.forwarders)
+        self._report()

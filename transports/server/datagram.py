@@ -30,7 +30,7 @@ class DatagramLink:
     def close(self) -> None:
         self._closing = True
         self.session.stop(Ending.SHUTDOWN)
-        if self._vacant:
+        if not self.session.pending:
             self.release()
 
     def send(self, answers: list[Answer]) -> None:
@@ -55,7 +55,7 @@ class DatagramLink:
     def release(self) -> None:
         """The socket is every client's. If its session has failed or was cancelled, the next datagram opens another."""
         self._vacant = not (self._closing or self._site.gate.stopping)
-        if not self._vacant:
+        if not self._vacant and self._udp.socket.fileno() >= 0:
             self._loop.remove_reader(self._udp.socket)
             self._udp.socket.close()
 

@@ -89,3 +89,16 @@ def test_the_periodic_save_outlives_a_kill_but_not_a_flush(tmp_path, upstream, f
         server.process.kill()
     with server:
         assert bool(command(server, "lookup", "example.com")) != flushed
+
+
+def test_what_a_flush_leaves_is_saved_again(tmp_path, upstream):
+    saved = tmp_path / "state" / "cache-0.bin"
+    server = Server(tmp_path, upstream.url, tables="[cache]\nsave_interval = 0.1")
+    with server:
+        server.ask("example.com")
+        wait_until(saved.exists)
+        command(server, "flush", "net")
+        wait_until(saved.exists)
+        server.process.kill()
+    with server:
+        assert command(server, "lookup", "example.com")

@@ -1,4 +1,5 @@
 import socket
+from contextlib import suppress
 
 import dns.message
 import dns.query
@@ -9,7 +10,7 @@ from sheetbend.errors import UserError
 from tests.support.clients.sockets import connect
 from tests.support.local import rrsets
 from tests.support.programs import PATIENCE, free_port, wait_until
-from tests.support.queries import ask_new, assert_answered, assert_serves
+from tests.support.queries import ask_new, assert_answered, assert_serves, query
 from tests.support.server import Server
 from tests.support.service import command, fetch, stats
 from tests.support.upstream import Upstream, standard_reply
@@ -64,6 +65,72 @@ def test_a_listener_moves_to_the_wildcard_on_its_own_port(tmp_path, upstream):
         query = dns.message.make_query("example.com", "A")
         for send in (dns.query.udp, dns.query.tcp):
             assert send(query, "127.0.0.2", PATIENCE, server.ports["udp"]).answer
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(("scheme", "kind"), [("udp", "udp"), ("quic", "doq")])
+@pytest.mark.parametrize("change", ["wildcard", "away and back"])
+def test_a_busy_datagram_listener_is_replaced_without_a_gap(tmp_path, upstream, workers, scheme, kind, change):
+    settings = {"top": f"workers = {workers}", "tables": f"[limits]\nresolution_time = {PATIENCE}"}
+    with Server(tmp_path, upstream.url, (scheme,), **settings) as server, connect(server, kind) as old:
+        upstream.hold()
+        asked = ask_new(old, 3)
+        old.until(lambda: len(upstream.asked) == 3)
+        ports = server.ports
+        steps = (
+            [("0.0.0.0", ports)]
+            if change == "wildcard"
+            else [("127.0.0.1", {"tcp": free_port()}), (server.host, ports)]
+        )
+        for server.host, server.ports in steps:
+            server.configure(**settings)
+            command(server, "reload")
+        for _ in range(6):
+            with connect(server, kind, host="127.0.0.1") as new:
+                new.ask(query("localhost"))
+                new.wait_for(1)
+                assert len(new.answers) == 1
+        upstream.release()
+        assert_answered(old, asked)
+        assert_serves(old)
+
+
+def test_a_quic_port_changes_its_protocol_and_is_freed_with_its_last_session(tmp_path, upstream):
+    def serve(scheme, number):
+        server.ports = {scheme: number}
+        server.configure()
+        command(server, "reload")
+
+    def is_free():
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.bind((server.host, port))
+            return True
+
+    with Server(tmp_path, upstream.url, ("quic",)) as server:
+        port = server.ports["quic"]
+        with connect(server, "doq") as old:
+            assert_serves(old)
+            serve("h3", port)
+            with connect(server, "h3") as new:
+                for connection in (old, new) * 5:
+                    assert_serves(connection)
+                serve("udp", port)
+                assert all(server.ask("localhost").answer for _ in range(10))
+                serve("quic", port)
+                serve("tcp", free_port())
+                assert_serves(old)
+                assert not is_free()
+                for connection in old, new:
+                    connection.reset()
+        wait_until(is_free, "the port to be freed")
+
+
+def test_a_misspelt_state_dir_is_named(tmp_path, upstream):
+    with Server(tmp_path, upstream.url) as server:
+        server.config.write_text(server.config.read_text().replace("state_dir", "state_dri"))
+        result = server.command("reload")
+    assert result.returncode == 2
+    assert "did you mean state_dir?" in result.stderr
 
 
 def test_a_port_in_use_changes_nothing_and_reloads_leak_nothing(tmp_path, upstream):

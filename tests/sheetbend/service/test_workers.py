@@ -1,11 +1,16 @@
 import os
 import signal
 import socket
+from contextlib import closing
 
 import psutil
+import pytest
 
+from sheetbend.config.schema import Config
+from sheetbend.errors import UserError
+from sheetbend.service.sockets import Sockets
 from tests.support.clients.sockets import connect
-from tests.support.programs import PATIENCE, wait_until
+from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import ask_new, assert_answered, assert_serves
 from tests.support.server import Server, sheetbend
 from tests.support.service import command, gone, stats
@@ -99,6 +104,26 @@ def test_a_second_instance_shares_neither_ports_nor_state(tmp_path, upstream):
         assert result.returncode == 1
         assert "in use by another sheetbend" in result.stderr
         assert stats(server)["workers"] == 2
+
+
+def test_of_two_instances_that_bind_at_once_only_one_listens():
+    config = Config(listen=[f"tls://127.0.0.1:{free_port()}"])
+    with closing(Sockets(2).rebound(config)) as first, closing(Sockets(2).rebound(config)) as second:
+        first.listen()
+        with pytest.raises(UserError, match="Address already in use"):
+            second.listen()
+
+
+def test_a_query_that_outlasts_the_shutdown_is_still_answered(tmp_path, upstream):
+    with Server(tmp_path, upstream.url, tables="[limits]\nresolution_time = 60") as server:
+        upstream.hold()
+        with connect(server, "tcp") as connection:
+            ask_new(connection, 1)
+            wait_until(lambda: upstream.asked)
+            server.terminate()
+            connection.wait_for(1)
+        assert server.process.wait(PATIENCE) == 0
+    assert "1 accepted, 1 answered, 0 undeliverable" in server.log
 
 
 def refuses(server):

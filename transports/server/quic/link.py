@@ -38,6 +38,7 @@ class QuicLink:
         self.ids: set[bytes] = set()
         """The connection IDs under which the listener finds us."""
         self._listener = listener
+        self._endpoint, self._dialect = listener.endpoint, listener.dialect
         self._engine = engine
         self._address = address
         self._requests: Requests | None = None
@@ -139,12 +140,12 @@ class QuicLink:
             self._requests.submit()
 
     def _begin(self) -> None:
-        listener, endpoint = self._listener, self._listener.endpoint
+        listener, endpoint = self._listener, self._endpoint
         listener.unproven.discard(self)
         self.session.established()
         self._engine.issue_ticket()
         client = Client(self._address, endpoint.scheme, encrypted=True, path=endpoint.path)
-        dialect = listener.dialect(self._engine, self.session, client, endpoint, listener.site)
+        dialect = self._dialect(self._engine, self.session, client, endpoint, listener.site)
         self._requests = Requests(self._engine, self.session, dialect)
 
     def _handle_stream(self, event: StreamEvent) -> None:
@@ -161,7 +162,7 @@ class QuicLink:
             return
         if not self._violation:
             self.session.gate.ledger.limits["control_frames"] += 1
-            self._give_up(Violation(self._listener.dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
+            self._give_up(Violation(self._dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
         # It goes on, and unlike a TCP connection it cannot be left unread.
         if self._allowance.left < -self._listener.site.limits.control_frames:
             self.session.close(Ending.FLOOD)
@@ -190,7 +191,7 @@ class QuicLink:
 
     def _farewell(self) -> list[tuple[bytes, Route]]:
         """Our CONNECTION_CLOSE. There is none after the client's own, or after QUIC's idle timeout."""
-        codes = self._listener.dialect.CODES
+        codes = self._dialect.CODES
         if not self._requests:
             self._engine.close(QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING)
         elif self._violation:

@@ -44,22 +44,30 @@ class QuicListener:
         """Raises ValueError, with a message for the user, if QUIC cannot use the site's key."""
         assert site.tls
         check_key(site.tls.credentials)
-        self.endpoint = endpoint
         self.site = site
-        self.dialect: type[Dialect] = Doq if endpoint.scheme == "quic" else Http3
         self.udp = UdpSocket(sock)
         self.unproven: set[QuicLink] = set()
         """Handshakes whose address may be forged."""
         self._credentials = self._last_checked = site.tls.credentials
-        secret = site.secret or os.urandom(32)
-        self._tokens = Seal(secret, "QUIC Retry token 1", TOKEN_SECONDS)
-        self._tickets = Seal(secret, f"QUIC session ticket 1 for {self.dialect.ALPN}", TICKET_SECONDS)
+        self._secret = site.secret or os.urandom(32)
+        self._tokens = Seal(self._secret, "QUIC Retry token 1", TOKEN_SECONDS)
         self._links: dict[bytes, QuicLink] = {}
         self._departed: OrderedDict[bytes, Iterator[tuple[bytes, Route]]] = OrderedDict()
         """Our CONNECTION_CLOSE may be lost, so it is repeated to a client that goes on (RFC 9000 §10.2.1)."""
-        self._closing = False
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(sock, self._read)
+        self.open(endpoint)
+
+    def open(self, endpoint: Endpoint) -> None:
+        """Takes new sessions as this endpoint, also after `close`. Open ones stay as they began."""
+        self.endpoint = endpoint
+        self.dialect: type[Dialect] = Doq if endpoint.scheme == "quic" else Http3
+        self._tickets = Seal(self._secret, f"QUIC session ticket 1 for {self.dialect.ALPN}", TICKET_SECONDS)
+        self._closing = False
+        self._loop.add_reader(self.udp.socket, self._read)
+
+    def stop_reading(self) -> None:
+        """Leaves the datagrams to another protocol. Open sessions still send what they owe, and then time out."""
+        self._loop.remove_reader(self.udp.socket)
 
     def close(self) -> None:
         if not self._closing:
@@ -90,7 +98,7 @@ class QuicListener:
 
     def _close_if_unused(self) -> None:
         if self._closing and not self._links:
-            self._loop.remove_reader(self.udp.socket)
+            self.stop_reading()
             self.udp.socket.close()
 
     def _read(self) -> None:
