@@ -11,7 +11,7 @@ from resolver.cache.entry import Entry, failure
 from resolver.local.addresses import is_ipv4
 from resolver.local.names import WILDCARD, Lineage
 from resolver.local.records import ASKED, Record, Verdict, fixed, placeholder_soa
-from resolver.local.rules import Action, Reach, Rule, RuleTable, address_key
+from resolver.local.rules import Action, Rank, Reach, Rule, RuleTable, address_key
 from resolver.local.tally import Tally
 from resolver.result import ExtendedError
 from resolver.stages import DROP, TRUNCATE
@@ -27,6 +27,14 @@ class Match(NamedTuple):
 
     rules: list[Rule]
     line: int
+
+    @property
+    def rank(self) -> Rank:
+        return self.rules[0].rank
+
+    @property
+    def action(self) -> Action | Record:
+        return self.rules[0].action
 
     @property
     def source(self) -> str:
@@ -58,11 +66,16 @@ class Filter:
             if null_address
         }
 
-    def by_name(self, names: Lineage) -> Match | None:
+    def by_name(self, names: Lineage, datagram: bool) -> Match | None:
         found = self._table.find(names)
         if not found:
             return None
-        return self._best(item for item in reversed(found) if int(item[1].reach) & (_BELOW if item[0] else _NAME))
+        found = [item for item in reversed(found) if int(item[1].reach) & (_BELOW if item[0] else _NAME)]
+        match = self._best(found)
+        if match and not datagram and match.action is Action.TCP_ONLY:
+            # The policy zones have had their way, which leaves the blocklists.
+            return self._best(item for item in found if item[1].rank > Rank.RPZ)
+        return match
 
     def by_address(self, addresses: list[int]) -> Match | None:
         """An IPv6 trigger as short as ::/0 does not take in the IPv4 addresses that are mapped below it."""

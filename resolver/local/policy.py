@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -11,9 +12,10 @@ from resolver.cache.entry import Entry, failure
 from resolver.local.answers import addresses_in, aliases_in, joined
 from resolver.local.dns64 import Dns64
 from resolver.local.filters import Filter
-from resolver.local.names import lineage, wire
+from resolver.local.names import Lineage, lineage, wire
 from resolver.local.rebinding import Rebinding
 from resolver.local.records import Verdict
+from resolver.local.rules import Action, Rank
 from resolver.local.zones import OwnNames
 from resolver.result import CLASS_IN
 from resolver.stages import Asked, Lookup
@@ -39,26 +41,36 @@ class Shared:
     answered: Counter[str]
 
 
+class Permit(NamedTuple):
+    """The best rule that has let a name of the chain pass. From there on, only a rule that outranks it applies."""
+
+    rank: int
+    source: str = ""
+
+
+NO_PERMIT = Permit(max(Rank) + 1)
+_UNFILTERED = Permit(min(Rank))
+
+
 class Case:
     """One question on its way through the stages."""
 
-    __slots__ = ("asked", "entry", "exempt", "hops", "lookup", "names", "rdtype", "source", "stage")
+    __slots__ = ("asked", "entry", "hops", "inherited", "lookup", "names", "permit", "rdtype", "stage")
 
     entry: Entry
     """The public answer, as the stages so far have left it."""
 
-    def __init__(self, asked: Asked, lookup: Lookup, hops: int = 0, exempt: bool = False) -> None:
+    def __init__(self, asked: Asked, lookup: Lookup, hops: int = 0, permit: Permit = NO_PERMIT) -> None:
         self.asked = asked
         self.lookup = lookup
         self.hops = hops
-        self.exempt = exempt
-        """No list applies to it any more."""
+        self.inherited = self.permit = permit
         self.names = lineage(asked.key[:-4])
         self.rdtype = asked.key[-4] << 8 | asked.key[-3]
-        self.stage = self.source = ""
+        self.stage = ""
 
-    def about(self, key: bytes, exempt: bool) -> "Case":
-        return Case(self.asked._replace(key=key), self.lookup, self.hops + 1, exempt)
+    def about(self, key: bytes, permit: Permit) -> "Case":
+        return Case(self.asked._replace(key=key), self.lookup, self.hops + 1, permit)
 
 
 Stage = Callable[[Case], Verdict | None]
@@ -89,11 +101,20 @@ class LocalPolicy:
         return verdict.entry
 
     def decide(self, case: Case) -> Verdict:
-        """With no stage if the public answer stands; the source is then that of the rule that let it pass, if any."""
+        """With no stage if the public answer stands."""
         for stage in self._stages:
             if verdict := stage(case):
                 return verdict
-        return Verdict(case.stage, case.entry, case.source)
+        return Verdict(case.stage, case.entry)
+
+    def follow(self, case: Case, verdict: Verdict) -> Case:
+        """The question about the verdict's alias."""
+        if verdict.stage == "rpz":
+            # A policy zone's rewrite is not filtered again: its target often lies under its own trigger.
+            case.permit = _UNFILTERED
+        else:
+            self._apply_lists(case, case.names)  # No list blocks an own name, but one may allow it.
+        return case.about(verdict.alias + case.asked.key[-4:], case.permit)
 
     def _complete(self, case: Case) -> Verdict:
         """Follows a CNAME of our own, to wherever it leads."""
@@ -102,8 +123,7 @@ class LocalPolicy:
         head = self.decide(case)
         if not head.alias:
             return head
-        # A policy zone's rewrite is not filtered again: its target often lies under its own trigger.
-        tail = self._complete(case.about(head.alias + case.asked.key[-4:], exempt=head.stage == "rpz"))
+        tail = self._complete(self.follow(case, head))
         entry = joined(case.asked.key, head.entry, head.alias, tail.entry, case.asked.now)
         return Verdict(tail.stage or head.stage, entry)
 
@@ -115,10 +135,16 @@ class LocalPolicy:
         return self._shared.identity.get(key) or self._shared.own.answer(case.names, case.rdtype)
 
     def _listed_name(self, case: Case) -> Verdict | None:
-        if case.exempt or not (match := self._lists.by_name(case.names)):
+        return self._apply_lists(case, case.names)
+
+    def _apply_lists(self, case: Case, names: Lineage) -> Verdict | None:
+        """To one name of the chain."""
+        match = self._lists.by_name(names, case.asked.datagram) if self._lists.has_rules else None
+        if not match or match.rank >= case.permit.rank:
             return None
-        case.exempt, case.source = True, match.source
-        return self._lists.verdict(match, case.names[0], case.rdtype, case.asked.datagram)
+        if match.action is Action.PASS:
+            case.permit = Permit(match.rank, match.source)
+        return self._lists.verdict(match, names[0], case.rdtype, case.asked.datagram)
 
     def _dns64_pointer(self, case: Case) -> Verdict | None:
         dns64 = self._shared.dns64
@@ -136,17 +162,16 @@ class LocalPolicy:
             names = lineage(target)
             if self._shared.own.answer(names, case.rdtype):
                 if case.rdtype not in _NOT_FOLLOWED:
-                    tail = self._complete(case.about(target + key[-4:], case.exempt))
+                    tail = self._complete(case.about(target + key[-4:], case.permit))
                     case.entry = joined(key, case.entry, target, tail.entry, case.asked.now)
-                    case.stage, case.source, case.exempt = tail.stage, tail.source, True
+                    case.stage, case.permit = tail.stage, _UNFILTERED  # The tail has been through the lists.
                 break
-            match = self._lists.by_name(names) if self._lists.has_rules and not case.exempt else None
-            if match and (verdict := self._lists.verdict(match, target, case.rdtype, case.asked.datagram)):
+            if verdict := self._apply_lists(case, names):
                 return verdict
         return None
 
     def _listed_address(self, case: Case) -> Verdict | None:
-        if case.exempt or not (match := self._lists.by_address(addresses_in(case.entry))):
+        if case.permit.rank <= Rank.RPZ or not (match := self._lists.by_address(addresses_in(case.entry))):
             return None
         return self._lists.verdict(match, case.names[0], case.rdtype, case.asked.datagram)
 
@@ -159,7 +184,7 @@ class LocalPolicy:
         dns64 = self._shared.dns64
         if not dns64 or case.rdtype != _AAAA or not _may_synthesise(case):
             return None
-        return dns64.synthesise(case.asked, case.entry, lambda key: self._complete(case.about(key, case.exempt)))
+        return dns64.synthesise(case.asked, case.entry, lambda key: self._complete(case.about(key, case.inherited)))
 
 
 def _may_synthesise(case: Case) -> bool:

@@ -15,8 +15,7 @@ from boundary.networks import within
 from resolver.cache.entry import Entry
 from resolver.cache.packing import unpack
 from resolver.local.groups import Group
-from resolver.local.names import to_name
-from resolver.local.policy import LONGEST_CHAIN, Case
+from resolver.local.policy import LONGEST_CHAIN, NO_PERMIT, Case
 from resolver.local.records import Verdict
 from resolver.result import Question
 from resolver.stages import DROP, TRUNCATE, Asked
@@ -83,10 +82,10 @@ def _question(name: str, rdtype: str | None) -> Question:
 
 def _story(config: Config, group: Group, question: Question) -> Iterator[str]:
     """One paragraph for the name, and one for each local CNAME's target."""
-    exempt = False
+    asked = Asked(question.key, datagram=True, dnssec_ok=False, checking_disabled=False, now=0)
+    case = Case(asked, lambda key: UNRESOLVED)
     for _ in range(LONGEST_CHAIN + 1):
-        asked = Asked(question.key, datagram=True, dnssec_ok=False, checking_disabled=False, now=0)
-        case = Case(asked, lambda key: UNRESOLVED, exempt=exempt)
+        question = Question.from_key(case.asked.key)
         verdict = group.policy.decide(case)
         public = verdict.entry is UNRESOLVED
         yield f"{question.name} {question.rdtype.name}: {_route(config, question) if public else STAGES[verdict.stage]}"
@@ -95,7 +94,7 @@ def _story(config: Config, group: Group, question: Question) -> Iterator[str]:
         yield from _remarks(config, case) if public else _details(question, verdict)
         if not verdict.alias:
             return
-        question, exempt = Question(to_name(verdict.alias), question.rdtype), verdict.stage == "rpz"
+        case = group.policy.follow(case, verdict)
     yield "the CNAME records make a loop or too long a chain, so the answer is SERVFAIL"
 
 
@@ -111,9 +110,11 @@ def _route(config: Config, question: Question) -> str:
 
 
 def _remarks(config: Config, case: Case) -> Iterator[str]:
-    if case.source:
-        yield f"  allowed by: {case.source}"
-    elif any(table.blocklists or table.rpz for table in (config.local, *config.local.groups)):
+    if case.permit.source:
+        yield f"  allowed by: {case.permit.source}"
+    elif case.permit is NO_PERMIT and any(
+        table.blocklists or table.rpz for table in (config.local, *config.local.groups)
+    ):
         yield "  no list matches the name; CNAME targets and addresses are checked when the answer comes"
 
 

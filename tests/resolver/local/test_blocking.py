@@ -125,6 +125,27 @@ def test_cname_targets_are_checked(tmp_path, allow, blocked):
     assert home.blocks("shop.example") == home.blocks("own.lan") == blocked
 
 
+@pytest.mark.parametrize(
+    ("allow", "blocked"),
+    [
+        ("", ["own.lan", "next.lan", "shop.example", "in.example"]),
+        ("mid.example", []),
+        ("shop.example", []),
+        ("next.lan", ["shop.example"]),
+        ("own.lan", ["next.lan", "shop.example"]),
+        ("in.example", ["own.lan", "next.lan", "shop.example"]),
+        ("cdn.example", ["own.lan", "next.lan", "shop.example", "in.example"]),
+    ],
+)
+def test_an_allowed_name_allows_the_rest_of_its_chain(tmp_path, allow, blocked):
+    records = 'records = ["own.lan CNAME next.lan", "next.lan CNAME shop.example"]'
+    home = listing(tmp_path, "ads.example", allow, records)
+    chain = ("shop.example. 60 CNAME mid.example.", "mid.example. 60 CNAME ads.example.")
+    home.publish("shop.example", "A", *chain, "ads.example. 60 CNAME cdn.example.", f"cdn.example. 60 A {PUBLIC}")
+    home.publish("in.example", "A", "in.example. 60 CNAME own.lan.", rcode=NXDOMAIN)
+    assert [name for name in ("own.lan", "next.lan", "shop.example", "in.example") if home.blocks(name)] == blocked
+
+
 def test_own_names_win(tmp_path):
     home = listing(tmp_path, "||example^", more='records = ["ads.example A 10.0.0.1"]')
     assert data(home.ask("ads.example")) == ["10.0.0.1"]

@@ -91,6 +91,52 @@ def test_passthru_of_a_name_beats_its_address(home):
     assert not home.blocks("ok.below.example")
 
 
+@pytest.mark.parametrize("asked", ["ok.example", "before.example", "own.lan"])
+@pytest.mark.parametrize(
+    ("file", "line", "blocked"),
+    [
+        ("block", "", ["address", "policy", "important", "plain"]),
+        ("block", "@@||ok.example^", ["address", "policy", "important"]),
+        ("block", "@@||ok.example^$important", ["address", "policy"]),
+        ("rpz", "ok.example CNAME rpz-tcp-only.", ["address", "policy", "important", "plain"]),
+        ("rpz", "ok.example CNAME rpz-passthru.", []),
+        ("allow", "ok.example", []),
+    ],
+)
+def test_a_passing_rule_lifts_only_what_does_not_outrank_it(tmp_path, asked, file, line, blocked):
+    files = {
+        "allow": "",
+        "rpz": SOA + "24.0.113.0.203.rpz-ip CNAME .\npolicy.example CNAME .\n",
+        "block": "||important.example^$important\nplain.example\n",
+    }
+    files[file] += line
+    lists = 'allowlists = ["allow"]\nrpz = ["rpz"]\nblocklists = ["block"]'
+    home = Home(tmp_path, f'{lists}\nrecords = ["own.lan CNAME ok.example"]', files)
+
+    def blocks(target):
+        address = "203.0.113.1" if target == "address" else PUBLIC
+        chain = (f"ok.example. 60 CNAME {target}.example.", f"{target}.example. 60 A {address}")
+        home.publish("ok.example", "A", *chain)
+        home.publish("before.example", "A", "before.example. 60 CNAME ok.example.", *chain)
+        return home.blocks(asked, datagram=False)
+
+    assert list(filter(blocks, ("address", "policy", "important", "plain"))) == blocked
+
+
+def test_tcp_only_beats_a_wider_trigger_but_no_blocklist(tmp_path):
+    files = {"rpz": SOA + "*.example CNAME .\n*.tcp.example CNAME rpz-tcp-only.\n", "block": "ads.tcp.example"}
+    home = Home(tmp_path, 'rpz = ["rpz"]\nblocklists = ["block"]', files)
+    assert [name for name in ("ads", "www") if home.blocks(f"{name}.tcp.example", datagram=False)] == ["ads"]
+
+
+def test_dns64_does_not_pass_a_listed_address_behind_an_own_name(tmp_path):
+    local = 'rpz = ["rpz"]\ndns64 = true\nrecords = ["own.lan CNAME cdn.example"]'
+    home = Home(tmp_path, local, {"rpz": SOA + "32.1.0.18.198.rpz-ip CNAME .\n"})
+    home.publish("site.example", "AAAA", "site.example. 60 CNAME own.lan.")
+    home.publish("site.example", "A", "site.example. 60 CNAME cdn.example.", f"cdn.example. 60 A {PUBLIC}")
+    assert data(home.ask("site.example", "AAAA")) == ["own.lan.", "cdn.example."]
+
+
 def test_other_triggers_are_counted(home):
     assert home.local.report()[0].endswith("18 loaded, 2 skipped (2 unsupported, first on line 22)")
 

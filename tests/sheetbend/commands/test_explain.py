@@ -8,12 +8,12 @@ allowlists = ["allow.txt"]
 rpz = ["policy.rpz"]
 hosts = ["hosts"]
 dns64 = true
-records = ["alias.lan CNAME x.ads.example", "loop.lan CNAME loop.lan"]
+records = ["alias.lan CNAME x.ads.example", "ok.lan CNAME x.ads.example", "loop.lan CNAME loop.lan"]
 groups = [{name = "kids", networks = ["10.1.0.0/16"], blocklists = ["games.txt"]}]"""
 
 FILES = {
     "ads.txt": "! head\n\n||ads.example^\n",
-    "allow.txt": "ok.ads.example",
+    "allow.txt": "ok.ads.example\nok.lan",
     "games.txt": "games.example",
     "hosts": "# head\n10.0.0.5 nas.lan",
     "policy.rpz": SOA + "drop.example CNAME rpz-drop.",
@@ -32,6 +32,7 @@ stub = [{zone = "lab.corp.example", servers = ["127.0.0.1:5300"]}]"""
         ("nas.lan mx", ["no records of this type"]),
         ("10.0.0.5", ["PTR nas.lan."]),
         ("alias.lan", ["local.records", "x.ads.example. A: blocked"]),
+        ("ok.lan", ["x.ads.example. A: resolved", "allowed by", "allow.txt: line 2"]),
         ("loop.lan", ["SERVFAIL"]),
         ("a.onion", ["special-use", "RFC 7686"]),
         ("_dns.resolver.arpa", ["discovery"]),
