@@ -128,8 +128,8 @@ class _Reader:
         if not self._origin_given and rdtype == RdataType.SOA:
             self._origin, self._origin_given = self._owner, True
             ttl, rdtype, rdata = _fields(fields, self._origin)
-            if ttl is None and not self._ttl_given:
-                ttl = min(int.from_bytes(rdata[-4:]), LARGEST_TTL)
+        if ttl is None and not self._ttl_given and rdtype == RdataType.SOA:
+            ttl = min(int.from_bytes(rdata[-4:]), LARGEST_TTL)
         if ttl is None:
             ttl = self._ttl
         elif not self._ttl_given:

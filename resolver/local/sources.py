@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from ipaddress import ip_address
+from itertools import tee
 
 from dns.rdatatype import RdataType
 
@@ -11,21 +12,36 @@ from resolver.local.records import DataError, Record
 from resolver.local.tally import JUNK, Tally
 from resolver.local.zones import OwnNames, Zone
 
+UNNAMED = wire("unnamed.invalid.")
+"""The origin of a file that gives none."""
 
-def read_zone(lines: Iterable[str], tally: Tally, origin: bytes, ttl: int) -> Zone:
-    """Raises DataError."""
-    records = list(read_records(lines, tally.label, origin, ttl))
-    soa_line, soa = next(((line, record) for line, record in records if record.rdtype == RdataType.SOA), (0, None))
-    if soa is None:
-        raise DataError(tally.place(records[0][0] if records else 1), "a zone must begin with an SOA record")
+
+def read_zone(lines: Iterable[str], tally: Tally, named: bytes | None, ttl: int) -> Zone:
+    """`named` is what an SOA owner of `@` means in a file that gives no origin. Raises DataError."""
+    head, lines = tee(lines)
+    _, soa = _first_soa(read_records(head, tally.label, UNNAMED, ttl), tally)
+    records = list(read_records(lines, tally.label, named if named and soa.owner == UNNAMED else UNNAMED, ttl))
+    soa_line, soa = _first_soa(records, tally)
     zone = Zone(soa, "zone", tally.place(soa_line))
     for line, record in records:
+        if UNNAMED in record.owner + record.rdata:
+            cause = "the zone's name is not known; add a line such as `$ORIGIN example.com.` at the top of the file"
+            raise DataError(tally.place(line), cause)
         check_within(zone.apex, record, tally.place(line))
         if record.rdtype == RdataType.SOA and record != soa:
             raise DataError(tally.place(line), "a second SOA record; give each zone a file of its own")
         zone.add(record, zone.stage, tally.place(line))
-    tally.loaded = len(records)
+    tally.loaded, tally.apex = len(records), str(to_name(zone.apex))
     return zone
+
+
+def _first_soa(records: Iterable[tuple[int, Record]], tally: Tally) -> tuple[int, Record]:
+    first = 0
+    for line, record in records:
+        if record.rdtype == RdataType.SOA:
+            return line, record
+        first = first or line
+    raise DataError(tally.place(first or 1), "a zone must begin with an SOA record")
 
 
 def check_within(apex: bytes, record: Record, source: str) -> None:

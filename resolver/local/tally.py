@@ -13,6 +13,8 @@ class Tally:
     kind: str
     label: str
     """The file or URL."""
+    apex: str = ""
+    """Of an own zone."""
     loaded: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     first_skipped: dict[str, int] = field(default_factory=dict)
@@ -32,5 +34,6 @@ class Tally:
         reasons = "; ".join(
             f"{count} {reason}, first on line {self.first_skipped[reason]}" for reason, count in self.skipped.items()
         )
-        counts = f"{self.kind} {self.label}: {self.loaded} loaded, {self.skipped.total()} skipped"
+        title = f"{self.kind} {self.apex} in" if self.apex else self.kind
+        counts = f"{title} {self.label}: {self.loaded} loaded, {self.skipped.total()} skipped"
         return f"{counts} ({reasons})" if reasons else counts

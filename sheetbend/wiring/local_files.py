@@ -10,9 +10,10 @@ from typing import IO, NamedTuple
 from urllib.parse import urlsplit
 
 from resolver.local.lists import read_list
-from resolver.local.names import host_name, wire
+from resolver.local.names import host_name
 from resolver.local.rpz import read_rpz
 from resolver.local.rules import RuleTable
+from resolver.local.sources import UNNAMED
 from resolver.local.tally import Tally
 from sheetbend.config.local import ListsConfig, LocalConfig, Source
 from sheetbend.errors import ConfigError
@@ -20,6 +21,13 @@ from sheetbend.errors import ConfigError
 COPY_FORMAT = 1
 CHUNK_CHARACTERS = 8192
 """About a millisecond of work."""
+
+_ZONE_FILE = re.compile(r"db\.(.+)|(.+)\.(?:zone|db)")
+_FILE_WORDS = {
+    *("db", "zone", "named", "hosts", "txt", "conf", "signed", "unsigned", "bak", "old", "new", "orig"),
+    *("fwd", "forward", "rev", "reverse", "master", "primary"),
+}
+"""At either end, more likely part of the file's name than of the zone's."""
 
 
 class ListSource(NamedTuple):
@@ -43,7 +51,9 @@ class ListSource(NamedTuple):
         tally = Tally(self.kind, self.label)
         if self.kind == "rpz":
             name = self.place.name if isinstance(self.place, Path) else PurePosixPath(urlsplit(self.place).path).name
-            read_rpz(lines, tally, table, origin_from(name), ttl)
+            # Triggers are relative to the origin, so a wrong guess does no harm.
+            origin = host_name(re.sub(r"^db\.|\.(zone|db|txt)$", "", name.lower())) or UNNAMED
+            read_rpz(lines, tally, table, origin, ttl)
         else:
             read_list(lines, tally, table, allows=self.kind == "allowlist")
         return tally
@@ -59,9 +69,12 @@ def all_lists(local: LocalConfig) -> list[ListSource]:
     return list(dict.fromkeys(source for table in (local, *local.groups) for source in lists_of(table)))
 
 
-def origin_from(file_name: str) -> bytes:
-    """For a zone file with no $ORIGIN: `home.arpa.zone`, `home.arpa.db` and `db.home.arpa` are all home.arpa."""
-    return host_name(re.sub(r"^db\.|\.(zone|db|txt)$", "", file_name.lower())) or wire("unnamed.invalid.")
+def origin_from(file_name: str) -> bytes | None:
+    """`home.arpa.zone`, `home.arpa.db` and `db.home.arpa` are all home.arpa. None if there is any doubt."""
+    form = _ZONE_FILE.fullmatch(file_name.lower())
+    name = form[1] or form[2] if form else ""
+    labels = name.split(".")
+    return host_name(name) if len(labels) > 1 and _FILE_WORDS.isdisjoint((labels[0], labels[-1])) else None
 
 
 def size_of(path: Path) -> int:

@@ -152,6 +152,8 @@ def test_a_delegation_is_resolved_unless_it_is_private(office, tmp_path):
     [
         ("home.arpa.zone", SOA),
         ("db.home.arpa", SOA),
+        ("Home.Arpa.db", SOA),
+        ("db.example.com", SOA.replace("@", "home.arpa.")),
         ("x", SOA.replace("@", "home.arpa.")),
         ("x", f"$origin HOME.arpa\n{SOA}"),
     ],
@@ -160,6 +162,31 @@ def test_the_origin_comes_from_the_file_or_its_name(tmp_path, file, head):
     home = Home(tmp_path, f'zones = ["{file}"]', {file: f"\ufeff{head}nas a 10.0.0.5\r\n"})
     assert data(home.ask("nas.home.arpa")) == ["10.0.0.5"]
     assert data(home.ask("home.arpa", "SOA"))[0].startswith("ns.home.arpa. ")
+    assert home.local.report() == [f"zone home.arpa. in {tmp_path}/{file}: 2 loaded, 0 skipped"]
+
+
+@pytest.mark.parametrize(
+    ("file", "head"),
+    [
+        *((file, SOA) for file in ("db.192", "db.192.168.1", "db.local", "office.zone", "example.com", "zone")),
+        *((f"example.com.{end}", SOA) for end in ("hosts", "zone.signed", "rev.zone")),
+        *((file, SOA) for file in ("named.example.com", "named.example.com.zone", "db.example.com.signed")),
+        ("example.com.zone", SOA.replace("@", "example.com")),
+        ("x", "www.example.com. CNAME web\n" + SOA.replace("@", "example.com.")),
+    ],
+)
+def test_an_unknown_or_doubtful_origin_is_refused(tmp_path, file, head):
+    with pytest.raises(ConfigError, match=re.escape(f"{file}: line 2: the zone's name is not known; add") + ".*ORIGIN"):
+        Home(tmp_path, f'zones = ["{file}"]', {file: f"; note\n{head}10 PTR ns.example.com.\n"})
+
+
+@pytest.mark.parametrize("origin", ["", "$ORIGIN home.arpa.\n"])
+@pytest.mark.parametrize(
+    ("head", "ttl"), [(SOA.replace("@ 3600", "@"), 120), (SOA, 3600), ("$TTL 7\n" + SOA.replace("@ 3600", "@"), 7)]
+)
+def test_the_ttl_of_a_record_that_gives_none(tmp_path, origin, head, ttl):
+    home = Home(tmp_path, 'zones = ["home.arpa.zone"]', {"home.arpa.zone": f"{origin}{head}nas A 10.0.0.5\n"})
+    assert home.ask("nas.home.arpa").answer[0].ttl == home.ask("home.arpa", "SOA").answer[0].ttl == ttl
 
 
 def test_records_join_their_zone_or_stand_alone(tmp_path):
@@ -185,7 +212,7 @@ def test_records_join_their_zone_or_stand_alone(tmp_path):
         ('www TXT "open', "not valid TXT data"),
         ("www TXT ( a\n b", "not closed"),
         ("a..b A 10.0.0.1", "label is empty"),
-        ("www.example.com. A 10.0.0.1", "outside the zone z."),
+        ("www.example.com. A 10.0.0.1", "outside the zone z.lan."),
         ("@ CNAME www", "CNAME can have no other record"),
         ("other SOA a b 1 1 1 1 1", "second SOA"),
         ("$INCLUDE more", "not supported"),
@@ -196,8 +223,8 @@ def test_records_join_their_zone_or_stand_alone(tmp_path):
 )
 def test_a_broken_zone_names_the_file_and_line(tmp_path, line, cause):
     content = f"{SOA}\n{line}\n".encode(errors="surrogateescape")
-    with pytest.raises(ConfigError, match=f"z.zone: line 3: .*{re.escape(cause)}"):
-        Home(tmp_path, 'zones = ["z.zone"]', {"z.zone": content})
+    with pytest.raises(ConfigError, match=f"z.lan.zone: line 3: .*{re.escape(cause)}"):
+        Home(tmp_path, 'zones = ["z.lan.zone"]', {"z.lan.zone": content})
 
 
 @pytest.mark.parametrize(
