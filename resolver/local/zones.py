@@ -59,15 +59,16 @@ class Zone:
         if encloser == names[0]:
             return node.answer(rdtype, self._nodata)
         if RdataType.DNAME in node.records:
-            return _redirect(names[0], rdtype, node.rrset(RdataType.DNAME, encloser)[0], node)
+            return _redirect(names[0], rdtype, encloser, node)
         if wildcard := self._nodes.get(WILDCARD + encloser):
             return wildcard.answer(rdtype, self._nodata)
         return Verdict(self.stage, self._nxdomain, self.source)
 
 
-def _redirect(name: bytes, rdtype: int, dname: Record, node: Node) -> Verdict:
+def _redirect(name: bytes, rdtype: int, owner: bytes, node: Node) -> Verdict:
     """RFC 6672 §2.2."""
-    target = name.removesuffix(dname.owner) + dname.rdata.lower()
+    dname = node.rrset(RdataType.DNAME, owner)[0]
+    target = name.removesuffix(owner) + dname.rdata.lower()
     if len(target) > 255:
         return Verdict(node.stage, _TOO_LONG, node.source)
     entry = fixed([dname, Record(ASKED, RdataType.CNAME, dname.ttl, target)])
@@ -75,14 +76,14 @@ def _redirect(name: bytes, rdtype: int, dname: Record, node: Node) -> Verdict:
 
 
 class OwnNames:
-    """The longest match decides among zones, wildcards and the zones that other servers answer."""
+    """The longest match decides among zones, DNAMEs, wildcards and the zones that other servers answer."""
 
     def __init__(self, zones: dict[bytes, Zone | None], ttl: int) -> None:
         """In `zones`, None marks a forward or stub zone."""
         self._zones = zones
         self._single: dict[bytes, Node] = {}
         self._enclosers = set(zones)
-        """The apexes, and the parents of wildcards. Most questions are below none of them."""
+        """The apexes, the owners of DNAMEs, and the parents of wildcards. Most questions are below none of them."""
         self._nodata = fixed(authority=[placeholder_soa(ASKED, ttl)])
 
     def add(self, record: Record, stage: str, source: str) -> None:
@@ -96,6 +97,8 @@ class OwnNames:
         self._single.setdefault(record.owner, Node(stage, source)).add(record, source)
         if record.owner.startswith(WILDCARD):
             self._enclosers.add(names[1])
+        if record.rdtype == RdataType.DNAME:
+            self._enclosers.add(record.owner)
 
     def has_records(self, name: bytes) -> bool:
         zone = self._zone_of(lineage(name))
@@ -107,6 +110,8 @@ class OwnNames:
         if self._enclosers.isdisjoint(names):
             return None
         for name in names:
+            if (node := self._single.get(name)) and RdataType.DNAME in node.records:
+                return _redirect(names[0], rdtype, name, node)
             if name != names[0] and (node := self._single.get(WILDCARD + name)):
                 return node.answer(rdtype, self._nodata)
             if name in self._zones:

@@ -201,6 +201,14 @@ def test_records_join_their_zone_or_stand_alone(tmp_path):
     assert home.ask("b.home.arpa").rcode == NOERROR
 
 
+def test_a_dname_outside_a_zone_redirects(tmp_path):
+    home = Home(tmp_path, 'records = ["old.lan DNAME new.example", "kept.old.lan A 10.0.0.1"]')
+    assert data(home.ask("a.b.old.lan")) == ["new.example.", "a.b.new.example.", PUBLIC]
+    assert data(home.ask("a.old.lan", "CNAME")) == ["new.example.", "a.new.example."]
+    assert (data(home.ask("old.lan")), data(home.ask("kept.old.lan"))) == ([], ["10.0.0.1"])
+    assert home.looked_up == ["a.b.new.example."]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
