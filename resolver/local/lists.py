@@ -24,6 +24,8 @@ _ADBLOCK_RANK = {
     (True, True): Rank.IMPORTANT_EXCEPTION,
 }
 _COMMENT = re.compile(r"[!;]|//|\[.*\]$|#(?![@$%?]*#[.#\[+^a-z]*[.\[+^a-z])", re.IGNORECASE)
+_COSMETIC = re.compile(r"#[@$%?]+#|##+(?:[^#\s]|\s+\.\w)")
+"""After a name and a space. `## words` is a comment."""
 _BROWSER_SYNTAX = re.compile(r"#[@$%?]*#|^@@|^[^<\s]*[|^$/]")
 _BOILERPLATE = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0", re.IGNORECASE)
 
@@ -33,7 +35,7 @@ _USUAL = re.compile(
         (?=.{1,253}+$)
         (?: (\|\|) | (\*\.) | (?:(?:0\.0\.0\.0|127\.0\.0\.1|::1?)[ \t]++)?+ (?!(?i:localhost)\.) )
         ((?:[\w-]{1,63}+\.)++[A-Za-z][\w-]{0,62}+)
-        (?(1)\^) (?:[ \t]++(?:\#.*)?)?+ $
+        (?(1)\^) (?:[ \t]++(?:\#(?![@$%?]*\#).*)?)?+ $
     |.*)""",
     re.ASCII | re.MULTILINE | re.VERBOSE,
 )
@@ -82,7 +84,7 @@ def _parse(line: str) -> Parsed | None:
     if len(words) > 1:
         if _is_address(words[0]):
             return _hosts_line(line.partition("#")[0].split()[1:] if "#" in line else words[1:])
-        if words[1][0] not in "#!;":
+        if words[1][0] not in "#!;" or _COSMETIC.match(line.split(None, 1)[1]):
             return None
     rule = words[0]
     if rule[0] in "|@":

@@ -25,7 +25,8 @@ def listing(folder, block, allow="", more=""):
             for line in (
                 *("ads.example", "  ADS.Example.  ", "ads.example # why", "\ufeffads.example\r", "|ads.example^"),
                 *("0.0.0.0 ads.example", "127.0.0.1\tother.example ads.example#why", ":: ads.example", "0 ads.example"),
-                "127.0.0.1 localhost ads.example",
+                *("127.0.0.1 localhost ads.example", "0.0.0.0 ads.example ## why", "0.0.0.0 ads.example ##why"),
+                *("ads.example ## why", "ads.example #why", "ads.example ###", "ads.example # see ##.banner"),
             )
         ),
         *(
@@ -49,6 +50,8 @@ def test_what_a_line_blocks(tmp_path, line, blocked):
             (line, "browser-only")
             for line in (
                 *("ads.example##.banner", "ads.example#@#.banner", "ads.example#?#div:has(> a)", "##.banner", "###top"),
+                *("ads.example ##.banner", "ads.example\t###top", "ads.example ## .banner", "ads.example ##div"),
+                *("ads.example #@#.banner", "*.ads.example ##[id=a]", "||ads.example^ #%#//scriptlet('a')"),
                 *(
                     "||ads.example/path",
                     "||ads.example^/path",
@@ -186,6 +189,7 @@ def test_the_table_finds_what_a_dict_would(listed, asked):
 
 
 pieces = ["0.0.0.0 ", ":: ", "||", "*.", "@@", "Ads", "a.b", ".", ".1", "^", " ", " #c", "#", "localhost.localdomain"]
+pieces += [" ##", " #@#"]
 
 
 @settings(max_examples=400)
