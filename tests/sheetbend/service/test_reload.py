@@ -98,7 +98,7 @@ def test_a_busy_datagram_listener_is_replaced_without_a_gap(tmp_path, upstream, 
 def test_a_quic_port_changes_its_protocol_and_is_freed_with_its_last_session(tmp_path, upstream):
     def serve(scheme, number):
         server.ports = {scheme: number}
-        server.configure()
+        server.configure(tables=patient)
         command(server, "reload")
 
     def is_free():
@@ -106,7 +106,8 @@ def test_a_quic_port_changes_its_protocol_and_is_freed_with_its_last_session(tmp
             probe.bind((server.host, port))
             return True
 
-    with Server(tmp_path, upstream.url, ("quic",)) as server:
+    patient = f"[session]\nwrite_timeout = {PATIENCE}"
+    with Server(tmp_path, upstream.url, ("quic",), tables=patient) as server:
         port = server.ports["quic"]
         with connect(server, "doq") as old:
             assert_serves(old)
@@ -120,8 +121,6 @@ def test_a_quic_port_changes_its_protocol_and_is_freed_with_its_last_session(tmp
                 serve("tcp", free_port())
                 assert_serves(old)
                 assert not is_free()
-                for connection in old, new:
-                    connection.reset()
         wait_until(is_free, "the port to be freed")
 
 
