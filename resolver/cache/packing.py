@@ -7,14 +7,16 @@ from contextlib import suppress
 
 import dns.exception
 import dns.flags
-import dns.message
 import dns.name
 import dns.rcode
 import dns.rrset
+import dns.wire
 from dns.edns import EDECode
+from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, Records
+from resolver.cache.rdata import COMPRESSIBLE, read_rdata
 from resolver.result import Addresses, Question, ResolutionError, Result
 
 HEADER = struct.Struct("!6H")
@@ -75,13 +77,13 @@ def pack_addresses(addresses: Addresses, now: int, min_ttl: int, max_ttl: int) -
 
 def unpack(key: bytes, entry: Entry, now: int) -> Result:
     """The records of the entry for the question `key`, with the TTLs that they have at `now`."""
-    header = HEADER.pack(0, dns.flags.QR, 1, *entry.signed.counts)
-    message = dns.message.from_wire(header + key + entry.signed.aged(entry.age(now)))
+    parser = dns.wire.Parser(bytes(HEADER.size) + key + entry.signed.aged(entry.age(now)), HEADER.size + len(key))
+    answer, authority, additional = (_read_section(parser, count) for count in entry.signed.counts)
     return Result(
         dns.rcode.Rcode.make(entry.rcode),
-        message.answer,
-        message.authority,
-        message.additional,
+        answer,
+        authority,
+        additional,
         secure=bool(entry.flags & dns.flags.AD),
         authoritative=bool(entry.flags & dns.flags.AA),
         error=entry.error,
@@ -123,7 +125,7 @@ def _render(question: Question, sections: list[Section]) -> Records:
                 fixed = out.tell()
                 offsets.append(fixed + 4 - start)
                 out.write(bytes(10))
-                rdata.to_wire(out, names if rrset.rdtype in _COMPRESSIBLE else None)
+                rdata.to_wire(out, names if rrset.rdtype in COMPRESSIBLE else None)
                 if out.tell() > LARGEST_MESSAGE:
                     raise ResolutionError(EDECode.OTHER, "the answer is too large for a DNS message")
                 length = out.tell() - fixed - 10
@@ -132,5 +134,16 @@ def _render(question: Question, sections: list[Section]) -> Records:
     return Records.of((answer, authority, additional), out.getvalue()[start:], tuple(offsets))
 
 
-# RFC 3597 §4: only the types of RFC 1035 may have compressed names in their data.
-_COMPRESSIBLE = (RdataType.NS, RdataType.CNAME, RdataType.SOA, RdataType.PTR, RdataType.MX)
+def _read_section(parser: dns.wire.Parser, count: int) -> list[dns.rrset.RRset]:
+    """In an entry, the records of an RRset stand together."""
+    section: list[dns.rrset.RRset] = []
+    for _ in range(count):
+        name = dns.name.from_wire_parser(parser)
+        rdtype, rdclass, ttl, length = parser.get_struct("!HHIH")
+        with parser.restrict_to(length):
+            rdata = read_rdata(RdataClass.make(rdclass), RdataType.make(rdtype), parser)
+        kind = name, rdata.rdclass, rdata.rdtype, rdata.covers()
+        if not section or not section[-1].full_match(*kind):
+            section.append(dns.rrset.RRset(*kind))
+        section[-1].add(rdata, ttl)
+    return section

@@ -1,13 +1,13 @@
 """Keeps a public name from leading a browser into the client's own network."""
 
 from collections.abc import Iterable
-from ipaddress import IPv6Network, ip_address
+from ipaddress import IPv6Network
 
-import dns.rdata
+import dns.exception
+import dns.wire
 from dns.edns import EDECode
-from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
-from dns.rdtypes.svcbbase import ParamKey, SVCBBase
+from dns.rdtypes.svcbbase import ParamKey
 
 from resolver.cache.entry import Entry
 from resolver.cache.packing import unpack
@@ -20,6 +20,7 @@ from resolver.result import ExtendedError
 _REMOVED = ExtendedError(EDECode.BLOCKED, "private addresses were removed (rebinding protection)")
 _ADDRESS_TYPES = (RdataType.A, RdataType.AAAA)
 _HINTING_TYPES = (RdataType.SVCB, RdataType.HTTPS)
+_HINT_BYTES: dict[int, int] = {ParamKey.IPV4HINT: 4, ParamKey.IPV6HINT: 16}
 
 
 class Rebinding:
@@ -47,13 +48,27 @@ class Rebinding:
         if rdtype in _ADDRESS_TYPES:
             return is_private(as_number(extract(self._nat64_prefix, data) or data))
         if rdtype in _HINTING_TYPES:
-            return any(self._leads_inside(RdataType.A, hint) for hint in _hints(data))
+            try:
+                return any(self._leads_inside(RdataType.A, hint) for hint in _hints(data))
+            except (dns.exception.DNSException, ValueError):
+                return True  # There is no telling what a client would find in it.
         return False
 
 
 def _hints(data: bytes) -> list[bytes]:
-    """A client may connect to these without asking for an address record (RFC 9460 §7.3)."""
-    binding = dns.rdata.from_wire(RdataClass.IN, RdataType.SVCB, data, 0, len(data))
-    assert isinstance(binding, SVCBBase)
-    hints = (binding.params.get(key) for key in (ParamKey.IPV4HINT, ParamKey.IPV6HINT))
-    return [ip_address(address).packed for hint in hints if hint for address in hint.addresses]
+    """A client may connect to these without asking for an address record (RFC 9460 §7.3).
+
+    Reads only the framing, as the most lenient client would. Raises DNSException or ValueError if that is broken.
+    """
+    parser = dns.wire.Parser(data)
+    parser.get_uint16()
+    while length := parser.get_uint8():
+        if length > 63:
+            raise ValueError("the target is compressed")
+        parser.get_bytes(length)
+    hints = []
+    while parser.remaining():
+        size, value = _HINT_BYTES.get(parser.get_uint16()), dns.wire.Parser(parser.get_counted_bytes(2))
+        while size and value.remaining():
+            hints.append(value.get_bytes(size))
+    return hints

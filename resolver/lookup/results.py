@@ -4,12 +4,13 @@ import asyncio
 
 import dns.exception
 import dns.rcode
-import dns.rdata
 import dns.rrset
+import dns.wire
 from dns.edns import EDECode
 from dns.rdataclass import IN
 from dns.rdatatype import RdataType
 
+from resolver.cache.rdata import read_rdata
 from resolver.lookup import names
 from resolver.lookup.effort import RejectedError
 from resolver.lookup.records import RRset
@@ -64,7 +65,7 @@ class Draft:
             if rdatas:
                 read.append(records := dns.rrset.RRset(owner, IN, RdataType.make(rdtype)))
                 for rdata in rdatas:
-                    records.add(dns.rdata.from_wire(IN, records.rdtype, rdata, 0, len(rdata)), ttl)
+                    records.add(read_rdata(IN, records.rdtype, dns.wire.Parser(rdata)), ttl)
                     self._bytes_read += len(rdata)
                     if self._bytes_read >= BYTES_PER_TURN:
                         self._bytes_read = 0

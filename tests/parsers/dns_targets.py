@@ -204,9 +204,17 @@ def forwarded_reply(wire):
         limits=Counter(),
     )
     try:
-        entry = pack(QUESTION, virtual.run(lookup.resolve(QUESTION, False, 5)), EPOCH)
+        result = virtual.run(lookup.resolve(QUESTION, False, 5))
+        entry = pack(QUESTION, result, EPOCH)
     except ResolutionError:
         return
-    answer = dns.message.from_wire(b"\0\0" + Shaper().shape(QUESTION.key, Form(0, edns=True, dnssec_ok=True), entry, 0))
+    sent = b"\0\0" + Shaper().shape(QUESTION.key, Form(0, edns=True, dnssec_ok=True), entry, 0)
+    answer = dns.message.from_wire(sent, continue_on_error=True)
+    assert len(answer.errors) == sum(_is_odd_proof(rdata) for rrset in result.authority for rdata in rrset)
     assert answer.rcode() == entry.rcode
     assert stored.decode(stored.encode(entry)).signed == entry.signed
+
+
+def _is_odd_proof(rdata):
+    """An NSEC or NSEC3 record that dnspython rejects. Of all that answers QUESTION, only these are opaque."""
+    return rdata.rdtype in (dns.rdatatype.NSEC, dns.rdatatype.NSEC3) and rdata.to_text().startswith("\\#")

@@ -3,10 +3,15 @@
 from random import Random
 
 import dns.rcode
+import dns.rdata
+import dns.rdatatype
+import dns.rrset
 import pytest
 
+from resolver.cache.packing import pack, unpack
 from resolver.dnssec.anchors import Anchors
 from resolver.lookup.routing import Route
+from resolver.result import Question
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import EPOCH, Cache, Internet, in_virtual_time, name, resolve, texts
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
@@ -112,3 +117,29 @@ async def test_answers(denial, parent_at, children_at, way):
             if found != expected:
                 wrong.append((label, rdtype, found, resolver is warm))
     assert not wrong
+
+
+@pytest.mark.parametrize(
+    ("rdtype", "data"),
+    [
+        pytest.param("HTTPS", b"\0\0\3svc\3com\0\0\1\0\3\2h2", id="AliasMode with parameters"),
+        pytest.param("CAA", b"\0\x0aissue-wildca.example", id="tag with a hyphen"),
+        pytest.param("CDS", b"\0\1\x0d\2" + bytes(20), id="digest of the wrong length"),
+        pytest.param("LOC", b"\1" + bytes(15), id="version 1"),
+        pytest.param("URI", b"\0\1\0\1", id="empty target"),
+        pytest.param("TXT", b"", id="no strings"),
+        pytest.param("APL", b"\0\1\x08\2\x0a\0", id="a trailing zero, which dnspython would drop"),
+    ],
+)
+@in_virtual_time
+async def test_data_that_we_need_not_read_is_passed_on_as_it_was_signed(rdtype, data):
+    zone = leaf("odd.com.", "")
+    rdata = dns.rdata.GenericRdata(1, dns.rdatatype.from_text(rdtype), data)
+    question = Question(zone.name("x"), rdata.rdtype)
+    zone.rrsets[question.name, rdata.rdtype] = dns.rrset.from_rdata(question.name, 60, rdata)
+    internet = Internet.small(zone)
+    for routes in ([], [Route((), Cache(internet.zones.values()))]):
+        result = await resolve(internet.resolver(routes=routes), "x.odd.com", rdtype)
+        (served,) = unpack(question.key, pack(question, result, EPOCH), EPOCH).answer[0]
+        assert (result.secure, served.to_wire()) == (True, data)
+        assert rdtype == "APL" or served.to_text() == rdata.to_text()

@@ -2,11 +2,15 @@
 
 from ipaddress import IPv6Address
 
+import dns.rdata
+import dns.rrset
 import pytest
 from dns.edns import EDECode
 from dns.rcode import NOERROR, NXDOMAIN, SERVFAIL
 
-from tests.support.local import PUBLIC, Home, data, texts
+from resolver.cache.packing import pack
+from resolver.result import Question, Result
+from tests.support.local import NOW, PUBLIC, Home, data, texts
 
 SIGNATURE = "site.example. 60 RRSIG A 13 2 60 20400101000000 20200101000000 1 example. AAAA"
 
@@ -35,6 +39,30 @@ def test_private_addresses_are_removed(guarded, record):
     guarded.publish("site.example", rdtype, f"site.example. 60 {record}")
     result = guarded.ask("site.example", rdtype)
     assert (result.rcode, result.answer, result.error.code) == (NOERROR, [], EDECode.BLOCKED)
+
+
+@pytest.mark.parametrize(
+    ("binding", "stays"),
+    [
+        pytest.param("0000 016100 0004 0004 c6120001", True, id="alias with a public hint"),
+        pytest.param("0001 00 0002 0000", True, id="no-default-alpn alone"),
+        pytest.param("0000 016100 0004 0004 0a000001", False, id="alias with a private hint"),
+        pytest.param("0001 00 0004 0004 0a000001 0004 0004 c6120001", False, id="repeated key"),
+        pytest.param("0001 00 0006 0010 fd" + "00" * 15 + "0003 0002 01bb", False, id="keys out of order"),
+        pytest.param("0001 00 0004 0005 0a000001 00", False, id="hint of odd length"),
+        pytest.param("0001 00 0004 0008 0a000001", False, id="cut short"),
+        pytest.param("0001 c00c 0004 0004 0a000001", False, id="compressed target"),
+        pytest.param("", False, id="empty"),
+    ],
+)
+def test_an_invalid_https_record_hides_no_private_hint(tmp_path, binding, stays):
+    home = Home(tmp_path, 'rebinding_protection = true\nrecords = ["own.lan CNAME site.example"]')
+    rdatas = [bytes.fromhex(binding), bytes.fromhex("0009 00")]
+    rrset = dns.rrset.from_rdata_list("site.example.", 60, [dns.rdata.GenericRdata(1, 65, each) for each in rdatas])
+    question = Question(rrset.name, rrset.rdtype)
+    home.cache[question.key] = pack(question, Result(NOERROR, [rrset]), NOW)
+    for name in ("site.example", "own.lan"):
+        assert [rdata.to_wire() for rdata in home.ask(name, "HTTPS").answer[-1]] == rdatas[not stays :]
 
 
 def test_public_addresses_stay_without_signature_or_ad(guarded):

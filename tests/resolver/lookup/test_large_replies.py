@@ -35,7 +35,7 @@ async def test_a_reply_with_too_many_labels_is_refused():
 
 @in_virtual_time
 async def test_the_largest_honest_reply_is_read_in_turns(monkeypatch):
-    run, longest, real = 0, 0, dns.rdata.from_wire
+    run, longest, real = 0, 0, dns.rdata.from_wire_parser
 
     def pause():
         nonlocal run
@@ -48,9 +48,9 @@ async def test_the_largest_honest_reply_is_read_in_turns(monkeypatch):
         return real(*args)
 
     resolver = with_exchangers(4000)
-    monkeypatch.setattr(dns.rdata, "from_wire", counted)
+    monkeypatch.setattr(dns.rdata, "from_wire_parser", counted)
     assert len((await resolve(resolver, "www.plain.com", "MX")).answer[0]) == 4000
-    assert longest < 100
+    assert 0 < longest < 100
 
 
 def test_only_so_many_rrsets_of_a_section_are_kept():

@@ -56,7 +56,7 @@ async def test_a_forwarder_does_not_speak_for_a_target_outside_its_zone():
     assert "www.plain.com. A" in internet.asked(LEAF)
 
 
-@pytest.mark.parametrize("tail", [b"", b"\xc0\x0c\0\x10\0\1\0\0\0\1\0\1\5"], ids=["cut short", "bad TXT data"])
+@pytest.mark.parametrize("tail", [b"", b"\xc0\x0c\0\5\0\1\0\0\0\1\0\1\5"], ids=["cut short", "bad CNAME data"])
 @in_virtual_time
 async def test_a_malformed_reply_sends_us_to_the_next_upstream(tail):
     def mangle(query, _):
