@@ -192,4 +192,25 @@ def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, .
 
 
 def _proofs(reply: Message, zone: Name) -> tuple[RRset, ...]:
-    return tuple(proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone))
+    proofs = (proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone))
+    return tuple(part for proof in proofs for part in _by_zone(proof))
+
+
+def _by_zone(proof: RRset) -> list[RRset]:
+    """At a zone cut, parent and child each have an NSEC of the same name, and sign their own (RFC 4035 §2.3)."""
+    if proof.rdtype != RdataType.NSEC or len(proof.rdatas) == 1:
+        return [proof]
+    sides = (
+        proof._replace(
+            rdatas=tuple(data for data in proof.rdatas if _lists_soa(data) == child),
+            signatures=tuple(data for data in proof.signatures if (names.from_wire(data, 18) == proof.name) == child),
+        )
+        for child in (False, True)
+    )
+    return [side for side in sides if side.rdatas]
+
+
+def _lists_soa(nsec: bytes) -> bool:
+    """RFC 4034 §4.1.2: the bitmap's window, its length, and then one bit for each type."""
+    bitmap = nsec[names.end_of(nsec, 0) :]
+    return len(bitmap) > 2 and bitmap[0] == 0 and bool(bitmap[2] & 0x80 >> RdataType.SOA)

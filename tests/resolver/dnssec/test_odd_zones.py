@@ -143,3 +143,14 @@ async def test_data_that_we_need_not_read_is_passed_on_as_it_was_signed(rdtype, 
         (served,) = unpack(question.key, pack(question, result, EPOCH), EPOCH).answer[0]
         assert (result.secure, served.to_wire()) == (True, data)
         assert rdtype == "APL" or served.to_text() == rdata.to_text()
+
+
+@pytest.mark.parametrize("checking_disabled", [False, True])
+@in_virtual_time
+async def test_both_nsec_records_of_a_zone_cut_in_one_reply(checking_disabled):
+    internet = Internet.small(leaf("shop.com.", "* CNAME app"), leaf("app.shop.com.", "@ A 192.0.2.7", DEEP))
+    resolver = internet.resolver(routes=[Route((), Cache(internet.zones.values()))])
+    result = await resolve(resolver, "b.shop.com", "AAAA", cd=checking_disabled)
+    at_cut = [rrset[0] for rrset in result.authority if str(rrset.name) == "app.shop.com."]
+    assert result.secure != checking_disabled
+    assert sorted("SOA" in str(rdata) for rdata in at_cut if rdata.rdtype == dns.rdatatype.NSEC) == [False, True]
