@@ -111,7 +111,8 @@ def _check_cached(world):
         return
     cached = dict(world.core.cache.items())
     for asked in world.asked.values():
-        if asked.accepted is not None and asked.truth.cacheable and asked.generation == world.flushed:
+        admitted = asked.accepted is not None and asked.accepted < world.released_at  # later ones are refused at once
+        if admitted and asked.truth.cacheable and asked.generation == world.flushed:
             entry = cached.get(_key(asked))
             if world.require(entry, f"the result for {asked} was not cached") and world.upstreams.must_succeed():
                 world.require(entry.rcode != dns.rcode.SERVFAIL, f"a failure was cached for {asked}")
@@ -155,6 +156,7 @@ def _check_answer(world, asked):
         world.require(plan.kind == "udp" and too_much, f"the answer to {asked} was truncated")
     elif rcode in ("SERVFAIL", "REFUSED"):
         excused = not _is_next(asked) and (_acted(world, *CORE_LIMITS) or not world.upstreams.must_succeed())
+        excused = excused or (asked.resolved >= world.released_at and errors == ["the server is stopping"])
         world.require(excused and errors, f"{asked} got {rcode} {errors}")
     else:
         generations = range(asked.generation, world.generation + 1)
@@ -197,8 +199,8 @@ def _lapse(world, asked):
     if session.closed_by is Ending.EVICTED and _acted(world, "buffered_bytes"):
         return "it held more than its share of the buffers"
     slow = plan.pause or plan.window < WIDE_OPEN or plan.loses
-    if session.closed_at == world.deadline and (slow or _acted(world, "queries_per_session")):
-        return "the shutdown could not wait for a slow client, or for queries that had queued behind a full session"
+    if session.closed_at == world.deadline and slow:
+        return "the shutdown could not wait for a slow client"
     return None
 
 

@@ -33,11 +33,12 @@ def test_a_quic_client_gets_new_credit_unless_it_is_idle_before_that_can_arrive(
     assert (world.gate.ledger.accepted, outcomes(world)) == (accepted, (accepted, {}))
 
 
-def test_a_shutdown_cannot_wait_for_all_that_queued_behind_a_full_session():
+def test_a_shutdown_answers_all_that_queued_behind_a_full_session():
     limits = Limits(queries_per_session=1)
     world = simulate(Schedule(visits=[Visit(asks=[Ask(count=4)])], delays=[3000], limits=limits, shutdown=10))
-    assert outcomes(world) == (2, {"shutdown": 1})
-    assert world.gate.ledger.accepted == len(world.core.cache) == 3
+    assert outcomes(world) == (4, {})
+    assert [asked.answer[3] & 15 for asked in world.visitors[0].asked] == [0, 0, 2, 2]
+    assert len(world.core.cache) == 3
 
 
 @pytest.mark.parametrize("kind", ENDINGS)

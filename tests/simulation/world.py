@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 import traceback
 from ipaddress import ip_network
 from unittest.mock import patch
@@ -12,6 +13,7 @@ from boundary.settings import SessionLimits, SessionTimes
 from resolver.core import Core
 from resolver.settings import CacheSettings, CoreLimits
 from resolver.setup import Setup
+from sheetbend.service.worker import ANSWERED_BY, DRAINED_BY
 from tests.simulation import invariants
 from tests.simulation.credentials import server_tls
 from tests.simulation.loop import Deadlock, SimulatedLoop
@@ -29,8 +31,6 @@ from transports.server.site import Site
 
 HORIZON = 600
 """Seconds. Every deadline of the product has passed long before."""
-DRAIN_SECONDS = 7.0
-"""As in a worker."""
 ALLOWED = (ip_network("192.0.2.0/24"),)
 POLICY = Passing()
 
@@ -67,6 +67,7 @@ class World:
         self.sockets = {}
         self.generation = self.flushed = self.flushed_at = 0
         self.shutdown_at = self.deadline = None
+        self.released_at = math.inf
         self.gate = self.core = self.upstreams = None
         self._bounds = {}
         self._events = []
@@ -186,11 +187,14 @@ class World:
     async def _shut_down(self, core):
         self.note("server", "shuts down")
         self.shutdown_at = self.loop.time()
-        self.deadline = self.shutdown_at + DRAIN_SECONDS
+        self.deadline = self.shutdown_at + DRAINED_BY
         async with self._listening:
             for listener in self._listeners:
                 listener.close()
+        self.released_at = self.shutdown_at + ANSWERED_BY
+        release = self.loop.call_at(self.released_at, self.core.resolutions.release_all)
         await self.gate.shut_down(self.deadline)
+        release.cancel()
         self.require(self.loop.time() <= self.deadline, "the shutdown overran its deadline")
         self.core.stop()
         await asyncio.wait([core])
