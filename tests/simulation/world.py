@@ -16,7 +16,7 @@ from resolver.setup import Setup
 from sheetbend.service.worker import ANSWERED_BY, DRAINED_BY
 from tests.simulation import invariants
 from tests.simulation.credentials import server_tls
-from tests.simulation.loop import Deadlock, SimulatedLoop
+from tests.simulation.loop import DIGITS, Deadlock, SimulatedLoop
 from tests.simulation.schedule import Ask, Limits, Visit
 from tests.simulation.sockets import Datagrams, Listening
 from tests.simulation.upstreams import Upstreams, old_answers
@@ -187,11 +187,11 @@ class World:
     async def _shut_down(self, core):
         self.note("server", "shuts down")
         self.shutdown_at = self.loop.time()
-        self.deadline = self.shutdown_at + DRAINED_BY
+        self.deadline = round(self.shutdown_at + DRAINED_BY, DIGITS)
         async with self._listening:
             for listener in self._listeners:
                 listener.close()
-        self.released_at = self.shutdown_at + ANSWERED_BY
+        self.released_at = round(self.shutdown_at + ANSWERED_BY, DIGITS)
         release = self.loop.call_at(self.released_at, self.core.resolutions.release_all)
         await self.gate.shut_down(self.deadline)
         release.cancel()
