@@ -198,6 +198,9 @@ def _lapse(world, asked):
         return "the boundary task did not live"
     if session.closed_by is Ending.EVICTED and _acted(world, "buffered_bytes"):
         return "it held more than its share of the buffers"
+    just_written = not session.written_off and session.closed_at - session.active_at <= visitor.latency
+    if session.closed_by is Ending.EVICTED and visitor.was_reset and just_written:
+        return "it made room for another session while it was sending, and the reset overtook the answer"
     slow = plan.pause or plan.window < WIDE_OPEN or plan.loses
     if session.closed_at == world.deadline and slow:
         return "the shutdown could not wait for a slow client"

@@ -33,6 +33,21 @@ def test_a_quic_client_gets_new_credit_unless_it_is_idle_before_that_can_arrive(
     assert (world.gate.ledger.accepted, outcomes(world)) == (accepted, (accepted, {}))
 
 
+def test_a_quic_query_over_a_lowered_limit_is_refused_and_counted():
+    visit = Visit(kind="doq", asks=[Ask(), Ask(after=20)])
+    reload = Reload(at=10, limits=Limits(queries_per_session=1))
+    world = simulate(Schedule(visits=[visit], delays=[100], reloads=[reload]))
+    assert (outcomes(world), world.gate.ledger.limits["queries_per_session"]) == ((1, {}), 1)
+
+
+def test_the_reset_of_a_session_that_makes_room_can_overtake_its_last_answer():
+    victim = Visit(kind="h2c", ending="cut", ends_after=10, latency=10)
+    visits = [Visit(ending="vanishes", latency=1), Visit(at=10), victim]
+    world = simulate(Schedule(visits=visits, delays=[0], limits=Limits(sessions=1), seed=3))
+    assert outcomes(world) == (2, {})
+    assert world.visitors[2].was_reset and not world.visitors[2].client.answers
+
+
 def test_a_shutdown_answers_all_that_queued_behind_a_full_session():
     limits = Limits(queries_per_session=1)
     world = simulate(Schedule(visits=[Visit(asks=[Ask(count=4)])], delays=[3000], limits=limits, shutdown=10))

@@ -63,8 +63,11 @@ class Requests:
 
     def _receive(self, stream_id: int, data: bytes, ended: bool) -> None:
         try:
-            # The stream limit keeps a client within the session's room, unless a reload has lowered that.
-            if not self._session.accepting or (ended and len(self._queries) >= self._session.room):
+            if not self._session.accepting:
+                self._turn_away(stream_id, ended)
+            elif ended and len(self._queries) >= self._session.room:
+                # The stream limit keeps a client within the session's room, unless a reload has lowered that.
+                self._session.gate.ledger.limits["queries_per_session"] += 1
                 self._turn_away(stream_id, ended)
             elif ended:
                 self._queries.append((stream_id, *self.dialect.query(self._take(stream_id) + data)))
