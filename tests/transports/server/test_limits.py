@@ -195,6 +195,7 @@ def test_sessions_leave_descriptors_for_resolutions(tmp_path):
         for _ in range(300):
             rig.connect("tcp", attended=False)
         first.wait_closed()
+        rig.until(lambda: (now := rig.counters()).sessions_open + now.endings.total() >= 301)  # all are accepted
         assert_serves(rig.connect("dot"))
         assert rig.counters().limits["descriptors"] > 300 - 256
 
