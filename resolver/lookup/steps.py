@@ -8,6 +8,7 @@ from enum import Enum, auto
 import dns.rcode
 from dns.rdatatype import RdataType
 
+from resolver.dnssec.links import Types
 from resolver.lookup import names
 from resolver.lookup.message import Message, Section
 from resolver.lookup.names import Name
@@ -211,6 +212,4 @@ def _by_zone(proof: RRset) -> list[RRset]:
 
 
 def _lists_soa(nsec: bytes) -> bool:
-    """RFC 4034 §4.1.2: the bitmap's window, its length, and then one bit for each type."""
-    bitmap = nsec[names.end_of(nsec, 0) :]
-    return len(bitmap) > 2 and bitmap[0] == 0 and bool(bitmap[2] & 0x80 >> RdataType.SOA)
+    return Types(nsec[names.end_of(nsec, 0) :]).has(RdataType.SOA)

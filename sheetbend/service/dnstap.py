@@ -83,7 +83,7 @@ def _rotated(path: Path) -> bool:
 
 def _to_file(path: Path, frames: Iterator[bytes]) -> None:
     try:
-        if path.is_file() and not _rotated(path):  # readers take one stream from a file
+        if path.is_file() and path.stat().st_size:  # readers take one stream from a file
             path.replace(f"{path}.1")
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             for piece in chain([_control(START)], frames, [_control(STOP)]):

@@ -35,7 +35,8 @@ class Listeners:
         for endpoint in self._open.keys() - sockets.keys():
             post = self._open.pop(endpoint)
             post.listener.close()
-            self._closed += [post] if endpoint.over_udp else []
+            if endpoint.over_udp:
+                self._closed.append(post)
         for endpoint, sock in sockets.items():
             if endpoint in self._open or self._site.gate.stopping or self._reopen(endpoint):
                 sock.close()

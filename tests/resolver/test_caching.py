@@ -188,21 +188,21 @@ async def test_a_resolution_from_before_a_flush_answers_its_client_and_is_not_ke
 
 @with_rig
 async def test_a_resolution_from_before_a_flush_is_not_shared(rig):
-    class Shared(list):
+    class Shared:
         async def get(self, *_):
             return None
 
         def put(self, slot, *_):
-            self.append(slot)
+            slots.append(slot)
 
-    shared = Shared([b"first"])
-    rig.configure(shared=shared)
+    slots = []
+    rig.configure(shared=Shared())
     rig.delay = 2
     early = asyncio.create_task(rig.ask("early.example."))
     await asyncio.sleep(1)
     rig.core.flush()
     await asyncio.gather(early, rig.ask("late.example."))
-    assert shared[1:] == [b"\4late\7example\0\0\1\0\1"]
+    assert slots == [b"\4late\7example\0\0\1\0\1"]
 
 
 @with_rig
