@@ -21,8 +21,8 @@ from sheetbend.errors import UserError
 from sheetbend.service.credentials import to_pem
 from sheetbend.service.selfmade import CA_FILE, self_made
 from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend
 from transports.server.listen import listen
-from transports.server.site import Site
 from transports.server.tls import ServerTls
 
 
@@ -90,9 +90,9 @@ async def without_boundary(folder: Path) -> Record:
 async def with_boundary(folder: Path) -> Record:
     script = Script()
     async with running_core(script) as gate:
-        site = Site(gate=gate, tls=ServerTls(self_made(folder, (), datetime.now(UTC))))
+        frontend = Frontend(gate=gate, tls=ServerTls(self_made(folder, (), datetime.now(UTC))))
         sock, endpoint = _bind()
-        with closing(await listen(endpoint, sock, site)):
+        with closing(await listen(endpoint, sock, frontend)):
             caller = _Caller(script, endpoint, folder, lambda: not any(each.accepting for each in gate.sessions))
             return await caller.play()
 

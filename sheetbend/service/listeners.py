@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from sheetbend.service.sockets import Place, place_of
 from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend, Listener
 from transports.server.listen import listen
-from transports.server.site import Listener, Site
 
 if TYPE_CHECKING:
     from transports.server.quic.listener import QuicListener
@@ -19,8 +19,8 @@ class _Post(NamedTuple):
 
 
 class Listeners:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
         self._open: dict[Endpoint, _Post] = {}
         self._closed: list[_Post] = []
         """Over UDP, a closed listener keeps its socket until its sessions have ended."""
@@ -38,10 +38,10 @@ class Listeners:
             if endpoint.over_udp:
                 self._closed.append(post)
         for endpoint, sock in sockets.items():
-            if endpoint in self._open or self._site.gate.stopping or self._reopen(endpoint):
+            if endpoint in self._open or self._frontend.gate.stopping or self._reopen(endpoint):
                 sock.close()
             else:
-                self._open[endpoint] = _Post(endpoint, sock, await listen(endpoint, sock, self._site))
+                self._open[endpoint] = _Post(endpoint, sock, await listen(endpoint, sock, self._frontend))
 
     def _reopen(self, endpoint: Endpoint) -> bool:
         """A closed QUIC listener still reads, and two readers of one socket would take each other's datagrams."""

@@ -32,7 +32,7 @@ from sheetbend.service.state import session_descriptors
 from sheetbend.service.tap import Tap
 from sheetbend.wiring.assembly import Assembly, assemble
 from transports.endpoint import Endpoint
-from transports.server.site import Site
+from transports.server.frontend import Frontend
 
 BEAT_SECONDS = 0.5
 
@@ -68,11 +68,11 @@ class Worker:
         self._log = log
         self._gate = Gate(assembly.config.session, assembly.config.limits)
         self._gate.ledger.limits = assembly.limits
-        self._site = Site(gate=self._gate, tls=current.tls, secret=assembly.secret)
+        self._frontend = Frontend(gate=self._gate, tls=current.tls, secret=assembly.secret)
         self._core = Core(self._gate.queries, assembly.limits, assembly.setup(None), time.time)
         self._caches = Caches(self._core, assembly, inheritance.slot, current.flushes)
         self._tap = Tap(channel, assembly.limits)
-        self._listeners = Listeners(self._site)
+        self._listeners = Listeners(self._frontend)
         self._earlier: Figures = Counter()
         """What the parts that reloads have replaced had counted."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -104,14 +104,14 @@ class Worker:
         return task
 
     def _configure(self) -> None:
-        config, gate, site = self._current.assembly.config, self._gate, self._site
+        config, gate, frontend = self._current.assembly.config, self._gate, self._frontend
         gate.times = config.session
         # One address of a proxy stands for many clients.
         gate.limits = config.limits.model_copy(update={"exempt": config.limits.exempt + config.proxy.headers_from})
         gate.descriptors = session_descriptors(config.limits.resolutions, len(config.listen))
-        site.limits, site.proxy = config.limits, config.proxy
-        site.doh_groups = frozenset(self._current.assembly.local.doh_groups)
-        site.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
+        frontend.limits, frontend.proxy = config.limits, config.proxy
+        frontend.doh_groups = frozenset(self._current.assembly.local.doh_groups)
+        frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
         self._log.configure(config.log)
         self._core.observer = self._tap.observer(config.log)
 

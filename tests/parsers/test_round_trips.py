@@ -22,7 +22,7 @@ from tests.support.clients import SCHEMES, make_client
 from transports.endpoint import parse_server
 from transports.h2_engine import ServerEngine
 from transports.server import doh, proxy
-from transports.server.site import Site
+from transports.server.frontend import Frontend
 
 MESSAGES = st.binary(min_size=9, max_size=300).map(lambda rest: b"\0\0\1" + rest)
 CLIENTS = st.ip_addresses().filter(lambda address: not proxy.within(str(address), PROXIES))
@@ -71,7 +71,9 @@ def test_a_session_accepts_the_same_queries_however_its_bytes_are_cut(kind, wire
 def test_the_dns_parameter_is_base64url_with_or_without_padding(wire, spell, before):
     target = f"/dns-query?{before}dns={spell(urlsafe_b64encode(wire).decode())}&after".encode()
     headers = [(b":method", b"GET"), (b":path", target)]
-    assert doh.Request(headers, Client("::1", "https"), parse_server("https://h"), Site(gate=None)).message() == wire
+    assert (
+        doh.Request(headers, Client("::1", "https"), parse_server("https://h"), Frontend(gate=None)).message() == wire
+    )
 
 
 @given(

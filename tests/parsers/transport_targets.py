@@ -23,10 +23,10 @@ from tests.support.clients.base import MEDIA_TYPE, PATH, framed, pseudo_headers
 from transports import framing, h2_engine
 from transports.endpoint import parse_server
 from transports.server import doh, proxy
+from transports.server.frontend import Frontend
 from transports.server.listen import listen
 from transports.server.quic import http3, packets
 from transports.server.quic.dialect import Violation
-from transports.server.site import Site
 
 QUERY = bytes.fromhex("0000 0100 0001 0000 0000 0000 03777777 00 0001 0001")
 PROXIES = [ip_network("10.0.0.0/8")]
@@ -64,7 +64,7 @@ def served(scheme, pieces):
     async def main():
         gate, sock = Gate(TIMES, LIMITS), Listening(("198.51.100.53", 53))
         core = asyncio.create_task(echo(gate))
-        listener = await listen(parse_server(f"{scheme}://198.51.100.53"), sock, Site(gate=gate))
+        listener = await listen(parse_server(f"{scheme}://198.51.100.53"), sock, Frontend(gate=gate))
         connection = sock.connect(("192.0.2.1", 1), 2**20, _Peer())
         for piece in pieces:
             connection.feed(piece)
@@ -179,9 +179,9 @@ def header_block(block):
 def doh_request(data):
     *values, body = (data.split(b"\n", 4) + [b""] * 4)[:5]
     headers = list(zip((b":method", b":path", b"content-length", b"content-type"), values, strict=True))
-    site = Site(gate=None, doh_groups=frozenset({"kids"}))
+    frontend = Frontend(gate=None, doh_groups=frozenset({"kids"}))
     try:
-        request = doh.Request(headers, Client("192.0.2.1", "https"), parse_server("https://h"), site)
+        request = doh.Request(headers, Client("192.0.2.1", "https"), parse_server("https://h"), frontend)
         request.add(body)
         assert framing.is_query(request.message()) and request.client.path in ("/dns-query", "/dns-query/kids")
     except doh.Refusal as refusal:

@@ -26,8 +26,8 @@ from tests.support.clients import SCHEMES
 from tests.support.core import Passing
 from tests.support.hierarchy.internet import EPOCH
 from transports.endpoint import parse_server
+from transports.server.frontend import Frontend
 from transports.server.listen import listen
-from transports.server.site import Site
 
 HORIZON = 600
 """Seconds. Every deadline of the product has passed long before."""
@@ -118,7 +118,7 @@ class World:
         schedule = self.schedule
         self.gate = Gate(*_settings(schedule.limits)[:2])
         self.upstreams = Upstreams(schedule, self.note, self.gate.ledger.limits)
-        self.site = Site(gate=self.gate, tls=server_tls(), secret=bytes(32))
+        self.frontend = Frontend(gate=self.gate, tls=server_tls(), secret=bytes(32))
         self.core = Core(self.gate.queries, self.gate.ledger.limits, self._configure(schedule.limits), self._clock)
         for key, entry in old_answers(schedule.cached) if schedule.cached else ():
             self.core.cache.put(key, entry)
@@ -208,7 +208,7 @@ class World:
             for scheme in sorted({"tcp", *(SCHEMES[visit.kind] for visit in self.schedule.visits)}):
                 endpoint = parse_server(f"{scheme}://198.51.100.53")
                 sock = self.sockets[scheme] = (Datagrams if endpoint.over_udp else Listening)(("198.51.100.53", 1))
-                self._listeners.append(await listen(endpoint, sock, self.site))
+                self._listeners.append(await listen(endpoint, sock, self.frontend))
             for listener in old:
                 listener.close()
 

@@ -24,9 +24,9 @@ from boundary.settings import SessionLimits, SessionTimes
 from tests.support import virtual
 from transports.endpoint import parse_listener
 from transports.framing import frame
+from transports.server.frontend import Frontend
 from transports.server.quic.listener import QuicListener
 from transports.server.settings import TransportLimits
-from transports.server.site import Site
 from transports.server.tls import Credentials, ServerTls
 
 LATENCY = 0.01
@@ -97,7 +97,7 @@ class Lab:
         self.gate = Gate(table(SessionTimes), table(SessionLimits))
         self.ledger = self.gate.ledger
         tls = tls or ServerTls(credentials())
-        self.site = Site(gate=self.gate, tls=tls, secret=secret, limits=table(TransportLimits))
+        self.frontend = Frontend(gate=self.gate, tls=tls, secret=secret, limits=table(TransportLimits))
         assert not options
         self.loses = lambda: False
         """Asked for each datagram, either way."""
@@ -105,7 +105,7 @@ class Lab:
         self._inbox, self._ports = deque(), itertools.count(1024)
         self.loop.add_reader = lambda sock, read: setattr(sock, "_read", read)
         self.loop.remove_reader = lambda sock: setattr(sock, "_read", lambda: None)
-        self.listener = QuicListener(parse_listener(f"{scheme}://127.0.0.1")[0], self, self.site)
+        self.listener = QuicListener(parse_listener(f"{scheme}://127.0.0.1")[0], self, self.frontend)
         self._core = self.loop.create_task(self._resolve())
 
     def peer(self, address="127.0.0.1", **options):

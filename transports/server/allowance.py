@@ -1,21 +1,21 @@
 """How much work a client may cause that brings no answer."""
 
-from transports.server.site import Site
+from transports.server.frontend import Frontend
 
 
 class Allowance:
     """A token bucket of `control_frames`, which grows back by a tenth each second."""
 
-    __slots__ = ("_at", "_site", "left")
+    __slots__ = ("_at", "_frontend", "left")
 
-    def __init__(self, site: Site, now: float) -> None:
-        self._site = site
+    def __init__(self, frontend: Frontend, now: float) -> None:
+        self._frontend = frontend
         self._at = now
-        self.left: float = site.limits.control_frames
+        self.left: float = frontend.limits.control_frames
 
     def spend(self, frames: int, now: float) -> bool:
         """Returns whether the client stays within it."""
-        limit = self._site.limits.control_frames
+        limit = self._frontend.limits.control_frames
         self.left = min(limit, self.left + (now - self._at) * limit / 10 - frames)
         self._at = now
         return self.left >= 0

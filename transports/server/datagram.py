@@ -6,8 +6,8 @@ import socket
 from boundary.items import Answer, Client
 from boundary.states import Ending
 from transports.framing import is_query
+from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
-from transports.server.site import Site
 from transports.server.udp_batches import BATCH, OneByOne, UdpBatches, available
 from transports.server.udp_socket import UdpSocket
 
@@ -17,14 +17,14 @@ REMEMBERED_CLIENTS = 16384
 class DatagramLink:
     """Reads one batch for each wake-up. The core empties its queue between two, and bounds the queries that wait."""
 
-    def __init__(self, sock: socket.socket, site: Site) -> None:
+    def __init__(self, sock: socket.socket, frontend: Frontend) -> None:
         self._udp = UdpSocket(sock)
         self._batches = UdpBatches(self._udp) if available(sock) else OneByOne(self._udp)
-        self._site = site
+        self._frontend = frontend
         self._clients: dict[str, Client] = {}
         self._loop = asyncio.get_running_loop()
         self._closing = self._vacant = False
-        self.session = site.gate.open_permanent(self, "udp")
+        self.session = frontend.gate.open_permanent(self, "udp")
         self._loop.add_reader(sock, self._read)
 
     def close(self) -> None:
@@ -54,21 +54,21 @@ class DatagramLink:
 
     def release(self) -> None:
         """The socket is every client's. If its session has failed or was cancelled, the next datagram opens another."""
-        self._vacant = not (self._closing or self._site.gate.stopping)
+        self._vacant = not (self._closing or self._frontend.gate.stopping)
         if not self._vacant and self._udp.socket.fileno() >= 0:
             self._loop.remove_reader(self._udp.socket)
             self._udp.socket.close()
 
     def _read(self) -> None:
-        if self._vacant and self._site.gate.stopping:
+        if self._vacant and self._frontend.gate.stopping:
             self.release()
         elif self._vacant:
-            self.session, self._vacant = self._site.gate.open_permanent(self, "udp"), False
+            self.session, self._vacant = self._frontend.gate.open_permanent(self, "udp"), False
         if not self.session.accepting:
             return
         clients, datagrams = self._clients, self._batches.receive()
-        if self._site.proxy.protocol_from:
-            datagrams = [(route, *unwrap_datagram(data, address, self._site)) for route, data, address in datagrams]
+        if self._frontend.proxy.protocol_from:
+            datagrams = [(route, *unwrap_datagram(data, address, self._frontend)) for route, data, address in datagrams]
         queries = [
             (route, wire, clients.get(address) or self._new_client(address))
             for route, wire, address in datagrams

@@ -9,8 +9,8 @@ from boundary.networks import within
 from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE, is_query
 from transports.h2_engine import Headers
+from transports.server.frontend import Frontend
 from transports.server.proxy import forwarded_client
-from transports.server.site import Site
 
 MEDIA_TYPE = b"application/dns-message"
 
@@ -29,7 +29,7 @@ class Request:
 
     __slots__ = ("_length", "_message", "body", "client")
 
-    def __init__(self, headers: Headers, client: Client, endpoint: Endpoint, site: Site) -> None:
+    def __init__(self, headers: Headers, client: Client, endpoint: Endpoint, frontend: Frontend) -> None:
         """`headers` have names in lower case, and include `:method` and `:path`."""
         fields = dict(headers)
         method, target = fields.get(b":method"), fields.get(b":path")
@@ -39,7 +39,7 @@ class Request:
         path = raw_path.decode("latin-1")
         if path != endpoint.path:
             base, _, group = path.rpartition("/")
-            if base != endpoint.path or group not in site.doh_groups:
+            if base != endpoint.path or group not in frontend.doh_groups:
                 raise Refusal(HTTPStatus.NOT_FOUND)
         self.body = bytearray()
         self._length = _declared_length(fields[b"content-length"]) if b"content-length" in fields else None
@@ -52,9 +52,9 @@ class Request:
         else:
             self._message = None
         self.client = client if client.path == path else client._replace(path=path)
-        if site.proxy.headers_from and within(client.address, site.proxy.headers_from):
+        if frontend.proxy.headers_from and within(client.address, frontend.proxy.headers_from):
             try:
-                address = forwarded_client(headers, site.proxy.headers_from)
+                address = forwarded_client(headers, frontend.proxy.headers_from)
             except ValueError:
                 raise Refusal(HTTPStatus.BAD_REQUEST) from None
             # The proxy has taken the TLS off, so its client's padding deserves ours.

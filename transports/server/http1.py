@@ -44,7 +44,7 @@ class Http1(Dialect):
         self._buffer = bytearray()
         self._turns: deque[Turn] = deque()
         self._answer_bytes = 0
-        self._allowance = Allowance(link.site, asyncio.get_running_loop().time())
+        self._allowance = Allowance(link.frontend, asyncio.get_running_loop().time())
         self._next_request()
 
     def receive(self, data: bytes) -> None:
@@ -82,7 +82,9 @@ class Http1(Dialect):
         return self._session.room > taken and len(self._turns) < self._session.gate.limits.queries_per_session
 
     def _next_request(self) -> None:
-        self._parser = h11.Connection(h11.SERVER, max_incomplete_event_size=self._link.site.limits.http_header_bytes)
+        self._parser = h11.Connection(
+            h11.SERVER, max_incomplete_event_size=self._link.frontend.limits.http_header_bytes
+        )
         self._request: Request | Refusal | None = None
         self._fed = 0
 
@@ -111,7 +113,7 @@ class Http1(Dialect):
 
     def _begin_request(self, event: h11.Request) -> None:
         link = self._link
-        if self._fed - len(self._parser.trailing_data[0]) > link.site.limits.http_header_bytes:
+        if self._fed - len(self._parser.trailing_data[0]) > link.frontend.limits.http_header_bytes:
             self._give_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
             return
         if {b"content-length", b"transfer-encoding"} <= dict(event.headers).keys():  # RFC 9112 §6.1: smuggling
@@ -119,7 +121,7 @@ class Http1(Dialect):
             return
         try:
             headers = [(b":method", event.method), (b":path", _origin_form(event.target)), *event.headers]
-            self._request = Request(headers, self._client, link.endpoint, link.site)
+            self._request = Request(headers, self._client, link.endpoint, link.frontend)
         except Refusal as refusal:
             self._request = refusal
             if refusal.status is HTTPStatus.REQUEST_ENTITY_TOO_LARGE or self._parser.they_are_waiting_for_100_continue:
@@ -169,7 +171,7 @@ class Http1(Dialect):
             self._answer_bytes -= len(turn.body)
             headers: Headers = []
             if status is HTTPStatus.OK:
-                headers = answer_headers(len(turn.body), turn.lifetime, link.site.h3_port * self._client.encrypted)
+                headers = answer_headers(len(turn.body), turn.lifetime, link.frontend.h3_port * self._client.encrypted)
             elif status is not HTTPStatus.CONTINUE:
                 headers = refusal_headers(status)
             if not turns and not self._session.accepting:

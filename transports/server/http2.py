@@ -40,7 +40,7 @@ class Http2(Dialect):
     def __init__(self, link: StreamLink, client: Client) -> None:
         super().__init__(link, client)
         self._most_streams = self._session.gate.limits.queries_per_session
-        self._engine = ServerEngine(self._most_streams, link.site.limits.http_header_bytes)
+        self._engine = ServerEngine(self._most_streams, link.frontend.limits.http_header_bytes)
         self._preface = PREFACE
         self._arriving: dict[int, Request] = {}
         self._queries: list[Query] = []
@@ -49,7 +49,7 @@ class Http2(Dialect):
         self._completed = 0
         """Answers whose last frame is in the engine's output."""
         self._error: int = ErrorCodes.NO_ERROR
-        self._allowance = Allowance(link.site, asyncio.get_running_loop().time())
+        self._allowance = Allowance(link.frontend, asyncio.get_running_loop().time())
 
     def receive(self, data: bytes) -> None:
         if self._error:
@@ -72,7 +72,7 @@ class Http2(Dialect):
 
     def send(self, answers: list[Answer]) -> None:
         engine = self._engine
-        h3_port = self._link.site.h3_port * self._client.encrypted
+        h3_port = self._link.frontend.h3_port * self._client.encrypted
         for stream_id, wire, lifetime in answers:
             if stream_id not in engine.streams:
                 self._session.withheld(1, Ending.STREAM_RESET)
@@ -110,7 +110,7 @@ class Http2(Dialect):
             self._refuse(stream_id)
             return
         try:
-            request = Request(headers, self._client, self._link.endpoint, self._link.site)
+            request = Request(headers, self._client, self._link.endpoint, self._link.frontend)
         except Refusal as refusal:
             self._reject(stream_id, refusal.status)
             return

@@ -12,7 +12,7 @@ from typing import cast
 
 from boundary.networks import Network, within
 from transports.h2_engine import Headers
-from transports.server.site import Site
+from transports.server.frontend import Frontend
 
 SIGNATURE = b"\r\n\r\n\x00\r\nQUIT\n"
 _FIXED_BYTES = 16
@@ -42,22 +42,22 @@ def read_header(data: bytes) -> tuple[str | None, bytes] | None:
     return socket.inet_ntop(family, data[_FIXED_BYTES : _FIXED_BYTES + size]), data[end:]
 
 
-def unwrap_datagram(data: bytes, sender: str, site: Site) -> tuple[bytes, str]:
+def unwrap_datagram(data: bytes, sender: str, frontend: Frontend) -> tuple[bytes, str]:
     """The payload and the client's address. A proxy's datagram without a good header has no payload."""
-    if not within(sender, site.proxy.protocol_from):
+    if not within(sender, frontend.proxy.protocol_from):
         return data, sender
     with suppress(ValueError):
         if header := read_header(data):
             return header[1], header[0] or sender
-    site.gate.ledger.limits["proxy_protocol"] += 1
+    frontend.gate.ledger.limits["proxy_protocol"] += 1
     return b"", sender
 
 
 class ProxyHeader(asyncio.Protocol):
     """Reads the header, if the peer is one of our proxies, and then gives the connection to a link."""
 
-    def __init__(self, site: Site, link: Callable[[str | None], asyncio.Protocol]) -> None:
-        self._site = site
+    def __init__(self, frontend: Frontend, link: Callable[[str | None], asyncio.Protocol]) -> None:
+        self._frontend = frontend
         self._link = link
         self._data = b""
         self._socket: asyncio.Transport
@@ -66,8 +66,8 @@ class ProxyHeader(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
         peer = transport.get_extra_info("peername")
-        if peer and within(peer[0], self._site.proxy.protocol_from):
-            patience = self._site.gate.times.handshake_timeout
+        if peer and within(peer[0], self._frontend.proxy.protocol_from):
+            patience = self._frontend.gate.times.handshake_timeout
             self._timer = asyncio.get_running_loop().call_later(patience, self._socket.abort)
         else:
             self._hand_over(None, b"")
@@ -77,7 +77,7 @@ class ProxyHeader(asyncio.Protocol):
         try:
             header = read_header(self._data)
         except ValueError:
-            self._site.gate.ledger.limits["proxy_protocol"] += 1
+            self._frontend.gate.ledger.limits["proxy_protocol"] += 1
             self._socket.abort()
         else:
             if header:

@@ -10,10 +10,10 @@ from boundary.states import Ending, State
 from transports.endpoint import Endpoint
 from transports.h2_engine import PREFACE
 from transports.server.dialect import Dialect
+from transports.server.frontend import Frontend
 from transports.server.http1 import Http1
 from transports.server.http2 import Http2
 from transports.server.prefixed import LengthPrefixed
-from transports.server.site import Site
 from transports.server.tls import TlsSession
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
@@ -26,10 +26,10 @@ class StreamLink(asyncio.Protocol):
 
     session: Session
 
-    def __init__(self, endpoint: Endpoint, site: Site, address: str | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, frontend: Frontend, address: str | None = None) -> None:
         """`address` is the client's, if a proxy has told us."""
         self.endpoint = endpoint
-        self.site = site
+        self.frontend = frontend
         self._address = address
         self._socket: asyncio.Transport
         self._tls: TlsSession | None = None
@@ -55,7 +55,7 @@ class StreamLink(asyncio.Protocol):
         self._socket = cast(asyncio.Transport, transport)
         peer = transport.get_extra_info("peername")  # None if the client has reset already
         self._address = self._address or (peer and peer[0])
-        session = self._address and self.site.gate.open(self, self.endpoint.scheme, self._address)
+        session = self._address and self.frontend.gate.open(self, self.endpoint.scheme, self._address)
         if not session:
             self._socket.abort()
             return
@@ -63,8 +63,8 @@ class StreamLink(asyncio.Protocol):
         self._socket.set_write_buffer_limits(0)  # so that we know which answers the kernel has taken
         try:
             if self.endpoint.encrypted:
-                assert self.site.tls
-                self._tls = self.site.tls.accept(ALPN[self.endpoint.scheme])
+                assert self.frontend.tls
+                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme])
             elif self.endpoint.scheme == "tcp":
                 self._begin(LengthPrefixed)
         except Exception:

@@ -8,8 +8,8 @@ from aioquic.quic.events import QuicEvent
 from boundary.items import Client
 from boundary.session import Session
 from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend
 from transports.server.quic.engine import Engine
-from transports.server.site import Site
 
 
 class Codes(NamedTuple):
@@ -42,11 +42,13 @@ class Dialect(ABC):
     ALPN: ClassVar[str]
     CODES: ClassVar[Codes]
 
-    def __init__(self, engine: Engine, session: Session, client: Client, endpoint: Endpoint, site: Site) -> None:
+    def __init__(
+        self, engine: Engine, session: Session, client: Client, endpoint: Endpoint, frontend: Frontend
+    ) -> None:
         self._session = session
         self._client = client
         self._endpoint = endpoint
-        self._site = site
+        self._frontend = frontend
 
     @abstractmethod
     def check_start(self, data: bytearray) -> None:

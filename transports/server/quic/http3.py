@@ -23,9 +23,9 @@ from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE
 from transports.h2_engine import Headers
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+from transports.server.frontend import Frontend
 from transports.server.quic.dialect import Codes, Dialect, Rebuff, Violation
 from transports.server.quic.engine import ControlStreams, Engine
-from transports.server.site import Site
 
 LAST_STREAM = 2**62 - 4
 FRAMING_BYTES = 4096
@@ -48,9 +48,11 @@ class Http3(Dialect):
         rejected=ErrorCode.H3_REQUEST_REJECTED,
     )
 
-    def __init__(self, engine: Engine, session: Session, client: Client, endpoint: Endpoint, site: Site) -> None:
-        super().__init__(engine, session, client, endpoint, site)
-        self._header_bytes = site.limits.http_header_bytes
+    def __init__(
+        self, engine: Engine, session: Session, client: Client, endpoint: Endpoint, frontend: Frontend
+    ) -> None:
+        super().__init__(engine, session, client, endpoint, frontend)
+        self._header_bytes = frontend.limits.http_header_bytes
         self._control = ControlStreams(engine, self._header_bytes)
 
     def check_start(self, data: bytearray) -> None:
@@ -68,7 +70,7 @@ class Http3(Dialect):
             head, body = _split(data)
             if len(head) > self._header_bytes:
                 raise Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-            request = Request(_decode(head, self._header_bytes), self._client, self._endpoint, self._site)
+            request = Request(_decode(head, self._header_bytes), self._client, self._endpoint, self._frontend)
             request.add(body)
             return request.message(), request.client
         except Refusal as refusal:

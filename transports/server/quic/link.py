@@ -50,7 +50,7 @@ class QuicLink:
         self._now = self._sent_at = self._loop.time()
         self._awaiting_since = math.inf
         """Since when a response has been on its way without an acknowledgement."""
-        self._allowance = Allowance(listener.site, self._now)
+        self._allowance = Allowance(listener.frontend, self._now)
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._due_at = self._transmit_at = math.inf
 
@@ -145,7 +145,7 @@ class QuicLink:
         self.session.established()
         self._engine.issue_ticket()
         client = Client(self._address, endpoint.scheme, encrypted=True, path=endpoint.path)
-        dialect = self._dialect(self._engine, self.session, client, endpoint, listener.site)
+        dialect = self._dialect(self._engine, self.session, client, endpoint, listener.frontend)
         self._requests = Requests(self._engine, self.session, dialect)
 
     def _handle_stream(self, event: StreamEvent) -> None:
@@ -164,7 +164,7 @@ class QuicLink:
             self.session.gate.ledger.limits["control_frames"] += 1
             self._give_up(Violation(self._dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
         # It goes on, and unlike a TCP connection it cannot be left unread.
-        if self._allowance.left < -self._listener.site.limits.control_frames:
+        if self._allowance.left < -self._listener.frontend.limits.control_frames:
             self.session.close(Ending.FLOOD)
 
     def _give_up(self, violation: Violation, ending: Ending) -> None:

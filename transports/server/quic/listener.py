@@ -13,6 +13,7 @@ from aioquic.quic.packet import encode_quic_retry
 
 from boundary.session import GRACE_SECONDS
 from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
 from transports.server.quic import packets
 from transports.server.quic.dialect import Dialect
@@ -22,7 +23,6 @@ from transports.server.quic.http3 import Http3
 from transports.server.quic.keys import check_key
 from transports.server.quic.link import QuicLink
 from transports.server.quic.seal import Seal
-from transports.server.site import Site
 from transports.server.tls import TICKET_SECONDS
 from transports.server.udp_socket import Route, UdpSocket
 
@@ -40,16 +40,16 @@ FAREWELL_REPEATS = 3
 
 
 class QuicListener:
-    def __init__(self, endpoint: Endpoint, sock: socket.socket, site: Site) -> None:
-        """Raises ValueError, with a message for the user, if QUIC cannot use the site's key."""
-        assert site.tls
-        check_key(site.tls.credentials)
-        self.site = site
+    def __init__(self, endpoint: Endpoint, sock: socket.socket, frontend: Frontend) -> None:
+        """Raises ValueError, with a message for the user, if QUIC cannot use the frontend's key."""
+        assert frontend.tls
+        check_key(frontend.tls.credentials)
+        self.frontend = frontend
         self.udp = UdpSocket(sock)
         self.unproven: set[QuicLink] = set()
         """Handshakes whose address may be forged."""
-        self._credentials = self._last_checked = site.tls.credentials
-        self._secret = site.secret or os.urandom(32)
+        self._credentials = self._last_checked = frontend.tls.credentials
+        self._secret = frontend.secret or os.urandom(32)
         self._tokens = Seal(self._secret, "QUIC Retry token 1", TOKEN_SECONDS)
         self._links: dict[bytes, QuicLink] = {}
         self._departed: OrderedDict[bytes, Iterator[tuple[bytes, Route]]] = OrderedDict()
@@ -102,12 +102,12 @@ class QuicListener:
             self.udp.socket.close()
 
     def _read(self) -> None:
-        proxies = self.site.proxy.protocol_from
+        proxies = self.frontend.proxy.protocol_from
         arrivals: dict[QuicLink, list[tuple[bytes, Route]]] = {}
         for data, route in self.udp.receive(BATCH):
             address = route[0][0]
             if proxies:
-                data, address = unwrap_datagram(data, address, self.site)
+                data, address = unwrap_datagram(data, address, self.frontend)
             connection_id = packets.destination(data)
             if link := self._links.get(connection_id) or self._greet(connection_id, data, route, address):
                 arrivals.setdefault(link, []).append((data, route))
@@ -133,11 +133,11 @@ class QuicListener:
         return self._admit(initial, route, address)
 
     def _admit(self, initial: packets.Initial, route: Route, address: str) -> QuicLink | None:
-        header, gate = initial.header, self.site.gate
+        header, gate = initial.header, self.frontend.gate
         chosen_id = header.destination_cid
         # A token that is not ours may be another server's, and counts as none (RFC 9000 §8.1.3).
         first_id = self._tokens.open(header.token, address.encode() + chosen_id) if header.token else None
-        if not first_id and (len(self.unproven) >= self.site.limits.quic_unproven or gate.crowded(address)):
+        if not first_id and (len(self.unproven) >= self.frontend.limits.quic_unproven or gate.crowded(address)):
             gate.ledger.limits["quic_unproven"] += 1
             retry_id = os.urandom(packets.ID_BYTES)
             token = self._tokens.close(chosen_id, address.encode() + retry_id)
@@ -161,7 +161,7 @@ class QuicListener:
     def _configuration(self) -> QuicConfiguration:
         self._follow_renewal()
         # The session's idle timeout comes first, so that the client is told of the end.
-        idle_timeout = self.site.gate.times.idle_timeout + 2 * GRACE_SECONDS
+        idle_timeout = self.frontend.gate.times.idle_timeout + 2 * GRACE_SECONDS
         return QuicConfiguration(
             is_client=False,
             alpn_protocols=[self.dialect.ALPN],
@@ -176,8 +176,8 @@ class QuicListener:
         )
 
     def _follow_renewal(self) -> None:
-        if self.site.tls and self.site.tls.credentials is not self._last_checked:
-            self._last_checked = self.site.tls.credentials
+        if self.frontend.tls and self.frontend.tls.credentials is not self._last_checked:
+            self._last_checked = self.frontend.tls.credentials
             try:
                 check_key(self._last_checked)
                 self._credentials = self._last_checked

@@ -179,7 +179,7 @@ async def test_a_foreign_or_expired_ticket_gets_a_full_handshake(options, wait):
 async def test_a_renewed_certificate_serves_new_sessions_and_tickets_survive(make_key):
     lab = Lab()
     old = await lab.connect()
-    lab.site.tls.renew(renewed := credentials(make_key()))
+    lab.frontend.tls.renew(renewed := credentials(make_key()))
     assert (await lab.connect()).handshake.peer_certificates[0] == renewed.chain[0]
     assert (await lab.connect(session_ticket=old.tickets[0])).handshake.session_resumed
     assert await answered(old)
@@ -191,7 +191,7 @@ async def test_a_p521_key_is_an_error_at_the_start_and_one_warning_at_a_renewal(
     with pytest.raises(ValueError, match="cannot use a key on the curve secp521r1"):
         Lab(tls=ServerTls(unusable))
     lab = Lab()
-    lab.site.tls.renew(unusable)
+    lab.frontend.tls.renew(unusable)
     assert await answered(await lab.connect()) and await answered(await lab.connect())
     assert caplog.text.count("keeps its old certificate") == 1
 
@@ -199,7 +199,7 @@ async def test_a_p521_key_is_an_error_at_the_start_and_one_warning_at_a_renewal(
 @in_virtual_time
 async def test_a_proxy_names_the_client_in_each_datagram():
     lab = Lab()
-    lab.site.proxy = ProxySettings(protocol_from=["127.0.0.1"])
+    lab.frontend.proxy = ProxySettings(protocol_from=["127.0.0.1"])
     peer = lab.peer()
     peer.prefix = b"\r\n\r\n\0\r\nQUIT\n\x21\x12\0\x0c" + bytes([192, 0, 2, 7, 127, 0, 0, 1, 0, 1, 0, 1])
     assert await answered(peer)

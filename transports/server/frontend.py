@@ -9,7 +9,7 @@ from transports.server.tls import ServerTls
 
 
 @dataclass(slots=True, kw_only=True)
-class Site:
+class Frontend:
     """A reload assigns its fields; open sessions read them afresh."""
 
     gate: Gate
