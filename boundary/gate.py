@@ -99,7 +99,7 @@ class Gate:
         await self._tasks.finished()
         timer.cancel()
 
-    # What sessions report.
+    # The sessions' side: boundary.session.Owner.
 
     def note_established(self, session: Session) -> None:
         self._opening.pop(session, None)

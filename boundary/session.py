@@ -6,13 +6,12 @@ import asyncio
 import logging
 import math
 from enum import IntEnum, auto
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from boundary.items import Answer, Query
+from boundary.items import Answer, Batch, Query
+from boundary.ledger import Ledger
+from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import TRANSITIONS, Ending, Event, State
-
-if TYPE_CHECKING:
-    from boundary.gate import Gate
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +38,25 @@ class Link(Protocol):
         """Lets go of everything at once. Called exactly once, and last."""
 
 
+class Owner(Protocol):
+    """What a session may use of its gate: what all sessions share, and the reports by which the gate knows them."""
+
+    times: SessionTimes
+    limits: SessionLimits
+    ledger: Ledger
+    queries: asyncio.Queue[Batch | None]
+
+    def hold(self, session: Session, size: int) -> None: ...
+
+    def note_established(self, session: Session) -> None: ...
+
+    def note_busy(self, session: Session) -> None: ...
+
+    def note_idle(self, session: Session) -> None: ...
+
+    def note_closed(self, session: Session) -> None: ...
+
+
 class Wait(IntEnum):
     """Something that the client owes us, with a deadline."""
 
@@ -53,7 +71,7 @@ class Wait(IntEnum):
 class Session:
     """Made by `Gate.open`. Only `run` awaits, so a cancellation cannot land inside a change of state."""
 
-    def __init__(self, gate: Gate, link: Link, transport: str) -> None:
+    def __init__(self, gate: Owner, link: Link, transport: str) -> None:
         self.gate = gate
         self.transport = transport
         self.state = State.OPENING

@@ -1,18 +1,27 @@
 """What is spoken over a byte stream: length-prefixed DNS, HTTP/1.1 or HTTP/2."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from boundary.items import Answer, Client
+from boundary.session import Session
 from boundary.states import Ending
-
-if TYPE_CHECKING:
-    from transports.server.stream import StreamLink
+from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend
 
 WRITE_BYTES = 65536
 """Answers share one write up to about this size, so that a slow reader's progress shows."""
+
+
+class Stream(Protocol):
+    """What a dialect may use of its connection."""
+
+    session: Session
+    endpoint: Endpoint
+    frontend: Frontend
+
+    def write(self, data: bytes, answers: int = 0) -> None:
+        """`answers` is how many answers are complete with these bytes."""
 
 
 class Dialect(ABC):
@@ -27,7 +36,7 @@ class Dialect(ABC):
     stalled = False
     """Answers wait for the client to grant credit."""
 
-    def __init__(self, link: StreamLink, client: Client) -> None:
+    def __init__(self, link: Stream, client: Client) -> None:
         self._link = link
         self._session = link.session
         self._client = client

@@ -6,7 +6,6 @@ import asyncio
 from collections import deque
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import h11
@@ -16,11 +15,8 @@ from boundary.session import Wait
 from boundary.states import Ending
 from transports.h2_engine import Headers
 from transports.server.allowance import Allowance
-from transports.server.dialect import Dialect
+from transports.server.dialect import Dialect, Stream
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
-
-if TYPE_CHECKING:
-    from transports.server.stream import StreamLink
 
 PIECE_BYTES = 2048
 """Fed to the parser at once. What it has not used is copied to the next request's parser, so this is small."""
@@ -39,7 +35,7 @@ class Turn:
 class Http1(Dialect):
     """h11 allows one request at a time, so it only parses here: each request gets a parser of its own."""
 
-    def __init__(self, link: StreamLink, client: Client) -> None:
+    def __init__(self, link: Stream, client: Client) -> None:
         super().__init__(link, client)
         self._buffer = bytearray()
         self._turns: deque[Turn] = deque()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from functools import lru_cache
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 
 import hpack
 from h2 import events
@@ -17,11 +16,8 @@ from boundary.session import Wait
 from boundary.states import Ending, State
 from transports.h2_engine import LAST_STREAM, PREFACE, Headers, HeadersTooLarge, ServerEngine
 from transports.server.allowance import Allowance
-from transports.server.dialect import WRITE_BYTES, Dialect
+from transports.server.dialect import WRITE_BYTES, Dialect, Stream
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
-
-if TYPE_CHECKING:
-    from transports.server.stream import StreamLink
 
 FAREWELL_PING = b"farewell"
 REQUEST_BYTES = 1024
@@ -37,7 +33,7 @@ class Flood(ProtocolError):
 
 
 class Http2(Dialect):
-    def __init__(self, link: StreamLink, client: Client) -> None:
+    def __init__(self, link: Stream, client: Client) -> None:
         super().__init__(link, client)
         self._most_streams = self._session.gate.limits.queries_per_session
         self._engine = ServerEngine(self._most_streams, link.frontend.limits.http_header_bytes)

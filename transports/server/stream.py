@@ -131,10 +131,9 @@ class StreamLink(asyncio.Protocol):
         self._tls = self._dialect = self._blocked = None
         self._socket.abort()
 
-    # The dialect's side.
+    # The dialect's side: transports.server.dialect.Stream.
 
     def write(self, data: bytes, answers: int = 0) -> None:
-        """`answers` is how many answers are complete with these bytes."""
         if self._blocked is not None:
             self._blocked.append((data, answers))
             self._blocked_bytes += len(data)

@@ -1,10 +1,7 @@
 """One QUIC connection. It joins the shared socket, a dialect and a session."""
 
-from __future__ import annotations
-
 import asyncio
 import math
-from typing import TYPE_CHECKING
 
 from aioquic.quic import events
 from aioquic.quic.packet import QuicErrorCode, QuicFrameType
@@ -12,14 +9,14 @@ from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 from boundary.items import Answer, Client
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
+from transports.endpoint import Endpoint
 from transports.server.allowance import Allowance
-from transports.server.quic.dialect import Violation
+from transports.server.frontend import Frontend
+from transports.server.quic.connections import Connections
+from transports.server.quic.dialect import Dialect, Violation
 from transports.server.quic.engine import ACK_DELAY, CLOCK_TICK, Engine
 from transports.server.quic.requests import Requests, StreamEvent
 from transports.server.udp_socket import Route
-
-if TYPE_CHECKING:
-    from transports.server.quic.listener import QuicListener
 
 KEEPALIVE_PING, FAREWELL_PING = range(2)
 SHORTEST_KEEPALIVE = 0.02
@@ -34,11 +31,19 @@ class QuicLink:
 
     session: Session
 
-    def __init__(self, listener: QuicListener, engine: Engine, address: str) -> None:
-        self.ids: set[bytes] = set()
-        """The connection IDs under which the listener finds us."""
-        self._listener = listener
-        self._endpoint, self._dialect = listener.endpoint, listener.dialect
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        frontend: Frontend,
+        connections: Connections,
+        dialect: type[Dialect],
+        engine: Engine,
+        address: str,
+    ) -> None:
+        self._endpoint = endpoint
+        self._frontend = frontend
+        self._connections = connections
+        self._dialect = dialect
         self._engine = engine
         self._address = address
         self._requests: Requests | None = None
@@ -50,7 +55,7 @@ class QuicLink:
         self._now = self._sent_at = self._loop.time()
         self._awaiting_since = math.inf
         """Since when a response has been on its way without an acknowledgement."""
-        self._allowance = Allowance(listener.frontend, self._now)
+        self._allowance = Allowance(frontend, self._now)
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._due_at = self._transmit_at = math.inf
 
@@ -120,7 +125,7 @@ class QuicLink:
         try:
             farewell = self._farewell()
         finally:
-            self._listener.forget(self, farewell)
+            self._connections.remove(self, farewell)
 
     # Input.
 
@@ -131,21 +136,21 @@ class QuicLink:
             elif isinstance(event, events.HandshakeCompleted):
                 self._begin()
             elif isinstance(event, events.ConnectionIdIssued):
-                self._listener.add_id(self, event.connection_id)
+                self._connections.add_id(self, event.connection_id)
             elif isinstance(event, events.ConnectionIdRetired):
-                self._listener.remove_id(self, event.connection_id)
+                self._connections.remove_id(self, event.connection_id)
             elif isinstance(event, events.PingAcknowledged) and event.uid == FAREWELL_PING:
                 self._last_call = True
         if self._requests:
             self._requests.submit()
 
     def _begin(self) -> None:
-        listener, endpoint = self._listener, self._endpoint
-        listener.unproven.discard(self)
+        endpoint = self._endpoint
+        self._connections.unproven.discard(self)
         self.session.established()
         self._engine.issue_ticket()
         client = Client(self._address, endpoint.scheme, encrypted=True, path=endpoint.path)
-        dialect = self._dialect(self._engine, self.session, client, endpoint, listener.frontend)
+        dialect = self._dialect(self._engine, self.session, client, endpoint, self._frontend)
         self._requests = Requests(self._engine, self.session, dialect)
 
     def _handle_stream(self, event: StreamEvent) -> None:
@@ -164,7 +169,7 @@ class QuicLink:
             self.session.gate.ledger.limits["control_frames"] += 1
             self._give_up(Violation(self._dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
         # It goes on, and unlike a TCP connection it cannot be left unread.
-        if self._allowance.left < -self._listener.frontend.limits.control_frames:
+        if self._allowance.left < -self._frontend.limits.control_frames:
             self.session.close(Ending.FLOOD)
 
     def _give_up(self, violation: Violation, ending: Ending) -> None:
@@ -176,7 +181,7 @@ class QuicLink:
 
     def _transmit(self) -> None:
         """A datagram that the system refuses is lost like any other, and repaired like any other."""
-        engine, send = self._engine, self._listener.udp.send
+        engine, send = self._engine, self._connections.udp.send
         self._transmit_at = math.inf
         for data, route in engine.datagrams_to_send(self._now):
             send(data, route)

@@ -4,9 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import chain, repeat
 
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.packet import encode_quic_retry
@@ -16,6 +13,7 @@ from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
 from transports.server.quic import packets
+from transports.server.quic.connections import Connection, Connections
 from transports.server.quic.dialect import Dialect
 from transports.server.quic.doq import Doq
 from transports.server.quic.engine import Engine
@@ -34,9 +32,6 @@ TOKEN_SECONDS = 30
 WINDOW_BYTES = 2**17
 """Flow control, for a stream and for a connection: the largest request fits. aioquic lets it grow 16-fold."""
 LONGEST_IDLE_SECONDS = 2**31
-REMEMBERED_IDS = 16384
-"""Of closed connections."""
-FAREWELL_REPEATS = 3
 
 
 class QuicListener:
@@ -46,14 +41,10 @@ class QuicListener:
         check_key(frontend.tls.credentials)
         self.frontend = frontend
         self.udp = UdpSocket(sock)
-        self.unproven: set[QuicLink] = set()
-        """Handshakes whose address may be forged."""
+        self.connections = Connections(self.udp, self._close_if_unused)
         self._credentials = self._last_checked = frontend.tls.credentials
         self._secret = frontend.secret or os.urandom(32)
         self._tokens = Seal(self._secret, "QUIC Retry token 1", TOKEN_SECONDS)
-        self._links: dict[bytes, QuicLink] = {}
-        self._departed: OrderedDict[bytes, Iterator[tuple[bytes, Route]]] = OrderedDict()
-        """Our CONNECTION_CLOSE may be lost, so it is repeated to a client that goes on (RFC 9000 §10.2.1)."""
         self._loop = asyncio.get_running_loop()
         self.open(endpoint)
 
@@ -74,54 +65,27 @@ class QuicListener:
             self._closing = True
             self._close_if_unused()
 
-    # The links' side.
-
-    def add_id(self, link: QuicLink, connection_id: bytes) -> None:
-        link.ids.add(connection_id)
-        self._links[connection_id] = link
-
-    def remove_id(self, link: QuicLink, connection_id: bytes) -> None:
-        link.ids.discard(connection_id)
-        self._links.pop(connection_id, None)
-
-    def forget(self, link: QuicLink, farewell: list[tuple[bytes, Route]]) -> None:
-        for data, route in farewell:
-            self.udp.send(data, route)
-        repeats = chain.from_iterable(repeat(farewell, FAREWELL_REPEATS))
-        for connection_id in link.ids:
-            del self._links[connection_id]
-            self._departed[connection_id] = repeats
-        while len(self._departed) > REMEMBERED_IDS:
-            self._departed.popitem(last=False)
-        self.unproven.discard(link)
-        self._close_if_unused()
-
     def _close_if_unused(self) -> None:
-        if self._closing and not self._links:
+        if self._closing and not self.connections.by_id:
             self.stop_reading()
             self.udp.socket.close()
 
     def _read(self) -> None:
         proxies = self.frontend.proxy.protocol_from
-        arrivals: dict[QuicLink, list[tuple[bytes, Route]]] = {}
+        arrivals: dict[Connection, list[tuple[bytes, Route]]] = {}
         for data, route in self.udp.receive(BATCH):
             address = route[0][0]
             if proxies:
                 data, address = unwrap_datagram(data, address, self.frontend)
             connection_id = packets.destination(data)
-            if link := self._links.get(connection_id) or self._greet(connection_id, data, route, address):
+            if link := self.connections.by_id.get(connection_id) or self._greet(connection_id, data, route, address):
                 arrivals.setdefault(link, []).append((data, route))
         for link, datagrams in arrivals.items():
             link.receive(datagrams)
 
     def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> QuicLink | None:
         """Deals with a datagram that belongs to no connection."""
-        if connection_id in self._departed:
-            farewell = next(self._departed[connection_id], None)
-            if farewell and len(farewell[0]) <= 3 * len(data):
-                self.udp.send(*farewell)
-            return None
-        if not packets.could_open(data):
+        if self.connections.repeat_farewell(connection_id, len(data)) or not packets.could_open(data):
             return None
         if reply := packets.version_negotiation(data):
             self.udp.send(reply, route)
@@ -137,7 +101,8 @@ class QuicListener:
         chosen_id = header.destination_cid
         # A token that is not ours may be another server's, and counts as none (RFC 9000 §8.1.3).
         first_id = self._tokens.open(header.token, address.encode() + chosen_id) if header.token else None
-        if not first_id and (len(self.unproven) >= self.frontend.limits.quic_unproven or gate.crowded(address)):
+        unproven = self.connections.unproven
+        if not first_id and (len(unproven) >= self.frontend.limits.quic_unproven or gate.crowded(address)):
             gate.ledger.limits["quic_unproven"] += 1
             retry_id = os.urandom(packets.ID_BYTES)
             token = self._tokens.close(chosen_id, address.encode() + retry_id)
@@ -146,16 +111,16 @@ class QuicListener:
         retry = chosen_id if first_id else None
         streams = gate.limits.queries_per_session
         engine = Engine(self._configuration(), first_id or chosen_id, retry, streams, self._tickets)
-        link = QuicLink(self, engine, address)
+        link = QuicLink(self.endpoint, self.frontend, self.connections, self.dialect, engine, address)
         session = None if self._closing else gate.open(link, self.endpoint.scheme, address)
         if not session:
             self.udp.send(initial.refusal(), route)
             return None
         link.session = session
         if not first_id:
-            self.unproven.add(link)
-        self.add_id(link, chosen_id)
-        self.add_id(link, engine.host_cid)
+            unproven.add(link)
+        self.connections.add_id(link, chosen_id)
+        self.connections.add_id(link, engine.host_cid)
         return link
 
     def _configuration(self) -> QuicConfiguration:

@@ -96,7 +96,7 @@ async def test_a_client_that_vanishes_is_noticed_and_forgotten(scheme):
     await sleep(3.8)
     assert lab.endings == []
     await sleep(0.3)
-    assert (lab.endings, lab.ledger.pending, lab.listener._links) == (["vanished"], 0, {})
+    assert (lab.endings, lab.ledger.pending, lab.listener.connections.by_id) == (["vanished"], 0, {})
 
 
 @pytest.mark.parametrize(("clients", "ours"), [(0.3, 30), (60, 0.3)])
@@ -179,7 +179,7 @@ async def test_a_long_connection_neither_runs_dry_nor_grows(scheme):
         streams += [peer.send() for _ in range(100)]
         await sleep(0.5)
     assert all(peer.answer(stream) == ANSWER for stream in streams)
-    engine = next(iter(lab.listener._links.values()))._engine
+    engine = next(iter(lab.listener.connections.by_id.values()))._engine
     assert len(engine._streams) <= 4
     assert (engine.owed, engine.unacknowledged, lab.gate.buffered_bytes, lab.endings) == (set(), {}, 0, [])
 
@@ -314,4 +314,4 @@ async def test_a_client_may_change_its_address_and_connection_id(scheme):
     peer.quic.close()
     peer.soon()
     await sleep(1)
-    assert lab.listener._links == {}
+    assert lab.listener.connections.by_id == {}

@@ -65,7 +65,7 @@ async def test_an_unproven_address_gets_at_most_three_times_its_bytes_until_the_
     assert lab.endings == []
     await sleep(2)
     assert 0 < sum(map(len, lab.sent)) <= 3 * sum(map(len, flight))
-    assert (lab.endings, lab.listener.unproven) == (["handshake_timeout"], set())
+    assert (lab.endings, lab.listener.connections.unproven) == (["handshake_timeout"], set())
     assert await answered(await lab.connect())
 
 
