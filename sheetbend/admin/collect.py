@@ -7,11 +7,11 @@ import dns.rcode
 
 from boundary.gate import Gate
 from resolver.core import Core
-from sheetbend.admin.figures import BUCKETS, MICROSECONDS, Figures
-from sheetbend.wiring.assembly import Assembly
+from sheetbend.admin.metrics import BUCKETS, MICROSECONDS, Metrics
+from sheetbend.wiring.components import Components
 
 
-def figures_of_core(gate: Gate, core: Core) -> Figures:
+def metrics_of_core(gate: Gate, core: Core) -> Metrics:
     """Read in one step of the event loop, so the query counters add up."""
     ledger, counters = gate.ledger, core.counters
     plain = {
@@ -33,7 +33,7 @@ def figures_of_core(gate: Gate, core: Core) -> Figures:
         "cache_bytes": core.cache.bytes,
         "shared_cache_hits": counters.shared_hits,
     }
-    figures: Figures = Counter({(name,): value for name, value in plain.items()})
+    metrics: Metrics = Counter({(name,): value for name, value in plain.items()})
     labelled = {
         "queries_undeliverable": ledger.undeliverable,
         "resolutions_outlived": counters.outlived,
@@ -41,23 +41,23 @@ def figures_of_core(gate: Gate, core: Core) -> Figures:
         "query_duration_seconds": dict(zip(BUCKETS, counters.latency, strict=True)),
     }
     for name, values in labelled.items():
-        figures.update({(name, str(label)): value for label, value in values.items()})
-    figures["query_duration_seconds", "sum"] = round(counters.latency_sum * MICROSECONDS)
-    figures.update({("sessions_ended", *labels): value for labels, value in ledger.endings.items()})
+        metrics.update({(name, str(label)): value for label, value in values.items()})
+    metrics["query_duration_seconds", "sum"] = round(counters.latency_sum * MICROSECONDS)
+    metrics.update({("sessions_ended", *labels): value for labels, value in ledger.endings.items()})
     for transport, rcodes in counters.rcodes.items():
-        figures.update({("queries", transport, dns.rcode.Rcode.to_text(at)): n for at, n in enumerate(rcodes) if n})
-    return figures
+        metrics.update({("queries", transport, dns.rcode.Rcode.to_text(at)): n for at, n in enumerate(rcodes) if n})
+    return metrics
 
 
-def figures_of_assembly(assembly: Assembly) -> Figures:
-    figures: Figures = Counter({("local_answers", str(stage)): n for stage, n in assembly.local.answered.items()})
-    figures["recursion_cache_bytes",] = assembly.resolver.cache_bytes
-    for zone, forwarder in assembly.forwarders.items():
+def metrics_of_components(components: Components) -> Metrics:
+    metrics: Metrics = Counter({("local_answers", str(stage)): n for stage, n in components.local.answered.items()})
+    metrics["recursion_cache_bytes",] = components.resolver.cache_bytes
+    for zone, forwarder in components.forwarders.items():
         for health in forwarder.health():
             labels = str(zone), health.name
-            figures["upstream_up", *labels] = int(health.up)
-            figures["upstream_queries", *labels] = health.queries
-            figures["upstream_failures", *labels] = health.failures
+            metrics["upstream_up", *labels] = int(health.up)
+            metrics["upstream_queries", *labels] = health.queries
+            metrics["upstream_failures", *labels] = health.failures
             if health.rtt is not None:
-                figures["upstream_rtt_seconds", *labels] = round(health.rtt * MICROSECONDS)
-    return figures
+                metrics["upstream_rtt_seconds", *labels] = round(health.rtt * MICROSECONDS)
+    return metrics

@@ -1,44 +1,120 @@
-"""The figures in Prometheus's text format."""
+"""Every metric that the server reports, in one table. `stats`, `/metrics` and the status page all show these."""
 
-from collections.abc import Iterator
-from itertools import accumulate
+from collections import Counter
+from collections.abc import Callable, Iterable
+from operator import add
+from typing import Any, NamedTuple
 
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
+from resolver.counters import LATENCY_BOUNDS
 
-from boundary.states import Ending
-from sheetbend.admin.figures import TABLE, Figures, durations, series
-from sheetbend.config.schema import Limits
+Metrics = Counter[tuple[str, ...]]
+"""From a metric's name, followed by its labels' values, to its value. Times are in microseconds, to stay whole."""
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MICROSECONDS = 10**6
+BUCKETS = (*map(str, LATENCY_BOUNDS), "+Inf")
 
-FROM_ZERO = {
-    "queries_undeliverable": list(map(str, Ending)),
-    "resolutions_outlived": list(map(str, Ending)),
-    "limits": [name for name in Limits.model_fields if name != "exempt"],
+
+class Metric(NamedTuple):
+    kind: str
+    meaning: str
+    labels: tuple[str, ...] = ()
+    merge: Callable[[int, int], int] = add
+    """From two workers' values to one."""
+
+
+UPSTREAM = ("zone", "upstream")
+
+TABLE = {
+    "queries_accepted": Metric("counter", "Queries read whole: the sum of answered, undeliverable and pending."),
+    "queries_answered": Metric("counter", "Queries whose answer was handed to the operating system."),
+    "queries_undeliverable": Metric("counter", "Queries whose answer could not be delivered.", ("reason",)),
+    "queries_pending": Metric("gauge", "Queries that are owed an answer."),
+    "queries": Metric("counter", "Queries for which an answer was made.", ("transport", "rcode")),
+    "query_duration_seconds": Metric("histogram", "How long queries waited for resolutions; a cache hit counts as 0."),
+    "queue_depth": Metric("gauge", "Batches of queries in the core's queue."),
+    "sessions_open": Metric("gauge", "Open sessions."),
+    "sessions_ended": Metric("counter", "Closed sessions, by how they ended.", ("transport", "ending")),
+    "handshakes_pending": Metric("gauge", "Handshakes in progress that count against their limit."),
+    "buffered_bytes": Metric("gauge", "Bytes held for slow clients."),
+    "resolutions": Metric("counter", "Finished resolutions."),
+    "resolutions_pending": Metric("gauge", "Resolutions in flight."),
+    "resolutions_outlived": Metric("counter", "Resolutions that outlived their session, by its ending.", ("ending",)),
+    "cache_hits": Metric("counter", "Queries answered from the cache."),
+    "cache_misses": Metric("counter", "Queries that needed a resolution."),
+    "cache_stale_answers": Metric("counter", "Expired answers served in place of a failure or a wait."),
+    "cache_prefetches": Metric("counter", "Resolutions begun before an answer expired."),
+    "cache_entries": Metric("gauge", "Cached answers."),
+    "cache_bytes": Metric("gauge", "Memory of the cached answers."),
+    "recursion_cache_bytes": Metric("gauge", "Memory of the cached delegations, keys and proofs."),
+    "shared_cache_hits": Metric("counter", "Resolutions that the shared cache answered."),
+    "shared_cache_up": Metric("gauge", "1 if every worker reaches the shared cache.", (), min),
+    "local_answers": Metric("counter", "Queries answered by local data or policy.", ("stage",)),
+    "upstream_up": Metric("gauge", "1 unless a worker takes the upstream to be down.", UPSTREAM, min),
+    "upstream_rtt_seconds": Metric("gauge", "The smoothed round trip, in the slowest worker.", UPSTREAM, max),
+    "upstream_queries": Metric("counter", "Requests sent to the upstream.", UPSTREAM),
+    "upstream_failures": Metric("counter", "Requests to the upstream that brought no answer.", UPSTREAM),
+    "limits": Metric("counter", "How often each limit acted.", ("limit",)),
+    "tasks": Metric("gauge", "Tasks in the workers' event loops: one for each session and resolution, and a few more."),
+    "workers": Metric("gauge", "Workers that serve."),
+    "worker_replacements": Metric("counter", "Workers that died or stood still."),
+    "reloads": Metric("counter", "Reloads.", ("outcome",)),
+    "certificate_expiry_timestamp_seconds": Metric("gauge", "When the certificate in use expires, in Unix time."),
+    "start_time_seconds": Metric("gauge", "When the server started, in Unix time."),
 }
-"""A series that began at 1 would show no increase, and an alert on it would stay silent."""
+ONLY_IF_SET = ("shared_cache_up",)
 
 
-class _Snapshot(Collector):
-    def __init__(self, figures: Figures) -> None:
-        self._figures = figures
-
-    def collect(self) -> Iterator[Metric]:
-        for name, figure in TABLE.items():
-            if figure.kind == "histogram":
-                counts, total = durations(self._figures)
-                buckets = list(zip(counts, accumulate(counts.values()), strict=True))
-                yield HistogramMetricFamily(f"sheetbend_{name}", figure.meaning, buckets, total)
-                continue
-            kind = CounterMetricFamily if figure.kind == "counter" else GaugeMetricFamily
-            family = kind(f"sheetbend_{name}", figure.meaning, labels=figure.labels)
-            zeros: dict[tuple[str, ...], float] = {(label,): 0 for label in FROM_ZERO.get(name, ())}
-            for labels, value in (zeros | series(self._figures, name)).items():
-                family.add_metric(labels, value)
-            yield family
+def counters_only(metrics: Metrics) -> Metrics:
+    """Those that still count when their source is gone."""
+    return Counter({key: value for key, value in metrics.items() if TABLE[key[0]].kind != "gauge"})
 
 
-def render(figures: Figures) -> bytes:
-    return generate_latest(_Snapshot(figures))
+def merged(parts: Iterable[Metrics]) -> Metrics:
+    whole: Metrics = Counter()
+    for part in parts:
+        for key, value in part.items():
+            whole[key] = TABLE[key[0]].merge(whole[key], value) if key in whole else value
+    return whole
+
+
+def series(metrics: Metrics, name: str) -> dict[tuple[str, ...], float]:
+    """One metric's values, by their labels, in the unit that its name says."""
+    values: dict[tuple[str, ...], float] = {key[1:]: metrics[key] for key in sorted(metrics) if key[0] == name}
+    if name == "upstream_rtt_seconds":
+        return {labels: value / MICROSECONDS for labels, value in values.items()}
+    return values if values or TABLE[name].labels or name in ONLY_IF_SET else {(): 0}
+
+
+def durations(metrics: Metrics) -> tuple[dict[str, int], float]:
+    """The number of queries in each bucket, and the sum of their times."""
+    name = "query_duration_seconds"
+    return {bucket: metrics[name, bucket] for bucket in BUCKETS}, metrics[name, "sum"] / MICROSECONDS
+
+
+def as_document(metrics: Metrics) -> dict[str, Any]:
+    """A metric with labels gives its total, and its parts under NAME_by_LABEL."""
+    document: dict[str, Any] = {}
+    upstreams: dict[tuple[str, ...], dict[str, object]] = {}
+    for name, metric in TABLE.items():
+        values = series(metrics, name)
+        if metric.kind == "histogram":
+            buckets, total = durations(metrics)
+            document[name] = {"buckets": buckets, "sum": total}
+        elif metric.labels == UPSTREAM:
+            for labels, value in values.items():
+                upstreams.setdefault(labels, dict(zip(UPSTREAM, labels, strict=True)))[name.split("_", 1)[1]] = value
+        elif name == "limits":
+            document[name] = _by_label(values, 0)
+        elif values or metric.labels:
+            document[name] = sum(values.values())
+            document |= {f"{name}_by_{label}": _by_label(values, at) for at, label in enumerate(metric.labels)}
+    document["upstreams"] = [upstream for upstream in upstreams.values() if "up" in upstream]
+    return document
+
+
+def _by_label(values: dict[tuple[str, ...], float], at: int) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for labels, value in values.items():
+        if value:
+            totals[labels[at]] = totals.get(labels[at], 0) + value
+    return totals

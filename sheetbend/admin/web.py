@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import h11
 
-from sheetbend.admin.figures import Figures
+from sheetbend.admin.metrics import Metrics
 
 CONNECTIONS = 64
 """Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
@@ -34,11 +34,11 @@ class Page(NamedTuple):
 class Web:
     def __init__(
         self,
-        figures: Callable[[], Awaitable[Figures]],
+        metrics: Callable[[], Awaitable[Metrics]],
         stats: Callable[[], Awaitable[dict[str, Any]]],
         ready: Callable[[], bool],
     ) -> None:
-        self._figures = figures
+        self._metrics = metrics
         self._stats = stats
         self._ready = ready
         self._hosts: Collection[str] = ()
@@ -110,9 +110,9 @@ class Web:
         if path == b"/stats.json":
             return Page(200, json.dumps(await self._stats()).encode(), "application/json")
         if path == b"/metrics":
-            from sheetbend.admin import metrics  # prometheus-client is slow to import
+            from sheetbend.admin import prometheus  # prometheus-client is slow to import
 
-            return Page(200, metrics.render(await self._figures()), metrics.CONTENT_TYPE)
+            return Page(200, prometheus.render(await self._metrics()), prometheus.CONTENT_TYPE)
         return Page(404, b"not found\n")
 
     def _is_ours(self, header: bytes) -> bool:

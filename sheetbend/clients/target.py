@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
-from sheetbend.service.credentials import names_of, read_credentials
-from sheetbend.service.selfmade import CA_FILE, LOOPBACK_NAMES
+from sheetbend.tls.credentials import names_of, read_credentials
+from sheetbend.tls.selfmade import CA_FILE, LOOPBACK_NAMES
 from sheetbend.wiring.local import group_path, server_name
 from transports.endpoint import Endpoint
 

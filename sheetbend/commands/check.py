@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
-from sheetbend.service.review import review
+from sheetbend.server.startup import review
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load(args.config)
     with blaming(args.config, config):
-        _, assembly = review(config)
-    for line in assembly.local.report():
+        _, components = review(config)
+    for line in components.local.report():
         print(line)
     print(f"{args.config} is good")
     return 0

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit)
     from sheetbend.config.load import load
-    from sheetbend.service.start import serve
+    from sheetbend.daemon.start import serve
 
     path = args.config and args.config.absolute()
     serve(path, lambda: load(path, listen=args.listen, forward=args.forward, dnssec=not args.no_dnssec))

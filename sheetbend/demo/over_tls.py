@@ -18,8 +18,8 @@ from sheetbend.bench.plan import Ending, Target
 from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_core
 from sheetbend.demo.script import PATIENCE, Record, Script
 from sheetbend.errors import UserError
-from sheetbend.service.credentials import to_pem
-from sheetbend.service.selfmade import CA_FILE, self_made
+from sheetbend.tls.credentials import to_pem
+from sheetbend.tls.selfmade import CA_FILE, self_made
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
 from transports.server.listen import listen

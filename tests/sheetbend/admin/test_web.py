@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sheetbend.admin.figures import TABLE
+from sheetbend.admin.metrics import TABLE
 from sheetbend.admin.web import CONNECTIONS
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, need, wait_until

@@ -1,0 +1,1 @@
+"""`sheetbend serve`: a supervisor process and its workers, with their signals and systemd."""

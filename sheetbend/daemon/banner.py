@@ -1,0 +1,35 @@
+"""The start-up message."""
+
+import shlex
+from importlib import metadata
+
+from sheetbend.config.schema import Config
+from sheetbend.tls.selfmade import CA_FILE
+
+KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "", "tcp": "+tcp"}
+"""In order of preference."""
+REACHED_AT = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def banner(config: Config, workers: int) -> str:
+    by_scheme: dict[str, list[str]] = {}
+    for listener in config.listen:
+        by_scheme.setdefault(listener.scheme, []).append(str(listener))
+    lines = [f"sheetbend {metadata.version('sheetbend')}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
+    lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
+    if config.admin.listen:
+        lines.append(f"The status page is at {config.admin.listen}/")
+    if command := _kdig(config):
+        lines += ["Try it:", f"  {command}"]
+    return "\n".join(lines)
+
+
+def _kdig(config: Config) -> str | None:
+    listener = next((each for scheme in KDIG_OPTIONS for each in config.listen if each.scheme == scheme), None)
+    if not listener:
+        return None
+    words = ["kdig", f"@{REACHED_AT.get(listener.host, listener.host)}", "-p", str(listener.port)]
+    if listener.encrypted:  # who vouches for a given certificate is not known here
+        words += ["+tls"] if config.tls.cert else [f"+tls-ca={config.state_dir / CA_FILE}", "+tls-hostname=localhost"]
+    option = KDIG_OPTIONS[listener.scheme].format(path=listener.path)  # +quic must follow the TLS options
+    return shlex.join(filter(None, [*words, option, "example.com"]))

@@ -1,0 +1,87 @@
+"""Keeps list URLs fresh, in a process of its own: a download may hang, and the supervisor must stay fit to fork."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from boundary.tasks import Tasks
+from sheetbend.config.schema import Config
+from sheetbend.daemon.child import Child, accept_sigterm
+from sheetbend.logs.handler import Log
+from sheetbend.wiring.local import next_refresh, refresh_lists
+
+log = logging.getLogger(__name__)
+
+BEGUN, CHANGED, UNCHANGED = b"(", b"!", b")"
+LIMIT_NOTES = {b"t": "download_timeout", b"b": "download_bytes"}
+LONGEST_SLEEP = 60
+"""The clock that times a sleep may stand still while the machine is suspended."""
+RESTART_SECONDS = 15
+
+
+class Downloads:
+    def __init__(self, config_lock: asyncio.Lock, limits: Counter[str], changed: Callable[[], object]) -> None:
+        self._config_lock = config_lock
+        self._limits = limits
+        self._changed = changed
+        self._settings: object = None
+        self._tasks = Tasks()
+        self._task: asyncio.Task[None] | None = None
+
+    def configure(self, config: Config) -> None:
+        if (config.local, config.log) != self._settings:
+            self._settings = config.local, config.log
+            self.close()
+            if next_refresh(config) is not None:
+                self._task = self._tasks.spawn(self._keep(config), "list downloads")
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _keep(self, config: Config) -> None:
+        while True:
+            try:
+                async with self._config_lock:
+                    child = Child(lambda line, output: _download(config, line, output), (), config.log, Counter())
+                await self._follow(child)
+            except OSError as error:
+                log.error("cannot run the list downloads: %s", error.strerror)
+            await asyncio.sleep(RESTART_SECONDS)
+
+    async def _follow(self, child: Child) -> None:
+        child.line.setblocking(False)
+        note = UNCHANGED
+        try:
+            while latest := await asyncio.get_running_loop().sock_recv(child.line, 1):
+                if latest in LIMIT_NOTES:
+                    self._limits[LIMIT_NOTES[latest]] += 1
+                elif (note := latest) == CHANGED:
+                    self._changed()
+        finally:
+            child.signal(signal.SIGTERM)
+            self._tasks.spawn(self._reap(child, interrupted=note == BEGUN), "ending the list downloads")
+
+    async def _reap(self, child: Child, interrupted: bool) -> None:
+        await child.ended()
+        child.line.close()
+        if interrupted:  # it may have replaced some lists already
+            self._changed()
+
+
+def _download(config: Config, line: socket.socket, _: Log) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding removes the draft of a download
+    accept_sigterm()
+    while (wait := next_refresh(config)) is not None:
+        if wait > 0:
+            time.sleep(min(wait, LONGEST_SLEEP))
+        else:
+            line.sendall(BEGUN)
+            limits: Counter[str] = Counter()
+            outcome = CHANGED if refresh_lists(config, limits) else UNCHANGED
+            line.sendall(b"".join(note * limits[name] for note, name in LIMIT_NOTES.items()) + outcome)

@@ -1,0 +1,80 @@
+"""What the supervisor and a worker say to each other."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dns.name
+
+from sheetbend.admin.metrics import Metrics
+from sheetbend.config.schema import Config
+from sheetbend.server.sockets import BindAddress
+from transports.endpoint import Endpoint
+
+
+@dataclass
+class Prepare:
+    """Builds a configuration aside. The reply is the cause of a failure, or None."""
+
+    config: Config
+    certificate_names: list[str]
+
+
+@dataclass
+class Commit:
+    """Swaps in what was prepared. The listeners' sockets travel beside it, in this order."""
+
+    listeners: list[Endpoint]
+
+
+@dataclass
+class Discard:
+    """Lets go of what was prepared."""
+
+
+@dataclass
+class Renew:
+    pem: bytes
+
+
+@dataclass
+class Flush:
+    """The reply is the number of answers removed."""
+
+    name: dns.name.Name
+    at: int
+
+
+@dataclass
+class Lookup:
+    """The reply describes the cached answers for the name."""
+
+    name: dns.name.Name
+
+
+@dataclass
+class Report:
+    """Asks for a Heartbeat now."""
+
+
+Order = Prepare | Commit | Discard | Renew | Flush | Lookup | Report
+
+
+@dataclass
+class Reply:
+    serial: int
+    value: Any
+
+
+@dataclass
+class Heartbeat:
+    """Shows that the event loop turns. The first one says that the worker serves."""
+
+    metrics: Metrics
+    addresses: set[BindAddress]
+    """Where it holds a socket."""
+
+
+@dataclass
+class DnstapFrames:
+    frames: bytes
+    queries: int

@@ -1,0 +1,1 @@
+"""The log, the query log and dnstap."""

@@ -1,0 +1,63 @@
+"""A worker's record of each query: the query log and dnstap."""
+
+import asyncio
+import socket
+import time
+from collections import Counter
+
+import dns.exception
+import dns.name
+import dns.rcode
+import dns.rdatatype
+
+from boundary.items import Client
+from resolver.core import Observer
+from sheetbend.config.service import LogConfig
+from sheetbend.daemon.channel import Channel
+from sheetbend.daemon.messages import DnstapFrames
+from sheetbend.logs import dnstap
+from sheetbend.logs.handler import always
+
+GATHER_SECONDS = 0.05
+
+
+class Tap:
+    def __init__(self, channel: Channel, limits: Counter[str]) -> None:
+        self._channel = channel
+        self._limits = limits
+        self._identity = socket.gethostname().encode()
+        self._logging = self._tapping = False
+        self._frames: list[bytes] = []
+
+    def observer(self, settings: LogConfig) -> Observer | None:
+        """None when both are off, which costs the hot path nothing."""
+        self._logging, self._tapping = settings.queries, bool(settings.dnstap_file or settings.dnstap_socket)
+        return self._observe if self._logging or self._tapping else None
+
+    def flush(self) -> None:
+        frames, self._frames = self._frames, []
+        if self._channel.unsent > dnstap.BUFFER_BYTES:
+            self._limits["dnstap_buffer"] += len(frames)
+        elif frames:
+            self._channel.send(DnstapFrames(b"".join(frames), len(frames)))
+
+    def _observe(self, client: Client, query: bytes, answer: bytes) -> None:
+        if self._logging:
+            _log_query(client, query, answer)
+        if self._tapping:
+            if not self._frames:
+                asyncio.get_running_loop().call_later(GATHER_SECONDS, self.flush)
+            self._frames.append(dnstap.encode(client, query, answer, time.time_ns(), self._identity))
+
+
+def _log_query(client: Client, query: bytes, answer: bytes) -> None:
+    """dnspython escapes the name, so a client cannot forge a line."""
+    try:
+        name, length = dns.name.from_wire(query, 12)
+        question = name.to_text(), dns.rdatatype.RdataType.to_text(int.from_bytes(query[12 + length : 14 + length]))
+    except dns.exception.DNSException:
+        question = "-", "-"
+    rcode = dns.rcode.Rcode.to_text(answer[3] & 15) if answer else "dropped"
+    values = client.address, client.transport, *question, rcode
+    fields = dict(zip(("client", "transport", "name", "type", "rcode"), values, strict=True))
+    always.info("query %s %s %s %s %s", *values, extra={"fields": fields})

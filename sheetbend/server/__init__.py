@@ -1,0 +1,1 @@
+"""One resolver on one event loop: `Server`, its sockets and listeners, and the control plane that reloads it."""

@@ -1,0 +1,173 @@
+"""The listening sockets. The supervisor owns them, so that they and their queues outlive a worker."""
+
+import errno
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from ipaddress import ip_address
+
+from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
+from sheetbend.errors import UserError
+from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
+from transports.endpoint import DOH_PATH, Endpoint
+from transports.server.listen import BACKLOG
+
+ADVICE = {
+    errno.EADDRINUSE: "another program, or another sheetbend, has that port",
+    errno.EACCES: "a port below 1024 needs root, CAP_NET_BIND_SERVICE or socket activation",
+    errno.EADDRNOTAVAIL: "this machine does not have that address",
+}
+
+BindAddress = tuple[bool, str, int]
+"""Whether it is UDP, the address and the port."""
+
+
+def bind_address(endpoint: Endpoint) -> BindAddress:
+    return endpoint.over_udp, endpoint.host, endpoint.port
+
+
+class Sockets:
+    """Those of one configuration: for each listener, a socket for each worker."""
+
+    def __init__(self, workers: int, passed: Sequence[tuple[socket.socket, str]] = ()) -> None:
+        self._workers = workers
+        self._passed = passed
+        self._bound: dict[Endpoint, list[socket.socket]] = {}
+        self._retired: dict[Endpoint, list[socket.socket]] = {}
+        """Those of removed UDP and QUIC listeners. While a worker uses one, its port cannot be bound anew."""
+        self.admin: socket.socket | None = None
+        self._admin_at: Endpoint | None = None
+
+    def listeners_for(self, config: Config) -> tuple[Endpoint, ...]:
+        """Sockets from the service manager stand in for the defaults, and for the listeners on their ports."""
+        wanted = config.listen
+        if "listen" not in config.model_fields_set:
+            wanted = () if self._passed else wanted if _has_ipv6() else tuple(e for e in wanted if ":" not in e.host)
+        passed = [_endpoint_of(sock, name, wanted) for sock, name in self._passed]
+        taken = {(endpoint.over_udp, endpoint.port) for endpoint in passed}
+        return (*passed, *(endpoint for endpoint in wanted if (endpoint.over_udp, endpoint.port) not in taken))
+
+    def rebound(self, config: Config) -> "Sockets":
+        """Shares with this one the sockets that stay. Raises UserError."""
+        new = Sockets(self._workers, self._passed)
+        known = {_place(sock): [sock] for sock, _ in self._passed}
+        earlier = self._retired | self._bound
+        known |= {bind_address(endpoint): sockets for endpoint, sockets in earlier.items()}
+        with ExitStack() as undo:
+            undo.callback(new.close, keep=self)
+            for endpoint in config.listen:
+                sockets = new._bound[endpoint] = known.get(bind_address(endpoint), [])
+                neighbours = {old.host: socks for old, socks in earlier.items() if overlap(old, endpoint)}
+                if not sockets:
+                    self._bind_all(endpoint, sockets, [sock for socks in neighbours.values() for sock in socks])
+                if endpoint.over_udp and ip_address(endpoint.host).is_unspecified:
+                    # The kernel prefers an address's own socket, so that one goes on as a part of the wildcard.
+                    new._bound |= {replace(endpoint, host=host): socks for host, socks in neighbours.items()}
+            if len(new._bound) > MOST_LISTENERS:
+                raise UserError("changing so many listeners takes a restart")
+            staying = set(map(bind_address, new._bound))
+            new._retired = {
+                old: each for old, each in earlier.items() if old.over_udp and bind_address(old) not in staying
+            }
+            new._admin_at = at = config.admin.listen
+            if at == self._admin_at:
+                new.admin = self.admin
+            elif at:
+                moving = [self.admin] if self.admin and self._admin_at and overlap(self._admin_at, at) else []
+                new.admin = _bind(at, moving)
+            undo.pop_all()
+        return new
+
+    def listen(self) -> None:
+        """From here on, connections wait for their worker. Raises UserError."""
+        for endpoint, sockets in self._all().items():
+            for sock in sockets:
+                if not endpoint.over_udp:
+                    with _explained(endpoint):
+                        sock.listen(BACKLOG)
+                    if len(sockets) > 1:
+                        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+
+    def release(self, keep: set[BindAddress]) -> None:
+        """Closes the sockets of removed listeners, except those that a worker still holds."""
+        for endpoint in [each for each in self._retired if bind_address(each) not in keep]:
+            for sock in self._retired.pop(endpoint):
+                sock.close()
+
+    def of_worker(self, slot: int) -> dict[Endpoint, socket.socket]:
+        """Workers share a passed socket, but a QUIC connection's packets must all reach one of them."""
+        return {
+            endpoint: sockets[slot % len(sockets)]
+            for endpoint, sockets in self._bound.items()
+            if slot < len(sockets) or not (endpoint.over_udp and endpoint.encrypted)
+        }
+
+    def close(self, keep: "Sockets | None" = None) -> None:
+        """Closes all that `keep` does not share."""
+        kept = {sock for sockets in keep._all().values() for sock in sockets} if keep else set()
+        kept |= {sock for sock, _ in keep._passed} if keep else set()
+        for sockets in self._all().values():
+            for sock in set(sockets) - kept:
+                sock.close()
+
+    def _all(self) -> Mapping[Endpoint, list[socket.socket]]:
+        return self._retired | self._bound | ({self._admin_at: [self.admin]} if self._admin_at and self.admin else {})
+
+    def _bind_all(self, endpoint: Endpoint, sockets: list[socket.socket], leaving: list[socket.socket]) -> None:
+        for _ in range(self._workers):
+            sockets.append(_bind(endpoint, [*leaving, *sockets[:1]]))
+        if not endpoint.over_udp and not leaving:  # TCP sockets clash only when they listen
+            sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 0)
+
+
+def _bind(endpoint: Endpoint, beside: Sequence[socket.socket]) -> socket.socket:
+    """A port's first socket is bound without SO_REUSEPORT, so that it cannot join another instance's unnoticed."""
+    with _explained(endpoint), ExitStack() as undo:
+        kind = socket.SOCK_DGRAM if endpoint.over_udp else socket.SOCK_STREAM
+        family, *_, address = socket.getaddrinfo(endpoint.host, endpoint.port, 0, kind, 0, socket.AI_NUMERICHOST)[0]
+        sock = undo.enter_context(socket.socket(family, kind))
+        if family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        if not endpoint.over_udp:  # on UDP this option would let anybody share the port
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        for sharing in (*beside, sock) if beside else ():
+            sharing.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        sock.bind(address)
+        undo.pop_all()
+    return sock
+
+
+@contextmanager
+def _explained(endpoint: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = f"; {ADVICE[error.errno]}" if error.errno in ADVICE else ""
+        raise UserError(f"cannot listen on {endpoint}: {error.strerror}{advice}") from None
+
+
+def _has_ipv6() -> bool:
+    try:
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            probe.bind(("::1", 0))
+    except OSError:
+        return False
+    return True
+
+
+def _place(sock: socket.socket) -> BindAddress:
+    host, port, *_ = sock.getsockname()
+    return sock.type == socket.SOCK_DGRAM, host, port
+
+
+def _endpoint_of(sock: socket.socket, name: str, configured: Sequence[Endpoint]) -> Endpoint:
+    """The protocol is that of the listener configured for the port, else the socket's name, else the port's custom."""
+    over_udp, host, port = _place(sock)
+    schemes = [name] if name in STANDARD_PORTS else []
+    schemes += [scheme for scheme, usual in (*STANDARD_PORTS.items(), *DEFAULT_PORTS.items()) if usual == port]
+    candidates = [
+        *sorted((endpoint for endpoint in configured if endpoint.port == port), key=lambda each: each.host != host),
+        *(Endpoint(s, host, port, DOH_PATH if s.startswith("h") else "") for s in (*schemes, "udp", "tcp")),
+    ]
+    return replace(next(each for each in candidates if each.over_udp == over_udp), host=host)

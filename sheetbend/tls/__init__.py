@@ -1,0 +1,1 @@
+"""The server's certificate: given or self-made, and renewed."""
