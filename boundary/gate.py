@@ -6,9 +6,10 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from operator import attrgetter
 
+from boundary.delay import LoopDelay
 from boundary.items import Batch
 from boundary.ledger import Ledger
-from boundary.networks import within
+from boundary.networks import Network, client_key, within
 from boundary.session import Link, Session, Wait
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
@@ -23,6 +24,9 @@ class Gate:
         self.limits = limits
         self.descriptors: float = math.inf
         """Sessions that the process can afford, exempt ones included."""
+        self.lan: Iterable[Network] = ()
+        """Our own IPv6 networks, in which each address is a client of its own."""
+        self.delay = LoopDelay()
         self.queries: asyncio.Queue[Batch | None] = asyncio.Queue()
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
         self.ledger = Ledger()
@@ -43,12 +47,16 @@ class Gate:
         """Those that count against the limit."""
         return len(self._opening)
 
+    def client_key(self, address: str) -> str:
+        """Whose allowance an address uses."""
+        return client_key(address, self.lan)
+
     def crowded(self, address: str) -> bool:
         """Whether a limit on this address's sessions is half used. An address that may be forged must prove itself."""
         limits = self.limits
         used = [(len(self.sessions), self.descriptors)]
         if not within(address, limits.exempt):
-            own = len(self._by_address.get(address, ()))
+            own = len(self._by_address.get(self.client_key(address), ()))
             used += (own, limits.sessions_per_client), (len(self._limited), limits.sessions)
             used.append((len(self._opening), limits.handshakes))
         return any(2 * (count + 1) > limit for count, limit in used)
@@ -56,6 +64,7 @@ class Gate:
     def open(self, link: Link, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""
         limited = not within(address, self.limits.exempt)
+        address = self.client_key(address)
         if self.stopping or not self._make_room(address, limited):
             return None
         session = self._start(link, transport)

@@ -1,10 +1,26 @@
-"""Whether a client's address lies in one of some networks."""
+"""Clients' addresses: which networks they lie in, and which of them count as one client."""
 
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 Network = IPv4Network | IPv6Network
+
+SUBNET_BITS = 64
+"""An IPv6 host may take any number of addresses in its subnet (RFC 8981)."""
+
+# Link-local and unique local addresses are never a stranger's. The others stand for IPv4 hosts (RFC 6052, 8215).
+_SEPARATE_HOSTS = tuple(map(IPv6Network, ("::1", "fe80::/10", "fc00::/7", "64:ff9b::/96", "64:ff9b:1::/48")))
+
+
+def client_key(address: str, lan: Iterable[Network]) -> str:
+    """Whose allowance an address uses: its own, or for IPv6 from outside `lan`, that of its /64."""
+    if ":" not in address:
+        return address
+    parsed = _parse(address)
+    if parsed.version == 4 or within(address, _SEPARATE_HOSTS) or within(address, lan):
+        return str(parsed)
+    return f"{parsed.packed[: SUBNET_BITS // 8].hex(':', 2)}::/{SUBNET_BITS}"
 
 
 def within(address: str, networks: Iterable[Network]) -> bool:
