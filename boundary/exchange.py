@@ -31,6 +31,9 @@ Outcome = bytes | Failure
 Accept = Callable[[bytes], bool]
 """Whether some bytes are a reply to the request. Those that are not are ignored where another could still come."""
 
+Repeat = Callable[[], None]
+"""Sends a request's datagram again, from the same socket. It does nothing once no datagram is awaited."""
+
 
 class Exchange(Protocol):
     """A way to one server. It picks the message ID that goes out, and restores the caller's in the reply."""
@@ -38,8 +41,15 @@ class Exchange(Protocol):
     @property
     def encrypted(self) -> bool: ...
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
-        """Calls `done` exactly once, perhaps at once, and by `deadline` (loop time) at the latest. Never raises."""
+    @property
+    def capacity(self) -> int:
+        """How many requests it can have in flight, as far as is known now. One more may fail as EXHAUSTED."""
+
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+        """Calls `done` exactly once, perhaps at once, and by `deadline` (loop time) at the latest. Never raises.
+
+        If the request went as a datagram, returns the way to repeat it.
+        """
 
     def close(self) -> None:
         """Lets go of its connections as soon as the requests in flight have their outcomes."""

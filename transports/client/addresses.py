@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome
+from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
 from boundary.tasks import Tasks
 
 Find = Callable[[], Awaitable[tuple[Sequence[str], float] | Failure]]
@@ -15,6 +15,8 @@ HEAD_START = 1.25
 """Silence after which the next address is tried too. It leaves time for a probe to show that only the name is slow."""
 RETRY_INTERVAL = 1.0
 """Between look-ups that failures bring about."""
+UNKNOWN_CAPACITY = 512
+"""Until there is an address. Every kind of exchange starts with more."""
 
 
 class NamedExchange:
@@ -33,7 +35,12 @@ class NamedExchange:
         self._tasks = Tasks()
         self._closed = False
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
+    @property
+    def capacity(self) -> int:
+        """That of the address which is asked first."""
+        return self._in_order()[0].capacity if self._exchanges else UNKNOWN_CAPACITY
+
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
         entry = _Request(self, request, deadline, accept, done)
         if not self._finding and (not self._exchanges or entry.loop.time() >= self._expires):
             self._finding = True
@@ -42,6 +49,7 @@ class NamedExchange:
             entry.start(self._in_order())
         else:
             self._waiting.append(entry)
+        return entry.repeat if entry.repeats else None
 
     def close(self) -> None:
         self._closed = True
@@ -91,6 +99,7 @@ class _Request:
         self._deadline = deadline
         self._accept = accept
         self._done: Callable[[Outcome], None] | None = done
+        self.repeats: list[Repeat] = []
         self._untried: list[Exchange] = []
         self._in_flight = 0
         self._failure: Failure | None = None
@@ -100,6 +109,10 @@ class _Request:
         if self._done:
             self._untried = exchanges
             self._try_next()
+
+    def repeat(self) -> None:
+        for repeat in self.repeats if self._done else ():
+            repeat()
 
     def finish(self, outcome: Outcome) -> None:
         self._timer.cancel()
@@ -113,7 +126,8 @@ class _Request:
         if self._untried:
             self._timer = self.loop.call_later(HEAD_START, self._overdue, self.loop.time())
         self._in_flight += 1
-        exchange.send(self._wire, self._deadline, self._accept, partial(self._ended, exchange))
+        if repeat := exchange.send(self._wire, self._deadline, self._accept, partial(self._ended, exchange)):
+            self.repeats.append(repeat)
 
     def _overdue(self, sent: float) -> None:
         if self._server.last_reply < sent:

@@ -1,6 +1,6 @@
 """A client's side of DNS over HTTP (RFC 8484), whatever the HTTP version."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from boundary.exchange import Cause, Failure
@@ -10,6 +10,8 @@ from transports.endpoint import DEFAULT_PORTS, Endpoint
 from transports.framing import LARGEST_MESSAGE
 
 _MEDIA_TYPE = b"application/dns-message"
+_GREATEST_AGE = 2**31
+"""RFC 9111 §1.2.2."""
 
 
 class Posts:
@@ -18,6 +20,7 @@ class Posts:
     def __init__(self, connection: Connection, server: Endpoint) -> None:
         self._connection = connection
         self._bodies: dict[int, bytearray] = {}
+        self._ages: dict[int, int] = {}
         host = expected_name(server)
         authority = f"[{host}]" if ":" in host else host
         if server.port != DEFAULT_PORTS[server.scheme]:
@@ -35,12 +38,13 @@ class Posts:
         """Headers and body. The message ID is zero (§4.1)."""
         return [*self._headers, (b"content-length", b"%d" % len(wire))], b"\0\0" + wire[2:]
 
-    def headers(self, stream_id: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+    def headers(self, stream_id: int, headers: Sequence[tuple[bytes, bytes]]) -> None:
         status = dict(headers).get(b":status", b"")
         if stream_id not in self._connection.pending or stream_id in self._bodies or status.startswith(b"1"):
             return
         if status.startswith(b"2"):
             self._bodies[stream_id] = bytearray()
+            self._ages[stream_id] = _age(headers)
         else:
             self._connection.heard()
             self._refuse(stream_id, f"HTTP status {status[:3].decode() if status.isdigit() else 'missing'}")
@@ -52,11 +56,21 @@ class Posts:
                 self._refuse(stream_id, "longer than any DNS message")
 
     def end(self, stream_id: int) -> None:
-        self._connection.replied(stream_id, bytes(self._bodies.pop(stream_id, b"")))
+        self._connection.replied(stream_id, bytes(self._bodies.pop(stream_id, b"")), age=self._ages.pop(stream_id, 0))
 
     def forget(self, stream_id: int) -> None:
         self._bodies.pop(stream_id, None)
+        self._ages.pop(stream_id, None)
 
     def _refuse(self, stream_id: int, reason: str) -> None:
         self._connection.abandon(stream_id)
         self._connection.failed(stream_id, Failure(Cause.BAD_REPLY, reason))
+
+
+def _age(headers: Sequence[tuple[bytes, bytes]]) -> int:
+    """RFC 9111 §5.1: of several values the first counts, and one that is no number is ignored."""
+    for name, value in headers:
+        if name == b"age":
+            first = value.partition(b",")[0].strip()
+            return min(int(first.lstrip(b"0")[:11] or 0), _GREATEST_AGE) if first.isdigit() else 0
+    return 0

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 
+from boundary.aged import Aged
 from boundary.exchange import Accept, Cause, Failure, Outcome
 
 IN_FLIGHT = 256
@@ -72,13 +73,13 @@ class Connection(ABC):
         self.unanswered_since = None
         self.silent = False
 
-    def replied(self, key: int, reply: bytes, *, final: bool = True) -> None:
+    def replied(self, key: int, reply: bytes, *, final: bool = True, age: int = 0) -> None:
         """With `final`, no other reply can come under this key, so a wrong one is a failure."""
         self.heard()
         if request := self.pending.get(key):
             reply = request.wire[:2] + reply[2:]
             if request.accept(reply):
-                self.owner.settle(self, key, reply)
+                self.owner.settle(self, key, Aged(reply, age) if age else reply)
             elif final:
                 self.failed(key, Failure(Cause.BAD_REPLY, "not an answer to the question"))
 
@@ -112,6 +113,7 @@ class Multiplexer:
         self, connect: Callable[["Multiplexer"], Connection], *, encrypted: bool, limits: Counter[str] | None = None
     ) -> None:
         self.encrypted = encrypted
+        self.capacity = CONNECTIONS * IN_FLIGHT
         self._limits = limits
         self._connect = connect
         self._connections: list[Connection] = []

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome
+from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
 from transports.client.sockets import connected_socket, from_error
 from transports.client.tcp import tcp_exchange
 
@@ -20,17 +20,20 @@ class UdpExchange:
     """
 
     encrypted = False
+    capacity = 16384
+    """A port for each, of the dynamic range (RFC 6335 §6). Descriptors, which all exchanges share, may end sooner."""
 
     def __init__(self, address: str, port: int, stream: Exchange | None = None) -> None:
         self.address = address
         self.port = port
         self._stream = stream
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
         try:
-            _Datagram(self, request, deadline, accept, done)
+            return _Datagram(self, request, deadline, accept, done).repeat
         except OSError as error:
             done(from_error(error))
+            return None
 
     def close(self) -> None:
         if self._stream:
@@ -63,6 +66,15 @@ class _Datagram:
             self._socket.close()
             raise
         self._timer = self._loop.call_at(deadline, self._finish, _TIMED_OUT)
+
+    def repeat(self) -> None:
+        if self._socket.fileno() < 0:
+            return
+        try:
+            self._socket.send(self._id + self._request[2:])
+        except OSError as error:
+            if (failure := from_error(error)).cause is not Cause.EXHAUSTED:  # the first may yet be answered
+                self._finish(failure)
 
     def _read(self) -> None:
         try:

@@ -10,6 +10,7 @@ import dns.rdatatype
 import pytest
 from h2.settings import SettingCodes
 
+from boundary.aged import Aged
 from boundary.exchange import Cause, Failure, ask
 from resolver.forwarding.forwarder import Forwarder
 from resolver.result import Question, ResolutionError
@@ -319,3 +320,23 @@ async def test_a_server_without_http2_is_named_as_such(identity):
     async with Scripted("tls", identity, alpn="http/1.1") as server:
         exchange = exchange_for(f"https://127.0.0.1:{server.port}", Trust(identity.ca_file.read_text()))
         assert "does not speak HTTP/2" in (await once(exchange)).detail
+
+
+@pytest.mark.parametrize("scheme", ["https", "h3"])
+async def test_the_age_of_a_response_travels_with_the_reply(scheme, identity):
+    ages = {(): None, (b"250",): 250, (b"0",): None, (b"7, 9",): 7, (b"7", b"9"): 7, (b"0" * 20 + b"5",): 5}
+    ages |= {(b"-5",): None, (b"1.5",): None, (b"soon",): None, (b"9" * 5000,): 2**31}
+
+    def script(call):
+        engine = call.link.h3 if scheme == "h3" else call.link.h2
+        fields = [(b"age", value) for value in list(ages)[len(server.calls) - 1]]
+        engine.send_headers(call.stream, [(b":status", b"200"), *fields])
+        engine.send_data(call.stream, standard_reply(call.query).to_wire(), end_stream=True)
+
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        server.script = script
+        replies = [await once(exchange) for _ in ages]
+        exchange.close()
+    assert [reply.age if isinstance(reply, Aged) else None for reply in replies] == list(ages.values())
+    assert {dns.message.from_wire(reply).id for reply in replies} == {77}

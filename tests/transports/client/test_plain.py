@@ -88,3 +88,17 @@ async def test_a_send_that_fails_is_reported_at_once(code, cause, monkeypatch):
     outcomes = []
     dial("127.0.0.1", free_port()).send(bytes(12), 0, bool, outcomes.append)
     assert outcomes == [Failure(cause, os.strerror(code))]
+
+
+async def test_a_repeat_comes_from_the_same_socket_and_ends_with_the_request(listener):
+    loop, outcomes = asyncio.get_running_loop(), []
+    repeat = dial(*listener.getsockname()).send(b"ID" + bytes(10), loop.time() + PATIENCE, bool, outcomes.append)
+    repeat()
+    first, second = [await loop.sock_recvfrom(listener, 512) for _ in range(2)]
+    assert first == second
+    listener.sendto(*first)
+    await until(lambda: outcomes)
+    repeat()
+    assert outcomes == [b"ID" + bytes(10)]
+    with pytest.raises(BlockingIOError):
+        listener.recv(512)
