@@ -19,6 +19,8 @@ class LoopDelay:
         self._measuring = False
         self._standing = 0.0
         self._quick_at = self._stood_at = -math.inf
+        self._slow_since = math.inf
+        """From the end of the first slow turn, so that a single stall does not count."""
 
     def standing(self) -> float:
         """The last turn's length, if every turn for an `INTERVAL` has taken longer than `TARGET`. Otherwise zero.
@@ -27,8 +29,8 @@ class LoopDelay:
         """
         if not self._measuring:
             loop = asyncio.get_running_loop()
-            if (now := loop.time()) >= self._quick_at + TARGET:
-                self._measuring, self._quick_at = True, now
+            if loop.time() >= self._quick_at + TARGET:
+                self._measuring, self._slow_since = True, math.inf
                 loop.call_soon(self._begin_turn, loop)
         return self._standing
 
@@ -40,6 +42,7 @@ class LoopDelay:
         if now - began <= TARGET:
             self._measuring, self._standing, self._quick_at = False, 0.0, now
             return
-        if now - self._quick_at >= INTERVAL or began - self._stood_at < INTERVAL:
+        self._slow_since = min(self._slow_since, now)
+        if now - self._slow_since >= INTERVAL or began - self._stood_at < INTERVAL:
             self._standing, self._stood_at = now - began, now
         self._begin_turn(loop)

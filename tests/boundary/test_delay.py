@@ -22,14 +22,14 @@ def test_quick_turns_bursts_and_one_stall_are_no_standing_delay(lengths):
 
 
 def test_a_delay_stands_after_an_interval_and_ends_with_the_first_quick_turn():
-    said = virtual.run(turns(LoopDelay(), *[0.03] * 6, 0, 0))
-    assert said == pytest.approx([0, 0, 0, 0, 0.03, 0.03, 0.03, 0])
+    said = virtual.run(turns(LoopDelay(), *[0.03] * 8, 0, 0))
+    assert said == pytest.approx([0] * 6 + [0.03] * 3 + [0])
 
 
 @pytest.mark.parametrize(("pause", "stands"), [(0.01, True), (0.2, False)])
 def test_a_delay_that_returns_soon_stands_at_once(pause, stands):
     async def main():
-        await turns(delay := LoopDelay(), *[0.03] * 6, 0, 0)
+        await turns(delay := LoopDelay(), *[0.03] * 8, 0, 0)
         await asyncio.sleep(pause)
         return await turns(delay, 0.02, 0.02, 0.02)
 
@@ -38,7 +38,7 @@ def test_a_delay_that_returns_soon_stands_at_once(pause, stands):
 
 def test_an_idle_loop_is_not_woken():
     async def main():
-        await turns(LoopDelay(), *[0.03] * 6)
+        await turns(LoopDelay(), *[0.03] * 8)
         await asyncio.Event().wait()
 
     with pytest.raises(virtual.Stuck):

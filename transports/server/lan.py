@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv6Address, IPv6Network
 
-import psutil
-
 from boundary.networks import SUBNET_BITS
 
 REFRESH_SECONDS = 60
@@ -31,6 +29,8 @@ class Lan:
 
 
 def _on_link() -> Iterator[IPv6Network]:
+    import psutil  # slow to import, and needed only once a client has a global IPv6 address
+
     loopback = {name for name, link in psutil.net_if_stats().items() if "loopback" in link.flags.split(",")}
     for name, addresses in psutil.net_if_addrs().items():
         for each in addresses:

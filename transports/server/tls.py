@@ -4,6 +4,7 @@ pyOpenSSL makes the contexts and connections. Records go through the OpenSSL fun
 `recv` ends every read with an exception. All use of its private parts is in this file.
 """
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,10 +26,18 @@ _PRIORITIZE_CHACHA = 1 << 21
 _NO_AUTO_CHAIN = 8
 """An option and a mode of OpenSSL that pyOpenSSL does not name."""
 
-# One buffer serves every connection: the event loop has one thread.
 _SCRATCH_BYTES = 2 * RECORD_BYTES
-_scratch = ffi.new("char[]", _SCRATCH_BYTES)
-_scratch_view = ffi.buffer(_scratch)
+
+
+class _Scratch(threading.local):
+    """One buffer serves all connections of a thread. Threads cannot share it: calls into OpenSSL release the GIL."""
+
+    def __init__(self) -> None:
+        self.memory = ffi.new("char[]", _SCRATCH_BYTES)
+        self.view = ffi.buffer(self.memory)
+
+
+_scratch = _Scratch()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +70,24 @@ class ServerTls:
 
 
 class TlsSession:
-    __slots__ = ("_connection", "_incoming", "_outgoing", "_ssl", "closed", "established", "failed")
+    __slots__ = (
+        "_connection",
+        "_incoming",
+        "_outgoing",
+        "_scratch",
+        "_ssl",
+        "_view",
+        "closed",
+        "established",
+        "failed",
+    )
 
     def __init__(self, connection: SSL.Connection) -> None:
         self._connection = connection
         self._ssl: Any = connection._ssl
         self._incoming: Any = connection._into_ssl
         self._outgoing: Any = connection._from_ssl
+        self._scratch, self._view = _scratch.memory, _scratch.view
         self.established = False
         self.closed = False
         """The peer has sent close_notify. We can still write."""
@@ -87,8 +107,8 @@ class TlsSession:
             result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
-                while (result := read(ssl, _scratch, RECORD_BYTES)) > 0:
-                    plain.append(_scratch_view[:result])
+                while (result := read(ssl, self._scratch, RECORD_BYTES)) > 0:
+                    plain.append(self._view[:result])
             if (error := lib.SSL_get_error(ssl, result)) != lib.SSL_ERROR_WANT_READ:
                 self.closed = error == lib.SSL_ERROR_ZERO_RETURN
                 self.failed = not self.closed
@@ -108,10 +128,10 @@ class TlsSession:
         return b"".join(records)
 
     def output(self) -> bytes:
-        size = lib.BIO_read(self._outgoing, _scratch, _SCRATCH_BYTES)
+        size = lib.BIO_read(self._outgoing, self._scratch, _SCRATCH_BYTES)
         if size <= 0:
             return b""
-        data: bytes = _scratch_view[:size]
+        data: bytes = self._view[:size]
         return data + self.output() if size == _SCRATCH_BYTES else data
 
     def close_notify(self) -> bytes:
