@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from enum import Enum, IntEnum, IntFlag, auto
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from resolver.local.records import Record
@@ -11,6 +11,7 @@ from resolver.local.tally import Tally
 
 SOURCE_BYTES_PER_SLOT = 12
 """Two or three slots for each line of a usual list, so that most chains are empty."""
+_number = int.from_bytes
 
 
 class Rank(IntEnum):
@@ -51,37 +52,41 @@ class Rule(NamedTuple):
 class RuleTable:
     """From keys (names and address prefixes, of which none begins another) to rules and line numbers.
 
-    A dict of a million names takes over 100 MiB, and holds the interpreter's lock while it grows and when it is
-    freed. This is a chained hash table in a few flat arrays, whose pages forked workers go on sharing.
+    It is a chained hash table in flat columns, so views of a mapped file can take their place. A key's hash is its
+    remainder by `prime`: the same in every process, yet a list's author cannot make collisions without knowing it.
     """
 
-    def __init__(self, source_bytes: int) -> None:
-        self._heads = array("I", [0]) * (source_bytes // SOURCE_BYTES_PER_SLOT + 1)
-        self._keys = bytearray()
-        # One column each, by item. Item 0 ends a chain.
-        self._starts, self._tags, self._lines, self._next = (array("I", [0]) for _ in range(4))
-        self._rules: list[Rule] = []
+    def __init__(self, source_bytes: int, prime: int = 1_000_000_007) -> None:
+        self.prime = prime
+        self.keys = bytearray()
+        self.shortest = 255
+        self.heads = array("I", [0]) * (source_bytes // SOURCE_BYTES_PER_SLOT + 1)
+        self.starts, self.tags, self.lines, self.next = (array("I", [0]) for _ in range(4))  # item 0 ends a chain
+        self.rules: list[Rule] = []
         self.prefix_lengths: dict[Tally, set[int]] = {}
         """Those of each list's address triggers."""
 
     def tag(self, rule: Rule) -> int:
         """The number by which `add` takes the rule."""
-        self._rules.append(rule)
-        return len(self._rules) - 1
+        self.rules.append(rule)
+        return len(self.rules) - 1
 
     def add(self, keys: Sequence[bytes], tags: Sequence[int], lines: Iterable[int]) -> None:
         """A key that is repeated with the same tag keeps its first line."""
-        heads, slots, following, first = self._heads, len(self._heads), self._next, len(self._next)
-        self._starts.extend(islice(accumulate(map(len, keys), initial=len(self._keys)), len(keys)))
-        self._keys += b"".join(keys)
-        self._tags.extend(tags)
-        self._lines.extend(lines)
-        for item, key in enumerate(keys, first):
-            slot = hash(key) % slots
-            other = heads[slot]
+        self.starts.extend(islice(accumulate(map(len, keys), initial=len(self.keys)), len(keys)))
+        self.keys += b"".join(keys)
+        self.tags.extend(tags)
+        self.lines.extend(lines)
+        self.shortest = min([self.shortest, *map(len, keys)])
+        if len(self.starts) > 2 * len(self.heads):  # $GENERATE makes many keys of few bytes
+            self.heads, self.next = array("I", [0]) * (2 * len(self.starts)), array("I", [0])
+            keys = [bytes(self.keys[start:end]) for start, end in pairwise([*self.starts[1:], len(self.keys)])]
+        heads, slots, following, prime = self.heads, len(self.heads), self.next, self.prime
+        for item, number in enumerate(map(_number, keys), first := len(following)):
+            other = heads[slot := number % prime % slots]
             following.append(other)
             while other:
-                if self._keys.startswith(key, self._starts[other]) and self._tags[other] == self._tags[item]:
+                if self.keys.startswith(keys[item - first], self.starts[other]) and self.tags[other] == self.tags[item]:
                     break
                 other = following[other]
             else:
@@ -89,14 +94,13 @@ class RuleTable:
 
     def find(self, keys: list[bytes]) -> list[tuple[int, Rule, int]]:
         """The rules of those keys, each between the index of its key and its line number. Later lines come first."""
-        found = []
-        heads = self._heads
+        found, heads = [], self.heads
         for index, key in enumerate(keys):
-            item = heads[hash(key) % len(heads)]
+            item = len(key) >= self.shortest and heads[_number(key) % self.prime % len(heads)]
             while item:
-                if self._keys.startswith(key, self._starts[item]):
-                    found.append((index, self._rules[self._tags[item]], self._lines[item]))
-                item = self._next[item]
+                if self.keys[(start := self.starts[item]) : start + len(key)] == key:
+                    found.append((index, self.rules[self.tags[item]], self.lines[item]))
+                item = self.next[item]
         return found
 
 

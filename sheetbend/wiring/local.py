@@ -3,8 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import dns.name
@@ -18,28 +19,56 @@ from resolver.local.names import host_name, to_name
 from resolver.local.policy import LocalPolicy, Shared
 from resolver.local.rebinding import Rebinding
 from resolver.local.records import DataError, Verdict
-from resolver.local.rules import RuleTable
 from resolver.local.sources import read_hosts, read_zone
 from resolver.local.special import zone_cuts
 from resolver.local.tally import Tally
 from resolver.local.zones import LOCALHOST, OwnNames, Zone
 from resolver.stages import Policies
+from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
-from sheetbend.wiring.local_downloads import next_refresh, refresh_lists, trust
-from sheetbend.wiring.local_files import ListSource, all_lists, lines_of, lists_of, origin_from, size_of
+from sheetbend.wiring.local_compiled import CompiledLists, ListInputs, compiled_lists
+from sheetbend.wiring.local_downloads import Retries, next_refresh, prepare_downloads, refresh_lists
+from sheetbend.wiring.local_files import Digests, ListSource, all_lists, digest_of, lines_of, lists_of, origin_from
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from sheetbend.config.schema import Config
 
-__all__ = ["Local", "build_local", "group_path", "next_refresh", "refresh_lists", "server_name"]
+__all__ = [
+    "Local",
+    "LocalInputs",
+    "Retries",
+    "build_local",
+    "group_path",
+    "local_inputs",
+    "next_refresh",
+    "refresh_lists",
+    "server_name",
+]
 
 ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
 """The encrypted schemes, in the order in which clients are told to prefer them."""
 
 
 @dataclass(frozen=True)
+class LocalInputs:
+    """All that a `Local` is built from. Files count by their content."""
+
+    settings: LocalConfig
+    server_name: dns.name.Name | None
+    services: tuple[Service, ...]
+    doh_listeners: tuple[Endpoint, ...]
+    routed: tuple[bytes, ...]
+    """The forward and stub zones."""
+    own_files: frozenset[tuple[Path, str]]
+    """Each hosts file and zone, with its digest."""
+    lists: ListInputs
+
+
+@dataclass(frozen=True)
 class Local:
+    inputs: LocalInputs
+    lists: CompiledLists
     groups: Groups
     nsid: bytes
     doh_groups: tuple[str, ...]
@@ -55,40 +84,78 @@ class Local:
     def report(self) -> list[str]:
         return [str(tally) for tally in self.tallies]
 
+    def store(self) -> None:
+        """Moves the lists into a file, for workers and the next start. Call it once the state directory is ours."""
+        self.lists.store()
 
-def build_local(config: "Config", certificate_names: Sequence[str]) -> Local:
-    """Reads local files and the last good copies of URLs, and writes nothing. Raises ConfigError."""
+
+def local_inputs(config: "Config", certificate_names: Sequence[str]) -> LocalInputs:
+    """Reads each file, but parses none. Raises ConfigError."""
     local = config.local
-    if local.download_ca_file:
-        trust(local)
+    own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
+    paths = {source: source.path(config.state_dir) for source in all_lists(local)}
+    lists = tuple(
+        (source, digest_of(path) if path == source.place or os.access(path, os.R_OK) else None)
+        for source, path in paths.items()
+    )
+    return LocalInputs(
+        local,
+        server_name(config, certificate_names),
+        tuple(_services(config.listen)),
+        tuple(listener for listener in config.listen if listener.path),
+        tuple(route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes),
+        own_files,
+        ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source in paths) else 0, lists),
+    )
+
+
+def build_local(config: "Config", certificate_names: Sequence[str], old: Local | None = None) -> Local:
+    """Reads local files and the last good copies of URLs. Blocks, and raises ConfigError.
+
+    Without `old` it writes nothing. A reload passes `old`, and gets it back if nothing differs; lists that have changed
+    are compiled into the state directory.
+    """
+    prepare_downloads(config.local)
+    inputs = local_inputs(config, certificate_names)
+    if old and old.inputs == inputs and old.lists.serves(inputs.lists):
+        return old
+    return _build(inputs, old)
+
+
+def _build(inputs: LocalInputs, old: Local | None) -> Local:
+    local = inputs.settings
     dns64 = Dns64(local.dns64_prefix) if local.dns64 else None
+    read: Digests = {}
     try:
-        own, own_tallies = _own_names(config, dns64)
-        table, lists = _rules(config)
+        own, own_tallies = _own_names(inputs, dns64, read)
+        lists = old.lists if old and old.lists.serves(inputs.lists) else compiled_lists(inputs.lists, store=bool(old))
     except DataError as error:
         raise ConfigError(str(error)) from None
     exceptions = [zone.to_digestable() for zone in local.rebinding_exceptions]
     rebinding = Rebinding(exceptions, local.dns64_prefix, local.ttl) if local.rebinding_protection else None
-    shared = Shared(_identity(config, certificate_names), own, rebinding, dns64, Counter())
+    shared = Shared(_identity(inputs), own, rebinding, dns64, Counter())
 
     def policy(sources: list[ListSource]) -> LocalPolicy:
-        return LocalPolicy(shared, Filter(table, [lists[source] for source in sources], local.ttl, local.null_address))
+        tallies = [lists.tallies[source] for source in sources]
+        return LocalPolicy(shared, Filter(lists.table, tallies, local.ttl, local.null_address))
 
     groups = [
         Group(
             group.name,
             policy(lists_of(group) + (lists_of(local) if group.inherit else [])),
             group.networks,
-            tuple(group_path(listener, group.name) for listener in config.listen if listener.path and group.by_path),
+            tuple(group_path(listener, group.name) for listener in inputs.doh_listeners if group.by_path),
         )
         for group in local.groups
     ]
     return Local(
+        replace(inputs, own_files=frozenset(read.items()), lists=lists.inputs),
+        lists,
         Groups(Group("", policy(lists_of(local))), groups),
         local.nsid.encode(),
         tuple(group.name for group in local.groups if group.by_path),
         shared.answered,
-        [*own_tallies, *lists.values()],
+        [*own_tallies, *lists.tallies.values()],
     )
 
 
@@ -102,42 +169,29 @@ def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.
     return config.local.server_name or (to_name(names[0]) if names else None)
 
 
-def _own_names(config: "Config", dns64: Dns64 | None) -> tuple[OwnNames, list[Tally]]:
-    local = config.local
+def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple[OwnNames, list[Tally]]:
+    local = inputs.settings
     tallies = []
     zones: dict[bytes, Zone] = {}
     for path in dict.fromkeys(local.zones):
         tallies.append(Tally("zone", str(path)))
-        zone = read_zone(lines_of(path, strict=True), tallies[-1], origin_from(path.name), local.ttl)
+        zone = read_zone(lines_of(path, strict=True, read=read), tallies[-1], origin_from(path.name), local.ttl)
         if (other := zones.setdefault(zone.apex, zone)) is not zone:
             raise DataError(zone.source, f"the zone {to_name(zone.apex)} is also in {other.source}")
-    routed = [route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes]
     built_in = [dns64.prefix_zone()] if dns64 else []
-    own = OwnNames(zone_cuts([*built_in, *zones.values()], routed, local.special_use), local.ttl)
+    own = OwnNames(zone_cuts([*built_in, *zones.values()], inputs.routed, local.special_use), local.ttl)
     for text in local.records:
         own.add(read_record(text, local.ttl), "records", f"local.records: {text!r}")
     for path in local.hosts:
         tallies.append(Tally("hosts", str(path)))
-        read_hosts(lines_of(path), tallies[-1], own, local.ttl)
+        read_hosts(lines_of(path, read=read), tallies[-1], own, local.ttl)
     return own, tallies
 
 
-def _rules(config: "Config") -> tuple[RuleTable, dict[ListSource, Tally]]:
-    paths = {source: source.path(config.state_dir) for source in all_lists(config.local)}
-    present = {source: path for source, path in paths.items() if path == source.place or os.access(path, os.R_OK)}
-    table = RuleTable(sum(map(size_of, present.values())))
-    return table, {
-        source: source.read(lines_of(path, strict=source.kind == "rpz"), table, config.local.ttl)
-        if source in present
-        else Tally(source.kind, source.label, absent=True)
-        for source, path in paths.items()
-    }
-
-
-def _identity(config: "Config", certificate_names: Sequence[str]) -> dict[bytes, Verdict]:
-    answers = chaos(config.local.version, config.local.nsid)
-    if config.local.discovery and (name := server_name(config, certificate_names)):
-        answers |= discovery(name, _services(config.listen))
+def _identity(inputs: LocalInputs) -> dict[bytes, Verdict]:
+    answers = chaos(inputs.settings.version, inputs.settings.nsid)
+    if inputs.settings.discovery and inputs.server_name:
+        answers |= discovery(inputs.server_name, inputs.services)
     return answers
 
 

@@ -1,12 +1,16 @@
 """Reading lists, hosts files and zones from disk, without holding up the threads that serve."""
 
 import hashlib
+import io
 import re
+import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from resolver.local.lists import read_list
@@ -28,6 +32,16 @@ _FILE_WORDS = {
     *("fwd", "forward", "rev", "reverse", "master", "primary"),
 }
 """At either end, more likely part of the file's name than of the zone's."""
+
+Digests = dict[Path, str]
+"""The SHA-256 of files' contents. Size and time of change would not do: an edit can keep both."""
+
+
+class BadDownloadError(Exception):
+    def __init__(self, cause: str, limit: str = "") -> None:
+        super().__init__(cause)
+        self.limit = limit
+        """The setting that the download ran into, if any."""
 
 
 class ListSource(NamedTuple):
@@ -77,18 +91,52 @@ def origin_from(file_name: str) -> bytes | None:
     return host_name(name) if len(labels) > 1 and _FILE_WORDS.isdisjoint((labels[0], labels[-1])) else None
 
 
-def size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+def new_table(paths: Iterable[Path]) -> RuleTable:
+    """An empty table with room for these files, and a secret prime that is one digit of a Python integer."""
+    size = 0
+    for path in paths:
+        with _blaming(path):
+            size += path.stat().st_size
+    candidates = count(2**29 + secrets.randbits(28) | 1, 2)
+    return RuleTable(size, next(number for number in candidates if pow(2, number - 1, number) == 1))  # Fermat's test
 
 
-def lines_of(path: Path, strict: bool = False) -> Iterator[str]:
-    """A byte that is not UTF-8 spoils only its own line, which is then junk; with `strict` it is an error."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+def digest_of(path: Path) -> str:
+    """Empty for a pipe, which can be read only once. Raises ConfigError."""
+    with _blaming(path):
+        if path.is_fifo():
+            return ""
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def lines_of(path: Path, strict: bool = False, read: Digests | None = None) -> Iterator[str]:
+    """A byte that is not UTF-8 spoils only its own line, which is then junk; with `strict` it is an error.
+
+    `read` gets the digest of the very bytes that the lines came from, as the file may be changing.
+    """
+    with _blaming(path), _DigestedFile(path) as raw:
+        with io.TextIOWrapper(io.BufferedReader(raw), encoding="utf-8-sig", errors="replace") as file:
             yield from paced(file, str(path), strict)
+        if read is not None:
+            read[path] = raw.digest.hexdigest()
+
+
+class _DigestedFile(io.FileIO):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.digest = hashlib.sha256()
+
+    def readinto(self, buffer: Any) -> int:
+        size = super().readinto(buffer) or 0
+        self.digest.update(buffer[:size])
+        return size
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
 

@@ -48,6 +48,17 @@ class Website:
 
         return respond
 
+    @staticmethod
+    def raw(response, close_notify=False):
+        """Sends just these bytes, and closes."""
+
+        def respond(request):
+            request.wfile.write(response)
+            if close_notify:
+                request.connection.unwrap()
+
+        return respond
+
     def __enter__(self):
         self._patch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
