@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import dns.message
 import dns.name
+import dns.rcode
 import dns.rdatatype
 import pytest
 from dns.edns import EDECode
@@ -15,14 +16,16 @@ from dns.edns import EDECode
 from boundary.exchange import Cause, Failure
 from resolver.cache.packing import DNSSEC_TYPES
 from resolver.dnssec.anchors import Anchors
+from resolver.dnssec.rollover import Rollover
 from resolver.lookup import names
 from resolver.lookup.assembly import assemble
-from resolver.lookup.routing import Address
+from resolver.lookup.routing import Address, Route
 from resolver.recursion.settings import RecursionSettings
 from resolver.result import Question, ResolutionError
 from tests.support import virtual
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.authority import respond
+from tests.support.hierarchy.zones import Zone
 
 EPOCH = 1_800_000_000
 """The wall-clock time at which the event loop's time is zero."""
@@ -52,6 +55,18 @@ class Internet:
         """The commonest zones of the sample, and these."""
         return cls(sample.build(EPOCH, extra, whole=False))
 
+    @classmethod
+    def of(cls, *zones):
+        """Just the root, com. and these."""
+        return cls(
+            sample.sign(
+                EPOCH,
+                sample.delegate(
+                    [Zone(".", {"a.root-servers.net.": sample.ROOT}), sample.leaf("com.", "", sample.COM), *zones]
+                ),
+            )
+        )
+
     def asked(self, address):
         return [f"{sent.name} {sent.rdtype}" for sent in self.sent if sent.address == address]
 
@@ -71,6 +86,20 @@ class Internet:
 
     def dial(self, address, port, *, stream=False):
         return _Exchange(self, address, stream)
+
+    def anchors(self, *origins, negative=()):
+        """Trust anchors for the present keys of these zones."""
+        return Anchors(
+            {name(origin): [self.zones[origin].ds().to_digestable()] for origin in origins}, map(name, negative)
+        )
+
+    def rollover(self):
+        """Follows the root's keys from its present one on, with the state in memory."""
+        return Rollover([self.zones["."].ksks[0].dnskey.to_digestable()], _Memory())
+
+    def forward(self, zone=".", fault=None):
+        """A route to a forwarder that resolves in these zones."""
+        return Route(name(zone), Cache(self.zones.values(), (fault,)))
 
     def resolver(self, *, validate=True, negative=(), seed=0, settings=None, **options):
         """A resolver.stages.Resolver that trusts the root zone's key. `options` go to `assemble`."""
@@ -111,6 +140,21 @@ class _Exchange(NamedTuple):
         """There is no connection."""
 
 
+class _Memory:
+    document = None
+
+    def load(self):
+        return self.document
+
+    def save(self, document):
+        self.document = document
+
+
+def stub(zone, address, *, dnssec=True):
+    """A route to an authoritative server."""
+    return Route(name(zone), servers=(Address(address),), dnssec=dnssec)
+
+
 def name(text):
     """In the resolver's own form."""
     return names.from_dnspython(dns.name.from_text(text))
@@ -131,6 +175,16 @@ async def failure(resolver, text, rdtype="A", **options):
     with pytest.raises(ResolutionError) as caught:
         await resolve(resolver, text, rdtype, **options)
     return caught.value.error
+
+
+async def outcome(resolver, text, rdtype="A", **options):
+    """Such as "secure NXDOMAIN", "insecure NODATA", "secure 192.0.2.1", or the name of a failure's extended error."""
+    try:
+        result = await resolve(resolver, text, rdtype, **options)
+    except ResolutionError as error:
+        return EDECode(error.error.code).name
+    found = dns.rcode.to_text(result.rcode) if result.rcode else " ".join(texts(result.answer)) or "NODATA"
+    return f"{'secure' if result.secure else 'insecure'} {found}"
 
 
 def in_virtual_time(test):

@@ -70,16 +70,27 @@ def build(now, extra=(), *, whole=True):
         *(_rarer() if whole else ()),
         *extra,
     ]
-    for child in zones[1:]:
-        above = (zone for zone in zones if zone is not child and child.origin.is_subdomain(zone.origin))
-        max(above, key=lambda zone: len(zone.origin)).delegate(child, ds=child.origin[0] != b"island")
+    delegate(zones)
     by_origin = {str(zone.origin): zone for zone in zones}
     if whole:
         by_origin["com."].add(f"keyless DS {by_origin['good.com.'].ds()}\nunknown DS 1 200 2 {'00' * 32}")
-    for zone in zones:
-        zone.sign(now)
+    sign(now, zones)
     if whole:
         _break(by_origin, now)
+    return zones
+
+
+def delegate(zones):
+    """Delegates each zone but the first from the closest one above it."""
+    for child in zones[1:]:
+        above = (zone for zone in zones if zone is not child and child.origin.is_subdomain(zone.origin))
+        max(above, key=lambda zone: len(zone.origin)).delegate(child, ds=child.origin[0] != b"island")
+    return zones
+
+
+def sign(now, zones):
+    for zone in zones:
+        zone.sign(now)
     return zones
 
 
