@@ -1,5 +1,6 @@
 """Starting the servers, each pinned to its core."""
 
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -8,43 +9,51 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import configs
+from benchmarks.process import RunningServer, running_server
 from sheetbend.bench.plan import Target
-from sheetbend.bench.server import (
-    LOOPBACK,
-    PROGRAM,
-    RunningServer,
-    free_endpoints,
-    free_port,
-    running_server,
-    sheetbend_config,
-)
+from sheetbend.bench.questions import cached_names
+from sheetbend.bench.server import LOOPBACK, free_endpoints
 from sheetbend.bench.upstream import Upstream
 from transports.endpoint import Endpoint
 
 
-class Peer(NamedTuple):
+class Program(NamedTuple):
+    name: str
     title: str
-    package: str
     command: tuple[str, ...]
+    options: tuple[str, ...] = ("serve", "--config")
     """The configuration file's path follows."""
-    config: Callable[[Path, configs.Ports, int], str]
+    config: Callable[[Path, configs.Ports, configs.Source], str] = configs.sheetbend
+    package: str = ""
+    """A peer's, in Debian."""
+    recursive: bool = True
 
 
+SHEETBEND = Program("sheetbend", "sheetbend", (sys.executable, "-P", "-m", "sheetbend"))
 PEERS = {
-    "unbound": Peer("Unbound", "unbound", ("unbound", "-d", "-c"), configs.unbound),
-    "kresd": Peer("Knot Resolver", "knot-resolver", ("kresd", "-n", "-c"), configs.kresd),
-    "dnsdist": Peer("dnsdist", "dnsdist", ("dnsdist", "--supervised", "--disable-syslog", "-C"), configs.dnsdist),
+    "unbound": Program("unbound", "Unbound", ("unbound",), ("-d", "-c"), configs.unbound, "unbound"),
+    "kresd": Program("kresd", "Knot Resolver", ("kresd",), ("-n", "-c"), configs.kresd, "knot-resolver"),
+    "dnsdist": Program(
+        "dnsdist",
+        "dnsdist",
+        ("dnsdist",),
+        ("--supervised", "--disable-syslog", "-C"),
+        configs.dnsdist,
+        "dnsdist",
+        False,
+    ),
 }
-TITLES = {"sheetbend": "sheetbend"} | {name: peer.title for name, peer in PEERS.items()}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     name: str
     endpoints: dict[str, Endpoint]
     process: RunningServer
     upstream: Upstream
     folder: Path
+    last_pass: float = 0
+    """When it last finished going through the shuffled names."""
 
     def target(self, scheme: str) -> Target:
         """Unverified, since that costs only the client, which would then send less."""
@@ -53,23 +62,27 @@ class Server:
 
 @asynccontextmanager
 async def start(
-    name: str, upstream: Upstream, cores: Sequence[int], workers: int = 1, cache_size: int | None = None
+    program: Program,
+    upstream: Upstream,
+    cores: Sequence[int],
+    root: configs.Root | None = None,
+    workers: int = 1,
+    cache_size: int | None = None,
 ) -> AsyncIterator[Server]:
-    """`workers` and `cache_size` are for sheetbend only."""
-    endpoints = free_endpoints(["udp", "tls", "https", *([] if name in PEERS else ["quic", "h3"])])
+    """With `root` it resolves from there, if it can. `workers` and `cache_size` are for sheetbend only."""
+    endpoints = free_endpoints(["udp", "tls", "https", *([] if program.package else ["quic", "h3"])])
     endpoints["tcp"] = replace(endpoints["udp"], scheme="tcp")
-    with tempfile.TemporaryDirectory(prefix=f"compare-{name}-", ignore_cleanup_errors=True) as path:
+    with tempfile.TemporaryDirectory(prefix="compare-", ignore_cleanup_errors=True) as path:
         folder = Path(path)
         configs.write_certificate(folder)
-        if peer := PEERS.get(name):
-            command = peer.command
-            text = peer.config(folder, {scheme: where.port for scheme, where in endpoints.items()}, upstream.port)
-        else:
-            command = (*PROGRAM, "serve", "--config")
-            text = sheetbend_config(endpoints.values(), upstream.port, workers)
-            text += f'[tls]\ncert = "cert.pem"\nkey = "key.pem"\n[admin]\nlisten = "{LOOPBACK}:{free_port()}"\n'
-            text += f"[cache]\nsize = {cache_size}\n" if cache_size else ""
+        if root:
+            configs.write_root(folder, root)
+        ports = {scheme: where.port for scheme, where in endpoints.items()}
+        text = program.config(folder, ports, root if root and program.recursive else upstream.port)
+        if not program.package:
+            text = f"workers = {workers}\n{text}" + (f"[cache]\nsize = {cache_size}\n" if cache_size else "")
         (folder / "config").write_text(text)
-        pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command, str(folder / "config")]
-        async with running_server(pinned, folder, endpoints["tcp"]) as process:
-            yield Server(name, endpoints, process, upstream, folder)
+        pin = ("taskset", "--cpu-list", ",".join(map(str, cores)))
+        command = [*pin, *program.command, *program.options, str(folder / "config")]
+        async with running_server(command, folder, endpoints["tcp"], *cached_names(1)) as process:
+            yield Server(program.name, endpoints, process, upstream, folder)

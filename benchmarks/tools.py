@@ -4,10 +4,11 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from sheetbend.bench.clients.http import request_path
-from sheetbend.bench.questions import make_query
+from sheetbend.bench.questions import make_query, with_edns
 from transports.endpoint import Endpoint
 
 UDP_LOSS_ALLOWED = 0.005
@@ -27,20 +28,26 @@ async def output_of(*command: object) -> str:
             process.kill()
 
 
-def write_names(path: Path, names: Iterable[str]) -> Path:
-    path.write_text("".join(f"{name} A\n" for name in names))
+def write_questions(path: Path, questions: Iterable[str]) -> Path:
+    path.write_text("".join(f"{question}\n" for question in questions))
     return path
 
 
-def write_urls(path: Path, endpoint: Endpoint, names: Iterable[str]) -> Path:
-    path.write_text("".join(f"https://{endpoint.authority}{request_path(endpoint, make_query(n))}\n" for n in names))
+def write_urls(path: Path, endpoint: Endpoint, questions: Iterable[str]) -> Path:
+    path.write_text("".join(f"https://{endpoint.authority}{request_path(endpoint, _query(q))}\n" for q in questions))
     return path
 
 
-async def dnsperf(endpoint: Endpoint, names: Path, *options: object) -> int:
+@cache
+def _query(question: str) -> bytes:
+    return with_edns(make_query(*question.split()))
+
+
+async def dnsperf(endpoint: Endpoint, questions: Path, *options: object) -> int:
+    """Goes through the questions once, with EDNS."""
     mode = "dot" if endpoint.encrypted else "udp"
     where = ("-m", mode, "-s", endpoint.host, "-p", endpoint.port)
-    output = await output_of("dnsperf", *where, "-d", names, "-t", 2, *options)
+    output = await output_of("dnsperf", *where, "-d", questions, "-e", "-n", 1, "-t", 2, *options)
     sent, completed = _number(r"Queries sent: +(\d+)", output), _number(r"Queries completed: +(\d+)", output)
     if not completed or sent - completed > (0 if endpoint.encrypted else UDP_LOSS_ALLOWED * sent):
         raise UnsoundError(f"dnsperf got {completed:,} answers to {sent:,} queries")

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import cycle
 
 WIDTH = 480
-COLOURS = ("#0b6fb8", "#d9730d", "#2f8f5b", "#8d5fb0")
+COLOURS = ("#0b6fb8", "#d9730d", "#2f8f5b", "#8d5fb0", "#1aa3a3", "#8a6d3b", "#d36fa8", "#6b7480")
 Points = Sequence[Sequence[float]]
 
 
@@ -26,7 +27,7 @@ def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
     for y in y_ticks:
         parts.append(f'<path d="M{left} {up(y):.1f}H{right}" stroke="#dde1e6"/>')
         parts.append(_text(left - 6, up(y) + 4, f"{y:,g}", "end"))
-    for colour, points in zip(COLOURS, series.values(), strict=False):
+    for colour, points in zip(cycle(COLOURS), series.values(), strict=False):
         line = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in points)
         parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
     return _svg(title, list(series), parts, bottom + 46)
@@ -63,14 +64,18 @@ def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
 
 
 def _svg(title: str, legend: list[str], parts: list[str], height: int) -> str:
-    x = 12
-    for colour, name in zip(COLOURS, legend if len(legend) > 1 else [], strict=False):
-        parts += [f'<rect x="{x}" y="31" width="10" height="10" fill="{colour}"/>', _text(x + 14, 40, name)]
+    x, lower, keys = 12, 0, []
+    for colour, name in zip(cycle(COLOURS), legend if len(legend) > 1 else [], strict=False):
+        if x > 12 and x + 14 + 7 * len(name) > WIDTH:
+            x, lower = 12, lower + 16
+        keys.append(f'<rect x="{x}" y="{31 + lower}" width="10" height="10" fill="{colour}"/>')
+        keys.append(_text(x + 14, 40 + lower, name))
         x += 30 + 7 * len(name)
+    height += lower
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}" '
         f'role="img" font-family="sans-serif" font-size="12" fill="#30363d"><title>{escape(title)}</title>'
         '<rect width="100%" height="100%" fill="#fff"/>'
         f'<text x="12" y="20" font-size="14" font-weight="bold">{escape(title)}</text>'
     )
-    return "\n".join([opening, *parts, "</svg>"])
+    return "\n".join([opening, *keys, f'<g transform="translate(0 {lower})">', *parts, "</g></svg>"])

@@ -14,6 +14,7 @@ from sheetbend.errors import ConfigError
 from sheetbend.files import read_text
 
 HEADER = bytes.fromhex("0000 0100 0001 0000 0000 0000")  # ID 0, RD, one question
+OPT = bytes.fromhex("00 0029 04d0 00000000 0000")  # 1,232 bytes, no flags, no options
 PUBLIC_NAME = "example.com"
 ZONE = "bench.example"
 
@@ -21,6 +22,11 @@ ZONE = "bench.example"
 def make_query(name: str, rdtype: str = "A") -> bytes:
     owner = dns.name.from_text(name).to_digestable()
     return HEADER + owner + dns.rdatatype.from_text(rdtype).to_bytes(2) + b"\0\1"
+
+
+def with_edns(query: bytes) -> bytes:
+    """The query with an OPT record, as stub resolvers send it."""
+    return query[:11] + b"\1" + query[12:] + OPT
 
 
 def cached_names(count: int) -> list[str]:

@@ -7,14 +7,16 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
 
-from sheetbend.bench.questions import HEADER
+from sheetbend.bench.questions import HEADER, OPT
 from sheetbend.bench.server import LOOPBACK, free_port
 from sheetbend.bench.tally import FRESH_KEPT
 
 ADDRESS = socket.inet_aton("192.0.2.1")
 LATE_ADDRESS = socket.inet_aton("192.0.2.2")
 _A_RECORD = bytes.fromhex("c00c 0001 0001 00015180 0004")  # the question's name, a day's TTL
-_TYPE_A = b"\0\1\0\1"
+_AAAA_RECORD = bytes.fromhex("c00c 001c 0001 00015180 0010 20010db8 00000000 00000000")  # the address follows
+_SOA_RECORD = bytes.fromhex("c00c 0006 0001 00015180 0018 c00c c00c" + "00015180" * 5)  # lets NODATA be cached
+_TYPE_A, _TYPE_AAAA = b"\0\1\0\1", b"\0\x1c\0\1"
 
 
 class Upstream(asyncio.DatagramProtocol):
@@ -63,8 +65,14 @@ class Upstream(asyncio.DatagramProtocol):
         self._seen[question.lower()] = None
         if len(self._seen) > 10 * FRESH_KEPT:
             self._seen.popitem(last=False)
-        record = _A_RECORD + self.address if question.endswith(_TYPE_A) else b""
-        reply = b"%b\x81\x80\0\1\0%c\0\0\0\0%b%b" % (query[:2], bool(record), question, record)
+        if question.endswith(_TYPE_A):
+            counts, record = b"\0\1\0\0", _A_RECORD + self.address
+        elif question.endswith(_TYPE_AAAA):
+            counts, record = b"\0\1\0\0", _AAAA_RECORD + self.address
+        else:
+            counts, record = b"\0\0\0\1", _SOA_RECORD
+        opt = OPT if query[11] else b""
+        reply = b"%b\x81\x80\0\1%b\0%c%b%b%b" % (query[:2], counts, bool(opt), question, record, opt)
         if self.delay:
             self.owed += 1
             asyncio.get_running_loop().call_later(self.delay, self._pay, send, reply)

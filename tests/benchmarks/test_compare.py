@@ -1,15 +1,22 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
+from collections import Counter
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks import traffic
 from benchmarks.compare import errors_in
-from benchmarks.publish import BEGIN, ROOT, publish, render
-from benchmarks.rows import NAMES, cost_of
+from benchmarks.hierarchy import UNSHARE
+from benchmarks.loads import cost_of
+from benchmarks.publish import BEGIN, ROOT, publish, render, without
+from benchmarks.rows import checked
 from benchmarks.servers import PEERS, start
-from benchmarks.tools import UnsoundError, dnsperf, h2load, write_names, write_urls
+from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
 from sheetbend.bench.upstream import running_upstream
 from tests.support.programs import need
 
@@ -17,24 +24,34 @@ from tests.support.programs import need
 def results(**rows):
     machine = {"cpu": "Any", "cores": 2, "memory_bytes": 2**30, "system": "Linux"}
     figures = {key: {name: {"cpu_us": cost} for name, cost in costs.items()} for key, costs in rows.items()}
-    return {"rounds": 1, "seconds": 1, "machine": machine, "versions": {}, "rows": figures}
+    servers = {name: name for costs in rows.values() for name in costs}
+    return {"rounds": 1, "seconds": 1, "machine": machine, "versions": {}, "servers": servers, "rows": figures}
 
 
-def test_each_target_is_judged_against_its_own_peer():
-    text = render(results(doh={"sheetbend": 150, "unbound": 30, "kresd": 50, "dnsdist": 20}))
-    assert "| 4x Knot Resolver: met, **3.00x** | 1x the best peer: not met, **7.50x** |" in text
+def test_each_build_is_judged_against_the_peer_of_the_row():
+    costs = {"sheetbend": 45, "plain": 90, "unbound": 50, "dnsdist": 25}
+    text = render(results(doh=costs, miss=costs))
+    assert "| 2x the best peer | 1x | **1.80x**, met | **3.60x**, not met |" in text
+    assert "| 2x Unbound | 1x | **0.90x**, goal met | **1.80x**, met |" in text
 
 
-def test_publishing_replaces_only_the_results(tmp_path):
-    page = tmp_path / "benchmarks.md"
+def test_publishing_replaces_only_the_results_and_the_headline(tmp_path):
+    (tmp_path / "docs").mkdir()
+    page, readme = tmp_path / "docs/benchmarks.md", tmp_path / "README.md"
     shutil.copy(ROOT / "docs/benchmarks.md", page)
-    manual = page.read_text().split(BEGIN)[0]
+    shutil.copy(ROOT / "README.md", readme)
+    manual, prose = (
+        page.read_text().split(BEGIN)[0],
+        [line for line in readme.read_text().splitlines() if not line.startswith("|")],
+    )
     publish(results(udp={"sheetbend": 11.1, "unbound": 10}), tmp_path)
-    publish(results(udp={"sheetbend": 22.2, "unbound": 10}), tmp_path)
+    publish(without(results(udp={"sheetbend": 22.2, "old": 33.3, "unbound": 10}), ["old"]), tmp_path)
     assert page.read_text().startswith(manual)
-    assert "| 22.2 |" in page.read_text()
+    assert "| Cached, UDP | 22.2 | 10.0 |" in page.read_text()
     assert "| 11.1 |" not in page.read_text()
-    assert "2.22x" in [text.text for text in ElementTree.parse(tmp_path / "benchmarks.svg").iter()]
+    assert "2.22x" in [text.text for text in ElementTree.parse(page.with_suffix(".svg")).iter()]
+    assert "| Work | sheetbend |\n| --- | --- |\n| Cached, UDP | 2.22x the best peer |\n\n" in readme.read_text()
+    assert [line for line in readme.read_text().splitlines() if not line.startswith("|")] == prose
 
 
 def test_an_unsound_figure_is_found_and_not_shown_as_a_number():
@@ -44,21 +61,48 @@ def test_an_unsound_figure_is_found_and_not_shown_as_a_number():
     assert "| 1.0 | unsound |" in render(found)
 
 
+def test_the_traffic_is_what_the_rows_say():
+    assert len(set(traffic.SHUFFLED)) == 20_000
+    first, second, popular = traffic.zipf(0), traffic.zipf(1), set(traffic.EVERY_POPULAR)
+    new = [question for question in first + second if question not in popular]
+    assert len(new) == len(set(new)) == 4000
+    assert {question.split()[1] for question in new} == {"A", "AAAA", "HTTPS"}
+    names = Counter(question.split()[0] for question in first)
+    assert names[traffic.POPULAR[0]] / names[traffic.POPULAR[3]] == pytest.approx(4, rel=0.15)
+
+
 @pytest.mark.parametrize("name", PEERS)
 async def test_a_peer_caches_and_work_that_is_not_what_it_claims_is_refused(name, monkeypatch):
     monkeypatch.setenv("PATH", os.environ["PATH"] + ":/usr/sbin")
     need(name, PEERS[name].package)
     need("dnsperf", "dnsperf")
     need("h2load", "nghttp2-client")
-    async with running_upstream(0) as upstream, start(name, upstream, sorted(os.sched_getaffinity(0))) as server:
+    cores = sorted(os.sched_getaffinity(0))
+    async with running_upstream(0) as upstream, start(PEERS[name], upstream, cores) as server:
         udp, doh = server.endpoints["udp"], server.endpoints["https"]
-        names = write_names(server.folder / "few", NAMES[1:21])
-        with pytest.raises(UnsoundError, match="for 20 cache hits"):
-            await cost_of(server, dnsperf(udp, names, "-n", 1))
-        assert (await cost_of(server, dnsperf(udp, names, "-n", 1))).units == 20
-        with pytest.raises(UnsoundError, match="for 20 cache misses"):
-            await cost_of(server, dnsperf(udp, names, "-n", 1), hits=False)
+        names = write_questions(server.folder / "few", traffic.EVERY_POPULAR[:21])
+        with pytest.raises(UnsoundError, match="of 21 queries, and not 0"):
+            checked(await cost_of(server, dnsperf(udp, names)), misses=0)
+        assert checked(await cost_of(server, dnsperf(udp, names)), misses=0).units == 21
+        with pytest.raises(UnsoundError, match="got 0 of 21 queries, and not 21"):
+            checked(await cost_of(server, dnsperf(udp, names)), misses=1)
 
-        assert await h2load(write_urls(server.folder / "urls", doh, NAMES[:5]), "-n", 5) == 5
+        few = traffic.FEW[:5]
+        assert await h2load(write_urls(server.folder / "urls", doh, few), "-n", 5) == 5
         with pytest.raises(UnsoundError):
-            await h2load(write_urls(server.folder / "urls", replace(doh, path="/wrong"), NAMES[:5]), "-n", 5)
+            await h2load(write_urls(server.folder / "urls", replace(doh, path="/wrong"), few), "-n", 5)
+
+
+def test_cold_recursion_is_measured_from_outside_for_each_build(tmp_path):
+    for program, package in {"nsd": "nsd", "unbound": "unbound", "dnsperf": "dnsperf", "ip": "iproute2"}.items():
+        need(program, package)
+    need("h2load", "nghttp2-client")
+    if len(os.sched_getaffinity(0)) < 2 or subprocess.run([*UNSHARE, "true"], check=False).returncode:
+        pytest.skip("it needs two cores, and user and network namespaces")
+    also = f"other={sys.executable} -m sheetbend"
+    words = ["--rows", "cold", "--rounds", "1", "--servers", "unbound", "--also", also, "--json", tmp_path / "json"]
+    done = subprocess.run([sys.executable, "-m", "benchmarks.compare", *words], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    figures = json.loads((tmp_path / "json").read_text())["rows"]["cold"]
+    assert list(figures) == ["other", "unbound"]
+    assert all(figure["cpu_us"] > 0 for figure in figures.values())

@@ -1,0 +1,72 @@
+"""A signed hierarchy on real NSD servers, in a network namespace, for the rows that resolve from the root."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from benchmarks.configs import Root
+from benchmarks.process import running_server
+from benchmarks.tools import output_of
+from sheetbend.errors import UserError
+from transports.endpoint import parse_server
+
+with warnings.catch_warnings(action="ignore"):  # dnspython's signing names DSA, which cryptography deprecates
+    from tests.support.hierarchy import sample
+
+LOOKUPS = 40
+"""In one round."""
+UNSHARE = ("unshare", "--map-root-user", "--net")
+
+
+def isolate(arguments: Sequence[str]) -> NoReturn:
+    """Replaces this process with Python in a namespace that has only loopback, where port 53 is ours to use."""
+    if subprocess.run([*UNSHARE, "true"], check=False).returncode:
+        raise UserError("the rows that resolve from the root need user namespaces; choose others with --rows")
+    os.execvp(UNSHARE[0], [*UNSHARE, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, *arguments])
+
+
+def zones_in_com(round_: int) -> list[str]:
+    return [f"zone{round_}-{number}.com." for number in range(LOOKUPS)]
+
+
+def zones_in_new_tlds(round_: int) -> list[str]:
+    return [f"zone.tld{round_}-{number}." for number in range(LOOKUPS)]
+
+
+@asynccontextmanager
+async def running_hierarchy(origins: Sequence[str]) -> AsyncIterator[Root]:
+    """Serves `www` in each of these zones. The root has RSA-2048 keys, and the zones below it ECDSA P-256."""
+    tlds = {origin.split(".", 1)[1] for origin in origins} - {"com."}
+    extra = [*(sample.leaf(tld, "", sample.ORG) for tld in tlds), *map(sample.leaf, origins)]
+    extra.append(sample.leaf("example.", "* A 192.0.2.1"))  # by which a resolver is known to have started
+    zones = sample.build(time.time(), extra, whole=False)
+    async with AsyncExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="compare-zones-")))
+        for address in {address for zone in zones for address in zone.servers.values()}:
+            own = {str(zone.origin): zone.to_text() for zone in zones if address in zone.servers.values()}
+            (top / address).mkdir()
+            await _serve(stack, top / address, address, own)
+        ((host, address),) = zones[0].servers.items()
+        yield Root(host, address, f". 86400 IN DS {zones[0].ds()}")
+
+
+async def _serve(stack: AsyncExitStack, folder: Path, address: str, zones: dict[str, str]) -> None:
+    config = [
+        f'server: ip-address: {address} username: "" chroot: "" database: "" zonesdir: "{folder}"',
+        f'pidfile: "" zonelistfile: "list" xfrdfile: "" xfrdir: "{folder}" rrl-ratelimit: 0',
+        "remote-control: control-enable: no",
+    ]
+    for origin, text in zones.items():
+        (folder / f"{origin}zone").write_text(text)
+        config.append(f'zone: name: "{origin}" zonefile: "{origin}zone"')
+    (folder / "config").write_text("\n".join(config) + "\n")
+    await output_of("ip", "address", "add", address, "dev", "lo")
+    command, probe = ["nsd", "-d", "-c", str(folder / "config")], parse_server(f"tcp://{address}")
+    await stack.enter_async_context(running_server(command, folder, probe, next(iter(zones))))

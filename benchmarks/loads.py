@@ -1,0 +1,205 @@
+"""One server's turn at each kind of work, and what it cost that server."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import dns.flags
+
+from benchmarks import traffic
+from benchmarks.servers import Server
+from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
+from benchmarks.traffic import FEW, SHUFFLED
+from sheetbend.bench.churn import Churn
+from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.load import Load
+from sheetbend.bench.plan import Plan
+from sheetbend.bench.questions import make_query, rcode
+from sheetbend.bench.upstream import ADDRESS
+
+CONNECTIONS = 10
+IN_FLIGHT = 100
+HOUSEHOLD_RATE = 300
+MISSES_PER_SECOND = 10_000
+CHECKED = 200
+"""Answers that are read before a row."""
+
+
+class Round(NamedTuple):
+    server: Server
+    scheme: str
+    number: int
+    seconds: float
+
+
+class Cost(NamedTuple):
+    units: int
+    cpu: float
+    seconds: float
+    forwarded: int
+    """Queries that reached the upstream."""
+
+    def without(self, set_up: "Cost") -> "Cost":
+        if self.units <= set_up.units or self.cpu <= set_up.cpu:
+            raise UnsoundError("the round was too short to outweigh its handshakes")
+        return self._replace(units=self.units - set_up.units, cpu=self.cpu - set_up.cpu)
+
+
+Measure = Callable[[Round], Awaitable[Cost]]
+
+
+async def cost_of(server: Server, work: Awaitable[int]) -> Cost:
+    asked, cpu, began = server.upstream.queries, server.process.tree.usage().cpu, time.monotonic()
+    units = await work
+    seconds = time.monotonic() - began
+    await asyncio.sleep(0.02)  # the server has yet to close its side
+    return Cost(units, server.process.tree.usage().cpu - cpu, seconds, server.upstream.queries - asked)
+
+
+async def warm(server: Server, scheme: str, questions: Sequence[str]) -> None:
+    """Gets the questions cached, and checks some answers. dnsdist caches by transport and by the query's bytes."""
+    await ask_checked(server, scheme, FEW if questions is FEW else FEW[:CHECKED] if questions else ())
+    if questions and questions is not FEW:
+        if scheme in ("quic", "h3"):
+            scheme = "tls"
+        send = _h2load if scheme == "https" else _dnsperf
+        if (await send(server, scheme, questions)).units < len(questions) and scheme == "udp":
+            await send(server, scheme, questions)
+        server.last_pass = time.monotonic()
+
+
+async def ask_checked(server: Server, scheme: str, questions: Sequence[str]) -> None:
+    """Each answer must hold the upstream's address."""
+    try:
+        answers = await Dialer(server.target(scheme)).ask_all(queries(tuple(questions)))
+    except SessionError as error:
+        raise UnsoundError(str(error)) from None
+    for query, answer in answers.items():
+        if isinstance(answer, str) or rcode(answer) or ADDRESS not in answer[len(query) :]:
+            raise UnsoundError(f"a wrong answer: {answer!r}")
+
+
+@cache
+def queries(questions: tuple[str, ...]) -> tuple[bytes, ...]:
+    return tuple(make_query(*question.split()) for question in questions)
+
+
+async def shuffled(turn: Round) -> Cost:
+    return await _one_pass(turn.server, _dnsperf(turn.server, turn.scheme, SHUFFLED))
+
+
+async def shuffled_doh(turn: Round) -> Cost:
+    return await _one_pass(turn.server, _h2load(turn.server, turn.scheme, SHUFFLED))
+
+
+async def repeated_doh(turn: Round) -> Cost:
+    return await _h2load(turn.server, turn.scheme, FEW * 20)
+
+
+async def household(turn: Round) -> Cost:
+    questions = random.sample(SHUFFLED, min(len(SHUFFLED), 2 + round(HOUSEHOLD_RATE * turn.seconds)))
+    work = _dnsperf(turn.server, turn.scheme, questions, "-Q", HOUSEHOLD_RATE, connections=1, in_flight=1)
+    return await _one_pass(turn.server, work)
+
+
+async def _one_pass(server: Server, work: Awaitable[Cost]) -> Cost:
+    """Begins a second after the last pass, so that no name is asked twice in a second."""
+    await asyncio.sleep(max(0, server.last_pass + 1 - time.monotonic()))
+    cost = await work
+    server.last_pass = time.monotonic()
+    return cost
+
+
+async def zipf(turn: Round) -> Cost:
+    return await _dnsperf(turn.server, turn.scheme, traffic.zipf(turn.number))
+
+
+async def misses(turn: Round) -> Cost:
+    names = itertools.islice(traffic.new_names(), max(1, round(MISSES_PER_SECOND * turn.seconds)))
+    return await _dnsperf(turn.server, turn.scheme, [f"{name} A" for name in names], "-l", turn.seconds)
+
+
+async def cold(zones: Callable[[int], list[str]], turn: Round) -> Cost:
+    """One lookup at a time, each in a zone that the resolver has not met."""
+    # The AD bit of a query asks for the AD bit of its answer (RFC 6840 §5.7).
+    asked = [query[:3] + b"\x20" + query[4:] for query in (make_query(f"www.{zone}") for zone in zones(turn.number))]
+    dialer = Dialer(turn.server.target(turn.scheme))
+    await dialer.ask_all([make_query("www.good.com")])  # for the keys of the root and of com.
+
+    async def work() -> int:
+        for answer in (await dialer.ask_all(asked, at_once=1)).values():
+            if isinstance(answer, str) or ADDRESS not in answer or not int.from_bytes(answer[2:4]) & dns.flags.AD:
+                raise UnsoundError(f"not a validated answer: {answer!r}")
+        return len(asked)
+
+    return await cost_of(turn.server, work())
+
+
+async def sessions(turn: Round, resume: bool = False, group: str = "X25519") -> Cost:
+    target = replace(turn.server.target(turn.scheme), group=group)
+    plan = Plan("churn", target, queries(FEW), turn.seconds, CONNECTIONS, 1, resume=resume)
+    return await _drive(turn.server, Churn(plan, 0))
+
+
+async def own_load(turn: Round) -> Cost:
+    target, each = turn.server.target(turn.scheme), IN_FLIGHT // CONNECTIONS
+    plan = Plan("load", target, queries(tuple(SHUFFLED)), turn.seconds, CONNECTIONS, each)
+    return await _one_pass(turn.server, _drive(turn.server, Load(plan, 0)))
+
+
+async def _drive(server: Server, driver: Churn | Load) -> Cost:
+    async def work() -> int:
+        tally = await driver.run()
+        if tally.failed or tally.lost or set(tally.rcodes) != {0}:
+            raise UnsoundError(f"errors {dict(tally.failed + tally.loss_causes)}, response codes {dict(tally.rcodes)}")
+        if driver.plan.resume and tally.resumed < 0.98 * tally.sessions.total():
+            raise UnsoundError(f"only {tally.resumed:,} of {tally.sessions.total():,} sessions were resumed")
+        return tally.answered.total()
+
+    await driver.prepare()
+    return await cost_of(server, work())
+
+
+async def _dnsperf(
+    server: Server,
+    scheme: str,
+    questions: Sequence[str],
+    *options: object,
+    connections: int = CONNECTIONS,
+    in_flight: int = IN_FLIGHT,
+) -> Cost:
+    """Without the cost of handshakes."""
+    endpoint = server.endpoints[scheme]
+    options += ("-c", connections if endpoint.encrypted else 1, "-q", in_flight)
+    cost = await cost_of(server, dnsperf(endpoint, write_questions(server.folder / "asked", questions), *options))
+    if not endpoint.encrypted:
+        return cost
+    few = write_questions(server.folder / "asked", FEW[:connections])
+    return cost.without(await cost_of(server, dnsperf(endpoint, few, *options)))
+
+
+async def _h2load(server: Server, scheme: str, questions: Sequence[str]) -> Cost:
+    """Without the cost of handshakes. Each connection has its own h2load, in which all would ask the same names."""
+
+    async def send(asked: Sequence[str]) -> Cost:
+        shares = [asked[number::CONNECTIONS] for number in range(CONNECTIONS)]
+        runs = [
+            h2load(
+                write_urls(server.folder / f"urls{number}", server.endpoints[scheme], share),
+                *("-n", len(share), "-m", IN_FLIGHT // CONNECTIONS),
+            )
+            for number, share in enumerate(shares)
+        ]
+
+        async def work() -> int:
+            return sum(await asyncio.gather(*runs))
+
+        return await cost_of(server, work())
+
+    return (await send(questions)).without(await send(FEW[:CONNECTIONS]))
