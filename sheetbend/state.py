@@ -1,11 +1,10 @@
-"""The state directory, and the user and limits under which the program runs."""
+"""The state directory, and the user as whom the program runs."""
 
 import codecs
 import fcntl
 import logging
 import os
 import pwd
-import resource
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -15,21 +14,6 @@ import dns.rdata
 from sheetbend.errors import ConfigError, UserError
 
 log = logging.getLogger(__name__)
-
-MOST_DESCRIPTORS = 2**20
-
-
-def raise_descriptor_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, MOST_DESCRIPTORS)
-    with suppress(OSError, ValueError):  # macOS has a ceiling below its hard limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-def session_descriptors(resolutions: int, listeners: int) -> int:
-    """What is left for sessions, so that a crowd of clients cannot take the sockets that their resolutions need."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(1, limit - min(limit // 3, 2 * resolutions) - listeners - 32)
 
 
 def find_user(name: str | None) -> pwd.struct_passwd | None:

@@ -1,27 +1,29 @@
-"""Long work beside a running event loop."""
+"""Threads for work that would block an event loop."""
 
 import asyncio
-import sys
-from collections.abc import AsyncIterator, Callable
+import signal
+import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from itertools import islice
 from typing import TypeVar
-
-from resolver.cache.entry import Entry
-from resolver.cache.table import Cache
-from sheetbend.logs.spool import start_thread
 
 T = TypeVar("T")
 
-SWITCH_INTERVAL = 0.0002
-"""After each system call the loop waits this long for the interpreter; the usual 5 ms would all but stop it."""
-USUAL_SWITCH_INTERVAL = sys.getswitchinterval()
-ENTRIES_PER_TURN = 128
+
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """Starts a thread that takes no signals, so the main thread's mask is the process's. It never holds up the exit."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        thread = threading.Thread(target=work, name="sheetbend", daemon=True)
+        thread.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return thread
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+async def in_thread(work: Callable[[], T], stop: threading.Event | None = None) -> T:
+    """Runs `work` in a thread of its own, which has ended when this does. So a cancellation sets `stop`, and waits."""
     future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
@@ -29,17 +31,15 @@ async def in_thread(work: Callable[[], T]) -> T:
         except Exception as error:
             future.set_exception(error)
 
-    sys.setswitchinterval(SWITCH_INTERVAL)
+    outcome = asyncio.wrap_future(future)
+    thread = start_thread(run)
     try:
-        start_thread(run)
-        return await asyncio.wrap_future(future)
+        return await asyncio.shield(outcome)
+    except asyncio.CancelledError:
+        if stop:
+            stop.set()
+        await asyncio.wait([outcome])
+        raise
     finally:
-        sys.setswitchinterval(USUAL_SWITCH_INTERVAL)
-
-
-async def in_turns(cache: Cache) -> AsyncIterator[list[tuple[bytes, Entry]]]:
-    """The cache's entries, newest first, a few for each turn of the loop."""
-    items = cache.items(newest_first=True)
-    while turn := list(islice(items, ENTRIES_PER_TURN)):
-        yield turn
-        await asyncio.sleep(0)
+        if outcome.done():
+            thread.join()

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from sheetbend.admin.connections import Connections
 from sheetbend.config.document import state_dir_of
 from sheetbend.errors import ConfigError, UserError
 
@@ -65,34 +66,39 @@ class ControlSocket:
     def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
         self._path = folder / FILE
         self._commands: Mapping[str, Callable[..., Awaitable[object]]] = commands
+        self._connections = Connections(self._serve)
 
     async def __aenter__(self) -> None:
         sock = socket.socket(socket.AF_UNIX)
-        mask = os.umask(0o177)
         try:
             self._path.unlink(missing_ok=True)
             with _address(self._path) as address:
                 sock.bind(address)
+            self._path.chmod(0o600)  # nobody can connect yet, as it does not listen
         except OSError as error:
             sock.close()
             raise UserError(f"cannot make the control socket {self._path}: {error.strerror}") from None
-        finally:
-            os.umask(mask)
-        self._server = await asyncio.start_server(self._serve, sock=sock)
+        self._server = await asyncio.start_server(self._connections.accept, sock=sock)
 
     async def __aexit__(self, *_: object) -> None:
         self._server.close()
         with suppress(OSError):
             self._path.unlink()
 
+    async def disconnect(self) -> None:
+        """Ends the open connections, and waits for their commands."""
+        await self._connections.close()
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             command, *arguments = json.loads(await reader.readline())
             work = self._commands[command](*arguments)
         except (OSError, ValueError, TypeError, KeyError):
-            writer.write(b'{"error": "the server does not know this command", "in_config": false}\n')
+            reply: dict[str, object] = {"error": "the server does not know this command", "in_config": False}
         else:
-            writer.write(json.dumps(await _outcome(work)).encode() + b"\n")
+            reply = await _outcome(work)
+        if not writer.is_closing():
+            writer.write(json.dumps(reply).encode() + b"\n")
         writer.close()
 
 

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import h11
 
+from sheetbend.admin.connections import Connections
 from sheetbend.admin.metrics import Metrics
 
 CONNECTIONS = 64
@@ -44,7 +45,7 @@ class Web:
         self._hosts: Collection[str] = ()
         self._socket: socket.socket | None = None
         self._server: asyncio.Server | None = None
-        self._open: list[asyncio.StreamWriter] = []
+        self._connections = Connections(self._serve)
 
     async def configure(self, sock: socket.socket | None, hosts: Collection[str]) -> None:
         """It listens on a copy of the socket, which lets it go on answering while the server stops."""
@@ -53,21 +54,24 @@ class Web:
             if self._server:
                 self._server.close()
             self._socket = sock
-            self._server = await asyncio.start_server(self._serve, sock=sock.dup()) if sock else None
+            self._server = await asyncio.start_server(self._connections.accept, sock=sock.dup()) if sock else None
+
+    async def close(self) -> None:
+        await self.configure(None, ())
+        await self._connections.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._open.append(writer)
-        if len(self._open) > CONNECTIONS:
-            self._open[-CONNECTIONS - 1].transport.abort()
+        for oldest in self._connections.open[:-CONNECTIONS]:
+            oldest.transport.abort()
         try:
             with suppress(OSError, h11.ProtocolError):
                 async with asyncio.timeout(REQUEST_SECONDS):
                     await self._converse(reader, writer)
-                    writer.write_eof()
+                    if not writer.is_closing():
+                        writer.write_eof()
                     while await reader.read(HEAD_BYTES):  # closing with unread input would reset the connection
                         pass
         finally:
-            self._open.remove(writer)
             writer.transport.abort()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -91,6 +95,8 @@ class Web:
             "allow": "GET, HEAD",
             "connection": "close",
         }
+        if writer.is_closing():  # uvloop would raise
+            return
         reason = HTTPStatus(page.status).phrase
         writer.write(http.send(h11.Response(status_code=page.status, reason=reason, headers=list(headers.items()))))
         writer.write(b"" if head_only else page.body)

@@ -14,8 +14,9 @@ import dns.rcode
 from resolver.cache import stored
 from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
+from sheetbend.cache.scan import in_turns
 from sheetbend.files import replacing
-from sheetbend.threads import in_thread, in_turns
+from sheetbend.threads import in_thread
 
 log = logging.getLogger(__name__)
 

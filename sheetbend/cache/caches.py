@@ -1,10 +1,9 @@
-"""A worker's care of its caches: saving, flushing, looking in, and dropping what a reload makes wrong."""
+"""A server's care of its caches: saving, flushing, looking in, and dropping what a reload makes wrong."""
 
 import asyncio
 import math
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
 
 import dns.flags
 import dns.name
@@ -18,7 +17,7 @@ from resolver.core import Core
 from resolver.result import Question
 from sheetbend.cache import cache_file
 from sheetbend.cache.flushes import Flushes
-from sheetbend.threads import in_turns
+from sheetbend.cache.scan import in_turns
 from sheetbend.wiring.components import Components
 from sheetbend.wiring.provenance import Provenance
 
@@ -26,52 +25,53 @@ if TYPE_CHECKING:
     from sheetbend.cache.shared_cache import RedisCache
 
 
+Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
+
+
 class Caches:
-    def __init__(self, core: Core, components: Components, slot: int, flushes: Flushes) -> None:
+    def __init__(self, core: Core, components: Components, slot: int, flushes: Flushes, spawn: Spawn) -> None:
         self.shared: RedisCache | None = None
         self._core = core
         self._components = components
         self._slot = slot
         self._flushes = flushes
+        self._spawn = spawn
+        self._saver: asyncio.Task[None] | None = None
+        self._closed = False
         self._saved_after: int | None = 0
         """How many resolutions had ended at the last save; None if the file may have been removed since."""
         self._whole = asyncio.Lock()
         """Held while going through the cache, so that a file never has entries that are about to be dropped."""
-        self._connect(components)
+        self._connect()
         core.apply(components.setup(self.shared))
 
     def load(self) -> None:
-        config, fingerprint = self._components.config, self._components.provenance.fingerprint
+        """Fills the cache from the state directory, and begins to save it there from time to time."""
+        config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
         if config.cache.save_interval:
-            cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, int(time.time()))
+            cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, self._now())
+        self._keep_saving()
 
-    async def save(self, deadline: float = math.inf) -> None:
-        async with self._whole:
-            config, fingerprint = self._components.config, self._components.provenance.fingerprint
-            if config.cache.save_interval:
-                path = cache_file.path_of(config.state_dir, self._slot)
-                await cache_file.save(self._core.cache, path, fingerprint, int(time.time()), deadline)
-
-    async def save_periodically(self) -> None:
-        loop = asyncio.get_running_loop()
-        saved_at = loop.time()
-        while True:
-            await asyncio.sleep(1)
-            changed = self._core.counters.resolutions != self._saved_after
-            if changed and loop.time() - saved_at >= self._components.config.cache.save_interval:
-                saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
-                await self.save()
+    async def close(self, deadline: float) -> None:
+        """Saves the cache a last time, as far as `deadline` (loop time) allows, and leaves the shared one."""
+        self._closed = True
+        if self._saver:
+            self._saver.cancel()
+        await self._save(deadline)
+        if self.shared:
+            self._spawn(self.shared.close(), "closing the shared cache")
 
     async def apply(self, new: Components) -> None:
-        """Hands the core the new configuration."""
+        """Hands the core the new configuration, and drops the answers that it outdates."""
         async with self._whole:
-            old, self._components = self._components, new
-            if _shared_settings(old) != _shared_settings(new):
-                self._connect(new)
+            old, self._components = self._components.specs, new
+            if old.shared_cache != new.specs.shared_cache:
+                self._connect()
             self._core.apply(new.setup(self.shared))
-            if new.provenance != old.provenance:
-                await self._drop_outdated(old.provenance, new.provenance)
+            if new.specs.provenance != old.provenance:
+                await self._drop_outdated(old.provenance, new.specs.provenance)
             self._saved_after = None
+        self._keep_saving()
 
     async def flush(self, top: dns.name.Name, at: int) -> int:
         self._flushes.note(top, at)
@@ -97,18 +97,41 @@ class Caches:
                     key = slot.removesuffix(UNCHECKED)
                     unchecked = " (for clients that set CD)" if slot.endswith(UNCHECKED) else ""
                     question = f"{name} {dns.rdatatype.to_text(Question.from_key(key).rdtype)}"
-                    found[question + unchecked] = _describe(key, entry, int(time.time()))
+                    found[question + unchecked] = _describe(key, entry, self._now())
         return found
 
-    def _connect(self, components: Components) -> None:
+    def _now(self) -> int:
+        return int(self._components.environment.clock())
+
+    def _keep_saving(self) -> None:
+        if self._components.config.cache.save_interval and not (self._saver or self._closed):
+            self._saver = self._spawn(self._save_periodically(), "saving the cache")
+
+    async def _save_periodically(self) -> None:
+        loop = asyncio.get_running_loop()
+        saved_at = loop.time()
+        while interval := self._components.config.cache.save_interval:
+            if self._core.counters.resolutions != self._saved_after and loop.time() - saved_at >= interval:
+                saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
+                await self._save()
+            await asyncio.sleep(1)
+        self._saver = None
+
+    async def _save(self, deadline: float = math.inf) -> None:
+        async with self._whole:
+            config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
+            if config.cache.save_interval:
+                path = cache_file.path_of(config.state_dir, self._slot)
+                await cache_file.save(self._core.cache, path, fingerprint, self._now(), deadline)
+
+    def _connect(self) -> None:
         if self.shared:
-            self.shared.close()
+            self._spawn(self.shared.close(), "closing the shared cache")
         self.shared = None
-        url, fingerprint, patience = _shared_settings(components)
-        if url:
+        if spec := self._components.specs.shared_cache:
             from sheetbend.cache.shared_cache import RedisCache  # redis-py is optional
 
-            self.shared = RedisCache(url, fingerprint, patience, self._flushes, components.limits)
+            self.shared = RedisCache(spec, self._flushes, self._components.limits)
 
     async def _drop_outdated(self, old: Provenance, new: Provenance) -> None:
         if new.anchors != old.anchors:
@@ -134,10 +157,6 @@ class Caches:
                     removed += 1
         self._core.forget_repeats()
         return removed
-
-
-def _shared_settings(components: Components) -> tuple[str | None, bytes, float]:
-    return components.config.cache.shared, components.provenance.fingerprint, components.config.cache.shared_timeout
 
 
 def _describe(key: bytes, entry: Entry, now: int) -> list[str]:

@@ -17,6 +17,7 @@ from boundary.tasks import Tasks
 from resolver.cache import stored
 from sheetbend.cache.flushes import Flushes
 from sheetbend.errors import ConfigError
+from sheetbend.wiring.specs import SharedCacheSpec
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +41,11 @@ def check_url(url: str) -> None:
 class RedisCache:
     """A resolver.stages.SharedCache."""
 
-    def __init__(self, url: str, fingerprint: bytes, patience: float, flushes: Flushes, limits: Counter[str]) -> None:
+    def __init__(self, spec: SharedCacheSpec, flushes: Flushes, limits: Counter[str]) -> None:
         self.up = True
-        self._client = _client(url)
-        self._prefix = f"sheetbend:{stored.VERSION}:{fingerprint[:16].hex()}:".encode()
-        self._patience = patience
+        self._client = _client(spec.url)
+        self._prefix = f"sheetbend:{stored.VERSION}:{spec.fingerprint[:16].hex()}:".encode()
+        self._patience = spec.timeout
         self._flushes = flushes
         self._limits = limits
         self._reads: list[Read] = []
@@ -91,12 +92,10 @@ class RedisCache:
         except Exception as error:
             log.warning("cannot flush the shared cache: %s", error)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.up = False
         self._talking.cancel()
-        self._tasks.spawn(self._hang_up(), "closing the shared cache")
-
-    async def _hang_up(self) -> None:
+        await self._tasks.finished()
         with suppress(Exception):
             await self._client.aclose()
 

@@ -33,6 +33,8 @@ class Target:
             wanted = " or ".join(f"{scheme}://" for scheme in schemes)
             raise UserError(f"this client needs a {wanted} listener; add one to `listen`")
         listener = min((each for each in listeners if each.scheme == listeners[0].scheme), key=self._unfitness)
+        if not listener.port:
+            raise UserError(f"{listener} gets another port at each start; give it a fixed one in `listen`")
         if self.group and not listener.path:
             raise UserError("this client has no DoH path to name a group by; put its address in the group's `networks`")
         host = self.address or listener.host

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
-from sheetbend.server.startup import review
+from sheetbend.server.startup import check
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load(args.config)
     with blaming(args.config, config):
-        _, components = review(config)
+        _, components = check(config)
     for line in components.local.report():
         print(line)
     print(f"{args.config} is good")

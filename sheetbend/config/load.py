@@ -25,14 +25,7 @@ CAUSES = {
 
 def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str] = (), dnssec: bool = True) -> Config:
     """The keyword arguments are the flags of `serve`. Raises ConfigError."""
-    document = read_document(path) if path else {}
-    try:
-        config = Config.model_validate(document, context={"folder": path.absolute().parent} if path else None)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ConfigError(f"{path}: {_place(fault)}: {_cause(fault)}") from None
-    for key in _truths_as_numbers(document, config, ""):
-        raise ConfigError(f"{path}: {key}: must be a number, not true or false")
+    config = parse(read_document(path) if path else {}, path)
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
     if forward:
@@ -43,6 +36,20 @@ def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str
         config = config.model_copy(update={"forward": (*flagged, *(z for z in config.forward if z is not root))})
     if not dnssec:
         config = config.model_copy(update={"dnssec": config.dnssec.model_copy(update={"enabled": False})})
+    return config
+
+
+def parse(document: dict[str, Any], path: Path | None, *, may_not_listen: bool = False) -> Config:
+    """Checks the keys of a document, which came from `path` if that is given. Raises ConfigError."""
+    where = f"{path}: " if path else ""
+    context = {"may_not_listen": may_not_listen} | ({"folder": path.absolute().parent} if path else {})
+    try:
+        config = Config.model_validate(document, context=context)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ConfigError(f"{where}{_place(fault)}: {_cause(fault)}") from None
+    for key in _truths_as_numbers(document, config, ""):
+        raise ConfigError(f"{where}{key}: must be a number, not true or false")
     return config
 
 

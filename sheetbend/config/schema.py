@@ -1,10 +1,12 @@
 """The whole configuration. docs/configuration.md is generated from it."""
 
+import re
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 from itertools import combinations
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, ValidationInfo
 
 from boundary.networks import Network
 from boundary.settings import SessionLimits, SessionTimes, Settings
@@ -15,6 +17,7 @@ from sheetbend.config.forward import ForwardZone
 from sheetbend.config.local import LocalConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig, TlsConfig
+from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import Endpoint, parse_listener
 from transports.server.settings import ProxySettings, TransportLimits
 
@@ -34,14 +37,31 @@ PRIVATE = "127.0.0.0/8 ::1/128 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0
 def overlap(one: Endpoint, other: Endpoint) -> bool:
     """Whether the system would refuse to bind both."""
     first, second = ip_address(one.host), ip_address(other.host)
-    same_port = (one.port, one.over_udp, first.version) == (other.port, other.over_udp, second.version)
+    same_port = (_port(one), one.over_udp, first.version) == (_port(other), other.over_udp, second.version)
     return same_port and (first == second or first.is_unspecified or second.is_unspecified)
 
 
-def _listeners(value: object) -> tuple[Endpoint, ...]:
-    if not isinstance(value, list | tuple) or not 0 < len(value) <= MOST_LISTENERS // 2:
+def _port(listener: Endpoint) -> int:
+    """With port 0, the schemes that share a standard port share the one that the system chooses."""
+    return listener.port or -STANDARD_PORTS[listener.scheme]
+
+
+def _listener(url: str) -> list[Endpoint]:
+    """Takes port 0 as well, which no server's URL may have."""
+    if not (zero := re.fullmatch(r"((?:\w+://)?(?:\[.*\]|[^:/]+)):0+([/#].*)?", url.strip())):
+        return parse_listener(url)
+    stand_in = f"{zero[1]}:1{zero[2] or ''}"
+    try:
+        return [replace(endpoint, port=0) for endpoint in parse_listener(stand_in)]
+    except ValueError as error:
+        raise ValueError(str(error).replace(repr(stand_in), repr(url))) from None
+
+
+def _listeners(value: object, info: ValidationInfo) -> tuple[Endpoint, ...]:
+    least = 0 if (info.context or {}).get("may_not_listen") else 1
+    if not isinstance(value, list | tuple) or not least <= len(value) <= MOST_LISTENERS // 2:
         raise ValueError(f'must be a list of 1 to {MOST_LISTENERS // 2} URLs, such as ["tls://127.0.0.1:8853"]')
-    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in parse_listener(text(url))))
+    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in _listener(text(url))))
     for one, other in combinations(endpoints, 2):
         if overlap(one, other):
             raise ValueError(f"{one} and {other} need the same {'UDP' if one.over_udp else 'TCP'} port")
@@ -66,7 +86,8 @@ class Limits(TransportLimits, CoreLimits, SessionLimits):
 
 class Config(Settings):
     listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(
-        default=DEFAULT_LISTEN, description="The URLs to serve; a bare address means UDP and TCP."
+        default=DEFAULT_LISTEN,
+        description="The URLs to serve; a bare address means UDP and TCP, and port 0 any free port.",
     )
     allow: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
         default=tuple(map(ip_network, PRIVATE.split())), description="The clients that are served; others get REFUSED."

@@ -13,41 +13,28 @@ from boundary.tasks import Tasks
 from sheetbend.config.schema import Config
 from sheetbend.daemon.child import Child, accept_sigterm
 from sheetbend.logs.handler import Log
-from sheetbend.wiring.local import next_refresh, refresh_lists
+from sheetbend.server.control_plane import LONGEST_SLEEP
+from sheetbend.wiring.local import Retries, next_refresh, refresh_lists
 
 log = logging.getLogger(__name__)
 
 BEGUN, CHANGED, UNCHANGED = b"(", b"!", b")"
 LIMIT_NOTES = {b"t": "download_timeout", b"b": "download_bytes"}
-LONGEST_SLEEP = 60
-"""The clock that times a sleep may stand still while the machine is suspended."""
 RESTART_SECONDS = 15
 
 
-class Downloads:
-    def __init__(self, config_lock: asyncio.Lock, limits: Counter[str], changed: Callable[[], object]) -> None:
-        self._config_lock = config_lock
+class Downloader:
+    def __init__(self, fork_lock: asyncio.Lock, limits: Counter[str], changed: Callable[[], None]) -> None:
+        self._fork_lock = fork_lock
         self._limits = limits
         self._changed = changed
-        self._settings: object = None
         self._tasks = Tasks()
-        self._task: asyncio.Task[None] | None = None
 
-    def configure(self, config: Config) -> None:
-        if (config.local, config.log) != self._settings:
-            self._settings = config.local, config.log
-            self.close()
-            if next_refresh(config) is not None:
-                self._task = self._tasks.spawn(self._keep(config), "list downloads")
-
-    def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-
-    async def _keep(self, config: Config) -> None:
+    async def run(self, config: Config) -> None:
+        """Keeps a download process going until it is cancelled."""
         while True:
             try:
-                async with self._config_lock:
+                async with self._fork_lock:
                     child = Child(lambda line, output: _download(config, line, output), (), config.log, Counter())
                 await self._follow(child)
             except OSError as error:
@@ -77,11 +64,12 @@ class Downloads:
 def _download(config: Config, line: socket.socket, _: Log) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding removes the draft of a download
     accept_sigterm()
-    while (wait := next_refresh(config)) is not None:
+    retries: Retries = {}
+    while (wait := next_refresh(config, retries=retries)) is not None:
         if wait > 0:
             time.sleep(min(wait, LONGEST_SLEEP))
         else:
             line.sendall(BEGUN)
             limits: Counter[str] = Counter()
-            outcome = CHANGED if refresh_lists(config, limits) else UNCHANGED
+            outcome = CHANGED if refresh_lists(config, limits, retries=retries) else UNCHANGED
             line.sendall(b"".join(note * limits[name] for note, name in LIMIT_NOTES.items()) + outcome)

@@ -6,17 +6,16 @@ from typing import Any
 import dns.name
 
 from sheetbend.admin.metrics import Metrics
-from sheetbend.config.schema import Config
 from sheetbend.server.sockets import BindAddress
+from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
 
 
 @dataclass
 class Prepare:
-    """Builds a configuration aside. The reply is the cause of a failure, or None."""
+    """Builds a configuration beside the running one. The reply is the cause of a failure, or None."""
 
-    config: Config
-    certificate_names: list[str]
+    specs: Specs
 
 
 @dataclass

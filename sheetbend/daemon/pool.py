@@ -32,6 +32,7 @@ LONGEST_PAUSE = 5
 YOUNG_SECONDS = 5
 
 MakeArgs = Callable[[int, socket.socket], WorkerArgs]
+WriteDnstap = Callable[[bytes, int], None]
 
 
 class WorkerProcess:
@@ -67,7 +68,7 @@ class WorkerProcess:
         self._channel.send((serial, order))
         return reply
 
-    async def follow(self, changed: Callable[[], None], tapped: Callable[[DnstapFrames], None]) -> None:
+    async def follow(self, changed: Callable[[], None], write_dnstap: WriteDnstap) -> None:
         """Returns when the process has let go of its line."""
         while message := await self._channel.receive():
             self.silence = 0
@@ -77,8 +78,8 @@ class WorkerProcess:
                     changed()
                 case Reply(serial, value) if not (reply := self._replies.pop(serial)).done():
                     reply.set_result(value)
-                case DnstapFrames():
-                    tapped(message)
+                case DnstapFrames(frames, queries):
+                    write_dnstap(frames, queries)
         self._channel.close()
         self._fd_channel.close()
         for reply in self._replies.values():
@@ -87,14 +88,14 @@ class WorkerProcess:
 
 
 class Pool:
-    def __init__(self, size: int, make_args: MakeArgs, tapped: Callable[[DnstapFrames], None]) -> None:
+    def __init__(self, size: int, lock: asyncio.Lock, make_args: MakeArgs, write_dnstap: WriteDnstap) -> None:
         self.size = size
         self.workers: list[WorkerProcess] = []
         self.stopping = False
-        self.config_lock = asyncio.Lock()
+        self._lock = lock
         """Held to fork, and to change what a worker inherits. So none misses a change, or copies a busy thread."""
         self._make_args = make_args
-        self._tapped = tapped
+        self._write_dnstap = write_dnstap
         self._departed: Metrics = Counter()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._keepers = Tasks()
@@ -111,6 +112,11 @@ class Pool:
 
     async def ask(self, order: Order) -> list[Any]:
         return await asyncio.gather(*(worker.ask(order) for worker in self.workers))
+
+    def tell(self, order: Order) -> None:
+        """Awaits no reply, so a stuck worker holds up nobody."""
+        for worker in self.workers:
+            worker.ask(order)
 
     async def metrics(self) -> Metrics:
         if replies := [m.ask(Report()) for m in self.workers if m.serving and m.silence <= REPORT_SECONDS]:
@@ -160,7 +166,7 @@ class Pool:
 
     async def _run_one(self, slot: int) -> str:
         """Runs one worker, and says how it ended."""
-        async with self.config_lock:
+        async with self._lock:
             if self.stopping:
                 return ""
             worker = WorkerProcess(slot, self._make_args)
@@ -168,7 +174,7 @@ class Pool:
             self.workers.append(worker)
         if self.stopping:
             worker.child.signal(signal.SIGTERM)
-        await worker.follow(self._note_serving, self._tapped)
+        await worker.follow(self._note_serving, self._write_dnstap)
         self.workers.remove(worker)
         self._departed.update(counters_only(worker.metrics))
         self._departed["queries_undeliverable", "worker_ended"] += worker.metrics["queries_pending",]

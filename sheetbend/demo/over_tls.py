@@ -15,15 +15,12 @@ from sheetbend.bench.clients.base import Asked, SessionError
 from sheetbend.bench.clients.tcp import TcpClient
 from sheetbend.bench.clients.trust import Tickets, tls_context
 from sheetbend.bench.plan import Ending, Target
-from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_core
+from sheetbend.demo.resolving import LOOPBACK, bind, number_of, query, running_server
 from sheetbend.demo.script import PATIENCE, Record, Script
 from sheetbend.errors import UserError
 from sheetbend.tls.credentials import to_pem
 from sheetbend.tls.selfmade import CA_FILE, self_made
-from transports.endpoint import Endpoint
-from transports.server.frontend import Frontend
-from transports.server.listen import listen
-from transports.server.tls import ServerTls
+from transports.endpoint import Endpoint, parse_server
 
 
 class _Caller:
@@ -82,24 +79,14 @@ async def without_boundary(folder: Path) -> Record:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     (folder / "demo.pem").write_bytes(to_pem(self_made(folder, (), datetime.now(UTC))))
     context.load_cert_chain(folder / "demo.pem")
-    sock, endpoint = _bind()
+    sock = bind(socket.SOCK_STREAM)
+    endpoint = Endpoint("tls", LOOPBACK, sock.getsockname()[1])
     with closing(await asyncio.start_server(application, sock=sock, ssl=context)):
         return await _Caller(script, endpoint, folder, input_ended.is_set).play()
 
 
 async def with_boundary(folder: Path) -> Record:
     script = Script()
-    async with running_core(script) as gate:
-        frontend = Frontend(gate=gate, tls=ServerTls(self_made(folder, (), datetime.now(UTC))))
-        sock, endpoint = _bind()
-        with closing(await listen(endpoint, sock, frontend)):
-            caller = _Caller(script, endpoint, folder, lambda: not any(each.accepting for each in gate.sessions))
-            return await caller.play()
-
-
-def _bind() -> tuple[socket.socket, Endpoint]:
-    try:
-        sock = socket.create_server((LOOPBACK, 0))
-    except OSError as error:
-        raise UserError(f"the demo cannot listen on {LOOPBACK}: {error.strerror}") from None
-    return sock, Endpoint("tls", LOOPBACK, sock.getsockname()[1])
+    async with running_server(script, folder) as server:
+        sessions, endpoint = server.gate.sessions, parse_server(server.urls[0])
+        return await _Caller(script, endpoint, folder, lambda: not any(each.accepting for each in sessions)).play()

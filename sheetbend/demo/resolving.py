@@ -1,24 +1,21 @@
-"""The script's requests as DNS queries, and the real boundary and core to serve them."""
+"""The script's requests as DNS queries, and a real server whose upstream does the script's work."""
 
 import asyncio
-import time
+import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from ipaddress import ip_network
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, cast
 
 import dns.message
-import dns.rcode
 import dns.rrset
 
 from boundary.gate import Gate
-from boundary.settings import SessionLimits, SessionTimes
-from resolver.cache.entry import Entry
-from resolver.core import Core
-from resolver.result import Question, Result
-from resolver.setup import Setup
-from resolver.stages import Asked, Lookup
+from boundary.tasks import Tasks
 from sheetbend.bench.questions import make_query
 from sheetbend.demo.script import PATIENCE, Script
+from sheetbend.errors import UserError
+from sheetbend.server.server import Server
 
 LOOPBACK = "127.0.0.1"
 
@@ -31,29 +28,63 @@ def number_of(message: bytes) -> int:
     return int(dns.message.from_wire(message).question[0].name[0])
 
 
-class _Stages:
-    """The core's policy, which lets all pass, and its resolve stage, which does the script's work."""
+def bind(kind: socket.SocketKind) -> socket.socket:
+    sock = socket.socket(type=kind)
+    try:
+        sock.bind((LOOPBACK, 0))
+    except OSError as error:
+        sock.close()
+        raise UserError(f"the demo cannot listen on {LOOPBACK}: {error.strerror}") from None
+    return sock
+
+
+class DemoServer(Server):
+    """Lets the demo see its sessions, and open one."""
+
+    @property
+    def gate(self) -> Gate:
+        return self._gate
+
+
+class _Upstream(asyncio.DatagramProtocol):
+    """Does each request's work once, however often a slow machine makes the server repeat it."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
+        self._tasks = Tasks()
+        self._work: dict[int, asyncio.Task[None]] = {}
 
-    def answer(self, asked: Asked, lookup: Lookup) -> Entry:
-        return lookup(asked.key)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.DatagramTransport, transport)
 
-    async def resolve(self, question: Question, checking_disabled: bool, deadline: float) -> Result:
-        number = int(question.name[0])
-        await self._script.work(number)
-        return Result(dns.rcode.NOERROR, [dns.rrset.from_text(question.name, 60, "IN", "A", f"192.0.2.{number}")])
+    def datagram_received(self, data: bytes, address: Any) -> None:
+        reply = dns.message.make_response(dns.message.from_wire(data), recursion_available=True)
+        name = reply.question[0].name
+        if not (name[0].isdigit() and name.labels[1:] == (b"demo", b"example", b"")):  # a probe
+            self._transport.sendto(reply.to_wire(), address)
+            return
+        number = int(name[0])
+        reply.answer.append(dns.rrset.from_text(name, 60, "IN", "A", f"192.0.2.{number}"))
+        if number not in self._work:
+            self._work[number] = self._tasks.spawn(self._script.work(number), "the script's work")
+        self._work[number].add_done_callback(lambda _: self._transport.sendto(reply.to_wire(), address))
 
 
 @asynccontextmanager
-async def running_core(script: Script) -> AsyncIterator[Gate]:
-    gate = Gate(SessionTimes(idle_timeout=PATIENCE, handshake_timeout=PATIENCE), SessionLimits())
-    stages = _Stages(script)
-    setup = Setup(resolver=stages, policies=lambda _: stages, allow=[ip_network(LOOPBACK)])
-    core = Core(gate.queries, gate.ledger.limits, setup, time.time)
-    running = asyncio.create_task(core.run())
-    yield gate
-    await gate.shut_down(asyncio.get_running_loop().time() + 1)
-    core.stop()
-    await running
+async def running_server(script: Script, folder: Path | None = None) -> AsyncIterator[DemoServer]:
+    """With `folder` for its state, it listens for DoT."""
+    sock = bind(socket.SOCK_DGRAM)
+    config: dict[str, Any] = {
+        "listen": [],
+        "forward": [{"upstreams": [f"udp://{LOOPBACK}:{sock.getsockname()[1]}"]}],
+        "dnssec": {"validate": False},
+        "cache": {"save_interval": 0},
+        "session": {"idle_timeout": PATIENCE, "handshake_timeout": PATIENCE},
+        "limits": {"resolution_time": PATIENCE},
+    }
+    if folder:
+        config |= {"listen": [f"tls://{LOOPBACK}:0"], "state_dir": folder}
+    upstream, _ = await asyncio.get_running_loop().create_datagram_endpoint(lambda: _Upstream(script), sock=sock)
+    with closing(upstream):
+        async with DemoServer(config) as server:
+            yield server

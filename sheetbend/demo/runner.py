@@ -7,7 +7,7 @@ from typing import Any
 from boundary.gate import Gate
 from boundary.items import Answer, Client
 from boundary.states import Ending
-from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_core
+from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_server
 from sheetbend.demo.script import Record, Script
 
 Requests = asyncio.Queue[int]
@@ -83,6 +83,6 @@ class _Link:
 
 async def with_boundary() -> Record:
     script = Script()
-    async with running_core(script) as gate:
-        link = _Link(gate, script)
+    async with running_server(script) as server:
+        link = _Link(server.gate, script)
         return await script.play(Runner(link.application, over=lambda: link.released))

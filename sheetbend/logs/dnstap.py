@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address
@@ -35,7 +36,7 @@ def encode(client: Client, query: bytes, answer: bytes, now_ns: int, identity: b
     """A frame for the query and, unless it was met with silence, one for its answer."""
     address = ip_address(client.address)
     seconds, nanoseconds = divmod(now_ns, 10**9)
-    peer = _number(2, 1 if address.version == 4 else 2) + _number(3, PROTOCOLS[client.transport])
+    peer = _number(2, 1 if address.version == 4 else 2) + _number(3, PROTOCOLS.get(client.transport, PROTOCOLS["tcp"]))
     peer += _bytes(4, address.packed)
     messages = [_number(1, CLIENT_QUERY) + peer + _number(8, seconds) + _fixed(9, nanoseconds) + _bytes(10, query)]
     if answer:
@@ -48,7 +49,8 @@ def encode(client: Client, query: bytes, answer: bytes, now_ns: int, identity: b
 class Dnstap:
     """Where the frames go."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Counter[str]) -> None:
+        self._limits = limits
         self._places: tuple[Path | None, Path | None] = (None, None)
         self._spool: Spool | None = None
 
@@ -63,9 +65,9 @@ class Dnstap:
             elif collector:
                 self._spool = Spool(lambda frames: _to_socket(collector, frames), BUFFER_BYTES)
 
-    def put(self, frames: bytes) -> bool:
-        """Returns whether there was room."""
-        return not self._spool or self._spool.put(frames)
+    def put(self, frames: bytes, queries: int) -> None:
+        if self._spool and not self._spool.put(frames):
+            self._limits["dnstap_buffer"] += queries
 
     def close(self, patience: float) -> None:
         if self._spool:

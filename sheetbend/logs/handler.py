@@ -15,7 +15,7 @@ BUFFER_BYTES = 2**20
 PACKAGES = ("boundary", "transports", "resolver", "sheetbend")
 
 always = logging.getLogger("sheetbend.always")
-"""For what is written whatever the level: the start-up message and the query log."""
+"""For the start-up message, which is written whatever the level. So is the query log."""
 
 
 class TextFormatter(logging.Formatter):
@@ -53,6 +53,7 @@ class Log(logging.Handler):
         self.setFormatter(JsonFormatter() if settings.format == "json" else TextFormatter())
         logging.root.setLevel(logging.ERROR)  # below that, libraries log what clients send them
         always.setLevel(logging.INFO)
+        logging.getLogger("sheetbend.queries").setLevel(logging.INFO)
         for package in PACKAGES:
             logging.getLogger(package).setLevel(settings.level.upper())
 

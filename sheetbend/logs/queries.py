@@ -1,9 +1,10 @@
-"""A worker's record of each query: the query log and dnstap."""
+"""A server's record of each query: the query log and dnstap."""
 
 import asyncio
+import logging
 import socket
 import time
-from collections import Counter
+from collections.abc import Callable
 
 import dns.exception
 import dns.name
@@ -13,18 +14,18 @@ import dns.rdatatype
 from boundary.items import Client
 from resolver.core import Observer
 from sheetbend.config.service import LogConfig
-from sheetbend.daemon.channel import Channel
-from sheetbend.daemon.messages import DnstapFrames
 from sheetbend.logs import dnstap
-from sheetbend.logs.handler import always
+
+log = logging.getLogger("sheetbend.queries")
 
 GATHER_SECONDS = 0.05
 
 
-class Tap:
-    def __init__(self, channel: Channel, limits: Counter[str]) -> None:
-        self._channel = channel
-        self._limits = limits
+class QueryLog:
+    def __init__(self, write_dnstap: Callable[[bytes, int], None]) -> None:
+        """`write_dnstap` takes a batch of frames, and the number of queries in it."""
+        self._write_dnstap = write_dnstap
+        self._timer: asyncio.TimerHandle | None = None
         self._identity = socket.gethostname().encode()
         self._logging = self._tapping = False
         self._frames: list[bytes] = []
@@ -36,17 +37,17 @@ class Tap:
 
     def flush(self) -> None:
         frames, self._frames = self._frames, []
-        if self._channel.unsent > dnstap.BUFFER_BYTES:
-            self._limits["dnstap_buffer"] += len(frames)
-        elif frames:
-            self._channel.send(DnstapFrames(b"".join(frames), len(frames)))
+        if self._timer:
+            self._timer.cancel()
+        if frames:
+            self._write_dnstap(b"".join(frames), len(frames))
 
     def _observe(self, client: Client, query: bytes, answer: bytes) -> None:
         if self._logging:
             _log_query(client, query, answer)
         if self._tapping:
             if not self._frames:
-                asyncio.get_running_loop().call_later(GATHER_SECONDS, self.flush)
+                self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self.flush)
             self._frames.append(dnstap.encode(client, query, answer, time.time_ns(), self._identity))
 
 
@@ -60,4 +61,4 @@ def _log_query(client: Client, query: bytes, answer: bytes) -> None:
     rcode = dns.rcode.Rcode.to_text(answer[3] & 15) if answer else "dropped"
     values = client.address, client.transport, *question, rcode
     fields = dict(zip(("client", "transport", "name", "type", "rcode"), values, strict=True))
-    always.info("query %s %s %s %s %s", *values, extra={"fields": fields})
+    log.info("query %s %s %s %s %s", *values, extra={"fields": fields})

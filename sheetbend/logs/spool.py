@@ -1,9 +1,9 @@
 """Output that may block, done by a thread so that an event loop never waits for it."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
+
+from sheetbend.threads import start_thread
 
 
 class Spool:
@@ -33,14 +33,3 @@ class Spool:
         while piece := self._queue.get():
             self._taken += len(piece)
             yield piece
-
-
-def start_thread(work: Callable[[], None]) -> threading.Thread:
-    """It takes no signals, so the main thread's mask is the process's, and it never holds up the exit."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return thread

@@ -1,6 +1,7 @@
-"""The listening sockets. The supervisor owns them, so that they and their queues outlive a worker."""
+"""The listening sockets. The control plane owns them, so that they and their queues outlive a worker."""
 
 import errno
+import logging
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,11 @@ from sheetbend.errors import UserError
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import DOH_PATH, Endpoint
 from transports.server.listen import BACKLOG
+
+log = logging.getLogger(__name__)
+
+PORT_ATTEMPTS = 16
+"""A port that the system finds free for one protocol or address may be taken for another."""
 
 ADVICE = {
     errno.EADDRINUSE: "another program, or another sheetbend, has that port",
@@ -31,8 +37,12 @@ class Sockets:
     """Those of one configuration: for each listener, a socket for each worker."""
 
     def __init__(self, workers: int, passed: Sequence[tuple[socket.socket, str]] = ()) -> None:
-        self._workers = workers
+        self.workers = workers
+        self.listeners: tuple[Endpoint, ...] = ()
+        """The configuration's, with their ports as bound."""
         self._passed = passed
+        self._chosen: dict[int, int] = {}
+        """The ports that the system chose for port 0, by the standard port of their schemes. They outlast a reload."""
         self._bound: dict[Endpoint, list[socket.socket]] = {}
         self._retired: dict[Endpoint, list[socket.socket]] = {}
         """Those of removed UDP and QUIC listeners. While a worker uses one, its port cannot be bound anew."""
@@ -40,23 +50,25 @@ class Sockets:
         self._admin_at: Endpoint | None = None
 
     def listeners_for(self, config: Config) -> tuple[Endpoint, ...]:
-        """Sockets from the service manager stand in for the defaults, and for the listeners on their ports."""
+        """Sockets from the service manager stand in for the defaults, and for the listeners on their addresses."""
         wanted = config.listen
         if "listen" not in config.model_fields_set:
             wanted = () if self._passed else wanted if _has_ipv6() else tuple(e for e in wanted if ":" not in e.host)
         passed = [_endpoint_of(sock, name, wanted) for sock, name in self._passed]
-        taken = {(endpoint.over_udp, endpoint.port) for endpoint in passed}
-        return (*passed, *(endpoint for endpoint in wanted if (endpoint.over_udp, endpoint.port) not in taken))
+        return (*passed, *(endpoint for endpoint in wanted if not self._is_passed(endpoint, passed)))
 
     def rebound(self, config: Config) -> "Sockets":
         """Shares with this one the sockets that stay. Raises UserError."""
-        new = Sockets(self._workers, self._passed)
+        new = Sockets(self.workers, self._passed)
         known = {_place(sock): [sock] for sock, _ in self._passed}
         earlier = self._retired | self._bound
         known |= {bind_address(endpoint): sockets for endpoint, sockets in earlier.items()}
         with ExitStack() as undo:
             undo.callback(new.close, keep=self)
-            for endpoint in config.listen:
+            new._chosen = {usual: port for usual, port in self._chosen.items() if any(e.port == port for e in earlier)}
+            new.listeners = new._choose_ports(config.listen)
+            known |= {bind_address(endpoint): sockets for endpoint, sockets in new._bound.items()}
+            for endpoint in new.listeners:
                 sockets = new._bound[endpoint] = known.get(bind_address(endpoint), [])
                 neighbours = {old.host: socks for old, socks in earlier.items() if overlap(old, endpoint)}
                 if not sockets:
@@ -114,8 +126,43 @@ class Sockets:
     def _all(self) -> Mapping[Endpoint, list[socket.socket]]:
         return self._retired | self._bound | ({self._admin_at: [self.admin]} if self._admin_at and self.admin else {})
 
+    def _is_passed(self, listener: Endpoint, passed: Sequence[Endpoint]) -> bool:
+        """Whether a passed socket has its place, so that it could not be bound."""
+        for endpoint, (sock, _) in zip(passed, self._passed, strict=True):
+            dual_stack = endpoint.host == "::" and not sock.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)
+            if overlap(listener, endpoint) or (dual_stack and overlap(listener, replace(endpoint, host="0.0.0.0"))):
+                covered = endpoint.host == listener.host or ip_address(endpoint.host).is_unspecified
+                if not covered or (endpoint.scheme, endpoint.path) != (listener.scheme, listener.path):
+                    log.warning("%s is not served: the service manager passed %s in its place", listener, endpoint)
+                return True
+        return False
+
+    def _choose_ports(self, listeners: Sequence[Endpoint]) -> tuple[Endpoint, ...]:
+        """Replaces port 0. UDP and TCP get one port, as a client needs after truncation, as do the other pairs."""
+        for usual in {STANDARD_PORTS[each.scheme] for each in listeners if not each.port} - self._chosen.keys():
+            group = [each for each in listeners if not each.port and STANDARD_PORTS[each.scheme] == usual]
+            # TCP first: binding it to a given port would not notice a socket that does not listen yet.
+            self._chosen[usual] = self._bind_to_free_port(sorted(group, key=lambda each: each.over_udp))
+        return tuple(replace(each, port=each.port or self._chosen[STANDARD_PORTS[each.scheme]]) for each in listeners)
+
+    def _bind_to_free_port(self, group: Sequence[Endpoint], attempts: int = PORT_ATTEMPTS) -> int:
+        trial, port = Sockets(self.workers), 0
+        try:
+            for endpoint in group:
+                first = _bind(replace(endpoint, port=port), ())
+                port = first.getsockname()[1]
+                sockets = trial._bound[replace(endpoint, port=port)] = [first]
+                self._bind_all(replace(endpoint, port=port), sockets, [])
+        except UserError:
+            trial.close()
+            if not port or attempts == 1:
+                raise
+            return self._bind_to_free_port(group, attempts - 1)
+        self._bound |= trial._bound
+        return port
+
     def _bind_all(self, endpoint: Endpoint, sockets: list[socket.socket], leaving: list[socket.socket]) -> None:
-        for _ in range(self._workers):
+        while len(sockets) < self.workers:
             sockets.append(_bind(endpoint, [*leaving, *sockets[:1]]))
         if not endpoint.over_udp and not leaving:  # TCP sockets clash only when they listen
             sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 0)

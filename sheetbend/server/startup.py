@@ -1,21 +1,51 @@
-"""All that can be found wrong with a configuration before anything is bound or written."""
+"""What happens once, before anything is served: checking a configuration, and taking its ports and state directory."""
 
 import os
+from contextlib import ExitStack
+from pathlib import Path
 
 from sheetbend import state
+from sheetbend.config.blame import blaming
 from sheetbend.config.schema import Config, overlap
 from sheetbend.errors import ConfigError
+from sheetbend.server.running import RunningConfig
+from sheetbend.server.sockets import Sockets
 from sheetbend.tls import certificates
-from sheetbend.wiring.components import Components, assemble
-from transports.server.tls import Credentials
+from sheetbend.wiring.components import Components, build_components
+from sheetbend.wiring.environment import SYSTEM, Environment
+from sheetbend.wiring.specs import read_specs
+from transports.server.tls import Credentials, ServerTls
 
 
-def review(config: Config) -> tuple[Credentials | None, Components]:
-    """The certificate of `[tls]`, if it names one, and the built configuration. Raises ConfigError."""
+def acquire(
+    path: Path | None, config: Config, unbound: Sockets, held: ExitStack, environment: Environment = SYSTEM
+) -> tuple[RunningConfig, Sockets]:
+    """Reads the files, binds the ports, becomes `user` and locks the state directory: the order that privileges demand.
+
+    `path` is the configuration's file, for messages. Closing `held` gives all back. Raises UserError.
+    """
+    config = config.model_copy(update={"listen": unbound.listeners_for(config)})
+    with blaming(path, config):
+        given, components = check(config, environment)
+        sockets = unbound.rebound(config)
+        held.callback(sockets.close)
+        if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
+            bound = config.model_copy(update={"listen": sockets.listeners})
+            components = build_components(read_specs(bound, certificates.names_for(config, given)), components)
+    held.enter_context(state.enter(config.state_dir, state.find_user(config.user)))
+    components.local.store()
+    return RunningConfig(components, ServerTls(given or certificates.own(config))), sockets
+
+
+def check(config: Config, environment: Environment = SYSTEM) -> tuple[Credentials | None, Components]:
+    """Finds all that can be found wrong before anything is bound. Raises ConfigError.
+
+    Returns the certificate of `[tls]`, if it names one, and the built configuration.
+    """
     state.find_user(config.user)
     check_outputs(config)
     given = certificates.given(config)
-    return given, assemble(config, certificates.names_for(config, given), os.urandom(32))
+    return given, build_components(read_specs(config, certificates.names_for(config, given)), None, environment)
 
 
 def check_outputs(config: Config) -> None:

@@ -1,7 +1,6 @@
-"""All that a configuration is built into. Building binds, writes and sends nothing, so it can be done aside."""
+"""The parts that specs are built into. Building binds and sends nothing, so it can be done beside a running server."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -11,24 +10,34 @@ from resolver.setup import Setup
 from resolver.stages import SharedCache
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
+from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.local import Local, build_local
-from sheetbend.wiring.provenance import Provenance, provenance_of
-from sheetbend.wiring.resolution import build_resolver
-from sheetbend.wiring.upstreams import Forwarders, build_forwarders
+from sheetbend.wiring.specs import Specs
+from sheetbend.wiring.upstreams import Forwarders
 
 
 @dataclass(frozen=True)
 class Components:
-    config: Config
-    secret: bytes
-    limits: Counter[str]
-    """How often each limit acted. Like `secret`, it passes from one components to the next."""
-    provenance: Provenance
+    specs: Specs
     forwarders: Forwarders
     resolver: Lookup
     local: Local
+    # These three pass through every reload.
+    environment: Environment
+    secret: bytes
+    limits: Counter[str]
+    """How often each limit acted."""
+
+    @property
+    def config(self) -> Config:
+        return self.specs.config
+
+    def match(self, specs: Specs) -> bool:
+        """Whether building these specs would change nothing."""
+        return self.specs == specs and _is_current(self.local, specs)
 
     def setup(self, shared: SharedCache | None) -> Setup:
+        """What the core takes of them."""
         config = self.config
         return Setup(
             resolver=Relay(self.resolver),
@@ -42,26 +51,28 @@ class Components:
             nsid=self.local.nsid,
         )
 
-    def resolves_like(self, config: Config, provenance: Provenance, forwarders: Forwarders) -> bool:
-        same_tables = all(
-            getattr(self.config, table) == getattr(config, table) for table in ("forward", "recursion", "dnssec")
-        )
-        same_forwarders = all(self.forwarders.get(zone) is forwarder for zone, forwarder in forwarders.items())
-        return same_tables and same_forwarders and self.provenance == provenance
 
-
-def assemble(
-    config: Config, certificate_names: Sequence[str], secret: bytes, old: Components | None = None
-) -> Components:
-    """Takes over what has not changed in `old`, with its connections and caches. Raises ConfigError."""
-    _import_extras(config)
+def build_components(specs: Specs, old: Components | None = None, environment: Environment = SYSTEM) -> Components:
+    """Takes over each part of `old` whose spec is the same, with its connections and caches. Raises ConfigError."""
+    _import_extras(specs.config)
+    environment = old.environment if old else environment
+    secret = old.secret if old else environment.random.randbytes(32)
     limits: Counter[str] = old.limits if old else Counter()
-    provenance = provenance_of(config)
-    forwarders = build_forwarders(config, secret, old.forwarders if old else None, limits)
-    resolver = build_resolver(config, forwarders, limits)
-    if old and old.resolves_like(config, provenance, forwarders):
+    forwarders = Forwarders(specs.forwarders, secret, old.forwarders if old else None, limits, environment)
+    if old and old.specs.resolver == specs.resolver:
         resolver = old.resolver
-    return Components(config, secret, limits, provenance, forwarders, resolver, build_local(config, certificate_names))
+    else:
+        resolver = specs.resolver.build(forwarders, limits, environment)
+    if old and _is_current(old.local, specs):
+        local = old.local
+    else:
+        local = build_local(specs.config, specs.certificate_names, old.local if old else None)
+    return Components(specs, forwarders, resolver, local, environment, secret, limits)
+
+
+def _is_current(local: Local, specs: Specs) -> bool:
+    """Its files are too large for a spec to hold, so it has its own record of what it read."""
+    return local.inputs == specs.local and local.lists.serves(specs.local.lists)
 
 
 def _import_extras(config: Config) -> None:

@@ -8,10 +8,7 @@ from typing import NamedTuple
 import dns.name
 
 from resolver.cache.entry import Entry
-from sheetbend.authorities import read_authorities
-from sheetbend.config.schema import Config
-from sheetbend.wiring.resolution import trust_fingerprint
-from sheetbend.wiring.root_files import read_hints
+from sheetbend.wiring.resolution import ResolverSpec
 
 
 class Source(NamedTuple):
@@ -35,6 +32,8 @@ class Provenance:
     """The root always has one."""
     min_ttl: int
     max_ttl: int
+    special_use: frozenset[dns.name.Name]
+    """The zones that are answered here. They are no part of the fingerprint, whose value is released."""
 
     @property
     def fingerprint(self) -> bytes:
@@ -55,28 +54,20 @@ class Provenance:
 
     def _source(self, name: dns.name.Name) -> Source:
         zone = name
-        while zone not in self.sources:
+        while zone not in self.sources and zone not in self.special_use:
             zone = zone.parent()
-        source = self.sources[zone]
+        source = Source("special_use", (), False) if zone in self.special_use else self.sources[zone]
         return source._replace(validated=False) if any(map(name.is_subdomain, self.negative_anchors)) else source
 
 
-def provenance_of(config: Config) -> Provenance:
-    """Files count by their content. Raises ConfigError."""
-    validating = config.dnssec.enabled
-    hints = read_hints(config.recursion.root_hints) if config.recursion.root_hints else {}
-    roots = tuple(sorted(address.host for addresses in hints.values() for address in addresses))
+def provenance_of(spec: ResolverSpec) -> Provenance:
+    validating = spec.dnssec.enabled
+    roots = tuple(sorted(address.host for addresses in (spec.hints or {}).values() for address in addresses))
     sources = {dns.name.root: Source("recursion", (), validating, roots)}
-    for stub in config.stub:
+    for stub in spec.stubs:
         sources[stub.zone] = Source("stub", tuple(map(str, stub.servers)), validating and stub.dnssec)
-    for zone in config.forward:
-        checks = (read_authorities(zone.ca_file) if zone.ca_file else "", *sorted(zone.pins))
+    for zone, trust in spec.forwarders:
+        checks = (trust.authorities or "", *sorted(zone.pins))
         sources[zone.zone] = Source("forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks)
-    anchors_alone = {"forward": (), "stub": (), "dnssec": config.dnssec.model_copy(update={"negative_anchors": ()})}
-    return Provenance(
-        trust_fingerprint(config.model_copy(update=anchors_alone)),
-        frozenset(config.dnssec.negative_anchors if validating else ()),
-        sources,
-        config.cache.min_ttl,
-        config.cache.max_ttl,
-    )
+    negative_anchors = frozenset(spec.dnssec.negative_anchors if validating else ())
+    return Provenance(spec.anchors_fingerprint, negative_anchors, sources, spec.min_ttl, spec.max_ttl, spec.special_use)

@@ -1,11 +1,11 @@
-"""Builds the resolve stage from the configuration."""
+"""The resolve stage: its spec, and building it."""
 
 import hashlib
-import time
 from collections import Counter
-from collections.abc import Mapping
-from random import SystemRandom
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import dns.name
 
@@ -20,84 +20,121 @@ from resolver.lookup.lookup import Lookup
 from resolver.lookup.names import ROOT, Name
 from resolver.lookup.routing import Address, Route, Upstreams
 from resolver.recursion.hints import ROOT_HINTS, Hints
+from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
+from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
+from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.root_files import RootKeyFile, read_anchors, read_hints
-from transports.client.plain import dial
+from sheetbend.wiring.upstreams import ForwarderSpec, forwarder_specs
 
-if TYPE_CHECKING:
-    from sheetbend.config.schema import Config
+
+@dataclass(frozen=True)
+class ResolverSpec:
+    """All that the resolve stage is built from."""
+
+    forwarders: tuple[ForwarderSpec, ...]
+    stubs: tuple[StubZone, ...]
+    special_use: frozenset[dns.name.Name]
+    """The zones that no other server is asked about."""
+    recursion: RecursionConfig
+    hints: Hints | None
+    """None stands for the built-in ones."""
+    dnssec: DnssecConfig
+    anchors: Mapping[Name, list[bytes]]
+    """As the data of DS records."""
+    state_dir: Path
+    min_ttl: int
+    max_ttl: int
+
+    @classmethod
+    def of(cls, config: Config, forwarders: Sequence[ForwarderSpec]) -> Self:
+        """Reads the hints and anchors. Raises ConfigError."""
+        routed = {each.zone for each in config.forward}
+        for stub in config.stub:
+            if stub.zone in routed:
+                raise ConfigError(f"stub: the zone {stub.zone} already has a [[stub]] or [[forward]] table")
+            routed.add(stub.zone)
+        special = withheld([zone.to_digestable() for zone in routed], config.local.special_use)
+        return cls(
+            forwarders=tuple(forwarders),
+            stubs=config.stub,
+            special_use=frozenset(map(to_name, special)),
+            recursion=config.recursion,
+            hints=_hints(config.recursion),
+            dnssec=config.dnssec,
+            anchors=_anchors(config.dnssec),
+            state_dir=config.state_dir,
+            min_ttl=config.cache.min_ttl,
+            max_ttl=config.cache.max_ttl,
+        )
+
+    @property
+    def anchors_fingerprint(self) -> str:
+        """Changes with `validate` and the trust anchors. Cache files and shared caches depend on its exact value."""
+        anchors = sorted({(zone, ds) for zone, rdatas in self.anchors.items() for ds in rdatas})
+        return hashlib.sha256(repr([anchors, [], []] if self.dnssec.enabled else []).encode()).hexdigest()
+
+    def build(
+        self,
+        forwarders: Mapping[dns.name.Name, Upstreams],
+        limits: Counter[str],
+        environment: Environment = SYSTEM,
+        *,
+        keep_state: bool = True,
+    ) -> Lookup:
+        """Needs no running loop, and writes nothing."""
+        anchors = rollover = None
+        if self.dnssec.enabled:
+            anchors = Anchors(self.anchors, map(names.from_dnspython, self.dnssec.negative_anchors))
+            if not self.dnssec.trust_anchors:
+                rollover = Rollover(ROOT_KEYS, RootKeyFile(self.state_dir, writable=keep_state))
+        return assemble(
+            settings=self.recursion,
+            routes=self._routes(forwarders),
+            hints=self.hints or ROOT_HINTS,
+            anchors=anchors,
+            rollover=rollover,
+            aggressive=self.dnssec.aggressive_nsec,
+            min_ttl=self.min_ttl,
+            max_ttl=self.max_ttl,
+            dial=environment.dial,
+            clock=environment.clock,
+            random=environment.random,
+            limits=limits,
+        )
+
+    def _routes(self, forwarders: Mapping[dns.name.Name, Upstreams]) -> list[Route]:
+        routes = {}
+        for table in (each.settings for each in self.forwarders):
+            routes[table.zone] = Route(names.from_dnspython(table.zone), forwarders[table.zone], dnssec=table.dnssec)
+        for stub in self.stubs:
+            servers = tuple(Address(server.host, server.port) for server in stub.servers)
+            routes[stub.zone] = Route(names.from_dnspython(stub.zone), servers=servers, dnssec=stub.dnssec)
+        for zone in self.special_use:
+            routes[zone] = Route(names.from_dnspython(zone), Withheld(), dnssec=False)
+        return list(routes.values())
 
 
 def build_resolver(
-    config: "Config", forwarders: Mapping[dns.name.Name, Upstreams], limits: Counter[str], *, keep_state: bool = True
+    config: Config, forwarders: Mapping[dns.name.Name, Upstreams], limits: Counter[str], *, keep_state: bool = True
 ) -> Lookup:
-    """Reads the hints and anchors, and writes nothing. Raises ConfigError."""
-    dnssec = config.dnssec
-    anchors = rollover = None
-    if dnssec.enabled:
-        anchors = Anchors(_anchor_ds(config), map(names.from_dnspython, dnssec.negative_anchors))
-        if not dnssec.trust_anchors:
-            rollover = Rollover(ROOT_KEYS, RootKeyFile(config.state_dir, writable=keep_state))
-    return assemble(
-        settings=config.recursion,
-        routes=_routes(config, forwarders),
-        hints=_hints(config),
-        anchors=anchors,
-        rollover=rollover,
-        aggressive=dnssec.aggressive_nsec,
-        min_ttl=config.cache.min_ttl,
-        max_ttl=config.cache.max_ttl,
-        dial=dial,
-        clock=time.time,
-        random=SystemRandom(),  # It has no state, so forked workers do not choose alike.
-        limits=limits,
-    )
+    """The resolve stage alone, for use without a server. Raises ConfigError."""
+    return ResolverSpec.of(config, forwarder_specs(config)).build(forwarders, limits, keep_state=keep_state)
 
 
-def trust_fingerprint(config: "Config") -> str:
-    """Changes when a cached answer's validation may no longer hold. Raises ConfigError."""
-    trust: list[object] = []
-    if config.dnssec.enabled:
-        flags = {names.from_dnspython(each.zone): each.dnssec for each in config.forward}
-        flags |= {names.from_dnspython(each.zone): each.dnssec for each in config.stub}
-        trust = [
-            sorted({(zone, ds) for zone, rdatas in _anchor_ds(config).items() for ds in rdatas}),
-            sorted(set(map(names.from_dnspython, config.dnssec.negative_anchors))),
-            sorted((zone, on) for zone, on in flags.items() if on != _inherited(zone, flags)),
-        ]
-    return hashlib.sha256(repr(trust).encode()).hexdigest()
-
-
-def _inherited(zone: Name, flags: Mapping[Name, bool]) -> bool:
-    """Whether the zone would be validated if it had no table of its own."""
-    above = names.closest(zone[:-1], flags) if zone else None
-    return above is None or flags[above]
-
-
-def _anchor_ds(config: "Config") -> dict[Name, list[bytes]]:
-    if path := config.dnssec.trust_anchors:
-        return read_anchors(path)
+def _anchors(dnssec: DnssecConfig) -> dict[Name, list[bytes]]:
+    if not dnssec.enabled:
+        return {}
+    if dnssec.trust_anchors:
+        return read_anchors(dnssec.trust_anchors)
     return {ROOT: [Key(key).ds(ROOT) for key in ROOT_KEYS]}
 
 
-def _hints(config: "Config") -> Hints:
-    settings = config.recursion
+def _hints(settings: RecursionConfig) -> Hints | None:
     if not settings.root_hints:
-        return ROOT_HINTS
+        return None
     hints = read_hints(settings.root_hints)
     if not any(settings.ipv6 if ":" in a.host else settings.ipv4 for addresses in hints.values() for a in addresses):
         family = "ipv6" if settings.ipv4 else "ipv4"
         raise ConfigError(f"{settings.root_hints}: it has only {family} addresses, but recursion.{family} is off")
     return hints
-
-
-def _routes(config: "Config", forwarders: Mapping[dns.name.Name, Upstreams]) -> list[Route]:
-    routes = {f.zone: Route(names.from_dnspython(f.zone), forwarders[f.zone], dnssec=f.dnssec) for f in config.forward}
-    for stub in config.stub:
-        if stub.zone in routes:
-            raise ConfigError(f"stub: the zone {stub.zone} already has a [[stub]] or [[forward]] table")
-        servers = tuple(Address(server.host, server.port) for server in stub.servers)
-        routes[stub.zone] = Route(names.from_dnspython(stub.zone), servers=servers, dnssec=stub.dnssec)
-    for apex in withheld([zone.to_digestable() for zone in routes], config.local.special_use):
-        routes[to_name(apex)] = Route(names.from_wire(apex), Withheld(), dnssec=False)
-    return list(routes.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -18,8 +18,8 @@ from sheetbend.authorities import read_authorities
 from sheetbend.config.fields import parse_name
 from sheetbend.config.forward import ForwardZone
 from sheetbend.errors import ConfigError
+from sheetbend.wiring.environment import SYSTEM, Environment
 from transports.client.addresses import NamedExchange
-from transports.client.schemes import exchanges_with
 from transports.client.trust import Trust
 from transports.endpoint import Endpoint
 
@@ -27,18 +27,37 @@ if TYPE_CHECKING:
     from sheetbend.config.schema import Config
 
 
-class _Built(NamedTuple):
+class ForwarderSpec(NamedTuple):
+    """All that one zone's forwarder is built from."""
+
     settings: ForwardZone
     trust: Trust
+
+
+class _Built(NamedTuple):
+    spec: ForwarderSpec
     forwarder: Forwarder
     bootstrap: Forwarder
 
 
 class Forwarders(Mapping[dns.name.Name, Forwarder]):
-    """By zone."""
+    """The forwarders, by zone."""
 
-    def __init__(self, zones: dict[dns.name.Name, _Built]) -> None:
-        self._zones = zones
+    _zones: dict[dns.name.Name, _Built]
+
+    def __init__(
+        self,
+        specs: Sequence[ForwarderSpec],
+        secret: bytes,
+        previous: Forwarders | None = None,
+        limits: Counter[str] | None = None,
+        environment: Environment = SYSTEM,
+    ) -> None:
+        """Takes over those of `previous` whose spec is the same, with their connections."""
+        kept = {built.spec: built for built in previous._zones.values()} if previous else {}
+        self._zones = {
+            spec.settings.zone: kept.get(spec) or _build(spec, secret, limits, environment) for spec in specs
+        }
 
     def __getitem__(self, zone: dns.name.Name) -> Forwarder:
         return self._zones[zone].forwarder
@@ -57,42 +76,46 @@ class Forwarders(Mapping[dns.name.Name, Forwarder]):
                 built.bootstrap.close()
 
 
-def build_forwarders(
-    config: Config, secret: bytes, previous: Forwarders | None = None, limits: Counter[str] | None = None
-) -> Forwarders:
-    """Takes over those of `previous` that have not changed, with their connections. Raises ConfigError."""
-    zones: dict[dns.name.Name, _Built] = {}
+def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
+    """Reads the CA files. Raises ConfigError."""
+    specs: dict[dns.name.Name, ForwarderSpec] = {}
     for settings in config.forward:
-        if settings.zone in zones:
+        if settings.zone in specs:
             raise ConfigError(f"forward: the zone {settings.zone} is given twice")
         _refuse_ourselves(settings, config.listen)
         trust = Trust(read_authorities(settings.ca_file) if settings.ca_file else None, settings.pins)
-        old = previous._zones.get(settings.zone) if previous else None
-        unchanged = old and (old.settings, old.trust) == (settings, trust)
-        zones[settings.zone] = old if old and unchanged else _build(settings, trust, secret, limits)
-    return Forwarders(zones)
+        specs[settings.zone] = ForwarderSpec(settings, trust)
+    return tuple(specs.values())
 
 
-def _build(settings: ForwardZone, trust: Trust, secret: bytes, limits: Counter[str] | None) -> _Built:
+def build_forwarders(config: Config, secret: bytes, previous: Forwarders | None = None) -> Forwarders:
+    """The forwarders alone, for use without a server. Raises ConfigError."""
+    return Forwarders(forwarder_specs(config), secret, previous)
+
+
+def _build(spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, environment: Environment) -> _Built:
+    settings, trust = spec
     finders = _named(settings.bootstrap)
     unpinned = replace(trust, pins=())
     bootstrap = Forwarder(
-        {name: exchanges_with(server, unpinned)(server.host) for name, server in finders.items()},
+        {name: environment.exchanges_with(server, unpinned, None)(server.host) for name, server in finders.items()},
         streams=[name for name, server in finders.items() if server.scheme != "udp"],
     )
     upstreams = _named(settings.upstreams)
     forwarder = Forwarder(
-        {name: _exchange(server, trust, bootstrap, limits) for name, server in upstreams.items()},
+        {
+            name: _exchange(server, environment.exchanges_with(server, trust, limits), bootstrap)
+            for name, server in upstreams.items()
+        },
         zone=settings.zone,
         secret=secret,
         strategy=settings.strategy,
         streams=[name for name, server in upstreams.items() if server.scheme != "udp"],
     )
-    return _Built(settings, trust, forwarder, bootstrap)
+    return _Built(spec, forwarder, bootstrap)
 
 
-def _exchange(server: Endpoint, trust: Trust, bootstrap: Forwarder, limits: Counter[str] | None) -> Exchange:
-    exchange_at = exchanges_with(server, trust, limits)
+def _exchange(server: Endpoint, exchange_at: Callable[[str], Exchange], bootstrap: Forwarder) -> Exchange:
     if server.numeric:
         return exchange_at(server.host)
     find = partial(find_addresses, bootstrap, parse_name(server.host))

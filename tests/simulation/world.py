@@ -13,7 +13,7 @@ from boundary.settings import SessionLimits, SessionTimes
 from resolver.core import Core
 from resolver.settings import CacheSettings, CoreLimits
 from resolver.setup import Setup
-from sheetbend.daemon.worker import ANSWERED_BY, DRAINED_BY
+from sheetbend.server.server import ANSWERED_BY, DRAINED_BY
 from tests.simulation import invariants
 from tests.simulation.credentials import server_tls
 from tests.simulation.loop import DIGITS, Deadlock, SimulatedLoop

@@ -185,9 +185,12 @@ def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
         "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with Server(tmp_path, upstream.url, tables="[limits]\nresolution_time = 0.1") as server:
-        for _ in range(3):
+    (tmp_path / "ads").write_text("ads.example.com")
+    tables = "[limits]\nresolution_time = 0.1\n[local]\nblocklists = ['ads']"
+    with Server(tmp_path, upstream.url, tables=tables) as server:
+        for number in range(3):
             server.ask("localhost")
+            (tmp_path / "ads").write_text(f"ads{number}.example.com")
             command(server, "reload")
         pids = server.process.pid, *stats(server)["worker_pids"]
         wait_until(lambda: [server.log.count(f"{pid} freed") for pid in pids] == [3, 3], "all three to be freed")

@@ -4,8 +4,9 @@ import pytest
 
 from sheetbend.config.load import load
 from sheetbend.errors import ConfigError
-from sheetbend.wiring.resolution import build_resolver, trust_fingerprint
+from sheetbend.wiring.resolution import build_resolver
 from sheetbend.wiring.root_files import read_anchors, read_hints
+from sheetbend.wiring.specs import read_specs
 
 DS = f"DS 1 13 2 {'ab' * 32}"
 ANCHORS = '[dnssec]\ntrust_anchors = "file"'
@@ -65,13 +66,14 @@ def test_a_mistake_gives_its_place_and_cause(configured, tables, file, message):
 
 def test_the_fingerprint_changes_exactly_with_trust(configured):
     groups = [
-        [("",), (STUB,), ("[recursion]\nprime = false",)],
+        [("",), ("[recursion]\nprime = false",)],
+        [(STUB,)],
         [("[dnssec]\nvalidate = false",), ('[dnssec]\nvalidate = false\nnegative_anchors = ["a"]',)],
         [(STUB + "dnssec = false",)],
         [('[dnssec]\nnegative_anchors = ["a", "b"]',), ('[dnssec]\nnegative_anchors = ["B.", "a"]',)],
         [(ANCHORS, f". {DS}"), (ANCHORS, f"; a note\n. 60 IN {DS}\n")],
         [(ANCHORS, f"corp. {DS}")],
     ]
-    prints = [{trust_fingerprint(configured(*each)) for each in group} for group in groups]
+    prints = [{read_specs(configured(*each), []).provenance.fingerprint for each in group} for group in groups]
     assert [len(each) for each in prints] == [1] * len(groups)
     assert len(set.union(*prints)) == len(groups)

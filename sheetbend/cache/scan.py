@@ -1,0 +1,18 @@
+"""Going through the cache while queries are served."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from resolver.cache.entry import Entry
+from resolver.cache.table import Cache
+
+ENTRIES_PER_TURN = 128
+
+
+async def in_turns(cache: Cache) -> AsyncIterator[list[tuple[bytes, Entry]]]:
+    """The cache's entries, newest first, a few for each turn of the loop."""
+    items = cache.items(newest_first=True)
+    while turn := list(islice(items, ENTRIES_PER_TURN)):
+        yield turn
+        await asyncio.sleep(0)

@@ -1,0 +1,277 @@
+"""What exists once, however many workers serve: sockets, certificate, list downloads, dnstap, admin port and reload."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dns.name
+
+from boundary.tasks import Tasks
+from sheetbend.admin.control import ControlSocket
+from sheetbend.admin.metrics import Metrics, as_document
+from sheetbend.admin.web import Web
+from sheetbend.cache import cache_file
+from sheetbend.config.blame import blaming
+from sheetbend.config.fields import parse_name
+from sheetbend.config.schema import Config
+from sheetbend.errors import UserError
+from sheetbend.logs.dnstap import Dnstap
+from sheetbend.server.running import RunningConfig
+from sheetbend.server.sockets import BindAddress, Sockets
+from sheetbend.server.startup import check_outputs
+from sheetbend.threads import in_thread
+from sheetbend.tls import certificates
+from sheetbend.tls.credentials import names_of
+from sheetbend.wiring.components import Components, build_components
+from sheetbend.wiring.local import next_refresh
+from sheetbend.wiring.specs import Specs, read_specs
+from transports.server.tls import Credentials
+
+log = logging.getLogger(__name__)
+
+NEED_RESTART = ("state_dir", "workers", "user")
+LONGEST_SLEEP = 60
+"""Between looks at whether a list is due. The clock that times a sleep may stand still during a suspension."""
+
+
+class ConfigSource(NamedTuple):
+    path: Path | None
+    """The file, for messages."""
+    read: Callable[[], Config]
+
+
+class ControlPlane(ABC):
+    """Steers the workers. A subclass reaches them: as the supervisor's processes, or as one embedded server."""
+
+    def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, limits: Counter[str]) -> None:
+        self.stopping = False
+        self._source = source
+        self._running = running
+        self._sockets = sockets
+        self._limits = limits
+        """The control plane's own counts. Those of the components are the workers'."""
+        self._lock = asyncio.Lock()
+        """Held to change the running configuration."""
+        commands = {"stats": self.stats, "reload": self.reload, "flush": self.flush, "lookup": self.lookup}
+        self._control = ControlSocket(self.config.state_dir, commands)
+        self._dnstap = Dnstap(limits)
+        self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
+        self._tasks = Tasks()
+        self._watching: asyncio.Task[None] | None = None
+        self._downloading: asyncio.Task[None] | None = None
+        self._download_settings: object = None
+        self._reloads: Counter[str] = Counter()
+        self._began = time.time()
+        self._version = metadata.version("sheetbend")
+
+    @property
+    def config(self) -> Config:
+        return self._running.components.config
+
+    # The control commands.
+
+    async def metrics(self) -> Metrics:
+        metrics = await self._worker_metrics()
+        metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
+        metrics.update({("reloads", outcome): self._reloads[outcome] for outcome in ("done", "failed")})
+        metrics["workers",] = self._serving()
+        metrics["start_time_seconds",] = int(self._began)
+        expiry = self._running.tls.credentials.chain[0].not_valid_after_utc
+        metrics["certificate_expiry_timestamp_seconds",] = int(expiry.timestamp())
+        return metrics
+
+    async def stats(self) -> dict[str, Any]:
+        return as_document(await self.metrics()) | {
+            "version": self._version,
+            "listeners": list(map(str, self.config.listen)),
+            "certificate_names": names_of(self._running.tls.credentials),
+            "worker_pids": self._worker_pids(),
+        }
+
+    async def reload(self) -> list[str]:
+        """Reads the configuration again, and returns remarks. If it raises UserError, nothing has changed."""
+        async with self._lock:
+            return await self._reload(self._source)
+
+    async def flush(self, name: str) -> int:
+        """Removes the answers at and below the name, and returns their number."""
+        top, now = _name(name), int(time.time())
+        async with self._lock:
+            self._running.flushes.note(top, now)
+            return await self._flush(top, now)
+
+    async def lookup(self, name: str) -> dict[str, list[str]]:
+        return await self._lookup(_name(name))
+
+    # The workers' side.
+
+    @abstractmethod
+    def _serving(self) -> int:
+        """How many workers serve."""
+
+    @abstractmethod
+    def _worker_pids(self) -> list[int]: ...
+
+    @abstractmethod
+    def _held_addresses(self) -> set[BindAddress]:
+        """Where a worker holds a socket."""
+
+    @abstractmethod
+    async def _worker_metrics(self) -> Metrics: ...
+
+    @abstractmethod
+    async def _flush(self, top: dns.name.Name, now: int) -> int: ...
+
+    @abstractmethod
+    async def _lookup(self, name: dns.name.Name) -> dict[str, list[str]]: ...
+
+    @abstractmethod
+    async def _commit(self, new: Components) -> None:
+        """Makes these the running components, at once, and has the workers serve with them on the new sockets."""
+
+    @abstractmethod
+    async def _download(self, config: Config) -> None:
+        """Keeps the copies of list URLs fresh until it is cancelled, and calls `_files_changed`."""
+
+    async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
+        """Builds the new components beside the running ones. `undo` is closed if they will not be committed."""
+        return await in_thread(lambda: build_components(specs, self._running.components))
+
+    def _renew(self, credentials: Credentials) -> None:
+        self._running.tls.renew(credentials)
+        log.info("using a new certificate, valid until %s", credentials.chain[0].not_valid_after_utc.date())
+        certificates.warn_if_expired(credentials)
+
+    # Starting and stopping.
+
+    async def _open(self) -> None:
+        """From here on, clients wait for their worker. Raises UserError."""
+        self._sockets.listen()
+        await self._follow_config()
+
+    def _on_serving(self, workers: int) -> None:
+        cache_file.remove_files(self.config.state_dir, keep=workers)
+        self._watching = self._tasks.spawn(self._watch(), "watching the certificate")
+        certificates.warn_if_expired(self._running.tls.credentials)
+        for tally in self._running.components.local.report():
+            log.info("%s", tally)
+
+    def stop_accepting(self) -> None:
+        """The first step of a shutdown. The admin port and the control socket go on answering."""
+        self.stopping = True
+        self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
+        for task in filter(None, (self._watching, self._downloading)):
+            task.cancel()
+
+    def _check_running(self) -> None:
+        if self.stopping:
+            raise UserError("the server is stopping")
+
+    def _release_sockets(self) -> None:
+        self._sockets.release(keep=self._held_addresses())
+
+    # Changing the configuration. The callers of `_reload` and `_change` hold the lock.
+
+    def _read(self, source: ConfigSource) -> Config:
+        return source.read()
+
+    async def _reload(self, source: ConfigSource) -> list[str]:
+        try:
+            config = self._read(source)
+            fixed = {key: getattr(self.config, key) for key in NEED_RESTART}
+            remarks = [f"the change of {key} takes a restart" for key in fixed if getattr(config, key) != fixed[key]]
+            self._check_running()
+            config = config.model_copy(update={**fixed, "listen": self._sockets.listeners_for(config)})
+            with blaming(source.path, config):
+                keep = config.tls == self.config.tls and certificates.out_of_reach(config)
+                await self._change(config, self._running.tls.credentials if keep else certificates.given(config))
+        except UserError as error:
+            self._reloads["failed"] += 1
+            log.error("reload failed, and the old configuration stays: %s", error)
+            raise
+        self._source = source
+        self._reloads["done"] += 1
+        for remark in remarks:
+            log.warning("%s", remark)
+        log.info("reloaded the configuration")
+        return remarks
+
+    async def _change(self, config: Config, given: Credentials | None) -> None:
+        """First all that can fail, here and in every worker; then the swap. `given` is the certificate of `[tls]`."""
+        old = self._running.components
+        with ExitStack() as undo:
+            check_outputs(config)
+            sockets = self._sockets.rebound(config)
+            undo.callback(sockets.close, keep=self._sockets)
+            config = config.model_copy(update={"listen": sockets.listeners})
+            specs = await in_thread(lambda: read_specs(config, certificates.names_for(config, given)))
+            new = None if await in_thread(lambda: old.match(specs)) else await self._prepare(specs, undo)
+            self._check_running()
+            sockets.listen()
+            credentials = given or certificates.own(config)
+            undo.pop_all()
+        self._sockets.close(keep=sockets)
+        self._sockets = sockets
+        if credentials.chain != self._running.tls.credentials.chain:
+            self._renew(credentials)
+        if new:
+            await self._commit(new)
+        self._release_sockets()
+        if specs.provenance != old.specs.provenance or not config.cache.save_interval:
+            cache_file.remove_files(config.state_dir)
+        await self._follow_config()
+
+    async def _follow_config(self) -> None:
+        config = self.config
+        self._dnstap.configure(config.log)
+        if self.stopping:
+            return
+        if (config.local, config.log) != self._download_settings:
+            self._download_settings = config.local, config.log
+            if self._downloading:
+                self._downloading.cancel()
+            if next_refresh(config) is not None:
+                self._downloading = self._tasks.spawn(self._download(config), "list downloads")
+        await self._web.configure(self._sockets.admin, config.admin.hosts)
+
+    def _files_changed(self) -> None:
+        """Reads the files again, with the configuration in force, whatever its own file says now."""
+
+        async def rebuild() -> None:
+            async with self._lock:
+                try:
+                    if not self.stopping:
+                        with blaming(self._source.path, self.config):
+                            await self._change(self.config, self._running.tls.credentials)
+                except UserError as error:
+                    if not self.stopping:
+                        log.error("the lists and names in use stay: %s", error)
+
+        self._tasks.spawn(rebuild(), "loading lists")
+
+    async def _watch(self) -> None:
+        """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
+        renewals = certificates.Renewals()
+        while True:
+            await asyncio.sleep(certificates.POLL_SECONDS)
+            async with self._lock:
+                self._release_sockets()
+                current = self._running.tls.credentials
+                if renewed := renewals.poll(self.config, current):
+                    self._renew(renewed)
+                    if names_of(renewed) != names_of(current):  # discovery announces one of them
+                        self._files_changed()
+
+
+def _name(text: str) -> dns.name.Name:
+    try:
+        return parse_name(text)
+    except ValueError as error:
+        raise UserError(f"NAME: {error}") from None

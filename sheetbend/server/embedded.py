@@ -1,0 +1,179 @@
+"""The control plane of a `Server` that runs in a user's program, with no supervisor above it."""
+
+import asyncio
+import os
+import socket
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Coroutine, Mapping
+from contextlib import AsyncExitStack, ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import dns.name
+
+from sheetbend.admin.metrics import Metrics
+from sheetbend.config.document import read_document
+from sheetbend.config.load import parse
+from sheetbend.config.schema import Config
+from sheetbend.errors import ConfigError
+from sheetbend.server.control_plane import LONGEST_SLEEP, ConfigSource, ControlPlane
+from sheetbend.server.running import RunningConfig
+from sheetbend.server.sockets import BindAddress, Sockets
+from sheetbend.server.startup import acquire
+from sheetbend.server.upstream_requests import UpstreamRequests
+from sheetbend.threads import in_thread
+from sheetbend.wiring.components import Components
+from sheetbend.wiring.local import Retries, next_refresh, refresh_lists
+from transports.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from sheetbend.server.server import Server
+
+T = TypeVar("T")
+
+ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | Config
+
+DNSTAP_SECONDS = 3
+"""For the last frames to be written."""
+CLOSING_TURNS = 3
+"""Of the event loop, which closes a transport's socket a turn or two after it is told to."""
+
+
+def source_of(config: ConfigLike) -> ConfigSource:
+    """Checks the configuration at once. A file is read again at each reload. Raises ConfigError."""
+    if isinstance(config, Config):
+        return ConfigSource(None, lambda: config)
+    if isinstance(config, Mapping):
+        return source_of(_parse(dict(config), None))
+    path = Path(config).absolute()
+    source = ConfigSource(path, lambda: _parse(read_document(path), path))
+    source.read()
+    return source
+
+
+def _parse(document: dict[str, Any], path: Path | None) -> Config:
+    config = parse(document, path, may_not_listen=True)
+    where = f"{path}: " if path else ""
+    if config.workers != 1:
+        raise ConfigError(f"{where}workers: a Server is one worker; for more, run `sheetbend serve`")
+    if config.user:
+        raise ConfigError(f"{where}user: a Server does not change the user of your program; remove the key")
+    return config
+
+
+class EmbeddedControlPlane(ControlPlane):
+    _server: "Server"
+
+    def __init__(
+        self,
+        source: ConfigSource,
+        running: RunningConfig,
+        sockets: Sockets,
+        requests: UpstreamRequests,
+        held: ExitStack,
+    ) -> None:
+        super().__init__(source, running, sockets, Counter())
+        self.running = running
+        self.write_dnstap = self._dnstap.put
+        self._requests = requests
+        self._held = AsyncExitStack()
+        self._held.enter_context(held)
+
+    @classmethod
+    async def acquire(cls, source: ConfigSource) -> Self:
+        """Raises UserError."""
+        config, requests = source.read(), UpstreamRequests()
+        with ExitStack() as held:
+            if "state_dir" not in config.model_fields_set:  # the default is the command's, and holds only one server
+                folder = held.enter_context(tempfile.TemporaryDirectory(prefix="sheetbend-"))
+                config = config.model_copy(update={"state_dir": Path(folder)})
+            taken = await in_thread(lambda: acquire(source.path, config, Sockets(1), held, requests.environment))
+            return cls(source, *taken, requests, held.pop_all())
+
+    def sockets(self) -> dict[Endpoint, socket.socket]:
+        """Copies for the server to take over, as a worker gets them."""
+        return {endpoint: sock.dup() for endpoint, sock in self._sockets.of_worker(0).items()}
+
+    async def open(self, server: "Server") -> None:
+        """Raises UserError."""
+        self._server = server
+        await self._held.enter_async_context(self._control)
+        async with self._lock:
+            await self._open()
+        self._on_serving(workers=1)
+
+    async def close(self) -> None:
+        """Returns when no task, timer, thread or socket is left."""
+        async with self._held:
+            await self._tasks.finished()
+            async with self._lock:
+                self._sockets.close()
+                await self._web.close()
+                await in_thread(lambda: self._dnstap.close(DNSTAP_SECONDS))
+            await self._requests.finished()
+        await self._control.disconnect()
+        for _ in range(CLOSING_TURNS):
+            await asyncio.sleep(0)
+
+    async def reload(self, source: ConfigSource | None = None) -> list[str]:
+        async def change() -> list[str]:
+            async with self._lock:
+                return await self._reload(source or self._source)
+
+        return await self._uninterrupted(change())
+
+    async def flush(self, name: str) -> int:
+        return await self._uninterrupted(super().flush(name))
+
+    async def _uninterrupted(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs the work in a task of ours, so that cancelling the caller cannot leave a change half made."""
+        task = asyncio.create_task(work)
+
+        async def own() -> None:
+            await asyncio.gather(task, return_exceptions=True)
+
+        self._tasks.spawn(own(), "a control command")
+        return await asyncio.shield(task)
+
+    def _read(self, source: ConfigSource) -> Config:
+        config = source.read()
+        given = "state_dir" in config.model_fields_set
+        return config if given else config.model_copy(update={"state_dir": self.config.state_dir})
+
+    def _serving(self) -> int:
+        return int(not self.stopping)
+
+    def _worker_pids(self) -> list[int]:
+        return [os.getpid()]
+
+    def _held_addresses(self) -> set[BindAddress]:
+        return self._server._listeners.addresses()
+
+    async def _worker_metrics(self) -> Metrics:
+        return self._server._metrics()
+
+    async def _flush(self, top: dns.name.Name, now: int) -> int:
+        return await self._server._caches.flush(top, now)
+
+    async def _lookup(self, name: dns.name.Name) -> dict[str, list[str]]:
+        return await self._server._caches.describe(name)
+
+    async def _commit(self, new: Components) -> None:
+        await self._server._apply(new, self.sockets())
+
+    async def _download(self, config: Config) -> None:
+        """In a thread: forking is not ours to do in another program."""
+        retries: Retries = {}
+        stop = threading.Event()
+        while (wait := next_refresh(config, retries=retries)) is not None:
+            if wait > 0:
+                await asyncio.sleep(min(wait, LONGEST_SLEEP))
+                continue
+            changed = True  # if this is cancelled, it may have replaced some lists already
+            try:
+                changed = await in_thread(lambda: refresh_lists(config, self._limits, retries=retries, stop=stop), stop)
+            finally:
+                if changed:
+                    self._files_changed()

@@ -1,0 +1,55 @@
+"""The session through which `Server.resolve` asks, so that its queries are served and counted like any client's."""
+
+import asyncio
+from ipaddress import ip_address
+
+from boundary.gate import Gate
+from boundary.items import Answer, Client
+from boundary.session import Session
+from boundary.states import Ending
+from transports.framing import is_query
+
+TRANSPORT = "library"
+
+
+class LocalSession:
+    """A boundary.session.Link whose tickets are futures. It opens at the first query."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._session: Session | None = None
+        self._waiting: set[asyncio.Future[bytes]] = set()
+
+    async def ask(self, query: bytes, address: str) -> bytes:
+        client = Client(str(ip_address(address)), TRANSPORT)
+        if not is_query(query):
+            raise ValueError("the message is a response, not a query")
+        self._session = self._session or self._gate.open_permanent(self, TRANSPORT)
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._waiting.add(reply)
+        self._session.submit([(reply, query, client)])
+        return await reply
+
+    def send(self, answers: list[Answer]) -> None:
+        assert self._session
+        for reply, wire, _ in answers:
+            self._waiting.remove(reply)
+            if reply.cancelled():
+                self._session.withheld(1, Ending.CANCELLED)
+            else:
+                reply.set_result(wire)
+                self._session.answered(1)
+
+    def stop_input(self) -> None:
+        assert self._session
+        self._session.end_input()
+
+    def finish(self) -> None:
+        assert self._session
+        self._session.close(Ending.SHUTDOWN)
+
+    def release(self) -> None:
+        waiting, self._waiting, self._session = self._waiting, set(), None
+        for reply in waiting:
+            if not reply.cancelled():
+                reply.set_exception(RuntimeError("the server ended before it answered"))

@@ -1,0 +1,44 @@
+"""A configuration and its files, read into one frozen record (a spec) for each part of the server.
+
+A part is built from its spec alone, and a reload rebuilds it exactly when the spec differs. So a reload from A to B
+gives the server that starting with B gives.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sheetbend.config.schema import Config
+from sheetbend.wiring.local import LocalInputs, local_inputs
+from sheetbend.wiring.provenance import Provenance, provenance_of
+from sheetbend.wiring.resolution import ResolverSpec
+from sheetbend.wiring.upstreams import ForwarderSpec, forwarder_specs
+
+
+@dataclass(frozen=True)
+class SharedCacheSpec:
+    url: str
+    fingerprint: bytes
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Specs:
+    config: Config
+    """For the settings that are simply assigned, such as limits and `allow`."""
+    certificate_names: tuple[str, ...]
+    forwarders: tuple[ForwarderSpec, ...]
+    resolver: ResolverSpec
+    local: LocalInputs
+    shared_cache: SharedCacheSpec | None
+    provenance: Provenance
+
+
+def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
+    """Reads every file that the configuration names, but for the certificate. Raises ConfigError."""
+    forwarders = forwarder_specs(config)
+    resolver = ResolverSpec.of(config, forwarders)
+    provenance = provenance_of(resolver)
+    cache = config.cache
+    shared = SharedCacheSpec(cache.shared, provenance.fingerprint, cache.shared_timeout) if cache.shared else None
+    local = local_inputs(config, certificate_names)
+    return Specs(config, tuple(certificate_names), forwarders, resolver, local, shared, provenance)
