@@ -9,7 +9,7 @@ from h2.settings import SettingCodes, Settings
 
 from boundary.exchange import Cause, Failure
 from transports.client.doh import Posts
-from transports.client.multiplex import IN_FLIGHT, Multiplexer
+from transports.client.multiplex import IN_FLIGHT, Owner
 from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
 from transports.endpoint import Endpoint
@@ -21,7 +21,7 @@ _NOT_HTTP2 = Failure(Cause.UNREACHABLE, "the server does not speak HTTP/2")
 class Http2Connection(StreamConnection):
     """It is ready once the server's SETTINGS have told how many streams it takes."""
 
-    def __init__(self, owner: Multiplexer, server: Endpoint, address: str, peer: TlsPeer | None) -> None:
+    def __init__(self, owner: Owner, server: Endpoint, address: str, peer: TlsPeer | None) -> None:
         super().__init__(owner, address, server.port, peer)
         self._posts = Posts(self, server)
         self._h2 = Engine()
@@ -30,8 +30,8 @@ class Http2Connection(StreamConnection):
         """Request bodies that wait for the flow-control window."""
 
     @property
-    def has_room(self) -> bool:
-        return not self.retired and len(self.pending) < min(IN_FLIGHT, self._h2.remote_settings.max_concurrent_streams)
+    def limit(self) -> int:
+        return 0 if self.retired else min(IN_FLIGHT, self._h2.remote_settings.max_concurrent_streams)
 
     def opened(self) -> None:
         if self.tls and self.tls.alpn != "h2":

@@ -6,7 +6,7 @@ from aioquic.quic.events import QuicEvent
 
 from boundary.exchange import Cause, Failure
 from transports.client.doh import Posts
-from transports.client.multiplex import Multiplexer
+from transports.client.multiplex import Owner
 from transports.client.quic import QuicClient, QuicPeer
 from transports.endpoint import Endpoint
 
@@ -14,7 +14,7 @@ from transports.endpoint import Endpoint
 class Http3Connection(QuicClient):
     no_error = ErrorCode.H3_NO_ERROR
 
-    def __init__(self, owner: Multiplexer, server: Endpoint, address: str, peer: QuicPeer) -> None:
+    def __init__(self, owner: Owner, server: Endpoint, address: str, peer: QuicPeer) -> None:
         super().__init__(owner, address, peer)
         self._posts = Posts(self, server)
 

@@ -1,11 +1,11 @@
 """DNS over UDP, with TCP when a reply is truncated."""
 
-import asyncio
 import os
 from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
-from transports.client.sockets import connected_socket, from_error
+from transports.client.ports import running_ports
+from transports.client.sockets import from_error
 from transports.client.tcp import tcp_exchange
 
 _TIMED_OUT = Failure(Cause.TIMEOUT)
@@ -14,7 +14,7 @@ _TC = 0x02
 
 
 class UdpExchange:
-    """Each request has a new socket, whose port the kernel draws at random, and a random ID (RFC 5452 §9.2).
+    """Each request has a port of its own, which the kernel draws at random, and a random ID (RFC 5452 §9.2).
 
     The socket is connected, so only the server's address is heard, and an ICMP refusal is noticed.
     """
@@ -44,67 +44,63 @@ class UdpExchange:
 
 
 class _Datagram:
-    """One request in flight. The event loop keeps it alive."""
+    """One request in flight. Its port keeps it alive."""
 
-    __slots__ = ("_accept", "_deadline", "_done", "_exchange", "_id", "_loop", "_request", "_socket", "_timer")
+    __slots__ = ("_accept", "_done", "_exchange", "_port", "_ports", "_request", "_sent", "deadline")
 
     def __init__(
         self, exchange: UdpExchange, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
     ) -> None:
+        self.deadline = deadline
         self._exchange = exchange
         self._request = request
-        self._deadline = deadline
         self._accept = accept
         self._done = done
-        self._id = os.urandom(2)
-        self._loop = asyncio.get_running_loop()
-        self._socket = connected_socket(exchange.address, exchange.port)
+        self._sent = os.urandom(2) + request[2:]
+        self._ports = running_ports()
+        self._port = self._ports.take(exchange.address, exchange.port, self)
         try:
-            self._socket.send(self._id + request[2:])
-            self._loop.add_reader(self._socket.fileno(), self._read)
+            self._port.socket.send(self._sent)
         except OSError:
-            self._socket.close()
+            self._ports.give_back(self._port)
             raise
-        self._timer = self._loop.call_at(deadline, self._finish, _TIMED_OUT)
 
     def repeat(self) -> None:
-        if self._socket.fileno() < 0:
+        if self._port.user is not self:
             return
         try:
-            self._socket.send(self._id + self._request[2:])
+            self._port.socket.send(self._sent)
         except OSError as error:
             if (failure := from_error(error)).cause is not Cause.EXHAUSTED:  # the first may yet be answered
                 self._finish(failure)
 
-    def _read(self) -> None:
+    def read(self) -> None:
         try:
-            datagram = self._socket.recv(65535)
+            datagram = self._port.socket.recv(65535)
         except BlockingIOError:
             return
         except OSError as error:
             self._finish(from_error(error))
             return
-        if datagram[:2] != self._id or not self._accept(reply := self._request[:2] + datagram[2:]):
+        if datagram[:2] != self._sent[:2] or not self._accept(reply := self._request[:2] + datagram[2:]):
             return
+        self._ports.give_back(self._port)
         if len(reply) > 2 and reply[2] & _TC:
-            self._release()
-            self._exchange.stream().send(self._request, self._deadline, self._accept, self._streamed)
+            self._exchange.stream().send(self._request, self.deadline, self._accept, self._streamed)
         else:
-            self._finish(reply)
+            self._done(reply)
+
+    def expire(self) -> None:
+        self._finish(_TIMED_OUT)
 
     def _streamed(self, outcome: Outcome) -> None:
         if isinstance(outcome, Failure):
             outcome = Failure(outcome.cause, f"{outcome.detail} (over TCP, after a truncated reply)".lstrip())
         self._done(outcome)
 
-    def _finish(self, outcome: Outcome) -> None:
-        self._release()
-        self._done(outcome)
-
-    def _release(self) -> None:
-        self._timer.cancel()
-        self._loop.remove_reader(self._socket.fileno())
-        self._socket.close()
+    def _finish(self, failure: Failure) -> None:
+        self._ports.give_back(self._port)
+        self._done(failure)
 
 
 def dial(address: str, port: int, *, stream: bool = False) -> Exchange:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 import ssl
 from abc import abstractmethod
@@ -13,9 +14,10 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.packet import QuicErrorCode
 from aioquic.tls import AlertDescription, SessionTicket
+from OpenSSL import crypto
 
 from boundary.exchange import Cause, Failure
-from transports.client.multiplex import IN_FLIGHT, Connection, Multiplexer
+from transports.client.multiplex import IN_FLIGHT, Connection, Owner
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import Trust
 
@@ -53,7 +55,7 @@ class QuicClient(Connection):
 
     no_error: int
 
-    def __init__(self, owner: Multiplexer, address: str, peer: QuicPeer) -> None:
+    def __init__(self, owner: Owner, address: str, peer: QuicPeer) -> None:
         super().__init__(owner)
         self._peer = peer
         self._address = (address, peer.port)
@@ -75,10 +77,10 @@ class QuicClient(Connection):
     def handle(self, event: events.QuicEvent) -> None: ...
 
     @property
-    def has_room(self) -> bool:
+    def limit(self) -> int:
         # aioquic would queue streams past the server's limit, which it does not make public.
-        allowed = self.quic.get_next_available_stream_id() // 4 < self.quic._remote_max_streams_bidi
-        return allowed and len(self.pending) < IN_FLIGHT and not self.quic.is_closing()
+        credit = self.quic._remote_max_streams_bidi - self.quic.get_next_available_stream_id() // 4
+        return 0 if self.quic.is_closing() else min(IN_FLIGHT, len(self.pending) + credit)
 
     def flush_soon(self) -> None:
         if self._socket and not self._soon:
@@ -115,6 +117,8 @@ class QuicClient(Connection):
             pass
         except OSError as error:
             fault = error
+        except crypto.Error as error:  # aioquic reads the system's store anew for each handshake
+            fault = _unreadable(error)
         self._advance()
         if fault:
             self._lost(fault)
@@ -192,3 +196,12 @@ class QuicClient(Connection):
         if not self.ready and event.error_code in _CERTIFICATE_ERRORS:
             return Failure(Cause.UNTRUSTED, reason)
         return Failure(Cause.INTERRUPTED if self.ready else Cause.UNREACHABLE, f"QUIC: {reason}")
+
+
+def _unreadable(error: crypto.Error) -> OSError:
+    """OpenSSL does not say why it could not open a file, so we try one ourselves."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as lack:
+        return lack
+    return OSError(f"the system's certificates cannot be read: {error}")

@@ -2,10 +2,10 @@
 
 import asyncio
 from abc import abstractmethod
-from typing import cast
+from typing import Protocol, cast
 
 from boundary.exchange import Cause, Failure
-from transports.client.multiplex import Connection, Multiplexer
+from transports.client.multiplex import Connection, Owner
 from transports.client.sockets import from_error
 from transports.client.tls import TlsChannel, TlsPeer
 
@@ -13,10 +13,28 @@ UNREAD_BYTES = 2**20
 """A server that leaves this much unread has stopped reading."""
 
 
+class Channel(Protocol):
+    """One connection's TLS, as `TlsChannel` gives it."""
+
+    verified: bool
+    failure: Failure | None
+
+    @property
+    def alpn(self) -> str | None: ...
+
+    def decrypt(self, data: bytes) -> bytes: ...
+
+    def encrypt(self, data: bytes) -> bytes: ...
+
+    def output(self) -> bytes: ...
+
+    def goodbye(self) -> bytes: ...
+
+
 class StreamConnection(Connection, asyncio.Protocol):
-    def __init__(self, owner: Multiplexer, address: str, port: int, peer: TlsPeer | None) -> None:
+    def __init__(self, owner: Owner, address: str, port: int, peer: TlsPeer | None) -> None:
         super().__init__(owner)
-        self.tls = TlsChannel(peer) if peer else None
+        self.tls: Channel | None = TlsChannel(peer) if peer else None
         self.closed = False
         self._opened = False
         self._transport: asyncio.Transport | None = None

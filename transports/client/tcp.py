@@ -11,8 +11,8 @@ class Pipeline(StreamConnection):
     _partial = b""
 
     @property
-    def has_room(self) -> bool:
-        return len(self.pending) < IN_FLIGHT
+    def limit(self) -> int:
+        return IN_FLIGHT
 
     def opened(self) -> None:
         self.established()

@@ -1,13 +1,16 @@
 """Every kind of connection to an upstream, through every way in which one goes wrong."""
 
 import asyncio
-from contextlib import asynccontextmanager
+import os
+import resource
+from contextlib import asynccontextmanager, contextmanager
 
 import dns.edns
 import dns.message
 import dns.name
 import dns.rdatatype
 import pytest
+import uvloop
 from h2.settings import SettingCodes
 
 from boundary.aged import Aged
@@ -117,7 +120,7 @@ async def test_what_a_request_looks_like(scheme, identity):
 
 
 @pytest.mark.parametrize("scheme", ["tls", *STREAMED])
-async def test_a_full_connection_gets_a_second(scheme, identity):
+async def test_more_requests_than_a_connection_takes_are_spread(scheme, identity):
     # The HTTP/2 server allows 100 streams, and aioquic 128. This fails if aioquic's private field for that changes.
     count = {"tls": multiplex.IN_FLIGHT, "https": 100}.get(scheme, 128) + 10
     async with Scripted(scheme, identity, h2_settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}) as server:
@@ -125,7 +128,7 @@ async def test_a_full_connection_gets_a_second(scheme, identity):
         server.script = lambda call: None
         work = asyncio.gather(*(once(exchange) for _ in range(count)))
         await until(lambda: len(server.calls) == count)
-        assert len(server.links) == 2
+        assert 2 <= len(server.links) <= 5
         for call in server.calls:
             call.answer()
         assert {outcome[:2] for outcome in await work} == {(77).to_bytes(2)}
@@ -340,3 +343,62 @@ async def test_the_age_of_a_response_travels_with_the_reply(scheme, identity):
         exchange.close()
     assert [reply.age if isinstance(reply, Aged) else None for reply in replies] == list(ages.values())
     assert {dns.message.from_wire(reply).id for reply in replies} == {77}
+
+
+@pytest.mark.parametrize("scheme", ["http", "quic", "h3"])
+async def test_requests_that_time_out_give_their_streams_back(scheme, identity, monkeypatch):
+    monkeypatch.setattr(multiplex, "CONNECTIONS", 1)
+    async with Scripted(scheme, identity, h2_settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}) as server:
+        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        await once(exchange)
+        capacity = exchange.capacity
+        assert capacity == (99 if scheme == "http" else 126)
+        server.script = lambda call: None
+        outcomes = await asyncio.gather(*(once(exchange, 0.2) for _ in range(capacity + 1)))
+        assert [outcome.cause for outcome in outcomes] == [Cause.TIMEOUT] * capacity + [Cause.EXHAUSTED]
+        await until(lambda: exchange.capacity >= capacity // 2)  # aioquic gives credit in batches
+        server.script = Call.answer
+        outcomes = await asyncio.gather(*(once(exchange) for _ in range(exchange.capacity)))
+        assert all(isinstance(outcome, bytes) for outcome in outcomes)
+        assert len(server.links) == 1
+        exchange.close()
+
+
+@contextmanager
+def descriptors_left(count):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    free = [os.open(os.devnull, os.O_RDONLY) for _ in range(count + 1)]
+    for descriptor in free:
+        os.close(descriptor)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (free[-1], limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("loop", [None, uvloop.new_event_loop])
+@pytest.mark.parametrize("scheme", ["udp", *ALL])
+def test_no_descriptor_for_a_socket_is_our_own_lack(scheme, loop, caplog):
+    async def main():
+        exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", Trust())
+        dns.message.make_query("a.example", "A").to_wire()  # it imports as it goes
+        with descriptors_left(0):
+            return await once(exchange)
+
+    with asyncio.Runner(loop_factory=loop) as runner:
+        assert runner.run(main()) == Failure(Cause.EXHAUSTED, "Too many open files")
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("scheme", ["quic", "h3"])
+async def test_no_descriptor_for_the_system_store_is_our_own_lack(scheme, identity, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(identity.ca_file))
+    async with Scripted(scheme, identity) as server:
+        exchange, other = (exchange_for(server.url, Trust()) for _ in range(2))
+        await once(other)
+        with descriptors_left(1):
+            assert await once(exchange) == Failure(Cause.EXHAUSTED, "Too many open files")
+        assert isinstance(await once(exchange), bytes)
+        exchange.close()
+        other.close()

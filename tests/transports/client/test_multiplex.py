@@ -17,6 +17,9 @@ from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
 from transports.client.multiplex import CONNECTIONS, Connection, Multiplexer
 
+DEAD = dns.message.make_query("dead.", "A").to_wire()
+"""No server answers it."""
+
 
 class Imagined(Connection):
     def __init__(self, owner, server):
@@ -32,11 +35,14 @@ class Imagined(Connection):
         self.loop.call_later(delay, lambda: self.closed or self.mute or action(*arguments))
 
     @property
-    def has_room(self):
-        return len(self.pending) < self.server.room
+    def limit(self):
+        return self.server.room
 
     def transmit(self, wire):
-        query, key = dns.message.from_wire(wire), next(self.keys)
+        key = next(self.keys)
+        if wire is DEAD:
+            return key
+        query = dns.message.from_wire(wire)
         delay = self.server.delay(query.question[0].name.to_text())
         self.later(delay, self.replied, key, standard_reply(query).to_wire())
         return key
@@ -124,25 +130,92 @@ def test_a_server_that_is_slow_over_everything_is_heard_out():
 
 
 @pytest.mark.parametrize(("allowed", "most"), [(99, CONNECTIONS), (1, 1)])
-def test_requests_wait_for_room_when_no_further_connection_is_to_be_had(allowed, most):
+def test_requests_taken_before_the_server_s_limits_were_known_wait_for_room(allowed, most):
     async def main():
         server = Server(lambda _: 0.2, room=4, most_connections=allowed)
         await asyncio.gather(*(server.resolve() for _ in range(80)))
         assert sum(server.open) == most
-        assert len(server.connections) < 20
+        assert len(server.connections) < 30
+        assert server.exchange.capacity == 4 * most
 
     virtual.run(main())
 
 
-def test_a_request_that_finds_every_connection_full_is_counted():
+@pytest.mark.parametrize(("room", "capacity"), [(1, CONNECTIONS), (100, 99 * CONNECTIONS)])
+def test_it_takes_its_capacity_refuses_the_next_at_once_and_has_room_again_after_timeouts(room, capacity):
     async def main():
-        server = Server(lambda _: 1.5, room=1)
-        work = asyncio.gather(*(once(server.exchange) for _ in range(CONNECTIONS)))
-        await asyncio.sleep(1)
-        assert not server.limits
-        assert isinstance(await once(server.exchange), bytes)
+        server = Server(room=room)
+        await once(server.exchange)
+        assert server.exchange.capacity == capacity
+        outcomes = []
+        for _ in range(capacity + 1):
+            server.exchange.send(DEAD, now() + 1, bool, outcomes.append)
+        assert [outcome.cause for outcome in outcomes] == [Cause.EXHAUSTED]
         assert server.limits == {"upstream_connections": 1}
+        await asyncio.sleep(0.2)
+        assert sum(len(each.pending) for each in server.connections) == capacity
+        await asyncio.sleep(0.81)
+        assert outcomes[1:] == [Failure(Cause.TIMEOUT)] * capacity
+        assert isinstance(await once(server.exchange, 0.06), bytes)
+
+    virtual.run(main())
+
+
+async def flood(server, seconds):
+    """Unanswerable names, 900 a second, in nine tenths of the capacity."""
+    sent, outcomes = 0, []
+    for _ in range(seconds * 100):
+        for _ in range(9):
+            if sent - len(outcomes) < 0.9 * server.exchange.capacity:
+                sent += 1
+                server.exchange.send(DEAD, now() + 5, bool, outcomes.append)
+        await asyncio.sleep(0.01)
+    return outcomes
+
+
+@pytest.mark.parametrize("room", [20, 100, 256])
+def test_unanswered_requests_delay_no_other_and_cost_no_connection(room):
+    async def main():
+        server = Server(room=room)
+        await once(server.exchange)
+        work = asyncio.create_task(flood(server, 11))
+        await asyncio.sleep(0.3)
+        for pause in [0.1] * 10 + [3, 3, 2]:
+            assert await server.resolve() == pytest.approx(0.05)
+            await asyncio.sleep(pause)
+        assert set(await work) == {Failure(Cause.TIMEOUT)}
+        assert server.open == [True] * CONNECTIONS
+
+    virtual.run(main())
+
+
+def test_connections_that_die_under_a_flood_are_replaced():
+    async def main():
+        server = Server()
+        await once(server.exchange)
+        work = asyncio.create_task(flood(server, 10))
+        await asyncio.sleep(2)
+        for connection in server.connections:
+            connection.mute = True
+        assert await server.resolve() < 4
+        assert await server.resolve() == pytest.approx(0.05)
         await work
+        await asyncio.sleep(5)
+        assert not any(server.open[:CONNECTIONS])
+
+    virtual.run(main())
+
+
+def test_a_server_that_answers_nothing_gets_few_connections_and_is_heard_as_soon_as_it_does():
+    async def main():
+        server = Server(lambda _: 1000)
+        work = asyncio.create_task(flood(server, 11))
+        for _ in range(100):
+            await asyncio.sleep(0.1)
+            assert sum(server.open) <= 2 * CONNECTIONS
+        server.delay = lambda _: 0.05
+        assert await server.resolve() < 0.5
+        assert {outcome.cause for outcome in await work} == {Cause.TIMEOUT}
 
     virtual.run(main())
 

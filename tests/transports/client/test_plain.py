@@ -10,6 +10,7 @@ from boundary.exchange import Cause, Failure, ask
 from tests.support.programs import PATIENCE, free_port
 from tests.support.scripted import until
 from tests.support.upstream import address_of, standard_reply
+from transports.client import ports
 from transports.client.plain import dial
 
 
@@ -33,12 +34,12 @@ def listener():
 
 
 async def test_ports_and_ids_vary_and_only_the_true_reply_is_taken(listener):
-    ports, ids = [], []
+    sources, ids = [], []
     for _ in range(30):
         work = asyncio.create_task(once(dial(*listener.getsockname())))
         wire, peer = await asyncio.get_running_loop().sock_recvfrom(listener, 512)
         query = parse(wire)
-        ports.append(peer[1])
+        sources.append(peer[1])
         ids.append(query.id)
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
             stranger.sendto(dns.message.make_response(query).to_wire(), peer)
@@ -48,7 +49,7 @@ async def test_ports_and_ids_vary_and_only_the_true_reply_is_taken(listener):
         listener.sendto(standard_reply(query).to_wire(), peer)
         reply = await work
         assert (reply.id, reply.answer[0][0].address) == (77, address_of("a.example"))
-    for values in (ports, ids):
+    for values in (sources, ids):
         assert len(set(values)) > 25
         assert values != sorted(values)
 
@@ -67,11 +68,12 @@ async def test_many_at_once_get_their_own_replies_and_leave_no_descriptor(upstre
     for _ in range(2):
         replies = await asyncio.gather(*(once(dial("127.0.0.1", upstream.port), name) for name in names))
         assert [reply.answer[0][0].address for reply in replies] == [address_of(name) for name in names]
-        assert len(os.listdir("/dev/fd")) <= before  # noqa: PTH208
+    await until(lambda: len(os.listdir("/dev/fd")) <= before)  # noqa: PTH208
 
 
 async def test_silence_is_a_timeout(listener):
-    assert await once(dial(*listener.getsockname()), seconds=0.05) == Failure(Cause.TIMEOUT)
+    outcomes = await asyncio.gather(*(once(dial(*listener.getsockname()), seconds=each) for each in (0.05, 0.3)))
+    assert outcomes == [Failure(Cause.TIMEOUT)] * 2
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -102,3 +104,21 @@ async def test_a_repeat_comes_from_the_same_socket_and_ends_with_the_request(lis
     assert outcomes == [b"ID" + bytes(10)]
     with pytest.raises(BlockingIOError):
         listener.recv(512)
+
+
+@pytest.mark.parametrize(("family", "host"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
+async def test_a_socket_that_serves_again_has_a_new_port_and_nothing_from_the_old(family, host, monkeypatch):
+    monkeypatch.setattr(ports, "SWEEP", PATIENCE)
+    loop, outcomes, peers, sockets = asyncio.get_running_loop(), asyncio.Queue(), [], []
+    monkeypatch.setattr(ports, "connect", lambda sock, *place: (sockets.append(sock), sock.connect(place)))
+    monkeypatch.setattr(os, "urandom", bytes)  # so that a stale reply has the right ID
+    with socket.socket(family, socket.SOCK_DGRAM) as server:
+        server.bind((host, 0))
+        for number in range(30):
+            dial(host, server.getsockname()[1]).send(bytes(12), loop.time() + PATIENCE, bool, outcomes.put_nowait)
+            peers.append(server.recvfrom(512)[1])
+            for _ in range(2 if number == 20 else 1):
+                server.sendto(number.to_bytes(12), peers[-1])
+            assert await outcomes.get() == number.to_bytes(12)
+    assert len(set(sockets)) == 2
+    assert len(set(peers)) > 25

@@ -1,0 +1,126 @@
+"""UDP sockets for one request at a time, each on a port that the kernel has just drawn at random."""
+
+import asyncio
+import ctypes
+import socket
+import sys
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+from transports.client.sockets import connect, family_of
+
+SWEEP = 0.25
+"""The longest that a socket lies spare, or a request goes without a timer of its own."""
+
+_DISCONNECTING_FREES_THE_PORT = sys.platform == "linux"
+_NO_ADDRESS = bytes(16)
+"""Of the family AF_UNSPEC, which `socket.connect` cannot express."""
+_connect = ctypes.PyDLL(None).connect
+
+
+class User(Protocol):
+    deadline: float
+
+    def read(self) -> None: ...
+
+    def expire(self) -> None: ...
+
+
+class Port:
+    """A socket that the event loop watches."""
+
+    __slots__ = ("family", "socket", "timer", "user")
+
+    def __init__(self, family: int) -> None:
+        self.family = family
+        self.socket = socket.SocketType(family, socket.SOCK_DGRAM)
+        self.socket.setblocking(False)
+        self.user: User | None = None
+        self.timer: asyncio.TimerHandle | None = None
+
+    def readable(self) -> None:
+        if self.user:
+            self.user.read()
+
+
+class Ports:
+    """The sockets of one event loop. Opening, watching and timing a socket costs more than the exchange on it.
+
+    So a socket that is done with gives up its port and serves again, and only a slow request gets a timer.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._spare: dict[int, list[Port]] = {socket.AF_INET: [], socket.AF_INET6: []}
+        self._untimed: set[Port] = set()
+        self._next_sweep: float | None = None
+
+    def take(self, address: str, number: int, user: User) -> Port:
+        """A connected socket. Until it is given back, `user` is told of datagrams and of its deadline."""
+        family = family_of(address)
+        if spare := self._spare[family]:
+            port = spare.pop()
+        else:
+            port = Port(family)
+            self._loop.add_reader(port.socket.fileno(), port.readable)
+        try:
+            connect(port.socket, address, number)
+        except OSError:
+            self._close(port)
+            raise
+        port.user = user
+        if self._next_sweep is None:
+            self._next_sweep = self._loop.time() + SWEEP
+            self._loop.call_at(self._next_sweep, self._sweep)
+        if user.deadline > self._next_sweep:
+            self._untimed.add(port)
+        else:
+            port.timer = self._loop.call_at(user.deadline, user.expire)
+        return port
+
+    def give_back(self, port: Port) -> None:
+        port.user = None
+        if port.timer:
+            port.timer.cancel()
+            port.timer = None
+        else:
+            self._untimed.remove(port)
+        if self._next_sweep is not None and _wiped(port.socket):
+            self._spare[port.family].append(port)
+        else:
+            self._close(port)
+
+    def _sweep(self) -> None:
+        self._next_sweep = None
+        for port in self._untimed:
+            assert port.user
+            port.timer = self._loop.call_at(port.user.deadline, port.user.expire)
+        self._untimed.clear()
+        for spare in self._spare.values():
+            while spare:
+                self._close(spare.pop())
+
+    def _close(self, port: Port) -> None:
+        self._loop.remove_reader(port.socket.fileno())
+        port.socket.close()
+
+
+def _wiped(sock: socket.SocketType) -> bool:
+    """Gives up the port. False unless the socket is now as good as new: what the old port got must not be read."""
+    if _DISCONNECTING_FREES_THE_PORT and _connect(sock.fileno(), _NO_ADDRESS, len(_NO_ADDRESS)) == 0:
+        try:
+            sock.recv(1)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
+
+
+_BY_LOOP: WeakValueDictionary[int, Ports] = WeakValueDictionary()
+"""Each is kept alive by its requests and its timer, and keeps its loop alive."""
+
+
+def running_ports() -> Ports:
+    loop = asyncio.get_running_loop()
+    if (ports := _BY_LOOP.get(id(loop))) is None:
+        ports = _BY_LOOP[id(loop)] = Ports(loop)
+    return ports
