@@ -182,6 +182,7 @@ def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
         "from resolver.local.rules import RuleTable\n"
+        "RuleTable.__new__ = lambda kind, *_, **__: os.write(2, b'%d made\\n' % os.getpid()) and object.__new__(kind)\n"
         "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -193,4 +194,10 @@ def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
             (tmp_path / "ads").write_text(f"ads{number}.example.com")
             command(server, "reload")
         pids = server.process.pid, *stats(server)["worker_pids"]
-        wait_until(lambda: [server.log.count(f"{pid} freed") for pid in pids] == [3, 3], "all three to be freed")
+
+        def count(word):
+            return [server.log.count(f"{pid} {word}") for pid in pids]
+
+        supervisor, worker = count("made")
+        assert worker == 3  # it was forked with its first
+        wait_until(lambda: count("freed") == [supervisor - 1, 3], "all but the last to be freed")
