@@ -57,7 +57,12 @@ class Listening(_Socket):
         self._backlog.append(Connection(self.address, peer, window, client))
         return self._backlog[-1]
 
+    def listen(self, backlog):
+        """The backlog never fills."""
+
     def accept(self):
+        if not self._backlog:
+            raise BlockingIOError
         connection = self._backlog.popleft()
         connection.accepted = True
         return connection, connection.peer
@@ -105,6 +110,9 @@ class Connection(_Socket):
         self._carry_soon()
 
     # The server's side.
+
+    def getpeername(self):
+        return self.peer
 
     @property
     def readable(self):
