@@ -11,6 +11,7 @@ from dns.rdatatype import DS, NSEC
 from tests.support.hierarchy.forgery import forge, genuine, links, renamed, signed
 from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, outcome, resolve, stub
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
+from tests.support.hierarchy.zones import Zone
 
 UNPROVEN = "NSEC_MISSING"
 WHOLE_NAMES = {"qname_minimisation": False}
@@ -324,3 +325,36 @@ async def test_one_zones_links_take_only_a_share_of_the_cache():
         await resolve(resolver, f"n{number}.example.com", "TXT")
     assert await from_cache(internet, resolver, "n11.example.com", "MX") == "secure NODATA"
     assert await from_cache(internet, resolver, "n0.example.com", "MX") is None
+
+
+@pytest.mark.parametrize("other", ["notexample.com.", "not\\007example.com."])
+@in_virtual_time
+async def test_a_link_from_outside_the_zone_is_no_part_of_its_proof(other):
+    internet, zone = example()
+
+    def pad(query, reply):
+        if query.question[0].name == zone.name("www"):
+            reply.authority = reply.authority[2:] + signed(zone, f"{other} 300 NSEC z.example.com. A")
+        return reply
+
+    result = await resolve(internet.resolver(routes=[internet.forward(fault=pad)]), "www.example.com", "TXT")
+    assert (result.secure, {rrset.name for rrset in result.authority}) == (True, {zone.name("www")})
+
+
+@in_virtual_time
+async def test_links_last_no_longer_than_the_soa_beside_them():
+    internet, zone = example()
+    zone.soa.ttl = 100
+    result = await resolve(internet.resolver(), "no.example.com", cd=True)
+    assert {rrset.ttl for rrset in result.authority} == {100}
+
+
+@in_virtual_time
+async def test_an_unvalidated_denial_of_an_ancestor_does_not_hide_a_name_server():
+    hosted = Zone("hosted.com.", {"host.empty.example.com.": DEEP}, "www A 192.0.2.1")
+    internet, zone = example(f"host.empty A {DEEP}", hosted)
+    forge(internet, LEAF, "empty.example.com. A", authority=signed(zone, zone.soa), code=NXDOMAIN)
+    forge(internet, LEAF, "example.com. DNSKEY")
+    resolver = internet.resolver()
+    assert await outcome(resolver, "host.empty.example.com") == "DNSKEY_MISSING"
+    assert await outcome(resolver, "www.hosted.com") == "secure 192.0.2.1"

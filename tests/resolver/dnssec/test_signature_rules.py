@@ -320,3 +320,11 @@ async def test_which_new_root_keys_are_trusted_after_31_days(flags, ttl, revoked
         await publish(31 + revoked_on, SigningKey(P256, ". KSK", 257 | 128), second, new)
     assert await publish(62, second, new) == "secure NODATA"
     assert await publish(63, new) == ("secure NODATA" if trusted else "DNSKEY_MISSING")
+
+
+@in_virtual_time
+async def test_a_signature_with_more_labels_than_its_owner_is_no_wildcards():
+    internet, zone = example()
+    answer = renamed(signed(zone, f"*.{WWW}", labels=4), "www.example.com.")
+    forge(internet, LEAF, "www.example.com. A", answer)
+    assert await outcome(internet.resolver(), "www.example.com") == BOGUS

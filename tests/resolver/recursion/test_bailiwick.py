@@ -5,7 +5,7 @@ import pytest
 from dns.rcode import NXDOMAIN, REFUSED, YXDOMAIN
 
 from tests.support.hierarchy.forgery import forge
-from tests.support.hierarchy.internet import Internet, in_virtual_time, outcome, resolve, stub
+from tests.support.hierarchy.internet import Internet, in_virtual_time, outcome, resolve, silence, stub
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, SECOND, leaf
 from tests.support.hierarchy.zones import Zone
 
@@ -61,9 +61,10 @@ async def test_glue_for_a_lookalike_zone_is_dropped(other):
 
 @pytest.mark.parametrize("other", LOOKALIKES)
 @in_virtual_time
-async def test_a_server_in_a_lookalike_zone_needs_no_glue(other):
-    zone = Zone("example.com.", {f"host.{other}": LEAF}, "www A 192.0.2.1", denial=None)
+async def test_a_server_in_a_lookalike_zone_needs_no_glue_and_is_sought_while_another_is_silent(other):
+    zone = Zone("example.com.", {f"host.{other}": LEAF, "ns.example.com.": SECOND}, "www A 192.0.2.1", denial=None)
     internet = Internet.of(zone, plain(other, f"host A {LEAF}", DEEP))
+    internet.faults[SECOND] = silence
     assert await outcome(internet.resolver(), "www.example.com") == TRUE
 
 

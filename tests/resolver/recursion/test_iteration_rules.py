@@ -201,3 +201,18 @@ async def test_a_servers_own_address_record_outranks_its_glue():
     for number in range(5):
         await resolve(resolver, f"n{number}.example.com")
     assert internet.asked(LEAF) == ["ns.example.com. A"]
+
+
+@in_virtual_time
+async def test_a_cycle_of_name_servers_is_seen_before_a_limit_is_met():
+    internet = Internet.of()
+    internet.zones["com."].add("ping NS ns.pong\npong NS ns.ping")
+    assert await outcome(internet.resolver(validate=False), "www.ping.com") == UNREACHABLE
+    assert not internet.limits
+
+
+@in_virtual_time
+async def test_an_unsigned_denial_of_an_ancestor_is_followed_by_the_whole_name():
+    internet = Internet.of(plain(text=""))
+    assert await outcome(internet.resolver(), "a.b.c.example.com") == "insecure NXDOMAIN"
+    assert internet.asked(LEAF) == ["c.example.com. A", "a.b.c.example.com. A"]
