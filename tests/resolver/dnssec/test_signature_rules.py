@@ -12,7 +12,7 @@ from dns.rdatatype import DNSKEY, DS, A
 
 from tests.support.hierarchy.forgery import forge, genuine, record, renamed, signed
 from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, outcome, rcode, resolve, stub
-from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
+from tests.support.hierarchy.sample import COM, DEEP, LEAF, ROOT, leaf
 from tests.support.hierarchy.zones import DAY, SigningKey
 
 WWW = "www.example.com. 600 A 192.0.2.1"
@@ -328,3 +328,27 @@ async def test_a_signature_with_more_labels_than_its_owner_is_no_wildcards():
     answer = renamed(signed(zone, f"*.{WWW}", labels=4), "www.example.com.")
     forge(internet, LEAF, "www.example.com. A", answer)
     assert await outcome(internet.resolver(), "www.example.com") == BOGUS
+
+
+@in_virtual_time
+async def test_min_ttl_does_not_keep_an_answer_past_its_signature():
+    internet, zone = example()
+    forge(internet, LEAF, "www.example.com. A", signed(zone, WWW, expiration=EPOCH + 100))
+    resolver = internet.resolver(min_ttl=3600)
+    assert await outcome(resolver, "www.example.com") == SECURE
+    await asyncio.sleep(101)
+    assert await outcome(resolver, "www.example.com") == "SIGNATURE_EXPIRED"
+
+
+@in_virtual_time
+async def test_the_roots_keys_are_fetched_again_after_half_their_ttl():
+    """RFC 5011 §2.3."""
+    internet = Internet.of()
+    root = internet.zones["."]
+    root.rrsets[root.origin, DNSKEY].ttl = 4 * 3600
+    root.signatures[root.origin, DNSKEY] = root.signature(root.rrsets[root.origin, DNSKEY])
+    resolver = internet.resolver(rollover=internet.rollover())
+    for wait, fetches in ((0, 1), (6800, 1), (401, 2)):
+        await asyncio.sleep(wait)
+        await resolve(resolver, ".", "TXT")
+        assert internet.asked(ROOT).count(". DNSKEY") == fetches

@@ -10,7 +10,7 @@ import pytest
 from dns.rdatatype import DS, TXT
 
 from tests.support.hierarchy.forgery import forge
-from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, outcome, resolve
+from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, outcome, rcode, resolve, silence
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, ROOT, SECOND, leaf
 from tests.support.hierarchy.zones import Zone
 
@@ -123,6 +123,7 @@ SPOILT = {
     "no question": lambda reply: reply.question.clear(),
     "another type": lambda reply: setattr(reply, "question", dns.message.make_query("a.example.com", TXT).question),
     "YXDOMAIN without a DNAME": lambda reply: reply.set_rcode(dns.rcode.YXDOMAIN),
+    "an extended response code": lambda reply: reply.set_rcode(32),
 }
 
 
@@ -216,3 +217,59 @@ async def test_an_unsigned_denial_of_an_ancestor_is_followed_by_the_whole_name()
     internet = Internet.of(plain(text=""))
     assert await outcome(internet.resolver(), "a.b.c.example.com") == "insecure NXDOMAIN"
     assert internet.asked(LEAF) == ["c.example.com. A", "a.b.c.example.com. A"]
+
+
+@in_virtual_time
+async def test_a_revocation_that_a_ds_question_reveals_ends_the_delegations_below_too():
+    internet = Internet.of(plain(text=""), plain("sub.example.com.", address=DEEP))
+    resolver = internet.resolver(validate=False)
+    assert await outcome(resolver, "a.sub.example.com") == TRUE
+    revoke(internet.zones["com."], "example")
+    assert await outcome(resolver, "example.com", "DS") == "insecure NXDOMAIN"
+    assert await outcome(resolver, "b.sub.example.com") == "insecure NXDOMAIN"
+
+
+@in_virtual_time
+async def test_a_name_cannot_point_forwards():
+    def point_forwards(query, _):
+        query.use_edns(False)
+        head = b"\0\0\x84\0\0\1\0\1\0\0\0\0" + query.to_wire()[12:]
+        pointer = (0xC000 + len(head) + 16).to_bytes(2)
+        return head + pointer + b"\0\1\0\1\0\0\0\x3c\0\4\xc0\0\2\1" + query.question[0].name.to_wire()
+
+    internet = Internet.of(plain())
+    internet.faults[LEAF] = point_forwards
+    assert await outcome(internet.resolver(), "a.example.com") == UNREACHABLE
+
+
+@in_virtual_time
+async def test_a_forwarders_yxdomain_needs_a_dname():
+    internet = Internet.of(plain())
+    resolver = internet.resolver(validate=False, routes=[internet.forward(fault=rcode(dns.rcode.YXDOMAIN))])
+    assert await outcome(resolver, "a.example.com") == "INVALID_DATA"
+
+
+@in_virtual_time
+async def test_bogus_data_is_asked_of_four_servers_at_most():
+    zone = Zone("example.com.", {f"ns{n}.example.com.": f"203.0.113.{n}" for n in range(8)}, "www A 192.0.2.1")
+    internet = Internet.of(zone)
+    zone.add("www A 192.0.2.9")
+    assert await outcome(internet.resolver(), "www.example.com") == "DNSSEC_BOGUS"
+    assert [sent.name for sent in internet.sent].count("www.example.com.") == 4
+
+
+@in_virtual_time
+async def test_a_silent_server_is_asked_six_times_at_most():
+    internet = Internet.of(plain())
+    internet.faults[LEAF] = silence
+    assert await outcome(internet.resolver(), "a.example.com", seconds=60) == UNREACHABLE
+    assert len(internet.asked(LEAF)) == 6
+
+
+@pytest.mark.parametrize(("aliases", "expected"), [(3, TRUE), (4, UNREACHABLE)])
+@in_virtual_time
+async def test_a_name_server_may_be_an_alias_through_a_few_zones(aliases, expected):
+    texts = [*(f"host CNAME host.z{n + 1}.com." for n in range(aliases)), f"host A {DEEP}"]
+    zone = Zone("example.com.", {"host.z0.com.": DEEP}, "a A 192.0.2.1", denial=None)
+    internet = Internet.of(zone, *(plain(f"z{n}.com.", text) for n, text in enumerate(texts)))
+    assert await outcome(internet.resolver(), "a.example.com") == expected
