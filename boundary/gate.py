@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
 
-from boundary.delay import LoopDelay
+from boundary.delay import INTERVAL, TARGET, LoopDelay
+from boundary.handshakes import LONGEST_WAIT, HandshakeQueue
 from boundary.items import Batch
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
@@ -15,9 +16,14 @@ from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from boundary.tasks import Tasks
 
+MOST_LEAVING = 1024
+"""Evicted sessions that are still saying goodbye."""
+SPARE_LEAVING = 8
+"""As many of them when sessions have all the descriptors."""
+
 
 class Gate:
-    """One for each process. A reload assigns `times` and `limits`."""
+    """One for each server. A reload assigns `times` and `limits`."""
 
     def __init__(self, times: SessionTimes, limits: SessionLimits) -> None:
         self.times = times
@@ -30,17 +36,22 @@ class Gate:
         self.queries: asyncio.Queue[Batch | None] = asyncio.Queue()
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
         self.ledger = Ledger()
+        self.handshake_queue = HandshakeQueue(self.ledger.limits)
         self.sessions: set[Session] = set()
         self.buffered_bytes = 0
         self.stopping = False
-        self._tasks = Tasks()
+        self.tasks = Tasks()
+        """Shutdown waits for these."""
         self._permanent: set[Session] = set()
         self._idle: OrderedDict[Session, None] = OrderedDict()
+        self._leaving: dict[Session, None] = {}
         self._buffered: dict[Session, int] = {}
         # Exempt sessions are in none of these three.
         self._limited: dict[Session, str] = {}
-        self._by_address: dict[str, set[Session]] = {}
+        self._by_client: dict[str, set[Session]] = {}
         self._opening: OrderedDict[Session, None] = OrderedDict()
+        self._heaviest = ""
+        """The client that had most sessions when one was last opened."""
 
     @property
     def handshakes(self) -> int:
@@ -56,24 +67,48 @@ class Gate:
         limits = self.limits
         used = [(len(self.sessions), self.descriptors)]
         if not within(address, limits.exempt):
-            own = len(self._by_address.get(self.client_key(address), ()))
+            own = self._count(self.client_key(address))
             used += (own, limits.sessions_per_client), (len(self._limited), limits.sessions)
             used.append((len(self._opening), limits.handshakes))
         return any(2 * (count + 1) > limit for count, limit in used)
 
+    def sheds(self, address: str) -> bool:
+        """Whether to refuse a new connection before it costs anything, since its client's handshakes wait already.
+
+        A burst may wait a while, as long as that delays nobody else. But it may not evict anybody to wait.
+        """
+        queue, limits = self.handshake_queue, self.limits
+        if not queue or within(address, limits.exempt):
+            return False
+        client = self.client_key(address)
+        waited = queue.waited(client)
+        patience = INTERVAL if self.delay.standing() else LONGEST_WAIT / 2
+        if waited > patience or (waited > TARGET and self._full(client)):
+            self.ledger.limits["handshake_delay"] += 1
+            return True
+        return False
+
+    def begin_handshake(self, address: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
+        """Calls `work`, the costly step of a handshake, in its client's turn. If that is too late, `refuse`."""
+        if within(address, self.limits.exempt):
+            work()
+        else:
+            self.handshake_queue.submit(self.client_key(address), work, refuse)
+
     def open(self, link: Link, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""
-        limited = not within(address, self.limits.exempt)
-        address = self.client_key(address)
-        if self.stopping or not self._make_room(address, limited):
+        client = None if within(address, self.limits.exempt) else self.client_key(address)
+        if self.stopping or not self._make_room(client):
             return None
         session = self._start(link, transport)
         self.sessions.add(session)
-        if limited:
-            self._limited[session] = address
-            self._by_address.setdefault(address, set()).add(session)
+        if client:
+            self._limited[session] = client
+            self._by_client.setdefault(client, set()).add(session)
+            self._heaviest = max(client, self._heaviest, key=self._count)
             self._opening[session] = None
         self._idle[session] = None
+        self._limit_leaving()
         session.expect(Wait.HANDSHAKE)
         return session
 
@@ -105,7 +140,7 @@ class Gate:
             except Exception:
                 session.fail()
         timer = asyncio.get_running_loop().call_at(deadline, self._close_all)
-        await self._tasks.finished()
+        await self.tasks.finished()
         timer.cancel()
 
     # The sessions' side: boundary.session.Owner.
@@ -122,45 +157,86 @@ class Gate:
 
     def note_closed(self, session: Session) -> None:
         self._permanent.discard(session)
+        self._leaving.pop(session, None)
         self.hold(session, 0)
+        self._forget(session)
+
+    def _forget(self, session: Session) -> None:
+        """From now on no limit on sessions counts it."""
         if session in self.sessions:
             self.sessions.remove(session)
             self.ledger.endings[session.transport, str(session.ending)] += 1
             self._opening.pop(session, None)
             self._idle.pop(session, None)
-        if (address := self._limited.pop(session, None)) is not None:
-            self._by_address[address].remove(session)
-            if not self._by_address[address]:
-                del self._by_address[address]
+        if (client := self._limited.pop(session, None)) is not None:
+            self._by_client[client].remove(session)
+            if not self._by_client[client]:
+                del self._by_client[client]
 
     def _start(self, link: Link, transport: str) -> Session:
         session = Session(self, link, transport)
-        self._tasks.spawn(session.run(), f"{transport} session").add_done_callback(session.clean_up)
+        self.tasks.spawn(session.run(), f"{transport} session").add_done_callback(session.clean_up)
         return session
 
-    def _make_room(self, address: str, limited: bool) -> bool:
-        limits = self.limits
-        if limited:
-            own = self._by_address.get(address, ())
-            if len(own) >= limits.sessions_per_client:
-                idle = sorted((session for session in own if not session.pending), key=attrgetter("active_at"))
-                if not self._evict("sessions_per_client", idle):
-                    return False
-            if len(self._opening) >= limits.handshakes:
-                self._evict("handshakes", self._opening)
-            idle_limited = (session for session in self._idle if session in self._limited)
-            if len(self._limited) >= limits.sessions and not self._evict("sessions", idle_limited):
-                return False
-        return len(self.sessions) < self.descriptors or self._evict("descriptors", self._idle)
+    # Making room.
 
-    def _evict(self, limit: str, candidates: Iterable[Session]) -> bool:
-        """Closes the first candidate. None of them is owed an answer."""
+    def _count(self, client: str) -> int:
+        return len(self._by_client.get(client, ()))
+
+    def _full(self, client: str) -> bool:
+        limits = self.limits
+        return (
+            self._count(client) >= limits.sessions_per_client
+            or max(len(self._opening), len(self.handshake_queue)) >= limits.handshakes
+            or len(self._limited) >= limits.sessions
+            or len(self.sessions) >= self.descriptors
+        )
+
+    def _make_room(self, client: str | None) -> bool:
+        """`client` is None for an exempt one."""
+        limits, idle = self.limits, self._idle
+        if client:
+            at_limit = self._count(client) >= limits.sessions_per_client
+            if at_limit and not self._evict("sessions_per_client", self._oldest_of(client, idle)):
+                return False
+            if len(self._opening) >= limits.handshakes:
+                self._evict("handshakes", self._choose(self._opening, self._opening))
+            limited = (session for session in idle if session in self._limited)
+            if len(self._limited) >= limits.sessions and not self._evict("sessions", self._choose(limited, idle)):
+                return False
+        return len(self.sessions) < self.descriptors or self._evict("descriptors", self._choose(idle, idle))
+
+    def _choose(self, oldest_first: Iterable[Session], eligible: Container[Session]) -> Session | None:
+        """The oldest, unless another client holds more sessions than that one's does."""
+        oldest = next(iter(oldest_first), None)
+        if oldest and self._count(self._heaviest) > max(1, self._count(self._limited.get(oldest, ""))):
+            return self._oldest_of(self._heaviest, eligible) or oldest
+        return oldest
+
+    def _oldest_of(self, client: str, eligible: Container[Session]) -> Session | None:
+        own = (session for session in self._by_client[client] if session in eligible)
+        return min(own, key=attrgetter("active_at"), default=None)
+
+    def _evict(self, limit: str, victim: Session | None) -> bool:
+        """The victim is owed no answer, but its last may still be on its way. Then it leaves with a goodbye."""
         self.ledger.limits[limit] += 1
-        victim = next(iter(candidates), None)
-        if victim:
+        if victim and victim.served:
+            self._leaving[victim] = None
+            try:
+                victim.stop(Ending.EVICTED)
+                victim.end_input()
+            except Exception:
+                victim.fail()
+            self._forget(victim)
+        elif victim:
             victim.close(Ending.EVICTED)
         return victim is not None
 
+    def _limit_leaving(self) -> None:
+        while len(self._leaving) > min(MOST_LEAVING, max(0, self.descriptors - len(self.sessions)) + SPARE_LEAVING):
+            self.ledger.limits["goodbyes"] += 1
+            next(iter(self._leaving)).close(Ending.EVICTED)
+
     def _close_all(self) -> None:
-        for session in [*self.sessions, *self._permanent]:
+        for session in [*self.sessions, *self._permanent, *self._leaving]:
             session.close(Ending.SHUTDOWN)

@@ -78,6 +78,8 @@ class Session:
         self.ending: Ending | None = None
         """The first cause. A later one, such as a reset after a half-close, is only a reason for lost answers."""
         self.pending = 0
+        self.served = False
+        """Whether it has had an answer."""
         self.accepting = False
         self.answers: asyncio.Queue[list[Answer]] = asyncio.Queue()
         self._link = link
@@ -201,7 +203,7 @@ class Session:
     def _settle(self, count: int) -> None:
         self.pending -= count
         if not self.pending:
-            self.active_at = self._loop.time()
+            self.active_at, self.served = self._loop.time(), True
             if self.state is State.DRAINING:
                 self.answers.put_nowait([])
             else:

@@ -19,11 +19,19 @@ class SessionTimes(Settings):
 
 
 class SessionLimits(Settings):
-    sessions: int = Field(default=20_000, ge=1, description="Open sessions. The longest-idle one makes room.")
-    sessions_per_client: int = Field(
-        default=256, ge=1, description="Open sessions of one address. Its longest-idle one makes room."
+    sessions: int = Field(
+        default=20_000, ge=1, description="Open sessions. An idle one of the client with most makes room."
     )
-    handshakes: int = Field(default=1024, ge=1, description="Handshakes in progress. The oldest one makes room.")
+    sessions_per_client: int = Field(
+        default=256,
+        ge=1,
+        description="Open sessions of one client (an address, or an IPv6 /64). Its longest-idle one makes room.",
+    )
+    handshakes: int = Field(
+        default=1024,
+        ge=1,
+        description="Handshakes in progress. The oldest of the client with most sessions makes room.",
+    )
     queries_per_session: int = Field(
         default=256, ge=1, description="Queries in flight on one session. Further ones wait in the client."
     )

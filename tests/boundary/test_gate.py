@@ -1,6 +1,9 @@
 import asyncio
+from ipaddress import ip_network
 
-from boundary.gate import Gate
+import pytest
+
+from boundary.gate import SPARE_LEAVING, Gate
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from tests.support import virtual
@@ -95,5 +98,51 @@ def test_shutdown_waits_for_answers_until_its_deadline():
         await gate.shut_down(7)
         assert (loop.time(), gate.ledger.answered, gate.ledger.undeliverable) == (7, 1, {"shutdown": 1})
         assert Link(gate).session is None
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize("limit", ["sessions", "descriptors"])
+def test_the_client_with_most_sessions_makes_room(limit):
+    async def main():
+        gate = new_gate(sessions=5 if limit == "sessions" else 100)
+        gate.descriptors = 5 if limit == "descriptors" else 100
+        others = [Link(gate, "192.0.2.2")]
+        greedy = [Link(gate) for _ in range(20)]
+        others.append(Link(gate, "192.0.2.3"))
+        assert [link.session.gone for link in others] == [None, None]
+        assert sum(not link.session.gone for link in greedy) == 3
+        assert gate.ledger.limits == {limit: 17}
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize(("lan", "sessions"), [([], 4), ([ip_network("2001:db8::/64")], 200)])
+def test_a_subnet_shares_its_sessions_unless_it_is_ours(lan, sessions):
+    async def main():
+        gate = new_gate(sessions_per_client=4)
+        gate.lan = lan
+        for number in range(200):
+            Link(gate, f"2001:db8::{number}")
+        assert len(gate.sessions) == sessions
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize(("descriptors", "cut_short"), [(100, 0), (1, 19 - SPARE_LEAVING)])
+def test_a_session_that_has_been_answered_leaves_with_a_goodbye_while_descriptors_last(descriptors, cut_short):
+    async def main():
+        gate, links = new_gate(sessions=1), []
+        gate.descriptors = descriptors
+        for _ in range(20):
+            links.append(link := Link(gate))
+            link.finish = lambda: None  # its client does not close
+            link.ask()
+            link.answer()
+            await asyncio.sleep(0.001)
+        assert (len(gate.sessions), gate.ledger.endings) == (1, {("test", "evicted"): 19})
+        assert sum(link.released for link in links) == gate.ledger.limits["goodbyes"] == cut_short
+        await gate.shut_down(0.5)
+        assert (asyncio.get_running_loop().time(), {link.released for link in links}) == (0.5, {1})
 
     virtual.run(main())

@@ -32,9 +32,9 @@ TICK = 0.002
 VERSION = QuicProtocolVersion.VERSION_1
 
 
-def client_hellos(server, seconds, rate=2000, sources=ONE, held=500):
+def client_hellos(server, seconds, rate=2000, sources=ONE, held=900):
     """Connects to `server` (host and port) and sends a ClientHello. The last `held` stay open. Returns how many."""
-    hello, sent, connections = _client_hello(), 0, deque()
+    hello, sent, connections = client_hello(), 0, deque()
     for source in _paced(server, seconds, rate, sources):
         connections.append(sock := socket.socket())
         sock.setblocking(False)
@@ -56,7 +56,7 @@ def quic_initials(server, seconds, rate=10_000, sources=ONE, different=2000, pro
 
     With `proves`, it also echoes each Retry. That takes too long for more than a few thousand a second.
     """
-    hello, sent = _QuicHello(), 0
+    hello, sent = QuicHello(), 0
     initials = cycle([hello.initial(os.urandom(8)) for _ in range(different)])
     with ExitStack() as stack:
         sockets = {source: stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for source in sources}
@@ -87,7 +87,7 @@ def _paced(server, seconds, rate, sources):
             time.sleep(TICK)
 
 
-def _client_hello():
+def client_hello():
     outgoing = ssl.MemoryBIO()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="localhost")
     with suppress(ssl.SSLWantReadError):
@@ -95,7 +95,7 @@ def _client_hello():
     return outgoing.read()
 
 
-class _QuicHello:
+class QuicHello:
     """One real ClientHello, which can be sealed for any connection ID."""
 
     def __init__(self):
@@ -138,6 +138,8 @@ def measure(name, seconds, descriptors=None):
         Rig(Path(folder), limits={"exempt": []}, descriptors=descriptors) as rig,
     ):
         (session := rig.connect(kind, source="127.0.0.2")).exchange(wire)
+        worker = rig.worker()
+        before = sum(worker.cpu_times()[:2])
         sent = pool.submit(flood, (rig.server.host, rig.server.ports[scheme]), seconds, **options)
         while not sent.done():
             began = time.monotonic()
@@ -147,7 +149,8 @@ def measure(name, seconds, descriptors=None):
                 newcomer.exchange(wire)
                 times["new session"].append(time.monotonic() - between)
             time.sleep(0.05)
-        print(f"{name}: {sent.result() / seconds:,.0f} a second; limits {dict(rig.counters().limits)}")
+        load = (sum(worker.cpu_times()[:2]) - before) / seconds
+        print(f"{name}: {sent.result() / seconds:,.0f} a second, {load:.0%} of a core, {dict(rig.counters().limits)}")
     for what, each in times.items():
         print(f"  {what}: median {statistics.median(each) * 1000:.0f} ms, worst {max(each) * 1000:.0f} of {len(each)}")
 

@@ -14,7 +14,7 @@ from transports.server.frontend import Frontend
 from transports.server.http1 import Http1
 from transports.server.http2 import Http2
 from transports.server.prefixed import LengthPrefixed
-from transports.server.tls import TlsSession
+from transports.server.tls import TlsSession, answers_hello
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
 TURN_BYTES = 8192
@@ -39,6 +39,8 @@ class StreamLink(asyncio.Protocol):
         self._backlog = b""
         """Input that waits for its turn. The socket is not read meanwhile."""
         self._turn_due = False
+        self._awaits_hello = endpoint.encrypted
+        """Input may cost a key exchange and a signature, so it goes through the gate's queue."""
         self._live = False
         self._listening = True
         """Input still means something. Otherwise it is read only so that closing sends no reset."""
@@ -54,8 +56,10 @@ class StreamLink(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
         peer = transport.get_extra_info("peername")  # None if the client has reset already
+        gate = self.frontend.gate
+        shed = self._address and gate.sheds(self._address)  # the listener saw only the proxy's address
         self._address = self._address or (peer and peer[0])
-        session = self._address and self.frontend.gate.open(self, self.endpoint.scheme, self._address)
+        session = not shed and self._address and gate.open(self, self.endpoint.scheme, self._address)
         if not session:
             self._socket.abort()
             return
@@ -71,21 +75,17 @@ class StreamLink(asyncio.Protocol):
             session.fail()
 
     def data_received(self, data: bytes) -> None:
-        if not self._live or not self._listening:
-            return
-        if len(data) > TURN_BYTES:
-            data, self._backlog, self._encumbered = data[:TURN_BYTES], data[TURN_BYTES:], True
-        try:
-            if self._tls:
-                self._receive_records(self._tls, data)
-            else:
-                self._receive(data)
-            if self._dialect:
-                self._review()
-            else:
-                self._read(True)
-        except Exception:
-            self.session.fail()
+        if not self._awaits_hello:
+            self._take(data)
+        elif self._live:
+            assert self._address
+            self._backlog, self._turn_due = data, True
+            self.frontend.gate.begin_handshake(self._address, self._take_hello, self._refuse)
+            if self._turn_due:
+                self._read(False)
+            if self._backlog:
+                self._encumbered = True
+                self.session.gate.hold(self.session, len(self._backlog))
 
     def eof_received(self) -> bool:
         if self._live:
@@ -143,6 +143,23 @@ class StreamLink(asyncio.Protocol):
             else:
                 self._blocked.append((b"", answers))
 
+    def _take(self, data: bytes) -> None:
+        if not self._live or not self._listening:
+            return
+        if len(data) > TURN_BYTES:
+            data, self._backlog, self._encumbered = data[:TURN_BYTES], data[TURN_BYTES:], True
+        try:
+            if self._tls:
+                self._receive_records(self._tls, data)
+            else:
+                self._receive(data)
+            if self._dialect:
+                self._review()
+            else:
+                self._read(True)
+        except Exception:
+            self.session.fail()
+
     def _put(self, data: bytes) -> bool:
         if not self._socket.is_closing():
             self._socket.write(data)
@@ -167,6 +184,8 @@ class StreamLink(asyncio.Protocol):
             self._receive(plain)
         tickets_can_wait = begins and self.session.pending  # they leave with the first answer, and save a write
         output = b"" if tickets_can_wait and not tls.failed else tls.output()
+        if self._awaits_hello and (tls.established or answers_hello(output)):
+            self._awaits_hello = False
         if output or tls.failed:
             self._put(output)
         if tls.closed:
@@ -244,6 +263,14 @@ class StreamLink(asyncio.Protocol):
     def _take_turn(self) -> None:
         data, self._backlog, self._turn_due = self._backlog, b"", False
         self.data_received(data)
+
+    def _take_hello(self) -> None:
+        data, self._backlog, self._turn_due = self._backlog, b"", False
+        if self.session.state is not State.CLOSED:
+            self._take(data)
+
+    def _refuse(self) -> None:
+        self.session.close(Ending.EVICTED)
 
     def _read(self, wanted: bool) -> None:
         if wanted and self._backlog:

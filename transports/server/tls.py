@@ -4,6 +4,7 @@ pyOpenSSL makes the contexts and connections. Records go through the OpenSSL fun
 `recv` ends every read with an exception. All use of its private parts is in this file.
 """
 
+import hashlib
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,9 @@ GROUPS = b"?X25519MLKEM768/X25519:P-256/P-384:P-521:X448"
 _PRIORITIZE_CHACHA = 1 << 21
 _NO_AUTO_CHAIN = 8
 """An option and a mode of OpenSSL that pyOpenSSL does not name."""
+
+_HELLO_RETRY = hashlib.sha256(b"HelloRetryRequest").digest()
+"""The random value of a ServerHello that only asks for another ClientHello (RFC 8446 §4.1.3)."""
 
 _SCRATCH_BYTES = 2 * RECORD_BYTES
 
@@ -138,6 +142,11 @@ class TlsSession:
         if lib.SSL_shutdown(self._ssl) < 0:
             lib.ERR_clear_error()
         return self.output()
+
+
+def answers_hello(output: bytes) -> bool:
+    """Whether this output of a handshake shows that its costly step, the reply to the ClientHello, is done."""
+    return bool(output) and output[11:43] != _HELLO_RETRY  # after the record's header, the message's and the version
 
 
 def _context(credentials: Credentials) -> SSL.Context:

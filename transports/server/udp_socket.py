@@ -1,16 +1,16 @@
 """A UDP socket that many clients share, and that answers from the address that was asked."""
 
 import socket
-import sys
 from contextlib import suppress
 from typing import Any
+
+from transports.server.options import IP_PKTINFO
 
 LARGEST_DATAGRAM = 8192
 """That we read. No query comes near it."""
 SOCKET_BUFFER_BYTES = 4 * 2**20
 """Rides out a burst; the system may grant less."""
 
-_IP_PKTINFO = getattr(socket, "IP_PKTINFO", 8 if sys.platform == "linux" else 26)  # named from Python 3.12
 _CONTROL_BYTES = socket.CMSG_SPACE(20)
 
 Route = tuple[Any, list[tuple[int, int, bytes]]]
@@ -27,7 +27,7 @@ class UdpSocket:
         if self.wildcard and sock.family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         elif self.wildcard:
-            sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+            sock.setsockopt(socket.IPPROTO_IP, IP_PKTINFO, 1)
 
     def receive(self, limit: int) -> list[tuple[bytes, Route]]:
         """The datagrams that wait, up to `limit`."""

@@ -68,6 +68,16 @@ def test_the_longest_idle_session_makes_room(rig, kind):
     assert (rig.counters().limits["sessions"], rig.counters().endings) == (1, {"evicted": 1})
 
 
+@pytest.mark.parametrize("kind", ["tcp", "dot", "http1", "h2"])
+def test_a_session_that_makes_room_gets_an_orderly_goodbye(rig, kind):
+    victim = served(rig, kind, 2)
+    for _ in range(3):
+        served(rig, "tcp", 2)
+    victim.wait_closed()
+    assert (victim.ended, rig.counters().endings) == ("eof", {"evicted": 1})
+    assert victim.closed == ("close_notify" if kind in ("dot", "h2") else "eof")
+
+
 def test_no_session_that_is_owed_an_answer_makes_room(rig):
     rig.upstream.hold()
     connections = [rig.connect("tcp", source=f"127.0.0.{number}") for number in range(2, 8)]
@@ -208,12 +218,11 @@ def test_having_no_descriptor_at_all_is_survived(tmp_path):
         limits = worker.rlimit(psutil.RLIMIT_NOFILE)
         worker.rlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
 
-        for _ in range(5):
-            rig.connect("tcp", attended=False)
+        waiting = [rig.connect("tcp", attended=False) for _ in range(5)]
         assert is_answer(established.exchange(query(cached)), cached)
         assert dns.message.from_wire(established.exchange(query(new_name()))).rcode() in (0, dns.rcode.SERVFAIL)
 
         worker.rlimit(resource.RLIMIT_NOFILE, limits)
-        for kind in EVERY:
-            assert_serves(rig.connect(kind))
+        for connection in *waiting, *map(rig.connect, EVERY):
+            assert_serves(connection)
         assert rig.worker().pid == worker.pid

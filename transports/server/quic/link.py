@@ -15,6 +15,7 @@ from transports.server.frontend import Frontend
 from transports.server.quic.connections import Connections
 from transports.server.quic.dialect import Dialect, Violation
 from transports.server.quic.engine import ACK_DELAY, CLOCK_TICK, Engine
+from transports.server.quic.packets import is_initial
 from transports.server.quic.requests import Requests, StreamEvent
 from transports.server.udp_socket import Route
 
@@ -24,6 +25,8 @@ STREAM_BYTES = 1024
 """What an open stream costs beside its data. One frame can open many."""
 FRAMES_PER_ANSWER = 8
 """What reading an answer, or a part of one, earns the client: window updates, PINGs, a late cancellation."""
+MOST_INITIALS = 64
+"""Datagrams that begin with an Initial packet. A handshake needs a few; anyone can repeat one without end."""
 
 
 class QuicLink:
@@ -49,6 +52,7 @@ class QuicLink:
         self._requests: Requests | None = None
         """From the end of the handshake."""
         self._violation: Violation | None = None
+        self._initials = 0
         self._last_call = False
         """The client has acknowledged our request to stop."""
         self._loop = asyncio.get_running_loop()
@@ -62,7 +66,8 @@ class QuicLink:
     # The listener's side.
 
     def receive(self, datagrams: list[tuple[bytes, Route]]) -> None:
-        if self.session.state is State.CLOSED:
+        datagrams = [each for each in datagrams if not is_initial(each[0]) or self._takes_initial()]
+        if self.session.state is State.CLOSED or not datagrams:
             return
         try:
             engine, now = self._engine, self._tick()
@@ -128,6 +133,12 @@ class QuicLink:
             self._connections.remove(self, farewell)
 
     # Input.
+
+    def _takes_initial(self) -> bool:
+        self._initials += 1
+        if self._initials > MOST_INITIALS:
+            self.session.gate.ledger.limits["quic_initials"] += 1
+        return self._initials <= MOST_INITIALS
 
     def _handle_events(self) -> None:
         while event := self._engine.next_event():

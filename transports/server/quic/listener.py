@@ -2,12 +2,16 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
+from functools import partial
 
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.packet import encode_quic_retry
 
+from boundary.delay import TARGET
+from boundary.networks import within
 from boundary.session import GRACE_SECONDS
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
@@ -27,7 +31,11 @@ from transports.server.udp_socket import Route, UdpSocket
 log = logging.getLogger(__name__)
 
 BATCH = 64
-"""Datagrams for each wake-up."""
+"""Datagrams that are read together."""
+BEHIND_SECONDS = 4 * TARGET
+"""A socket that has not been empty for this long is not keeping up, and open sessions wait in it too."""
+RETRIES_WHEN_BEHIND = 8
+"""In one batch, each to another address."""
 TOKEN_SECONDS = 30
 WINDOW_BYTES = 2**17
 """Flow control, for a stream and for a connection: the largest request fits. aioquic lets it grow 16-fold."""
@@ -46,6 +54,10 @@ class QuicListener:
         self._secret = frontend.secret or os.urandom(32)
         self._tokens = Seal(self._secret, "QUIC Retry token 1", TOKEN_SECONDS)
         self._loop = asyncio.get_running_loop()
+        self._full_since = math.inf
+        """Since when every read has left datagrams in the socket."""
+        self._retried: set[str] = set()
+        """In this batch."""
         self.open(endpoint)
 
     def open(self, endpoint: Endpoint) -> None:
@@ -71,43 +83,86 @@ class QuicListener:
             self.udp.socket.close()
 
     def _read(self) -> None:
+        """Strangers' datagrams are quickly dealt with, and those of open sessions must not queue up behind them."""
+        began = self._loop.time()
+        while len(datagrams := self.udp.receive(BATCH)) == BATCH:
+            self._full_since = min(self._full_since, began)
+            self._dispatch(datagrams)
+            if self._loop.time() - began >= TARGET:
+                return
+        self._full_since = math.inf
+        self._dispatch(datagrams)
+
+    def _dispatch(self, datagrams: list[tuple[bytes, Route]]) -> None:
         proxies = self.frontend.proxy.protocol_from
         arrivals: dict[Connection, list[tuple[bytes, Route]]] = {}
-        for data, route in self.udp.receive(BATCH):
+        strangers = []
+        for data, route in datagrams:
             address = route[0][0]
             if proxies:
                 data, address = unwrap_datagram(data, address, self.frontend)
             connection_id = packets.destination(data)
-            if link := self.connections.by_id.get(connection_id) or self._greet(connection_id, data, route, address):
+            if link := self.connections.by_id.get(connection_id):
                 arrivals.setdefault(link, []).append((data, route))
-        for link, datagrams in arrivals.items():
-            link.receive(datagrams)
+            else:
+                strangers.append((connection_id, data, route, address))
+        for link, own in arrivals.items():
+            link.receive(own)
+        self._retried.clear()
+        for stranger in strangers:
+            self._greet(*stranger)
 
-    def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> QuicLink | None:
+    def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> None:
         """Deals with a datagram that belongs to no connection."""
         if self.connections.repeat_farewell(connection_id, len(data)) or not packets.could_open(data):
-            return None
+            return
         if reply := packets.version_negotiation(data):
             self.udp.send(reply, route)
-            return None
+            return
         try:
             initial = packets.Initial(data)
         except ValueError:
-            return None
-        return self._admit(initial, route, address)
-
-    def _admit(self, initial: packets.Initial, route: Route, address: str) -> QuicLink | None:
-        header, gate = initial.header, self.frontend.gate
-        chosen_id = header.destination_cid
+            return
+        gate, token = self.frontend.gate, initial.header.token
         # A token that is not ours may be another server's, and counts as none (RFC 9000 §8.1.3).
-        first_id = self._tokens.open(header.token, address.encode() + chosen_id) if header.token else None
-        unproven = self.connections.unproven
-        if not first_id and (len(unproven) >= self.frontend.limits.quic_unproven or gate.crowded(address)):
-            gate.ledger.limits["quic_unproven"] += 1
-            retry_id = os.urandom(packets.ID_BYTES)
-            token = self._tokens.close(chosen_id, address.encode() + retry_id)
-            self.udp.send(encode_quic_retry(packets.VERSION, retry_id, header.source_cid, chosen_id, token), route)
-            return None
+        first_id = self._tokens.open(token, address.encode() + connection_id) if token else None
+        if not first_id and connection_id not in self.connections.by_id and self._needs_proof(address):
+            self._retry(initial, route, address)
+        elif not gate.sheds(address):
+            gate.begin_handshake(address, partial(self._receive_initial, initial, route, address, first_id))
+
+    def _needs_proof(self, address: str) -> bool:
+        """A forged address must not fill a limit, nor take its owner's place in the queue."""
+        gate = self.frontend.gate
+        return (
+            len(self.connections.unproven) >= self.frontend.limits.quic_unproven
+            or not (gate.handshake_queue.vacant or within(address, gate.limits.exempt))
+            or gate.crowded(address)
+        )
+
+    def _retry(self, initial: packets.Initial, route: Route, address: str) -> None:
+        gate, header, retried = self.frontend.gate, initial.header, self._retried
+        if self._loop.time() - self._full_since > BEHIND_SECONDS and not within(address, gate.limits.exempt):
+            if address in retried or len(retried) >= RETRIES_WHEN_BEHIND:
+                gate.ledger.limits["quic_backlog"] += 1
+                return
+            retried.add(address)
+        gate.ledger.limits["quic_unproven"] += 1
+        chosen_id, retry_id = header.destination_cid, os.urandom(packets.ID_BYTES)
+        token = self._tokens.close(chosen_id, address.encode() + retry_id)
+        self.udp.send(encode_quic_retry(packets.VERSION, retry_id, header.source_cid, chosen_id, token), route)
+
+    def _receive_initial(self, initial: packets.Initial, route: Route, address: str, first_id: bytes | None) -> None:
+        """A ClientHello may take several datagrams, so an earlier one may have opened the connection meanwhile."""
+        link = self.connections.by_id.get(initial.header.destination_cid)
+        if not link and initial.decrypts():
+            link = self._admit(initial, route, address, first_id)
+        if link:
+            link.receive([(initial.data, route)])
+
+    def _admit(self, initial: packets.Initial, route: Route, address: str, first_id: bytes | None) -> QuicLink | None:
+        """`first_id` is from the token, if the client has proven its address."""
+        gate, chosen_id = self.frontend.gate, initial.header.destination_cid
         retry = chosen_id if first_id else None
         streams = gate.limits.queries_per_session
         engine = Engine(self._configuration(), first_id or chosen_id, retry, streams, self._tickets)
@@ -118,7 +173,7 @@ class QuicListener:
             return None
         link.session = session
         if not first_id:
-            unproven.add(link)
+            self.connections.unproven.add(link)
         self.connections.add_id(link, chosen_id)
         self.connections.add_id(link, engine.host_cid)
         return link

@@ -19,6 +19,7 @@ ID_BYTES = 8
 """Of our connection IDs. A client's first choice is at least as long (RFC 9000 §7.2)."""
 
 _LONG_HEADER = 0x80
+_TYPE_BITS = 0x30
 
 
 def destination(data: bytes) -> bytes:
@@ -43,23 +44,34 @@ def version_negotiation(data: bytes) -> bytes | None:
     return encode_quic_version_negotiation(source_cid=ours, destination_cid=theirs, supported_versions=[VERSION])
 
 
+def is_initial(data: bytes) -> bool:
+    """Whether a datagram of our version begins with an Initial packet (RFC 9000 §17.2.2)."""
+    return bool(data) and data[0] & (_LONG_HEADER | _TYPE_BITS) == _LONG_HEADER
+
+
 class Initial:
-    """A client's first packet. The constructor raises ValueError for anything else."""
+    """A client's first packet. The constructor reads only the header, and raises ValueError if it is not one's."""
 
     def __init__(self, data: bytes) -> None:
         buffer = Buffer(data=data)
+        self.data = data
         self.header: QuicHeader = pull_quic_header(buffer, ID_BYTES)
         if self.header.packet_type is not QuicPacketType.INITIAL or len(self.header.destination_cid) < ID_BYTES:
             raise ValueError("not a client's Initial packet")
+        self._payload_at = buffer.tell()
+
+    def decrypts(self) -> bool:
+        """Deriving the keys costs several times as much as a Retry."""
         self._keys = CryptoPair()
         self._keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
         try:
-            self._keys.decrypt_packet(data[: self.header.packet_length], buffer.tell(), 0)
+            self._keys.decrypt_packet(self.data[: self.header.packet_length], self._payload_at, 0)
         except CryptoError:
-            raise ValueError("the Initial packet does not decrypt") from None
+            return False
+        return True
 
     def refusal(self) -> bytes:
-        """RFC 9000 §5.2.2."""
+        """After `decrypts` (RFC 9000 §5.2.2)."""
         builder = QuicPacketBuilder(
             host_cid=self.header.destination_cid,
             peer_cid=self.header.source_cid,

@@ -1,0 +1,101 @@
+"""Handshakes wait here for the processor, so that open sessions come first and no client can delay another."""
+
+import asyncio
+import math
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+SLICE = 0.002
+"""Of one turn of the event loop."""
+SHARE = 0.25
+"""Of the time that all else took in a turn, if that is more: a busy server still lets newcomers in."""
+LONGEST_WAIT = 1.0
+"""Clients try again at about this time (RFC 9002 §6.2.2)."""
+
+
+class _Waiter(NamedTuple):
+    since: float
+    work: Callable[[], None]
+    refuse: Callable[[], None] | None
+
+
+class HandshakeQueue:
+    """A queue for each client, served in rotation. As in FQ-CoDel (RFC 8290), one that had none goes ahead.
+
+    While there is time to spare, nothing waits. It sets no timer.
+    """
+
+    def __init__(self, limits: Counter[str]) -> None:
+        self._limits = limits
+        self._queues: dict[str, deque[_Waiter]] = {}
+        self._lanes: deque[deque[str]] = deque([deque(), deque()])
+        """The new clients and the old. They alternate, so that a crowd of new ones cannot starve the rest."""
+        self._new, self._old = self._lanes
+        self._length = 0
+        self._spent = 0.0
+        self._paused_at = math.inf
+        """When we asked for the loop's next turn."""
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def vacant(self) -> bool:
+        """Whether work would be done at once."""
+        return not self._length and self._spent < SLICE
+
+    def waited(self, client: str) -> float:
+        """How long the client's oldest handshake has waited."""
+        queue = self._queues.get(client)
+        return asyncio.get_running_loop().time() - queue[0].since if queue else 0.0
+
+    def submit(self, client: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
+        """Calls `work`, now or later. After `LONGEST_WAIT` it calls `refuse` instead."""
+        loop = asyncio.get_running_loop()
+        if self.vacant:
+            self._run(loop, work)
+        else:
+            if client not in self._queues:
+                self._queues[client] = deque()
+                self._new.append(client)
+            self._queues[client].append(_Waiter(loop.time(), work, refuse))
+            self._length += 1
+        self._ask_for_turn(loop)
+
+    def _run(self, loop: asyncio.AbstractEventLoop, work: Callable[[], None]) -> None:
+        began = loop.time()
+        work()
+        self._spent += loop.time() - began
+
+    def _ask_for_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        if (self._spent or self._queues) and self._paused_at == math.inf:
+            self._paused_at = loop.time()
+            loop.call_soon(self._take_turn, loop)
+
+    def _take_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        allowed = max(SLICE, SHARE * (loop.time() - self._paused_at))
+        self._spent, self._paused_at = 0.0, math.inf
+        try:
+            while self._queues and self._spent < allowed:
+                self._lanes.rotate()
+                self._serve(loop, (self._lanes[0] or self._lanes[1]).popleft())
+        finally:
+            self._ask_for_turn(loop)
+
+    def _serve(self, loop: asyncio.AbstractEventLoop, client: str) -> None:
+        """A client stays among the old for one more round, or it could be new with every handshake."""
+        queue = self._queues[client]
+        if not queue:
+            del self._queues[client]
+            return
+        self._old.append(client)
+        while queue:
+            waiter = queue.popleft()
+            self._length -= 1
+            if loop.time() - waiter.since <= LONGEST_WAIT:
+                self._run(loop, waiter.work)
+                return
+            self._limits["handshake_delay"] += 1
+            if waiter.refuse:
+                self._run(loop, waiter.refuse)

@@ -1,0 +1,98 @@
+"""A listening TCP socket: takes each connection from the kernel, and refuses it or gives it a link."""
+
+import asyncio
+import errno
+import socket
+from contextlib import suppress
+from weakref import WeakSet
+
+from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend
+from transports.server.options import TCP_NOTSENT_LOWAT
+from transports.server.proxy import ProxyHeader
+from transports.server.stream import StreamLink
+
+BACKLOG = 4096
+UNSENT_BYTES = 65536
+"""In the kernel, for one connection. Beyond it we see that the client does not read, and how it progresses."""
+BATCH = 64
+"""Connections for each wake-up."""
+SPARE_DESCRIPTORS = 8
+"""For connections that are accepted before another session has made room for them."""
+PAUSE_SECONDS = 0.05
+
+
+class Acceptor:
+    """The loop's own servers will not do.
+
+    uvloop's takes one connection in each turn, so a flood waits in the kernel's one queue, and everybody behind it.
+    With no descriptor left it resets all that wait there, and asyncio's logs a traceback for each.
+    """
+
+    def __init__(self, endpoint: Endpoint, sock: socket.socket, frontend: Frontend) -> None:
+        self._endpoint = endpoint
+        self._socket = sock
+        self._frontend = frontend
+        self._loop = asyncio.get_running_loop()
+        self._pause: asyncio.TimerHandle | None = None
+        self._proxied: WeakSet[asyncio.Transport] = WeakSet()
+        # Connections inherit both.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError):  # without it, a client that does not read is noticed later
+            sock.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
+        sock.listen(BACKLOG)
+        self._loop.add_reader(sock, self._accept)
+
+    def close(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+        for transport in list(self._proxied):
+            if isinstance(transport.get_protocol(), ProxyHeader):  # no session yet, so nothing else would end it
+                transport.abort()
+
+    def _accept(self) -> None:
+        gate = self._frontend.gate
+        room = max(0, gate.descriptors - len(gate.sessions)) + SPARE_DESCRIPTORS // 2  # room takes two turns to make
+        for _ in range(BATCH):
+            try:
+                connection, peer = self._socket.accept()
+            except BlockingIOError:
+                return
+            except ConnectionError:  # it was reset while it waited
+                continue
+            except OSError as error:
+                self._wait_out(error)
+                return
+            if gate.stopping or gate.sheds(peer[0]):
+                connection.close()
+                continue
+            gate.tasks.spawn(self._attach(connection), "accept")
+            if not (room := room - 1):
+                return
+
+    def _wait_out(self, error: OSError) -> None:
+        """The socket stays readable, so trying again at once would spin. Clients keep their place in the backlog."""
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            self._frontend.gate.ledger.limits["descriptors"] += 1
+        self._loop.remove_reader(self._socket)
+        self._pause = self._loop.call_later(PAUSE_SECONDS, self._loop.add_reader, self._socket, self._accept)
+
+    async def _attach(self, connection: socket.socket) -> None:
+        try:
+            transport, protocol = await self._loop.connect_accepted_socket(self._protocol, connection)
+        except OSError:  # some systems refuse options on a connection that has been reset
+            connection.close()
+            return
+        if isinstance(protocol, ProxyHeader):
+            self._proxied.add(transport)
+            if self._socket.fileno() < 0:
+                self.close()
+
+    def _protocol(self) -> asyncio.Protocol:
+        endpoint, frontend = self._endpoint, self._frontend
+        if frontend.proxy.protocol_from:
+            return ProxyHeader(frontend, lambda address: StreamLink(endpoint, frontend, address))
+        return StreamLink(endpoint, frontend)
