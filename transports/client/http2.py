@@ -14,6 +14,7 @@ from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
 from transports.endpoint import Endpoint
 from transports.h2_engine import LAST_STREAM, Engine
+from transports.http_fields import Headers, Malformed, check_response
 
 _NOT_HTTP2 = Failure(Cause.UNREACHABLE, "the server does not speak HTTP/2")
 
@@ -26,6 +27,7 @@ class Http2Connection(StreamConnection):
         self._posts = Posts(self, server)
         self._h2 = Engine()
         self._h2.local_settings = Settings(client=True, initial_values={SettingCodes.ENABLE_PUSH: 0})
+        self._error: int = ErrorCodes.NO_ERROR
         self._unsent: dict[int, bytes] = {}
         """Request bodies that wait for the flow-control window."""
 
@@ -57,7 +59,7 @@ class Http2Connection(StreamConnection):
 
     def close(self) -> None:
         if self.ready:
-            self._h2.send_goaway(0)
+            self._h2.send_goaway(0, self._error)
             self.write(self._h2.data_to_send())
         super().close()
 
@@ -68,6 +70,7 @@ class Http2Connection(StreamConnection):
                 if self.closed:
                     return
         except H2Error as error:
+            self._error = getattr(error, "error_code", ErrorCodes.PROTOCOL_ERROR)
             self.ended(Failure(Cause.INTERRUPTED, f"HTTP/2: {type(error).__name__}") if self.ready else _NOT_HTTP2)
         else:
             self._flush()
@@ -75,7 +78,7 @@ class Http2Connection(StreamConnection):
     def _handle(self, event: events.Event) -> None:
         match event:
             case events.ResponseReceived():
-                self._posts.headers(event.stream_id, event.headers)
+                self._begin_response(event.stream_id, list(event.headers))
             case events.DataReceived():
                 self._h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
                 self._posts.data(event.stream_id, event.data)
@@ -91,6 +94,18 @@ class Http2Connection(StreamConnection):
                 self.established()
             case events.ConnectionTerminated():
                 self.going_away(event.last_stream_id or -1)
+
+    def _begin_response(self, stream_id: int, headers: Headers) -> None:
+        try:
+            check_response(headers)
+        except Malformed:  # RFC 9113 §8.1.1
+            with suppress(H2Error):
+                self._h2.reset_stream(stream_id, ErrorCodes.PROTOCOL_ERROR)
+            self.heard()
+            self.abandon(stream_id)
+            self.failed(stream_id, Failure(Cause.BAD_REPLY, "a malformed HTTP/2 response"))
+        else:
+            self._posts.headers(stream_id, headers)
 
     def _flush(self) -> None:
         for stream_id, body in list(self._unsent.items()):

@@ -8,13 +8,14 @@ from boundary.items import Client
 from boundary.networks import within
 from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE, is_query
-from transports.h2_engine import Headers
+from transports.http_fields import Headers
 from transports.server.frontend import Frontend
 from transports.server.proxy import forwarded_client
 
 MEDIA_TYPE = b"application/dns-message"
 
-_FROM_URL_ALPHABET = bytes.maketrans(b"-_+/", b"+/!!")
+_FROM_URL_ALPHABET = bytes.maketrans(b"-_+/=", b"+/!!!")
+_PADDING = (b"", b"===", b"==", b"=")
 
 
 class Refusal(Exception):
@@ -22,6 +23,13 @@ class Refusal(Exception):
 
     def __init__(self, status: HTTPStatus) -> None:
         self.status = status
+
+
+class BadLength(Refusal):
+    """The body's length is not the declared one, which makes an HTTP/2 or HTTP/3 request malformed."""
+
+    def __init__(self) -> None:
+        super().__init__(HTTPStatus.BAD_REQUEST)
 
 
 class Request:
@@ -33,6 +41,8 @@ class Request:
         """`headers` have names in lower case, and include `:method` and `:path`."""
         fields = dict(headers)
         method, target = fields.get(b":method"), fields.get(b":path")
+        if method == b"CONNECT":  # which has no path
+            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED)
         if not method or not target:
             raise Refusal(HTTPStatus.BAD_REQUEST)
         raw_path, _, parameters = target.partition(b"?")
@@ -47,7 +57,10 @@ class Request:
             self._message: bytes | None = _from_parameters(parameters)
         elif method != b"POST":
             raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED)
-        elif fields.get(b"content-type", b"").partition(b";")[0].strip().lower() != MEDIA_TYPE:
+        elif (
+            fields.get(b"content-type", b"").partition(b";")[0].strip().lower() != MEDIA_TYPE
+            or fields.get(b"content-encoding", b"").lower() not in (b"", b"identity")  # RFC 9110 §8.4
+        ):
             raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
         else:
             self._message = None
@@ -68,19 +81,26 @@ class Request:
     def message(self) -> bytes:
         """The DNS query, once the request is whole."""
         message = bytes(self.body) if self._message is None else self._message
-        if not is_query(message) or self._length not in (None, len(self.body)):
+        if self._length not in (None, len(self.body)):
+            raise BadLength
+        if not is_query(message):
             raise Refusal(HTTPStatus.BAD_REQUEST)
         return message
 
 
 def answer_headers(length: int, lifetime: int, h3_port: int = 0) -> Headers:
-    """All but the status. RFC 8484 §5.1: no HTTP cache may keep the answer past its TTL."""
-    headers = [
-        (b"content-type", MEDIA_TYPE),
-        (b"content-length", b"%d" % length),
-        (b"cache-control", b"max-age=%d" % lifetime),
-    ]
+    """All but the status."""
+    return [*content_headers(length, h3_port), cache_control(lifetime)]
+
+
+def content_headers(length: int, h3_port: int) -> Headers:
+    headers = [(b"content-type", MEDIA_TYPE), (b"content-length", b"%d" % length)]
     return [*headers, (b"alt-svc", b'h3=":%d"' % h3_port)] if h3_port else headers
+
+
+def cache_control(lifetime: int) -> tuple[bytes, bytes]:
+    """RFC 8484 §5.1: no HTTP cache may keep the answer past its TTL."""
+    return b"cache-control", b"max-age=%d" % lifetime
 
 
 def refusal_headers(status: HTTPStatus) -> Headers:
@@ -91,10 +111,18 @@ def refusal_headers(status: HTTPStatus) -> Headers:
 
 def _declared_length(value: bytes) -> int:
     if not value.isdigit():
-        raise Refusal(HTTPStatus.BAD_REQUEST)
+        raise BadLength
     if len(value) > 20 or int(value) > LARGEST_MESSAGE:
         raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     return int(value)
+
+
+def from_base64url(text: bytes) -> bytes:
+    """Empty unless `text` is just that, with no padding."""
+    try:
+        return binascii.a2b_base64(text.translate(_FROM_URL_ALPHABET) + _PADDING[len(text) & 3], strict_mode=True)
+    except binascii.Error:
+        return b""
 
 
 def _from_parameters(parameters: bytes) -> bytes:
@@ -102,9 +130,7 @@ def _from_parameters(parameters: bytes) -> bytes:
     for parameter in parameters.split(b"&"):
         if parameter.startswith(b"dns="):
             text = (unquote_to_bytes(parameter) if b"%" in parameter else parameter)[4:].rstrip(b"=")
-            try:
-                padded = text.translate(_FROM_URL_ALPHABET) + b"=" * (-len(text) % 4)
-                return binascii.a2b_base64(padded, strict_mode=True)
-            except binascii.Error:
-                break
+            if message := from_base64url(text):
+                return message
+            break
     raise Refusal(HTTPStatus.BAD_REQUEST)

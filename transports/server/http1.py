@@ -13,7 +13,7 @@ import h11
 from boundary.items import Answer, Client, Query
 from boundary.session import Wait
 from boundary.states import Ending
-from transports.h2_engine import Headers
+from transports.http_fields import Headers, is_authority
 from transports.server.allowance import Allowance
 from transports.server.dialect import Dialect, Stream
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
@@ -112,11 +112,12 @@ class Http1(Dialect):
         if self._fed - len(self._parser.trailing_data[0]) > link.frontend.limits.http_header_bytes:
             self._give_up(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
             return
-        if {b"content-length", b"transfer-encoding"} <= dict(event.headers).keys():  # RFC 9112 §6.1: smuggling
-            self._give_up(HTTPStatus.BAD_REQUEST)
+        if status := _fault_of(event):
+            self._give_up(status)
             return
         try:
-            headers = [(b":method", event.method), (b":path", _origin_form(event.target)), *event.headers]
+            target = event.target if event.method == b"CONNECT" else _origin_form(event.target)
+            headers = [(b":method", event.method), (b":path", target), *event.headers]
             self._request = Request(headers, self._client, link.endpoint, link.frontend)
         except Refusal as refusal:
             self._request = refusal
@@ -179,12 +180,29 @@ class Http1(Dialect):
         return len(turns) < waiting
 
 
+def _fault_of(request: h11.Request) -> HTTPStatus | None:
+    """For the rules of RFC 9112 that h11 lets pass."""
+    fields = dict(request.headers)
+    if not request.http_version.startswith(b"1."):
+        return HTTPStatus.HTTP_VERSION_NOT_SUPPORTED
+    old = request.http_version == b"1.0"
+    if b"transfer-encoding" in fields and (old or b"content-length" in fields):  # §6.1: smuggling
+        return HTTPStatus.BAD_REQUEST
+    if not (is_authority(fields[b"host"]) if b"host" in fields else old):  # §3.2
+        return HTTPStatus.BAD_REQUEST
+    return None
+
+
 def _origin_form(target: bytes) -> bytes:
     """RFC 9112 §3.2.2: a server must also accept a whole URL."""
-    if target.startswith(b"/"):
+    if b"#" in target:
+        raise Refusal(HTTPStatus.BAD_REQUEST)
+    if target.startswith(b"/") or target == b"*":
         return target
     try:
         parts = urlsplit(target)
     except ValueError:
         raise Refusal(HTTPStatus.BAD_REQUEST) from None
+    if parts.scheme not in (b"http", b"https") or not parts.hostname or not is_authority(parts.netloc):
+        raise Refusal(HTTPStatus.BAD_REQUEST)  # RFC 9110 §4.2
     return parts.path + b"?" + parts.query

@@ -14,10 +14,21 @@ from h2.exceptions import ProtocolError
 from boundary.items import Answer, Client, Query
 from boundary.session import Wait
 from boundary.states import Ending, State
-from transports.h2_engine import LAST_STREAM, PREFACE, Headers, HeadersTooLarge, ServerEngine
+from transports.framing import is_query
+from transports.h2_engine import LAST_STREAM, PREFACE, ServerEngine
+from transports.h2_headers import HeadersTooLarge
+from transports.http_fields import Headers, Malformed, check_request, check_trailers
 from transports.server.allowance import Allowance
 from transports.server.dialect import WRITE_BYTES, Dialect, Stream
-from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+from transports.server.doh import (
+    BadLength,
+    Refusal,
+    Request,
+    cache_control,
+    content_headers,
+    from_base64url,
+    refusal_headers,
+)
 
 FAREWELL_PING = b"farewell"
 REQUEST_BYTES = 1024
@@ -39,6 +50,12 @@ class Http2(Dialect):
         self._engine = ServerEngine(self._most_streams, link.frontend.limits.http_header_bytes)
         self._preface = PREFACE
         self._arriving: dict[int, Request] = {}
+        self._headers: Headers = []
+        """Of the last request."""
+        self._get: tuple[bytes, Client] | None = None
+        """If that was a good GET: its target up to the query, and its client."""
+        self._rules: object = None
+        """The settings by which it was judged."""
         self._queries: list[Query] = []
         self._unsent: dict[int, bytes] = {}
         """The rest of each answer that waits for credit."""
@@ -50,12 +67,11 @@ class Http2(Dialect):
     def receive(self, data: bytes) -> None:
         if self._error:
             return
+        frontend = self._link.frontend
+        if self._rules != (rules := (frontend.proxy, frontend.doh_groups)):
+            self._rules, self._get = rules, None
         try:
-            for item in self._engine.requests(self._after_preface(data) if self._preface else data):
-                if isinstance(item, tuple):
-                    self._open(*item)
-                else:
-                    self._handle(item)
+            self._read(self._after_preface(data) if self._preface else data)
         except ProtocolError as error:
             self._give_up(error)
         if self._queries:
@@ -70,11 +86,11 @@ class Http2(Dialect):
         engine = self._engine
         h3_port = self._link.frontend.h3_port * self._client.encrypted
         for stream_id, wire, lifetime in answers:
-            if stream_id not in engine.streams:
+            rest = engine.respond(stream_id, _content_block(len(wire), h3_port) + _lifetime_block(lifetime), wire)
+            if rest is None:
                 self._session.withheld(1, Ending.STREAM_RESET)
-                continue
-            engine.begin_response(stream_id, _answer_block(len(wire), lifetime, h3_port), False)
-            self._send_body(stream_id, wire)
+            else:
+                self._sent(stream_id, wire, rest)
         self._flush()
 
     def end_input(self, ending: Ending) -> None:
@@ -101,19 +117,51 @@ class Http2(Dialect):
             raise ProtocolError("no HTTP/2 preface")
         return data[len(expected) :]
 
-    def _open(self, stream_id: int, headers: Headers, ended: bool) -> None:
-        if len(self._engine.streams) > self._most_streams:
+    def _read(self, data: bytes) -> None:
+        engine, queries, room = self._engine, self._queries, self._session.room
+        for item in engine.requests(data):
+            if isinstance(item, list):
+                self._handle(item)
+                continue
+            stream_id, head, ended = item
+            if ended is None:
+                assert isinstance(head, bytes)
+                self._take_body(stream_id, head)
+                continue
+            # The usual GET differs from the one before it only in its query, so only that needs a look.
+            if ended and isinstance(head, bytes) and (get := self._get) and head.startswith(get[0]):
+                wire = from_base64url(head[len(get[0]) :])
+                if is_query(wire) and len(queries) < room and engine.open_streams <= self._most_streams:
+                    queries.append((stream_id, wire, get[1]))
+                    continue
+            self._open(stream_id, head, ended)
+
+    def _open(self, stream_id: int, head: Headers | bytes, ended: bool) -> None:
+        if isinstance(head, bytes):
+            head = [(name, head if name == b":path" else value) for name, value in self._headers]
+        self._headers, self._get = head, None
+        if self._engine.open_streams > self._most_streams:
             self._refuse(stream_id)
             return
         try:
-            request = Request(headers, self._client, self._link.endpoint, self._link.frontend)
-        except Refusal as refusal:
-            self._reject(stream_id, refusal.status)
+            fields = check_request(head)
+            request = Request(head, self._client, self._link.endpoint, self._link.frontend)
+        except (Malformed, Refusal) as fault:
+            self._reject(stream_id, fault)
             return
-        if ended:
+        if not ended:
+            self._arriving[stream_id] = request
+            return
+        if fields[b":method"] == b"GET" and fields.get(b"content-length", b"0") == b"0":
+            self._get = fields[b":path"].partition(b"?")[0] + b"?dns=", request.client
+        self._accept(stream_id, request)
+
+    def _take_body(self, stream_id: int, body: bytes) -> None:
+        if request := self._arriving.pop(stream_id, None):
+            request.add(body)  # one frame is never too much
             self._accept(stream_id, request)
         else:
-            self._arriving[stream_id] = request
+            self._charge()
 
     def _accept(self, stream_id: int, request: Request) -> None:
         # A stream that the client has reset keeps its place until its resolution ends: rapid reset gains nothing.
@@ -123,7 +171,7 @@ class Http2(Dialect):
         try:
             self._queries.append((stream_id, request.message(), request.client))
         except Refusal as refusal:
-            self._reject(stream_id, refusal.status)
+            self._reject(stream_id, refusal)
 
     def _refuse(self, stream_id: int) -> None:
         """Tells the client that it may safely ask again."""
@@ -132,8 +180,13 @@ class Http2(Dialect):
         self._engine.refuse(stream_id, ErrorCodes.REFUSED_STREAM)
         self._charge()
 
-    def _reject(self, stream_id: int, status: HTTPStatus) -> None:
-        self._engine.begin_response(stream_id, _block(status, refusal_headers(status)), True)
+    def _reject(self, stream_id: int, fault: Malformed | Refusal) -> None:
+        """RFC 9113 §8.1.1: a malformed request is a stream error, which a status may precede."""
+        malformed = isinstance(fault, Malformed | BadLength)
+        status = fault.status if isinstance(fault, Refusal) else HTTPStatus.BAD_REQUEST
+        self._engine.begin_response(stream_id, _block(status, refusal_headers(status)), not malformed)
+        if malformed:
+            self._engine.refuse(stream_id, ErrorCodes.PROTOCOL_ERROR)
         self._charge()
 
     def _handle(self, frame_events: list[events.Event]) -> None:
@@ -141,6 +194,8 @@ class Http2(Dialect):
         for event in frame_events:
             if isinstance(event, events.DataReceived):
                 useful = self._add_body(event)
+            elif isinstance(event, events.TrailersReceived):
+                self._check_trailers(event)
             elif isinstance(event, events.StreamEnded):
                 self._engine.forget_if_closed(event.stream_id)
                 if request := self._arriving.pop(event.stream_id, None):
@@ -165,8 +220,15 @@ class Http2(Dialect):
                 request.add(event.data)
             except Refusal as refusal:
                 del self._arriving[event.stream_id]
-                self._reject(event.stream_id, refusal.status)
+                self._reject(event.stream_id, refusal)
         return bool(request) and len(event.data) >= SMALLEST_PART
+
+    def _check_trailers(self, event: events.TrailersReceived) -> None:
+        try:
+            check_trailers(list(event.headers))
+        except Malformed as fault:
+            if self._arriving.pop(event.stream_id, None):
+                self._reject(event.stream_id, fault)
 
     def _forget(self, stream_id: int) -> None:
         self._engine.forget_if_closed(stream_id)
@@ -177,12 +239,11 @@ class Http2(Dialect):
     def _use_credit(self) -> None:
         for stream_id, body in list(self._unsent.items()):
             del self._unsent[stream_id]
-            if self._send_body(stream_id, body):
+            if self._sent(stream_id, body, self._engine.continue_response(stream_id, body)):
                 self._session.received(Wait.READER)
 
-    def _send_body(self, stream_id: int, body: bytes) -> bool:
-        """Returns whether any of it went."""
-        rest = self._engine.continue_response(stream_id, body)
+    def _sent(self, stream_id: int, body: bytes, rest: bytes) -> bool:
+        """Returns whether any of the body went."""
         if rest:
             self._unsent[stream_id] = rest
         else:
@@ -224,15 +285,20 @@ class Http2(Dialect):
 
 
 @lru_cache(maxsize=4096)
-def _answer_block(length: int, lifetime: int, h3_port: int) -> bytes:
-    return _block(HTTPStatus.OK, answer_headers(length, lifetime, h3_port))
+def _content_block(length: int, h3_port: int) -> bytes:
+    return _block(HTTPStatus.OK, content_headers(length, h3_port))
+
+
+@lru_cache(maxsize=4096)
+def _lifetime_block(lifetime: int) -> bytes:
+    return _field(cache_control(lifetime))
 
 
 def _block(status: HTTPStatus, headers: Headers) -> bytes:
     return b"".join(map(_field, [(b":status", b"%d" % status), *headers]))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=64)
 def _field(header: tuple[bytes, bytes]) -> bytes:
     """A field that is marked sensitive enters no table, so its bytes are the same on every connection."""
     return _ENCODER.add(header, sensitive=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import re
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import cast
 
 from boundary.networks import Network, within
-from transports.h2_engine import Headers
+from transports.http_fields import Headers
 from transports.server.frontend import Frontend
 
 SIGNATURE = b"\r\n\r\n\x00\r\nQUIT\n"
@@ -19,9 +19,11 @@ _FIXED_BYTES = 16
 _LOCAL, _PROXY = 0x20, 0x21
 _FAMILIES = {1: (socket.AF_INET, 4), 2: (socket.AF_INET6, 16)}
 
-_FOR = re.compile(rb'(?:^|;)\s*for="?([^";]*)', re.IGNORECASE)
-_NODE = re.compile(r"\[(.*)\](?::\w+)?|([\d.]+):\w+")
-"""An address with a port, or in brackets."""
+_PAIR_BACKWARDS = re.compile(rb'((?:"(?:[^"]|"\\)*+"|[^",;])*+)([,;]|\Z)')
+"""A parameter of `Forwarded` and the separator before it, in reversed text."""
+_NODE = re.compile(r"(?:\[(.*)\]|([^:]*))(?::(?:\d{1,5}|_[\w.-]+))?")
+"""RFC 7239 §6. An IPv6 address without brackets does not match."""
+_HIDDEN = re.compile(r"unknown|_[\w.-]+", re.IGNORECASE)
 
 
 def read_header(data: bytes) -> tuple[str | None, bytes] | None:
@@ -34,11 +36,16 @@ def read_header(data: bytes) -> tuple[str | None, bytes] | None:
     end = _FIXED_BYTES + int.from_bytes(data[14:_FIXED_BYTES])
     if len(data) < end:
         return None
-    if data[12] == _LOCAL or (data[12] == _PROXY and data[13] >> 4 in (0, 3)):  # unspecified, or a Unix socket
+    if data[12] == _LOCAL:
         return None, data[end:]
-    family, size = _FAMILIES.get(data[13] >> 4, (None, 0))
-    if data[12] != _PROXY or family is None or end < _FIXED_BYTES + 2 * size + 4:
-        raise ValueError("a malformed PROXY protocol v2 header")
+    kind, transport = divmod(data[13], 16)
+    if data[12] != _PROXY or kind > 3 or transport > 2:
+        raise ValueError("a PROXY protocol v2 header with an unassigned value")
+    if kind not in _FAMILIES or not transport:  # unspecified, or a Unix socket
+        return None, data[end:]
+    family, size = _FAMILIES[kind]
+    if end < _FIXED_BYTES + 2 * size + 4:
+        raise ValueError("a PROXY protocol v2 header without its addresses")
     return socket.inet_ntop(family, data[_FIXED_BYTES : _FIXED_BYTES + size]), data[end:]
 
 
@@ -99,24 +106,53 @@ class ProxyHeader(asyncio.Protocol):
 def forwarded_client(headers: Headers, proxies: Sequence[Network]) -> str | None:
     """The last address in the chain that is not one of our proxies: those before it are the client's own claims.
 
-    Raises ValueError if it is no address, or if the two headers disagree. A proxy that writes one of them lets
-    the other through as the client wrote it, and we cannot tell which is which.
+    A chain ends at a hop that does not tell its client. Raises ValueError if a hop is malformed, or if the two
+    headers disagree. A proxy that writes one of them lets the other through as the client wrote it, and we cannot
+    tell which is which.
     """
-    found = set()
-    for name in (b"forwarded", b"x-forwarded-for"):
-        address = None
-        for hop in reversed([hop for field, value in headers if field == name for hop in value.split(b",")]):
-            address = _address_of(b"".join(_FOR.findall(hop)[:1]) if name == b"forwarded" else hop)
-            if not within(address, proxies):
+    clients, proxy = set(), None
+    for nodes in (_forwarded_nodes(headers), _x_forwarded_nodes(headers)):
+        for address in map(_address_of, nodes):
+            if address is None:
                 break
-        if address:
-            found.add(address)
-    if len(found) > 1:
+            if not within(address, proxies):
+                clients.add(address)
+                break
+            proxy = address
+    if len(clients) > 1:
         raise ValueError("Forwarded and X-Forwarded-For name different clients")
-    return found.pop() if found else None
+    return clients.pop() if clients else proxy
 
 
-def _address_of(node: bytes) -> str:
-    text = node.strip().decode("ascii")
-    match = _NODE.fullmatch(text)
-    return str(ip_address(((match[1] or match[2] or "") if match else text).partition("%")[0]))
+def _x_forwarded_nodes(headers: Headers) -> Iterator[bytes]:
+    nodes = [node.strip() for name, value in headers if name == b"x-forwarded-for" for node in value.split(b",")]
+    return filter(None, reversed(nodes))
+
+
+def _forwarded_nodes(headers: Headers) -> Iterator[bytes]:
+    """Each element's `for` (RFC 7239 §4). We read from the end, lest a client's open quote swallow what proxies add."""
+    text = b",".join(value for name, value in headers if name == b"forwarded")[::-1]
+    at, pairs = 0, []
+    while at <= len(text):
+        if not (match := _PAIR_BACKWARDS.match(text, at)):
+            raise ValueError("a quote is not closed")
+        at = match.end(1) + 1
+        if pair := match[1][::-1].strip():
+            pairs.append(pair)
+        if pairs and match[2] != b";":
+            nodes = [pair[4:] for pair in pairs if pair[:4].lower() == b"for="] or [b"unknown"]
+            if len(nodes) > 1:
+                raise ValueError("one hop has two clients")
+            yield re.sub(rb"\\(.)", rb"\1", nodes[0][1:-1]) if nodes[0].startswith(b'"') else nodes[0]
+            pairs = []
+
+
+def _address_of(node: bytes) -> str | None:
+    """None for a node that is unknown or obfuscated."""
+    text = node.decode("ascii")
+    if match := _NODE.fullmatch(text):
+        text = match[1] or match[2] or ""
+    if _HIDDEN.fullmatch(text):
+        return None
+    address = ip_address(text.partition("%")[0])
+    return str(getattr(address, "ipv4_mapped", None) or address)

@@ -12,6 +12,7 @@ import dns.rdatatype
 import pytest
 import uvloop
 from h2.settings import SettingCodes
+from hyperframe.frame import DataFrame, HeadersFrame
 
 from boundary.aged import Aged
 from boundary.exchange import Cause, Failure, ask
@@ -402,3 +403,19 @@ async def test_no_descriptor_for_the_system_store_is_our_own_lack(scheme, identi
         assert isinstance(await once(exchange), bytes)
         exchange.close()
         other.close()
+
+
+@pytest.mark.parametrize("block", [b"\x88\0\3Age\x011", b"\x88\x88", b"\x08\x042000", b"\x88\x0f\x06\x02 1"])
+async def test_a_malformed_http2_response_fails_its_request_alone(block, identity):
+    def script(call):
+        call.link.write(HeadersFrame(call.stream, block, flags=["END_HEADERS"]).serialize())
+        call.link.write(DataFrame(call.stream, standard_reply(call.query).to_wire(), flags=["END_STREAM"]).serialize())
+
+    async with Scripted("http", identity) as server:
+        exchange = exchange_for(server.url, Trust())
+        server.script = script
+        assert await once(exchange) == Failure(Cause.BAD_REPLY, "a malformed HTTP/2 response")
+        server.script = Call.answer
+        assert isinstance(await once(exchange), bytes)
+        assert len(server.links) == 1
+        exchange.close()

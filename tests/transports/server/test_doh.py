@@ -38,6 +38,7 @@ STATUSES = {
     "PUT": (405, (b"PUT", *post(QUERY)[1:])),
     "DELETE": (405, (b"DELETE", PATH)),
     "another media type": (415, post(QUERY, b"text/plain")),
+    "a compressed body": (415, (b"POST", PATH, [*post(QUERY)[2], (b"content-encoding", b"gzip")], QUERY)),
     "no media type": (415, post(QUERY, None)),
 }
 

@@ -31,6 +31,15 @@ def test_forms_of_a_request(rig, form):
     assert_serves(connection)
 
 
+def test_a_bad_target_fails_its_request_alone(rig):
+    connection = rig.connect("http1")
+    targets = [b"dns-query", b"ftp://h/dns-query", b"http:/dns-query", b"http://u@h/dns-query", b"/dns-query?#a"]
+    tickets = [connection.request(b"POST", target) for target in targets]
+    connect = connection.request(b"CONNECT", b"localhost:53")
+    assert_serves(connection)
+    assert connection.failures == dict.fromkeys(tickets, ("status", 400)) | {connect: ("status", 405)}
+
+
 def test_pipelined_answers_keep_their_order(rig):
     connection, cached = rig.connect("http1"), new_name()
     connection.exchange(query(cached))
@@ -72,6 +81,13 @@ def test_100_continue(rig):
         (POST + b"Transfer-Encoding: chunked\r\nContent-Length: 4\r\n\r\n0\r\n\r\n", 400),
         (POST + b"Transfer-Encoding: chunked\r\n\r\n20000\r\n" + bytes(0x20000), 413),
         (POST + b"X: " + b"x" * 100_000, 431),
+        (POST.replace(b"localhost", b"user@localhost") + b"\r\n", 400),
+        (POST + b"Host: localhost\r\n\r\n", 400),
+        (POST + b"X : y\r\n\r\n", 400),
+        (POST + b"X: a\rb\r\n\r\n", 400),
+        (POST.replace(b"1.1", b"1.0") + b"Transfer-Encoding: chunked\r\n\r\n", 400),
+        (POST + b"Transfer-Encoding: gzip, chunked\r\n\r\n", 501),
+        (POST.replace(b"1.1", b"2.0") + b"\r\n", 505),
     ],
     ids=[
         "no HTTP",
@@ -82,6 +98,13 @@ def test_100_continue(rig):
         "two framings",
         "long chunk",
         "long head",
+        "bad host",
+        "two hosts",
+        "space before colon",
+        "bare CR",
+        "chunks in 1.0",
+        "unknown coding",
+        "version",
     ],
 )
 def test_a_broken_request_ends_the_session_after_the_answers_owed(rig, request_bytes, status):

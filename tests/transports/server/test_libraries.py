@@ -1,6 +1,6 @@
 """The private parts of h2, jh2 and pyOpenSSL that we use, and the behaviour that we work around.
 
-When one of these fails after an upgrade, look at transports/h2_engine.py or transports/server/tls.py.
+When one of these fails after an upgrade, look at transports/h2_*.py or transports/server/tls.py.
 """
 
 import inspect
@@ -19,7 +19,8 @@ from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
 from tests.support.clients.base import PATH, pseudo_headers
-from transports.h2_engine import PREFACE, Engine, HeadersTooLarge, ServerEngine
+from transports.h2_engine import PREFACE, Engine, ServerEngine
+from transports.h2_headers import HeadersTooLarge
 
 REQUEST = HeadersFrame(1, hpack.Encoder().encode(pseudo_headers(b"GET", PATH)), flags=["END_HEADERS", "END_STREAM"])
 OPENING = SettingsFrame(0).serialize() + REQUEST.serialize()
@@ -31,6 +32,7 @@ OPENING = SettingsFrame(0).serialize() + REQUEST.serialize()
         ("_receive_goaway_frame", ["frame"]),
         ("_receive_headers_frame", ["frame"]),
         ("_terminate_connection", ["error_code"]),
+        ("_stream_closed_by", ["stream_id"]),
         ("_begin_new_stream", ["stream_id", "allowed_ids"]),
     ],
 )
@@ -99,6 +101,22 @@ def test_jh2_meets_any_bytes_with_headers_or_a_protocol_error(blocks):
     with suppress(ProtocolError):
         for block in blocks:
             assert all(type(name) is type(value) is bytes for name, value in decoder.decode(block))
+
+
+@given(st.lists(st.binary(min_size=1, max_size=300), min_size=1, max_size=5), st.booleans(), st.binary(max_size=4))
+def test_a_path_that_is_decoded_alone_is_the_one_in_the_whole_block(paths, huffman, stray):
+    encoder, decoder = hpack.Encoder(), Engine().decoder
+    for path in paths:
+        headers = [(b":method", b"GET"), hpack.NeverIndexedHeaderTuple(b":path", path), (b"x", b"y")]
+        block = encoder.encode(headers, huffman=huffman)
+        assert decoder.other_path(block) in (path, None)
+        assert not stray or decoder.other_path(block[:-1] + stray + block[-1:]) is None
+        assert decoder.decode_request(block) == headers
+    assert len(paths) == 1 or len(block) > 255 or decoder.other_path(block) == path
+
+
+def test_jh2_itself_still_takes_any_padding():
+    assert _hazmat.Decoder(1024).decode(b"\4\x81\x60", True)[0][1] == b"/"
 
 
 def test_jh2_itself_still_panics_on_a_cut_block():

@@ -1,6 +1,7 @@
 """The real client behind a proxy is the one that `allow` judges."""
 
 import socket
+from ipaddress import ip_network
 
 import dns.message
 import dns.rcode
@@ -10,6 +11,7 @@ from tests.contract.endings import STREAMS
 from tests.support.clients.base import MEDIA_TYPE, PATH
 from tests.support.queries import assert_serves, new_name, query
 from tests.support.rig import Rig
+from transports.server.proxy import forwarded_client, read_header
 
 BALANCER, FRONT = "127.0.0.2", "127.0.0.3"
 SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
@@ -99,3 +101,77 @@ def test_forwarding_headers(rig, kind, source, field, expected):
     )
     connection.wait_for(1)
     assert rcode(connection.answers[0]) == expected
+
+
+@pytest.mark.parametrize("kind", ["http1", "h2c", "h3"])
+def test_forwarded_without_a_client_leaves_it_to_the_other_header(rig, kind):
+    connection = rig.connect(kind, source=FRONT)
+    for address in CLIENTS:
+        fields = [(b"content-length", b"29"), (b"forwarded", b"proto=https"), (b"x-forwarded-for", address.encode())]
+        connection.request(b"POST", PATH, [(b"content-type", MEDIA_TYPE), *fields], query("example.com."))
+    connection.wait_for(len(CLIENTS))
+    assert [rcode(connection.answers[ticket]) for ticket in range(len(CLIENTS))] == list(CLIENTS.values())
+
+
+def client_of(forwarded, x_forwarded_for):
+    """A `|` begins another field of the same name."""
+    texts = {b"forwarded": forwarded, b"x-forwarded-for": x_forwarded_for}
+    headers = [(name, value.encode()) for name, text in texts.items() if text is not None for value in text.split("|")]
+    return forwarded_client(headers, [ip_network("10.0.0.0/8")])
+
+
+@pytest.mark.parametrize(
+    ("forwarded", "x_forwarded_for", "client"),
+    [
+        ("proto=https;by=10.0.0.1", None, None),
+        ("", "", None),
+        ("for=Unknown", "unknown", None),
+        ('for="_hidden:_port"', "192.0.2.1", "192.0.2.1"),
+        ("for=198.51.100.1, for=_hidden", None, None),
+        ("for=198.51.100.1, proto=https", None, None),
+        ("for=198.51.100.1, for=unknown, for=10.0.0.1", None, "10.0.0.1"),
+        ('FOR="192.0.2.1:_a-b.c"', None, "192.0.2.1"),
+        ('for="[2001:DB8::1]"', "2001:db8:0::1", "2001:db8::1"),
+        ('for="[::ffff:192.0.2.1]:53"', "192.0.2.1:4711", "192.0.2.1"),
+        (r'for="192.0.2\.1"', None, "192.0.2.1"),
+        ('host="a;for=198.51.100.1";for=192.0.2.1', None, "192.0.2.1"),
+        ('for=192.0.2.1;host="a,for=198.51.100.1"', None, "192.0.2.1"),
+        (r'for=192.0.2.1; host="a\",for=198.51.100.1;b=\\"', None, "192.0.2.1"),
+        ('for="198.51.100.1, for=192.0.2.1', None, "192.0.2.1"),
+        ("for=198.51.100.1|for=192.0.2.1;,|for=10.0.0.1", "junk|192.0.2.1,,|10.0.0.2", "192.0.2.1"),
+        ("for=10.0.0.1", "192.0.2.1, 10.0.0.1", "192.0.2.1"),
+    ],
+)
+def test_the_client_in_a_chain(forwarded, x_forwarded_for, client):
+    assert client_of(forwarded, x_forwarded_for) == client
+
+
+@pytest.mark.parametrize(
+    ("forwarded", "x_forwarded_for"),
+    [
+        ("for=192.0.2.1", "192.0.2.2"),
+        ("for=192.0.2.1;for=192.0.2.2", None),
+        ('for="192.0.2.1', None),
+        ("for=", None),
+        ("for=example.com", None),
+        (None, "192.0.2.256"),
+    ],
+)
+def test_a_chain_that_is_malformed_or_ambiguous(forwarded, x_forwarded_for):
+    with pytest.raises(ValueError):
+        client_of(forwarded, x_forwarded_for)
+
+
+def test_each_value_of_the_proxy_protocols_command_and_family():
+    def outcome(command, family):
+        try:
+            return read_header(SIGNATURE + bytes([command, family, 0, 216]) + bytes(216))[0]
+        except ValueError:
+            return "refused"
+
+    addresses = dict.fromkeys([0x11, 0x12], "0.0.0.0") | dict.fromkeys([0x21, 0x22], "::")
+    assigned = dict.fromkeys(16 * kind + transport for kind in range(4) for transport in range(3)) | addresses
+    for value in range(256):
+        assert outcome(0x20, value) is None
+        assert outcome(0x21, value) == assigned.get(value, "refused")
+        assert (outcome(value, 0x11) == "refused") == (value not in (0x20, 0x21))

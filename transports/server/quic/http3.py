@@ -21,7 +21,7 @@ from boundary.session import Session
 from boundary.states import Ending
 from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE
-from transports.h2_engine import Headers
+from transports.http_fields import Headers
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
 from transports.server.frontend import Frontend
 from transports.server.quic.dialect import Codes, Dialect, Rebuff, Violation
