@@ -174,6 +174,7 @@ def _bind(endpoint: Endpoint, beside: Sequence[socket.socket]) -> socket.socket:
         kind = socket.SOCK_DGRAM if endpoint.over_udp else socket.SOCK_STREAM
         family, *_, address = socket.getaddrinfo(endpoint.host, endpoint.port, 0, kind, 0, socket.AI_NUMERICHOST)[0]
         sock = undo.enter_context(socket.socket(family, kind))
+        sock.setblocking(False)  # or each `dup` would make it block again, for its listener too
         if family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         if not endpoint.over_udp:  # on UDP this option would let anybody share the port
