@@ -4,6 +4,8 @@ import argparse
 import resource
 import selectors
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -14,6 +16,7 @@ from pathlib import Path
 import dns.name
 import dns.rcode
 import dns.rrset
+import psutil
 from dns.rdatatype import RdataType
 
 from resolver.cache.packing import pack
@@ -23,7 +26,20 @@ from sheetbend.config.schema import Config
 from sheetbend.wiring.local import build_local
 
 FORMATS = {"hosts": "0.0.0.0 {}\n", "Adblock": "||{}^\n", "RPZ": "{} CNAME .\n"}
-COLUMNS = ("List", "Names", "Load", "Load, CPU", "Memory", "Name not listed", "Name blocked", "Delay, 99%", "Longest")
+SETTLE_SECONDS = 7
+"""What a reload replaced is freed once the resolutions that may use it have had their 5 s."""
+COLUMNS = (
+    "List",
+    "Names",
+    "Load",
+    "Load, CPU",
+    "Memory",
+    "Load again",
+    "Name not listed",
+    "Name blocked",
+    "Delay, 99%",
+    "Longest",
+)
 
 
 def listed(number: int) -> str:
@@ -54,26 +70,75 @@ def delays_during(loading: threading.Thread) -> list[float]:
     return sorted(delays)
 
 
+def write_list(path: Path, kind: str, count: int) -> None:
+    with path.open("w") as file:
+        file.writelines(FORMATS[kind].format(listed(number)) for number in range(count))
+
+
 def measure(kind: str, count: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "list")
-        with path.open("w") as file:
-            file.writelines(FORMATS[kind].format(listed(number)) for number in range(count))
-        config = Config.model_validate({"local": {"rpz" if kind == "RPZ" else "blocklists": [str(path)]}})
+        write_list(path, kind, count)
+        key = "rpz" if kind == "RPZ" else "blocklists"
+        config = Config.model_validate({"state_dir": folder, "local": {key: [str(path)]}})
         before, wall, cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic(), time.process_time()
-        policy = build_local(config, []).groups.default.policy
+        local = build_local(config, [])
+        policy = local.groups.default.policy
         wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
         delays = delays_during(threading.Thread(target=build_local, args=(config, []))) or [0]
+        local.store()
+        again = timeit.timeit(lambda: build_local(config, []), timer=time.process_time, number=1)
     costs = (f"{policy_microseconds(policy, name):.1f} µs" for name in ("www.example.com", listed(0)))
     waits = (f"{delay * 1000:.0f} ms" for delay in (delays[len(delays) * 99 // 100], delays[-1]))
-    return [kind, f"{count:,}", f"{wall:.2f} s", f"{cpu:.2f} s", f"{memory:.0f} MiB", *costs, *waits]
+    return [kind, f"{count:,}", f"{wall:.2f} s", f"{cpu:.2f} s", f"{memory:.0f} MiB", f"{again:.2f} s", *costs, *waits]
+
+
+def measure_reloads(count: int) -> None:
+    """Prints the CPU time of each step, and the memory after it, of a real server's processes together."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(type=socket.SOCK_DGRAM) as probe:
+        path, config, log = (Path(folder, name) for name in ("list", "sheetbend.toml", "log"))
+        write_list(path, "hosts", count)
+        probe.bind(("127.0.0.1", 0))
+        top = f'listen = ["udp://127.0.0.1:{probe.getsockname()[1]}"]\nstate_dir = "state"\nworkers = 4\n'
+        probe.close()
+        config.write_text(top + '[local]\nblocklists = ["list"]\n')
+        program = [sys.executable, "-m", "sheetbend"]
+        print("| Step | CPU | Memory |\n| --- | --- | --- |")
+        for start, steps in (("Start", ["Reload, no change", "Reload, one name less"]), ("Restart", [])):
+            with log.open("w") as output:
+                server = psutil.Popen([*program, "serve", "--config", config], stderr=output, cwd=folder)
+            try:
+                while "listening on" not in log.read_text():
+                    if server.poll() is not None:
+                        sys.exit(log.read_text())
+                    time.sleep(0.1)
+                before = 0.0
+                for step in (start, *steps):
+                    if "less" in step:
+                        write_list(path, "hosts", count - 1)
+                    if step != start:
+                        subprocess.run([*program, "reload", "--config", config], check=True, stdout=subprocess.DEVNULL)
+                        time.sleep(SETTLE_SECONDS)
+                    family = [server, *server.children()]
+                    cpu = sum(sum(process.cpu_times()[:2]) for process in family)
+                    memory = sum(process.memory_full_info().pss for process in family) / 2**20
+                    print(f"| {step} | {cpu - before:.1f} s | {memory:.0f} MiB |", flush=True)
+                    before = cpu
+            finally:
+                server.terminate()
+                server.wait()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[0, 100_000, 1_000_000], metavar="NAMES")
-    counts = parser.parse_args().counts
+    parser.add_argument("--reload", action="store_true", help="measure a server of four workers with the last count")
+    arguments = parser.parse_args()
+    counts = arguments.counts
+    if arguments.reload:
+        measure_reloads(counts[-1])
+        return
     print("|", " | ".join(COLUMNS), "|\n|" + " --- |" * len(COLUMNS))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         for count in counts:

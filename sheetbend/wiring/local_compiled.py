@@ -1,5 +1,6 @@
 """Compiles the lists once, into a file in the state directory that every process maps."""
 
+import ctypes
 import fcntl
 import hashlib
 import logging
@@ -89,6 +90,8 @@ class CompiledLists:
             for name in ("keys", *COLUMNS):
                 setattr(self.table, name, getattr(stored.table, name))
             self.mapped = stored.mapped
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc would keep the freed columns
+                trim(0)
 
 
 def compiled_lists(inputs: ListInputs, store: bool) -> CompiledLists:
