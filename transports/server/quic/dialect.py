@@ -32,10 +32,11 @@ class Violation(Exception):
 
 
 class Rebuff(Exception):
-    """The stream gets this response, and no query is accepted."""
+    """The stream gets this response, or else a reset with this code, and no query is accepted."""
 
-    def __init__(self, response: bytes) -> None:
+    def __init__(self, response: bytes = b"", code: int | None = None) -> None:
         self.response = response
+        self.code = code
 
 
 class Dialect(ABC):

@@ -79,21 +79,22 @@ class Requests:
                 self.arriving_bytes += len(data)
                 self.dialect.check_start(start)
         except Rebuff as rebuff:
-            self._turn_away(stream_id, ended, rebuff.response)
+            self._turn_away(stream_id, ended, rebuff.response, rebuff.code)
 
     def _take(self, stream_id: int) -> bytes:
         start = self.arriving.pop(stream_id, b"")
         self.arriving_bytes -= len(start)
         return bytes(start)
 
-    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"") -> None:
+    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"", code: int | None = None) -> None:
         engine, codes = self._engine, self.dialect.CODES
+        code = codes.rejected if code is None else code
         engine.waste += 1
         self._take(stream_id)
         if response:
             engine.respond(stream_id, response, answer=False)
         else:
-            engine.reset_stream(stream_id, codes.rejected)
+            engine.reset_stream(stream_id, code)
         if not ended:
             self._turned_away.add(stream_id)
-            engine.stop_stream(stream_id, codes.no_error if response else codes.rejected)
+            engine.stop_stream(stream_id, codes.no_error if response else code)
