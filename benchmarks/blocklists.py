@@ -13,15 +13,13 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import dns.name
-import dns.rcode
-import dns.rrset
 import psutil
-from dns.rdatatype import RdataType
 
-from resolver.cache.packing import pack
-from resolver.result import Question, Result
-from resolver.stages import Asked, Policy
+from resolver.stages.policy import Policy
+from resolver.stages.query import Question
+from resolver.wire.names import from_text
+from resolver.wire.queries import QueryFlags
+from resolver.wire.records import make_key
 from sheetbend.config.schema import Config
 from sheetbend.wiring.local import build_local
 
@@ -47,10 +45,9 @@ def listed(number: int) -> str:
 
 
 def policy_microseconds(policy: Policy, name: str) -> float:
-    question = Question(dns.name.from_text(name), RdataType.A)
-    entry = pack(question, Result(dns.rcode.NOERROR, [dns.rrset.from_text(question.name, 60, "IN", "A", "192.0.2.1")]))
-    asked = Asked(question.key, True, False, False, 0)
-    return min(timeit.repeat(lambda: policy.answer(asked, lambda _: entry), number=1000, repeat=30)) * 1000
+    """What it takes to hold one name against the lists."""
+    question = Question(make_key(from_text(name), 1), QueryFlags(0), datagram=True)
+    return min(timeit.repeat(lambda: policy.lists.by_name(question, question.names), number=1000, repeat=30)) * 1000
 
 
 def delays_during(loading: threading.Thread) -> list[float]:
@@ -83,7 +80,7 @@ def measure(kind: str, count: int) -> list[str]:
         config = Config.model_validate({"state_dir": folder, "local": {key: [str(path)]}})
         before, wall, cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic(), time.process_time()
         local = build_local(config, [])
-        policy = local.groups.default.policy
+        policy = local.groups.default
         wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
         delays = delays_during(threading.Thread(target=build_local, args=(config, []))) or [0]

@@ -3,40 +3,62 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from itertools import count
 
-from boundary.items import Answer, Batch, Client, Query, ReturnAddress
-from resolver.admission import Admission
+from boundary import items
+from boundary.items import Batch, Client, ReturnAddress, Ticket
+from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
+from resolver.config import CoreConfig
 from resolver.counters import Counters
-from resolver.path import QueryPath
-from resolver.resolutions import Resolutions, Subscriber
-from resolver.setup import Setup
-from resolver.stages import Clock
+from resolver.fastpath import FastPath
+from resolver.path import Query, QueryPath
+from resolver.resolutions import Resolutions
+from resolver.result import Clock
+from resolver.stages.admission import Admission
+from resolver.stages.clients import ClientState
+from resolver.stages.middleware import MiddlewareCalls
+from resolver.stages.policy import Policy
+from resolver.stages.query import DROP, Answer, Question
+from resolver.verdict import Kind, Verdict
+from resolver.wire.answers import Shaper
+from resolver.wire.queries import QueryFlags, parse_query
+from resolver.wire.records import Key
 
-Observer = Callable[[Client, bytes, bytes], None]
-"""Sees each query with its answer. It must neither block nor raise."""
+REMEMBERED_CLIENTS = 16384
+
+Observer = Callable[[Client, bytes, bytes, Verdict], None]
+"""Sees each query with its answer and the verdict. It must neither block nor raise."""
 
 
 class Core:
-    def __init__(self, queries: asyncio.Queue[Batch | None], limits: Counter[str], setup: Setup, clock: Clock) -> None:
-        self.setup = setup
+    def __init__(
+        self, queries: asyncio.Queue[Batch | None], acted: Counter[str], config: CoreConfig, clock: Clock
+    ) -> None:
+        """`acted` counts how often each limit acts."""
         self.counters = Counters()
-        self.cache = Cache(setup.cache, limits)
-        self.resolutions = Resolutions(setup, self.cache, clock, self.counters, limits, self._resume, self._break)
+        self.cache = Cache(config.cache, acted)
+        self.resolutions = Resolutions(self.cache, clock, self.counters, acted, self._break)
+        self.middleware = MiddlewareCalls(clock, acted)
+        self.fastpath: FastPath | None = FastPath(self.cache)
         self.observer: Observer | None = None
+        self._path = QueryPath(self.resolutions, self.middleware, self.counters, clock, self._break)
         self._queries = queries
-        self._limits = limits
+        self._acted = acted
         self._clock = clock
-        self._second = 0
-        self._admission = Admission(setup, self.counters, limits)
-        self._path = QueryPath(self.cache, self.resolutions, self.counters, limits)
+        self._view_numbers = count()
         self._fault: Exception | None = None
+        self.apply(config)
 
     async def run(self) -> None:
-        """Returns after `stop`, once every resolution has ended. If it raises, the process must end."""
+        """Returns after `stop`, once every query is answered and every resolution has ended.
+
+        If it raises, the process must end.
+        """
         while batch := await self._queries.get():
             self._serve(*batch)
         if not self._fault:
+            await self.middleware.settled()
             await self.resolutions.finished()
         if self._fault:
             raise self._fault
@@ -44,70 +66,132 @@ class Core:
     def stop(self) -> None:
         self._queries.put_nowait(None)
 
-    def apply(self, setup: Setup) -> None:
+    def release_all(self) -> None:
+        """For the end of a shutdown: every query that waits gets what is at hand, and no further one waits."""
+        self.resolutions.release_all()
+        self.middleware.release_all()
+
+    def apply(self, config: CoreConfig) -> None:
         """Pending queries and the cache stay. The caller removes the answers that the change makes wrong."""
-        self.setup = self.resolutions.setup = setup
-        self.cache.configure(setup.cache)
-        self._admission = Admission(setup, self.counters, self._limits)
+        self.config = config
+        self.cache.configure(config.cache)
+        self.resolutions.resolver, self.resolutions.shared = config.resolver, config.shared
+        self.resolutions.limits = self.middleware.limits = config.limits
+        self._path.layers = config.middleware
+        self._admission = Admission(config.allow, config.exempt, config.limits.queries_per_second, self._acted)
+        self._clients: dict[Client, ClientState] = {}
+        self._views: dict[tuple[Policy, str, bool, bool, bool], tuple[int, Shaper]] = {}
 
     def flush(self) -> int:
         """Forgets all answers, those of resolutions under way included. Returns how many were cached."""
-        self.forget_repeats()
         self.resolutions.disown(lambda _: True)
         return self.cache.clear()
 
-    def forget_repeats(self) -> None:
-        """For a caller that has removed entries from the cache, since this second's hits are kept apart."""
-        self._admission.forget_answers()
+    async def explain(
+        self, wire: bytes, client: Client, policy: Policy
+    ) -> tuple[Answer, list[tuple[Question, Answer]]]:
+        """Sends a query along the path. Returns its answer, and what the stages made of each question on the way."""
+        answers: asyncio.Queue[Answer] = asyncio.Queue()
+        state = self._describe(client, policy)
+        query = Query(self._path, state, None, wire, *parse_query(wire), lambda _, answer: answers.put_nowait(answer))
+        trail = query.trail = []
+        return self._path.start(query, int(self._clock())) or await answers.get(), trail
 
-    def _serve(self, session: ReturnAddress, queries: list[Query]) -> None:
-        """The hot path. A query that was a cache hit earlier in this second gets the same bytes again."""
-        now = self._now()
-        admission, observer = self._admission, self.observer
-        answers: list[Answer] = []
-        repeats = 0
-        previous = None
-        for query in queries:
-            ticket, wire, client = query
+    def _serve(self, session: ReturnAddress, queries: list[items.Query]) -> None:
+        """Answers what it can of one batch at once. The rest is delivered by `_deliver`."""
+        now, fastpath = int(self._clock()), self.fastpath
+        answers: list[items.Answer] = []
+        hits, previous = 0, None
+        for ticket, wire, client in queries:
             if client is not previous:
-                previous = client
-                standing = admission.standing(client)
-                view, _, watched = standing
-                recent, rcodes = view.recent, view.rcodes
-            refusal = admission.refusal(client, standing) if watched else None
-            if not refusal and (known := recent.get(wire[2:])):
-                tail, lifetime, rcode = known
-                answers.append((ticket, wire[:2] + tail, lifetime))
-                rcodes[rcode] += 1
-                repeats += 1
-            elif answer := self._path.answer(session, query, view, now, refusal):
-                answers.append(answer)
+                previous, state = client, self._clients.get(client) or self._meet(client)
+            key, flags = parse_query(wire)
+            answer = self._admission.check_client(state.meter, client.datagram, now)
+            entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
+            if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
+                hits += 1
+            elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
+                entry, verdict, _ = answer
             else:
                 continue
-            if observer:
-                observer(client, wire, answers[-1][1])
+            answers.append(self._shape(ticket, wire, key, flags, state, entry, verdict, now))
         if answers:
-            self.counters.cache_hits += repeats
+            self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
             session.deliver(answers)
 
-    def _resume(self, subscribers: list[Subscriber]) -> None:
-        now, loop_time = self._now(), asyncio.get_running_loop().time()
-        for subscriber in subscribers:
-            session, query = subscriber.session, subscriber.query
-            view = self._admission.standing(query[2]).view
-            if answer := self._path.answer(session, query, view, now, subscriber=subscriber):
-                self.counters.waited(loop_time - subscriber.since)
-                if self.observer:
-                    self.observer(query[2], query[1], answer[1])
-                session.deliver([answer])
+    def _start(
+        self,
+        session: ReturnAddress,
+        ticket: Ticket,
+        wire: bytes,
+        key: Key,
+        flags: QueryFlags,
+        state: ClientState,
+        now: int,
+    ) -> Answer | None:
+        query = Query(self._path, state, session, wire, key, flags, self._deliver)
+        query.ticket, query.since = ticket, asyncio.get_running_loop().time()
+        if answer := self._path.start(query, now):
+            self._conclude(query, answer)
+        return answer
 
-    def _now(self) -> int:
-        now = int(self._clock())
-        if now != self._second:
-            self._second = now
-            self._admission.begin_second()
-        return now
+    def _deliver(self, query: Query, answer: Answer) -> None:
+        self._conclude(query, answer)
+        self.counters.waited(asyncio.get_running_loop().time() - query.since)
+        entry, verdict, _ = answer
+        shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, verdict, query.now)
+        assert query.session
+        query.session.deliver([shaped])
+
+    def _conclude(self, query: Query, answer: Answer) -> None:
+        kind, stage = answer.verdict[:2]
+        if kind is Kind.STALE:
+            self.counters.stale_answers += 1
+        if stage and kind is not Kind.REFUSED:
+            self.counters.local_answers[stage] += 1
+        if self.fastpath:
+            self.fastpath.remember(query, answer)
+
+    def _shape(
+        self,
+        ticket: Ticket,
+        wire: bytes,
+        key: Key,
+        flags: QueryFlags,
+        state: ClientState,
+        entry: Entry,
+        verdict: Verdict,
+        now: int,
+    ) -> items.Answer:
+        """The last stage: this client's own bytes, and how long they hold."""
+        shaped, age = b"", entry.age(now)
+        if entry is not DROP or not state.client.datagram:
+            shaped = state.shaper.shape(wire, key, flags, entry, age)
+            state.rcodes[entry.rcode] += 1
+            if state.shaper.cut_short(shaped, flags, entry):
+                self._acted["udp_answer_bytes"] += 1
+        if self.observer:
+            self.observer(state.client, wire, shaped, verdict)
+        return ticket, shaped, entry.ttl - age if entry.plain.offsets else 0
+
+    def _meet(self, client: Client) -> ClientState:
+        if len(self._clients) >= REMEMBERED_CLIENTS:
+            self._clients.clear()
+        state = self._clients[client] = self._describe(client, self.config.policies(client))
+        return state
+
+    def _describe(self, client: Client, policy: Policy) -> ClientState:
+        config, kind = self.config, (policy, client.transport, client.encrypted, client.datagram, client.keepalive)
+        if kind not in self._views:
+            datagram_size = config.limits.udp_answer_bytes if client.datagram else 0
+            shaper = Shaper(
+                datagram_size, client.encrypted, config.idle_timeout if client.keepalive else None, config.nsid
+            )
+            self._views[kind] = next(self._view_numbers), shaper
+        network = config.network_of(client.address)
+        meter = self._admission.meter_of(client, network)
+        return ClientState(client, network, meter, policy, *self._views[kind], self.counters.rcodes[client.transport])
 
     def _break(self, error: Exception) -> None:
         self._fault = self._fault or error

@@ -5,14 +5,16 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 LATENCY_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
-RCODES = 17
-"""Up to BADVERS."""
+RCODES = 24
+"""Up to BADCOOKIE, the last that is assigned."""
 
 
 @dataclass(slots=True)
 class Counters:
     rcodes: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0] * RCODES))
     """For each transport, the number of answers with each rcode."""
+    local_answers: Counter[str] = field(default_factory=Counter)
+    """By the stage in their verdict."""
     cache_hits: int = 0
     cache_misses: int = 0
     stale_answers: int = 0

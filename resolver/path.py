@@ -1,152 +1,245 @@
-"""The one query path. `QueryPath.answer` lists its stages in order; `Resolutions._fetch` holds the slow ones."""
+"""The query path: the stages in their order, and the one driver that runs them.
 
-import asyncio
+The path is a generator. Where it needs a resolution or a middleware it says so with `yield`, and the query goes on
+from there when the answer comes. It runs once for each query, in no task of its own.
+"""
+
 import logging
-from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import dns.rcode
 from dns.edns import EDECode
+from dns.rdatatype import RdataType
 
-from boundary.items import Answer, Query, ReturnAddress
-from resolver.admission import View
-from resolver.cache.entry import Entry, failure, shared
-from resolver.cache.table import UNCHECKED, Cache, stale
+from boundary.items import ReturnAddress, Ticket
+from resolver.cache.entry import failure
+from resolver.cache.table import UNCHECKED
 from resolver.counters import Counters
-from resolver.request import CD, MALFORMED, Form, parse
-from resolver.resolutions import INTERNAL_ERROR, Resolutions, Subscriber
-from resolver.result import CLASS_IN
-from resolver.shaping import truncated
-from resolver.stages import DROP, Asked
+from resolver.resolutions import INTERNAL_ERROR, Found, Resolutions
+from resolver.result import Clock
+from resolver.stages import admission
+from resolver.stages.clients import ClientState
+from resolver.stages.middleware import Layer, MiddlewareCalls
+from resolver.stages.query import UNFILTERED, Answer, Question
+from resolver.stages.rewriting import joined
+from resolver.verdict import Kind, Verdict
+from resolver.wire.names import Name, closest, lineage
+from resolver.wire.queries import QueryFlags, parse_query
+from resolver.wire.records import IN, Key, split_key
 
 log = logging.getLogger(__name__)
 
-OTHER_CLASS = failure(EDECode.NOT_SUPPORTED, "only class IN is resolved", dns.rcode.REFUSED)
+LONGEST_CHAIN = 12
+"""CNAMEs of our own that are followed for one question."""
 
-# Bounds on `View.recent`: entries in one view, and the bytes of one query and its answer.
-RECENT_ANSWERS = 4096
-RECENT_BYTES = 1024
-REMEMBERED_VIEWS = 8
-"""For each entry. A view that is forgotten runs its policy again."""
+_LOOP = Answer(
+    failure(EDECode.OTHER, "the local CNAME records make a loop, or too long a chain"),
+    Verdict(Kind.FAILED, "alias_loop"),
+)
+_NOT_FOLLOWED = (RdataType.CNAME, RdataType.ANY)
+_SERVFAIL = dns.rcode.SERVFAIL.value
+
+T = TypeVar("T")
+Steps = Generator[Callable[[], object], Any, T]
+"""A part of the path. It yields a call, which gives what is needed, or None and resumes the query with it later."""
 
 
-class Missing(BaseException):
-    """Unwinds a policy that needs a resolution. It is no Exception, so that no handler on the way takes it."""
+class Query:
+    """One query on its way along the path."""
 
-    def __init__(self, slot: bytes, fallback: Entry | None) -> None:
-        self.slot = slot
-        self.fallback = fallback
+    steps: Steps[Answer]
+    ticket: Ticket
+    since: float
+
+    def __init__(
+        self,
+        path: "QueryPath",
+        state: ClientState,
+        session: ReturnAddress | None,
+        wire: bytes,
+        key: Key,
+        flags: QueryFlags,
+        done: Callable[["Query", Answer], None],
+    ) -> None:
+        self.path, self.state, self.session, self.done = path, state, session, done
+        self.client, self.network = state.client, state.network
+        self.wire, self.key, self.flags = wire, key, flags
+        self.now = 0
+        self.looked_up = self.missed = self.is_prefetch = False
+        self.repeatable = True
+        """Its answer depends on nothing but the policy and the public answer to this very question."""
+        self.trail: list[tuple[Question, Answer]] | None = None
+        """For `explain`: each question that it has led to, with what the stages made of it."""
+
+    def resume(self, value: object) -> None:
+        self.path.resume(self, value)
 
 
 class QueryPath:
-    def __init__(self, cache: Cache, resolutions: Resolutions, counters: Counters, limits: Counter[str]) -> None:
-        self._cache = cache
+    """A reload assigns `layers`."""
+
+    layers: Sequence[Layer]
+
+    def __init__(
+        self,
+        resolutions: Resolutions,
+        calls: MiddlewareCalls,
+        counters: Counters,
+        clock: Clock,
+        broken: Callable[[Exception], None],
+    ) -> None:
         self._resolutions = resolutions
+        self._calls = calls
         self._counters = counters
-        self._limits = limits
+        self._clock = clock
+        self._broken = broken
 
-    def answer(
-        self,
-        session: ReturnAddress,
-        query: Query,
-        view: View,
-        now: int,
-        refusal: Entry | None = None,
-        subscriber: Subscriber | None = None,
-    ) -> Answer | None:
-        """Returns None if the query has to wait. It then comes here again, as `subscriber`."""
-        ticket, wire, client = query
+    # The stages. The core has admitted the client before, and shapes the answer for it afterwards.
 
-        # 1. Admit. `refusal` is the verdict on the client; the form holds the one on the message.
-        question, key, form = parse(wire)
-        entry = refusal or form.refusal
-        if form.keepalive and client.transport == "quic":  # RFC 9250 §5.5.2
-            entry = entry or MALFORMED
+    def _stages(self, query: Query, layers: Sequence[Layer]) -> Steps[Answer]:
+        # 1. Admit the message.
+        if refusal := admission.check_message(query.key, query.flags, query.client.transport):
+            return refusal
 
-        # 2. Cache, for an entry that this view's policy has let pass before.
-        hit = None if entry or subscriber else self._cleared_hit(key, form, view, client.address, now)
+        # 2. Middleware. Its `call_next` comes here again, with the layers after it.
+        for at, layer in enumerate(layers):
+            name, _, rdclass = split_key(query.key)
+            if rdclass == IN and closest(name, layer.zones):
+                query.repeatable = False
+                rest = partial(self._call_next, query, layers[at + 1 :])
+                return cast(Answer, (yield partial(self._calls.begin, layer, query, rest)))
 
-        # 3. Local data and policy, around 4. cache, 5. resolve, 6. validate and 7. store.
-        entry = entry or hit or self._consult(session, query, key, form, view, now, subscriber)
-        if entry is None:
-            return None
-        if entry is DROP and client.datagram:
-            return ticket, b"", 0
+        return (yield from self._ask(query, Question(query.key, query.flags, query.client.datagram)))
 
-        # 8. Shape for this client.
-        age = entry.age(now)
-        answer = view.shaper.shape(question, form, entry, age)
-        lifetime = entry.ttl - age if entry.plain.offsets else 0
-        view.rcodes[entry.rcode] += 1
-        if 0 < view.shaper.datagram_size < form.size and truncated(answer, entry):
-            self._limits["udp_answer_bytes"] += 1
-        elif hit and len(view.recent) < RECENT_ANSWERS and len(wire) + len(answer) <= RECENT_BYTES:
-            view.recent[wire[2:]] = answer, lifetime, entry.rcode
-        return ticket, wire[:2] + answer, lifetime
+    def _decide(self, query: Query, question: Question) -> Steps[Answer]:
+        policy, inherited = query.state.policy, question.permit
+        dns64 = policy.dns64
 
-    def _cleared_hit(self, key: bytes, form: Form, view: View, address: str, now: int) -> Entry | None:
-        slot = key + UNCHECKED if form.flags & CD else key
-        entry = self._cache.get(slot)
-        if not entry or view.serial + form.dnssec_ok not in entry.cleared or not entry.fresh(now):
-            return None
-        self._counters.cache_hits += 1
-        if self._cache.wants_refresh(entry, now):
-            self._resolutions.prefetch(slot, entry, address)
-        return entry
+        # 3. Own names, the reverse names of DNS64 first.
+        if answer := (dns64 and dns64.pointer(question)) or policy.own_answer(question):
+            return answer
+        if question.rdclass != IN:
+            return admission.OTHER_CLASS
 
-    def _consult(
-        self,
-        session: ReturnAddress,
-        query: Query,
-        key: bytes,
-        form: Form,
-        view: View,
-        now: int,
-        subscriber: Subscriber | None,
-    ) -> Entry | None:
-        client = query[2]
-        asked = Asked(key, client.datagram, form.dnssec_ok, bool(form.flags & CD), now)
-        suffix = UNCHECKED if asked.checking_disabled else b""
-        looked_up: dict[bytes, Entry] = {}
+        # 4. Lists, by name.
+        if answer := policy.lists.by_name(question, question.names):
+            return answer
 
-        def lookup(wanted: bytes) -> Entry:
-            fetched = subscriber.fetched.get(wanted + suffix) if subscriber else None
-            found = looked_up[wanted] = fetched or self._cached(wanted, suffix, client.address, now)
-            return found
+        # 5. The public answer, with stages 3 and 4 for each alias in it.
+        answer = yield from self._public_answer(query, question)
+        if answer.verdict.kind is Kind.BLOCKED:
+            return answer
 
+        # 6. Lists, by address.
+        if listed := policy.lists.by_address(question, answer.entry):
+            return listed
+
+        # 7. Rebinding protection.
+        if policy.rebinding:
+            answer = policy.rebinding.clean(question, answer, query.now)
+
+        # 8. DNS64.
+        if dns64 and dns64.needs_ipv4(question, answer.entry):
+            ipv4 = yield from self._ask(query, question.leading_to(question.names[0], RdataType.A, inherited))
+            answer = dns64.synthesise(question, answer, ipv4, query.now)
+        return dns64.without_mapped(question, answer, query.now) if dns64 else answer
+
+    # Aliases.
+
+    def _ask(self, query: Query, question: Question) -> Steps[Answer]:
+        """Runs stages 3 to 8, and follows a CNAME of our own to wherever it leads."""
+        query.repeatable = query.repeatable and not question.hops
+        head = _LOOP if question.hops > LONGEST_CHAIN else (yield from self._decide(query, question))
+        if query.trail is not None:
+            query.trail.append((question, head))
+        if not head.alias:
+            return head
+        if head.verdict.stage == "rpz":  # a rewrite is not filtered again: its target often lies under its own trigger
+            question.permit = UNFILTERED
+        else:
+            query.state.policy.lists.by_name(
+                question, question.names
+            )  # no list blocks an own name, but one may allow it
+        return (yield from self._join(query, question, head, head.alias))
+
+    def _join(self, query: Query, question: Question, head: Answer, alias: Name) -> Steps[Answer]:
+        target = question.leading_to(alias, question.rdtype, question.permit)
+        tail = yield from self._ask(query, target)
+        verdict = tail.verdict if tail.verdict.stage else head.verdict._replace(upstream=tail.verdict.upstream)
+        return Answer(joined(question, head.entry, target, tail.entry, query.now), verdict)
+
+    def _public_answer(self, query: Query, question: Question) -> Steps[Answer]:
+        """From the cache or a resolution. An alias's target is asked upstream only after the policy has let it pass."""
+        slot = question.key + UNCHECKED if question.flags.checking_disabled else question.key
+        policy, permit, entry = query.state.policy, question.permit, None
+        query.looked_up = True
+        while entry is None or entry.unfinished:
+            found: Found = yield partial(self._resolutions.look_up, slot, query, entry)
+            entry, question.permit = found.entry, permit
+            if found.due:
+                yield partial(self._prefetch, query, Question(question.key, question.flags, question.datagram, permit))
+            chain = entry.head or entry
+            for alias in chain.plain.aliases(question.key):
+                names = lineage(alias)
+                if policy.own.answer(names, question.rdtype):
+                    if question.rdtype in _NOT_FOLLOWED and not chain.unfinished:
+                        break
+                    answer = yield from self._join(query, question, Answer(chain, Verdict(found.kind)), alias)
+                    question.permit = UNFILTERED  # the tail has been through the lists
+                    return answer
+                if listed := policy.lists.by_name(question, names):
+                    return listed._replace(verdict=listed.verdict._replace(alias=alias))
+        return Answer(entry, Verdict(found.kind, "", question.permit.source, entry.upstream))
+
+    # The driver.
+
+    def start(self, query: Query, now: int) -> Answer | None:
+        """The answer, or None if the query has to wait. Then `query.done` gets it."""
+        query.now, query.steps = now, self._stages(query, self.layers)
+        return self._advance(query, None)
+
+    def resume(self, query: Query, value: object) -> None:
+        try:
+            query.now = int(self._clock())
+            if answer := self._advance(query, value):
+                query.done(query, answer)
+        except Exception as error:
+            self._broken(error)
+
+    def _advance(self, query: Query, value: object) -> Answer | None:
+        """A fault in a stage costs this query alone. One in the shared state is left to the caller."""
         while True:
             try:
-                entry = view.policy.answer(asked, lookup)
+                need = query.steps.send(value)
+            except StopIteration as end:
+                answer: Answer = end.value
                 break
-            except Missing as missing:
-                if subscriber is None:
-                    self._counters.cache_misses += 1
-                    subscriber = Subscriber(session, query, asyncio.get_running_loop().time())
-                instead = self._resolutions.subscribe(missing.slot, subscriber, missing.fallback)
-                if instead is None:
-                    return None
-                subscriber.fetched[missing.slot] = instead
             except Exception:
                 log.exception("the local policy failed")
-                return INTERNAL_ERROR
-        if looked_up and not subscriber and key.endswith(CLASS_IN):
+                answer = Answer(INTERNAL_ERROR, Verdict(Kind.FAILED))
+                break
+            if (value := need()) is None:
+                return None
+        if query.looked_up and not query.missed:
             self._counters.cache_hits += 1
-        serial = view.serial + form.dnssec_ok
-        if entry is looked_up.get(key) and entry.stored and serial not in entry.cleared:
-            entry.cleared = shared((serial, *entry.cleared[: REMEMBERED_VIEWS - 1]))
-        return entry
+        if answer.entry.rcode == _SERVFAIL and answer.verdict.kind is not Kind.REFUSED:
+            return Answer(answer.entry, answer.verdict._replace(kind=Kind.FAILED))
+        return answer
 
-    def _cached(self, key: bytes, suffix: bytes, address: str, now: int) -> Entry:
-        if not key.endswith(CLASS_IN):
-            return OTHER_CLASS
-        slot = key + suffix
-        entry = self._cache.get(slot)
-        if entry and entry.fresh(now):
-            if self._cache.wants_refresh(entry, now):
-                self._resolutions.prefetch(slot, entry, address)
-            return entry
-        if not entry or not self._cache.may_serve_stale(entry, now):
-            raise Missing(slot, None)
-        if now >= entry.retry_at:
-            raise Missing(slot, entry)
-        self._counters.stale_answers += 1
-        return stale(entry)
+    def _call_next(
+        self, outer: Query, layers: Sequence[Layer], wire: bytes, done: Callable[[Key, Answer], None]
+    ) -> None:
+        key, flags = parse_query(wire)
+        query = Query(self, outer.state, outer.session, wire, key, flags, lambda _, answer: done(key, answer))
+        query.trail, query.steps = outer.trail, self._stages(query, layers)
+        self.resume(query, None)
+
+    def _prefetch(self, cause: Query, question: Question) -> bool:
+        """A prefetch is a query that nobody waits for, so the policy sees its aliases too."""
+        query = Query(self, cause.state, None, cause.wire, question.key, question.flags, lambda *_: None)
+        query.is_prefetch = query.missed = True
+        query.steps = self._public_answer(query, question)
+        self.resume(query, None)
+        return True

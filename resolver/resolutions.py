@@ -1,25 +1,29 @@
-"""Resolutions in flight. Queries subscribe to them; what becomes of a query's session never reaches them."""
+"""Resolutions in flight, behind the cache. Queries subscribe to them; what becomes of a session never reaches them."""
 
 import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import dns.rcode
 from dns.edns import EDECode
 
-from boundary.items import Query, ReturnAddress
+from boundary.items import ReturnAddress
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from resolver.cache import stored
 from resolver.cache.entry import Entry, failure
-from resolver.cache.packing import pack, pack_addresses
+from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
-from resolver.result import ExtendedError, Question, ResolutionError, Result
-from resolver.setup import Setup
-from resolver.stages import Clock
+from resolver.result import Clock, Follow, ResolutionError, Result
+from resolver.settings import CoreLimits
+from resolver.shares import Shares
+from resolver.verdict import Kind
+from resolver.wire.records import ExtendedError, Key
 
 log = logging.getLogger(__name__)
 
@@ -29,89 +33,126 @@ WORKING_SHARE = 0.97
 LAST_MOMENT = 0.02
 """Seconds. A failure this close to the deadline is put down to it: timers are coarse, and no step fits in less."""
 
-INTERNAL_ERROR = failure(EDECode.OTHER, "internal error; the server's log has the details")
+_INTERNAL = ExtendedError(EDECode.OTHER, "internal error; the server's log has the details")
+INTERNAL_ERROR = failure(*_INTERNAL)
 STOPPING = failure(EDECode.OTHER, "the server is stopping")
 OVER_LIMIT = {
     "resolutions": failure(EDECode.OTHER, "the server has too many resolutions in flight"),
     "waiting_queries": failure(EDECode.OTHER, "the server has too many queries in flight"),
+    "middleware_calls": failure(EDECode.OTHER, "the server has too many middleware calls in flight"),
     "client_share": failure(EDECode.OTHER, "this address has too many queries in flight"),
 }
 
+_SERVFAIL = dns.rcode.SERVFAIL.value
 
-@dataclass(slots=True)
-class Subscriber:
-    """A query that waits."""
 
-    session: ReturnAddress
-    query: Query
-    since: float
-    fetched: dict[bytes, Entry] = field(default_factory=dict)
-    """By slot, what it has waited for so far. These count even if the cache would not keep them."""
+class Resolver(Protocol):
+    """Resolves (by forwarding or recursion) and validates."""
+
+    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
+        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
+
+
+class SharedCache(Protocol):
+    """A second cache level, outside the process."""
+
+    async def get(self, key: bytes, deadline: float) -> bytes | None:
+        """None if it is absent, or if the cache is slow or down. Never raises."""
+
+    def put(self, key: bytes, value: bytes, ttl: int) -> None:
+        """Neither waits nor raises."""
+
+
+class Found(NamedTuple):
+    """The public answer to a question, and how it was come by."""
+
+    entry: Entry
+    kind: Kind
+    due: bool = False
+    """It is old, and a prefetch should replace it."""
+
+
+class Subscriber(Protocol):
+    """A query, as far as a resolution sees it."""
+
+    session: ReturnAddress | None
+    network: str
+    """Whose share of the limits it takes."""
+    now: int
+    is_prefetch: bool
+    """No client waits for it, and it takes nothing from the cache."""
+    missed: bool
+    """It has been counted as a cache miss."""
+
+    def resume(self, found: Found) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
 class Resolution:
     slot: bytes
-    address: str
+    network: str
     """Of the client that began it, and that it counts against until it ends."""
     origin: ReturnAddress | None
     fallback: Entry | None
-    """An expired answer that may stand in."""
+    """An older answer that may stand in."""
     subscribers: list[Subscriber] = field(default_factory=list)
+    head: Entry | None = None
+    """The aliases that it has met so far."""
     overdue: bool = False
     """Clients no longer wait for it, and take the fallback."""
 
 
 class Resolutions:
+    """A reload assigns `resolver`, `shared` and `limits`."""
+
+    resolver: Resolver
+    shared: SharedCache | None
+    limits: CoreLimits
+
     def __init__(
-        self,
-        setup: Setup,
-        cache: Cache,
-        clock: Clock,
-        counters: Counters,
-        limits: Counter[str],
-        resume: Callable[[list[Subscriber]], None],
-        broken: Callable[[Exception], None],
+        self, cache: Cache, clock: Clock, counters: Counters, acted: Counter[str], broken: Callable[[Exception], None]
     ) -> None:
-        self.setup = setup
-        self.waiting = 0
+        """`broken` is told of an exception that leaves the shared state in doubt."""
+        self.waiting = Shares("waiting_queries")
+        self._begun = Shares("resolutions")
         self._cache = cache
         self._clock = clock
         self._counters = counters
-        self._limits = limits
-        self._resume = resume
+        self._acted = acted
         self._broken = broken
         self._tasks = Tasks()
         self._running: dict[Resolution, None] = {}
-        self._out_of_time = False
         self._joinable: dict[bytes, Resolution] = {}
-        self._begun_by: Counter[str] = Counter()
-        self._waiting_of: Counter[str] = Counter()
+        self._at_alias: Resolution | None = None
+        self._out_of_time = False
 
     def __len__(self) -> int:
         return len(self._running)
 
-    def subscribe(self, slot: bytes, subscriber: Subscriber, fallback: Entry | None) -> Entry | None:
-        """Returns the answer to use instead, if the query must not wait."""
-        if self._out_of_time:
-            return self._stale(fallback) if fallback else STOPPING
-        address = subscriber.query[2].address
-        resolution = self._joinable.get(slot)
-        if limit := self._waiting_limit(address) or (None if resolution else self._resolution_limit(address)):
-            self._limits[limit] += 1
-            return self._stale(fallback) if fallback else OVER_LIMIT[limit]
-        resolution = resolution or self._begin(Resolution(slot, address, subscriber.session, fallback))
-        if resolution.overdue and fallback:
-            return self._stale(fallback)
-        resolution.subscribers.append(subscriber)
-        self.waiting += 1
-        self._waiting_of[address] += 1
-        return None
+    def look_up(self, slot: bytes, query: Subscriber, seen: Entry | None) -> Found | None:
+        """The answer at hand, or None if the query has been subscribed to a resolution, which will resume it.
 
-    def prefetch(self, slot: bytes, entry: Entry, address: str) -> None:
-        if slot not in self._joinable and not self._resolution_limit(address):
-            self._counters.prefetches += 1
-            self._begin(Resolution(slot, address, None, entry))
+        What it gets may be unfinished. To have the last alias followed, it looks up again, with that entry as `seen`.
+        """
+        if self._at_alias and self._at_alias.head is seen:
+            return self._subscribe(self._at_alias, query)
+        cache, now = self._cache, query.now
+        entry, resolution = cache.get(slot), self._joinable.get(slot)
+        if entry and entry.fresh(now) and not query.is_prefetch and not (entry.unfinished and seen):
+            return Found(entry, Kind.CACHED, now >= cache.refresh_at(entry) and not resolution)
+        fallback = self._usable_fallback(entry, now)
+        if fallback and now < fallback.retry_at:
+            return Found(stale(fallback), Kind.STALE)
+        if not query.missed:
+            query.missed = True
+            self._counters.cache_misses += 1
+        if resolution and resolution.overdue and fallback and not query.is_prefetch:
+            return Found(stale(fallback), Kind.STALE)
+        if resolution and resolution.head and resolution.head is not seen:
+            return Found(resolution.head, Kind.RESOLVED)
+        if refusal := self._refusal(query, resolution):
+            return Found(stale(fallback), Kind.STALE) if fallback else Found(refusal, Kind.REFUSED)
+        return self._subscribe(resolution or self._begin(slot, query, fallback), query)
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
@@ -122,68 +163,88 @@ class Resolutions:
         self._out_of_time = True
         for resolution in list(self._running):
             self._stop_waiting(resolution)
-            self._release(resolution, STOPPING)
+            self._release(resolution, Found(STOPPING, Kind.REFUSED))
 
     async def finished(self) -> None:
         await self._tasks.finished()
 
-    def _waiting_limit(self, address: str) -> str | None:
-        limits = self.setup.limits
-        if self._waiting_of.get(address, 0) >= limits.waiting_queries * limits.client_share:
-            return "client_share"
-        return "waiting_queries" if self.waiting >= limits.waiting_queries else None
+    def _refusal(self, query: Subscriber, resolution: Resolution | None) -> Entry | None:
+        if self._out_of_time:
+            return STOPPING
+        limits = self.limits
+        limit = self.waiting.refusal(query.network, limits.waiting_queries, limits.client_share)
+        if not limit and not resolution:
+            limit = self._begun.refusal(query.network, limits.resolutions, limits.client_share)
+        if limit and not query.is_prefetch:
+            self._acted[limit] += 1
+        return OVER_LIMIT[limit] if limit else None
 
-    def _resolution_limit(self, address: str) -> str | None:
-        limits = self.setup.limits
-        if self._begun_by.get(address, 0) >= limits.resolutions * limits.client_share:
-            return "client_share"
-        return "resolutions" if len(self._running) >= limits.resolutions else None
+    def _subscribe(self, resolution: Resolution, query: Subscriber) -> Found | None:
+        resolution.subscribers.append(query)
+        self.waiting.take(query.network)
+        return None
 
-    def _begin(self, resolution: Resolution) -> Resolution:
-        self._joinable[resolution.slot] = resolution
+    def _begin(self, slot: bytes, query: Subscriber, fallback: Entry | None) -> Resolution:
+        resolution = self._joinable[slot] = Resolution(slot, query.network, query.session, fallback)
         self._running[resolution] = None
-        self._begun_by[resolution.address] += 1
-        self._tasks.spawn(self._run(resolution, self.setup), "resolution")
+        self._begun.take(query.network)
+        self._counters.prefetches += query.is_prefetch
+        self._tasks.spawn(self._run(resolution), "resolution")
         return resolution
 
-    async def _run(self, resolution: Resolution, setup: Setup) -> None:
+    async def _run(self, resolution: Resolution) -> None:
         loop = asyncio.get_running_loop()
         began = loop.time()
-        deadline = began + setup.limits.resolution_time * WORKING_SHARE
+        deadline = began + self.limits.resolution_time * WORKING_SHARE
         patience = None
         if resolution.fallback:
-            patience = Alarm(began + setup.cache.stale_wait, lambda: self._stop_waiting(resolution))
-        entry = await self._fetch(resolution, setup, deadline)
+            patience = Alarm(began + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
+        entry = await self._fetch(resolution, deadline)
         if patience:
             patience.disarm()
-        if entry.rcode == dns.rcode.SERVFAIL and loop.time() > deadline - LAST_MOMENT:
-            self._limits["resolution_time"] += 1
+        if entry.rcode == _SERVFAIL and loop.time() > deadline - LAST_MOMENT:
+            self._acted["resolution_time"] += 1
         try:
             self._finish(resolution, entry)
         except Exception as error:
             self._broken(error)
 
-    async def _fetch(self, resolution: Resolution, setup: Setup, deadline: float) -> Entry:
-        """Changes no state of the core, so whatever goes wrong here concerns this question alone."""
-        slot = resolution.slot
+    async def _fetch(self, resolution: Resolution, deadline: float) -> Entry:
+        """Whatever goes wrong here concerns this question alone."""
+        slot, resolver, shared = resolution.slot, self.resolver, self.shared
+        key = slot.removesuffix(UNCHECKED)
         try:
-            if setup.shared and (entry := self._usable(await setup.shared.get(slot, deadline))):
+            if shared and (entry := self._usable_shared(await shared.get(slot, deadline))):
                 self._counters.shared_hits += 1
                 return entry
-            question = Question.from_key(slot.removesuffix(UNCHECKED))
-            result = await setup.resolver.resolve(question, slot.endswith(UNCHECKED), deadline)
-            ageing = int(self._clock()), setup.cache.min_ttl, setup.cache.max_ttl
-            entry = pack(question, result, *ageing) if isinstance(result, Result) else pack_addresses(result, *ageing)
-            if setup.shared and entry.ttl and self._joinable.get(slot) is resolution:
-                setup.shared.put(slot, stored.encode(entry), entry.ttl)
+            result = await resolver.resolve(key, key != slot, deadline, partial(self._follow, resolution))
+            turns = pack_in_turns(key, result, *self._ageing())
+            while not (entry := next(turns)):  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            if shared and entry.ttl and not entry.unfinished and self._joinable.get(slot) is resolution:
+                shared.put(slot, stored.encode(entry), entry.ttl)
             return entry
-        except ResolutionError as error:
-            return self._failure(error.error, setup)
+        except ResolutionError as fault:
+            error = fault.error
         except Exception:
             log.exception("a resolution failed")
-            return self._failure(INTERNAL_ERROR.error, setup)
+            error = _INTERNAL
+        entry = Entry(_SERVFAIL, error=error, stored=int(self._clock()), ttl=self._cache.settings.failure_ttl)
+        entry.head = resolution.head
+        return entry
 
-    def _usable(self, data: bytes | None) -> Entry | None:
+    def _ageing(self) -> tuple[int, int, int]:
+        return int(self._clock()), self._cache.settings.min_ttl, self._cache.settings.max_ttl
+
+    def _follow(self, resolution: Resolution, result: Result) -> bool:
+        """Shows the aliases to each subscriber's policy. The last one is followed if any of them subscribes again."""
+        resolution.head = pack(resolution.slot.removesuffix(UNCHECKED), result, *self._ageing())
+        self._at_alias = resolution
+        self._release(resolution, Found(resolution.head, Kind.RESOLVED))
+        self._at_alias = None
+        return bool(resolution.subscribers)
+
+    def _usable_shared(self, data: bytes | None) -> Entry | None:
         try:
             entry = stored.decode(data) if data else None
         except ValueError:
@@ -192,58 +253,36 @@ class Resolutions:
         if not entry or entry.stored > now + entry.ttl:
             return None
         entry.stored = min(entry.stored, now)  # the other machine's clock may run a little ahead
-        return entry if entry.fresh(now) and not self._cache.wants_refresh(entry, now) else None
+        return entry if now < self._cache.refresh_at(entry) else None
 
-    def _failure(self, error: ExtendedError | None, setup: Setup) -> Entry:
-        return Entry(dns.rcode.SERVFAIL, error=error, stored=int(self._clock()), ttl=setup.cache.failure_ttl)
+    def _usable_fallback(self, entry: Entry | None, now: int) -> Entry | None:
+        usable = entry and ((entry.fresh(now) and not entry.unfinished) or self._cache.may_serve_stale(entry, now))
+        return entry if usable else None
 
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
         del self._running[resolution]
-        _decrement(self._begun_by, resolution.address)
+        self._begun.give_back(resolution.network)
         self._counters.resolutions += 1
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1
-        current = self._joinable.get(resolution.slot) is resolution
-        if current:
+        if current := self._joinable.get(resolution.slot) is resolution:
             del self._joinable[resolution.slot]
-        if entry.rcode == dns.rcode.SERVFAIL and (fallback := self._fallback(resolution)):
+        if entry.rcode == _SERVFAIL and (fallback := self._usable_fallback(resolution.fallback, entry.stored)):
             fallback.retry_at = entry.stored + entry.ttl
-            self._release(resolution, stale(fallback), is_stale=True)
+            self._release(resolution, Found(stale(fallback), Kind.STALE))
             return
         if current:
             self._cache.put(resolution.slot, entry)
-        self._release(resolution, entry)
+        self._release(resolution, Found(entry, Kind.RESOLVED))
 
     def _stop_waiting(self, resolution: Resolution) -> None:
-        """The client response timer of RFC 8767 §5. The resolution itself goes on."""
-        try:
-            if fallback := self._fallback(resolution):
-                resolution.overdue = True
-                self._release(resolution, stale(fallback), is_stale=True)
-        except Exception as error:
-            self._broken(error)
+        """The client response timer of RFC 8767 §5. The resolution goes on, as a prefetch."""
+        if fallback := self._usable_fallback(resolution.fallback, int(self._clock())):
+            resolution.overdue = True
+            self._release(resolution, Found(stale(fallback), Kind.STALE, due=not self._out_of_time))
 
-    def _fallback(self, resolution: Resolution) -> Entry | None:
-        entry, now = resolution.fallback, int(self._clock())
-        return entry if entry and (entry.fresh(now) or self._cache.may_serve_stale(entry, now)) else None
-
-    def _stale(self, entry: Entry) -> Entry:
-        self._counters.stale_answers += 1
-        return stale(entry)
-
-    def _release(self, resolution: Resolution, entry: Entry, is_stale: bool = False) -> None:
+    def _release(self, resolution: Resolution, found: Found) -> None:
         subscribers, resolution.subscribers = resolution.subscribers, []
-        self.waiting -= len(subscribers)
-        self._counters.stale_answers += len(subscribers) * is_stale
         for subscriber in subscribers:
-            subscriber.fetched[resolution.slot] = entry
-            _decrement(self._waiting_of, subscriber.query[2].address)
-        self._resume(subscribers)
-
-
-def _decrement(counts: Counter[str], address: str) -> None:
-    """Leaves no zero behind, or the table would grow with every address ever seen."""
-    if counts[address] > 1:
-        counts[address] -= 1
-    else:
-        counts.pop(address)
+            self.waiting.give_back(subscriber.network)
+            subscriber.resume(found)

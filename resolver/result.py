@@ -1,56 +1,24 @@
 """What resolving a question gives, before it is packed for the cache."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import dns.name
-import dns.rcode
-import dns.rrset
 from dns.edns import EDECode
-from dns.rdatatype import RdataType
 
-CLASS_IN = b"\x00\x01"
+from resolver.wire.records import ExtendedError, RRset
 
-
-class Question:
-    """Always of class IN. Most are only passed on, so the name stays in wire form until it is needed."""
-
-    __slots__ = ("key",)
-
-    def __init__(self, name: dns.name.Name, rdtype: int) -> None:
-        self.key = name.to_digestable() + rdtype.to_bytes(2) + CLASS_IN
-        """The question section as on the wire, with the name in lower case."""
-
-    @classmethod
-    def from_key(cls, key: bytes) -> "Question":
-        question = cls.__new__(cls)
-        question.key = key
-        return question
-
-    @property
-    def name(self) -> dns.name.Name:
-        return dns.name.from_wire(self.key, 0)[0]
-
-    @property
-    def rdtype(self) -> RdataType:
-        return RdataType.make(int.from_bytes(self.key[-4:-2]))
-
-
-class ExtendedError(NamedTuple):
-    """RFC 8914. The text reaches clients, so it names no secret."""
-
-    code: EDECode
-    text: str = ""
+Clock = Callable[[], float]
+"""Wall-clock seconds, for TTLs and signatures. Deadlines use the event loop's time."""
 
 
 @dataclass(slots=True)
 class Result:
-    """Holds DNSSEC records too, as RRsets beside those they cover; clients without DO do not get them."""
+    """An answer's RRsets. It holds DNSSEC records too, which clients without DO do not get."""
 
-    rcode: dns.rcode.Rcode
-    answer: list[dns.rrset.RRset] = field(default_factory=list)
-    authority: list[dns.rrset.RRset] = field(default_factory=list)
-    additional: list[dns.rrset.RRset] = field(default_factory=list)
+    rcode: int
+    answer: list[RRset] = field(default_factory=list)
+    authority: list[RRset] = field(default_factory=list)
+    additional: list[RRset] = field(default_factory=list)
     secure: bool = False
     """Validated by us, so the AD bit may be set."""
     authoritative: bool = False
@@ -58,13 +26,14 @@ class Result:
     error: ExtendedError | None = None
     expires: float | None = None
     """The wall-clock time at which the first signature runs out. Not even `min_ttl` keeps the answer longer."""
+    upstream: str = ""
+    """The server that gave the last part."""
+    unfinished: bool = False
+    """It ends in an alias whose target has not been asked for."""
 
 
-class Addresses(NamedTuple):
-    """The commonest result, in a form that needs no dnspython: the question's own A or AAAA records, not validated."""
-
-    ttl: int
-    packed: list[bytes]
+Follow = Callable[[Result], bool]
+"""Sees an unfinished result, and says whether to ask for the target of its last alias."""
 
 
 class ResolutionError(Exception):

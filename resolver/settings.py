@@ -37,11 +37,14 @@ class CoreLimits(Settings):
     waiting_queries: int = Field(
         default=65536, ge=1, description="Queries that wait for resolutions. A further miss gets SERVFAIL."
     )
+    middleware_calls: int = Field(
+        default=1024, ge=1, description="Calls in flight of each middleware. A further query for it gets SERVFAIL."
+    )
     client_share: float = Field(
         default=0.25,
         gt=0,
         le=1,
-        description="The part of `resolutions` and `waiting_queries` that one address may hold, present or gone.",
+        description="The part of each of the three limits above that one client may hold, present or gone.",
     )
     queries_per_second: int = Field(
         default=1000,

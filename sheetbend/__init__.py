@@ -1,18 +1,26 @@
 """A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query. docs/library.md describes these names."""
 
+from importlib import import_module
+
 from sheetbend.errors import ConfigError, UserError
 
-__all__ = ["ConfigError", "Server", "UserError"]
+__all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserError"]
 
 TYPE_CHECKING = False  # `typing` itself is slow to import
 if TYPE_CHECKING:
+    from resolver.stages.middleware import CallNext, Request
     from sheetbend.server.server import Server
+    from sheetbend.wiring.middleware import Middleware
 else:
+    _HOMES = {
+        "Server": "sheetbend.server.server",
+        "Middleware": "sheetbend.wiring.middleware",
+        "Request": "resolver.stages.middleware",
+        "CallNext": "resolver.stages.middleware",
+    }
 
     def __getattr__(name: str) -> object:
-        """Imports `Server` at its first use, so that the command line starts quickly."""
-        if name != "Server":
+        """Imports a name at its first use, so that the command line starts quickly."""
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from sheetbend.server.server import Server
-
-        return Server
+        return getattr(import_module(_HOMES[name]), name)

@@ -12,13 +12,14 @@ from typing import Any
 import dns.name
 import dns.rcode
 import dns.rdatatype
-import dns.rrset
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
-from resolver.lookup import names
-from resolver.lookup.effort import Event
-from resolver.result import ExtendedError, Question, ResolutionError, Result
+from resolver.result import ResolutionError, Result
+from resolver.rrcache.effort import Event
+from resolver.wire import names
+from resolver.wire.objects import to_objects
+from resolver.wire.records import ExtendedError, Key, RRset, make_key
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
@@ -38,7 +39,9 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     config = load(config_path)
     logging.basicConfig(format="%(message)s")
     steps: list[Line] = []
-    result = asyncio.run(_resolve(config, Question(name, rdtype), steps.append if as_json else _print_step))
+    result = asyncio.run(
+        _resolve(config, make_key(name.to_digestable(), rdtype), steps.append if as_json else _print_step)
+    )
     outcome = _outcome(result)
     if as_json:
         print(
@@ -49,7 +52,7 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     return int(result.rcode == dns.rcode.SERVFAIL)
 
 
-async def _resolve(config: Config, question: Question, show: Callable[[Line], None]) -> Result:
+async def _resolve(config: Config, key: Key, show: Callable[[Line], None]) -> Result:
     forwarders = build_forwarders(config, secrets.token_bytes(32))
     resolver = build_resolver(config, forwarders, Counter(), keep_state=False)
     loop = asyncio.get_running_loop()
@@ -60,7 +63,7 @@ async def _resolve(config: Config, question: Question, show: Callable[[Line], No
         show({**event._asdict(), "name": names.to_text(event.name), "milliseconds": elapsed})
 
     try:
-        return await resolver.resolve(question, False, began + SECONDS, trace)
+        return await resolver.resolve(key, False, began + SECONDS, trace=trace)
     except ResolutionError as error:
         return Result(dns.rcode.SERVFAIL, error=error.error)
     finally:
@@ -69,7 +72,7 @@ async def _resolve(config: Config, question: Question, show: Callable[[Line], No
 
 def _outcome(result: Result) -> Line:
     return {
-        "rcode": dns.rcode.to_text(result.rcode),
+        "rcode": dns.rcode.Rcode.to_text(result.rcode),
         "secure": result.secure,
         "extended_errors": [_error(result.error)] if result.error else [],
         "answer": _records(result.answer),
@@ -81,10 +84,10 @@ def _error(error: ExtendedError) -> Line:
     return {"code": int(error.code), "name": EDECode.to_text(error.code), "text": error.text}
 
 
-def _records(section: list[dns.rrset.RRset]) -> list[Line]:
+def _records(section: list[RRset]) -> list[Line]:
     return [
         {"name": str(rrset.name), "ttl": rrset.ttl, "type": RdataType.to_text(rrset.rdtype), "data": rdata.to_text()}
-        for rrset in section
+        for rrset in to_objects(section)
         for rdata in rrset
     ]
 

@@ -1,61 +1,18 @@
-"""An answer as wire bytes, with the offsets of its TTLs."""
-
-import struct
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+"""A finished answer, as the cache holds it."""
 
 import dns.rcode
 from dns.edns import EDECode
 
-from resolver.result import ExtendedError
-
-T = TypeVar("T")
-
-_TTL = struct.Struct("!I")
-
-
-_pool: Callable[[Any], Any] = lru_cache(maxsize=4096)(lambda value: value)
+from resolver.verdict import Verdict
+from resolver.wire.answers import Packed
+from resolver.wire.records import ExtendedError
+from resolver.wire.writer import NO_RECORDS, Records
 
 
-def shared(value: T) -> T:
-    """An equal object that other entries use too. One of its own would cost a hit another fetch from memory."""
-    return cast(T, _pool(value))
+class Entry(Packed):
+    """The answer to one question, and its lifetime."""
 
-
-class Records(NamedTuple):
-    """The three sections after the question. Names in them may point into the question, whatever its letter case."""
-
-    counts: tuple[int, int, int]
-    wire: bytes
-    offsets: tuple[int, ...]
-
-    @classmethod
-    def of(cls, counts: tuple[int, int, int], wire: bytes, offsets: tuple[int, ...]) -> "Records":
-        return cls(shared(counts), wire, shared(offsets) if len(offsets) <= 8 else offsets)
-
-    def aged(self, age: int) -> bytes | bytearray:
-        if not age:
-            return self.wire
-        wire = bytearray(self.wire)
-        for offset in self.offsets:
-            _TTL.pack_into(wire, offset, _TTL.unpack_from(wire, offset)[0] - age)
-        return wire
-
-    def with_ttl(self, ttl: int) -> "Records":
-        wire = bytearray(self.wire)
-        for offset in self.offsets:
-            _TTL.pack_into(wire, offset, ttl)
-        return self._replace(wire=bytes(wire))
-
-
-NO_RECORDS = Records((0, 0, 0), b"", ())
-
-
-class Entry:
-    """The answer to one question. Unless it has no records, it fits no other question."""
-
-    __slots__ = ("cleared", "error", "flags", "plain", "rcode", "retry_at", "signed", "stored", "ttl", "used")
+    __slots__ = ("head", "passed", "quiet_until", "retry_at", "stored", "ttl", "unfinished", "upstream", "used")
 
     def __init__(
         self,
@@ -67,24 +24,26 @@ class Entry:
         error: ExtendedError | None = None,
         stored: int = 0,
         ttl: int = 0,
+        upstream: str = "",
     ) -> None:
-        self.rcode = rcode
-        self.plain = plain
-        self.signed = signed or plain
-        """For clients that set DO."""
-        self.flags = flags
-        """AA, TC and AD, as in a header."""
-        self.error = error
-        self.stored = shared(stored)
+        self.rcode, self.flags, self.error = rcode, flags, error
+        self.plain, self.signed = plain, signed or plain
+        self.stored = stored
         """Wall-clock seconds. Zero for an answer that does not age."""
-        self.ttl = shared(ttl)
+        self.ttl = ttl
         """The lifetime from `stored`. No record's TTL is shorter."""
+        self.upstream = upstream
+        self.unfinished = False
+        """It ends in an alias whose target no client's policy wanted to be asked for. It stays in this process."""
+        self.head: Entry | None = None
+        """For a failure, the aliases that were met before it."""
         self.used = False
         """Since it was stored, or last passed over when room was made."""
         self.retry_at = 0
         """After a failed refresh, the time before which no other is tried."""
-        self.cleared: tuple[int, ...] = ()
-        """The views whose policy is known to let this answer pass unchanged."""
+        self.passed: tuple[tuple[int, Verdict], ...] = ()
+        self.quiet_until = 0
+        """These two belong to `resolver.fastpath`."""
 
     def age(self, now: int) -> int:
         """What to take off the TTLs. It never makes one negative."""

@@ -1,149 +1,103 @@
-"""From dnspython's records to a cache entry, and back."""
+"""From a result's RRsets to a cache entry, and back."""
 
-import io
-import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 
-import dns.exception
-import dns.flags
-import dns.name
-import dns.rcode
-import dns.rrset
-import dns.wire
 from dns.edns import EDECode
-from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
-from resolver.cache.entry import Entry, Records
-from resolver.cache.rdata import COMPRESSIBLE, read_rdata
-from resolver.result import Addresses, Question, ResolutionError, Result
+from resolver.cache.entry import Entry
+from resolver.result import ResolutionError, Result
+from resolver.wire.names import Name, read
+from resolver.wire.reader import MalformedError
+from resolver.wire.records import AA, AD, LARGEST_TTL, Key, RRset, split_key
+from resolver.wire.writer import LARGEST, Records, Writer
 
-HEADER = struct.Struct("!6H")
-_OWN_RECORD = struct.Struct("!HHHIH")
-"""A pointer to the question's name, then type, class, TTL and length."""
-LARGEST_TTL = 2**31 - 1
-LARGEST_MESSAGE = 65535 - 300
-"""Leaves room for the client's OPT record."""
+DNSSEC_TYPES = frozenset((RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3))
 
-DNSSEC_TYPES = (RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3)
+_SOA, _RRSIG, _ANY = RdataType.SOA.value, RdataType.RRSIG.value, RdataType.ANY.value
 
-Section = list[tuple[dns.rrset.RRset, int]]
-"""RRsets, each with the TTL to write."""
+RECORDS_PER_TURN = 128
+
+Sections = list[tuple[int, RRset]]
+"""RRsets, each after the number of its section."""
 
 
-def pack(question: Question, result: Result, now: int = 0, min_ttl: int = 0, max_ttl: int = LARGEST_TTL) -> Entry:
+def pack(key: Key, result: Result, now: int = 0, min_ttl: int = 0, max_ttl: int = LARGEST_TTL) -> Entry:
     """Without `now` the entry does not age, which suits local data. Raises ResolutionError if it is too large."""
+    return next(filter(None, pack_in_turns(key, result, now, min_ttl, max_ttl)))
+
+
+def pack_in_turns(key: Key, result: Result, now: int, min_ttl: int, max_ttl: int) -> Iterator[Entry | None]:
+    """Gives None wherever a large answer should let other clients have their turn, and the entry at last."""
+    _, rdtype, rdclass = split_key(key)
     if now and result.expires is not None:
         max_ttl = min(max_ttl, max(0, int(result.expires) - now))
-
-    def timed(rrsets: list[dns.rrset.RRset], ceiling: int = LARGEST_TTL) -> Section:
-        return [(rrset, clamp(min(received_ttl(rrset.ttl), ceiling), min_ttl, max_ttl)) for rrset in rrsets]
-
     # RFC 2308 §5: a denial lives as long as its SOA allows, and without one it is not kept at all.
-    soa = next((rrset for rrset in result.authority if rrset.rdtype == RdataType.SOA), None)
-    denial_ttl = min(soa.ttl, soa[0].minimum) if soa else LARGEST_TTL
-    signed = [timed(result.answer), timed(result.authority, denial_ttl), timed(result.additional)]
-    rdtype = question.rdtype
-    answered = any(rdtype in (rrset.rdtype, RdataType.ANY) for rrset in result.answer)
-    lifetime = min(ttl for section in signed for _, ttl in section) if answered or soa else 0
-
-    # RFC 4035 §3.2.1: without DO, DNSSEC records go only to a client that asks for their very type.
-    plain = [
-        [item for item in section if item[0].rdtype not in DNSSEC_TYPES or (not at and item[0].rdtype == rdtype)]
-        for at, section in enumerate(signed)
-    ]
-    same = sum(map(len, plain)) == sum(map(len, signed))
-    return Entry(
+    keep, denial_ttl = result.unfinished, LARGEST_TTL
+    for rrset in result.authority:
+        if rrset.rdtype == _SOA and rrset.rdatas:
+            keep, denial_ttl = True, min(denial_ttl, rrset.denial_ttl)
+    signed: Sections = []
+    lifetime, has_dnssec = LARGEST_TTL, False
+    for at, section in enumerate((result.answer, result.authority, result.additional)):
+        for rrset in section:
+            ttl = min(max(min(rrset.ttl, denial_ttl if at == 1 else LARGEST_TTL), min_ttl), max_ttl)
+            signed.append((at, rrset.lasting(ttl)))
+            lifetime = min(lifetime, ttl)
+            asked = rrset.signatures if rdtype == _RRSIG else rrset.rdtype == rdtype and rrset.rdatas
+            keep = keep or (not at and (bool(asked) or rdtype == _ANY))
+            has_dnssec = has_dnssec or bool(rrset.signatures) or rrset.rdtype in DNSSEC_TYPES
+    entry = Entry(
         result.rcode,
-        _render(question, plain),
-        None if same else _render(question, signed),
-        flags=(dns.flags.AD.value if result.secure else 0) | (dns.flags.AA.value if result.authoritative else 0),
+        (yield from _write(key, rdclass, without_dnssec(signed, rdtype) if has_dnssec else signed)),
+        (yield from _write(key, rdclass, signed)) if has_dnssec else None,
+        flags=(AD if result.secure else 0) | (AA if result.authoritative else 0),
         error=result.error,
         stored=now,
-        ttl=lifetime,
+        ttl=lifetime if keep else 0,
+        upstream=result.upstream,
     )
+    entry.unfinished = result.unfinished
+    yield entry
 
 
-def pack_addresses(addresses: Addresses, now: int, min_ttl: int, max_ttl: int) -> Entry:
-    """Gives what `pack` gives for the same records."""
-    ttl = clamp(addresses.ttl, min_ttl, max_ttl)
-    size = len(addresses.packed[0])
-    head = _OWN_RECORD.pack(0xC000 | HEADER.size, RdataType.A if size == 4 else RdataType.AAAA, 1, ttl, size)
-    wire = head + head.join(addresses.packed)
-    offsets = tuple(range(6, len(wire), len(head) + size))
-    return Entry(dns.rcode.NOERROR, Records.of((len(offsets), 0, 0), wire, offsets), stored=now, ttl=ttl)
+def without_dnssec(sections: Sections, asked: int) -> Sections:
+    """RFC 4035 §3.2.1: without DO, DNSSEC records go only to a client that asks for their very type."""
+    return [
+        (at, rrset if not at and asked == _RRSIG else RRset(*rrset[:4]))
+        for at, rrset in sections
+        if rrset.rdtype not in DNSSEC_TYPES or (not at and asked in (rrset.rdtype, _RRSIG))
+    ]
 
 
-def unpack(key: bytes, entry: Entry, now: int) -> Result:
+def unpack(key: Key, entry: Entry, now: int, signed: bool = True) -> Result:
     """The records of the entry for the question `key`, with the TTLs that they have at `now`."""
-    parser = dns.wire.Parser(bytes(HEADER.size) + key + entry.signed.aged(entry.age(now)), HEADER.size + len(key))
-    answer, authority, additional = (_read_section(parser, count) for count in entry.signed.counts)
+    message, age = (entry.signed if signed else entry.plain).read(key), entry.age(now)
+    answer, authority, additional = (
+        [rrset.lasting(rrset.ttl - age) for rrset in section.values()]
+        for section in (message.answer, message.authority, message.additional)
+    )
     return Result(
-        dns.rcode.Rcode.make(entry.rcode),
-        answer,
-        authority,
-        additional,
-        secure=bool(entry.flags & dns.flags.AD),
-        authoritative=bool(entry.flags & dns.flags.AA),
-        error=entry.error,
+        entry.rcode, answer, authority, additional, bool(entry.flags & AD), bool(entry.flags & AA), entry.error
     )
 
 
-def names_in(key: bytes, entry: Entry) -> Iterator[dns.name.Name]:
-    """The question's name, and the target of each CNAME in the answer. Bytes after the key are ignored."""
-    name, length = dns.name.from_wire(key, 0)
-    yield name
-    records = entry.plain
-    start = HEADER.size + length + 4
-    for offset in records.offsets[: records.counts[0]]:
-        if int.from_bytes(records.wire[offset - 4 : offset - 2]) == RdataType.CNAME:
-            with suppress(dns.exception.DNSException):  # an entry from the shared cache may be damaged
-                yield dns.name.from_wire(bytes(HEADER.size) + key[: length + 4] + records.wire, start + offset + 6)[0]
+def names_in(slot: bytes, entry: Entry) -> list[Name]:
+    """The question's name, and the target of each CNAME in the answer."""
+    name = read(slot)
+    with suppress(MalformedError, IndexError):  # an entry from the shared cache may be damaged
+        return [name, *(entry.head or entry).plain.aliases(slot[: len(name) + 4])]
+    return [name]
 
 
-def received_ttl(ttl: int) -> int:
-    """RFC 2181 §8: a TTL with the top bit set means zero."""
-    return ttl if ttl <= LARGEST_TTL else 0
-
-
-def clamp(ttl: int, min_ttl: int, max_ttl: int) -> int:
-    return min(max(ttl, min_ttl), max_ttl)
-
-
-def _render(question: Question, sections: list[Section]) -> Records:
-    out = io.BytesIO()
-    out.write(bytes(HEADER.size))
-    names: dict[dns.name.Name, int] = {}
-    question.name.to_wire(out, names)
-    start = out.tell() + out.write(bytes(4))
-    offsets = []
-    for section in sections:
-        for rrset, ttl in section:
-            for rdata in rrset:
-                rrset.name.to_wire(out, names)
-                fixed = out.tell()
-                offsets.append(fixed + 4 - start)
-                out.write(bytes(10))
-                rdata.to_wire(out, names if rrset.rdtype in COMPRESSIBLE else None)
-                if out.tell() > LARGEST_MESSAGE:
-                    raise ResolutionError(EDECode.OTHER, "the answer is too large for a DNS message")
-                length = out.tell() - fixed - 10
-                struct.pack_into("!HHIH", out.getbuffer(), fixed, rrset.rdtype, rrset.rdclass, ttl, length)
-    answer, authority, additional = (sum(len(rrset) for rrset, _ in section) for section in sections)
-    return Records.of((answer, authority, additional), out.getvalue()[start:], tuple(offsets))
-
-
-def _read_section(parser: dns.wire.Parser, count: int) -> list[dns.rrset.RRset]:
-    """In an entry, the records of an RRset stand together."""
-    section: list[dns.rrset.RRset] = []
-    for _ in range(count):
-        name = dns.name.from_wire_parser(parser)
-        rdtype, rdclass, ttl, length = parser.get_struct("!HHIH")
-        with parser.restrict_to(length):
-            rdata = read_rdata(RdataClass.make(rdclass), RdataType.make(rdtype), parser)
-        kind = name, rdata.rdclass, rdata.rdtype, rdata.covers()
-        if not section or not section[-1].full_match(*kind):
-            section.append(dns.rrset.RRset(*kind))
-        section[-1].add(rdata, ttl)
-    return section
+def _write(key: Key, rdclass: int, sections: Sections) -> Generator[None, None, Records]:
+    writer, count = Writer(key, rdclass), 0
+    for at, (name, rdtype, ttl, rdatas, signatures) in sections:
+        for index, rdata in enumerate(rdatas + signatures):
+            writer.add(at, name, rdtype if index < len(rdatas) else _RRSIG, ttl, rdata)
+            if writer.size > LARGEST:
+                raise ResolutionError(EDECode.OTHER, "the answer is too large for a DNS message")
+            if not (count := count + 1) % RECORDS_PER_TURN:
+                yield
+    return writer.records()

@@ -1,12 +1,14 @@
 """An entry as bytes, for the cache file and the shared cache. docs/operating.md describes the format."""
 
 import struct
+from itertools import pairwise
 
+import dns.rcode
 from dns.edns import EDECode
 
-from resolver.cache.entry import Entry, Records
-from resolver.counters import RCODES
-from resolver.result import ExtendedError
+from resolver.cache.entry import Entry
+from resolver.wire.records import AA, AD, ExtendedError
+from resolver.wire.writer import Records
 
 VERSION = 1
 
@@ -14,8 +16,6 @@ _HEAD = struct.Struct("!BBHQI??")
 """Version, rcode, flags, time stored, TTL, whether signed records follow, whether an error follows."""
 _RECORDS = struct.Struct("!4H")
 """Three section counts and the length of the wire bytes. The offsets of the TTLs follow, then those bytes."""
-_ENTRY_FLAGS = 0x0420
-"""AA and AD."""
 
 
 def encode(entry: Entry) -> bytes:
@@ -42,7 +42,7 @@ def decode(data: bytes) -> Entry:
             error = ExtendedError(EDECode.make(*struct.unpack_from("!H", data, at)), data[at + 2 :].decode())
     except struct.error:
         raise ValueError("the entry is cut short") from None
-    if rcode >= RCODES or flags & ~_ENTRY_FLAGS or not stored or (at != len(data) and not error):
+    if rcode > dns.rcode.BADVERS or flags & ~(AA | AD) or not stored or (at != len(data) and not error):
         raise ValueError("the entry is damaged")
     return Entry(rcode, plain, signed, flags=flags, error=error, stored=stored, ttl=ttl)
 
@@ -51,11 +51,7 @@ def _decode_records(data: bytes, at: int, ttl: int) -> tuple[Records, int]:
     answers, authorities, additionals, length = _RECORDS.unpack_from(data, at)
     count = answers + authorities + additionals
     *offsets, wire = struct.unpack_from(f"!{count}H{length}s", data, at + _RECORDS.size)
-    previous = -4
-    for offset in offsets:
-        if offset < previous + 4 or struct.unpack_from("!I", wire, offset)[0] < ttl:
-            raise ValueError("a record's TTL is misplaced, or shorter than the entry's")
-        previous = offset
-    return Records.of(
-        (answers, authorities, additionals), wire, tuple(offsets)
-    ), at + _RECORDS.size + 2 * count + length
+    records = Records((answers, authorities, additionals), wire, tuple(offsets))
+    if any(second < first + 4 for first, second in pairwise(offsets)) or min(records.ttls(), default=ttl) < ttl:
+        raise ValueError("a record's TTL is misplaced, or shorter than the entry's")
+    return records, at + _RECORDS.size + 2 * count + length

@@ -2,14 +2,15 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from itertools import repeat
 
-import dns.flags
 import dns.rcode
 from dns.edns import EDECode
 
-from resolver.cache.entry import Entry, Records
-from resolver.result import ExtendedError
+from resolver.cache.entry import Entry
 from resolver.settings import CacheSettings
+from resolver.wire.records import AD, ExtendedError
+from resolver.wire.writer import Records
 
 UNCHECKED = b"c"
 """Follows the question in the slot of an answer that was fetched for a client with CD set."""
@@ -23,7 +24,7 @@ SECOND_CHANCES = 1000
 """Used entries that are passed over to make room for one new entry. It bounds the pause."""
 
 # What CPython spends beside the bytes themselves; a test holds these against tracemalloc.
-_ENTRY_OVERHEAD = 400
+_ENTRY_OVERHEAD = 430
 _RECORDS_OVERHEAD = 220
 _OFFSET_OVERHEAD = 40
 
@@ -43,6 +44,10 @@ class Cache:
     def configure(self, settings: CacheSettings) -> None:
         self.settings = settings
         self._trim()
+
+    def peek(self, slot: bytes) -> Entry | None:
+        """As `get`, but it does not count as a use."""
+        return self._entries.get(slot)
 
     def get(self, slot: bytes) -> Entry | None:
         """Fresh or not."""
@@ -82,17 +87,15 @@ class Cache:
 
     def may_serve_stale(self, entry: Entry, now: int) -> bool:
         grace = self.settings.serve_stale
-        return entry.rcode != dns.rcode.SERVFAIL and grace > 0 and now < entry.stored + entry.ttl + grace
+        usable = entry.rcode != dns.rcode.SERVFAIL and not entry.unfinished
+        return usable and grace > 0 and now < entry.stored + entry.ttl + grace
 
-    def wants_refresh(self, entry: Entry, now: int) -> bool:
-        """Whether a hit on this fresh entry should begin a prefetch."""
-        return (
-            entry.stored + entry.ttl - now <= (entry.ttl // 10 or 1)
-            and self.settings.prefetch
-            and entry.ttl >= SHORTEST_PREFETCHED_TTL
-            and entry.rcode != dns.rcode.SERVFAIL
-            and now >= entry.retry_at
-        )
+    def refresh_at(self, entry: Entry) -> int:
+        """The time from which a hit should begin a prefetch. It is the entry's expiry if none should."""
+        expiry = entry.stored + entry.ttl
+        if not self.settings.prefetch or entry.ttl < SHORTEST_PREFETCHED_TTL or entry.rcode == dns.rcode.SERVFAIL:
+            return expiry
+        return min(expiry, max(expiry - (entry.ttl // 10 or 1), entry.retry_at))
 
     def _trim(self, room: int = 0) -> None:
         chances = SECOND_CHANCES
@@ -112,11 +115,12 @@ def stale(entry: Entry) -> Entry:
     code = EDECode.STALE_NXDOMAIN_ANSWER if entry.rcode == dns.rcode.NXDOMAIN else EDECode.STALE_ANSWER
     return Entry(
         entry.rcode,
-        entry.plain.with_ttl(STALE_TTL),
-        entry.signed.with_ttl(STALE_TTL),
-        flags=entry.flags & ~dns.flags.AD.value,
+        entry.plain.with_ttls(repeat(STALE_TTL)),
+        entry.signed.with_ttls(repeat(STALE_TTL)),
+        flags=entry.flags & ~AD,
         error=ExtendedError(code, "no fresh answer came in time"),
         ttl=STALE_TTL,
+        upstream=entry.upstream,
     )
 
 
@@ -124,6 +128,8 @@ def _cost(slot: bytes, entry: Entry) -> int:
     cost = _ENTRY_OVERHEAD + len(slot) + _records_cost(entry.plain)
     if entry.signed is not entry.plain:
         cost += _records_cost(entry.signed)
+    if entry.head:
+        cost += _cost(b"", entry.head)
     return cost + (_RECORDS_OVERHEAD + len(entry.error.text) if entry.error else 0)
 
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from dns.rdatatype import RdataType
 
-from resolver.dnssec.links import Hashing, Link
+from resolver.dnssec.links import Hashing, Link, Place
 from resolver.dnssec.proofs import Proof, Prover
-from resolver.lookup import names
-from resolver.lookup.answers import BESIDE_CNAME
-from resolver.lookup.effort import Budget
-from resolver.lookup.names import Name
-from resolver.lookup.records import OBJECT_BYTES, RRset, holder
-from resolver.lookup.steps import Kind, Origin, Security, Step
-from resolver.lookup.store import Shelf, Store, is_fresh
+from resolver.rrcache.answers import BESIDE_CNAME
+from resolver.rrcache.effort import Budget
+from resolver.rrcache.steps import Kind, Origin, Security, Step
+from resolver.rrcache.store import Shelf, Store, is_fresh
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import OBJECT_BYTES, RRset, holder
 
 LARGEST_SHARE = 8
 """One zone's links take at most an eighth of the store."""
@@ -36,10 +36,10 @@ class _Ring:
     def __init__(self, hashing: Hashing | None) -> None:
         self.hashing = hashing
         self.soa: _Held | None = None
-        self.links: dict[Name, tuple[Link, _Held]] = {}
+        self.links: dict[Place, tuple[Link, _Held]] = {}
         self.size = 0
         self.expires = 0
-        self._order: list[Name] = []
+        self._order: list[Place] = []
 
     def add(self, link: Link, held: _Held, largest: int) -> None:
         if link.start in self.links:
@@ -51,13 +51,13 @@ class _Ring:
         while self.size > largest:
             self._remove(next(iter(self.links)))
 
-    def near(self, place: Name, now: int) -> dict[Link, _Held]:
+    def near(self, place: Place, now: int) -> dict[Link, _Held]:
         if not self._order:
             return {}
         link, held = self.links[self._order[bisect_right(self._order, place) - 1]]
         return {link: held} if held.is_fresh(now) else {}
 
-    def _remove(self, start: Name) -> None:
+    def _remove(self, start: Place) -> None:
         self.size -= _size(self.links.pop(start)[0])
         del self._order[bisect_right(self._order, start) - 1]
 
@@ -79,7 +79,7 @@ class Denials:
         expires = self._store.expiry(received, step.ttl, until)
         ring = self._rings.get(zone)
         for link in links:
-            if link.hashing is None and link.start != link.rrset.name:
+            if link.hashing is None and link.start != names.labels(link.rrset.name):
                 continue
             if not ring or ring.hashing != link.hashing:
                 ring = _Ring(link.hashing)
@@ -94,22 +94,21 @@ class Denials:
 
     def flush(self, name: Name) -> None:
         """The zones above a name could still deny it."""
-        for length in range(len(name)):
-            self._rings.drop(name[:length])
+        for zone in names.lineage(name)[1:]:
+            self._rings.drop(zone)
 
     async def synthesise(self, name: Name, rdtype: int, highest: Name, budget: Budget) -> Step | None:
         """Uses the closest zone with known links, if it is not above `highest`."""
-        top = holder(name, rdtype)
-        for length in range(len(top), len(highest) - 1, -1):
-            if ring := self._rings.get(top[:length]):
-                return await self._from_ring(top[:length], ring, name, rdtype, budget)
+        for zone in reversed(names.descent(highest, holder(name, rdtype))):
+            if ring := self._rings.get(zone):
+                return await self._from_ring(zone, ring, name, rdtype, budget)
         return None
 
     async def _from_ring(self, zone: Name, ring: _Ring, name: Name, rdtype: int, budget: Budget) -> Step | None:
         now = self._store.now()
         seen: dict[Link, _Held] = {}  # The ring can change while the prover yields.
 
-        def near(place: Name) -> dict[Link, _Held]:
+        def near(place: Place) -> dict[Link, _Held]:
             seen.update(found := ring.near(place, now))
             return found
 
@@ -130,8 +129,8 @@ class Denials:
             denied = step(Kind.NXDOMAIN, soa, await prover.no_name(name))
             if denied := denied or step(Kind.NODATA, soa, await prover.no_type(name, rdtype)):
                 return denied
-        for length in range(len(name) - 1, len(zone) - 1, -1):
-            source = names.wildcard(name[:length])
+        for above in reversed(names.descent(zone, name)[:-1]):
+            source = names.WILDCARD + above
             kind, held = Kind.DATA, self._wildcards.get(source, rdtype)
             if not held and rdtype not in BESIDE_CNAME:
                 kind, held = Kind.ALIAS, self._wildcards.get(source, RdataType.CNAME)

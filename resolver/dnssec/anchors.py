@@ -3,8 +3,8 @@
 import base64
 from collections.abc import Iterable, Mapping
 
-from resolver.lookup import names
-from resolver.lookup.names import Name
+from resolver.wire import names
+from resolver.wire.names import Name
 
 _RSASHA256_KSK = bytes((1, 1, 3, 8))
 

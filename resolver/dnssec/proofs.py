@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
 
-from resolver.dnssec.links import Hashing, Link, Types
-from resolver.lookup import names
-from resolver.lookup.effort import Budget
-from resolver.lookup.names import Name
+from resolver.dnssec.links import Hashing, Link, Place, is_below
+from resolver.rrcache.effort import Budget
+from resolver.wire import names
+from resolver.wire.dnssec import Types
+from resolver.wire.names import Name
 
-Near = Callable[[Name], Iterable[Link]]
+Near = Callable[[Place], Iterable[Link]]
 """Gives the validated links that may match or span a place."""
 
 
@@ -40,12 +42,11 @@ class Prover:
         self._hashed = None not in hashings
         self._near = near
         self._budget = budget
-        self._found: dict[Name, list[tuple[Link, Name]]] = {}
+        self._found: dict[Name, list[tuple[Link, Place]]] = {}
 
     async def no_name(self, name: Name) -> Proof | None:
-        if not (encloser := await self._encloser(name)) or not (
-            no_wildcard := await self._absent(names.wildcard(encloser.name))
-        ):
+        encloser = await self._encloser(name)
+        if not encloser or not (no_wildcard := await self._absent(names.WILDCARD + encloser.name)):
             return None
         return encloser.proof._replace(links=(*encloser.proof.links, no_wildcard))
 
@@ -55,7 +56,7 @@ class Prover:
             return Proof((link,), delegation=types.is_delegation) if _lacks(types, name, rdtype) else None
         if not (encloser := await self._encloser(name)):
             return None
-        if found := await self._present(source := names.wildcard(encloser.name)):
+        if found := await self._present(source := names.WILDCARD + encloser.name):
             link, types = found
             if _lacks(types, source, rdtype):
                 return encloser.proof._replace(links=(*encloser.proof.links, link))
@@ -66,22 +67,23 @@ class Prover:
 
     async def no_closer(self, name: Name, source: Name) -> Proof | None:
         """That the wildcard `source` is the best match for the name."""
-        link = await self._absent(name[: len(source)])
+        link = await self._absent(names.descent(names.parent(source), name)[1])
         return Proof((link,), link.opt_out) if link else None
 
     async def _encloser(self, name: Name) -> _Encloser | None:
         if not self._hashed:
             if not (link := await self._absent(name)):
                 return None
-            shared = (names.common_ancestor(name, link.start), names.common_ancestor(name, link.end))
-            return _Encloser(max(shared, key=len), Proof((link,)))
+            ends = (link.start, link.end)
+            shared = (above for above in names.lineage(name)[1:] if _leads_to(names.labels(above), ends))
+            return _Encloser(next(shared, names.ROOT), Proof((link,)))
         # From the top, so that the hashes needed depend on the zone's depth and not on the question's.
-        for length in range(len(self._zone), len(name)):
-            if found := await self._present(name[:length]):
+        for above, closer in pairwise(names.descent(self._zone, name)):
+            if found := await self._present(above):
                 if found[1].ends_zone:
                     return None
-                if link := await self._absent(name[: length + 1]):
-                    return _Encloser(name[:length], Proof((found[0], link), link.opt_out))
+                if link := await self._absent(closer):
+                    return _Encloser(above, Proof((found[0], link), link.opt_out))
         return None
 
     async def _present(self, name: Name) -> tuple[Link, Types] | None:
@@ -89,7 +91,7 @@ class Prover:
             if link.start == place:
                 return link, link.types
         # An empty non-terminal has no NSEC of its own.
-        if not self._hashed and (cover := await self._cover(name)) and names.below(cover.end, name):
+        if not self._hashed and (cover := await self._cover(name)) and is_below(cover.end, names.labels(name)):
             return cover, Types()
         return None
 
@@ -98,11 +100,11 @@ class Prover:
 
     async def _cover(self, name: Name) -> Link | None:
         for link, place in await self._links(name):
-            if link.spans(place) and (self._hashed or not (names.below(name, link.start) and link.types.ends_zone)):
+            if link.spans(place) and (self._hashed or not (is_below(place, link.start) and link.types.ends_zone)):
                 return link
         return None
 
-    async def _links(self, name: Name) -> list[tuple[Link, Name]]:
+    async def _links(self, name: Name) -> list[tuple[Link, Place]]:
         """Each with the name's place in its ring."""
         if (found := self._found.get(name)) is None:
             found = self._found[name] = []
@@ -111,9 +113,13 @@ class Prover:
                     self._budget.spend("nsec3_hashes")
                     if hashing.iterations:
                         await asyncio.sleep(0)  # Other clients get their turn between costly hashes.
-                place = hashing.place(name) if hashing else name
+                place = hashing.place(name) if hashing else names.labels(name)
                 found += [(link, place) for link in self._near(place) if link.hashing == hashing]
         return found
+
+
+def _leads_to(place: Place, others: Iterable[Place]) -> bool:
+    return any(other == place or is_below(other, place) for other in others)
 
 
 def _lacks(types: Types, name: Name, rdtype: int) -> bool:

@@ -55,19 +55,19 @@ class Rollover:
 
     def claims_revocation(self, key: Key) -> bool:
         """Whether this is one of ours with the REVOKE bit. That counts once it is shown to have signed itself."""
-        return bool(key.flags & REVOKE) and _unrevoked(key) in {each.rdata for each in self.trusted()}
+        return bool(key.fields.flags & REVOKE) and _unrevoked(key).rdata in {each.rdata for each in self.trusted()}
 
     def revoke(self, key: Key) -> None:
-        log.info("root key %d is revoked", Key(_unrevoked(key)).tag)
+        log.info("root key %d is revoked", _unrevoked(key).tag)
         # §2.2: the keys that it introduced start their hold-down again.
-        self._save(_State(trusted=self._state.trusted, revoked=[*self._state.revoked, _unrevoked(key)]))
+        self._save(_State(trusted=self._state.trusted, revoked=[*self._state.revoked, _unrevoked(key).rdata]))
 
     def observe(self, keys: Collection[Key], original_ttl: int, now: int) -> None:
         """Takes the root's validated keys. A pending key that is missing is forgotten; a trusted one stays (§4)."""
         trusted = [key.rdata for key in self.trusted()]
         waiting, pending = dict(self._state.pending), []
         for key in keys:
-            if key.signs_zone and key.flags & SEP and key.rdata not in trusted + self._state.revoked:
+            if key.signs_zone and key.fields.flags & SEP and key.rdata not in trusted + self._state.revoked:
                 due = waiting.get(key.rdata, now + max(HOLD_DOWN, original_ttl))
                 if now >= due:
                     log.info("root key %d is now trusted", key.tag)
@@ -87,5 +87,5 @@ def refresh_interval(original_ttl: int, signature_left: int) -> int:
     return max(HOUR, min(LONGEST_REFRESH, original_ttl // 2, signature_left // 2))
 
 
-def _unrevoked(key: Key) -> bytes:
-    return (key.flags & ~REVOKE).to_bytes(2) + key.rdata[2:]
+def _unrevoked(key: Key) -> Key:
+    return Key(key.fields._replace(flags=key.fields.flags & ~REVOKE))

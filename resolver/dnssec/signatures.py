@@ -1,42 +1,20 @@
 """Checks the signatures of one RRset (RFC 4035 §5.3)."""
 
 import asyncio
-import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from dns.edns import EDECode
-from dns.rdataclass import IN
-from dns.rdatatype import RdataType
 
 from resolver.dnssec.keys import Key
-from resolver.lookup import names
-from resolver.lookup.effort import Budget, RejectedError
-from resolver.lookup.message import FIXED, LAYOUTS, first_name_at
-from resolver.lookup.names import Name
-from resolver.lookup.records import RRset, describe
-
-_FIELDS = struct.Struct("!HBBIIIH")
+from resolver.rrcache.effort import Budget, RejectedError
+from resolver.wire import names
+from resolver.wire.dnssec import Signature
+from resolver.wire.names import Name
+from resolver.wire.records import RRset, describe
 
 Keyring = dict[tuple[int, int], list[Key]]
 """Keys by algorithm and tag."""
-
-
-class Signature(NamedTuple):
-    covered: int
-    algorithm: int
-    labels: int
-    original_ttl: int
-    expiration: int
-    inception: int
-    tag: int
-    signer: Name
-    value: bytes
-
-    @classmethod
-    def from_wire(cls, rdata: bytes) -> "Signature":
-        end = names.end_of(rdata, _FIELDS.size)
-        return cls._make((*_FIELDS.unpack_from(rdata), names.from_wire(rdata, _FIELDS.size), rdata[end:]))
 
 
 class Verified(NamedTuple):
@@ -50,12 +28,12 @@ class Verified(NamedTuple):
 def keyring(keys: Iterable[Key]) -> Keyring:
     ring: Keyring = {}
     for key in keys:
-        ring.setdefault((key.algorithm, key.tag), []).append(key)
+        ring.setdefault((key.fields.algorithm, key.tag), []).append(key)
     return ring
 
 
 def signers(rrset: RRset) -> list[Name]:
-    return [names.from_wire(rdata, _FIELDS.size) for rdata in rrset.signatures]
+    return [Signature.read(rdata).signer for rdata in rrset.signatures]
 
 
 async def verify(rrset: RRset, zone: Name, keys: Keyring, now: int, budget: Budget) -> Verified:
@@ -63,19 +41,19 @@ async def verify(rrset: RRset, zone: Name, keys: Keyring, now: int, budget: Budg
     code, fault = EDECode.RRSIGS_MISSING, "has no signature"
     if rrset.signatures:
         code, fault = EDECode.DNSSEC_BOGUS, f"is not signed by a trusted key of {names.to_text(zone)}"
-    for signature in map(Signature.from_wire, rrset.signatures):
+    ancestors = names.descent(names.ROOT, rrset.name)
+    for signature in map(Signature.read, rrset.signatures):
         candidates = keys.get((signature.algorithm, signature.tag))
-        if not candidates or signature.signer != zone or not len(zone) <= signature.labels <= len(rrset.name):
+        if not candidates or signature.signer != zone or not names.depth(zone) <= signature.labels < len(ancestors):
             continue
         if (left := _seconds_until(signature.expiration, now)) < 0:
             code, fault = EDECode.SIGNATURE_EXPIRED, "has an expired signature"
         elif _seconds_until(signature.inception, now) > 0:
             code, fault = EDECode.SIGNATURE_NOT_YET_VALID, "has a signature that is not yet valid"
         else:
-            owner = (
-                rrset.name if signature.labels == len(rrset.name) else names.wildcard(rrset.name[: signature.labels])
-            )
-            data = _signed_data(rrset, owner, signature)
+            signed = ancestors[signature.labels]
+            owner = signed if signed == rrset.name else names.WILDCARD + signed
+            data = signature.signed_data(rrset, owner)
             for key in candidates:
                 budget.spend("signature_checks")
                 await asyncio.sleep(0)  # Other clients get their turn between checks.
@@ -89,23 +67,3 @@ async def verify(rrset: RRset, zone: Name, keys: Keyring, now: int, budget: Budg
 def _seconds_until(moment: int, now: int) -> int:
     """RFC 4034 §3.1.5: times are serial numbers of 32 bits."""
     return (moment - now + 2**31) % 2**32 - 2**31
-
-
-def _signed_data(rrset: RRset, owner: Name, signature: Signature) -> bytes:
-    """RFC 4034 §3.1.8.1."""
-    name = names.to_wire(owner)
-    parts = [_FIELDS.pack(*signature[:7]), names.to_wire(signature.signer)]
-    for rdata in sorted({_canonical(rrset.rdtype, rdata) for rdata in rrset.rdatas}):
-        parts += (name, FIXED.pack(rrset.rdtype, IN, signature.original_ttl, len(rdata)), rdata)
-    return b"".join(parts)
-
-
-def _canonical(rdtype: int, rdata: bytes) -> bytes:
-    """RFC 4034 §6.2. The name in an NSEC keeps its case (RFC 6840 §5.1)."""
-    layout = LAYOUTS.get(rdtype)
-    if not layout or not layout.names or rdtype == RdataType.NSEC:
-        return rdata
-    start = end = first_name_at(rdtype, rdata, 0)
-    for _ in range(layout.names):
-        end = names.end_of(rdata, end)
-    return rdata[:start] + rdata[start:end].lower() + rdata[end:]

@@ -6,7 +6,7 @@ The status of a name depends only on that of its ancestors. So resolutions can w
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -17,14 +17,17 @@ from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.keys import ZONE, Key, read_keys, usable_ds, vouched_for
 from resolver.dnssec.rollover import Rollover, refresh_interval
 from resolver.dnssec.signatures import Keyring, keyring, verify
-from resolver.lookup import names
-from resolver.lookup.effort import Effort, OverBudgetError, RejectedError
-from resolver.lookup.names import ROOT, Name
-from resolver.lookup.records import OBJECT_BYTES, RRset
-from resolver.lookup.sources import Sources
-from resolver.lookup.steps import Kind, Security, Step
-from resolver.lookup.store import Shelf, Store
-from resolver.result import ExtendedError, ResolutionError
+from resolver.result import ResolutionError
+from resolver.rrcache.answers import Answers
+from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
+from resolver.rrcache.steps import Kind, Security, Step
+from resolver.rrcache.store import Shelf, Store
+from resolver.wire import names
+from resolver.wire.dnssec import Ds
+from resolver.wire.names import ROOT, Name
+from resolver.wire.records import OBJECT_BYTES, ExtendedError, RRset
+
+T = TypeVar("T")
 
 BOGUS_FOR = 5
 """Seconds for which a broken link is remembered (RFC 9520 §3.4)."""
@@ -34,6 +37,18 @@ KEY_BYTES = 2048
 """About what a key takes once the cryptographic library has read it."""
 
 _NOT_BOGUS = (EDECode.OTHER, EDECode.NO_REACHABLE_AUTHORITY, EDECode.NETWORK_ERROR)
+
+
+class Sources(Protocol):
+    """Where DS and DNSKEY records come from. `resolver.resolve.sources` describes the methods."""
+
+    answers: Answers
+
+    def known(self, name: Name, rdtype: int) -> list[Step]: ...
+
+    async def obtain(
+        self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
+    ) -> T: ...
 
 
 class Cut(NamedTuple):
@@ -112,7 +127,7 @@ class Trust:
 
             known = sources.known(name, RdataType.DS)
             try:
-                step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known=known, validating=True)
+                step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known)
             except ResolutionError as error:
                 if not isinstance(error, OverBudgetError) and (above := await self._insecure_above(name, effort)):
                     return above
@@ -124,31 +139,32 @@ class Trust:
             if step.kind is not Kind.DATA:
                 return Cut(expires)
             rdatas = step.answer[0].rdatas
-        if not (ds := usable_ds(rdatas)):
-            remark = _unsupported(name, rdatas)
+        records = [ds for ds in map(Ds.read, rdatas) if ds]
+        if not (ds := usable_ds(records)):
+            remark = _unsupported(name, records)
             effort.note("insecure", name, remark.text)
             return Cut(expires, insecure=True, remark=remark)
         known = sources.known(name, RdataType.DNSKEY)
         check = partial(self._accept_keys, ds, effort)
-        cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known=known, validating=True)
+        cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known)
         return cut._replace(expires=min(cut.expires, expires))
 
     async def _insecure_above(self, name: Name, effort: Effort) -> Cut | None:
         """Below an unsigned zone, whose servers may well fail a question for DS, its answer does not matter."""
         with suppress(ResolutionError):
-            for length in range(len(self._anchors.covering(name) or ROOT) + 1, len(name)):
-                if (cut := await self.cut(name[:length], effort)).insecure:
+            for above in names.descent(self._anchors.covering(name) or ROOT, name)[1:-1]:
+                if (cut := await self.cut(above, effort)).insecure:
                     return cut
         return None
 
-    async def _accept_keys(self, ds: Collection[bytes], effort: Effort, steps: list[Step]) -> Cut:
+    async def _accept_keys(self, ds: Collection[Ds], effort: Effort, steps: list[Step]) -> Cut:
         try:
             return await self._check_keys(steps[0], ds, effort)
         except RejectedError:
             self._on_bogus(steps[0])
             raise
 
-    async def _check_keys(self, step: Step, ds: Collection[bytes], effort: Effort) -> Cut:
+    async def _check_keys(self, step: Step, ds: Collection[Ds], effort: Effort) -> Cut:
         zone, now = step.name, self._store.now()
         if step.kind is not Kind.DATA:
             raise RejectedError(EDECode.DNSKEY_MISSING, f"{names.to_text(zone)} should be signed, but has no DNSKEY")
@@ -161,7 +177,7 @@ class Trust:
         voucher = "the trust anchor" if zone in self._anchors.ds else "the parent's DS"
         entries = vouched_for(zone, keys, ds)
         if not (ring := keyring(key for key in entries if key.signs_zone)):
-            if entries and not any(key.flags & ZONE for key in entries):
+            if entries and not any(key.fields.flags & ZONE for key in entries):
                 raise RejectedError(EDECode.NO_ZONE_KEY_BIT_SET, f"the DNSKEY of {names.to_text(zone)} is no zone key")
             raise RejectedError(EDECode.DNSKEY_MISSING, f"no DNSKEY of {names.to_text(zone)} matches {voucher}")
         verified = await verify(rrset, zone, ring, now, effort.budget)
@@ -180,9 +196,9 @@ class Trust:
                 rollover.revoke(key)
 
 
-def _unsupported(zone: Name, ds: Collection[bytes]) -> ExtendedError:
+def _unsupported(zone: Name, ds: Collection[Ds]) -> ExtendedError:
     """RFC 4035 §5.2 and RFC 6840 §5.2: such a zone counts as unsigned."""
-    if any(len(each) > 2 and each[2] in ALGORITHMS for each in ds):
+    if any(each.algorithm in ALGORITHMS for each in ds):
         return ExtendedError(
             EDECode.UNSUPPORTED_DS_DIGEST_TYPE, f"the DS of {names.to_text(zone)} has an unknown digest"
         )

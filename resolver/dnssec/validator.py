@@ -12,15 +12,14 @@ from resolver.dnssec.links import Link, read_link
 from resolver.dnssec.proofs import Proof, Prover
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.signatures import Keyring, Verified, signers, verify
-from resolver.dnssec.trust import Trust
-from resolver.lookup import names
-from resolver.lookup.effort import Effort, OverBudgetError, RejectedError
-from resolver.lookup.names import Name
-from resolver.lookup.records import RRset, holder
-from resolver.lookup.sources import Sources
-from resolver.lookup.steps import PROOF_TYPES, Kind, Security, Step, summary
-from resolver.lookup.store import Store
-from resolver.result import ExtendedError, ResolutionError
+from resolver.dnssec.trust import Sources, Trust
+from resolver.result import ResolutionError
+from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
+from resolver.rrcache.steps import PROOF_TYPES, Kind, Security, Step, summary
+from resolver.rrcache.store import Store
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import ExtendedError, RRset, holder
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +42,15 @@ class Validator:
         if self._denials:
             self._denials.flush(name)
 
-    async def synthesise(self, name: Name, rdtype: int, effort: Effort) -> Step | None:
-        """From validated records of a zone. They say nothing about a name with an anchor or a route of its own."""
+    async def synthesise(self, name: Name, rdtype: int, routed_by: Name, effort: Effort) -> list[Step]:
+        """Makes the answer from validated records at hand, but none from above the name's anchor or routing zone."""
         if (anchor := self._anchors.covering(holder(name, rdtype))) is None:
-            return None
-        highest = max(anchor, self._sources.routes.find(name, rdtype).zone, key=len)
+            return []
+        highest = max(anchor, routed_by, key=len)
         step = self._sources.answers.redirect(name, rdtype, highest)
-        return step or (await self._denials.synthesise(name, rdtype, highest, effort.budget) if self._denials else None)
+        if not step and self._denials:
+            step = await self._denials.synthesise(name, rdtype, highest, effort.budget)
+        return [step] if step else []
 
     async def validate(self, step: Step, effort: Effort) -> None:
         """Sets the step's security and caps its TTLs.
@@ -63,11 +64,11 @@ class Validator:
                 _note_verdict(step, effort)
         if step.contradicted and step.security is Security.SECURE:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"the CNAME for {step} does not follow from the signed DNAME")
+        _require_secure_if_inferred(step)
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort, any_denial=True)
-        if step.inferred and step.security is not Security.SECURE:
-            raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
+        _require_secure_if_inferred(step)
         self._sources.answers.put(step)
         return proof is not None and proof.delegation
 
@@ -75,7 +76,7 @@ class Validator:
         # The name that the signing zone must hold. For DS it is above the question's, so the chain only leads up.
         subject = holder(step.name, step.rdtype)
         if step.answer:
-            subject = subject[: len(step.answer[0].name)]
+            subject = min(subject, step.answer[0].name, key=len)
         anchor = self._anchors.covering(holder(step.name, step.rdtype))
         # Signatures have no signatures (RFC 4035 §2.2).
         if anchor is None or (step.kind is Kind.DATA and step.rdtype == RdataType.RRSIG):
@@ -105,9 +106,9 @@ class Validator:
 
     async def _excuse(self, step: Step, reached: Name | None, anchor: Name, subject: Name, effort: Effort) -> None:
         """Looks for an unsigned delegation that no referral has shown, to explain why signatures are missing."""
-        start = len(anchor) if reached is None else len(reached) + 1
+        between = names.descent(reached, subject)[1:] if reached else names.descent(anchor, subject)
         try:
-            if await self._is_unsigned(step, (subject[:length] for length in range(start, len(subject) + 1)), effort):
+            if await self._is_unsigned(step, between, effort):
                 return
         except OverBudgetError:
             raise
@@ -194,6 +195,11 @@ async def _prove(
         return proof
     claim = "the wildcard answer" if source else step.kind.name
     raise RejectedError(EDECode.NSEC_MISSING, f"no NSEC or NSEC3 record proves {claim} for {step}")
+
+
+def _require_secure_if_inferred(step: Step) -> None:
+    if step.inferred and step.security is not Security.SECURE:
+        raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
 
 
 def _note_verdict(step: Step, effort: Effort) -> None:

@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-import dns.name
 from dns.edns import EDECode
 
 from boundary.exchange import Exchange
 from resolver.forwarding import loops
-from resolver.forwarding.inquiry import Inquiry, Reply
+from resolver.forwarding.query import ForwardedQuery, Reply
 from resolver.forwarding.upstream import Health, Upstream
-from resolver.forwarding.wire import Query
-from resolver.result import Question, ResolutionError
-
-__all__ = ["Forwarder", "Health", "Reply", "Strategy"]
+from resolver.result import ResolutionError
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import CD, RD, Key, split_key
 
 Strategy = Literal["ordered", "fastest"]
 
@@ -27,7 +26,7 @@ class Forwarder:
         self,
         exchanges: Mapping[str, Exchange],
         *,
-        zone: dns.name.Name = dns.name.root,
+        zone: Name = names.ROOT,
         secret: bytes = b"",
         strategy: Strategy = "ordered",
         streams: Collection[str] = (),
@@ -43,17 +42,14 @@ class Forwarder:
         self._fastest = strategy == "fastest"
         self._questions = 0
 
-    async def ask(
-        self, question: Question, checking_disabled: bool, deadline: float, skip: Collection[str] = ()
-    ) -> Reply:
+    async def ask(self, key: Key, checking_disabled: bool, deadline: float, skip: Collection[str] = ()) -> Reply:
         """Returns by `deadline` with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
 
         Only the reply's header and question have been checked. `skip` names upstreams not to ask.
         """
-        key = question.key
-        if key.startswith(loops.PREFIX, 1):
-            self._catch_loop(question.name)
-        return await Inquiry(Query(key, checking_disabled), self._order(skip), deadline).run()
+        if loops.PREFIX in key:
+            self._catch_loop(split_key(key)[0])
+        return await ForwardedQuery(key, RD | CD if checking_disabled else RD, self._order(skip), deadline).run()
 
     def health(self) -> list[Health]:
         return [upstream.health() for upstream in self._upstreams]
@@ -73,7 +69,7 @@ class Forwarder:
             return up
         return up + [upstream for upstream in self._upstreams if not upstream.up and upstream.name not in skip]
 
-    def _catch_loop(self, name: dns.name.Name) -> None:
+    def _catch_loop(self, name: Name) -> None:
         now = asyncio.get_running_loop().time()
         if any(upstream.came_back(name, now) for upstream in self._upstreams):
-            raise ResolutionError(EDECode.OTHER, f"forwarding loop: {name[0].lower().decode()} came back")
+            raise ResolutionError(EDECode.OTHER, f"forwarding loop: {names.labels(name)[-1].decode()} came back")

@@ -6,7 +6,8 @@ resolution. Any worker can recognise them, as they depend on nothing but the sha
 
 import hmac
 
-import dns.name
+from resolver.wire import names
+from resolver.wire.names import Name
 
 PREFIX = b"loop-"
 _LIFETIME = 6
@@ -18,5 +19,5 @@ def label(secret: bytes, upstream: str, now: float) -> bytes:
     return PREFIX + hmac.digest(secret, f"loop {int(now)} {upstream}".encode(), "sha256")[:10].hex().encode()
 
 
-def was_sent_to(upstream: str, name: dns.name.Name, secret: bytes, now: float) -> bool:
-    return name[0].lower() in (label(secret, upstream, now - age) for age in range(_LIFETIME))
+def was_sent_to(upstream: str, name: Name, secret: bytes, now: float) -> bool:
+    return names.labels(name)[-1] in (label(secret, upstream, now - age) for age in range(_LIFETIME))

@@ -14,8 +14,10 @@ from dns.rdatatype import RdataType
 from boundary.exchange import Cause, Exchange, Failure, Outcome
 from boundary.waiting import Alarm
 from resolver.forwarding import loops
-from resolver.forwarding.wire import Query, read_error
-from resolver.result import Question
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import CD, RD, Key, make_key
+from resolver.wire.requests import matches, read_status, write_query
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ class Health(NamedTuple):
 class Upstream:
     """It is down when a probe, and everything else sent meanwhile, brings no reply. Any reply brings it back."""
 
-    def __init__(self, name: str, exchange: Exchange, *, lossy: bool, zone: dns.name.Name, secret: bytes) -> None:
+    def __init__(self, name: str, exchange: Exchange, *, lossy: bool, zone: Name, secret: bytes) -> None:
         self.name = name
         self.exchange = exchange
         self.lossy = lossy
@@ -65,6 +67,9 @@ class Upstream:
 
     def health(self) -> Health:
         return Health(self.name, self.up, self.rtt, self.queries, self.failures)
+
+    def send(self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True) -> None:
+        self.exchange.send(write_query(key, bits, edns, self.exchange.encrypted), deadline, partial(matches, key), done)
 
     def replied(self, sent: float, now: float) -> None:
         # A slow name says little about the server, so a high sample counts for less than a low one.
@@ -86,7 +91,7 @@ class Upstream:
         if self.up and now - self._last_probe >= PATIENCE / 2:
             self._start_probe(now)
 
-    def came_back(self, name: dns.name.Name, now: float) -> bool:
+    def came_back(self, name: Name, now: float) -> bool:
         """Whether we sent this name to the upstream, to look for a loop."""
         if found := loops.was_sent_to(self.name, name, self._secret, now):
             self._found_loop(now)
@@ -110,9 +115,10 @@ class Upstream:
     def _start_probe(self, now: float) -> None:
         if not (self._probe or self._closed):
             self._last_probe = now
-            query = Query(Question(self._zone, RdataType.NS).key, checking_disabled=True)
             deadline = now + (PROBE_TIMEOUT if self.up else RECOVERY_TIMEOUT)
-            self._probe = _Probe(self, query, deadline, partial(self._probed, self.replies))
+            self._probe = _Probe(
+                self, make_key(self._zone, RdataType.NS), deadline, partial(self._probed, self.replies)
+            )
             self._probe.send()
 
     def _probed(self, replies_before: int, outcome: Outcome) -> None:
@@ -145,13 +151,12 @@ class Upstream:
         self._last_loop_check = now
         label = loops.label(self._secret, self.name, now)
         with suppress(dns.name.NameTooLong):
-            query = Query(Question(dns.name.Name((label, *self._zone.labels)), RdataType.A).key, checking_disabled=True)
-            wire = query.to_wire(padded=self.exchange.encrypted)
-            self.exchange.send(wire, now + PROBE_TIMEOUT, query.matches, partial(self._checked_for_loop, label))
+            key = make_key(names.from_text(label.decode(), self._zone), RdataType.A)
+            self.send(key, RD | CD, now + PROBE_TIMEOUT, partial(self._checked_for_loop, label))
 
     def _checked_for_loop(self, label: bytes, outcome: Outcome) -> None:
         """If the name came back to another worker, that one's error says so."""
-        if isinstance(outcome, bytes) and (error := read_error(outcome)[1]) and label.decode() in error.text:
+        if isinstance(outcome, bytes) and (error := read_status(outcome)[2]) and label.decode() in error.text:
             self._found_loop(asyncio.get_running_loop().time())
 
     def _found_loop(self, now: float) -> None:
@@ -164,9 +169,9 @@ class Upstream:
 class _Probe:
     """One question, repeated where a datagram or a connection may have been lost, with one outcome."""
 
-    def __init__(self, upstream: Upstream, query: Query, deadline: float, done: Callable[[Outcome], None]) -> None:
+    def __init__(self, upstream: Upstream, key: Key, deadline: float, done: Callable[[Outcome], None]) -> None:
         self._upstream = upstream
-        self._query = query
+        self._key = key
         self._deadline = deadline
         self._done: Callable[[Outcome], None] | None = done
         self._tries = 0
@@ -175,10 +180,9 @@ class _Probe:
     def send(self) -> None:
         self._tries += 1
         self._disarm()
-        exchange = self._upstream.exchange
         if self._upstream.lossy and self._tries < PROBE_TRIES:
             self._repeat = Alarm(asyncio.get_running_loop().time() + PROBE_TIMEOUT / PROBE_TRIES, self.send)
-        exchange.send(self._query.to_wire(padded=exchange.encrypted), self._deadline, self._query.matches, self._ended)
+        self._upstream.send(self._key, RD | CD, self._deadline, self._ended)
 
     def stop(self) -> None:
         self._done = None

@@ -5,13 +5,12 @@ from typing import Protocol
 
 from dns.rdatatype import RdataType
 
-from resolver.lookup import names
-from resolver.lookup.effort import Effort, OverBudgetError
-from resolver.lookup.names import Name
-from resolver.lookup.routing import Address
-from resolver.recursion.delegation import ADDRESSES_KEPT, Delegation
 from resolver.recursion.servers import Servers
 from resolver.result import ResolutionError
+from resolver.rrcache.delegation import ADDRESSES_KEPT, Address, Delegation
+from resolver.rrcache.effort import Effort, OverBudgetError
+from resolver.wire import names
+from resolver.wire.names import Name
 
 ADDRESS_BYTES = {RdataType.A: 4, RdataType.AAAA: 16}
 

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import dns.rcode
 
-from resolver.cache.packing import HEADER
-from resolver.lookup.routing import Address
 from resolver.recursion.queries import Query
 from resolver.recursion.servers import Servers
+from resolver.rrcache.delegation import Address
+from resolver.wire.requests import read_status
 
 SILENCES_BEFORE_FALLBACK = 2
 
@@ -15,7 +15,7 @@ _REFUSALS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.BADVERS)
 
 
 class EdnsChoice:
-    """For one poll."""
+    """Chooses for the queries that put one question to one zone."""
 
     def __init__(self, servers: Servers, avoid: Collection[str], *, signed: bool) -> None:
         self._servers = servers
@@ -25,7 +25,7 @@ class EdnsChoice:
         """Silent, or refused EDNS with no OPT record, as a server that does not know it would."""
 
     def use(self, address: Address, silences: int) -> bool:
-        """`silences` counts the poll's unanswered queries, and is zero for the first query to this address."""
+        """`silences` counts the question's unanswered queries, and is zero for the first query to this address."""
         if self._signed or self._needs_signatures(address):
             return True
         known = self._servers.health(address).edns
@@ -34,14 +34,12 @@ class EdnsChoice:
             return False
         return known is not False
 
-    def is_refused(self, query: Query, wire: bytes, rcode: int | None) -> bool:
-        """Whether to ask again without EDNS. `rcode` is None if only the header can be read, as after some FORMERRs."""
+    def is_refused(self, query: Query, reply: bytes) -> bool:
+        """Whether an unusable reply says to ask again without EDNS."""
         if not query.edns or self._needs_signatures(query.address):
             return False
-        _, flags, *_, additional = HEADER.unpack_from(wire)
-        ignorant = rcode is None or not additional
-        if rcode is None:
-            rcode = flags & 0xF
+        rcode, knows_edns, _ = read_status(reply)
+        ignorant = not knows_edns
         if rcode == dns.rcode.SERVFAIL:
             refused = ignorant and not self._signed and not self._servers.health(query.address).edns
         else:

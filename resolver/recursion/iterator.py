@@ -1,30 +1,29 @@
 """Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from random import Random
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Dial
-from resolver.lookup import names
-from resolver.lookup.effort import Effort
-from resolver.lookup.message import Message
-from resolver.lookup.names import ROOT, Name
-from resolver.lookup.records import holder
-from resolver.lookup.routing import Route, Routes
-from resolver.lookup.steps import Kind, Origin, Step
-from resolver.lookup.store import Shelf, Store
 from resolver.recursion.candidates import Candidates, Hosts
-from resolver.recursion.delegation import Delegation, read_hosts
 from resolver.recursion.edns import EdnsChoice
 from resolver.recursion.hints import Hints
-from resolver.recursion.poll import NoAuthorityError, Poll
 from resolver.recursion.queries import Queries
 from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
 from resolver.recursion.servers import Servers
 from resolver.recursion.settings import RecursionSettings
+from resolver.recursion.zone_query import NoAuthorityError, ZoneQuery
+from resolver.rrcache.delegation import Address, Delegation, read_hosts
+from resolver.rrcache.effort import Effort
+from resolver.rrcache.steps import Kind, Origin, Step
+from resolver.rrcache.store import Shelf, Store
+from resolver.wire import names
+from resolver.wire.names import ROOT, Name
+from resolver.wire.reader import Message
+from resolver.wire.records import holder
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,9 @@ PRIME_AGAIN = 60
 WARN_AGAIN = 3600
 
 
-class Quest(NamedTuple):
+class Subquery(NamedTuple):
+    """One name and type that a resolution needs."""
+
     name: Name
     rdtype: int
     avoid: Collection[str] = ()
@@ -48,11 +49,15 @@ class Quest(NamedTuple):
     """Whether a signed NXDOMAIN for an ancestor may stand for the name, because it will be validated."""
 
 
+ZoneOf = Callable[[Name, int], Name]
+"""Gives the forward or stub zone that a name and type are routed by, or else the root."""
+
+
 class Iterator:
     def __init__(
-        self, routes: Routes, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
+        self, zone_of: ZoneOf, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
     ) -> None:
-        self._routes = routes
+        self._zone_of = zone_of
         self._settings = settings
         self._store = store
         self._servers = Servers(settings, random)
@@ -70,29 +75,31 @@ class Iterator:
             return step
         return None
 
-    async def fetch(self, route: Route, quest: Quest, effort: Effort, hosts: Hosts) -> list[Step]:
+    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort, hosts: Hosts) -> list[Step]:
+        """`stub` has the servers of the stub zone that the name is in, if there is one."""
         self._servers.forget_old()
-        delegation = self._closest(route, holder(quest.name, quest.rdtype)) or await self._root(effort, hosts)
+        delegation = self._closest(subquery, stub) or await self._root(effort, hosts)
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:
-            verdict = await self._probe(delegation, quest, probe_type, effort, hosts) if probe_type else None
-            verdict = verdict or await self._ask(delegation, quest, effort, hosts)
+            verdict = await self._probe(delegation, subquery, probe_type, effort, hosts) if probe_type else None
+            verdict = verdict or await self._ask(delegation, subquery, effort, hosts)
             if isinstance(verdict, Referral):
                 delegation = self._follow(delegation, verdict, effort)
             elif probe_type != RdataType.NS and _may_have_skipped_parent(verdict.steps[0], delegation.zone):
                 probe_type = RdataType.NS
             else:
                 self._learn_child_hosts(delegation, verdict.message)
-                if verdict.steps[0].kind is Kind.NXDOMAIN and quest.name != delegation.zone:
-                    self._delegations.drop(quest.name)  # Asked for DS, the parent says that it is revoked.
+                if verdict.steps[0].kind is Kind.NXDOMAIN and subquery.name != delegation.zone:
+                    self._delegations.drop(subquery.name)  # Asked for DS, the parent says that it is revoked.
                 return verdict.steps
 
-    def _closest(self, route: Route, name: Name) -> Delegation | None:
-        for length in range(len(name), len(route.zone), -1):
-            delegation = self._delegations.get(name[:length])
+    def _closest(self, subquery: Subquery, stub: tuple[Address, ...]) -> Delegation | None:
+        top = self._zone_of(subquery.name, subquery.rdtype)
+        for zone in names.descent(top, holder(subquery.name, subquery.rdtype))[:0:-1]:
+            delegation = self._delegations.get(zone)
             if delegation and not delegation.is_dead_end and all(map(self._delegations.get, delegation.cuts[1:-1])):
                 return delegation
-        return Delegation((route.zone,), configured=route.servers) if route.servers else self._delegations.get(ROOT)
+        return Delegation((top,), configured=stub) if stub else self._delegations.get(ROOT)
 
     async def _root(self, effort: Effort, hosts: Hosts) -> Delegation:
         """RFC 8109. The hints stay in use unless the reply gives addresses."""
@@ -101,7 +108,7 @@ class Iterator:
             return hints
         root, expires = hints, self._store.now() + PRIME_AGAIN
         try:
-            verdict = await self._poll(hints, Quest(ROOT, RdataType.NS), effort.hurried(0.4), hosts).run()
+            verdict = await self._query(hints, Subquery(ROOT, RdataType.NS), effort.hurried(0.4), hosts).run()
         except NoAuthorityError:
             verdict = None
         if isinstance(verdict, Answer) and (step := verdict.steps[0]).kind is Kind.DATA:
@@ -113,16 +120,15 @@ class Iterator:
         return root
 
     async def _probe(
-        self, delegation: Delegation, quest: Quest, rdtype: int, effort: Effort, hosts: Hosts
+        self, delegation: Delegation, subquery: Subquery, rdtype: int, effort: Effort, hosts: Hosts
     ) -> Answer | Referral | None:
         """Looks for the next zone cut with ancestors of the name (RFC 9156). None says to ask for the whole name."""
-        for length in _lengths(len(delegation.zone), len(quest.name)):
-            ancestor = quest.name[:length]
+        for ancestor in _revealed(names.descent(delegation.zone, subquery.name)):
             if self._no_cut.get(ancestor, rdtype) == delegation.zone:
                 continue
-            poll = self._poll(delegation, Quest(ancestor, rdtype), effort.hurried(0.7), hosts)
+            query = self._query(delegation, Subquery(ancestor, rdtype), effort.hurried(0.7), hosts)
             try:
-                verdict = await poll.run(MINIMISE_REFUSALS)
+                verdict = await query.run(MINIMISE_REFUSALS)
             except NoAuthorityError as error:
                 if error.hopeless:
                     self._warn_if_cut_off(delegation)
@@ -133,8 +139,10 @@ class Iterator:
             step = verdict.steps[0]
             if step.kind is Kind.NXDOMAIN:
                 # Some servers deny names that only have names below them, so an unsigned denial proves nothing.
-                if quest.infer and not quest.avoid and any(rrset.signatures for rrset in step.authority):
-                    denial = Step(step.kind, quest.name, quest.rdtype, step.origin, (), step.authority, inferred=True)
+                if subquery.infer and not subquery.avoid and any(rrset.signatures for rrset in step.authority):
+                    denial = Step(
+                        step.kind, subquery.name, subquery.rdtype, step.origin, (), step.authority, inferred=True
+                    )
                     return Answer([denial], verdict.message)
                 return None
             if step.answer and step.answer[0].rdtype == RdataType.DNAME:
@@ -143,35 +151,35 @@ class Iterator:
             self._no_cut.put(ancestor, delegation.zone, expires, 0, rdtype)
         return None
 
-    async def _ask(self, delegation: Delegation, quest: Quest, effort: Effort, hosts: Hosts) -> Answer | Referral:
+    async def _ask(self, delegation: Delegation, subquery: Subquery, effort: Effort, hosts: Hosts) -> Answer | Referral:
         try:
-            return await self._poll(delegation, quest, effort, hosts).run()
+            return await self._query(delegation, subquery, effort, hosts).run()
         except NoAuthorityError:
-            if not quest.avoid:
+            if not subquery.avoid:
                 self._warn_if_cut_off(delegation)
             raise
 
-    def _poll(self, delegation: Delegation, quest: Quest, effort: Effort, hosts: Hosts) -> Poll:
-        name, rdtype, zone = quest.name, quest.rdtype, delegation.zone
-        route = self._routes.find(zone, RdataType.SOA)
+    def _query(self, delegation: Delegation, subquery: Subquery, effort: Effort, hosts: Hosts) -> ZoneQuery:
+        name, rdtype, zone = subquery.name, subquery.rdtype, delegation.zone
+        top = self._zone_of(zone, RdataType.SOA)
 
         def speaks_for(alias: Name) -> bool:
             held = holder(alias, rdtype)
-            if not names.within(held, zone) or self._routes.find(alias, rdtype) is not route:
+            if not names.within(held, zone) or self._zone_of(alias, rdtype) != top:
                 return False
-            return not any(self._delegations.get(held[:length]) for length in range(len(held), len(zone), -1))
+            return not any(map(self._delegations.get, names.descent(zone, held)[1:]))
 
         def judge(reply: Message, server: str) -> Answer | Referral | Unusable:
             origin = Origin(server, self._store.now(), delegation.cuts)
             return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
 
-        candidates = Candidates(delegation, quest.avoid, self._servers, hosts, self._own_glue)
-        edns = EdnsChoice(self._servers, quest.avoid, signed=delegation.is_signed)
-        return Poll(zone, (name, rdtype), candidates, edns, judge, self._queries, self._servers, effort)
+        candidates = Candidates(delegation, subquery.avoid, self._servers, hosts, self._own_glue)
+        edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
+        return ZoneQuery(zone, (name, rdtype), candidates, edns, judge, self._queries, self._servers, effort)
 
     def _own_glue(self, host: Name) -> tuple[bytes, ...]:
-        for length in range(len(host), 0, -1):
-            if (delegation := self._delegations.get(host[:length])) and (glue := delegation.hosts.get(host)):
+        for zone in names.lineage(host)[:-1]:
+            if (delegation := self._delegations.get(zone)) and (glue := delegation.hosts.get(host)):
                 return glue
         return ()
 
@@ -210,16 +218,14 @@ class Iterator:
         )
 
 
-def _lengths(known: int, whole: int) -> list[int]:
-    """The lengths of the ancestors to ask about, between a zone and a name."""
-    singles = range(known + 1, min(whole, known + 1 + SINGLE_LABEL_STEPS))
-    start = known + SINGLE_LABEL_STEPS
-    stride = max(1, -(-(whole - start) // (MINIMISE_STEPS - SINGLE_LABEL_STEPS)))
-    return [*singles, *range(start + stride, whole, stride)]
+def _revealed(descent: list[Name]) -> list[Name]:
+    """The ancestors to ask about, of all from a zone down to a name."""
+    stride = max(1, -(-(len(descent) - 1 - SINGLE_LABEL_STEPS) // (MINIMISE_STEPS - SINGLE_LABEL_STEPS)))
+    return descent[1:-1][:SINGLE_LABEL_STEPS] + descent[SINGLE_LABEL_STEPS + stride : -1 : stride]
 
 
 def _may_have_skipped_parent(step: Step, zone: Name) -> bool:
     """A server of both a zone and its grandparent answers for DS from the zone itself (RFC 4035 §4.2)."""
-    if step.rdtype != RdataType.DS or step.kind is not Kind.NODATA or len(step.name) <= len(zone) + 1:
+    if step.rdtype != RdataType.DS or step.kind is not Kind.NODATA or not names.below(names.parent(step.name), zone):
         return False
     return is_from_child(step) or not step.authority

@@ -4,42 +4,22 @@ Nothing larger is shared during iteration. A query waits on the network alone, s
 """
 
 import asyncio
-import struct
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-import dns.flags
-import dns.rcode
-from dns.rdatatype import RdataType
-
 from boundary.exchange import Cause, Dial, Failure, Outcome
-from resolver.cache.packing import HEADER
-from resolver.lookup.routing import Address
 from resolver.recursion.servers import DEAD_AFTER, Servers
-
-EDNS_SIZE = 1232
-_OPT = struct.pack("!BHHIH", 0, RdataType.OPT, EDNS_SIZE, dns.flags.DO, 0)
-_QUESTIONLESS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.REFUSED)
-"""A server may give these without repeating the question. None of them carries data that we would use."""
+from resolver.rrcache.delegation import Address
+from resolver.wire.records import Key
+from resolver.wire.requests import matches, write_query
 
 
 class Query(NamedTuple):
     address: Address
-    question: bytes
-    """As on the wire, in lower case."""
+    key: Key
     edns: bool = True
     stream: bool = False
-
-    def to_wire(self) -> bytes:
-        return HEADER.pack(0, 0, 1, 0, 0, self.edns) + self.question + (_OPT if self.edns else b"")
-
-    def is_answered_by(self, reply: bytes) -> bool:
-        if len(reply) < HEADER.size or reply[2] & 0xF8 != 0x80:
-            return False
-        if reply[4:6] == b"\0\0":
-            return reply[3] & 0xF in _QUESTIONLESS or bool(reply[2] << 8 & dns.flags.TC)
-        echoed = reply[HEADER.size : HEADER.size + len(self.question)]
-        return reply[4:6] == b"\0\1" and echoed[:-4].lower() + echoed[-4:] == self.question
 
 
 Listener = Callable[[tuple[Query, Outcome]], None]
@@ -80,5 +60,6 @@ class Queries:
             for each in flight.listeners:
                 each((query, outcome))
 
-        self._dial(*query.address, stream=query.stream).send(query.to_wire(), deadline, query.is_answered_by, done)
+        exchange = self._dial(*query.address, stream=query.stream)
+        exchange.send(write_query(query.key, edns=query.edns), deadline, partial(matches, query.key), done)
         return flight.overdue

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import dns.flags
 import dns.rcode
 from dns.rdatatype import RdataType
 
-from resolver.lookup import names
-from resolver.lookup.message import Message
-from resolver.lookup.names import Name
-from resolver.lookup.records import RRset, holder
-from resolver.lookup.steps import Kind, Origin, Step, of_type, read_denial, read_steps
-
-AA, RA, TC = dns.flags.AA.value, dns.flags.RA.value, dns.flags.TC.value
+from resolver.rrcache.steps import Kind, Origin, Step, of_type, read_denial, read_steps
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.reader import Message
+from resolver.wire.records import AA, RA, TC, RRset, holder
+from resolver.wire.requests import ANSWERS
 
 _IN_REFERRALS = (RdataType.NS, RdataType.A, RdataType.AAAA)
 
@@ -48,7 +46,7 @@ class Unusable(NamedTuple):
 def classify(
     reply: Message, name: Name, rdtype: int, origin: Origin, speaks_for: Callable[[Name], bool], longest: int
 ) -> Answer | Referral | Unusable:
-    if reply.rcode not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN):
+    if reply.rcode not in ANSWERS:
         return Unusable(dns.rcode.to_text(dns.rcode.Rcode.make(reply.rcode)), lame=reply.rcode == dns.rcode.REFUSED)
     if reply.flags & TC:
         return Unusable("a truncated reply", lame=False)

@@ -10,9 +10,9 @@ from random import Random
 
 from dns.rdatatype import RdataType
 
-from resolver.lookup.names import Name
-from resolver.lookup.routing import Address
 from resolver.recursion.settings import RecursionSettings
+from resolver.rrcache.delegation import Address
+from resolver.wire.names import Name
 
 SERVERS_KEPT = 10_000
 LAME_ZONES_KEPT = 16

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from resolver.lookup.effort import WorkLimits
+from resolver.rrcache.effort import WorkLimits
 
 
 class RecursionSettings(WorkLimits):

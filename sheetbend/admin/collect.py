@@ -36,6 +36,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
     metrics: Metrics = Counter({(name,): value for name, value in plain.items()})
     labelled = {
         "queries_undeliverable": ledger.undeliverable,
+        "local_answers": counters.local_answers,
         "resolutions_outlived": counters.outlived,
         "limits": dict(ledger.limits),  # a copy, since a thread that logs may count in it
         "query_duration_seconds": dict(zip(BUCKETS, counters.latency, strict=True)),
@@ -50,7 +51,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
 
 
 def metrics_of_components(components: Components) -> Metrics:
-    metrics: Metrics = Counter({("local_answers", str(stage)): n for stage, n in components.local.answered.items()})
+    metrics: Metrics = Counter()
     metrics["recursion_cache_bytes",] = components.resolver.cache_bytes
     for zone, forwarder in components.forwarders.items():
         for health in forwarder.health():

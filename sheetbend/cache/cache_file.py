@@ -82,7 +82,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def _worth_keeping(cache: Cache, entry: Entry, now: int) -> bool:
     usable = entry.fresh(now) or cache.may_serve_stale(entry, now)
-    return usable and entry.stored <= now and entry.rcode != dns.rcode.SERVFAIL
+    return usable and entry.stored <= now and entry.rcode != dns.rcode.SERVFAIL and not entry.unfinished
 
 
 def _write(path: Path, pieces: list[bytes]) -> None:

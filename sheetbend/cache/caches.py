@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import dns.flags
 import dns.name
 import dns.rcode
-import dns.rdatatype
 
 from resolver.cache.entry import Entry
 from resolver.cache.packing import names_in, unpack
 from resolver.cache.table import UNCHECKED
+from resolver.config import CoreConfig
 from resolver.core import Core
-from resolver.result import Question
+from resolver.resolutions import SharedCache
+from resolver.wire import names
+from resolver.wire.objects import to_lines
+from resolver.wire.records import describe, split_key
 from sheetbend.cache import cache_file
 from sheetbend.cache.flushes import Flushes
 from sheetbend.cache.scan import in_turns
@@ -26,10 +29,14 @@ if TYPE_CHECKING:
 
 
 Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
+Configure = Callable[[Components, SharedCache | None], CoreConfig]
 
 
 class Caches:
-    def __init__(self, core: Core, components: Components, slot: int, flushes: Flushes, spawn: Spawn) -> None:
+    def __init__(
+        self, core: Core, components: Components, configure: Configure, slot: int, flushes: Flushes, spawn: Spawn
+    ) -> None:
+        self._configure = configure
         self.shared: RedisCache | None = None
         self._core = core
         self._components = components
@@ -43,7 +50,7 @@ class Caches:
         self._whole = asyncio.Lock()
         """Held while going through the cache, so that a file never has entries that are about to be dropped."""
         self._connect()
-        core.apply(components.setup(self.shared))
+        core.apply(configure(components, self.shared))
 
     def load(self) -> None:
         """Fills the cache from the state directory, and begins to save it there from time to time."""
@@ -67,7 +74,7 @@ class Caches:
             old, self._components = self._components.specs, new
             if old.shared_cache != new.specs.shared_cache:
                 self._connect()
-            self._core.apply(new.setup(self.shared))
+            self._core.apply(self._configure(new, self.shared))
             if new.specs.provenance != old.provenance:
                 await self._drop_outdated(old.provenance, new.specs.provenance)
             self._saved_after = None
@@ -76,12 +83,12 @@ class Caches:
     async def flush(self, top: dns.name.Name, at: int) -> int:
         self._flushes.note(top, at)
         async with self._whole:
-            self._components.resolver.flush(None if top == dns.name.root else top)
+            self._components.resolver.flush(zone := top.to_digestable())
             if top == dns.name.root:
                 removed = self._core.flush()
             else:
-                self._core.resolutions.disown(lambda slot: Question.from_key(slot).name.is_subdomain(top))
-                removed = await self._sweep(lambda *item: any(name.is_subdomain(top) for name in names_in(*item)))
+                self._core.resolutions.disown(lambda slot: names.within(names.read(slot), zone))
+                removed = await self._sweep(lambda *item: any(names.within(name, zone) for name in names_in(*item)))
             cache_file.remove_file(cache_file.path_of(self._components.config.state_dir, self._slot))
             self._saved_after = None
         if self.shared and self._slot == 0:
@@ -96,8 +103,7 @@ class Caches:
                 if slot.startswith(wire):
                     key = slot.removesuffix(UNCHECKED)
                     unchecked = " (for clients that set CD)" if slot.endswith(UNCHECKED) else ""
-                    question = f"{name} {dns.rdatatype.to_text(Question.from_key(key).rdtype)}"
-                    found[question + unchecked] = _describe(key, entry, self._now())
+                    found[describe(*split_key(key)[:2]) + unchecked] = _describe(key, entry, self._now())
         return found
 
     def _now(self) -> int:
@@ -155,7 +161,6 @@ class Caches:
                 if doomed(slot, entry):
                     cache.remove(slot)
                     removed += 1
-        self._core.forget_repeats()
         return removed
 
 
@@ -164,6 +169,6 @@ def _describe(key: bytes, entry: Entry, now: int) -> list[str]:
     state = [dns.rcode.Rcode.to_text(entry.rcode), f"expires in {left} s" if left > 0 else f"expired {-left} s ago"]
     state += ["validated"] if entry.flags & dns.flags.AD else []
     state += [entry.error.text] if entry.error and entry.error.text else []
+    state += ["its last alias was not followed"] if entry.unfinished else []
     result = unpack(key, entry, now)
-    records = (line for rrset in (*result.answer, *result.authority) for line in rrset.to_text().splitlines())
-    return [", ".join(state), *records]
+    return [", ".join(state), *to_lines(result.answer + result.authority)]

@@ -1,10 +1,10 @@
 """Remembers what was flushed, so that the shared cache cannot bring it back."""
 
-import dns.exception
 import dns.name
 
 from resolver.cache import stored
 from resolver.cache.packing import names_in
+from resolver.wire.names import within
 
 REMEMBERED = 1024
 CLOCK_SKEW = 1
@@ -28,7 +28,7 @@ class Flushes:
             return False
         try:
             entry = stored.decode(data)
-            later = [name for name, at in self._times.items() if entry.stored <= at + CLOCK_SKEW]
-            return bool(later) and any(name.is_subdomain(top) for name in names_in(slot, entry) for top in later)
-        except (ValueError, dns.exception.DNSException):
+            later = [name.to_digestable() for name, at in self._times.items() if entry.stored <= at + CLOCK_SKEW]
+            return bool(later) and any(within(name, top) for name in names_in(slot, entry) for top in later)
+        except ValueError:
             return True

@@ -15,8 +15,8 @@ import dns.rdatatype
 import dns.reversename
 from dns.rdatatype import RdataType
 
-from resolver.forwarding.wire import Query
-from resolver.result import Question
+from resolver.wire.records import AD, CD, RD, make_key
+from resolver.wire.requests import write_query
 from sheetbend.config.fields import parse_name
 from sheetbend.errors import UserError
 from sheetbend.query.asking import ask_server, trust_for
@@ -63,9 +63,12 @@ def run(args: argparse.Namespace) -> int:
     if args.config:
         raise UserError("--config goes with --trace; to ask a running server, give its listener as --server URL")
     trust = trust_for(server, args.ca_file)
-    query = Query(Question(name, rdtype).key, args.cd, dnssec_ok=args.dnssec)
+    key = make_key(name.to_digestable(), rdtype)
+    # Without DO, it takes AD to be told that an answer is validated (RFC 6840 §5.7).
+    bits = RD | (CD if args.cd else 0) | (0 if args.dnssec else AD)
+    query = write_query(key, bits, padded=server.encrypted, dnssec_ok=args.dnssec)
     began = time.monotonic()
-    wire = asyncio.run(ask_server(server, trust, query, args.timeout))
+    wire = asyncio.run(ask_server(server, trust, key, query, args.timeout))
     elapsed = time.monotonic() - began
     try:
         reply = dns.message.from_wire(wire, keyring=False, ignore_trailing=True)

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, Validat
 
 from boundary.networks import Network
 from boundary.settings import Settings
-from resolver.local.masterfile import read_record
+from resolver.stages.masterfile import read_record
 from sheetbend.config.fields import ConfigPath, DomainName, text
 
 Source = Path | str

@@ -15,6 +15,7 @@ from sheetbend.config.document import default_state_dir
 from sheetbend.config.fields import ConfigPath, text
 from sheetbend.config.forward import ForwardZone
 from sheetbend.config.local import LocalConfig
+from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig, TlsConfig
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
@@ -111,6 +112,7 @@ class Config(Settings):
     recursion: RecursionConfig = Field(default_factory=RecursionConfig, description="Resolving from the root.")
     dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="Validation.")
     local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")
+    middleware: tuple[MiddlewareConfig, ...] = Field(default=(), description="Your own code in the query path.")
     proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
     admin: AdminConfig = Field(default_factory=AdminConfig, description="The status page and metrics.")
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")

@@ -6,6 +6,7 @@ from typing import Any
 import dns.name
 
 from sheetbend.admin.metrics import Metrics
+from sheetbend.explanation import ExplainRequest
 from sheetbend.server.sockets import BindAddress
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
@@ -55,7 +56,7 @@ class Report:
     """Asks for a Heartbeat now."""
 
 
-Order = Prepare | Commit | Discard | Renew | Flush | Lookup | Report
+Order = Prepare | Commit | Discard | Renew | Flush | Lookup | ExplainRequest | Report
 
 
 @dataclass

@@ -21,6 +21,7 @@ from sheetbend.daemon.messages import Commit, Discard, Flush, Lookup, Prepare, R
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
 from sheetbend.daemon.worker import WorkerArgs
 from sheetbend.errors import ConfigError, UserError
+from sheetbend.explanation import ExplainRequest
 from sheetbend.logs.handler import Log, always
 from sheetbend.server.control_plane import ConfigSource, ControlPlane
 from sheetbend.server.running import RunningConfig
@@ -146,6 +147,13 @@ class Supervisor(ControlPlane):
         if fault := next(filter(None, await self._pool.ask(Prepare(specs))), None):
             raise ConfigError(fault)
         return new
+
+    async def _explain(self, request: ExplainRequest) -> list[str]:
+        member = next((member for member in self._pool.workers if member.serving), None)
+        lines: list[str] | UserError | None = await member.ask(request) if member else None
+        if not isinstance(lines, list):
+            raise lines or UserError("no worker is serving just now; try again")
+        return lines
 
     async def _commit(self, new: Components) -> None:
         self._running.components = new

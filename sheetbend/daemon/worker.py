@@ -27,6 +27,7 @@ from sheetbend.daemon.messages import (
     Report,
 )
 from sheetbend.errors import UserError
+from sheetbend.explanation import ExplainRequest
 from sheetbend.logs import dnstap
 from sheetbend.logs.handler import Log
 from sheetbend.server.running import RunningConfig
@@ -127,9 +128,17 @@ class Worker(Server):
                 return await self._caches.flush(name, at)
             case Lookup(name):
                 return await self._caches.describe(name)
+            case ExplainRequest():
+                return await self._explanation(order)
             case Report():
                 self._report()
         return None
+
+    async def _explanation(self, request: ExplainRequest) -> list[str] | UserError:
+        try:
+            return await self._explain(request)
+        except UserError as error:
+            return error
 
     async def _prepare(self, specs: Specs) -> str | None:
         try:

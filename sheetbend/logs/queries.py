@@ -6,13 +6,14 @@ import socket
 import time
 from collections.abc import Callable
 
-import dns.exception
-import dns.name
 import dns.rcode
-import dns.rdatatype
 
 from boundary.items import Client
 from resolver.core import Observer
+from resolver.verdict import Verdict
+from resolver.wire.queries import parse_query
+from resolver.wire.records import describe, split_key
+from resolver.wire.requests import read_status
 from sheetbend.config.service import LogConfig
 from sheetbend.logs import dnstap
 
@@ -42,23 +43,20 @@ class QueryLog:
         if frames:
             self._write_dnstap(b"".join(frames), len(frames))
 
-    def _observe(self, client: Client, query: bytes, answer: bytes) -> None:
+    def _observe(self, client: Client, query: bytes, answer: bytes, verdict: Verdict) -> None:
         if self._logging:
-            _log_query(client, query, answer)
+            _log_query(client, query, answer, verdict)
         if self._tapping:
             if not self._frames:
                 self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self.flush)
             self._frames.append(dnstap.encode(client, query, answer, time.time_ns(), self._identity))
 
 
-def _log_query(client: Client, query: bytes, answer: bytes) -> None:
+def _log_query(client: Client, query: bytes, answer: bytes, verdict: Verdict) -> None:
     """dnspython escapes the name, so a client cannot forge a line."""
-    try:
-        name, length = dns.name.from_wire(query, 12)
-        question = name.to_text(), dns.rdatatype.RdataType.to_text(int.from_bytes(query[12 + length : 14 + length]))
-    except dns.exception.DNSException:
-        question = "-", "-"
-    rcode = dns.rcode.Rcode.to_text(answer[3] & 15) if answer else "dropped"
+    key, _ = parse_query(query)
+    question = describe(*split_key(key)[:2]).split() if key else ("-", "-")
+    rcode = dns.rcode.Rcode.to_text(read_status(answer)[0]) if answer else "dropped"
     values = client.address, client.transport, *question, rcode
     fields = dict(zip(("client", "transport", "name", "type", "rcode"), values, strict=True))
-    log.info("query %s %s %s %s %s", *values, extra={"fields": fields})
+    log.info("query %s %s %s %s %s", *values, extra={"fields": fields | {"verdict": verdict.kind}})

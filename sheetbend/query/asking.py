@@ -8,7 +8,8 @@ from pathlib import Path
 
 from boundary.exchange import Cause, Exchange, Failure, Outcome
 from boundary.waiting import Mailbox
-from resolver.forwarding.wire import Query
+from resolver.wire.records import Key
+from resolver.wire.requests import matches
 from sheetbend.authorities import read_authorities
 from sheetbend.config.document import default_state_dir
 from sheetbend.errors import UserError
@@ -32,7 +33,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
     return Trust()
 
 
-async def ask_server(server: Endpoint, trust: Trust, query: Query, seconds: float) -> bytes:
+async def ask_server(server: Endpoint, trust: Trust, key: Key, query: bytes, seconds: float) -> bytes:
     """Raises UserError if no reply comes."""
     exchange_at = exchanges_with(server, trust)
     if server.numeric:
@@ -40,7 +41,7 @@ async def ask_server(server: Endpoint, trust: Trust, query: Query, seconds: floa
     else:
         exchange = NamedExchange(partial(_find, server.host), exchange_at, encrypted=server.encrypted)
     try:
-        outcome = await _persist(exchange, query, seconds, RETRANSMIT if server.scheme == "udp" else seconds)
+        outcome = await _persist(exchange, key, query, seconds, RETRANSMIT if server.scheme == "udp" else seconds)
     finally:
         exchange.close()
     if isinstance(outcome, Failure):
@@ -48,14 +49,13 @@ async def ask_server(server: Endpoint, trust: Trust, query: Query, seconds: floa
     return outcome
 
 
-async def _persist(exchange: Exchange, query: Query, seconds: float, patience: float) -> Outcome:
+async def _persist(exchange: Exchange, key: Key, query: bytes, seconds: float, patience: float) -> Outcome:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + seconds
-    wire = query.to_wire(padded=exchange.encrypted)
     outcomes: Mailbox[Outcome] = Mailbox()
     reconnections = RECONNECTIONS
     while True:
-        exchange.send(wire, deadline, query.matches, outcomes.put)
+        exchange.send(query, deadline, partial(matches, key), outcomes.put)
         outcome = await outcomes.get(loop.time() + patience)
         if isinstance(outcome, Failure) and outcome.cause is Cause.INTERRUPTED and reconnections:
             reconnections -= 1

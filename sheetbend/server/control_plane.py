@@ -22,6 +22,7 @@ from sheetbend.config.blame import blaming
 from sheetbend.config.fields import parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
+from sheetbend.explanation import ExplainRequest
 from sheetbend.logs.dnstap import Dnstap
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
@@ -60,7 +61,7 @@ class ControlPlane(ABC):
         self._lock = asyncio.Lock()
         """Held to change the running configuration."""
         commands = {"stats": self.stats, "reload": self.reload, "flush": self.flush, "lookup": self.lookup}
-        self._control = ControlSocket(self.config.state_dir, commands)
+        self._control = ControlSocket(self.config.state_dir, commands | {"explain": self.explain})
         self._dnstap = Dnstap(limits)
         self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
         self._tasks = Tasks()
@@ -110,6 +111,10 @@ class ControlPlane(ABC):
     async def lookup(self, name: str) -> dict[str, list[str]]:
         return await self._lookup(_name(name))
 
+    async def explain(self, *request: str) -> list[str]:
+        """Has a worker answer the question, and returns the lines that say why it answered so."""
+        return await self._explain(ExplainRequest(*request))
+
     # The workers' side.
 
     @abstractmethod
@@ -131,6 +136,9 @@ class ControlPlane(ABC):
 
     @abstractmethod
     async def _lookup(self, name: dns.name.Name) -> dict[str, list[str]]: ...
+
+    @abstractmethod
+    async def _explain(self, request: ExplainRequest) -> list[str]: ...
 
     @abstractmethod
     async def _commit(self, new: Components) -> None:

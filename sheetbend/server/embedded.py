@@ -18,6 +18,7 @@ from sheetbend.config.document import read_document
 from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
+from sheetbend.explanation import ExplainRequest
 from sheetbend.server.control_plane import LONGEST_SLEEP, ConfigSource, ControlPlane
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
@@ -159,6 +160,9 @@ class EmbeddedControlPlane(ControlPlane):
 
     async def _lookup(self, name: dns.name.Name) -> dict[str, list[str]]:
         return await self._server._caches.describe(name)
+
+    async def _explain(self, request: ExplainRequest) -> list[str]:
+        return await self._server._explain(request)
 
     async def _commit(self, new: Components) -> None:
         await self._server._apply(new, self.sockets())

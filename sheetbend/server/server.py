@@ -5,7 +5,8 @@ import logging
 import resource
 import socket
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,11 +16,15 @@ import dns.name
 import dns.rdatatype
 
 from boundary.gate import Gate
+from resolver.config import CoreConfig
 from resolver.core import Core
+from resolver.resolutions import SharedCache
+from resolver.stages.middleware import Handler
 from sheetbend.admin.collect import metrics_of_components, metrics_of_core
 from sheetbend.admin.metrics import Metrics, counters_only
 from sheetbend.cache.caches import Caches
 from sheetbend.config.fields import parse_name
+from sheetbend.explanation import ExplainRequest, explain
 from sheetbend.logs.queries import QueryLog
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
 from sheetbend.server.listeners import Listeners
@@ -27,6 +32,7 @@ from sheetbend.server.local_session import LocalSession
 from sheetbend.server.running import RunningConfig
 from sheetbend.tls.selfmade import CA_FILE
 from sheetbend.wiring.components import Components
+from sheetbend.wiring.middleware import Middleware, layer_of
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
 from transports.server.lan import Lan
@@ -37,6 +43,9 @@ log = logging.getLogger(__name__)
 ANSWERED_BY = 6.3
 DRAINED_BY = 6.8
 SAVED_BY = 7.2
+
+MIDDLEWARE_CLEANUP = 1
+"""Seconds for a middleware that is still running after all that."""
 
 
 class Resources(NamedTuple):
@@ -55,11 +64,13 @@ class Server:
     """A DNS resolver with its listeners, to be used in `async with`. docs/library.md is its manual.
 
     `config` is a mapping with the keys of the TOML file, or the path of such a file. A fault in it raises ConfigError.
+    Queries pass through each of `middleware` in order, before those of `[[middleware]]`.
     A server runs once, and is used only from the event loop that started it.
     """
 
-    def __init__(self, config: ConfigLike) -> None:
+    def __init__(self, config: ConfigLike, *, middleware: Iterable[Handler | Middleware] = ()) -> None:
         self._source = source_of(config)
+        self._layers = tuple(map(layer_of, middleware))
         self._plane: EmbeddedControlPlane | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._started = False
@@ -101,8 +112,10 @@ class Server:
         gate.ledger.limits = components.limits
         gate.lan = Lan()
         self._frontend = Frontend(gate=gate, tls=self._running.tls, secret=components.secret)
-        self._core = Core(gate.queries, components.limits, components.setup(None), components.environment.clock)
-        self._caches = Caches(self._core, components, slot, self._running.flushes, self._spawn)
+        self._core = Core(
+            gate.queries, components.limits, self._core_config(components, None), components.environment.clock
+        )
+        self._caches = Caches(self._core, components, self._core_config, slot, self._running.flushes, self._spawn)
         self._query_log = QueryLog(dnstap)
         self._listeners = Listeners(self._frontend)
         self._local_session = LocalSession(gate)
@@ -178,6 +191,8 @@ class Server:
         """The last step of a stop. Resolutions are never cancelled, so it waits for those that outlast the drain."""
         if self._tasks:
             await asyncio.wait(self._tasks)
+        if overdue := [task for task in self._core.middleware.tasks if task.cancel()]:  # their queries were answered
+            await asyncio.wait(overdue, timeout=MIDDLEWARE_CLEANUP)
         if self._plane:
             await self._plane.close()
 
@@ -196,6 +211,14 @@ class Server:
         await self._caches.apply(new)
         await self._listeners.change_to(sockets)
         old.forwarders.close(keep=new.forwarders)
+
+    async def _explain(self, request: ExplainRequest) -> list[str]:
+        components = self._running.components
+        return await explain(request, self._core, components.config, components.local, resolves=True)
+
+    def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
+        config = components.core_config(shared)
+        return replace(config, middleware=(*self._layers, *config.middleware), network_of=self._gate.client_key)
 
     def _configure(self) -> None:
         components, gate, frontend = self._running.components, self._gate, self._frontend
@@ -230,7 +253,7 @@ class Server:
         loop = asyncio.get_running_loop()
         began = loop.time()
         drained_by = began if self._core_task.done() else began + DRAINED_BY  # without a core no answer will come
-        last_call = loop.call_at(began + ANSWERED_BY, self._core.resolutions.release_all)
+        last_call = loop.call_at(began + ANSWERED_BY, self._core.release_all)
         try:
             if self._plane:
                 self._plane.stop_accepting()

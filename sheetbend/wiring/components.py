@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from importlib import import_module
 
-from resolver.lookup.lookup import Lookup
-from resolver.lookup.relay import Relay
-from resolver.setup import Setup
-from resolver.stages import SharedCache
+from resolver.config import CoreConfig
+from resolver.resolutions import SharedCache
+from resolver.resolve.chain import ChainResolver
+from resolver.stages.middleware import Layer
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.local import Local, build_local
+from sheetbend.wiring.middleware import load_layers
 from sheetbend.wiring.specs import Specs
 from sheetbend.wiring.upstreams import Forwarders
 
@@ -20,8 +21,9 @@ from sheetbend.wiring.upstreams import Forwarders
 class Components:
     specs: Specs
     forwarders: Forwarders
-    resolver: Lookup
+    resolver: ChainResolver
     local: Local
+    middleware: tuple[Layer, ...]
     # These three pass through every reload.
     environment: Environment
     secret: bytes
@@ -36,12 +38,13 @@ class Components:
         """Whether building these specs would change nothing."""
         return self.specs == specs and _is_current(self.local, specs)
 
-    def setup(self, shared: SharedCache | None) -> Setup:
+    def core_config(self, shared: SharedCache | None) -> CoreConfig:
         """What the core takes of them."""
         config = self.config
-        return Setup(
-            resolver=Relay(self.resolver),
-            policies=self.local.policies,
+        return CoreConfig(
+            resolver=self.resolver,
+            policies=self.local.groups.of,
+            middleware=self.middleware,
             allow=config.allow,
             exempt=config.limits.exempt,
             cache=config.cache,
@@ -67,7 +70,8 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
         local = old.local
     else:
         local = build_local(specs.config, specs.certificate_names, old.local if old else None)
-    return Components(specs, forwarders, resolver, local, environment, secret, limits)
+    middleware = old.middleware if old and old.specs.middleware == specs.middleware else load_layers(specs.middleware)
+    return Components(specs, forwarders, resolver, local, middleware, environment, secret, limits)
 
 
 def _is_current(local: Local, specs: Specs) -> bool:

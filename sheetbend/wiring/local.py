@@ -1,7 +1,6 @@
 """From the `[local]` table to the policy of each client."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -10,20 +9,19 @@ from typing import TYPE_CHECKING
 
 import dns.name
 
-from resolver.local.dns64 import Dns64
-from resolver.local.filters import Filter
-from resolver.local.groups import Group, Groups
-from resolver.local.identity import Service, chaos, discovery
-from resolver.local.masterfile import read_record
-from resolver.local.names import host_name, to_name
-from resolver.local.policy import LocalPolicy, Shared
-from resolver.local.rebinding import Rebinding
-from resolver.local.records import DataError, Verdict
-from resolver.local.sources import read_hosts, read_zone
-from resolver.local.special import zone_cuts
-from resolver.local.tally import Tally
-from resolver.local.zones import LOCALHOST, OwnNames, Zone
-from resolver.stages import Policies
+from resolver.stages.blocking.filters import Filter
+from resolver.stages.dns64 import Dns64
+from resolver.stages.masterfile import read_record
+from resolver.stages.own.identity import Service, chaos, discovery
+from resolver.stages.own.sources import read_hosts, read_zone
+from resolver.stages.own.special import zone_cuts
+from resolver.stages.own.zones import LOCALHOST, OwnNames, Zone
+from resolver.stages.policy import Groups, Policy
+from resolver.stages.query import Answer
+from resolver.stages.rebinding import Rebinding
+from resolver.stages.records import DataError
+from resolver.stages.tally import Tally
+from resolver.wire.names import host_name, to_dnspython
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.local_compiled import CompiledLists, ListInputs, compiled_lists
@@ -73,13 +71,7 @@ class Local:
     nsid: bytes
     doh_groups: tuple[str, ...]
     """The names that may follow a listener's DoH path."""
-    answered: Counter[str]
-    """The queries that each local stage has answered."""
     tallies: list[Tally]
-
-    @property
-    def policies(self) -> Policies:
-        return self.groups.policy
 
     def report(self) -> list[str]:
         return [str(tally) for tally in self.tallies]
@@ -133,28 +125,27 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
         raise ConfigError(str(error)) from None
     exceptions = [zone.to_digestable() for zone in local.rebinding_exceptions]
     rebinding = Rebinding(exceptions, local.dns64_prefix, local.ttl) if local.rebinding_protection else None
-    shared = Shared(_identity(inputs), own, rebinding, dns64, Counter())
+    identity = _identity(inputs)
 
-    def policy(sources: list[ListSource]) -> LocalPolicy:
+    def policy(sources: list[ListSource]) -> Policy:
         tallies = [lists.tallies[source] for source in sources]
-        return LocalPolicy(shared, Filter(lists.table, tallies, local.ttl, local.null_address))
+        return Policy(identity, own, Filter(lists.table, tallies, local.ttl, local.null_address), rebinding, dns64)
 
     groups = [
-        Group(
-            group.name,
+        replace(
             policy(lists_of(group) + (lists_of(local) if group.inherit else [])),
-            group.networks,
-            tuple(group_path(listener, group.name) for listener in inputs.doh_listeners if group.by_path),
+            group=group.name,
+            networks=group.networks,
+            paths=tuple(group_path(listener, group.name) for listener in inputs.doh_listeners if group.by_path),
         )
         for group in local.groups
     ]
     return Local(
         replace(inputs, own_files=frozenset(read.items()), lists=lists.inputs),
         lists,
-        Groups(Group("", policy(lists_of(local))), groups),
+        Groups(policy(lists_of(local)), groups),
         local.nsid.encode(),
         tuple(group.name for group in local.groups if group.by_path),
-        shared.answered,
         [*own_tallies, *lists.tallies.values()],
     )
 
@@ -166,7 +157,7 @@ def group_path(listener: Endpoint, group: str) -> str:
 def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:
     """The name under which clients should reach us. A wildcard or an address in the certificate is none."""
     names = sorted((name for name in map(host_name, certificate_names) if name), key=lambda name: name == LOCALHOST)
-    return config.local.server_name or (to_name(names[0]) if names else None)
+    return config.local.server_name or (to_dnspython(names[0]) if names else None)
 
 
 def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple[OwnNames, list[Tally]]:
@@ -177,7 +168,9 @@ def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple
         tallies.append(Tally("zone", str(path)))
         zone = read_zone(lines_of(path, strict=True, read=read), tallies[-1], origin_from(path.name), local.ttl)
         if (other := zones.setdefault(zone.apex, zone)) is not zone:
-            raise DataError(zone.source, f"the zone {to_name(zone.apex)} is also in {other.source}")
+            raise DataError(
+                zone.verdict.source, f"the zone {to_dnspython(zone.apex)} is also in {other.verdict.source}"
+            )
     built_in = [dns64.prefix_zone()] if dns64 else []
     own = OwnNames(zone_cuts([*built_in, *zones.values()], inputs.routed, local.special_use), local.ttl)
     for text in local.records:
@@ -188,7 +181,7 @@ def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple
     return own, tallies
 
 
-def _identity(inputs: LocalInputs) -> dict[bytes, Verdict]:
+def _identity(inputs: LocalInputs) -> dict[bytes, Answer]:
     answers = chaos(inputs.settings.version, inputs.settings.nsid)
     if inputs.settings.discovery and inputs.server_name:
         answers |= discovery(inputs.server_name, inputs.services)

@@ -13,12 +13,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from resolver.local.lists import read_list
-from resolver.local.names import host_name
-from resolver.local.rpz import read_rpz
-from resolver.local.rules import RuleTable
-from resolver.local.sources import UNNAMED
-from resolver.local.tally import Tally
+from resolver.stages.blocking.lists import read_list
+from resolver.stages.blocking.rpz import read_rpz
+from resolver.stages.blocking.rules import RuleTable
+from resolver.stages.own.sources import UNNAMED
+from resolver.stages.tally import Tally
+from resolver.wire.names import host_name
 from sheetbend.config.local import ListsConfig, LocalConfig, Source
 from sheetbend.errors import ConfigError
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import dns.name
 
 from resolver.cache.entry import Entry
+from resolver.wire.names import Name, to_dnspython
 from sheetbend.wiring.resolution import ResolverSpec
 
 
@@ -42,15 +43,15 @@ class Provenance:
         sources = sorted((str(zone), *source) for zone, source in self.sources.items())
         return hashlib.sha256(repr((self.anchors, negative, sources, self.min_ttl, self.max_ttl)).encode()).digest()
 
-    def outdates_name(self, old: "Provenance", name: dns.name.Name) -> bool:
-        return not self._source(name).continues(old._source(name))
+    def outdates_name(self, old: "Provenance", name: Name) -> bool:
+        named = to_dnspython(name)
+        return not self._source(named).continues(old._source(named))
 
     def outdates_ttls(self, old: "Provenance", entry: Entry) -> bool:
         """Whether a TTL is now too long, or may have been raised to a floor that is gone."""
         if self.min_ttl < old.min_ttl and entry.ttl <= old.min_ttl:
             return True
-        wire = entry.signed.wire
-        return any(int.from_bytes(wire[at : at + 4]) > self.max_ttl for at in entry.signed.offsets)
+        return any(ttl > self.max_ttl for ttl in entry.signed.ttls())
 
     def _source(self, name: dns.name.Name) -> Source:
         zone = name

@@ -10,16 +10,15 @@ from typing import Self
 import dns.name
 
 from resolver.dnssec.anchors import ROOT_KEYS, Anchors
-from resolver.dnssec.keys import Key
+from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import Rollover
-from resolver.local.names import to_name
-from resolver.local.special import Withheld, withheld
-from resolver.lookup import names
-from resolver.lookup.assembly import assemble
-from resolver.lookup.lookup import Lookup
-from resolver.lookup.names import ROOT, Name
-from resolver.lookup.routing import Address, Route, Upstreams
 from resolver.recursion.hints import ROOT_HINTS, Hints
+from resolver.resolve.chain import ChainResolver
+from resolver.resolve.routing import Route, Upstreams
+from resolver.rrcache.delegation import Address
+from resolver.stages.own.special import withheld
+from resolver.wire import names
+from resolver.wire.names import ROOT, Name, to_dnspython
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
@@ -58,7 +57,7 @@ class ResolverSpec:
         return cls(
             forwarders=tuple(forwarders),
             stubs=config.stub,
-            special_use=frozenset(map(to_name, special)),
+            special_use=frozenset(map(to_dnspython, special)),
             recursion=config.recursion,
             hints=_hints(config.recursion),
             dnssec=config.dnssec,
@@ -71,7 +70,7 @@ class ResolverSpec:
     @property
     def anchors_fingerprint(self) -> str:
         """Changes with `validate` and the trust anchors. Cache files and shared caches depend on its exact value."""
-        anchors = sorted({(zone, ds) for zone, rdatas in self.anchors.items() for ds in rdatas})
+        anchors = sorted({(names.labels(zone), ds) for zone, rdatas in self.anchors.items() for ds in rdatas})
         return hashlib.sha256(repr([anchors, [], []] if self.dnssec.enabled else []).encode()).hexdigest()
 
     def build(
@@ -81,14 +80,14 @@ class ResolverSpec:
         environment: Environment = SYSTEM,
         *,
         keep_state: bool = True,
-    ) -> Lookup:
+    ) -> ChainResolver:
         """Needs no running loop, and writes nothing."""
         anchors = rollover = None
         if self.dnssec.enabled:
-            anchors = Anchors(self.anchors, map(names.from_dnspython, self.dnssec.negative_anchors))
+            anchors = Anchors(self.anchors, (zone.to_digestable() for zone in self.dnssec.negative_anchors))
             if not self.dnssec.trust_anchors:
                 rollover = Rollover(ROOT_KEYS, RootKeyFile(self.state_dir, writable=keep_state))
-        return assemble(
+        return ChainResolver(
             settings=self.recursion,
             routes=self._routes(forwarders),
             hints=self.hints or ROOT_HINTS,
@@ -106,18 +105,18 @@ class ResolverSpec:
     def _routes(self, forwarders: Mapping[dns.name.Name, Upstreams]) -> list[Route]:
         routes = {}
         for table in (each.settings for each in self.forwarders):
-            routes[table.zone] = Route(names.from_dnspython(table.zone), forwarders[table.zone], dnssec=table.dnssec)
+            routes[table.zone] = Route(table.zone.to_digestable(), forwarders[table.zone], dnssec=table.dnssec)
         for stub in self.stubs:
             servers = tuple(Address(server.host, server.port) for server in stub.servers)
-            routes[stub.zone] = Route(names.from_dnspython(stub.zone), servers=servers, dnssec=stub.dnssec)
+            routes[stub.zone] = Route(stub.zone.to_digestable(), servers=servers, dnssec=stub.dnssec)
         for zone in self.special_use:
-            routes[zone] = Route(names.from_dnspython(zone), Withheld(), dnssec=False)
+            routes[zone] = Route(zone.to_digestable(), dnssec=False, withheld=True)
         return list(routes.values())
 
 
 def build_resolver(
     config: Config, forwarders: Mapping[dns.name.Name, Upstreams], limits: Counter[str], *, keep_state: bool = True
-) -> Lookup:
+) -> ChainResolver:
     """The resolve stage alone, for use without a server. Raises ConfigError."""
     return ResolverSpec.of(config, forwarder_specs(config)).build(forwarders, limits, keep_state=keep_state)
 
@@ -127,7 +126,7 @@ def _anchors(dnssec: DnssecConfig) -> dict[Name, list[bytes]]:
         return {}
     if dnssec.trust_anchors:
         return read_anchors(dnssec.trust_anchors)
-    return {ROOT: [Key(key).ds(ROOT) for key in ROOT_KEYS]}
+    return {ROOT: [key.ds(ROOT).write() for key in read_keys(ROOT_KEYS)]}
 
 
 def _hints(settings: RecursionConfig) -> Hints | None:

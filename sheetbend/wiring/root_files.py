@@ -13,11 +13,12 @@ import dns.zone
 import dns.zonefile
 from dns.rdatatype import RdataType
 
-from resolver.dnssec.keys import FIXED_BYTES, Key
-from resolver.lookup import names
-from resolver.lookup.names import ROOT, Name
-from resolver.lookup.routing import Address
+from resolver.dnssec.keys import Key
 from resolver.recursion.hints import Hints
+from resolver.rrcache.delegation import Address
+from resolver.wire import names
+from resolver.wire.dnssec import Dnskey
+from resolver.wire.names import ROOT, Name
 from sheetbend.errors import ConfigError
 from sheetbend.files import read_text, replacing
 
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def read_hints(path: Path) -> Hints:
     records = list(_records(path))
-    hosts = [names.from_wire(rdata.to_digestable()) for name, rdata in records if _is_root_ns(name, rdata)]
+    hosts = [rdata.to_digestable() for name, rdata in records if _is_root_ns(name, rdata)]
     addresses = [(name, rdata) for name, rdata in records if rdata.rdtype in (RdataType.A, RdataType.AAAA)]
     hints = {host: tuple(Address(rdata.to_text()) for name, rdata in addresses if name == host) for host in hosts}
     if not any(hints.values()):
@@ -44,10 +45,10 @@ def read_anchors(path: Path) -> dict[Name, list[bytes]]:
                 f"{path}: {names.to_text(name)} has a record of type {RdataType.to_text(rdata.rdtype)}, "
                 "but a trust anchor is a DS or DNSKEY record"
             )
-        if len(wire) <= FIXED_BYTES:
+        if not (fields := Dnskey.read(wire)):  # a DS has as many bytes before its digest
             raise ConfigError(f"{path}: the trust anchor for {names.to_text(name)} lacks its key or digest")
         if rdata.rdtype != RdataType.RRSIG:
-            anchors.setdefault(name, []).append(wire if rdata.rdtype == RdataType.DS else Key(wire).ds(name))
+            anchors.setdefault(name, []).append(wire if rdata.rdtype == RdataType.DS else Key(fields).ds(name).write())
     if not anchors:
         raise ConfigError(f"{path}: no DS or DNSKEY record; to turn validation off, set validate = false in [dnssec]")
     return anchors
@@ -97,4 +98,4 @@ def _records(path: Path) -> Iterator[tuple[Name, dns.rdata.Rdata]]:
         cause = re.sub(r"^.*?:\d+: ", "", str(error))
         raise ConfigError(f"{path}: line {line}: {cause}") from None
     for name, _, rdata in zone.iterate_rdatas():
-        yield names.from_dnspython(name), rdata
+        yield name.to_digestable(), rdata

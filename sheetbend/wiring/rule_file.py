@@ -16,9 +16,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import IO, Any, cast
 
-from resolver.local.records import ASKED, Record
-from resolver.local.rules import Action, Rank, Reach, Rule, RuleTable
-from resolver.local.tally import Tally
+from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable
+from resolver.stages.records import Record
+from resolver.stages.tally import Tally
+from resolver.wire.writer import ASKED
 
 FORMAT = 1
 """Raise it when the layout changes, or what a line of a list means."""

@@ -107,7 +107,7 @@ def _build(spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, envi
             name: _exchange(server, environment.exchanges_with(server, trust, limits), bootstrap)
             for name, server in upstreams.items()
         },
-        zone=settings.zone,
+        zone=settings.zone.to_digestable(),
         secret=secret,
         strategy=settings.strategy,
         streams=[name for name, server in upstreams.items() if server.scheme != "udp"],
@@ -118,7 +118,7 @@ def _build(spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, envi
 def _exchange(server: Endpoint, exchange_at: Callable[[str], Exchange], bootstrap: Forwarder) -> Exchange:
     if server.numeric:
         return exchange_at(server.host)
-    find = partial(find_addresses, bootstrap, parse_name(server.host))
+    find = partial(find_addresses, bootstrap, parse_name(server.host).to_digestable())
     return NamedExchange(find, exchange_at, encrypted=server.encrypted)
 
 

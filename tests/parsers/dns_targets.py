@@ -13,20 +13,22 @@ import dns.rcode
 import dns.rdatatype
 from dns.edns import OptionType
 
-from resolver.cache import stored
-from resolver.cache.packing import names_in, pack
+from resolver.cache import packing, stored
+from resolver.cache.packing import names_in
 from resolver.cache.table import stale
-from resolver.forwarding import wire as forwarding
-from resolver.lookup import message, names
-from resolver.lookup.assembly import assemble
-from resolver.lookup.routing import Route
 from resolver.recursion.settings import RecursionSettings
-from resolver.request import Form, parse
-from resolver.result import ExtendedError, Question, ResolutionError, Result
-from resolver.shaping import Shaper
+from resolver.resolve.chain import ChainResolver
+from resolver.resolve.routing import Route
+from resolver.result import ResolutionError
+from resolver.stages.admission import check_message
+from resolver.wire import names, reader, requests
+from resolver.wire.answers import Shaper
+from resolver.wire.queries import parse_query
+from resolver.wire.records import ExtendedError
 from tests.parsers.targets import target
 from tests.support import virtual
 from tests.support.core import EPOCH, rrset
+from tests.support.objects import Question, Result, as_objects, pack
 from transports.framing import is_query
 from transports.server.quic.doq import _asks_for_keepalive
 
@@ -87,34 +89,30 @@ def _reply(result):
 def query(wire):
     if not is_query(wire):
         return
-    question, key, form = parse(wire)
+    key, flags = parse_query(wire)
+    refusal = check_message(key, flags, "udp")
     keepalive = _asks_for_keepalive(wire)
-    entry = form.refusal or pack(Question.from_key(key), Result(dns.rcode.NXDOMAIN, [], [SOA]))
-    answer = wire[:2] + DATAGRAMS.shape(question, form, entry, 0)
-    assert len(answer) <= min(form.size, 1232) and answer[2] & 0xF8 == 0x80 | wire[2] & 0x78
+    entry = refusal.entry if refusal else pack(key, Result(dns.rcode.NXDOMAIN, [], [SOA]))
+    answer = DATAGRAMS.shape(wire, key, flags, entry, 0)
+    assert len(answer) <= min(flags.size, 1232) and answer[2] & 0xF8 == 0x80 | wire[2] & 0x78
     plain_query = not wire[2] & 0x78
     if plain_query:
         assert dns.message.from_wire(answer).rcode() == entry.rcode
 
     theirs = oracle(wire)
-    if not form.refusal:
+    if not refusal:
         (asked,) = dns.message.from_wire(wire, question_only=True).question
         assert key == asked.name.to_digestable() + asked.rdtype.to_bytes(2) + asked.rdclass.to_bytes(2)
-        assert question[:-4] == asked.name.to_wire()
-    if theirs and not form.refusal:
+        assert answer[12:].startswith(asked.name.to_wire())
+    if theirs and not refusal:
         codes = {option.otype for option in theirs.options}
-        assert form == Form(
-            flags=theirs.flags,
-            edns=theirs.edns == 0,
-            size=max(512, theirs.payload),
-            dnssec_ok=bool(theirs.ednsflags & dns.flags.DO),
-            padded=OptionType.PADDING in codes,
-            keepalive=OptionType.KEEPALIVE in codes,
-            nsid=OptionType.NSID in codes,
-        )
-        assert keepalive == form.keepalive or theirs.authority or theirs.additional
+        assert (flags.bits, flags.edns, flags.size) == (theirs.flags, theirs.edns == 0, max(512, theirs.payload))
+        assert flags.dnssec_ok == bool(theirs.ednsflags & dns.flags.DO)
+        wanted = OptionType.PADDING, OptionType.KEEPALIVE, OptionType.NSID
+        assert (flags.padded, flags.keepalive, flags.nsid) == tuple(code in codes for code in wanted)
+        assert keepalive == flags.keepalive or theirs.authority or theirs.additional
     if theirs and plain_query and _is_ordinary(theirs, wire):
-        assert not form.refusal
+        assert not refusal
 
 
 def _is_ordinary(query, wire):
@@ -140,8 +138,8 @@ def stored_entry(data):
     list(names_in(QUESTION.key, entry))  # a flush reads every entry
     for served in entry, stale(entry):
         for dnssec_ok in False, True:
-            form = Form(0, edns=True, size=1232, dnssec_ok=dnssec_ok, padded=True)
-            assert len(DATAGRAMS.shape(QUESTION.key, form, served, served.age(entry.stored + 2**32))) <= 1230
+            query = requests.write_query(QUESTION.key, padded=True, dnssec_ok=dnssec_ok)
+            assert len(DATAGRAMS.shape(query, *parse_query(query), served, served.age(entry.stored + 2**32))) <= 1232
 
 
 REPLIES = tuple(map(_reply, RESULTS))
@@ -150,20 +148,20 @@ REPLIES = tuple(map(_reply, RESULTS))
 @target(*REPLIES)
 def reply_records(wire):
     try:
-        ours = message.parse(wire)
-    except message.MalformedError:
+        ours = reader.parse(wire)
+    except reader.MalformedError:
         ours = None
     theirs = oracle(wire, one_rr_per_rrset=True, ignore_trailing=True)
     if not (ours and theirs) or wire[2] & 0x78:
         return
     assert (ours.flags, ours.rcode) == (theirs.flags, theirs.rcode())
-    for section, expected in zip(ours[2:], theirs.sections[1:], strict=True):
-        records = {(names.from_dnspython(each.name), each.rdtype) for each in expected if each.rdclass == 1}
+    for section, expected in zip(ours[2:5], theirs.sections[1:], strict=True):
+        records = {(each.name.to_digestable(), each.rdtype) for each in expected if each.rdclass == 1}
         found = {(each.name, each.rdtype) for each in section.values() if each.rdatas}
         assert found | {(each.name, dns.rdatatype.RRSIG) for each in section.values() if each.signatures} == records
         for each in expected:
-            if each.rdclass == 1 and each.rdtype in message.LAYOUTS and each.rdtype in _KNOWN_TO_DNSPYTHON:
-                ours_of_type = section[names.from_dnspython(each.name), each.covers or each.rdtype]
+            if each.rdclass == 1 and each.rdtype in reader.LAYOUTS and each.rdtype in _KNOWN_TO_DNSPYTHON:
+                ours_of_type = section[each.name.to_digestable(), each.covers or each.rdtype]
                 assert each[0].to_wire() in ours_of_type.rdatas and ours_of_type.ttl <= each.ttl
 
 
@@ -187,13 +185,13 @@ class _Upstream:
 @target(*REPLIES)
 def forwarded_reply(wire):
     """From the first look at a reply to the client's answer: it fails as a resolution, or gives a sound message."""
-    if not forwarding.Query(QUESTION.key, False).matches(wire):
+    if not requests.matches(QUESTION.key, wire):
         return
-    if not forwarding.is_answer(wire):
-        _, explanation = forwarding.read_error(wire)
+    if not requests.is_answer(wire):
+        _, _, explanation = requests.read_status(wire)
         assert not explanation or (explanation.text.isascii() and explanation.text.isprintable())
         return
-    lookup = assemble(
+    lookup = ChainResolver(
         settings=RecursionSettings(),
         routes=[Route(names.ROOT, _Upstream(wire), dnssec=False)],
         hints={},
@@ -205,14 +203,15 @@ def forwarded_reply(wire):
     )
     try:
         result = virtual.run(lookup.resolve(QUESTION, False, 5))
-        entry = pack(QUESTION, result, EPOCH)
+        entry = packing.pack(QUESTION, result, EPOCH)
     except ResolutionError:
         return
-    sent = b"\0\0" + Shaper().shape(QUESTION.key, Form(0, edns=True, dnssec_ok=True), entry, 0)
+    query = requests.write_query(QUESTION.key)
+    sent = Shaper().shape(query, *parse_query(query), entry, 0)
     answer = dns.message.from_wire(sent, continue_on_error=True)
-    assert len(answer.errors) == sum(_is_odd_proof(rdata) for rrset in result.authority for rdata in rrset)
+    assert len(answer.errors) == sum(_is_odd_proof(rdata) for rrset in as_objects(result).authority for rdata in rrset)
     assert answer.rcode() == entry.rcode
-    assert stored.decode(stored.encode(entry)).signed == entry.signed
+    assert stored.decode(stored.encode(entry)).signed.wire == entry.signed.wire
 
 
 def _is_odd_proof(rdata):

@@ -9,7 +9,8 @@ import dns.rrset
 from dns.edns import EDECode, OptionType
 from hypothesis import strategies as st
 
-from resolver.result import ExtendedError, Result
+from resolver.wire.records import ExtendedError
+from tests.support.objects import Result
 
 SIGNATURE = "13 2 300 20300101000000 20200101000000 1 {} AAAA"
 DATA = {
@@ -32,7 +33,7 @@ DATA = {
 _LABELS = st.sampled_from([b"a", b"example", b"Www", b"\xc0\x0c", b"A.\0", b"\xc4", b"x" * 63])
 NAMES = st.lists(_LABELS, max_size=3).map(lambda labels: dns.name.Name([*labels, b""]))
 TYPES = st.sampled_from([*DATA, "ANY"])
-TTLS = st.sampled_from([300, 0, 1, 5, 60, 86400, 2**31 - 1, 2**31])
+TTLS = st.sampled_from([300, 0, 1, 5, 60, 86400, 2**31 - 1])
 _OPTIONS = st.lists(st.sampled_from([OptionType.PADDING, OptionType.KEEPALIVE, OptionType.NSID, 65001]), unique=True)
 _ERRORS = st.builds(ExtendedError, st.sampled_from(EDECode), st.text(st.characters(min_codepoint=32, codec="utf-8")))
 

@@ -12,13 +12,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from boundary.items import Client
-from resolver.forwarding.wire import Query
-from resolver.lookup import message
-from resolver.result import Question
+from resolver.wire.reader import parse
+from resolver.wire.requests import matches, write_query
 from tests.parsers import dns_targets
 from tests.parsers.messages import NAMES, TYPES, queries, results
 from tests.parsers.transport_targets import ORIGIN_FRAME, PROXIES, QUERY, proxy_header, served
 from tests.support.clients import SCHEMES, make_client
+from tests.support.objects import Question
 from transports.endpoint import parse_server
 from transports.h2_engine import ServerEngine
 from transports.server import doh, proxy
@@ -38,21 +38,21 @@ def test_a_reply_is_read_as_dnspython_reads_it(name, rdtype, data):
     result, reply = data.draw(results(name, rdtype)), dns.message.make_response(data.draw(queries(name, rdtype)))
     reply.answer, reply.authority, reply.additional = result.answer, result.authority, result.additional
     wire = reply.to_wire(max_size=65535, prefer_truncation=True, want_shuffle=False)
-    message.parse(wire)
+    parse(wire)
     dns_targets.reply_records.check(wire)
 
 
 @given(NAMES, TYPES, st.booleans(), st.booleans(), st.data())
 def test_a_request_to_an_upstream_is_the_one_that_dnspython_would_write(name, rdtype, unchecked, padded, data):
-    query = Query(Question(name, dns.rdatatype.from_text(rdtype)).key, unchecked)
+    key = Question(name, dns.rdatatype.from_text(rdtype)).key
     flags = dns.flags.RD | dns.flags.CD * unchecked
     slow = dns.message.make_query(name.canonicalize(), rdtype, flags=flags, id=0)
     slow.use_edns(ednsflags=dns.flags.DO, payload=1232, pad=128 * padded)
-    assert query.to_wire(padded=padded) == slow.to_wire()
+    assert write_query(key, flags, padded=padded) == slow.to_wire()
 
     other_name, other_type = data.draw(st.just(name) | NAMES), data.draw(st.just(rdtype) | TYPES)
     reply = dns.message.make_response(data.draw(queries(other_name, other_type)))
-    assert query.matches(reply.to_wire()) == ((other_name, other_type) == (name, rdtype))
+    assert matches(key, reply.to_wire()) == ((other_name, other_type) == (name, rdtype))
 
 
 @settings(max_examples=150)

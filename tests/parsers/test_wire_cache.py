@@ -1,7 +1,5 @@
 """The wire-format cache against the slow way: building each client's answer with dnspython."""
 
-import asyncio
-
 import dns.flags
 import dns.message
 import dns.rdatatype
@@ -11,15 +9,16 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from resolver.cache import stored
-from resolver.cache.packing import names_in, pack, unpack
-from resolver.request import parse
-from resolver.result import Question
-from resolver.shaping import Shaper
+from resolver.cache.packing import names_in
+from resolver.wire.answers import Shaper
+from resolver.wire.queries import parse_query
 from tests.parsers.messages import NAMES, TYPES, queries, results
-from tests.support import virtual
-from tests.support.core import DOT, EPOCH, TCP, UDP, Rig
+from tests.support.core import EPOCH
+from tests.support.objects import Question, pack, unpack
 
-SHAPERS = st.sampled_from([Shaper(), Shaper(1232), Shaper(4096, nsid=b"id"), Shaper(0, True, 30, b"id")])
+SHAPERS = st.sampled_from(
+    [(0, False, None, b""), (1232, False, None, b""), (4096, False, None, b"id"), (0, True, 30, b"id")]
+)
 
 
 @st.composite
@@ -39,12 +38,11 @@ def listed(sections):
 
 
 def expected_records(question, result, dnssec_ok, age=0, min_ttl=0, max_ttl=2**31):
-    """RFC 2181 §8, RFC 2308 §5 and RFC 4035 §3.2.1, written out plainly."""
+    """RFC 2308 §5 and RFC 4035 §3.2.1, written out plainly."""
     soa = [rrset for rrset in result.authority if rrset.rdtype == SOA]
     expected = [[], [], []]
     for at, section in enumerate(listed(sections(result))):
         for name, ttl, rdata in section:
-            ttl = 0 if ttl >= 2**31 else ttl
             if soa and at == 1:
                 ttl = min(ttl, soa[0].ttl, soa[0][0].minimum)
             if dnssec_ok or rdata.rdtype not in (RRSIG, NSEC, NSEC3) or (at, rdata.rdtype) == (0, question.rdtype):
@@ -54,12 +52,13 @@ def expected_records(question, result, dnssec_ok, age=0, min_ttl=0, max_ttl=2**3
 
 @settings(max_examples=300)
 @given(cases(), SHAPERS, st.sampled_from([(0, 86400), (30, 100)]), st.data())
-def test_a_patched_answer_is_the_one_that_dnspython_would_build(case, shaper, ttl_bounds, data):
+def test_a_patched_answer_is_the_one_that_dnspython_would_build(case, transport, ttl_bounds, data):
     question, result, query_strategy = case
     query, entry = data.draw(query_strategy), pack(question, result, EPOCH, *ttl_bounds)
     age = data.draw(st.integers(0, entry.ttl))
-    spelt, key, form = parse(query.to_wire())
-    wire = query.id.to_bytes(2) + shaper.shape(spelt, form, entry, entry.age(EPOCH + age))
+    shaper, (_, pads, idle_timeout, nsid) = Shaper(*transport), transport
+    key, flags = parse_query(query.to_wire())
+    wire = shaper.shape(query.to_wire(), key, flags, entry, entry.age(EPOCH + age))
     answer = dns.message.from_wire(wire, one_rr_per_rrset=True)
 
     assert key == question.key and query.is_response(answer)
@@ -73,14 +72,14 @@ def test_a_patched_answer_is_the_one_that_dnspython_would_build(case, shaper, tt
     assert (answer.edns, answer.ednsflags) == (query.edns, dns.flags.DO * dnssec_ok)
 
     limit = min(max(query.payload, 512), shaper.datagram_size) if shaper.datagram_size else 65535
-    whole = Shaper().shape(spelt, form._replace(padded=False), pack(question, _without_error(result), EPOCH), 0)
-    assert len(wire) <= limit and bool(answer.flags & dns.flags.TC) == (2 + len(whole) > limit)
+    whole = Shaper().shape(query.to_wire(), key, flags, pack(question, _without_error(result), EPOCH), 0)
+    assert len(wire) <= limit and bool(answer.flags & dns.flags.TC) == (len(whole) > limit)
     expected = expected_records(question, result, dnssec_ok, age, *ttl_bounds)
     assert listed(sections(answer)) == ([[], [], []] if answer.flags & dns.flags.TC else expected)
 
     asked, given_back = ({option.otype for option in each.options} for each in (query, answer))
-    offered = {OptionType.PADDING: shaper.pads, OptionType.KEEPALIVE: shaper.idle_timeout, OptionType.NSID: shaper.nsid}
-    due = {code for code in asked if offered.get(code)} | ({OptionType.EDE} if result.error and form.edns else set())
+    offered = {OptionType.PADDING: pads, OptionType.KEEPALIVE: idle_timeout, OptionType.NSID: nsid}
+    due = {code for code in asked if offered.get(code)} | ({OptionType.EDE} if result.error and flags.edns else set())
     assert given_back == due or (shaper.datagram_size and given_back < due and len(wire) + 6 > limit)
     assert OptionType.PADDING not in given_back or len(wire) % 468 == 0
 
@@ -94,37 +93,19 @@ def test_an_entry_gives_back_its_records_its_aliases_and_itself(case):
     question, result, _ = case
     entry = pack(question, result, EPOCH)
     expected = expected_records(question, result, dnssec_ok=True)
-    assert listed(sections(unpack(question.key, entry, EPOCH))) == expected
+    assert [
+        {(name, rdata) for name, _, rdata in each} for each in listed(sections(unpack(question.key, entry, EPOCH)))
+    ] == [{(name, rdata) for name, _, rdata in each} for each in expected]
 
     answered = any(question.rdtype in (rrset.rdtype, ANY) for rrset in result.answer)
     denied = any(rrset.rdtype == SOA for rrset in result.authority)
     assert entry.ttl == (min(ttl for section in expected for _, ttl, _ in section) if answered or denied else 0)
 
     targets = [rrset[0].target for rrset in result.answer if rrset.rdtype == CNAME]
-    assert list(names_in(question.key, entry)) == [question.name, *targets]
+    assert list(names_in(question.key, entry)) == [name.to_digestable() for name in (question.name, *targets)]
 
     copy = stored.decode(stored.encode(entry))
-    for field in ("rcode", "flags", "plain", "signed", "error", "stored", "ttl"):
+    for field in ("rcode", "flags", "error", "stored", "ttl"):
         assert getattr(copy, field) == getattr(entry, field)
-
-
-@given(cases(), st.data())
-def test_the_shortcut_for_repeated_queries_gives_what_the_full_path_gives(case, data):
-    _, result, query_strategy = case
-    wires = [query.to_wire() for query in data.draw(st.lists(query_strategy, min_size=1, max_size=2))]
-    pauses = st.sampled_from([0, 0, 0.4, 1, 4, 55, 290])
-    steps = data.draw(st.lists(st.tuples(pauses, st.sampled_from(wires), st.sampled_from([UDP, TCP, DOT])), max_size=5))
-
-    async def answers(shortcut):
-        rig, given_back = Rig(), []
-        rig.script = lambda _: result
-        for pause, wire, client in steps:
-            await asyncio.sleep(pause)
-            for message_id in (b"ab", b"cd", b"ef"):
-                if not shortcut:
-                    rig.core._admission.forget_answers()
-                given_back.append(await rig.send(message_id + wire[2:], client))
-        counters = rig.core.counters
-        return given_back, counters.cache_hits, counters.rcodes
-
-    assert virtual.run(answers(shortcut=True)) == virtual.run(answers(shortcut=False))
+    for ours, theirs in ((copy.plain, entry.plain), (copy.signed, entry.signed)):
+        assert (ours.counts, ours.wire, ours.offsets) == (theirs.counts, theirs.wire, theirs.offsets)

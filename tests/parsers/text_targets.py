@@ -5,16 +5,16 @@ from contextlib import suppress
 import dns.name
 import dns.rdata
 
-from resolver.local.lists import read_list
-from resolver.local.masterfile import read_records
-from resolver.local.names import host_name, wire
-from resolver.local.records import DataError
-from resolver.local.rpz import read_rpz
-from resolver.local.rules import RuleTable
-from resolver.local.tally import Tally
+from resolver.stages.blocking.lists import read_list
+from resolver.stages.blocking.rpz import read_rpz
+from resolver.stages.blocking.rules import RuleTable
+from resolver.stages.masterfile import read_records
+from resolver.stages.records import DataError
+from resolver.stages.tally import Tally
+from resolver.wire.names import from_text, host_name
 from tests.parsers.targets import target
 
-ORIGIN = wire("example.")
+ORIGIN = from_text("example.")
 ZONE = b"""$TTL 1h
 @ IN SOA ns admin ( 1 2 3 ; serial
   4 5 )

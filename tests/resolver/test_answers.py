@@ -9,8 +9,8 @@ import pytest
 from dns.edns import EDECode, OptionType
 from dns.flags import AD, CD, QR, RA, RD, TC
 
-from resolver.result import Result
 from tests.support.core import DOT, TCP, UDP, address, ede, rrset, with_rig
+from tests.support.objects import Result
 
 SIGNATURE = "a.example. 100 RRSIG A 13 2 100 20400101000000 20200101000000 1 example. AAAA"
 

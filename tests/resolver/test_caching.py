@@ -5,8 +5,9 @@ import dns.rcode
 import pytest
 from dns.edns import EDECode
 
-from resolver.result import ResolutionError, Result
+from resolver.result import ResolutionError
 from tests.support.core import address, ede, rrset, with_rig
+from tests.support.objects import Result
 
 
 def unreachable(_):
@@ -166,7 +167,7 @@ async def test_an_answer_larger_than_the_cache_is_counted_and_displaces_nothing(
 
 
 @with_rig
-async def test_flush_reaches_this_seconds_answers(rig):
+async def test_flush_reaches_answers_on_the_fast_path(rig):
     for _ in range(3):
         await rig.ask()
     assert (rig.core.flush(), rig.core.cache.bytes) == (1, 0)
@@ -212,7 +213,7 @@ async def test_at_the_end_of_a_shutdown_queries_get_what_is_at_hand(rig):
     rig.delay = 4
     waiting = asyncio.gather(rig.ask("old.example."), rig.ask("new.example."))
     await asyncio.sleep(1)
-    rig.core.resolutions.release_all()
+    rig.core.release_all()
     old, *others = *await waiting, await rig.ask("later.example.")
     assert old.answer
     assert [ede(each) for each in others] == [[(EDECode.OTHER, "the server is stopping")]] * 2

@@ -8,8 +8,8 @@ import pytest
 from dns.edns import EDECode
 
 from resolver.result import ResolutionError
-from resolver.stages import DROP
 from tests.support.core import TCP, UDP, address, ede, with_rig
+from tests.support.local import SOA, Home
 
 
 def client(number):
@@ -94,13 +94,9 @@ async def test_stopping_waits_for_resolutions(rig):
 
 
 @with_rig
-async def test_a_new_policy_applies_to_names_already_cached(rig):
-    class Dropping:
-        def answer(self, asked, lookup):
-            return DROP
-
+async def test_a_new_policy_applies_to_names_already_cached(rig, tmp_path):
     for _ in range(3):
         await rig.ask()
-    rig.configure(policy=Dropping())
+    rig.configure(policies=Home(tmp_path, 'rpz = ["z"]', {"z": SOA + "a.example CNAME rpz-drop."}).local.groups.of)
     assert (await rig.ask()).rcode() == dns.rcode.REFUSED
     assert await rig.send(dns.message.make_query("a.example.", "A").to_wire(), UDP) == (b"", 0)

@@ -11,13 +11,13 @@ import dns.name
 import dns.rcode
 import dns.rdatatype
 import dns.rrset
+from resolver.lookup.names import ROOT
+from resolver.lookup.relay import Relay
+from resolver.lookup.routing import Route
 
 from boundary.exchange import Cause, Failure
 from resolver.cache.packing import pack
 from resolver.forwarding.forwarder import Forwarder
-from resolver.lookup.names import ROOT
-from resolver.lookup.relay import Relay
-from resolver.lookup.routing import Route
 from resolver.result import Question, Result
 from tests.simulation.invariants import question_of
 from tests.simulation.schedule import NAMES

@@ -8,11 +8,12 @@ import traceback
 from ipaddress import ip_network
 from unittest.mock import patch
 
+from resolver.setup import Setup
+
 from boundary.gate import Gate
 from boundary.settings import SessionLimits, SessionTimes
 from resolver.core import Core
 from resolver.settings import CacheSettings, CoreLimits
-from resolver.setup import Setup
 from sheetbend.server.server import ANSWERED_BY, DRAINED_BY
 from tests.simulation import invariants
 from tests.simulation.credentials import server_tls

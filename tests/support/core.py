@@ -11,11 +11,15 @@ import dns.rcode
 import dns.rrset
 
 from boundary.items import Client
+from resolver.config import CoreConfig
 from resolver.core import Core
-from resolver.result import Result
 from resolver.settings import CacheSettings, CoreLimits
-from resolver.setup import Setup
+from resolver.stages.blocking.filters import Filter
+from resolver.stages.blocking.rules import RuleTable
+from resolver.stages.own.zones import OwnNames
+from resolver.stages.policy import Policy
 from tests.support import virtual
+from tests.support.objects import Question, Result, as_wire
 
 EPOCH = 1_800_000_000
 UDP = Client("192.0.2.1", "udp", datagram=True)
@@ -32,11 +36,8 @@ def address(question, ttl=100):
     return Result(dns.rcode.NOERROR, [rrset(f"{question.name} {ttl} A 192.0.2.7")])
 
 
-class Passing:
-    """The policy that changes nothing."""
-
-    def answer(self, asked, lookup):
-        return lookup(asked.key)
+PASSING = Policy({}, OwnNames({}, 60), Filter(RuleTable(0), [], 60, null_address=False))
+"""The policy that changes nothing."""
 
 
 class Rig:
@@ -50,6 +51,8 @@ class Rig:
         self.limits = Counter()
         self.queries = asyncio.Queue()
         self.core = Core(self.queries, self.limits, self._setup(), self.clock)
+        self.verdicts = []
+        self.core.observer = lambda *seen: self.verdicts.append(seen[-1])
         self.task = asyncio.create_task(self.core.run())
 
     def clock(self):
@@ -58,22 +61,22 @@ class Rig:
     def configure(self, **settings):
         self.core.apply(self._setup(**settings))
 
-    def _setup(self, cache=None, limits=None, policy=None, **more):
-        policy = policy or Passing()
-        return Setup(
-            resolver=self,
-            policies=lambda _: policy,
+    def _setup(self, cache=None, limits=None, policies=lambda _: PASSING, resolver=None, **more):
+        return CoreConfig(
+            resolver=resolver or self,
+            policies=policies,
             allow=[ip_network("192.0.2.0/24")],
             cache=CacheSettings(**cache or {}),
             limits=CoreLimits(**limits or {}),
             **more,
         )
 
-    async def resolve(self, question, checking_disabled, deadline):
+    async def resolve(self, key, checking_disabled, deadline, follow):
+        question = Question.from_key(key)
         self.resolved.append((question.name.to_text(), checking_disabled))
         script = self.script
         await asyncio.sleep(self.delay)
-        return script(question)
+        return as_wire(script(question))
 
     def deliver(self, answers):
         for future, wire, lifetime in answers:

@@ -1,5 +1,8 @@
 """The local policy, built from a real configuration file, in front of a scripted public DNS."""
 
+import asyncio
+from collections import Counter
+
 import dns.name
 import dns.rcode
 import dns.rdataclass
@@ -9,11 +12,16 @@ from dns.edns import EDECode
 
 from boundary.items import Client
 from resolver.cache.entry import failure
-from resolver.cache.packing import pack, unpack
-from resolver.result import CLASS_IN, Question, Result
-from resolver.stages import Asked
+from resolver.config import CoreConfig
+from resolver.core import Core
+from resolver.resolutions import Found
+from resolver.verdict import Kind
+from resolver.wire.records import CD, make_key
+from resolver.wire.requests import write_query
 from sheetbend.config.load import load
 from sheetbend.wiring.local import build_local
+from tests.support import virtual
+from tests.support.objects import Question, Result, pack, unpack
 
 NOW = 1_800_000_000
 PUBLIC = "198.18.0.1"
@@ -49,6 +57,9 @@ class Home:
         self.local = build_local(configured(folder, local, files, top), certificate_names)
         self.cache = {}
         self.looked_up = []
+        config = CoreConfig(resolver=None, policies=self.local.groups.of, allow=[])
+        self._core = Core(asyncio.Queue(), Counter(), config, lambda: NOW)
+        self._core.resolutions.look_up = self._look_up
 
     def publish(self, name, rdtype, *answer, rcode=dns.rcode.NOERROR, age=0, secure=False):
         question = Question(dns.name.from_text(name), dns.rdatatype.from_text(rdtype))
@@ -60,21 +71,22 @@ class Home:
     def fail(self, name, rdtype, code):
         self.cache[Question(dns.name.from_text(name), dns.rdatatype.from_text(rdtype)).key] = failure(code, "failed")
 
-    def _lookup(self, key):
-        if not key.endswith(CLASS_IN):
-            return failure(EDECode.NOT_SUPPORTED, "", dns.rcode.REFUSED)
+    def _look_up(self, slot, *_):
+        key = slot.removesuffix(b"c")
         question = Question.from_key(key)
         name, rdtype = question.name, question.rdtype
         self.looked_up.append(str(name))
         if key not in self.cache:
             self.publish(str(name), rdtype.name, *[f"{name} 300 A {PUBLIC}"] * (rdtype == dns.rdatatype.A))
-        return self.cache[key]
+        return Found(self.cache[key], Kind.CACHED)
 
     def entry(self, name, rdtype="A", rdclass="IN", client="127.0.0.1", path="", datagram=True, do=False, cd=False):
-        key = dns.name.from_text(name).to_digestable()
-        key += dns.rdatatype.from_text(rdtype).to_bytes(2) + dns.rdataclass.from_text(rdclass).to_bytes(2)
-        policy = self.local.policies(Client(client, "udp", path=path))
-        return key, policy.answer(Asked(key, datagram, do, cd, NOW), self._lookup)
+        kind = dns.rdatatype.from_text(rdtype), dns.rdataclass.from_text(rdclass)
+        key = make_key(dns.name.from_text(name).to_digestable(), *kind)
+        client = Client(client, "udp", datagram=datagram, path=path)
+        query = write_query(key, CD * cd, dnssec_ok=do)
+        (entry, self.verdict, _), _ = virtual.run(self._core.explain(query, client, self.local.groups.of(client)))
+        return key, entry
 
     def ask(self, *question, **options):
         return unpack(*self.entry(*question, **options), NOW)

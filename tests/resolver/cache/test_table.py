@@ -8,11 +8,10 @@ import dns.rdatatype
 import pytest
 
 from resolver.cache import stored
-from resolver.cache.packing import pack
 from resolver.cache.table import Cache
-from resolver.result import Question, Result
 from resolver.settings import CacheSettings
 from tests.support.core import EPOCH, rrset
+from tests.support.objects import Question, Result, pack
 
 SIGNATURE = "RRSIG A 13 2 100 20400101000000 20200101000000 1 example. AAAA"
 
@@ -33,7 +32,7 @@ def test_the_byte_limit_bounds_real_memory(lines):
         cache = Cache(CacheSettings(size=size), Counter())
         for number in range(4000):
             entry = stored.decode(template)
-            entry.cleared = (number % 2,)
+            entry.quiet_until = EPOCH + number
             cache.put(b"\x05%05d" % number + key[6:], entry)
         used, _ = tracemalloc.get_traced_memory()
     finally:

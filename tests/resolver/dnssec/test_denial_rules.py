@@ -313,7 +313,7 @@ async def test_flushing_a_name_drops_the_roots_denials_too():
     internet, _ = example()
     resolver = internet.resolver()
     await resolve(resolver, "new")
-    resolver.flush(dns.name.from_text("new"))
+    resolver.flush(dns.name.from_text("new").to_digestable())
     assert await from_cache(internet, resolver, "new") is None
 
 

@@ -8,13 +8,12 @@ import dns.rdatatype
 import dns.rrset
 import pytest
 
-from resolver.cache.packing import pack, unpack
 from resolver.dnssec.anchors import Anchors
-from resolver.lookup.routing import Route
-from resolver.result import Question
+from resolver.resolve.routing import Route
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import EPOCH, Cache, Internet, in_virtual_time, name, resolve, texts
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
+from tests.support.objects import Question, pack, unpack
 
 CONTENT = """
 * TXT "any"
@@ -107,7 +106,7 @@ async def test_answers(denial, parent_at, children_at, way):
     options = {
         "anchors": Anchors({name(origin): [internet.zones[origin].ds().to_digestable()] for origin in anchored}),
         "settings": {"qname_minimisation": way == "minimised"},
-        "routes": [Route((), Cache(internet.zones.values()))] * (way == "forwarded"),
+        "routes": [Route(name("."), Cache(internet.zones.values()))] * (way == "forwarded"),
     }
     warm, wrong = internet.resolver(**options), []
     for label, rdtype, *expected in Random(way).sample(QUESTIONS, len(QUESTIONS)):
@@ -138,7 +137,7 @@ async def test_data_that_we_need_not_read_is_passed_on_as_it_was_signed(rdtype, 
     question = Question(zone.name("x"), rdata.rdtype)
     zone.rrsets[question.name, rdata.rdtype] = dns.rrset.from_rdata(question.name, 60, rdata)
     internet = Internet.small(zone)
-    for routes in ([], [Route((), Cache(internet.zones.values()))]):
+    for routes in ([], [Route(name("."), Cache(internet.zones.values()))]):
         result = await resolve(internet.resolver(routes=routes), "x.odd.com", rdtype)
         (served,) = unpack(question.key, pack(question, result, EPOCH), EPOCH).answer[0]
         assert (result.secure, served.to_wire()) == (True, data)
@@ -149,7 +148,7 @@ async def test_data_that_we_need_not_read_is_passed_on_as_it_was_signed(rdtype, 
 @in_virtual_time
 async def test_both_nsec_records_of_a_zone_cut_in_one_reply(checking_disabled):
     internet = Internet.small(leaf("shop.com.", "* CNAME app"), leaf("app.shop.com.", "@ A 192.0.2.7", DEEP))
-    resolver = internet.resolver(routes=[Route((), Cache(internet.zones.values()))])
+    resolver = internet.resolver(routes=[Route(name("."), Cache(internet.zones.values()))])
     result = await resolve(resolver, "b.shop.com", "AAAA", cd=checking_disabled)
     at_cut = [rrset[0] for rrset in result.authority if str(rrset.name) == "app.shop.com."]
     assert result.secure != checking_disabled

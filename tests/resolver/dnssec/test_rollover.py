@@ -7,7 +7,7 @@ from dns.edns import EDECode
 from dns.rdatatype import DNSKEY
 
 from resolver.dnssec.anchors import ROOT_KEYS
-from resolver.dnssec.keys import Key
+from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import Rollover
 from resolver.result import ResolutionError
 from sheetbend.wiring.root_files import RootKeyFile, read_anchors
@@ -108,5 +108,5 @@ async def test_unreadable_state_falls_back_to_the_built_in_keys(root, document, 
 def test_the_built_in_keys_are_debians(file):
     if not (path := Path("/usr/share/dns", file)).exists():
         pytest.skip(f"{file} is missing: install the Debian package dns-root-data")
-    assert [Key(key).tag for key in ROOT_KEYS] == [20326, 38696]
-    assert set(read_anchors(path)[()]) <= {Key(key).ds(()) for key in ROOT_KEYS}
+    assert [key.tag for key in read_keys(ROOT_KEYS)] == [20326, 38696]
+    assert set(read_anchors(path)[b"\0"]) <= {key.ds(b"\0").write() for key in read_keys(ROOT_KEYS)}

@@ -15,9 +15,10 @@ from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure
 from resolver.forwarding.forwarder import Forwarder
-from resolver.forwarding.wire import Query
-from resolver.result import Question, ResolutionError
+from resolver.result import ResolutionError
+from resolver.wire.requests import matches, write_query
 from tests.support import virtual
+from tests.support.objects import Question
 from tests.support.upstream import standard_reply
 
 
@@ -116,13 +117,13 @@ async def test_one_request_to_the_first_upstream_and_nothing_else_ever():
 @pytest.mark.parametrize("length", range(1, 64))
 def test_padding_fills_whole_blocks(length):
     name = dns.name.from_text(f"{'x' * length}.{'y' * 60}.")
-    wire = Query(Question(name, dns.rdatatype.A).key, True).to_wire(padded=True)
+    wire = write_query(Question(name, dns.rdatatype.A), dns.flags.RD | dns.flags.CD, padded=True)
     assert len(wire) == (128 if length <= 34 else 256)
     assert dns.message.from_wire(wire).flags == dns.flags.RD | dns.flags.CD
 
 
 def test_which_replies_match():
-    query = Query(Question(dns.name.from_text("a.example."), dns.rdatatype.HTTPS).key, False)
+    key = Question(dns.name.from_text("a.example."), dns.rdatatype.HTTPS).key
 
     def reply(name="a.example.", rdtype="HTTPS", rdclass="IN"):
         return dns.message.make_response(dns.message.make_query(name, rdtype, rdclass)).to_wire()
@@ -131,11 +132,11 @@ def test_which_replies_match():
         return b"\0\0" + flags.to_bytes(2) + bytes(8)
 
     for wire in (reply(), reply("A.eXample."), header(0x8001), header(0x8200)):
-        assert query.matches(wire)
+        assert matches(key, wire)
     # Type 97 is what lower case makes of HTTPS, type 65.
     others = (reply("b.example."), reply(rdtype="TYPE97"), reply(rdclass="CH"), reply()[:20], b"")
-    for wire in (*others, header(0x8000), header(0x8003), header(0xA001), query.to_wire(padded=False)):
-        assert not query.matches(wire)
+    for wire in (*others, header(0x8000), header(0x8003), header(0xA001), write_query(key)):
+        assert not matches(key, wire)
 
 
 @pytest.mark.parametrize(("encrypted", "times"), [(False, [0, 1, 2]), (True, [0])])

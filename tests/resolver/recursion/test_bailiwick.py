@@ -170,7 +170,7 @@ async def test_flushing_a_name_forgets_those_below_it_and_no_lookalike():
         for origin in ("example.com.", *LOOKALIKES):
             await resolve(resolver, f"www.{origin}")
         if flush:
-            resolver.flush(dns.name.from_text("Example.com"))
+            resolver.flush(dns.name.from_text("Example.com").to_digestable())
     assert {sent.name for sent in internet.sent} == {"www.example.com."}
 
 

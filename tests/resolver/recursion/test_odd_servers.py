@@ -9,7 +9,8 @@ import dns.rrset
 import pytest
 from dns.rdatatype import DS
 
-from resolver.lookup.routing import Address, Route
+from resolver.resolve.routing import Route
+from resolver.rrcache.delegation import Address
 from tests.support.hierarchy.internet import (
     Cache,
     Internet,

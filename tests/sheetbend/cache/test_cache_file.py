@@ -4,12 +4,11 @@ from collections import Counter
 import dns.name
 import pytest
 
-from resolver.cache.packing import pack
 from resolver.cache.table import Cache
-from resolver.result import Question, Result
 from resolver.settings import CacheSettings
 from sheetbend.cache import cache_file
 from tests.support.local import rrsets
+from tests.support.objects import Question, Result, pack
 from tests.support.programs import wait_until
 from tests.support.server import Server
 from tests.support.service import command

@@ -6,8 +6,8 @@ from itertools import product
 
 import pytest
 
-from resolver.local.names import wire
-from resolver.local.rules import RuleTable
+from resolver.stages.blocking.rules import RuleTable
+from resolver.wire.names import from_text
 from sheetbend.wiring import local_compiled
 from sheetbend.wiring.local import build_local, local_inputs
 from tests.support.local import SOA, configured
@@ -19,7 +19,7 @@ FILES = {
     "policy": SOA + "a.example A 10.0.0.1\na.example TYPE999 \\# 1 00\n24.0.2.0.192.rpz-ip CNAME rpz-drop.\n",
     "hosts": "10.0.0.2 nas.lan\n",
 }
-NAMES = [wire(f"{label}.example") for label in ("ads", "tree", "ok", "fine", "a", "new", "none")]
+NAMES = [from_text(f"{label}.example") for label in ("ads", "tree", "ok", "fine", "a", "new", "none")]
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def contents(local):
 
 
 def blocks(local, name):
-    return bool(local.lists.table.find([wire(name)]))
+    return bool(local.lists.table.find([from_text(name)]))
 
 
 def stored(config):
@@ -92,7 +92,7 @@ def test_each_input_counts(config, tmp_path, local, top, names):
 def test_the_default_ttl_reaches_the_records_of_a_policy_zone(config, tmp_path):
     old = started(configured(tmp_path, LISTS, {"policy": "a.example A 10.0.0.1\n"}))
     new = build_local(configured(tmp_path, f"{LISTS}\nttl = 5"), [], old)
-    assert [rule.action.ttl for _, rule, _ in new.lists.table.find([wire("a.example")])] == [5]
+    assert [rule.action.ttl for _, rule, _ in new.lists.table.find([from_text("a.example")])] == [5]
 
 
 def test_an_edit_that_keeps_size_and_time(config, tmp_path):
@@ -192,7 +192,7 @@ def test_names_that_collide_under_one_prime_do_not_under_ours(config, tmp_path):
         by_hash.setdefault(int.from_bytes(b"\3%b\7example\0" % name[:3].encode()) % known % 101, []).append(name)
     names = max(by_hash.values(), key=len)[:100]
     exposed = RuleTable(1200)
-    exposed.add(list(map(wire, names)), [0] * 100, range(100))
+    exposed.add(list(map(from_text, names)), [0] * 100, range(100))
     assert longest_chain(exposed) == 100
 
     config = configured(tmp_path, 'blocklists = ["ads"]', {"ads": "".join(f"{name}\n" for name in names)})

@@ -10,10 +10,11 @@ import dns.rrset
 import pytest
 from pydantic import ValidationError
 
-from resolver.result import Question, ResolutionError
+from resolver.result import ResolutionError
 from sheetbend.config.forward import ForwardZone
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.upstreams import build_forwarders
+from tests.support.objects import Question
 from tests.support.programs import PATIENCE
 from tests.support.scripted import Identity, Scripted
 from tests.support.upstream import standard_reply

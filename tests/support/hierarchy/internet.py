@@ -17,15 +17,17 @@ from boundary.exchange import Cause, Failure
 from resolver.cache.packing import DNSSEC_TYPES
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import Rollover
-from resolver.lookup import names
-from resolver.lookup.assembly import assemble
-from resolver.lookup.routing import Address, Route
 from resolver.recursion.settings import RecursionSettings
-from resolver.result import Question, ResolutionError
+from resolver.resolve.chain import ChainResolver
+from resolver.resolve.routing import Route
+from resolver.result import ResolutionError
+from resolver.rrcache.delegation import Address
+from resolver.wire import names
 from tests.support import virtual
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.authority import respond
 from tests.support.hierarchy.zones import Zone
+from tests.support.objects import Question, as_objects
 
 EPOCH = 1_800_000_000
 """The wall-clock time at which the event loop's time is zero."""
@@ -102,9 +104,9 @@ class Internet:
         return Route(name(zone), Cache(self.zones.values(), (fault,)))
 
     def resolver(self, *, validate=True, negative=(), seed=0, settings=None, **options):
-        """A resolver.stages.Resolver that trusts the root zone's key. `options` go to `assemble`."""
+        """A ChainResolver that trusts the root zone's key. `options` go to its constructor."""
         root = self.zones["."]
-        anchors = Anchors({(): [root.ds().to_digestable()]}, map(name, negative)) if validate else None
+        anchors = Anchors({names.ROOT: [root.ds().to_digestable()]}, map(name, negative)) if validate else None
         parts = {
             "settings": RecursionSettings(**settings or {}),
             "hints": {name(host): (Address(address),) for host, address in root.servers.items()},
@@ -114,7 +116,7 @@ class Internet:
             "random": Random(seed),
             "limits": self.limits,
         }
-        return assemble(**parts | options)
+        return ChainResolver(**parts | options)
 
 
 class _Exchange(NamedTuple):
@@ -157,12 +159,12 @@ def stub(zone, address, *, dnssec=True):
 
 def name(text):
     """In the resolver's own form."""
-    return names.from_dnspython(dns.name.from_text(text))
+    return dns.name.from_text(text).to_digestable()
 
 
 async def resolve(resolver, text, rdtype="A", *, cd=False, seconds=5):
     question = Question(dns.name.from_text(text), dns.rdatatype.from_text(rdtype))
-    return await resolver.resolve(question, cd, asyncio.get_running_loop().time() + seconds)
+    return as_objects(await resolver.resolve(question, cd, asyncio.get_running_loop().time() + seconds))
 
 
 def texts(section):
@@ -227,13 +229,14 @@ class Cache:
         self._faults = faults
         self.asked = []
 
-    async def ask(self, question, checking_disabled, deadline, skip=()):
+    async def ask(self, key, checking_disabled, deadline, skip=()):
+        question = Question.from_key(key)
         upstreams = [(f"upstream {at}", fault) for at, fault in enumerate(self._faults) if f"upstream {at}" not in skip]
         if not upstreams:
             raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, "no upstream is left")
         upstream, fault = upstreams[0]
         self.asked.append((str(question.name), question.rdtype.name, checking_disabled))
-        result = await self._resolver.resolve(question, True, deadline)
+        result = as_objects(await self._resolver.resolve(key, True, deadline))
         query = dns.message.make_query(question.name, question.rdtype, want_dnssec=True)
         reply = dns.message.make_response(query, recursion_available=True)
         reply.set_rcode(result.rcode)

@@ -17,7 +17,8 @@ from hyperframe.frame import DataFrame, HeadersFrame
 from boundary.aged import Aged
 from boundary.exchange import Cause, Failure, ask
 from resolver.forwarding.forwarder import Forwarder
-from resolver.result import Question, ResolutionError
+from resolver.result import ResolutionError
+from tests.support.objects import Question
 from tests.support.programs import PATIENCE, free_port
 from tests.support.scripted import Call, Identity, Scripted, until
 from tests.support.upstream import address_of, standard_reply

@@ -11,8 +11,8 @@ import pytest
 
 from boundary.exchange import Cause, Failure, ask
 from resolver.forwarding.forwarder import Forwarder
-from resolver.result import Question
 from tests.support import virtual
+from tests.support.objects import Question
 from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
 from transports.client.multiplex import CONNECTIONS, Connection, Multiplexer

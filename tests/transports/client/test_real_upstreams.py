@@ -10,7 +10,7 @@ import pytest
 import uvloop
 
 from resolver.forwarding.forwarder import Forwarder
-from resolver.result import Question
+from tests.support.objects import Question
 from tests.support.programs import PATIENCE, answers, free_port, need, nsd, running, wait_until
 from tests.support.scripted import Identity
 from transports.client.schemes import exchanges_with

@@ -1,0 +1,183 @@
+"""One question, put to one upstream after another until any of them answers."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import dns.rcode
+from dns.edns import EDECode
+
+from boundary.exchange import Cause, Failure, Outcome
+from boundary.waiting import Mailbox
+from resolver.forwarding.upstream import PATIENCE, Upstream
+from resolver.result import ResolutionError
+from resolver.wire.records import Key
+from resolver.wire.requests import is_answer, read_status, truncated
+
+DATAGRAMS = 4
+"""Sent to one silent upstream for one question."""
+STREAM_PATIENCE = 3.5
+"""A connection loses nothing, but the server behind it may. After this long the question is put once more."""
+SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
+"""After how many failures of each kind an upstream is still asked again."""
+REQUESTS = 100
+"""The most for one question to one upstream, which matters if it ends every connection after a few replies."""
+LOOP = "forwarding loop: it sends our queries back to us"
+
+
+class Reply(NamedTuple):
+    wire: bytes
+    upstream: str
+
+
+class _Attempts:
+    """The requests sent to one upstream for this question."""
+
+    __slots__ = ("edns", "in_flight", "listening", "replies_before", "requests", "sent", "setbacks", "upstream")
+
+    def __init__(self, upstream: Upstream) -> None:
+        self.upstream = upstream
+        self.edns = True
+        self.listening = True
+        self.sent = 0.0
+        self.requests = self.in_flight = self.setbacks = self.replies_before = 0
+
+
+class ForwardedQuery:
+    def __init__(self, key: Key, bits: int, upstreams: Sequence[Upstream], deadline: float) -> None:
+        self._key = key
+        self._bits = bits
+        self._queue = list(upstreams)
+        self._deadline = deadline
+        self._loop = asyncio.get_running_loop()
+        self._mailbox: Mailbox[tuple[_Attempts, bool, Reply | Outcome]] = Mailbox()
+        self._lines: dict[Upstream, _Attempts] = {}
+        self._errors: dict[str, str] = {}
+        self._code: EDECode | None = None
+        self._next_step = deadline
+
+    async def run(self) -> Reply:
+        self._ask_next()
+        while self._still_hoping():
+            letter = await self._mailbox.get(min(self._next_step, self._deadline))
+            if letter is None:
+                if self._next_step >= self._deadline - PATIENCE / 100:
+                    break
+                self._widen()
+                continue
+            line, edns, outcome = letter
+            if isinstance(outcome, Reply):
+                return outcome
+            if not line.listening or edns != line.edns:
+                continue
+            if isinstance(outcome, Failure):
+                self._failed(line, outcome)
+            else:
+                self._declined(line, outcome)
+        raise self._error()
+
+    def _still_hoping(self) -> bool:
+        """Once an upstream has declined the question, those that are down are not worth the client's wait."""
+        return any(line.listening and (line.upstream.up or self._code is None) for line in self._lines.values())
+
+    def _ask_next(self) -> None:
+        now = self._loop.time()
+        self._next_step = now + PATIENCE
+        while self._queue and now < self._deadline:
+            upstream = self._queue.pop(0)
+            if upstream.looping:
+                self._errors[upstream.name] = LOOP
+            elif upstream.up or self._code is None:
+                line = self._lines.get(upstream) or self._lines.setdefault(upstream, _Attempts(upstream))
+                line.listening = True
+                self._send(line)
+                return
+
+    def _send(self, line: _Attempts) -> None:
+        upstream = line.upstream
+        upstream.queries += 1
+        line.requests += 1
+        line.in_flight += 1
+        line.sent = self._loop.time()
+        line.replies_before = upstream.replies
+        upstream.send(
+            self._key, self._bits, self._deadline, partial(self._ended, line, line.edns, line.sent), line.edns
+        )
+
+    def _ended(self, line: _Attempts, edns: bool, sent: float, outcome: Outcome) -> None:
+        """Also runs after the question is settled, since a late outcome still tells of the upstream's health."""
+        line.in_flight -= 1
+        upstream = line.upstream
+        if isinstance(outcome, bytes):
+            upstream.replied(sent, self._loop.time())
+            if is_answer(outcome):
+                self._mailbox.put((line, edns, Reply(outcome, upstream.name)))
+                return
+        upstream.failures += 1
+        self._mailbox.put((line, edns, outcome))
+
+    def _widen(self) -> None:
+        """After a silence, ask again where a request may be lost, and ask the next upstream too."""
+        now = self._loop.time()
+        for upstream, line in self._lines.items():
+            if not line.listening:
+                continue
+            if upstream.looping:
+                line.listening = False
+                self._errors[upstream.name] = LOOP
+                continue
+            upstream.stalled(now)
+            due = line.requests < DATAGRAMS if upstream.lossy else now - line.sent >= STREAM_PATIENCE
+            if due:
+                self._send(line)
+        self._ask_next()
+
+    def _failed(self, line: _Attempts, failure: Failure) -> None:
+        upstream = line.upstream
+        if failure.cause is Cause.EXHAUSTED and line.in_flight:  # an earlier datagram may yet be answered
+            return
+        lost = failure.cause is Cause.INTERRUPTED
+        if not (lost and upstream.replies > line.replies_before):  # a connection that served others is no bad sign
+            line.setbacks += 1
+        again = line.setbacks <= SETBACKS.get(failure.cause, 0) and line.requests < REQUESTS
+        if again and lost:
+            self._send(line)
+            return
+        if again:
+            self._queue.append(upstream)
+        if failure.cause is not Cause.EXHAUSTED:
+            upstream.doubt(self._loop.time())
+        # What is wrong with a certificate is for the log: the name expected in it may be an account's secret.
+        self._give_up(line, str(failure.cause if failure.cause is Cause.UNTRUSTED else failure))
+
+    def _declined(self, line: _Attempts, reply: bytes) -> None:
+        rcode, _, explanation = read_status(reply)
+        if rcode == dns.rcode.FORMERR and line.edns:  # RFC 6891 §7
+            line.edns = False
+            self._send(line)
+            return
+        if explanation and self._code in (None, EDECode.NO_REACHABLE_AUTHORITY):
+            self._code = explanation.code
+        elif self._code is None:
+            self._code = EDECode.NO_REACHABLE_AUTHORITY
+        text = "its reply was truncated" if truncated(reply) else f"answered {dns.rcode.Rcode.to_text(rcode)}"
+        self._give_up(line, f"{text} ({explanation.text})" if explanation and explanation.text else text)
+
+    def _give_up(self, line: _Attempts, reason: str) -> None:
+        line.listening = False
+        self._errors[line.upstream.name] = reason
+        if self._queue:
+            self._ask_next()
+
+    def _error(self) -> ResolutionError:
+        timed_out = str(Cause.TIMEOUT)
+        errors = {upstream.name: timed_out for upstream in self._lines} | self._errors
+        if self._code is not None:
+            code = self._code
+        elif all(text == timed_out for text in errors.values()):
+            code = EDECode.NO_REACHABLE_AUTHORITY
+        else:
+            code = EDECode.OTHER if LOOP in errors.values() else EDECode.NETWORK_ERROR
+        text = "; ".join(f"upstream {name}: {text}" for name, text in errors.items())
+        return ResolutionError(code, text or "no upstream was left to ask in time")

@@ -1,1 +1,0 @@
-"""What is answered or filtered here, around the cache. `policy.py` has the order of the stages."""

@@ -1,0 +1,128 @@
+"""Resolves a question: follows its chain of aliases from zone to zone, and has each step validated."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
+from random import Random
+
+import dns.rcode
+from dns.edns import EDECode
+
+from boundary.exchange import Dial
+from resolver.dnssec.anchors import Anchors
+from resolver.dnssec.rollover import Rollover
+from resolver.dnssec.validator import Validator
+from resolver.recursion.hints import Hints
+from resolver.recursion.iterator import Iterator, Subquery
+from resolver.recursion.settings import RecursionSettings
+from resolver.resolve.routing import Route, Routes
+from resolver.resolve.sources import Sources
+from resolver.result import Clock, Follow, ResolutionError, Result
+from resolver.rrcache.effort import Budget, Effort, Trace
+from resolver.rrcache.steps import Kind, Security, Step
+from resolver.rrcache.store import Store
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import LARGEST_TTL, Key, split_key
+
+RCODES = {Kind.NXDOMAIN: dns.rcode.NXDOMAIN, Kind.OVERFLOW: dns.rcode.YXDOMAIN}
+
+
+class ChainResolver:
+    def __init__(
+        self,
+        *,
+        settings: RecursionSettings,
+        hints: Hints,
+        anchors: Anchors | None,
+        dial: Dial,
+        clock: Clock,
+        random: Random,
+        limits: Counter[str],
+        routes: Iterable[Route] = (),
+        rollover: Rollover | None = None,
+        aggressive: bool = True,
+        min_ttl: int = 0,
+        max_ttl: int = LARGEST_TTL,
+    ) -> None:
+        """Without `anchors` nothing is validated. It needs no running loop, and sends nothing yet."""
+        self._settings = settings
+        self._limits = limits
+        self.routes = Routes(routes)
+        self._store = store = Store(settings.cache_bytes, min_ttl, max_ttl, clock, limits)
+        iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
+        self._sources = Sources(self.routes, iterator, store)
+        self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._store.size
+
+    def flush(self, top: Name = names.ROOT) -> None:
+        """Forgets `top` and all below it."""
+        self._store.flush(top)
+        if self._validator:
+            self._validator.flush(top)
+
+    async def resolve(
+        self,
+        key: Key,
+        checking_disabled: bool,
+        deadline: float,
+        follow: Follow | None = None,
+        trace: Trace | None = None,
+    ) -> Result:
+        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
+        effort = Effort(Budget(self._settings, self._limits), deadline, trace)
+        result = Result(dns.rcode.NOERROR, secure=True)
+        name, rdtype, _ = split_key(key)
+        visited = {name}
+        ahead: list[Step] = []  # what the last reply said about the rest of the chain
+        while True:
+            route = self.routes.find(name, rdtype)
+            validator = self._validator if route.dnssec and not checking_disabled else None
+            if result.unfinished and (validator or not ahead) and follow and not follow(result):
+                return result
+            if (
+                not ahead
+                and not route.forwarder
+                and (known := self._sources.answers.get(name, rdtype, for_client=True))
+            ):
+                ahead = [known]
+            if validator:
+                ahead = ahead or await validator.synthesise(name, rdtype, route.zone, effort)
+                ahead = await self._sources.obtain(name, rdtype, effort, partial(_accept, validator, effort), ahead)
+            elif not ahead:
+                ahead = await self._sources.fetch(Subquery(name, rdtype), effort, checking_disabled)
+            step = ahead.pop(0)
+            _extend(result, step, self._store.now())
+            result.secure &= validator is not None and step.security is Security.SECURE
+            if not result.unfinished:
+                return result
+            effort.budget.spend("chain_length")
+            name = step.answer[-1].target
+            if name in visited:
+                raise ResolutionError(EDECode.OTHER, f"the aliases loop at {names.to_text(name)}")
+            visited.add(name)
+
+
+async def _accept(validator: Validator, effort: Effort, steps: list[Step]) -> list[Step]:
+    """Only the first step is validated now. If a later one is bad, it is asked for by its own name."""
+    await validator.validate(steps[0], effort)
+    return steps
+
+
+def _extend(result: Result, step: Step, now: int) -> None:
+    """Adds one step to the chain. Steps can share a DNAME or a proof, which then stands once."""
+    age = max(0, now - step.origin.received)
+    for section, rrsets in ((result.answer, step.answer), (result.authority, step.authority)):
+        included = {(each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) for each in section}
+        for each in rrsets:
+            if not included or (each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) not in included:
+                section.append(each.lasting(max(0, each.ttl - age)))
+    result.rcode = RCODES.get(step.kind, dns.rcode.NOERROR)
+    result.unfinished = step.kind is Kind.ALIAS
+    result.error = result.error or step.remark
+    result.upstream = step.origin.server
+    if step.signed_until is not None:
+        result.expires = min(result.expires or step.signed_until, step.signed_until)

@@ -1,0 +1,41 @@
+"""Who is asked about a name: the longest matching forward or stub zone, or else the root servers."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from resolver.rrcache.delegation import Address
+from resolver.wire import names
+from resolver.wire.names import ROOT, Name
+from resolver.wire.records import Key, holder
+
+
+class Upstreams(Protocol):
+    """What a resolution needs of a forwarder."""
+
+    async def ask(
+        self, key: Key, checking_disabled: bool, deadline: float, skip: Collection[str] = ()
+    ) -> tuple[bytes, str]:
+        """A reply, and the upstream that gave it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    zone: Name
+    forwarder: Upstreams | None = None
+    servers: tuple[Address, ...] = ()
+    """Those of a stub zone."""
+    dnssec: bool = True
+    withheld: bool = False
+    """A special-use zone. No server is asked, even if a public NS record points into it: no name exists there."""
+
+
+class Routes:
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self._routes = {ROOT: Route(ROOT)} | {route.zone: route for route in routes}
+
+    def find(self, name: Name, rdtype: int) -> Route:
+        return self._routes[self.zone_of(name, rdtype)]
+
+    def zone_of(self, name: Name, rdtype: int) -> Name:
+        return names.closest(holder(name, rdtype), self._routes) or ROOT

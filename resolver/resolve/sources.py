@@ -1,0 +1,97 @@
+"""Gets the steps for a name from the cache, a forwarder or an authority, and from another if they are bad."""
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
+
+from dns.rdatatype import RdataType
+
+from resolver.recursion.iterator import Iterator, Subquery
+from resolver.resolve.forwarded import ask_forwarder
+from resolver.resolve.routing import Routes
+from resolver.result import ResolutionError
+from resolver.rrcache.answers import Answers
+from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
+from resolver.rrcache.steps import Kind, Origin, Step
+from resolver.rrcache.store import Store
+from resolver.wire.names import Name
+
+T = TypeVar("T")
+
+SERVERS_TRIED = 4
+"""How many servers' replies to one question are looked at before the fault is taken to be the zone's."""
+
+HOST_ALIASES = 4
+"""A name server's name must be no alias (RFC 2181 §10.3), but some are."""
+
+
+class Sources:
+    def __init__(self, routes: Routes, iterator: Iterator, store: Store) -> None:
+        self.routes = routes
+        self.answers = Answers(store)
+        self._iterator = iterator
+        self._store = store
+
+    def known(self, name: Name, rdtype: int) -> list[Step]:
+        """The cached step, if any, for the chain of trust. That can also use what a referral said about DS."""
+        step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.referral_ds(name))
+        return [step] if step else []
+
+    async def obtain(
+        self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
+    ) -> T:
+        """What `accept` makes of the first reply for which it does not raise RejectedError. `known` is tried first."""
+        fault: ResolutionError | None = None
+        avoid: list[str] = []
+        steps, infer = known, True
+        while len(avoid) < SERVERS_TRIED:
+            subquery = Subquery(name, rdtype, avoid, infer)
+            try:
+                # RFC 6840 §5.9: with CD, a validating forwarder lets us see for ourselves what is wrong.
+                steps = steps or await self.fetch(subquery, effort, checking_disabled=True)
+            except OverBudgetError:
+                raise
+            except ResolutionError as error:
+                fault = fault or error
+                break
+            try:
+                return await accept(steps)
+            except RejectedError as error:
+                self.answers.forget(steps[0])
+                if steps[0].inferred:
+                    infer = False
+                else:
+                    effort.note("bogus", name, f"{steps[0].origin.server}: {error}")
+                    fault = fault or error
+                    if steps is not known:
+                        avoid.append(steps[0].origin.server)
+                        effort = effort.hurried(0.7)
+                steps = []
+        assert fault
+        raise ResolutionError(*fault.error)
+
+    def cached_addresses(self, host: Name, rdtype: int) -> Collection[bytes] | None:
+        step = self.answers.get(host, rdtype)
+        return step.answer[0].rdatas if step and step.kind is Kind.DATA else None
+
+    async def find_addresses(self, host: Name, rdtype: int, effort: Effort) -> Collection[bytes] | None:
+        """None if there is no such host. Not validated: what the server says will be, and so no key waits on a key."""
+        for _ in range(HOST_ALIASES):
+            step = self.answers.get(host, rdtype) or (await self.fetch(Subquery(host, rdtype), effort, False))[-1]
+            if step.kind is Kind.DATA:
+                return step.answer[0].rdatas
+            if step.kind is not Kind.ALIAS:
+                return () if step.kind is Kind.NODATA else None
+            host = step.answer[-1].target
+        return None
+
+    async def fetch(self, subquery: Subquery, effort: Effort, checking_disabled: bool) -> list[Step]:
+        """Asks upstream. The steps are not validated."""
+        route = self.routes.find(subquery.name, subquery.rdtype)
+        if route.forwarder:
+            return await ask_forwarder(self.routes, route.forwarder, subquery, checking_disabled, effort, self._store)
+        if route.withheld:
+            return [Step(Kind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
+        steps = await self._iterator.fetch(subquery, route.servers, effort, self)
+        for step in steps:
+            self.answers.put(step)
+        return steps

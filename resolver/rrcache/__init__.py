@@ -1,0 +1,1 @@
+"""What resolutions remember below the cache of answers (RRsets, delegations, proofs), and their budget."""

@@ -1,0 +1,72 @@
+"""The RRset cache: steps from authoritative answers, each with what validation has found so far.
+
+Glue and the NS records of referrals rank lower (RFC 2181 §5.4.1). They stay with their delegation, and reach no client.
+"""
+
+from dataclasses import replace
+
+from dns.rdatatype import RdataType
+
+from resolver.rrcache.steps import Kind, Security, Step, redirect
+from resolver.rrcache.store import Shelf, Store, is_fresh
+from resolver.wire import names
+from resolver.wire.names import Name
+
+BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY, RdataType.ANY, RdataType.DS)
+"""A name's alias does not settle these questions (RFC 4035 §2.5)."""
+
+
+class Answers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._steps: Shelf[Step] = Shelf(store)
+
+    def get(self, name: Name, rdtype: int, *, for_client: bool = False) -> Step | None:
+        step = self._steps.get(name, rdtype)
+        if not step and rdtype not in BESIDE_CNAME:
+            step = self._steps.get(name, _ANY_ALIAS)
+        if step and for_client and not is_fresh(step.origin.received, self._expiry(step), self._store.now()):
+            return None
+        return step
+
+    def redirect(self, name: Name, rdtype: int, highest: Name) -> Step | None:
+        """A validated DNAME, at `highest` or below, also holds for names that were never asked (RFC 6672 §3.4)."""
+        for owner in names.descent(highest, name)[:-1]:
+            known = self.get(owner, RdataType.DNAME, for_client=True)
+            if known and known.kind is Kind.DATA and known.security is Security.SECURE and not known.authority:
+                step = redirect(known.answer[0], name, rdtype, known.origin, ())
+                step.security, step.signed_until = known.security, known.signed_until
+                return step
+        return None
+
+    def put(self, step: Step) -> None:
+        """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
+        if step.origin.forwarded or not (step.answer or step.soa):
+            return
+        if step.inferred and step.security is not Security.SECURE:
+            return
+        step.cap_ttls(self._store.max_ttl)
+        if step.aliased and step.security is not Security.SECURE:
+            held = self.get(step.name, step.rdtype, for_client=True)
+            if held and held is not step and (not held.aliased or held.security is Security.SECURE):
+                return
+        self._steps.drop(step.name, step.rdtype)
+        self._steps.put(step.name, step, self._expiry(step), step.size, _slot(step))
+        if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:
+            self.put(
+                replace(step, kind=Kind.DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
+            )
+
+    def forget(self, step: Step) -> None:
+        if self._steps.get(step.name, _slot(step)) is step:
+            self._steps.drop(step.name, _slot(step))
+
+    def _expiry(self, step: Step) -> int:
+        return self._store.expiry(step.origin.received, step.ttl, step.signed_until)
+
+
+_ANY_ALIAS = -1
+
+
+def _slot(step: Step) -> int:
+    return _ANY_ALIAS if step.kind is Kind.ALIAS and step.rdtype not in BESIDE_CNAME else step.rdtype

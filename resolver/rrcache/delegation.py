@@ -1,0 +1,84 @@
+"""A zone's servers, as its parent names them."""
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from dns.rdatatype import RdataType
+
+from resolver.rrcache.steps import Step
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.reader import Message
+from resolver.wire.records import OBJECT_BYTES, RRset
+
+HOSTS_KEPT = 24
+ADDRESSES_KEPT = 8
+"""For each name server and address family."""
+
+FOR_EVER = 2**62
+
+Glue = dict[Name, tuple[bytes, ...]]
+"""Name servers, each with the data of the A and AAAA records that came with it."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int = 53
+
+    def __str__(self) -> str:
+        if self.port == 53:
+            return self.host
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(slots=True)
+class Delegation:
+    cuts: tuple[Name, ...]
+    """The zones from the root, or from a stub zone, down to this one."""
+    hosts: Glue = field(default_factory=dict)
+    configured: tuple[Address, ...] = ()
+    """From a stub zone or the root hints."""
+    expires: int = FOR_EVER
+    """Only the parent can put this off, so a revoked delegation ends whatever the child says."""
+    ds: Step | None = None
+    """The DS records in the referral, or the proof that there are none."""
+    child_hosts: Glue = field(default_factory=dict)
+    """Further servers that the zone itself names."""
+
+    @property
+    def zone(self) -> Name:
+        return self.cuts[-1]
+
+    @property
+    def is_signed(self) -> bool:
+        """As far as referrals tell."""
+        return self.zone == names.ROOT or bool(self.ds and self.ds.answer)
+
+    @property
+    def is_dead_end(self) -> bool:
+        """Its servers are all inside it and came without glue, so only the parent can tell us more."""
+        return all(not glue and names.within(host, self.zone) for host, glue in self.hosts.items())
+
+    @property
+    def size(self) -> int:
+        size = OBJECT_BYTES * (8 + len(self.cuts)) + (self.ds.size if self.ds else 0)
+        for host, addresses in (self.hosts | self.child_hosts).items():
+            size += len(host) + OBJECT_BYTES * (3 + len(addresses))
+        return size
+
+
+def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
+    """The servers of `ns` with their glue, and the lowest TTL. Glue outside the sender's bailiwick is dropped."""
+    hosts: Glue = {}
+    ttl = ns.ttl
+    for host in map(names.read, ns.rdatas):
+        hosts[host] = ()
+        if names.within(host, bailiwick):
+            for rdtype in (RdataType.A, RdataType.AAAA):
+                if glue := reply.additional.get((host, rdtype)):
+                    hosts[host] += glue.rdatas[:ADDRESSES_KEPT]
+                    ttl = min(ttl, glue.ttl)
+    if len(hosts) > HOSTS_KEPT:
+        hosts = dict(islice(sorted(hosts.items(), key=lambda item: not item[1]), HOSTS_KEPT))
+    return hosts, ttl

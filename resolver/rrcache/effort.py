@@ -1,0 +1,112 @@
+"""The one budget that everything done for a client's question draws on."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from dns.edns import EDECode
+from pydantic import Field
+
+from boundary.settings import Settings
+from resolver.result import ResolutionError
+from resolver.wire.names import Name
+
+
+class WorkLimits(Settings):
+    upstream_queries: int = Field(default=150, ge=1, description="Queries that one question may cause.")
+    chain_length: int = Field(default=16, ge=1, description="CNAME and DNAME records that one answer may follow.")
+    lookup_depth: int = Field(
+        default=6, ge=1, le=32, description="How deep lookups of name servers' addresses may nest."
+    )
+    missing_servers: int = Field(
+        default=8, ge=1, description="Lookups of name servers' addresses that may find nothing, for one question."
+    )
+    trust_links: int = Field(
+        default=64, ge=1, le=80, description="Names whose place in the chain of trust one question may look up."
+    )
+    signature_checks: int = Field(default=128, ge=1, description="Signatures checked for one question.")
+    signature_failures: int = Field(default=16, ge=1, description="Signature checks that may fail, for one question.")
+    nsec3_hashes: int = Field(default=256, ge=1, description="NSEC3 hashes computed for one question.")
+    nsec3_iterations: int = Field(
+        default=150, ge=0, description="A proof with more NSEC3 iterations makes its answer insecure (RFC 9276)."
+    )
+
+
+Work = Literal[
+    "upstream_queries", "chain_length", "trust_links", "signature_checks", "signature_failures", "nsec3_hashes"
+]
+EventKind = Literal["referral", "reply", "failure", "secure", "insecure", "bogus"]
+
+
+class Event(NamedTuple):
+    """One line of a trace."""
+
+    kind: EventKind
+    name: Name
+    text: str
+    depth: int
+    """How many lookups of name servers' addresses it is nested in."""
+
+
+Trace = Callable[[Event], None]
+
+
+class OverBudgetError(ResolutionError):
+    """Ends the whole resolution, since no other server would help."""
+
+
+class RejectedError(ResolutionError):
+    """What one server sent is bogus or malformed. Another server may do better."""
+
+
+@dataclass(slots=True)
+class Budget:
+    limits: WorkLimits
+    acted: Counter[str]
+    """How often each limit has acted, in the whole process."""
+    spent: dict[Work, int] = field(default_factory=dict)
+    missing_servers: int = 0
+
+    def may_seek_server(self, depth: int) -> bool:
+        """These two limits end no resolution, since a server that is already known may still answer."""
+        if depth >= self.limits.lookup_depth:
+            self.acted["lookup_depth"] += 1
+        elif self.missing_servers >= self.limits.missing_servers:
+            self.acted["missing_servers"] += 1
+        else:
+            return True
+        return False
+
+    def spend(self, work: Work) -> None:
+        self.spent[work] = spent = self.spent.get(work, 0) + 1
+        if spent > (limit := getattr(self.limits, work)):
+            self.acted[work] += 1
+            code = EDECode.DNSSEC_BOGUS if work.startswith(("signature", "nsec3")) else EDECode.OTHER
+            raise OverBudgetError(code, f"the question needs more than the limit {work} = {limit} allows")
+
+
+class Effort(NamedTuple):
+    """One part of a resolution."""
+
+    budget: Budget
+    deadline: float
+    trace: Trace | None = None
+    seeking: tuple[Name, ...] = ()
+    """The name servers whose addresses this part is needed for, outermost first. A repeat is a cycle."""
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - asyncio.get_running_loop().time()
+
+    def hurried(self, share: float) -> "Effort":
+        """For work that has an alternative, so that time is left for that."""
+        return self._replace(deadline=self.deadline - max(0, self.time_left) * (1 - share))
+
+    def for_server(self, host: Name) -> "Effort":
+        return self._replace(seeking=(*self.seeking, host))
+
+    def note(self, kind: EventKind, name: Name, text: str) -> None:
+        if self.trace:
+            self.trace(Event(kind, name, text, len(self.seeking)))

@@ -1,0 +1,211 @@
+"""An answer is a chain of steps: any aliases, then the records or a denial. Scrubbing is reading those steps out of a
+reply, and leaving the rest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import dns.rcode
+from dns.rdatatype import RdataType
+
+from resolver.wire import names
+from resolver.wire.dnssec import Signature, read_nsec
+from resolver.wire.names import Name
+from resolver.wire.reader import Message, Section
+from resolver.wire.records import OBJECT_BYTES, ExtendedError, RRset, describe
+
+PROOF_TYPES = (RdataType.NSEC, RdataType.NSEC3)
+
+
+class Kind(Enum):
+    DATA = auto()
+    ALIAS = auto()
+    NODATA = auto()
+    NXDOMAIN = auto()
+    OVERFLOW = auto()
+    """A DNAME would make the name too long (RFC 6672 §2.2)."""
+
+
+class Security(Enum):
+    UNCHECKED = auto()
+    INSECURE = auto()
+    SECURE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    server: str
+    received: int
+    """Wall-clock time, from which the TTLs count."""
+    cuts: tuple[Name, ...] = ()
+    """The zones whose referrals led to the server, down to its own. None lead to a forwarder."""
+
+    @property
+    def forwarded(self) -> bool:
+        return not self.cuts
+
+    @property
+    def zone(self) -> Name:
+        """The server's bailiwick."""
+        return self.cuts[-1] if self.cuts else names.ROOT
+
+
+@dataclass(slots=True)
+class Step:
+    """What one zone says about one name. It is validated and cached as a whole."""
+
+    kind: Kind
+    name: Name
+    rdtype: int
+    """The type that was asked for."""
+    origin: Origin
+    answer: tuple[RRset, ...] = ()
+    """One RRset; or a DNAME and the CNAME made from it; or, for type RRSIG, the name's signatures."""
+    authority: tuple[RRset, ...] = ()
+    """The SOA of a denial, and the NSEC or NSEC3 records of a denial or a wildcard."""
+    security: Security = Security.UNCHECKED
+    signed_until: int | None = None
+    remark: ExtendedError | None = None
+    """Why it is insecure in spite of its signatures."""
+    inferred: bool = False
+    """The server denied only an ancestor of the name. That counts if it validates (RFC 8020)."""
+    aliased: bool = False
+    """It came after an alias, where the reply's AA bit does not reach (RFC 2181 §5.4.1)."""
+    contradicted: bool = False
+    """The server's CNAME was not the one that its DNAME gives."""
+
+    def __str__(self) -> str:
+        return describe(self.name, self.rdtype)
+
+    def cap_ttls(self, ceiling: int) -> None:
+        self.answer = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.answer])
+        self.authority = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.authority])
+
+    @property
+    def rrsets(self) -> tuple[RRset, ...]:
+        return self.answer + self.authority
+
+    @property
+    def soa(self) -> RRset | None:
+        return next((rrset for rrset in self.authority if rrset.rdtype == RdataType.SOA), None)
+
+    @property
+    def ttl(self) -> int:
+        return min((rrset.ttl for rrset in self.rrsets), default=0)
+
+    @property
+    def size(self) -> int:
+        return sum(rrset.size for rrset in self.rrsets) + 6 * OBJECT_BYTES
+
+
+def read_steps(
+    reply: Message, name: Name, rdtype: int, origin: Origin, speaks_for: Callable[[Name], bool], longest: int
+) -> list[Step]:
+    """At least one step, and at most `longest`. If the last is an alias, the reply does not settle its target."""
+    steps: list[Step] = []
+    while step := _positive(reply, name, rdtype, origin):
+        step.aliased = bool(steps)
+        steps.append(step)
+        if step.kind is not Kind.ALIAS or len(steps) >= longest:
+            return steps
+        name = step.answer[-1].target
+        if not speaks_for(name):
+            return steps
+    denial = read_denial(reply, name, rdtype, origin)
+    # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
+    if not steps or denial.soa or (denial.kind is Kind.NXDOMAIN and (origin.forwarded or denial.authority)):
+        denial.aliased = bool(steps)
+        steps.append(denial)
+    return steps
+
+
+def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step:
+    kind = Kind.NXDOMAIN if reply.rcode == dns.rcode.NXDOMAIN else Kind.NODATA
+    soas = [soa for soa in of_type(reply.authority, RdataType.SOA, origin.zone) if names.within(name, soa.name)]
+    if not soas:
+        return Step(kind, name, rdtype, origin, authority=_proofs(reply, origin.zone))
+    soa = max(soas, key=lambda soa: len(soa.name))
+    # RFC 2308 §5 and RFC 9077: all of a denial lives as long as its SOA allows.
+    ttl = soa.denial_ttl
+    authority = tuple(rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name)))
+    return Step(kind, name, rdtype, origin, authority=authority)
+
+
+def redirect(dname: RRset, name: Name, rdtype: int, origin: Origin, proofs: tuple[RRset, ...]) -> Step:
+    """Makes the CNAME anew, since a server's has no signature (RFC 6672 §5.3.1)."""
+    dname = dname._replace(rdatas=dname.rdatas[:1])
+    if not (target := names.substitute(name, dname.name, dname.rdatas[0])):
+        return Step(Kind.OVERFLOW, name, rdtype, origin, (dname,), proofs)
+    kind = Kind.DATA if rdtype == RdataType.CNAME else Kind.ALIAS
+    return Step(kind, name, rdtype, origin, (dname, RRset(name, RdataType.CNAME, dname.ttl, (target,))), proofs)
+
+
+def summary(steps: list[Step]) -> str:
+    return ", ".join(
+        describe(step.name, step.answer[-1].rdtype) if step.answer else f"{step.kind.name} for {step}" for step in steps
+    )
+
+
+def of_type(section: Section, rdtype: int, zone: Name) -> Iterator[RRset]:
+    return (r for r in section.values() if r.rdtype == rdtype and r.rdatas and names.within(r.name, zone))
+
+
+def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step | None:
+    # Nothing exists below a DNAME, so the highest one wins over whatever else came (RFC 6672 §2.4).
+    dnames = [dname for dname in of_type(reply.answer, RdataType.DNAME, origin.zone) if names.below(name, dname.name)]
+    if dnames:
+        dname = min(dnames, key=lambda dname: len(dname.name))
+        step = redirect(dname, name, rdtype, origin, _wildcard_proofs(reply, dname, origin.zone))
+        sent = _records(reply.answer, name, RdataType.CNAME)
+        step.contradicted = bool(sent) and sent[0].target != step.answer[-1].target
+        return step
+    if answer := _records(reply.answer, name, rdtype):
+        kind = Kind.DATA
+    elif answer := _records(reply.answer, name, RdataType.CNAME):
+        kind = Kind.ALIAS
+    else:
+        return None
+    return Step(kind, name, rdtype, origin, answer, _wildcard_proofs(reply, answer[0], origin.zone))
+
+
+def _records(section: Section, name: Name, rdtype: int) -> tuple[RRset, ...]:
+    if rdtype == RdataType.RRSIG:
+        return tuple(r._replace(rdatas=()) for r in section.values() if r.name == name and r.signatures)
+    if rdtype == RdataType.ANY:
+        # RFC 8482 §4.1: one RRset will do. The lowest type is the most familiar, and is no proof record.
+        types = [r.rdtype for r in section.values() if r.name == name and r.rdatas]
+        rdtype = min(types, key=lambda each: (each in PROOF_TYPES, each), default=rdtype)
+    rrset = section.get((name, rdtype))
+    if not rrset or not rrset.rdatas:
+        return ()
+    # RFC 2181 §10.1: a name has one alias at most.
+    return (rrset._replace(rdatas=rrset.rdatas[:1]) if rdtype == RdataType.CNAME else rrset,)
+
+
+def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, ...]:
+    """RFC 4035 §5.3.4: a signature over fewer labels than the name has shows that a wildcard was expanded."""
+    if not rrset.signatures:
+        return ()
+    labels = names.depth(rrset.name.removeprefix(names.WILDCARD))
+    signers = {each.signer for each in map(Signature.read, rrset.signatures) if each.labels < labels}
+    highest = min((signer for signer in signers if names.within(rrset.name, signer)), key=len, default=None)
+    return () if highest is None else _proofs(reply, max(zone, highest, key=len))
+
+
+def _proofs(reply: Message, zone: Name) -> tuple[RRset, ...]:
+    proofs = (proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone))
+    return tuple(part for proof in proofs for part in _by_zone(proof))
+
+
+def _by_zone(proof: RRset) -> list[RRset]:
+    """At a zone cut, parent and child each have an NSEC of the same name, and sign their own (RFC 4035 §2.3)."""
+    if proof.rdtype != RdataType.NSEC or len(proof.rdatas) == 1:
+        return [proof]
+    sides = (
+        proof._replace(
+            rdatas=tuple(data for data in proof.rdatas if read_nsec(data)[1].has(RdataType.SOA) == child),
+            signatures=tuple(data for data in proof.signatures if (Signature.read(data).signer == proof.name) == child),
+        )
+        for child in (False, True)
+    )
+    return [side for side in sides if side.rdatas]

@@ -1,0 +1,89 @@
+"""What lookups remember, under one bound in bytes. The least recently used item makes room."""
+
+from collections import Counter, OrderedDict
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from resolver.result import Clock
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import OBJECT_BYTES
+
+T = TypeVar("T")
+
+Key = tuple[object, Name, int]
+"""The shelf, a name and a type."""
+
+
+class Item(NamedTuple):
+    value: Any
+    expires: int
+    size: int
+
+
+class Store:
+    def __init__(self, capacity: int, min_ttl: int, max_ttl: int, clock: Clock, acted: Counter[str]) -> None:
+        self.capacity = capacity
+        self.max_ttl = max_ttl
+        self.size = 0
+        self._min_ttl = min_ttl
+        self._clock = clock
+        self._acted = acted
+        self._items: OrderedDict[Key, Item] = OrderedDict()
+
+    def now(self) -> int:
+        return int(self._clock())
+
+    def expiry(self, received: int, ttl: int, signed_until: int | None = None) -> int:
+        """Not even `min_ttl` outlasts a signature."""
+        expires = received + min(max(ttl, self._min_ttl), self.max_ttl)
+        return expires if signed_until is None else min(expires, signed_until)
+
+    def get(self, key: Key) -> Item | None:
+        if item := self._items.get(key):
+            if self._clock() < item.expires:
+                self._items.move_to_end(key)
+                return item
+            self.drop(key)
+        return None
+
+    def put(self, key: Key, value: object, expires: int, size: int) -> None:
+        self.drop(key)
+        if expires <= self._clock():
+            return
+        size += len(key[1]) + 6 * OBJECT_BYTES
+        self._items[key] = Item(value, expires, size)
+        self.size += size
+        while self.size > self.capacity:
+            self._acted["recursion_cache_bytes"] += 1
+            self.drop(next(iter(self._items)))
+
+    def drop(self, key: Key) -> None:
+        if item := self._items.pop(key, None):
+            self.size -= item.size
+
+    def flush(self, name: Name) -> None:
+        """Drops everything at and below `name`."""
+        for key in [key for key in self._items if names.within(key[1], name)]:
+            self.drop(key)
+
+
+class Shelf(Generic[T]):
+    """The items of one kind."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def get(self, name: Name, rdtype: int = 0) -> T | None:
+        item = self._store.get((self, name, rdtype))
+        return item.value if item else None
+
+    def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None:
+        self._store.put((self, name, rdtype), value, expires, size)
+
+    def drop(self, name: Name, rdtype: int = 0) -> None:
+        self._store.drop((self, name, rdtype))
+
+
+def is_fresh(received: int, expires: int, now: int) -> bool:
+    """Whether a client may be answered from an item. A prefetch comes in the last tenth, and must get new data."""
+    return expires - now > (expires - received) / 10 + 1

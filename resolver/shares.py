@@ -1,0 +1,26 @@
+"""Sharing out a bounded amount of work among clients."""
+
+
+class Shares:
+    """Counts what each client holds of one limit."""
+
+    def __init__(self, name: str) -> None:
+        self.total = 0
+        self._name = name
+        self._held: dict[str, int] = {}
+
+    def refusal(self, client: str, limit: int, share: float) -> str | None:
+        """The name of the limit that keeps this client from taking one more, if any does."""
+        if self._held.get(client, 0) >= limit * share:
+            return "client_share"
+        return self._name if self.total >= limit else None
+
+    def take(self, client: str) -> None:
+        self.total += 1
+        self._held[client] = self._held.get(client, 0) + 1
+
+    def give_back(self, client: str) -> None:
+        """Leaves no zero behind, or the table would grow with every address ever seen."""
+        self.total -= 1
+        if (left := self._held.pop(client) - 1) > 0:
+            self._held[client] = left

@@ -1,0 +1,1 @@
+"""The stages of the query path. `resolver.path` puts them in order."""

@@ -1,0 +1,1 @@
+"""Blocklists, allowlists and response policy zones."""

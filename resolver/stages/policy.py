@@ -1,0 +1,56 @@
+"""The stages as they are configured for one group of clients, and which group a client is in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dns.rdatatype import RdataType
+
+from boundary.items import Client
+from boundary.networks import Network, within
+from resolver.stages.blocking.filters import Filter
+from resolver.stages.dns64 import Dns64
+from resolver.stages.own.zones import OwnNames
+from resolver.stages.query import Answer, Question
+from resolver.stages.rebinding import Rebinding
+from resolver.wire.names import from_text
+from resolver.wire.records import IN, Key, make_key
+
+_HOME_ARPA_DS = make_key(from_text("home.arpa."), RdataType.DS)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    """It never changes; a new list makes a new policy."""
+
+    identity: dict[Key, Answer]
+    own: OwnNames
+    lists: Filter
+    rebinding: Rebinding | None = None
+    dns64: Dns64 | None = None
+    group: str = ""
+    networks: tuple[Network, ...] = ()
+    paths: tuple[str, ...] = ()
+
+    def own_answer(self, question: Question) -> Answer | None:
+        if question.key in self.identity or question.rdclass != IN:
+            return self.identity.get(question.key)
+        # RFC 8375 §4: a validating client needs the public proof that home.arpa is unsigned.
+        if question.flags.dnssec_ok and question.key == _HOME_ARPA_DS:
+            return None
+        return self.own.answer(question.names, question.rdtype)
+
+
+class Groups:
+    """The DoH path decides, then the longest network. Every other client gets the default policy."""
+
+    def __init__(self, default: Policy, groups: Sequence[Policy] = ()) -> None:
+        self.default = default
+        self.by_name = {policy.group: policy for policy in groups}
+        self._by_path = {path: policy for policy in groups for path in policy.paths}
+        networks = [(network, policy) for policy in groups for network in policy.networks]
+        self._by_network = sorted(networks, key=lambda item: -item[0].prefixlen)
+
+    def of(self, client: Client) -> Policy:
+        if client.path in self._by_path:
+            return self._by_path[client.path]
+        return next((policy for network, policy in self._by_network if within(client.address, [network])), self.default)

@@ -1,0 +1,100 @@
+"""Turns a packed answer, which clients share, into one client's: its ID, flags, letter case, TTLs, OPT and size."""
+
+import struct
+
+from dns.edns import OptionType
+from dns.rdatatype import RdataType
+
+from resolver.wire.queries import OPTION, QueryFlags
+from resolver.wire.records import AD, CD, DO, EDNS_SIZE, OPCODE, QR, RA, RD, TC, ExtendedError, Key
+from resolver.wire.writer import Records
+
+PADDING_BLOCK = 468
+"""RFC 8467 §4.1."""
+LONGEST_ERROR_TEXT = 200
+
+_FLAGS_AND_COUNTS = struct.Struct("!5H")
+_TTL = struct.Struct("!I")
+_OPT = struct.Struct("!xHHIH")
+_BARE_OPT = [_OPT.pack(RdataType.OPT, EDNS_SIZE, ttl, 0) for ttl in (0, DO)]
+
+
+class Packed:
+    """An answer as wire bytes, less all that depends on the client."""
+
+    __slots__ = ("error", "flags", "plain", "rcode", "signed")
+
+    rcode: int
+    flags: int
+    """AA, TC and AD, as in a header."""
+    plain: Records
+    signed: Records
+    """For clients that set DO."""
+    error: ExtendedError | None
+
+
+class Shaper:
+    """Writes the answers of one kind of transport."""
+
+    def __init__(
+        self, datagram_size: int = 0, pads: bool = False, idle_timeout: float | None = None, nsid: bytes = b""
+    ) -> None:
+        self.datagram_size = datagram_size
+        """The largest datagram that we send; zero on a transport that carries any message."""
+        self._pads = pads
+        self._idle_timeout = idle_timeout
+        """Announced to clients that ask (RFC 7828), where the transport has no means of its own."""
+        self._nsid = nsid
+
+    def shape(self, query: bytes, key: Key, flags: QueryFlags, packed: Packed, age: int) -> bytes:
+        """The answer to `query`, whose key and flags these are. `age` is taken off each TTL."""
+        bits = QR | RA | flags.bits & (OPCODE | RD | CD) | packed.flags | packed.rcode & 0xF
+        if flags.dnssec_ok:
+            records = packed.signed
+        else:
+            records = packed.plain
+            bits &= ~AD | flags.bits  # RFC 6840 §5.8: AD goes only to a client that set DO or AD
+        start = 12 + len(key)
+        limit = min(flags.size, self.datagram_size) if self.datagram_size else 65535
+        room = limit - start - (11 if flags.edns else 0)
+        answer = bytearray(query[:start])
+        if len(records.wire) <= room:
+            room -= len(records.wire)
+            answer += records.wire
+            counts = records.answers, records.authorities, records.additionals + flags.edns
+            for offset in records.offsets if age else ():
+                _TTL.pack_into(answer, start + offset, _TTL.unpack_from(answer, start + offset)[0] - age)
+        else:
+            bits |= TC
+            counts = 0, 0, int(flags.edns)
+        _FLAGS_AND_COUNTS.pack_into(answer, 2, bits, bool(key), *counts)
+        if flags.edns and (packed.error or flags.padded or flags.keepalive or flags.nsid or packed.rcode > 0xF):
+            answer += self._opt(flags, packed, limit, room)
+        elif flags.edns:
+            answer += _BARE_OPT[flags.dnssec_ok]
+        return bytes(answer)
+
+    def cut_short(self, answer: bytes, flags: QueryFlags, packed: Packed) -> bool:
+        """Whether the answer was truncated by our own limit on datagrams, and not by the client's."""
+        return 0 < self.datagram_size < flags.size and bool(answer[2] << 8 & TC & ~packed.flags)
+
+    def _opt(self, flags: QueryFlags, packed: Packed, limit: int, room: int) -> bytes:
+        options = b""
+        if packed.error:
+            text = packed.error.text.encode("ascii", "backslashreplace")[: max(0, min(LONGEST_ERROR_TEXT, room - 6))]
+            options = _added(options, OptionType.EDE, packed.error.code.to_bytes(2) + text, room)
+        if flags.nsid and self._nsid:
+            options = _added(options, OptionType.NSID, self._nsid, room)
+        if flags.keepalive and self._idle_timeout is not None:
+            options = _added(options, OptionType.KEEPALIVE, min(int(self._idle_timeout * 10), 0xFFFF).to_bytes(2), room)
+        if flags.padded and self._pads:
+            spare = room - len(options) - OPTION.size
+            filler = bytes(max(0, min((spare - limit) % PADDING_BLOCK, spare)))
+            options = _added(options, OptionType.PADDING, filler, room)
+        ttl = packed.rcode >> 4 << 24 | DO * flags.dnssec_ok
+        return _OPT.pack(RdataType.OPT, EDNS_SIZE, ttl, len(options)) + options
+
+
+def _added(options: bytes, code: int, data: bytes, room: int) -> bytes:
+    """An option that does not fit is left out: the records matter more (RFC 8914 §3)."""
+    return options + OPTION.pack(code, len(data)) + data if len(options) + OPTION.size + len(data) <= room else options

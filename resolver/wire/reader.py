@@ -1,0 +1,143 @@
+"""Splits a message into RRsets. It reads only the framing and the names, so odd record data passes through."""
+
+from typing import NamedTuple
+
+from dns.rdatatype import RdataType
+
+from resolver.wire import names
+from resolver.wire.names import Name
+from resolver.wire.records import HEADER, IN, LARGEST_TTL, LAYOUTS, RRset, first_name_at
+
+MOST_LABELS = 32_768
+"""In all the names of a reply. Compression lets 64 KB hold a million, and each costs time. Honest ones stay below."""
+RRSETS_KEPT = 128
+"""Of each section. The longest chain with its proofs has about 50."""
+
+_OPT, _RRSIG = RdataType.OPT.value, RdataType.RRSIG.value
+
+Section = dict[tuple[Name, int], RRset]
+
+
+class MalformedError(Exception):
+    pass
+
+
+class Message(NamedTuple):
+    flags: int
+    rcode: int
+    answer: Section
+    authority: Section
+    additional: Section
+    options: bytes | None
+    """The data of the OPT record, if there is one."""
+
+
+def parse(wire: bytes, rdclass: int = IN) -> Message:
+    """Raises MalformedError. Records of other classes are left out."""
+    try:
+        return Reader(wire, HEADER.size, rdclass).message()
+    except IndexError:
+        raise MalformedError("it ends too soon") from None
+
+
+class Reader:
+    """A place in one message. Reading past its end raises IndexError."""
+
+    def __init__(self, wire: bytes, at: int, rdclass: int = IN) -> None:
+        self._rdclass = rdclass
+        self._wire = wire
+        self._at = at
+        self._extended_rcode = 0
+        self._options: bytes | None = None
+        # Each place is read once, however many pointers lead there.
+        self._suffixes: dict[int, tuple[bytes, int]] = {}
+        self._labels = 0
+
+    def message(self) -> Message:
+        flags = self._short(2)
+        for _ in range(self._short(4)):
+            self.name()
+            self._at += 4
+        answer, authority = self._section(self._short(6)), self._section(self._short(8))
+        additional = self._section(self._short(10))
+        return Message(flags, self._extended_rcode << 4 | flags & 0xF, answer, authority, additional, self._options)
+
+    def name(self) -> bytes:
+        """The next name, without compression and in its own letter case."""
+        wire, start = self._wire, self._at
+        at = self._labels_end(start)
+        if not wire[at]:
+            self._at = at + 1
+            name = wire[start : at + 1]
+        else:
+            self._at = at + 2
+            name = wire[start:at] + self._suffix(at, start, names.LONGEST // 2)
+        if len(name) > names.LONGEST:
+            raise MalformedError("a name is too long")
+        if self._labels > MOST_LABELS:
+            raise MalformedError(f"its names have more than {MOST_LABELS} labels")
+        return name
+
+    def _section(self, count: int) -> Section:
+        found: dict[tuple[Name, int], tuple[list[int], dict[bytes, None], dict[bytes, None]]] = {}
+        for _ in range(count):
+            owner, at = self.name().lower(), self._at
+            rdtype, rdclass = self._short(at), self._short(at + 2)
+            ttl = self._short(at + 4) * 0x10000 + self._short(at + 6)
+            self._at = at + 10
+            rdata = self._rdata(rdtype if rdclass == IN else 0, at + 10 + self._short(at + 8))
+            if rdtype == _OPT:
+                self._extended_rcode, self._options = ttl >> 24, rdata
+            elif rdclass == self._rdclass:
+                key = owner, self._short(at + 10) if rdtype == _RRSIG else rdtype
+                if (parts := found.get(key)) is None:
+                    if len(found) >= RRSETS_KEPT:
+                        continue
+                    parts = found[key] = [], {}, {}
+                parts[0].append(ttl if ttl <= LARGEST_TTL else 0)  # RFC 2181 §8
+                (parts[2] if rdtype == _RRSIG else parts[1])[rdata] = None
+        # RFC 2181 §5: duplicates count once, and the lowest TTL holds for all.
+        section: Section = {}
+        for key, (ttls, rdatas, signatures) in found.items():
+            section[key] = RRset(key[0], key[1], min(ttls), tuple(rdatas), tuple(signatures))
+        return section
+
+    def _rdata(self, rdtype: int, end: int) -> bytes:
+        if end > len(self._wire):
+            raise MalformedError("it ends too soon")
+        start, head = self._at, b""
+        if layout := LAYOUTS.get(rdtype):
+            before, count, after = layout
+            self._at = first_name_at(rdtype, self._wire, start) if count else start + before
+            head = self._wire[start : self._at]
+            for _ in range(count):
+                head += self.name()
+            start = self._at
+            if start > end or (after is not None and after != end - start):
+                raise MalformedError("a record has the wrong length")
+        self._at = end
+        return head + self._wire[start:end]
+
+    def _suffix(self, pointer: int, before: int, hops: int) -> bytes:
+        wire = self._wire
+        start = self._short(pointer) & 0x3FFF
+        if wire[pointer] < 0xC0 or start >= before or not hops:
+            raise MalformedError("a name has a bad label or pointer")
+        if known := self._suffixes.get(start):
+            self._labels += known[1]
+            return known[0]
+        counted = self._labels
+        at = self._labels_end(start)
+        suffix = wire[start:at] + (self._suffix(at, start, hops - 1) if wire[at] else b"\0")
+        self._suffixes[start] = suffix, self._labels - counted
+        return suffix
+
+    def _labels_end(self, at: int) -> int:
+        wire = self._wire
+        while 0 < (length := wire[at]) < 64:
+            at += 1 + length
+            self._labels += 1
+        return at
+
+    def _short(self, at: int) -> int:
+        return self._wire[at] << 8 | self._wire[at + 1]
