@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, Validat
 
 from boundary.networks import Network
 from boundary.settings import Settings
-from resolver.stages.masterfile import read_record
 from sheetbend.config.fields import ConfigPath, DomainName, text
+from sheetbend.formats.masterfile import read_record
 
 Source = Path | str
 """Where a list comes from: a file, or an HTTPS URL."""

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 import dns.name
 
 from resolver.stages.blocking.filters import Filter
+from resolver.stages.blocking.tally import Tally
 from resolver.stages.dns64 import Dns64
-from resolver.stages.masterfile import read_record
 from resolver.stages.own.identity import Service, chaos, discovery
-from resolver.stages.own.sources import read_hosts, read_zone
 from resolver.stages.own.special import zone_cuts
 from resolver.stages.own.zones import LOCALHOST, OwnNames, Zone
 from resolver.stages.policy import Groups, Policy
 from resolver.stages.query import Answer
 from resolver.stages.rebinding import Rebinding
 from resolver.stages.records import DataError
-from resolver.stages.tally import Tally
 from resolver.wire.names import host_name, to_dnspython
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
+from sheetbend.formats.masterfile import read_record
+from sheetbend.formats.own_names import read_hosts, read_zone
 from sheetbend.wiring.local_compiled import CompiledLists, ListInputs, compiled_lists
 from sheetbend.wiring.local_downloads import Retries, next_refresh, prepare_downloads, refresh_lists
 from sheetbend.wiring.local_files import Digests, ListSource, all_lists, digest_of, lines_of, lists_of, origin_from

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 from resolver.stages.blocking.rules import RuleTable
-from resolver.stages.tally import Tally
+from resolver.stages.blocking.tally import Tally
 from sheetbend.files import replacing
 from sheetbend.wiring.local_files import Digests, ListSource, lines_of, new_table
 from sheetbend.wiring.rule_file import COLUMNS, FORMAT, read_table, write_table

@@ -11,8 +11,8 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
+from resolver.stages.blocking.tally import JUNK
 from resolver.stages.records import DataError
-from resolver.stages.tally import JUNK
 from sheetbend.authorities import read_authorities
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError

@@ -13,14 +13,14 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from resolver.stages.blocking.lists import read_list
-from resolver.stages.blocking.rpz import read_rpz
 from resolver.stages.blocking.rules import RuleTable
-from resolver.stages.own.sources import UNNAMED
-from resolver.stages.tally import Tally
+from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import host_name
 from sheetbend.config.local import ListsConfig, LocalConfig, Source
 from sheetbend.errors import ConfigError
+from sheetbend.formats.lists import read_list
+from sheetbend.formats.own_names import UNNAMED
+from sheetbend.formats.rpz import read_rpz
 
 COPY_FORMAT = 1
 CHUNK_CHARACTERS = 8192

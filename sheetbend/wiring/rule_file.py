@@ -17,8 +17,8 @@ from itertools import chain
 from typing import IO, Any, cast
 
 from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable
+from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
-from resolver.stages.tally import Tally
 from resolver.wire.writer import ASKED
 
 FORMAT = 1

@@ -5,13 +5,13 @@ from contextlib import suppress
 import dns.name
 import dns.rdata
 
-from resolver.stages.blocking.lists import read_list
-from resolver.stages.blocking.rpz import read_rpz
 from resolver.stages.blocking.rules import RuleTable
-from resolver.stages.masterfile import read_records
+from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import DataError
-from resolver.stages.tally import Tally
 from resolver.wire.names import from_text, host_name
+from sheetbend.formats.lists import read_list
+from sheetbend.formats.masterfile import read_records
+from sheetbend.formats.rpz import read_rpz
 from tests.parsers.targets import target
 
 ORIGIN = from_text("example.")

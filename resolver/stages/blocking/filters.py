@@ -10,9 +10,9 @@ from dns.rdatatype import RdataType
 from resolver.cache.entry import Entry, failure
 from resolver.stages.addresses import addresses_in, is_ipv4
 from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable, address_key
+from resolver.stages.blocking.tally import Tally
 from resolver.stages.query import DROP, TRUNCATE, Answer, Permit, Question
 from resolver.stages.records import Record, fixed, placeholder_soa
-from resolver.stages.tally import Tally
 from resolver.verdict import Kind, Verdict
 from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, substitute
 from resolver.wire.records import ExtendedError

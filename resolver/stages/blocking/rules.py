@@ -6,8 +6,8 @@ from enum import Enum, IntEnum, IntFlag, auto
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
+from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
-from resolver.stages.tally import Tally
 
 SOURCE_BYTES_PER_SLOT = 12
 """Two or three slots for each line of a usual list, so that most chains are empty."""

@@ -4,10 +4,10 @@ from dns.rcode import NOERROR, NXDOMAIN
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resolver.stages.blocking.lists import read_list
 from resolver.stages.blocking.rules import RuleTable
-from resolver.stages.tally import Tally
+from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import from_text, lineage
+from sheetbend.formats.lists import read_list
 from tests.support.local import PUBLIC, Home, data
 
 NAMES = ("example", "ads.example", "x.ads.example", "bads.example")

@@ -7,9 +7,9 @@ import pytest
 from dns.edns import EDECode
 from dns.rcode import NOERROR, NXDOMAIN, SERVFAIL
 
-from resolver.stages.masterfile import read_records
 from resolver.wire.names import from_text
 from sheetbend.errors import ConfigError
+from sheetbend.formats.masterfile import read_records
 from tests.support.local import PUBLIC, SOA, Home, data, texts
 
 HOSTS = """\

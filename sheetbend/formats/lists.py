@@ -8,7 +8,7 @@ from itertools import compress, islice
 from operator import add, not_
 
 from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable
-from resolver.stages.tally import BROWSER_ONLY, JUNK, Tally
+from resolver.stages.blocking.tally import BROWSER_ONLY, JUNK, Tally
 from resolver.wire.names import from_texts, host_name
 
 LONGEST_LINE = 8192

@@ -6,12 +6,12 @@ from ipaddress import IPv6Network
 from dns.rdatatype import RdataType
 
 from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable, address_key
-from resolver.stages.masterfile import Run, read_runs
-from resolver.stages.own.sources import check_within
+from resolver.stages.blocking.tally import UNSUPPORTED, Tally
 from resolver.stages.records import DataError, Record
-from resolver.stages.tally import UNSUPPORTED, Tally
 from resolver.wire.names import ROOT, WILDCARD, from_text, to_dnspython
 from resolver.wire.writer import ASKED
+from sheetbend.formats.masterfile import Run, read_runs
+from sheetbend.formats.own_names import check_within
 
 RECORDS_PER_TRIGGER = 100
 

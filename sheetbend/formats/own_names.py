@@ -6,11 +6,11 @@ from itertools import tee
 
 from dns.rdatatype import RdataType
 
-from resolver.stages.masterfile import read_records
+from resolver.stages.blocking.tally import JUNK, Tally
 from resolver.stages.own.zones import OwnNames, Zone
 from resolver.stages.records import DataError, Record
-from resolver.stages.tally import JUNK, Tally
 from resolver.wire.names import WILDCARD, from_text, host_name, lineage, to_dnspython
+from sheetbend.formats.masterfile import read_records
 
 UNNAMED = from_text("unnamed.invalid.")
 """The origin of a file that gives none."""
