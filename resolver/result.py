@@ -42,3 +42,7 @@ class ResolutionError(Exception):
     def __init__(self, code: EDECode, text: str) -> None:
         super().__init__(text)
         self.error = ExtendedError(code, text)
+
+
+class KnownDownError(ResolutionError):
+    """Nothing was sent, since the servers are known to be down (RFC 9520). The failure is not cached."""
