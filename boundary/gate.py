@@ -88,6 +88,13 @@ class Gate:
             return True
         return False
 
+    def takes_most(self, address: str) -> bool:
+        """Whether a new session would evict one, and this client has over half as many as the client with most."""
+        if within(address, self.limits.exempt):
+            return False
+        client = self.client_key(address)
+        return self._full(client) and 2 * self._count(client) > max(2, self._count(self._heaviest))
+
     def begin_handshake(self, address: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
         """Calls `work`, the costly step of a handshake, in its client's turn. If that is too late, `refuse`."""
         if within(address, self.limits.exempt):

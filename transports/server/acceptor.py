@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import socket
 from contextlib import suppress
 from weakref import WeakSet
@@ -19,6 +20,8 @@ BATCH = 64
 """Connections for each wake-up."""
 SPARE_DESCRIPTORS = 8
 """For connections that are accepted before another session has made room for them."""
+BEHIND_SECONDS = 0.05
+"""A backlog that has not been empty for this long is a standing queue."""
 PAUSE_SECONDS = 0.05
 
 
@@ -35,6 +38,9 @@ class Acceptor:
         self._frontend = frontend
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
+        self._full_since = math.inf
+        """Since when connections have been left in the backlog."""
+        self._batches = 0
         self._proxied: WeakSet[asyncio.Transport] = WeakSet()
         # Connections inherit both.
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -54,12 +60,16 @@ class Acceptor:
                 transport.abort()
 
     def _accept(self) -> None:
-        gate = self._frontend.gate
+        gate, now = self._frontend.gate, self._loop.time()
+        self._full_since = min(self._full_since, now)
+        self._batches += 1
+        behind = now - self._full_since > BEHIND_SECONDS
         room = max(0, gate.descriptors - len(gate.sessions)) + SPARE_DESCRIPTORS // 2  # room takes two turns to make
         for _ in range(BATCH):
             try:
                 connection, peer = self._socket.accept()
             except BlockingIOError:
+                self._full_since = math.inf
                 return
             except ConnectionError:  # it was reset while it waited
                 continue
@@ -68,10 +78,19 @@ class Acceptor:
                 return
             if gate.stopping or gate.sheds(peer[0]):
                 connection.close()
-                continue
-            gate.tasks.spawn(self._attach(connection), "accept")
-            if not (room := room - 1):
-                return
+            elif behind and gate.takes_most(peer[0]):
+                gate.ledger.limits["tcp_backlog"] += 1
+                connection.close()
+            else:
+                gate.tasks.spawn(self._attach(connection), "accept")
+                if not (room := room - 1):
+                    break
+        self._loop.call_soon(self._loop.call_soon, self._check_emptied, self._batches)
+
+    def _check_emptied(self, batches: int) -> None:
+        """If a whole turn has not woken us, the last batch happened to end with the last connection."""
+        if batches == self._batches:
+            self._full_since = math.inf
 
     def _wait_out(self, error: OSError) -> None:
         """The socket stays readable, so trying again at once would spin. Clients keep their place in the backlog."""

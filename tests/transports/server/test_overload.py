@@ -83,11 +83,46 @@ def test_a_flood_of_client_hellos_keeps_nobody_else_out(costs, descriptors, firs
             await asyncio.sleep(0.001)
         await asyncio.sleep(0.1)
         assert all(caller.waited < 0.1 and not caller.end for caller in honest)
-        assert gate.ledger.limits["handshake_delay"] > len(flood) / 4
+        assert gate.ledger.limits["handshake_delay"] + gate.ledger.limits["tcp_backlog"] > len(flood) / 4
         assert most <= descriptors + 24
         listener.close()
         await gate.shut_down(loop.time())
         assert not (loop.sockets or gate.buffered_bytes)
+
+    SimulatedLoop().run(main())
+
+
+@pytest.mark.parametrize("addresses", [1, 10])
+def test_a_flood_of_silent_connections_keeps_nobody_else_out(addresses):
+    async def main():
+        gate, sock, listener = await tls_listener()
+        gate.descriptors = 50
+        loop, sent, honest = asyncio.get_running_loop(), 0, []
+        while loop.time() < 1:
+            while sent < loop.time() * 2000:
+                Caller(sock, f"198.51.100.{sent % addresses}", b"")
+                sent += 1
+            if len(honest) < loop.time() * 2:
+                honest.append(Caller(sock, HONEST, client_hello()))
+            loop._jump.now += 0.004
+            await asyncio.sleep(0)
+        assert all(caller.waited < 0.1 and not caller.end for caller in honest)
+        assert gate.ledger.limits["tcp_backlog"] > sent / 4
+        listener.close()
+
+    SimulatedLoop().run(main())
+
+
+def test_bursts_that_the_listener_keeps_up_with_are_not_refused():
+    async def main():
+        gate, sock, listener = await tls_listener()
+        gate.descriptors = 8
+        for _ in range(10):
+            for _ in range(4):
+                Caller(sock, HONEST, b"")
+            await asyncio.sleep(0.1)
+        assert gate.ledger.limits == {"descriptors": 32}
+        listener.close()
 
     SimulatedLoop().run(main())
 

@@ -8,7 +8,6 @@ import socket
 from functools import partial
 
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.packet import encode_quic_retry
 
 from boundary.delay import TARGET
 from boundary.networks import within
@@ -24,6 +23,7 @@ from transports.server.quic.engine import Engine
 from transports.server.quic.http3 import Http3
 from transports.server.quic.keys import check_key
 from transports.server.quic.link import QuicLink
+from transports.server.quic.retry import Retries
 from transports.server.quic.seal import Seal
 from transports.server.tls import TICKET_SECONDS
 from transports.server.udp_socket import Route, UdpSocket
@@ -34,9 +34,8 @@ BATCH = 64
 """Datagrams that are read together."""
 BEHIND_SECONDS = 4 * TARGET
 """A socket that has not been empty for this long is not keeping up, and open sessions wait in it too."""
-RETRIES_WHEN_BEHIND = 8
+RETRIES_WHEN_BEHIND = 16
 """In one batch, each to another address."""
-TOKEN_SECONDS = 30
 WINDOW_BYTES = 2**17
 """Flow control, for a stream and for a connection: the largest request fits. aioquic lets it grow 16-fold."""
 LONGEST_IDLE_SECONDS = 2**31
@@ -52,7 +51,7 @@ class QuicListener:
         self.connections = Connections(self.udp, self._close_if_unused)
         self._credentials = self._last_checked = frontend.tls.credentials
         self._secret = frontend.secret or os.urandom(32)
-        self._tokens = Seal(self._secret, "QUIC Retry token 1", TOKEN_SECONDS)
+        self._retries = Retries(self._secret)
         self._loop = asyncio.get_running_loop()
         self._full_since = math.inf
         """Since when every read has left datagrams in the socket."""
@@ -125,7 +124,7 @@ class QuicListener:
             return
         gate, token = self.frontend.gate, initial.header.token
         # A token that is not ours may be another server's, and counts as none (RFC 9000 §8.1.3).
-        first_id = self._tokens.open(token, address.encode() + connection_id) if token else None
+        first_id = self._retries.first_id(address, connection_id, token) if token else None
         if not first_id and connection_id not in self.connections.by_id and self._needs_proof(address):
             self._retry(initial, route, address)
         elif not gate.sheds(address):
@@ -148,9 +147,7 @@ class QuicListener:
                 return
             retried.add(address)
         gate.ledger.limits["quic_unproven"] += 1
-        chosen_id, retry_id = header.destination_cid, os.urandom(packets.ID_BYTES)
-        token = self._tokens.close(chosen_id, address.encode() + retry_id)
-        self.udp.send(encode_quic_retry(packets.VERSION, retry_id, header.source_cid, chosen_id, token), route)
+        self.udp.send(self._retries.packet(address, header.destination_cid, header.source_cid), route)
 
     def _receive_initial(self, initial: packets.Initial, route: Route, address: str, first_id: bytes | None) -> None:
         """A ClientHello may take several datagrams, so an earlier one may have opened the connection meanwhile."""

@@ -1,4 +1,4 @@
-"""State that a client keeps for us, in a Retry token or a session ticket, and that any worker can read."""
+"""State that a client keeps for us, in a session ticket, and that any worker can read."""
 
 import asyncio
 import hmac
@@ -22,15 +22,14 @@ class Seal:
         self._key = hmac.digest(secret, purpose.encode(), "sha256")
         self._clock = asyncio.get_running_loop().time
 
-    def close(self, content: bytes, context: bytes = b"") -> bytes:
-        """The result opens only with the same `context`."""
+    def close(self, content: bytes) -> bytes:
         salt = os.urandom(_SALT_BYTES)
-        return salt + self._cipher(salt).encrypt(_NONCE, _TIME.pack(self._clock()) + content, context)
+        return salt + self._cipher(salt).encrypt(_NONCE, _TIME.pack(self._clock()) + content, None)
 
-    def open(self, sealed: bytes, context: bytes = b"") -> bytes | None:
+    def open(self, sealed: bytes) -> bytes | None:
         """None for what is not ours, was changed or has expired."""
         try:
-            plain = self._cipher(sealed[:_SALT_BYTES]).decrypt(_NONCE, sealed[_SALT_BYTES:], context)
+            plain = self._cipher(sealed[:_SALT_BYTES]).decrypt(_NONCE, sealed[_SALT_BYTES:], None)
         except InvalidTag:
             return None
         (closed_at,) = _TIME.unpack_from(plain)
