@@ -12,6 +12,7 @@ import dns.name
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import AskError, ResponseError
 
 from boundary.tasks import Tasks
 from resolver.cache import stored
@@ -27,13 +28,18 @@ RETRY_SECONDS = 1
 FLUSH_SECONDS = 2
 """After that, deleting goes on in the background."""
 QUEUED_WRITES = 4096
+PROBE_KEYS = 32
+"""Read to see whether the server is usable. So many that a cluster keeps some of them on another node."""
 
 Read = tuple[bytes, asyncio.Future[bytes | None]]
 
 
 def check_url(url: str) -> None:
     try:
-        _client(url).connection_pool.make_connection()  # type: ignore[no-untyped-call]
+        pool = _client(url).connection_pool
+        if pool.connection_kwargs.get("decode_responses"):
+            raise ValueError("decode_responses cannot be set, as entries are not text")
+        pool.make_connection()  # type: ignore[no-untyped-call]
     except (ValueError, TypeError) as error:
         raise ConfigError(f"cache.shared: {error}") from None
 
@@ -52,6 +58,7 @@ class RedisCache:
         self._writes: dict[bytes, tuple[bytes, int]] = {}
         self._work = asyncio.Event()
         self._busy_since = math.inf
+        self._refuses_writes = False
         self._tasks = Tasks()
         self._talking = self._tasks.spawn(self._talk(), "shared cache")
 
@@ -87,8 +94,11 @@ class RedisCache:
             cursor = None
             while self.up and cursor != 0:
                 cursor, keys = await self._client.scan(cursor or 0, match=self._prefix + b"*", count=512)
-                if doomed := [key for key in keys if _below(cast(bytes, key)[len(self._prefix) :], top)]:
-                    await self._client.unlink(*doomed)
+                pipeline = self._client.pipeline(transaction=False)
+                for key in keys:
+                    if _below(cast(bytes, key)[len(self._prefix) :], top):
+                        pipeline.unlink(key)
+                await pipeline.execute()
         except Exception as error:
             log.warning("cannot flush the shared cache: %s", error)
 
@@ -103,13 +113,13 @@ class RedisCache:
         """Whatever goes wrong with the server, or with a thing that is no Redis at all, means that it is down."""
         while True:
             try:
-                await self._client.ping()
+                await self._exchange([b"probe%d" % number for number in range(PROBE_KEYS)], {})
                 if not self.up:
                     log.info("the shared cache is back")
                 self.up = True
                 while await self._work.wait():
                     self._work.clear()
-                    await self._exchange()
+                    await self._serve_queued()
             except Exception as error:
                 if self.up:
                     log.warning("the shared cache is down, and queries go on without it: %s", error)
@@ -118,22 +128,43 @@ class RedisCache:
                 self._reads, self._writes = [], {}
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _exchange(self) -> None:
+    async def _serve_queued(self) -> None:
         reads, writes, self._reads, self._writes = self._reads, self._writes, [], {}
-        pipeline = self._client.pipeline(transaction=False)
-        if reads:
-            pipeline.mget([self._prefix + key for key, _ in reads])
-        for key, (value, ttl) in writes.items():
-            pipeline.set(self._prefix + key, value, ex=ttl)
         self._busy_since = asyncio.get_running_loop().time()
-        results = []
+        values = []
         try:
-            results = await pipeline.execute(raise_on_error=False)
+            values = await self._exchange([key for key, _ in reads], writes)
         finally:
             self._busy_since = math.inf
-            _settle(reads, results[0] if results and isinstance(results[0], list) else [])
-        # A server that is full or read-only refuses writes, and is still worth reading.
-        self._limits["shared_writes"] += sum(isinstance(result, Exception) for result in results[bool(reads) :])
+            _settle(reads, values)
+
+    async def _exchange(self, keys: list[bytes], writes: dict[bytes, tuple[bytes, int]]) -> list[bytes | None]:
+        """One round trip, and the keys' values. A command has one key, as a cluster of one node demands."""
+        pipeline = self._client.pipeline(transaction=False)
+        for key in keys:
+            pipeline.get(self._prefix + key)
+        for key, (value, ttl) in writes.items():
+            pipeline.set(self._prefix + key, value, ex=ttl)
+        results = await pipeline.execute(raise_on_error=False)
+        if writes:
+            self._note_refusals([result for result in results[len(keys) :] if isinstance(result, Exception)])
+        return list(map(_value, results[: len(keys)]))
+
+    def _note_refusals(self, refusals: list[Exception]) -> None:
+        """A server that is full or read-only refuses writes, and is still worth reading."""
+        self._limits["shared_writes"] += len(refusals)
+        if refusals and not self._refuses_writes:
+            self._refuses_writes = True
+            log.warning("the shared cache refuses a write; `shared_writes` counts any more: %s", refusals[0])
+
+
+def _value(reply: object) -> bytes | None:
+    """Anything but a string is a miss. Raises ResponseError if the server refuses the read itself."""
+    if isinstance(reply, AskError):  # MOVED is one too
+        raise ResponseError("it is one node of a Redis Cluster, which is not supported; give a single server")
+    if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):
+        raise ResponseError(f"it refuses GET: {reply}")
+    return reply if isinstance(reply, bytes) else None
 
 
 def _client(url: str) -> Redis:

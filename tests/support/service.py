@@ -55,11 +55,11 @@ def command(server, *words):
 
 
 @contextmanager
-def redis_server(folder, port=None):
+def redis_server(folder, port=None, options=()):
     """Yields the process, which has `port` and `url`."""
     port, log = port or free_port(), folder / "redis.log"
     log.write_text("")
-    words = [need("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    words = [need("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options]
     with running(words, log, cwd=folder) as process:
         wait_until(lambda: "Ready to accept" in log.read_text(), "Redis to start")
         process.port, process.url = port, f"redis://127.0.0.1:{port}"

@@ -1,8 +1,13 @@
 import signal
+import socketserver
+import threading
+from contextlib import suppress
 
 import dns.name
+import pytest
 import redis
 
+import sheetbend
 from resolver.cache import stored
 from resolver.cache.entry import Entry
 from sheetbend.cache.flushes import REMEMBERED, Flushes
@@ -68,6 +73,72 @@ def test_queries_go_on_while_it_is_absent_frozen_or_full_of_junk(tmp_path, upstr
             finally:
                 store.send_signal(signal.SIGCONT)
     assert "Traceback" not in server.log
+
+
+async def ask_new_server(url, upstream, *names):
+    """Its counters, once it has answered the names and its writes have been dealt with."""
+    config = {"listen": [], "cache": {"shared": url, "shared_timeout": 5}}
+    async with sheetbend.Server(config | {"forward": [{"upstreams": [upstream.url], "dnssec": False}]}) as server:
+        for name in (*names, new_name()):  # the last one's read follows the others' writes
+            assert (await server.resolve(name)).answer
+        return await server.stats()
+
+
+@pytest.mark.parametrize(
+    ("rights", "up", "hits", "warning"),
+    [
+        ("+get +set", 1, 1, ""),
+        ("+get", 1, 0, "refuses a write"),
+        ("+@all -get", 0, 0, "refuses GET"),
+    ],
+)
+async def test_an_acl_works_or_the_log_says_why_not(tmp_path, upstream, caplog, rights, up, hits, warning):
+    with redis_server(tmp_path) as store, redis.Redis.from_url(store.url) as client:
+        client.execute_command(*f"ACL SETUSER dns on >word ~sheetbend:* {rights}".split())
+        url = store.url.replace("//", "//dns:word@")
+        await ask_new_server(url, upstream, "example.com")
+        counters = await ask_new_server(url, upstream, "example.com")
+    assert (counters["shared_cache_up"], counters["shared_cache_hits"]) == (up, hits)
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "up", "warning"),
+    [
+        (b":7", 1, ""),
+        (b"*1\r\n$1\r\nx", 1, ""),
+        (b"+OK", 1, ""),
+        (b"-WRONGTYPE Operation against a key holding the wrong kind of value", 1, ""),
+        (b"-MOVED 3999 127.0.0.1:1", 0, "Redis Cluster"),
+        (b"-ASK 3999 127.0.0.1:1", 0, "Redis Cluster"),
+        (b"-CLUSTERDOWN Hash slot not served", 0, "Hash slot not served"),
+    ],
+)
+async def test_an_odd_reply_to_a_read_is_a_miss(upstream, caplog, reply, up, warning):
+    class Odd(socketserver.StreamRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                while head := self.rfile.readline():
+                    words = [self.rfile.read(int(self.rfile.readline()[1:]) + 2) for _ in range(int(head[1:]))]
+                    self.wfile.write(reply + b"\r\n" if words[0] == b"GET\r\n" else b"+OK\r\n")
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Odd) as odd:
+        threading.Thread(target=odd.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            counters = await ask_new_server(f"redis://127.0.0.1:{odd.server_address[1]}", upstream, "example.com")
+        finally:
+            odd.shutdown()
+    assert (counters["shared_cache_up"], counters["shared_cache_hits"]) == (up, 0)
+    assert warning in caplog.text if warning else not caplog.text
+
+
+async def test_a_cluster_of_one_node_works(tmp_path, upstream):
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+    with redis_server(tmp_path, options=options) as store, redis.Redis.from_url(store.url) as client:
+        client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: b"cluster_state:ok" in client.execute_command("CLUSTER", "INFO"))
+        await ask_new_server(store.url, upstream, "a.example", "b.example")
+        assert (await ask_new_server(store.url, upstream, "a.example", "b.example"))["shared_cache_hits"] == 2
 
 
 def test_the_oldest_flush_is_not_forgotten():
