@@ -6,8 +6,9 @@ import socket
 import struct
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from io import FileIO
 from ipaddress import ip_address
 from itertools import chain
 from pathlib import Path
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 BUFFER_BYTES = 8 * 2**20
 RECONNECT_SECONDS = 1
 HANDSHAKE_SECONDS = 2
+COUNT_BYTES = 4
+"""A piece in the spool is the number of its queries, and then their frames."""
 
 # From dnstap.proto.
 CLIENT_QUERY, CLIENT_RESPONSE = 5, 6
@@ -61,18 +64,22 @@ class Dnstap:
             self.close(patience=0)
             self._places = places
             if file:
-                self._spool = Spool(lambda frames: _to_file(file, frames), BUFFER_BYTES)
+                self._spool = Spool(lambda pieces: _to_file(file, pieces, self._lose), BUFFER_BYTES)
             elif collector:
-                self._spool = Spool(lambda frames: _to_socket(collector, frames), BUFFER_BYTES)
+                self._spool = Spool(lambda pieces: _to_socket(collector, pieces, self._lose), BUFFER_BYTES)
 
     def put(self, frames: bytes, queries: int) -> None:
-        if self._spool and not self._spool.put(frames):
+        if self._spool and not self._spool.put(queries.to_bytes(COUNT_BYTES) + frames):
             self._limits["dnstap_buffer"] += queries
 
     def close(self, patience: float) -> None:
         if self._spool:
             self._spool.close(patience)
         self._spool = None
+
+    def _lose(self, piece: bytes) -> None:
+        if piece:
+            self._limits["dnstap_write"] += int.from_bytes(piece[:COUNT_BYTES])
 
 
 def _rotated(path: Path) -> bool:
@@ -83,34 +90,73 @@ def _rotated(path: Path) -> bool:
         return True
 
 
-def _to_file(path: Path, frames: Iterator[bytes]) -> None:
+def _to_file(path: Path, pieces: Iterator[bytes], lose: Callable[[bytes], None]) -> None:
+    """A piece that cannot be written, as on a full disk, is lost whole, and the next is tried."""
+    file, failing = None, False
+    for piece in chain([b""], pieces):
+        try:
+            file = file or _begin_file(path)
+            _append(file, piece[COUNT_BYTES:])
+        except OSError as error:
+            lose(piece)
+            if not failing:
+                log.warning("cannot write dnstap to %s: %s; trying again", path, error.strerror)
+            failing = True
+            if file and not file.seekable():  # a pipe's next reader needs a new stream
+                file.close()
+                file = None
+        else:
+            if failing:
+                log.info("writing dnstap to %s again", path)
+            failing = False
+    if file:
+        with suppress(OSError), file:
+            _append(file, _control(STOP))
+
+
+def _begin_file(path: Path) -> FileIO:
+    if path.is_file() and path.stat().st_size:  # readers take one stream from a file
+        path.replace(f"{path}.1")
+    with ExitStack() as undo:
+        file = undo.enter_context(FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)))
+        _append(file, _control(START))
+        undo.pop_all()
+    return file
+
+
+def _append(file: FileIO, data: bytes) -> None:
+    """Writes all or nothing: half a frame would make the rest of the stream unreadable."""
+    written = 0
     try:
-        if path.is_file() and path.stat().st_size:  # readers take one stream from a file
-            path.replace(f"{path}.1")
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            for piece in chain([_control(START)], frames, [_control(STOP)]):
-                file.write(piece)
-                file.flush()
-    except OSError as error:
-        log.warning("cannot write dnstap to %s: %s", path, error.strerror)
+        while written < len(data):
+            written += os.write(file.fileno(), data[written:])
+    except OSError:
+        if written and file.seekable():
+            file.truncate(file.tell() - written)
+        raise
 
 
-def _to_socket(path: Path, frames: Iterator[bytes]) -> None:
-    """While the collector is away, frames are let go."""
+def _to_socket(path: Path, pieces: Iterator[bytes], lose: Callable[[bytes], None]) -> None:
+    """While the collector is away, pieces are lost."""
     retry_at, failing = 0.0, False
-    for first in chain([b""], frames):
+    for first in chain([b""], pieces):
         if time.monotonic() < retry_at:
+            lose(first)
             continue
+        piece = first
         try:
             with connect_unix(path, HANDSHAKE_SECONDS) as sock:
                 _handshake(sock)
                 failing = False
-                for piece in chain([_control(START), first], frames, [_control(STOP)]):
-                    sock.sendall(piece)
+                sock.sendall(_control(START))
+                for piece in chain([first], pieces):
+                    sock.sendall(piece[COUNT_BYTES:])
                 with suppress(OSError):
                     sock.settimeout(HANDSHAKE_SECONDS)
+                    sock.sendall(_control(STOP))
                     sock.recv(64)  # FINISH
         except OSError as error:
+            lose(piece)
             if not failing:
                 log.warning("cannot send dnstap to %s: %s; trying again", path, error.strerror or error)
             retry_at, failing = time.monotonic() + RECONNECT_SECONDS, True

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import socket
 import subprocess
 
@@ -80,11 +81,30 @@ def test_dnstap_is_rotated_by_a_reload(tmp_path, upstream, made_anew):
         assert [f"{name}.example.com" in line for line in read_tap(path)] == [True, True]
 
 
+def test_dnstap_counts_what_a_full_disk_loses_and_resumes(tmp_path, upstream):
+    """A limit on the size of files fails a write as a full disk does: part of the way through."""
+    tap = tmp_path / "tap"
+    with Server(tmp_path, upstream.url, tables="[log]\ndnstap_file = 'tap'") as server:
+        server.ask("big.example.com", "TXT", "tcp")  # so that the limit is above the size of the log
+        wait_until(lambda: tap.exists() and tap.stat().st_size > 30000)
+        usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (tap.stat().st_size + 20, usual[1]))
+        for _ in range(3):
+            server.ask("lost.example.com")
+        wait_until(lambda: stats(server)["limits"].get("dnstap_write") == 3)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
+        server.ask("after.example.com")
+    assert [line.split()[-1].partition(".")[0] for line in read_tap(tap)] == ["big", "big", "after", "after"]
+    assert (server.log.count("cannot write dnstap"), server.log.count("writing dnstap to")) == (1, 1)
+
+
 def test_dnstap_reaches_a_collector_that_starts_late(tmp_path, upstream, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kind = b"\0\0\0\1\0\0\0\x16protobuf:dnstap.Dnstap"
     with Server(tmp_path, upstream.url, tables="[log]\ndnstap_socket = 'tap'") as server:
         wait_until(lambda: "cannot send dnstap" in server.log)
+        server.ask("lost.example.com")
+        wait_until(lambda: stats(server)["limits"].get("dnstap_write") == 1)
         with socket.socket(socket.AF_UNIX) as collector:
             collector.bind("tap")
             collector.listen()
