@@ -66,7 +66,6 @@ class Worker(Server):
         self._channel = channel
         self._log = log
         self._prepared: Components | None = None
-        self._outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
         """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
@@ -75,7 +74,7 @@ class Worker(Server):
         self._spawn(self._beat(), "heartbeat")
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._begin_stop)
         accept_sigterm()
-        await self._outcome
+        await self.wait_stopped()
 
     async def _acquire(self) -> Resources:
         return Resources(self._args.running, self._args.sockets, self._send_dnstap, self._args.slot)
@@ -85,12 +84,11 @@ class Worker(Server):
         self._report()
         with suppress(OSError):
             await self._channel.sent()
-        if not self._outcome.done():
-            self._outcome.set_result(None)
 
     def _on_fault(self, error: BaseException) -> None:
-        if not self._outcome.done():
-            self._outcome.set_exception(error)
+        """Ends the process at once, without a drain, so that the supervisor replaces it."""
+        self._fault = self._fault or error
+        self._stopped.set()
 
     def _send_dnstap(self, frames: bytes, queries: int) -> None:
         if self._channel.unsent > dnstap.BUFFER_BYTES:

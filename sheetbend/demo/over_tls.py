@@ -12,8 +12,7 @@ from pathlib import Path
 import dns.message
 
 from sheetbend.bench.clients.base import Asked, SessionError
-from sheetbend.bench.clients.tcp import TcpClient
-from sheetbend.bench.clients.trust import Tickets, tls_context
+from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Ending, Target
 from sheetbend.demo.resolving import LOOPBACK, bind, number_of, query, running_server
 from sheetbend.demo.script import PATIENCE, Record, Script
@@ -29,12 +28,12 @@ class _Caller:
     def __init__(self, script: Script, endpoint: Endpoint, folder: Path, input_ended: Callable[[], bool]) -> None:
         target = Target(endpoint, LOOPBACK, ca_file=folder / CA_FILE, timeout=PATIENCE)
         self._script = script
-        self._client = TcpClient(target, self._outcome, tls_context(target), Tickets(wanted=False))
+        self._dialer = Dialer(target)
         self._input_ended = input_ended
 
     async def play(self) -> Record:
         try:
-            await self._client.open()
+            self._client = await self._dialer.open(self._outcome)
         except SessionError as error:
             raise UserError(f"the demo cannot connect over loopback: {error}") from None
         with closing(self._client):

@@ -254,19 +254,17 @@ class Server:
         began = loop.time()
         drained_by = began if self._core_task.done() else began + DRAINED_BY  # without a core no answer will come
         last_call = loop.call_at(began + ANSWERED_BY, self._core.release_all)
-        try:
-            if self._plane:
-                self._plane.stop_accepting()
-            await self._listeners.close()
-            await self._gate.shut_down(drained_by)
-            self._core.stop()
-            await asyncio.wait([self._core_task], timeout=max(0, drained_by - loop.time()))
-            self._running.components.forwarders.close()
-            self._query_log.flush()
-            await self._caches.close(began + SAVED_BY)
-        finally:
-            last_call.cancel()
-            await self._release()
+        if self._plane:
+            self._plane.stop_accepting()
+        await self._listeners.close()
+        await self._gate.shut_down(drained_by)
+        last_call.cancel()
+        self._core.stop()
+        await asyncio.wait([self._core_task], timeout=max(0, drained_by - loop.time()))
+        self._running.components.forwarders.close()
+        self._query_log.flush()
+        await self._caches.close(began + SAVED_BY)
+        await self._release()
 
     def _spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         """Starts a task whose failure breaks the server."""

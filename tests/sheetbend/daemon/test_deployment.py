@@ -12,6 +12,8 @@ import dns.query
 import psutil
 import pytest
 
+from sheetbend.config.schema import Config
+from sheetbend.server.sockets import Sockets
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
 from tests.support.queries import assert_serves
@@ -67,6 +69,44 @@ def test_socket_activation(tmp_path, upstream, datagram):
                 assert dns.query.tls(query, server.host, PATIENCE, port, verify=False).answer
             command(server, "reload")
         assert stats(server)["listeners"] == [server.url(*server.ports)]
+
+
+def test_a_passed_socket_stands_in_only_for_its_own_address(tmp_path, upstream):
+    server = Server(tmp_path, upstream.url, ("tcp",))
+    port, url = server.ports["tcp"], server.url("tcp")
+    urls = [url, url.replace("127.0.0.1", "127.0.0.2")]
+    server.config.write_text(server.config.read_text().replace(f'["{url}"]', str(urls)))
+    activate = [need("systemd-socket-activate", "systemd"), f"--listen=127.0.0.1:{port}"]
+    with running([*activate, *SHEETBEND, "serve", "--config", server.config], tmp_path / "log"):
+        wait_until(lambda: "Listening on" in server.log)
+        for _ in range(2):
+            for host in ("127.0.0.1", "127.0.0.2"):
+                assert dns.query.tcp(dns.message.make_query("example.com", "A"), host, PATIENCE, port).answer
+            command(server, "reload")
+        assert stats(server)["listeners"] == urls
+
+
+@pytest.mark.parametrize(
+    ("passed", "v6_only", "configured", "also_bound", "warned"),
+    [
+        ("::", False, "127.0.0.1", False, False),
+        ("::", True, "127.0.0.1", True, False),
+        ("::1", True, "127.0.0.1", True, False),
+        ("0.0.0.0", None, "127.0.0.1", False, False),
+        ("127.0.0.1", None, "0.0.0.0", False, True),
+    ],
+)
+def test_a_listener_is_covered_by_a_passed_socket_or_bound_or_named(
+    caplog, passed, v6_only, configured, also_bound, warned
+):
+    with socket.socket(socket.AF_INET6 if ":" in passed else socket.AF_INET) as sock:  # it never listens
+        if v6_only is not None:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, v6_only)
+        sock.bind((passed, 0))
+        config = Config(listen=[f"tls://{configured}:{sock.getsockname()[1]}"])
+        listeners = Sockets(1, [(sock, "")]).listeners_for(config)
+    assert [each.host for each in listeners] == [passed] + [configured] * also_bound
+    assert ("is not served" in caplog.text) == warned
 
 
 def test_root_is_given_up_after_binding_and_reading_the_key(upstream):
