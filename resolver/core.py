@@ -8,14 +8,14 @@ from itertools import count
 from boundary import items
 from boundary.items import Batch, Client, ReturnAddress, Ticket
 from resolver.cache.entry import Entry
-from resolver.cache.table import Cache
+from resolver.cache.table import UNCHECKED, Cache
 from resolver.config import CoreConfig
 from resolver.counters import Counters
 from resolver.fastpath import FastPath
 from resolver.path import Query, QueryPath
 from resolver.resolutions import Resolutions
 from resolver.result import Clock
-from resolver.stages.admission import Admission
+from resolver.stages.admission import OVERLOADED, Admission
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import MiddlewareCalls
 from resolver.stages.policy import Policy
@@ -77,6 +77,7 @@ class Core:
         self.cache.configure(config.cache)
         self.resolutions.resolver, self.resolutions.shared = config.resolver, config.shared
         self.resolutions.limits = self.middleware.limits = config.limits
+        self.resolutions.route_of, self.resolutions.scheduler.sockets = config.route_of, config.sockets
         self._path.layers = config.middleware
         self._admission = Admission(config.allow, config.exempt, config.limits.queries_per_second, self._acted)
         self._clients: dict[Client, ClientState] = {}
@@ -110,7 +111,11 @@ class Core:
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
-            elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
+            elif (
+                answer := answer
+                or self._shed(key, flags, state)
+                or self._start(session, ticket, wire, key, flags, state, now)
+            ):
                 entry, verdict, _ = answer
             else:
                 continue
@@ -119,6 +124,16 @@ class Core:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
             session.deliver(answers)
+
+    def _shed(self, key: Key, flags: QueryFlags, state: ClientState) -> Answer | None:
+        """Refuses a new question of a client that overloads us, before the stages have cost anything."""
+        if state.network not in self.resolutions.scheduler.shed or flags.fault:
+            return None
+        if self.cache.peek(key + UNCHECKED if flags.checking_disabled else key):
+            return None
+        self._acted["overload"] += 1
+        self.counters.cache_misses += 1
+        return OVERLOADED
 
     def _start(
         self,

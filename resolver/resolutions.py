@@ -19,7 +19,9 @@ from resolver.cache.entry import Entry, failure
 from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
-from resolver.result import Clock, Follow, ResolutionError, Result
+from resolver.resolve.routing import Route
+from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result
+from resolver.scheduler import Lane, Scheduler
 from resolver.settings import CoreLimits
 from resolver.shares import Shares
 from resolver.verdict import Kind
@@ -40,6 +42,8 @@ OVER_LIMIT = {
     "resolutions": failure(EDECode.OTHER, "the server has too many resolutions in flight"),
     "waiting_queries": failure(EDECode.OTHER, "the server has too many queries in flight"),
     "middleware_calls": failure(EDECode.OTHER, "the server has too many middleware calls in flight"),
+    "overload": failure(EDECode.OTHER, "the server is overloaded"),
+    "upstream_slots": failure(EDECode.OTHER, "this address has too many queries waiting for the upstream"),
     "client_share": failure(EDECode.OTHER, "this address has too many queries in flight"),
 }
 
@@ -95,6 +99,10 @@ class Resolution:
     origin: ReturnAddress | None
     fallback: Entry | None
     """An older answer that may stand in."""
+    began: float
+    deadline: float
+    lane: Lane = field(init=False)
+    patience: Alarm | None = None
     subscribers: list[Subscriber] = field(default_factory=list)
     head: Entry | None = None
     """The aliases that it has met so far."""
@@ -103,9 +111,10 @@ class Resolution:
 
 
 class Resolutions:
-    """A reload assigns `resolver`, `shared` and `limits`."""
+    """A reload assigns the four attributes below."""
 
     resolver: Resolver
+    route_of: Callable[[Key], Route]
     shared: SharedCache | None
     limits: CoreLimits
 
@@ -114,6 +123,7 @@ class Resolutions:
     ) -> None:
         """`broken` is told of an exception that leaves the shared state in doubt."""
         self.waiting = Shares("waiting_queries")
+        self.scheduler = Scheduler()
         self._begun = Shares("resolutions")
         self._cache = cache
         self._clock = clock
@@ -150,9 +160,10 @@ class Resolutions:
             return Found(stale(fallback), Kind.STALE)
         if resolution and resolution.head and resolution.head is not seen:
             return Found(resolution.head, Kind.RESOLVED)
-        if refusal := self._refusal(query, resolution):
+        route = None if resolution else self.route_of(slot.removesuffix(UNCHECKED))
+        if refusal := self._refusal(query, route):
             return Found(stale(fallback), Kind.STALE) if fallback else Found(refusal, Kind.REFUSED)
-        return self._subscribe(resolution or self._begin(slot, query, fallback), query)
+        return self._subscribe(self._begin(slot, route, query, fallback) if route else self._joinable[slot], query)
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
@@ -167,14 +178,19 @@ class Resolutions:
 
     async def finished(self) -> None:
         await self._tasks.finished()
+        while self._running:  # those that have not started
+            await asyncio.sleep(0.01)
+            await self._tasks.finished()
 
-    def _refusal(self, query: Subscriber, resolution: Resolution | None) -> Entry | None:
+    def _refusal(self, query: Subscriber, route: Route | None) -> Entry | None:
+        """`route` is that of the resolution which the query needs, or None if it can join one."""
         if self._out_of_time:
             return STOPPING
         limits = self.limits
         limit = self.waiting.refusal(query.network, limits.waiting_queries, limits.client_share)
-        if not limit and not resolution:
+        if not limit and route:
             limit = self._begun.refusal(query.network, limits.resolutions, limits.client_share)
+            limit = limit or self.scheduler.refusal(query.network, route, asyncio.get_running_loop().time())
         if limit and not query.is_prefetch:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
@@ -184,25 +200,26 @@ class Resolutions:
         self.waiting.take(query.network)
         return None
 
-    def _begin(self, slot: bytes, query: Subscriber, fallback: Entry | None) -> Resolution:
-        resolution = self._joinable[slot] = Resolution(slot, query.network, query.session, fallback)
+    def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None) -> Resolution:
+        now = asyncio.get_running_loop().time()
+        deadline = now + self.limits.resolution_time * WORKING_SHARE
+        resolution = self._joinable[slot] = Resolution(slot, query.network, query.session, fallback, now, deadline)
         self._running[resolution] = None
         self._begun.take(query.network)
         self._counters.prefetches += query.is_prefetch
-        self._tasks.spawn(self._run(resolution), "resolution")
+        if fallback:
+            resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
+        resolution.lane = self.scheduler.submit(query.network, route, now, deadline, partial(self._start, resolution))
         return resolution
 
+    def _start(self, resolution: Resolution) -> None:
+        self._tasks.spawn(self._run(resolution), "resolution")
+
     async def _run(self, resolution: Resolution) -> None:
-        loop = asyncio.get_running_loop()
-        began = loop.time()
-        deadline = began + self.limits.resolution_time * WORKING_SHARE
-        patience = None
-        if resolution.fallback:
-            patience = Alarm(began + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
-        entry = await self._fetch(resolution, deadline)
-        if patience:
-            patience.disarm()
-        if entry.rcode == _SERVFAIL and loop.time() > deadline - LAST_MOMENT:
+        entry = await self._fetch(resolution, resolution.deadline)
+        if resolution.patience:
+            resolution.patience.disarm()
+        if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
             self._acted["resolution_time"] += 1
         try:
             self._finish(resolution, entry)
@@ -212,7 +229,7 @@ class Resolutions:
     async def _fetch(self, resolution: Resolution, deadline: float) -> Entry:
         """Whatever goes wrong here concerns this question alone."""
         slot, resolver, shared = resolution.slot, self.resolver, self.shared
-        key = slot.removesuffix(UNCHECKED)
+        key, ttl = slot.removesuffix(UNCHECKED), self._cache.settings.failure_ttl
         try:
             if shared and (entry := self._usable_shared(await shared.get(slot, deadline))):
                 self._counters.shared_hits += 1
@@ -224,12 +241,15 @@ class Resolutions:
             if shared and entry.ttl and not entry.unfinished and self._joinable.get(slot) is resolution:
                 shared.put(slot, stored.encode(entry), entry.ttl)
             return entry
+        except KnownDownError as fault:
+            self._acted["upstream_down"] += 1
+            error, ttl = fault.error, 0
         except ResolutionError as fault:
             error = fault.error
         except Exception:
             log.exception("a resolution failed")
             error = _INTERNAL
-        entry = Entry(_SERVFAIL, error=error, stored=int(self._clock()), ttl=self._cache.settings.failure_ttl)
+        entry = Entry(_SERVFAIL, error=error, stored=int(self._clock()), ttl=ttl)
         entry.head = resolution.head
         return entry
 
@@ -262,6 +282,7 @@ class Resolutions:
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
         del self._running[resolution]
         self._begun.give_back(resolution.network)
+        self.scheduler.finished(resolution.lane, resolution.began)
         self._counters.resolutions += 1
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1

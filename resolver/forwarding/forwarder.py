@@ -1,6 +1,7 @@
 """The upstreams of one zone, and the order in which they are asked."""
 
 import asyncio
+import math
 from collections.abc import Collection, Mapping
 from typing import Literal
 
@@ -10,7 +11,7 @@ from boundary.exchange import Exchange
 from resolver.forwarding import loops
 from resolver.forwarding.query import ForwardedQuery, Reply
 from resolver.forwarding.upstream import Health, Upstream
-from resolver.result import ResolutionError
+from resolver.result import KnownDownError, ResolutionError
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import CD, RD, Key, split_key
@@ -19,6 +20,9 @@ Strategy = Literal["ordered", "fastest"]
 
 SAMPLING = 50
 """With `fastest`, one question in this many goes to the upstream heard from least lately, to measure it anew."""
+
+TRIAL_INTERVAL, TRIAL_BURST = 0.25, 8
+"""While every upstream is down, one question is still sent in so many seconds, and after a pause so many at once."""
 
 
 class Forwarder:
@@ -41,6 +45,12 @@ class Forwarder:
         ]
         self._fastest = strategy == "fastest"
         self._questions = 0
+        self._next_trial = -math.inf
+
+    @property
+    def capacity(self) -> int:
+        """That of the upstream which is asked first."""
+        return next((each for each in self._upstreams if each.up), self._upstreams[0]).exchange.capacity
 
     async def ask(self, key: Key, checking_disabled: bool, deadline: float, skip: Collection[str] = ()) -> Reply:
         """Returns by `deadline` with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
@@ -49,7 +59,10 @@ class Forwarder:
         """
         if loops.PREFIX in key:
             self._catch_loop(split_key(key)[0])
-        return await ForwardedQuery(key, RD | CD if checking_disabled else RD, self._order(skip), deadline).run()
+        order = self._order(skip)
+        if order and not order[0].up and not order[0].looping:
+            self._ration(order)
+        return await ForwardedQuery(key, RD | CD if checking_disabled else RD, order, deadline).run()
 
     def health(self) -> list[Health]:
         return [upstream.health() for upstream in self._upstreams]
@@ -68,6 +81,13 @@ class Forwarder:
         if len(up) == len(self._upstreams):
             return up
         return up + [upstream for upstream in self._upstreams if not upstream.up and upstream.name not in skip]
+
+    def _ration(self, down: list[Upstream]) -> None:
+        now = asyncio.get_running_loop().time()
+        if now < self._next_trial:
+            text = "; ".join(f"upstream {upstream.name}: it is down" for upstream in down)
+            raise KnownDownError(EDECode.NO_REACHABLE_AUTHORITY, text)
+        self._next_trial = max(self._next_trial, now - TRIAL_INTERVAL * (TRIAL_BURST - 1)) + TRIAL_INTERVAL
 
     def _catch_loop(self, name: Name) -> None:
         now = asyncio.get_running_loop().time()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import dns.rcode
 from dns.edns import EDECode
 
-from boundary.exchange import Cause, Failure, Outcome
+from boundary.exchange import Cause, Failure, Outcome, Repeat
 from boundary.waiting import Mailbox
 from resolver.forwarding.upstream import PATIENCE, Upstream
 from resolver.result import ResolutionError
@@ -23,6 +23,8 @@ SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
 """After how many failures of each kind an upstream is still asked again."""
 REQUESTS = 100
 """The most for one question to one upstream, which matters if it ends every connection after a few replies."""
+_NO_EDNS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.BADVERS)
+"""What a server that does not know EDNS may say: RFC 6891 §7, and RFC 2671 §5.3 before it."""
 LOOP = "forwarding loop: it sends our queries back to us"
 
 
@@ -34,12 +36,23 @@ class Reply(NamedTuple):
 class _Attempts:
     """The requests sent to one upstream for this question."""
 
-    __slots__ = ("edns", "in_flight", "listening", "replies_before", "requests", "sent", "setbacks", "upstream")
+    __slots__ = (
+        "edns",
+        "in_flight",
+        "listening",
+        "repeat",
+        "replies_before",
+        "requests",
+        "sent",
+        "setbacks",
+        "upstream",
+    )
 
     def __init__(self, upstream: Upstream) -> None:
         self.upstream = upstream
         self.edns = True
         self.listening = True
+        self.repeat: Repeat | None = None
         self.sent = 0.0
         self.requests = self.in_flight = self.setbacks = self.replies_before = 0
 
@@ -101,7 +114,7 @@ class ForwardedQuery:
         line.in_flight += 1
         line.sent = self._loop.time()
         line.replies_before = upstream.replies
-        upstream.send(
+        line.repeat = upstream.send(
             self._key, self._bits, self._deadline, partial(self._ended, line, line.edns, line.sent), line.edns
         )
 
@@ -129,7 +142,11 @@ class ForwardedQuery:
                 continue
             upstream.stalled(now)
             due = line.requests < DATAGRAMS if upstream.lossy else now - line.sent >= STREAM_PATIENCE
-            if due:
+            if due and line.repeat:
+                upstream.queries += 1
+                line.requests += 1
+                line.repeat()
+            elif due:
                 self._send(line)
         self._ask_next()
 
@@ -153,7 +170,7 @@ class ForwardedQuery:
 
     def _declined(self, line: _Attempts, reply: bytes) -> None:
         rcode, _, explanation = read_status(reply)
-        if rcode == dns.rcode.FORMERR and line.edns:  # RFC 6891 §7
+        if rcode in _NO_EDNS and line.edns:
             line.edns = False
             self._send(line)
             return

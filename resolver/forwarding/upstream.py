@@ -11,7 +11,7 @@ from typing import NamedTuple
 import dns.name
 from dns.rdatatype import RdataType
 
-from boundary.exchange import Cause, Exchange, Failure, Outcome
+from boundary.exchange import Cause, Exchange, Failure, Outcome, Repeat
 from boundary.waiting import Alarm
 from resolver.forwarding import loops
 from resolver.wire import names
@@ -68,8 +68,12 @@ class Upstream:
     def health(self) -> Health:
         return Health(self.name, self.up, self.rtt, self.queries, self.failures)
 
-    def send(self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True) -> None:
-        self.exchange.send(write_query(key, bits, edns, self.exchange.encrypted), deadline, partial(matches, key), done)
+    def send(
+        self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True
+    ) -> Repeat | None:
+        return self.exchange.send(
+            write_query(key, bits, edns, self.exchange.encrypted), deadline, partial(matches, key), done
+        )
 
     def replied(self, sent: float, now: float) -> None:
         # A slow name says little about the server, so a high sample counts for less than a low one.

@@ -54,6 +54,10 @@ class ChainResolver:
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
 
+    def route(self, key: Key) -> Route:
+        name, rdtype, _ = split_key(key)
+        return self.routes.find(name, rdtype)
+
     @property
     def cache_bytes(self) -> int:
         return self._store.size

@@ -4,6 +4,7 @@ import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
+from boundary.aged import Aged
 from resolver.recursion.iterator import Subquery
 from resolver.resolve.routing import Routes, Upstreams
 from resolver.result import ResolutionError
@@ -32,7 +33,7 @@ async def ask_forwarder(
         except ResolutionError as error:
             raise (fault or error) from None
         try:
-            reply, origin = parse(wire), Origin(upstream, store.now())
+            reply, origin = parse(wire), Origin(upstream, store.now() - (wire.age if isinstance(wire, Aged) else 0))
             steps = read_steps(reply, name, rdtype, origin, speaks_for, effort.budget.limits.chain_length + 1)
             _check(reply, steps)
         except MalformedError as error:

@@ -13,6 +13,10 @@ from resolver.wire.records import Key, holder
 class Upstreams(Protocol):
     """What a resolution needs of a forwarder."""
 
+    @property
+    def capacity(self) -> int:
+        """How many requests it can have in flight."""
+
     async def ask(
         self, key: Key, checking_disabled: bool, deadline: float, skip: Collection[str] = ()
     ) -> tuple[bytes, str]:
@@ -26,6 +30,8 @@ class Route:
     servers: tuple[Address, ...] = ()
     """Those of a stub zone."""
     dnssec: bool = True
+    sockets: int = 2
+    """How many descriptors one resolution may well hold at a time."""
     withheld: bool = False
     """A special-use zone. No server is asked, even if a public NS record points into it: no name exists there."""
 

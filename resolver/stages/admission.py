@@ -10,6 +10,7 @@ from dns.rdatatype import RdataType
 from boundary.items import Client
 from boundary.networks import Network, within
 from resolver.cache.entry import Entry, failure
+from resolver.resolutions import OVER_LIMIT
 from resolver.stages.query import TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire.queries import Fault, QueryFlags
@@ -34,6 +35,7 @@ TOO_FAST = _refusal(
     failure(EDECode.OTHER, "too many queries a second from this address", dns.rcode.REFUSED), "queries_per_second"
 )
 USE_TCP = _refusal(TRUNCATE, "queries_per_second")
+OVERLOADED = _refusal(OVER_LIMIT["overload"], "overload")
 MALFORMED = _refusal(Entry(dns.rcode.FORMERR))
 OTHER_CLASS = _unsupported("only class IN is resolved", dns.rcode.REFUSED)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 import socket
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
@@ -26,6 +25,7 @@ from sheetbend.cache.caches import Caches
 from sheetbend.config.fields import parse_name
 from sheetbend.explanation import ExplainRequest, explain
 from sheetbend.logs.queries import QueryLog
+from sheetbend.server.descriptors import share_descriptors
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
 from sheetbend.server.listeners import Listeners
 from sheetbend.server.local_session import LocalSession
@@ -218,7 +218,8 @@ class Server:
 
     def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
         config = components.core_config(shared)
-        return replace(config, middleware=(*self._layers, *config.middleware), network_of=self._gate.client_key)
+        layers, sockets = (*self._layers, *config.middleware), share_descriptors(components.config).upstreams
+        return replace(config, middleware=layers, network_of=self._gate.client_key, sockets=sockets)
 
     def _configure(self) -> None:
         components, gate, frontend = self._running.components, self._gate, self._frontend
@@ -226,7 +227,7 @@ class Server:
         gate.times = config.session
         # One address of a proxy stands for many clients.
         gate.limits = config.limits.model_copy(update={"exempt": config.limits.exempt + config.proxy.headers_from})
-        gate.descriptors = _session_descriptors(config.limits.resolutions, len(config.listen))
+        gate.descriptors = share_descriptors(config).sessions
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
@@ -305,9 +306,3 @@ def _make_query(name: str | dns.name.Name, rdtype: str | int) -> dns.message.Mes
         return dns.message.make_query(parse_name(str(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)
     except dns.rdatatype.UnknownRdatatype:
         raise ValueError(f"{rdtype!r} is not a record type") from None
-
-
-def _session_descriptors(resolutions: int, listeners: int) -> int:
-    """What is left for sessions, so that a crowd of clients cannot take the sockets that their resolutions need."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(1, limit - min(limit // 3, 2 * resolutions) - listeners - 32)

@@ -43,6 +43,7 @@ class Components:
         config = self.config
         return CoreConfig(
             resolver=self.resolver,
+            route_of=self.resolver.route,
             policies=self.local.groups.of,
             middleware=self.middleware,
             allow=config.allow,

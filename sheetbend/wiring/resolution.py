@@ -105,7 +105,8 @@ class ResolverSpec:
     def _routes(self, forwarders: Mapping[dns.name.Name, Upstreams]) -> list[Route]:
         routes = {}
         for table in (each.settings for each in self.forwarders):
-            routes[table.zone] = Route(table.zone.to_digestable(), forwarders[table.zone], dnssec=table.dnssec)
+            sockets = sum(upstream.scheme == "udp" for upstream in table.upstreams)
+            routes[table.zone] = Route(table.zone.to_digestable(), forwarders[table.zone], (), table.dnssec, sockets)
         for stub in self.stubs:
             servers = tuple(Address(server.host, server.port) for server in stub.servers)
             routes[stub.zone] = Route(stub.zone.to_digestable(), servers=servers, dnssec=stub.dnssec)

@@ -61,11 +61,11 @@ class Rig:
     def configure(self, **settings):
         self.core.apply(self._setup(**settings))
 
-    def _setup(self, cache=None, limits=None, policies=lambda _: PASSING, resolver=None, **more):
+    def _setup(self, cache=None, limits=None, policies=lambda _: PASSING, resolver=None, allow=None, **more):
         return CoreConfig(
             resolver=resolver or self,
             policies=policies,
-            allow=[ip_network("192.0.2.0/24")],
+            allow=allow or [ip_network("192.0.2.0/24")],
             cache=CacheSettings(**cache or {}),
             limits=CoreLimits(**limits or {}),
             **more,

@@ -19,6 +19,8 @@ from tests.support.objects import Question
 class Terse:
     """`records` has lines of the form NAME TTL TYPE DATA. A name in `silent` gets no reply."""
 
+    capacity = 16384
+
     def __init__(self, *records, silent=()):
         self.records, self.silent, self.delay = list(records), set(silent), 0.01
         self.asked = []

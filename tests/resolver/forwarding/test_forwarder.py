@@ -208,7 +208,7 @@ async def test_when_all_are_down_they_are_still_tried():
 async def test_an_error_goes_to_the_next_upstream_at_once(rcode):
     first = Fake(declining(dns.rcode.from_text(rcode)))
     forwarder = Forwarder({"a": first, "b": Fake()})
-    assert await ask(forwarder) == ("b", 0.03 if rcode == "FORMERR" else 0.02)
+    assert await ask(forwarder) == ("b", 0.03 if rcode in ("FORMERR", "NOTIMP", "BADVERS") else 0.02)
     assert up(forwarder) == [True, True]
 
 
@@ -222,9 +222,10 @@ async def test_an_upstreams_explanation_is_passed_on_without_waiting_for_the_dea
     assert now() - began < 0.1
 
 
+@pytest.mark.parametrize("rcode", [dns.rcode.FORMERR, dns.rcode.NOTIMP])
 @in_virtual_time
-async def test_formerr_is_asked_again_without_edns():
-    old = Fake(lambda query: declining(dns.rcode.FORMERR)(query) if query.edns >= 0 else standard_reply(query))
+async def test_a_server_that_refuses_edns_is_asked_again_without(rcode):
+    old = Fake(lambda query: declining(rcode)(query) if query.edns >= 0 else standard_reply(query))
     assert await ask(Forwarder({"a": old})) == ("a", 0.02)
 
 

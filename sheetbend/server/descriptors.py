@@ -1,0 +1,24 @@
+"""Divides the process's descriptors, so that neither sessions nor upstream requests can take what the other needs."""
+
+import resource
+from typing import NamedTuple
+
+from sheetbend.config.schema import Config
+
+UPSTREAM_SOCKETS = 4096
+"""Unless `limits.resolutions` asks for more."""
+RESERVED = 72
+"""For files, the control socket, upstream connections and sockets that are just coming or going."""
+
+
+class Descriptors(NamedTuple):
+    upstreams: int
+    sessions: int
+
+
+def share_descriptors(config: Config) -> Descriptors:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    limit = limit if limit != resource.RLIM_INFINITY else 2**20
+    upstreams = min(limit // 3, max(UPSTREAM_SOCKETS, config.limits.resolutions // 2))
+    listeners = 2 * len(config.listen)  # during a reload, each is there twice
+    return Descriptors(upstreams, max(1, limit - upstreams - listeners - min(RESERVED, limit // 2)))

@@ -1,0 +1,179 @@
+"""Floods of misses, in virtual time. A resolution's CPU is spent by moving the clock."""
+
+import asyncio
+from ipaddress import ip_network
+from itertools import count
+from random import Random
+
+import dns.message
+import dns.rcode
+import pytest
+
+from boundary.aged import Aged
+from boundary.exchange import Cause, Failure
+from boundary.networks import client_key
+from resolver.forwarding.forwarder import Forwarder
+from resolver.recursion.settings import RecursionSettings
+from resolver.resolve.chain import ChainResolver
+from resolver.resolve.routing import Route
+from resolver.wire.names import from_text
+from resolver.wire.records import make_key
+from resolver.wire.requests import write_query
+from tests.support.core import UDP, with_rig
+
+GOOD = UDP._replace(address="192.0.2.200")
+ADDRESS = bytes.fromhex("c00c 0001 0001 00000258 0004 c0000207")
+
+
+class Upstream:
+    """An exchange that answers every name with an address, but for those that begin with "dead"."""
+
+    encrypted = False
+
+    def __init__(self, capacity=16384, cost=0.0):
+        self.capacity, self.cost, self.silent, self.age = capacity, cost, False, 0
+        self.in_flight = self.most = self.requests = self.repeats = 0
+
+    def send(self, request, deadline, accept, done):
+        loop = asyncio.get_running_loop()
+        loop._jump.now += self.cost
+        self.requests += 1
+        if self.in_flight >= self.capacity:
+            return done(Failure(Cause.EXHAUSTED))
+        self.in_flight += 1
+        self.most = max(self.most, self.in_flight)
+
+        def end(outcome):
+            self.in_flight -= 1
+            done(outcome)
+
+        if self.silent or request.startswith(b"dead", 13):
+            loop.call_at(deadline, end, Failure(Cause.TIMEOUT))
+        else:
+            loop.call_later(
+                0.01, end, Aged(bytes.fromhex("0000 8180 0001 0001 0000 0000") + request[12:-11] + ADDRESS, self.age)
+            )
+        return self._repeat
+
+    def _repeat(self):
+        self.repeats += 1
+
+
+def forward(rig, upstream, *, stream=False, **more):
+    forwarder = Forwarder({"a": upstream}, streams=["a"] * stream)
+    parts = {"hints": {}, "anchors": None, "dial": None, "random": Random(0), "limits": rig.limits, "clock": rig.clock}
+    resolver = ChainResolver(
+        settings=RecursionSettings(), routes=[Route(b"\0", forwarder, sockets=int(not stream))], **parts
+    )
+    rig.configure(resolver=resolver, route_of=resolver.route, limits={"queries_per_second": 0}, **more)
+    return forwarder
+
+
+class Traffic:
+    """Queries at a steady rate, however busy the server is. `outcomes` has each one's rcode and delay."""
+
+    numbers = count()
+
+    def __init__(self, rig, clients, rate, seconds, name="n{}.example"):
+        self.outcomes, self.gone, self.total = [], None, round(rate * seconds)
+        self.task = asyncio.create_task(self._run(rig, clients, rate, name))
+
+    async def _run(self, rig, clients, rate, name):
+        self._loop = loop = asyncio.get_running_loop()
+        began, sent = loop.time(), 0
+        while len(self.outcomes) < self.total:
+            due = range(sent, min(self.total, int((loop.time() - began) * rate) + 1))
+            wires = (write_query(make_key(from_text(name.format(next(self.numbers))), 1)) for _ in due)
+            rig.queries.put_nowait((self, [(began + n / rate, next(wires), clients[n % len(clients)]) for n in due]))
+            sent = due.stop
+            await asyncio.sleep(0.005)
+
+    def deliver(self, answers):
+        self.outcomes += [(wire[3] & 15, self._loop.time() - sent) for sent, wire, _ in answers]
+
+    def all_answered_within(self, seconds):
+        return {rcode for rcode, _ in self.outcomes} == {0} and max(delay for _, delay in self.outcomes) < seconds
+
+
+def crowd(size):
+    return [UDP._replace(address=f"192.0.2.{number}") for number in range(size)]
+
+
+async def beside_good_client(rig, flood, seconds):
+    """Returns a light client's cached answers and its misses."""
+    hits, misses = Traffic(rig, [GOOD], 20, seconds, "a.example"), Traffic(rig, [GOOD], 10, seconds)
+    await asyncio.gather(flood.task, hits.task, misses.task)
+    return hits, misses
+
+
+@pytest.mark.parametrize(("clients", "factor"), [(1, 5), (20, 5), (20, 10)])
+@with_rig
+async def test_short_of_cpu_it_finishes_what_it_accepts_and_refuses_the_heaviest(rig, clients, factor):
+    forward(rig, Upstream(cost=0.002))
+    await rig.ask()
+    flood = Traffic(rig, crowd(clients), 500 * factor, 2)
+    hits, misses = await beside_good_client(rig, flood, 2)
+    assert hits.all_answered_within(0.03) and misses.all_answered_within(0.1)
+    refused = [delay for rcode, delay in flood.outcomes if rcode]
+    assert max(refused) < 0.03 and rig.limits == {"overload": len(refused)}
+    assert flood.total - len(refused) > 0.9 * 500 * 2
+    assert (await rig.ask("later.example.", client=crowd(1)[0])).answer
+
+
+@with_rig
+async def test_a_burst_is_no_overload(rig):
+    forward(rig, Upstream(capacity=400, cost=0.001), stream=True)
+    burst = Traffic(rig, [GOOD], 10**6, 0.001)
+    await burst.task
+    assert burst.all_answered_within(1.5)
+
+
+@pytest.mark.parametrize("clients", [1, 20])
+@pytest.mark.parametrize("stream", [True, False], ids=["upstream slots", "descriptors"])
+@with_rig
+async def test_unanswerable_names_leave_slots_for_others(rig, stream, clients):
+    forwarder = forward(rig, upstream := Upstream(capacity=200 if stream else 16384), stream=stream, sockets=200)
+    await rig.ask()
+    flood = Traffic(rig, crowd(clients), 200, 7, "dead{}.example")
+    hits, misses = await beside_good_client(rig, flood, 7)
+    assert hits.all_answered_within(0.01) and misses.all_answered_within(0.02)
+    assert forwarder.health()[0].up and (stream or upstream.most <= 200 + 3)
+    assert rig.limits["upstream_slots"] == sum(delay < 0.01 for _, delay in flood.outcomes) > flood.total / 2
+    assert max(delay for _, delay in flood.outcomes) < 4.9
+
+
+@with_rig
+async def test_the_addresses_of_one_ipv6_network_share_one_allowance(rig):
+    options = {"allow": [ip_network("::/0")], "network_of": lambda address: client_key(address, ())}
+    forward(rig, upstream := Upstream(), sockets=100, **options)
+    await Traffic(rig, [UDP._replace(address=f"2001:db8::{n:x}") for n in range(200)], 100, 2, "dead{}.example").task
+    assert 50 <= upstream.most <= 53
+
+
+@with_rig
+async def test_a_dead_upstream_gets_a_few_questions_and_is_used_again_at_once(rig):
+    forwarder = forward(rig, upstream := Upstream())
+    await rig.ask("old.example.")
+    await asyncio.sleep(700)
+    upstream.silent = True
+    await rig.ask("first.example.")
+    assert not forwarder.health()[0].up and upstream.repeats == 3
+    upstream.requests = 0
+    flood = Traffic(rig, crowd(5), 200, 4)
+    await asyncio.sleep(1.01)
+    began, stale = rig.clock(), await rig.ask("old.example.")
+    assert (stale.answer[0].ttl, (await rig.ask("b.example.")).rcode(), rig.clock()) == (30, dns.rcode.SERVFAIL, began)
+    await asyncio.sleep(2)
+    assert upstream.requests <= 8 + 4 * 3 + 3 and rig.limits["upstream_down"] > 550
+    upstream.silent = False
+    await asyncio.sleep(0.3)
+    assert [(await rig.ask(name)).answer[0].ttl for name in ("old.example.", "b.example.")] == [600, 600]
+    await flood.task
+
+
+@pytest.mark.parametrize(("age", "ttl"), [(0, 600), (250, 350), (900, 0)])
+@with_rig
+async def test_the_time_in_an_http_cache_comes_off_the_ttl(rig, age, ttl):
+    forward(rig, upstream := Upstream())
+    upstream.age = age
+    assert (await rig.ask()).answer[0].ttl == ttl
