@@ -25,6 +25,8 @@ class Metric(NamedTuple):
 UPSTREAM = ("zone", "upstream")
 
 TABLE = {
+    "health": Metric("gauge", "1 for the server's state: ok, degraded or failing.", ("state",)),
+    "health_problems": Metric("gauge", "Problems that `sheetbend stats` describes."),
     "queries_accepted": Metric("counter", "Queries read whole: the sum of answered, undeliverable and pending."),
     "queries_answered": Metric("counter", "Queries whose answer was handed to the operating system."),
     "queries_undeliverable": Metric("counter", "Queries whose answer could not be delivered.", ("reason",)),
@@ -97,6 +99,8 @@ def as_document(metrics: Metrics) -> dict[str, Any]:
     upstreams: dict[tuple[str, ...], dict[str, object]] = {}
     for name, metric in TABLE.items():
         values = series(metrics, name)
+        if name.startswith("health"):  # the judgement is given in words
+            continue
         if metric.kind == "histogram":
             buckets, total = durations(metrics)
             document[name] = {"buckets": buckets, "sum": total}

@@ -28,6 +28,8 @@ def _rows(stats: dict[str, Any]) -> Iterator[tuple[str, object]]:
             yield TIMES[name], f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M:%S} UTC"
         elif name == "query_duration_seconds":
             yield "mean_wait", f"{1000 * value['sum'] / (sum(value['buckets'].values()) or 1):.2f} ms"
+        elif name == "problems":
+            yield from (("problem", each) for each in value)
         elif name == "upstreams":
             yield from (("upstream", _upstream(each)) for each in value)
         elif isinstance(value, dict):

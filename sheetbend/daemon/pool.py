@@ -118,9 +118,11 @@ class Pool:
         for worker in self.workers:
             worker.ask(order)
 
-    async def metrics(self) -> Metrics:
+    async def refresh_metrics(self) -> None:
         if replies := [m.ask(Report()) for m in self.workers if m.serving and m.silence <= REPORT_SECONDS]:
             await asyncio.wait(replies, timeout=REPORT_SECONDS)
+
+    def metrics(self) -> Metrics:
         return merged([self._departed, *(worker.metrics for worker in self.workers)])
 
     def tick(self, watchdog: float) -> None:

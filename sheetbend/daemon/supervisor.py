@@ -73,7 +73,7 @@ class Supervisor(ControlPlane):
                 self._pool.signal(signal.SIGTERM)
                 await self._pool.ended(KILL_AFTER)
                 self._dnstap.close(patience=0.1)
-        totals = as_document(await self._pool.metrics())
+        totals = as_document(self._pool.metrics())
         outcomes = (totals[f"queries_{outcome}"] for outcome in ("accepted", "answered", "undeliverable"))
         log.info("stopped; queries: %d accepted, %d answered, %d undeliverable", *outcomes)
 
@@ -115,8 +115,11 @@ class Supervisor(ControlPlane):
     def _held_addresses(self) -> set[BindAddress]:
         return {address for worker in self._pool.workers for address in worker.addresses}
 
-    async def _worker_metrics(self) -> Metrics:
-        return await self._pool.metrics()
+    def _worker_metrics(self) -> Metrics:
+        return self._pool.metrics()
+
+    async def _refresh_metrics(self) -> None:
+        await self._pool.refresh_metrics()
 
     async def _flush(self, top: dns.name.Name, now: int) -> int:
         removed = await self._pool.ask(Flush(top, now))

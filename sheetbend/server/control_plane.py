@@ -23,6 +23,8 @@ from sheetbend.config.fields import parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
 from sheetbend.explanation import ExplainRequest
+from sheetbend.health.conditions import CONDITIONS
+from sheetbend.health.judgement import STATES, Health, Problem
 from sheetbend.logs.dnstap import Dnstap
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
@@ -38,8 +40,11 @@ from transports.server.tls import Credentials
 log = logging.getLogger(__name__)
 
 NEED_RESTART = ("state_dir", "workers", "user")
+JUDGE_SECONDS = 1
 LONGEST_SLEEP = 60
 """Between looks at whether a list is due. The clock that times a sleep may stand still during a suspension."""
+
+DRAINING = Problem("the drain", "The server is stopping and takes no new queries. Send clients elsewhere.", quiet=True)
 
 
 class ConfigSource(NamedTuple):
@@ -53,6 +58,7 @@ class ControlPlane(ABC):
 
     def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, limits: Counter[str]) -> None:
         self.stopping = False
+        self.health = Health(CONDITIONS)
         self._source = source
         self._running = running
         self._sockets = sockets
@@ -66,6 +72,7 @@ class ControlPlane(ABC):
         self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
         self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
+        self._judging: asyncio.Task[None] | None = None
         self._downloading: asyncio.Task[None] | None = None
         self._download_settings: object = None
         self._reloads: Counter[str] = Counter()
@@ -79,17 +86,30 @@ class ControlPlane(ABC):
     # The control commands.
 
     async def metrics(self) -> Metrics:
-        metrics = await self._worker_metrics()
+        await self._refresh_metrics()
+        return self._judge()
+
+    def _judge(self) -> Metrics:
+        """Brings the health up to date with what the workers last reported, and returns all metrics."""
+        metrics = self._worker_metrics()
         metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
         metrics.update({("reloads", outcome): self._reloads[outcome] for outcome in ("done", "failed")})
         metrics["workers",] = self._serving()
         metrics["start_time_seconds",] = int(self._began)
         expiry = self._running.tls.credentials.chain[0].not_valid_after_utc
         metrics["certificate_expiry_timestamp_seconds",] = int(expiry.timestamp())
+        if self._judging and not self.stopping:
+            self.health.judge(metrics.copy(), asyncio.get_running_loop().time())
+        metrics.update({("health", state): int(state == self.health.state) for state in STATES})
+        metrics["health_problems",] = len(self.health.problems)
         return metrics
 
     async def stats(self) -> dict[str, Any]:
-        return as_document(await self.metrics()) | {
+        document = as_document(await self.metrics())
+        return {
+            "health": self.health.state,
+            "problems": self.health.problems,
+            **document,
             "version": self._version,
             "listeners": list(map(str, self.config.listen)),
             "certificate_names": names_of(self._running.tls.credentials),
@@ -129,7 +149,12 @@ class ControlPlane(ABC):
         """Where a worker holds a socket."""
 
     @abstractmethod
-    async def _worker_metrics(self) -> Metrics: ...
+    def _worker_metrics(self) -> Metrics:
+        """As they last reported them."""
+
+    @abstractmethod
+    async def _refresh_metrics(self) -> None:
+        """Has the workers report now."""
 
     @abstractmethod
     async def _flush(self, top: dns.name.Name, now: int) -> int: ...
@@ -167,6 +192,7 @@ class ControlPlane(ABC):
     def _on_serving(self, workers: int) -> None:
         cache_file.remove_files(self.config.state_dir, keep=workers)
         self._watching = self._tasks.spawn(self._watch(), "watching the certificate")
+        self._judging = self._tasks.spawn(self._keep_judging(), "judging the health")
         certificates.warn_if_expired(self._running.tls.credentials)
         for tally in self._running.components.local.report():
             log.info("%s", tally)
@@ -174,8 +200,10 @@ class ControlPlane(ABC):
     def stop_accepting(self) -> None:
         """The first step of a shutdown. The admin port and the control socket go on answering."""
         self.stopping = True
+        if self._judging:
+            self.health.report(DRAINING)
         self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
-        for task in filter(None, (self._watching, self._downloading)):
+        for task in filter(None, (self._watching, self._judging, self._downloading)):
             task.cancel()
 
     def _check_running(self) -> None:
@@ -263,6 +291,12 @@ class ControlPlane(ABC):
                         log.error("the lists and names in use stay: %s", error)
 
         self._tasks.spawn(rebuild(), "loading lists")
+
+    async def _keep_judging(self) -> None:
+        """So that the log tells of a problem even if nobody asks."""
+        while True:
+            self._judge()
+            await asyncio.sleep(JUDGE_SECONDS)
 
     async def _watch(self) -> None:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""

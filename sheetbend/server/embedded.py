@@ -152,8 +152,11 @@ class EmbeddedControlPlane(ControlPlane):
     def _held_addresses(self) -> set[BindAddress]:
         return self._server._listeners.addresses()
 
-    async def _worker_metrics(self) -> Metrics:
+    def _worker_metrics(self) -> Metrics:
         return self._server._metrics()
+
+    async def _refresh_metrics(self) -> None:
+        """They are read on the spot."""
 
     async def _flush(self, top: dns.name.Name, now: int) -> int:
         return await self._server._caches.flush(top, now)
