@@ -5,18 +5,20 @@ import gc
 import os
 import secrets
 import sys
+import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 
 from tests.simulation import broken
+from tests.simulation.choices import schedules
+from tests.simulation.excuses import Excuse, check_caps
 from tests.simulation.schedule import Schedule
 from tests.simulation.search import search
-from tests.simulation.strategies import schedules
 from tests.simulation.world import BrokenPromise, simulate
 
 ROUND = 1000
-"""Schedules for one seed. Hypothesis remembers all that it has tried, and slows down as that grows."""
+"""Schedules for one seed."""
 
 
 def main():
@@ -39,19 +41,27 @@ def explore(args):
     print(f"{args.schedules} schedules from seed {args.seed}", flush=True)
     budgets = [min(ROUND, args.schedules - done) for done in range(0, args.schedules, ROUND)]
     total, failures = Counter(), 0
-    with ProcessPoolExecutor(args.jobs) as pool:
+    # The pool's processes run no exit handlers, so their files go into a folder of ours.
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(args.jobs, None, _begin, [folder]) as pool:
         for met, failure in pool.map(_round, budgets, range(args.seed, args.seed + len(budgets))):
             total += met
             failures += bool(failure)
             print(failure or f"{total['schedules']} passed", flush=True)
-    for what, count in sorted(total.items()):
-        print(f"{count:9}  {what}")
+    for what in sorted(what for what in total if isinstance(what, str)):
+        print(f"{total[what]:9}  {what}")
+    for excuse in Excuse:
+        print(f"{total[excuse]:9}  {total[excuse] / (total['queries'] or 1):.3%}, cap {excuse.cap}%: {excuse.cause}")
     print(f"{failures} of {len(budgets)} rounds failed")
+    check_caps(total)
     return bool(failures)
 
 
-def _round(budget, seed):
+def _begin(folder):
+    tempfile.tempdir = folder
     gc.set_threshold(50_000)  # a run is all short-lived cycles
+
+
+def _round(budget, seed):
     try:
         return search(schedules(), budget, seed), None
     except BrokenPromise as failure:

@@ -6,14 +6,21 @@ Each is a function that patches the real classes, with the fault that it must be
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from typing import NamedTuple
 from unittest.mock import patch
 
 from boundary.gate import Gate
 from boundary.session import Session
 from boundary.states import TRANSITIONS, Ending, Event, State
+from resolver import fastpath
+from resolver.cache.table import Cache
 from resolver.core import Core
+from resolver.forwarding import query as forwarding
 from resolver.resolutions import Resolutions
+from resolver.stages.blocking.filters import Filter
+from resolver.stages.middleware import MiddlewareCalls
+from sheetbend.cache.caches import Caches
 from transports.server.prefixed import LengthPrefixed
 
 LOST = "stayed for the answer"
@@ -58,9 +65,9 @@ def resolving_inside_the_sessions_task(around, _):
             for task in session.group._tasks:
                 task.cancel()
 
-    async def run_resolution(real, resolutions, resolution, setup):
-        work, session = real(resolutions, resolution, setup), resolution.origin
-        await (session.group.create_task(work) if session and not session.gone else work)
+    async def run_resolution(real, resolutions, resolution):
+        work, session = real(resolutions, resolution), resolution.origin
+        await (session.group.create_task(work) if isinstance(session, Session) and not session.gone else work)
 
     around(Session, "run", run_session)
     around(Resolutions, "_run", run_resolution)
@@ -75,9 +82,9 @@ def ending_on_end_of_input_with_answers_pending(_, enter):
 def first_subscribers_departure_cancelling_a_shared_resolution(around, _):
     running = {}
 
-    async def run(real, resolutions, resolution, setup):
+    async def run(real, resolutions, resolution):
         running[resolution] = asyncio.current_task()
-        await real(resolutions, resolution, setup)
+        await real(resolutions, resolution)
 
     def note_closed(real, gate, session):
         real(gate, session)
@@ -99,7 +106,7 @@ def core_waiting_on_a_full_session_queue(around, _):
 
     async def run(_, core):
         while batch := await core._queries.get():
-            if batch[0].slow:
+            if getattr(batch[0], "slow", False):
                 await batch[0].places.put(None)
             core._serve(*batch)
         await core.resolutions.finished()
@@ -138,22 +145,21 @@ def shutdown_without_draining(around, _):
 
 @variant("another session's answer")
 def answering_all_subscribers_through_the_first_session(around, _):
-    def resume(real, core, subscribers):
-        for subscriber in subscribers:
-            subscriber.session = subscribers[0].session
-        real(core, subscribers)
+    def release(real, resolutions, resolution, found):
+        for subscriber in resolution.subscribers:
+            subscriber.session = resolution.subscribers[0].session or subscriber.session
+        real(resolutions, resolution, found)
 
-    around(Core, "_resume", resume)
+    around(Resolutions, "_release", release)
 
 
 @variant("twice")
 def answering_again_after_a_stale_answer(around, _):
-    def stop_waiting(real, resolutions, resolution):
-        subscribers = list(resolution.subscribers)
-        real(resolutions, resolution)
-        resolutions._resume(subscribers)
+    def deliver(real, core, query, answer):
+        for _ in range(1 + (answer.verdict.kind == "stale")):
+            real(core, query, answer)
 
-    around(Resolutions, "_stop_waiting", stop_waiting)
+    around(Core, "_deliver", deliver)
 
 
 @variant("deadlock|not cleaned up|sockets are left")
@@ -199,3 +205,81 @@ def forgetting_the_start_of_a_split_message(around, _):
 @variant("from before the flush|wrong answer")
 def caching_what_was_in_flight_across_a_flush(around, _):
     around(Resolutions, "disown", lambda *_: None)
+
+
+@variant("wrong answer|from before the flush")
+def keeping_the_answers_of_upstreams_that_were_replaced(around, _):
+    around(Caches, "_drop_outdated", lambda *_: asyncio.sleep(0))
+
+
+@variant("got SERVFAIL|a failure was cached|got a stale answer")
+def never_asking_again_after_a_lost_datagram(_, enter):
+    enter(patch.object(forwarding, "PATIENCE", 10))
+
+
+@variant("was not cached|did not get the answer that was cached")
+def caching_nothing_once_a_client_has_been_refused(around, _):
+    def put(real, cache, slot, entry):
+        if not (cache._limits["client_share"] or cache._limits["queries_per_second"]):
+            real(cache, slot, entry)
+
+    around(Cache, "put", put)
+
+
+@variant("the middleware was cancelled")
+def middleware_running_in_the_sessions_task(around, _):
+    running = {}
+
+    async def run(real, calls, call):
+        running[asyncio.current_task()] = call.query.session
+        await real(calls, call)
+
+    def note_closed(real, gate, session):
+        real(gate, session)
+        for task in [task for task in running if running[task] is session]:
+            task.cancel()
+
+    around(MiddlewareCalls, "_run", run)
+    around(Gate, "note_closed", note_closed)
+
+
+@variant("deadlock|overran its deadline")
+def middleware_without_a_deadline(around, _):
+    around(MiddlewareCalls, "_miss_deadline", lambda *_: None)
+
+
+@variant("wrong answer|wrong verdict")
+def caching_what_a_middleware_rewrote(around, _):
+    def conclude(real, core, query, answer):
+        if answer.verdict[:2] == ("local", "middleware") and (public := core.cache.peek(query.key)):
+            public.plain = public.signed = answer.entry.plain
+        real(core, query, answer)
+
+    around(Core, "_conclude", conclude)
+
+
+@variant("wrong answer|wrong verdict")
+def remembering_a_groups_verdict_for_another_group(_, enter):
+    enter(patch.object(fastpath, "_view", lambda state, flags: state.client.transport))
+
+
+@variant("wrong answer|wrong verdict|went past the middleware")
+def remembering_a_verdict_across_a_reload(around, _):
+    def apply(real, core, config):
+        core._view_numbers = count()
+        real(core, config)
+
+    around(Core, "apply", apply)
+
+
+@variant("before any client's policy had let it pass")
+def asking_for_an_alias_before_the_policy_has_seen_it(around, _):
+    around(Resolutions, "_follow", lambda *_: True)
+
+
+@variant("wrong answer|wrong verdict")
+def applying_the_lists_to_the_question_alone(around, _):
+    def by_name(real, lists, question, names):
+        return real(lists, question, names) if names == question.names else None
+
+    around(Filter, "by_name", by_name)

@@ -10,7 +10,6 @@ import math
 import selectors
 from pathlib import Path
 from random import Random
-from types import SimpleNamespace
 
 from tests.support.virtual import VirtualLoop
 
@@ -52,21 +51,6 @@ class SimulatedLoop(VirtualLoop):
         timer = super().call_at(when + rank * TIE, callback, *args, context=context)
         self._timers.append((timer, callback))
         return timer
-
-    async def create_server(self, protocol_factory, *, sock, backlog):
-        """Accepts in one step, as uvloop does. asyncio's server loses a connection if it is closed in between."""
-
-        def accept():
-            connection, peer = sock.accept()
-            self._make_socket_transport(connection, protocol_factory(), extra={"peername": peer})
-
-        def close():
-            if not sock.closed:
-                self.remove_reader(sock)
-                sock.close()
-
-        self.add_reader(sock, accept)
-        return SimpleNamespace(close=close)
 
     def timed(self):
         """The callbacks of the timers that are set for later."""

@@ -24,7 +24,11 @@ ENDINGS = {
 QUIC = ("doq", "h3")
 HTTP2 = ("h2c", "h2")
 
-NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached")
+NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached", "alias", "bare")
+"""An "alias" leads to "one", in the same reply. A "bare" one leads to "two", which its reply leaves out."""
+LISTS = ("one", "two", "alias", "bare")
+"""Each holds the names of that kind."""
+ACTS = ("passes", "slow", "answers", "rewrites", "redirects", "raises", "hangs", "returns None")
 FAULTS = ("loss", "reset", "late", "servfail", "garbage")
 WIDE_OPEN = 65535
 
@@ -40,6 +44,8 @@ class Ask(Plan):
     """Queries in one write, each for another name of that kind."""
     cancel_after: int | None = None
     """Resets the first one's stream, on transports that have streams."""
+    middleware: Literal[ACTS] = "passes"
+    """What the middleware does with these queries, if it sees them."""
 
 
 class Visit(Plan):
@@ -51,7 +57,7 @@ class Visit(Plan):
     ending: str = "stays"
     ends_after: int = 0
     host: int = 0
-    """Clients on one host share an address."""
+    """Clients on one host share an address. Host 1 is in the group, if there is one."""
     latency: int = 0
     chunks: tuple[int, ...] = ()
     """Each write is cut into pieces of these sizes, and the rest. A negative size counts from the end."""
@@ -78,15 +84,32 @@ class Limits(Plan):
     buffered_bytes: int | None = None
     resolutions: int | None = None
     waiting_queries: int | None = None
+    middleware_calls: int | None = None
     queries_per_second: int | None = None
     cache_size: int | None = None
 
 
-class Reload(Plan):
-    """It always replaces the resolve stage and its upstreams."""
+class Lists(Plan):
+    block: tuple[Literal[LISTS], ...] = ()
+    allow: tuple[Literal[LISTS], ...] = ()
 
+
+class Policy(Plan):
+    lists: Lists = Lists()
+    group: Lists | None = None
+    inherit: bool = False
+    """The group has everyone's lists too."""
+    middleware: Literal["all", "some"] | None = None
+    """The names that are in its zones."""
+
+
+class Reload(Plan):
     at: int = 0
     limits: Limits = Limits()
+    policy: Policy | None = None
+    """None keeps the one in force."""
+    upstreams: bool = False
+    """Replaces the resolve stage. New forwarders make the old ones' answers wrong."""
     flush: bool = False
     listeners: bool = False
     """Closes every listener, and opens another in its place."""
@@ -115,8 +138,9 @@ class Schedule(Plan):
     """The first of the two forwarders, or one of a zone's two name servers, never replies."""
     recursion: bool = False
     cached: Literal["expired", "expiring"] | None = None
-    """The cache begins with such answers for the first forwarded names, to be served stale or prefetched."""
+    """The cache begins with such answers for some forwarded names, to be served stale or prefetched."""
     limits: Limits = Limits()
+    policy: Policy = Policy()
     reloads: tuple[Reload, ...] = ()
     shutdown: int | None = None
     """Without a time, it comes when all is over."""

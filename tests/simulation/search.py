@@ -1,71 +1,67 @@
-"""Hypothesis searches the schedules. A failure is shrunk, and raised as BrokenPromise."""
+"""The search through schedules. A failure is shrunk, and raised as BrokenPromise."""
 
 from collections import Counter
+from random import Random
 
-from hypothesis import HealthCheck, Phase, given, seed, settings
-
+from tests.simulation.schedule import Plan
 from tests.simulation.world import BrokenPromise, simulate
 
 
-def search(strategy, budget, seed_number=0, *, variant=None, shrink=True):
-    """Runs `budget` schedules. Returns how often each thing that is worth meeting was met."""
-    met = Counter()
-
-    @seed(seed_number)
-    @settings(
-        max_examples=budget,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
-    )
-    @given(strategy)
-    def run(schedule):
-        met.update(_met(simulate(schedule, variant)))
-
-    try:
-        run()
-    except BrokenPromise as failure:
-        raise (_pruned(failure, variant) if shrink else failure) from None
+def search(choose, budget, seed=0, *, variant=None, shrink=True):
+    """Runs `budget` schedules. Returns how often each thing that is worth meeting was met, and each excuse."""
+    met, random = Counter(), Random(seed)
+    for _ in range(budget):
+        try:
+            met.update(_met(simulate(choose(random), variant)))
+        except BrokenPromise as failure:
+            raise (_shrunk(failure, variant) if shrink else failure) from None
     return met
 
 
-def _pruned(failure, variant):
-    """Hypothesis makes each client as plain as can be, but seldom removes so large a part whole."""
-    for schedule in _without_one_part(failure.schedule):
+def _shrunk(failure, variant):
+    for schedule in _simpler(failure.schedule):
         try:
             simulate(schedule, variant)
         except BrokenPromise as smaller:
-            return _pruned(smaller, variant)
+            return _shrunk(smaller, variant)
     return failure
 
 
-def _without_one_part(schedule):
-    def shorter(plan, field, least):
-        parts = getattr(plan, field)
-        for at in range(len(parts) if len(parts) > least else 0):
-            yield plan.model_copy(update={field: parts[:at] + parts[at + 1 :]})
-
-    yield from shorter(schedule, "visits", 1)
-    yield from shorter(schedule, "reloads", 0)
-    for at, visit in enumerate(schedule.visits):
-        for smaller in shorter(visit, "asks", 1):
-            yield schedule.model_copy(update={"visits": (*schedule.visits[:at], smaller, *schedule.visits[at + 1 :])})
+def _simpler(value):
+    """Each copy that lacks one part, or has one field at its default."""
+    if isinstance(value, Plan):
+        for name, field in type(value).model_fields.items():
+            if (part := getattr(value, name)) != field.default:
+                plainer = [field.default] if name != "kind" or value.ending == "stays" else []
+                for simpler in (*plainer, *(() if name == "pause" else _simpler(part))):
+                    yield value.model_copy(update={name: simpler})
+    elif isinstance(value, tuple):
+        for at, part in enumerate(value):
+            if len(value) > 1:
+                yield value[:at] + value[at + 1 :]
+            for simpler in _simpler(part) if isinstance(part, Plan) else ():
+                yield (*value[:at], simpler, *value[at + 1 :])
 
 
 def _met(world):
-    ledger, schedule = world.gate.ledger, world.schedule
+    ledger, schedule, queries = world.gate.ledger, world.schedule, world.asked.values()
+    verdicts = (asked.verdict for asked in queries if asked.verdict)
+    outcomes = [asked.expected for asked in queries if asked.expected]
     return {
         "schedules": 1,
         "with recursion": schedule.recursion,
-        "with a reload": bool(world.generation),
+        "with a reload": bool(world.reloads),
         "with a cancelled task": bool(world.cancelled),
+        "queries": len(queries),
         "queries accepted": ledger.accepted,
+        "queries excused": sum(bool(asked.excuses) for asked in queries),
+        "queries blocked at an alias": sum(each.kind == "blocked" and bool(each.lookup) for each in outcomes),
+        "queries allowed by a list": sum(each.kind == "public" and bool(each.rule) for each in outcomes),
         "resolutions that outlived their session": world.core.counters.outlived.total(),
-        "stale answers": world.core.counters.stale_answers,
         "prefetches": world.core.counters.prefetches,
+        **Counter(excuse for asked in queries for excuse in asked.excuses),
+        **Counter(f"verdict: {verdict.kind}" for verdict in verdicts),
+        **Counter(f"middleware: {each.act}" for each in outcomes if each.act),
         **{f"client: {visit.kind}": 1 for visit in schedule.visits},
         **{f"ending: {ending}": 1 for _, ending in ledger.endings},
         **{f"undeliverable: {reason}": count for reason, count in ledger.undeliverable.items()},

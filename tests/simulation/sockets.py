@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import socket
 from collections import deque
 from itertools import count
@@ -13,6 +14,8 @@ _descriptors = count(_FIRST_DESCRIPTOR)
 class _Socket:
     family, proto = socket.AF_INET, 0
     writable = True
+    retired_at = math.inf
+    """When a reload or the shutdown began that closes this listener."""
 
     def __init__(self, address):
         self.address = address

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.simulation import broken
+from tests.simulation.choices import PLAIN, schedules
 from tests.simulation.search import search
-from tests.simulation.strategies import PLAIN, schedules
 from tests.simulation.world import BrokenPromise, simulate
 
 BUDGET = 1500

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.schedule import ENDINGS, Ask, Cancel, Limits, Reload, Schedule, Visit
+from tests.simulation.schedule import ENDINGS, Ask, Cancel, Limits, Lists, Policy, Reload, Schedule, Visit
 from tests.simulation.world import simulate
 
 
@@ -40,12 +40,13 @@ def test_a_quic_query_over_a_lowered_limit_is_refused_and_counted():
     assert (outcomes(world), world.gate.ledger.limits["queries_per_session"]) == ((1, {}), 1)
 
 
-def test_the_reset_of_a_session_that_makes_room_can_overtake_its_last_answer():
+def test_a_session_that_makes_room_while_its_client_is_sending_delivers_its_last_answer():
     victim = Visit(kind="h2c", ending="cut", ends_after=10, latency=10)
     visits = [Visit(ending="vanishes", latency=1), Visit(at=10), victim]
     world = simulate(Schedule(visits=visits, delays=[0], limits=Limits(sessions=1), seed=3))
     assert outcomes(world) == (2, {})
-    assert world.visitors[2].was_reset and not world.visitors[2].client.answers
+    assert world.visitors[2].asked[0].session.ending == "evicted"
+    assert world.visitors[2].asked[0].answer and not world.visitors[2].was_reset
 
 
 def test_a_shutdown_answers_all_that_queued_behind_a_full_session():
@@ -59,7 +60,8 @@ def test_a_shutdown_answers_all_that_queued_behind_a_full_session():
 @pytest.mark.parametrize("kind", ENDINGS)
 def test_a_reload_of_everything_keeps_the_session_and_its_pending_queries(kind):
     visit = Visit(kind=kind, asks=[Ask(count=3)])
-    reload = Reload(at=500, flush=True, listeners=True, limits=Limits(queries_per_session=1, idle_timeout=100))
+    policy, limits = Policy(lists=Lists(block=["one"])), Limits(queries_per_session=1, idle_timeout=100)
+    reload = Reload(at=500, flush=True, listeners=True, upstreams=True, policy=policy, limits=limits)
     world = simulate(Schedule(visits=[visit], delays=[1000], reloads=[reload]))
     assert outcomes(world) == (3, {})
 

@@ -61,13 +61,13 @@ def other_faults(world, expected):
 @pytest.mark.parametrize(
     ("stage", "recursion"),
     [
-        ("tests.support.core.Passing.answer", False),  # the local policy
-        ("resolver.lookup.lookup.Lookup.resolve", False),
+        ("resolver.stages.policy.Policy.own_answer", False),
+        ("resolver.resolve.chain.ChainResolver.resolve", False),
         ("resolver.forwarding.forwarder.Forwarder.ask", False),
         ("tests.simulation.upstreams.Upstreams.carry", False),  # an exchange
-        ("resolver.lookup.message.parse", True),
+        ("resolver.recursion.zone_query.parse", True),
         ("resolver.dnssec.validator.Validator.validate", True),
-        ("resolver.resolutions.pack", False),
+        ("resolver.resolutions.pack_in_turns", False),
     ],
 )
 def test_an_exception_in_a_resolution_or_policy_is_a_servfail_and_no_more(stage, recursion):
@@ -87,22 +87,18 @@ def test_an_exception_in_a_resolution_or_policy_is_a_servfail_and_no_more(stage,
 @pytest.mark.parametrize(
     "stage",
     [
-        "resolver.admission.Admission.standing",
-        "resolver.admission.Admission.refusal",
-        "resolver.path.parse",
-        "resolver.resolutions.Resolutions.subscribe",
+        "resolver.stages.admission.Admission.meter_of",
+        "resolver.stages.admission.Admission.check_client",
+        "resolver.core.parse_query",
+        "resolver.resolutions.Resolutions.look_up",
+        "resolver.cache.table.Cache.get",
         "resolver.cache.table.Cache.put",
-        "resolver.shaping.Shaper.shape",
+        "resolver.wire.answers.Shaper.shape",
     ],
 )
 def test_an_exception_in_the_cores_own_work_ends_the_core(stage):
     for world in runs_with_an_exception(stage, schedule()):
         assert world.faults[0] == "the core broke: Injected()"
-
-
-def test_an_exception_in_the_cache_ends_the_core_or_beneath_a_policy_fails_that_query():
-    for world in runs_with_an_exception("resolver.cache.table.Cache.get", schedule()):
-        assert world.faults[0] == "the core broke: Injected()" or other_faults(world, "got SERVFAIL") == []
 
 
 DIALECTS = dict.fromkeys(("tcp", "dot"), "transports.server.prefixed.LengthPrefixed")

@@ -4,20 +4,18 @@ import os
 import shlex
 import subprocess
 import sys
+from random import Random
 
-from hypothesis import given, settings
-
+from tests.simulation.choices import schedules
 from tests.simulation.schedule import ENDINGS, Ask, Limits, Reload, Schedule, Visit
-from tests.simulation.strategies import schedules
 from tests.simulation.world import simulate
 
 
-@settings(max_examples=40)
-@given(schedules(tuple(ENDINGS)))
-def test_a_schedule_survives_its_text_form_and_runs_the_same_again(schedule):
-    copy = Schedule.model_validate_json(shlex.split(schedule.command())[-1])
-    assert copy == schedule
-    assert simulate(copy).timeline() == simulate(schedule).timeline()
+def test_a_schedule_survives_its_text_form_and_runs_the_same_again():
+    for schedule in map(schedules(tuple(ENDINGS)), map(Random, range(40))):
+        copy = Schedule.model_validate_json(shlex.split(schedule.command())[-1])
+        assert copy == schedule
+        assert simulate(copy).timeline() == simulate(schedule).timeline()
 
 
 def test_another_process_with_other_hashes_replays_every_transport_exactly(pytestconfig):

@@ -2,15 +2,17 @@
 
 import pytest
 
-from tests.simulation.schedule import ENDINGS, QUIC
+from tests.simulation.choices import PLAIN, schedules
+from tests.simulation.excuses import check_caps
+from tests.simulation.schedule import ACTS, ENDINGS, QUIC
 from tests.simulation.search import search
-from tests.simulation.strategies import PLAIN, schedules
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_promise_holds_in_500_mixed_schedules(seed):
     met = search(schedules(), 500, seed)
     assert met["schedules"] == 500
+    check_caps(met)
     # A search that met none of these would pass for the wrong reason.
     for what in (
         *(f"client: {kind}" for kind in ENDINGS if kind not in QUIC),
@@ -19,7 +21,10 @@ def test_the_promise_holds_in_500_mixed_schedules(seed):
         "undeliverable: reset",
         "resolutions that outlived their session",
         "with a reload",
-        "stale answers",
+        *(f"verdict: {kind}" for kind in ("resolved", "cached", "stale", "local", "blocked", "refused", "failed")),
+        *(f"middleware: {act}" for act in ACTS),
+        "queries blocked at an alias",
+        "queries allowed by a list",
         "prefetches",
     ):
         assert met[what], what

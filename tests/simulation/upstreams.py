@@ -1,210 +1,182 @@
-"""What is asked, what is true, and the in-memory servers beneath the real resolve stage."""
+"""The in-memory servers beneath the real resolve stage, and the record of what they were asked."""
 
 import asyncio
+import socket
 import struct
-from collections import Counter
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import count
 from typing import NamedTuple
 
 import dns.name
 import dns.rcode
 import dns.rdatatype
-import dns.rrset
-from resolver.lookup.names import ROOT
-from resolver.lookup.relay import Relay
-from resolver.lookup.routing import Route
 
 from boundary.exchange import Cause, Failure
-from resolver.cache.packing import pack
-from resolver.forwarding.forwarder import Forwarder
-from resolver.result import Question, Result
-from tests.simulation.invariants import question_of
-from tests.simulation.schedule import NAMES
+from tests.simulation.truths import KINDS, TEXT_STRINGS, TTLS, question_of, truth, wire_of
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import EPOCH, Internet
 
 LATE = 2.0
-_TEXT_STRINGS = {"large": 12, "huge": 80}
-_TTLS = {"brief": 1, "uncached": 0}
-
-
-class Truth(NamedTuple):
-    name: str
-    rdtype: str
-    rcode: str = "NOERROR"
-    secure: bool = False
-    data: tuple[str, ...] = ()
-    """The text of each answer record. "{}" stands for the number of reloads before its upstream."""
-    cacheable: bool = True
-
-
-def _www(name, secure):
-    return Truth(name, "A", secure=secure, data=("192.0.2.1", "192.0.2.2"))
-
-
-RECURSIVE = (
-    _www("www.good.com.", True),
-    _www("www.plain.com.", False),
-    _www("www.hashed.org.", True),
-    Truth("nowhere.good.com.", "A", "NXDOMAIN", True),
-    Truth("far.hashed.org.", "A", secure=True, data=("192.0.2.1", "192.0.2.2", "www.good.com.")),
-    Truth("one.wild.good.com.", "A", secure=True, data=("192.0.2.5",)),
-    Truth("nowhere.hashed.org.", "A", "NXDOMAIN", True),
-    Truth("out.good.com.", "A", data=("192.0.2.1", "192.0.2.2", "www.plain.com.")),
-    _www("www.glueless.org.", False),
-)
-
-
-def truth(recursion, kind, number):
-    """The `number`th question of that kind. The kind "next" is asked by no schedule."""
-    if recursion and kind != "next":
-        return RECURSIVE[(NAMES.index(kind) + number) % len(RECURSIVE)]
-    if recursion:
-        return Truth("mail.plain.com.", "A", data=("192.0.2.3",))
-    name = f"{kind}-{number}.forwarded."
-    if kind in _TEXT_STRINGS:
-        return Truth(name, "TXT", data=(name + "{}",))
-    if kind == "absent":
-        return Truth(name, "A", "NXDOMAIN")
-    return Truth(name, "A", data=(f"10.{{}}.{_position(kind)}.{number}",), cacheable=kind != "uncached")
-
-
-def old_answers(state):
-    """Cache entries by key, as the upstreams gave them before the run: "expired", or "expiring"."""
-    for kind in NAMES[:3]:
-        known = truth(False, kind, 0)
-        question = Question(dns.name.from_text(known.name), dns.rdatatype.A)
-        result = Result(dns.rcode.NOERROR, [dns.rrset.from_text(known.name, 3600, "IN", "A", known.data[0].format(0))])
-        yield question.key, pack(question, result, EPOCH - (4000 if state == "expired" else 3500))
-
-
-def _position(kind):
-    return (*NAMES, "next").index(kind)
 
 
 @cache
-def _internet():
+def internet():
     glueless = sample.Zone("glueless.org.", {"ns.good.com.": sample.LEAF}, sample.CONTENT, denial=None)
     return Internet(sample.build(EPOCH, [glueless], whole=False))
 
 
-@cache
-def _authoritative_reply(address, request):
-    return _internet().reply(address, request)
+def forwarders(generation):
+    """The addresses of the first, which is asked over UDP, and of the second, which is asked over TCP."""
+    return f"203.0.113.{10 * generation + 1}", f"203.0.113.{10 * generation + 2}"
 
 
-@cache
-def _forwarder_reply(generation, request):
-    """The reply, and the kind and number of its name. Probes get an empty one."""
-    question = Question.from_key(question_of(request))
-    name = question.name.to_text()
-    kind, _, number = name.removesuffix(".forwarded.").partition("-")
-    known = name.endswith(".forwarded.")
-    rdata = b""
-    if known and kind in _TEXT_STRINGS:
-        rdata = (b"\xfa" + f"{name}{generation}".encode().ljust(250)) * _TEXT_STRINGS[kind]
-    elif known and kind != "absent":
-        rdata = bytes([10, generation, _position(kind), int(number)])
-    if rdata:
-        record = struct.pack("!HHHIH", 0xC00C, question.rdtype, 1, _TTLS.get(kind, 3600), len(rdata)) + rdata
-    else:
-        record = struct.pack("!BHHIHH5I", 0, dns.rdatatype.SOA, 1, 3600, 22, 0, 1, 1, 1, 1, 3600)
-    header = struct.pack("!5H", 0x8180 | 3 * (kind == "absent"), 1, bool(rdata), not rdata, 0)
-    return request[:2] + header + question.key + record, (_position(kind) + int(number)) if known else None
+@dataclass(slots=True)
+class Sent:
+    """One request to an upstream."""
+
+    at: float
+    address: str
+    name: str
+    is_probe: bool
+    fault: str | None
+    answered_at: float | None = None
+    """When a good reply came, if one did."""
 
 
 class Upstreams:
-    """Builds resolve stages, and is the network beneath them."""
+    """The network. `dial` and `exchanges_with` are for the server's Environment."""
 
-    def __init__(self, schedule, note, limits: Counter[str]):
+    def __init__(self, schedule, note):
+        self.sent = []
         self.in_flight = 0
         self.calm = False
-        """No more faults, and no long delays."""
+        """No faults, and no delays."""
+        self.versions = {0: 0}
+        """For each generation of forwarders, the number of the last reload that it has served."""
         self._schedule = schedule
         self._note = note
-        self._limits = limits
         self._faults = dict(schedule.faults)
         self._requests = count()
-        self._forwarder = None
 
-    def resolver(self, generation):
-        """A new resolve stage. As at a reload, the forwarder of the one before is closed."""
-        self.close()
-        options = {"seed": self._schedule.seed, "limits": self._limits, "dial": self._dial}
+    def dial(self, address, port, *, stream=False):
+        return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND)
+
+    def exchanges_with(self, endpoint, trust, limits):
+        first = endpoint.scheme == "udp"
+        name = "first upstream" if first else "second upstream"
+        return lambda address: _Exchange(self, name, address, first and self._schedule.dead_upstream)
+
+    def delay(self, name):
+        """Of the forwarders' replies for that name."""
+        kind, number = _kind_of(name)
+        return self._delay(KINDS.index(kind) + number) if kind else 0.01
+
+    def carry(self, exchange, request, deadline, accept, done, repeats=None):
+        """Returns the way to repeat a datagram. All of its copies share one outcome."""
+        loop, name = asyncio.get_running_loop(), _name_in(question_of(request).lower())
+        host = int(exchange.address.rpartition(".")[2])
         if self._schedule.recursion:
-            return Relay(_internet().resolver(**options))
-        reply = partial(_forwarder_reply, generation)
-        self._forwarder = Forwarder(
-            {
-                "first": _Exchange(self, "first upstream", reply, self._schedule.dead_upstream),
-                "second": _Exchange(self, "second upstream", reply),
-            },
-            streams=["second"],
-        )
-        routes = [Route(ROOT, self._forwarder, dnssec=False)]
-        return Relay(_internet().resolver(validate=False, routes=routes, **options))
-
-    def close(self):
-        if self._forwarder:
-            self._forwarder.close()
-
-    def must_succeed(self):
-        """Whether the network is good enough that no resolution has an excuse for failing."""
-        schedule = self._schedule
-        mishaps = len(schedule.faults) + schedule.dead_upstream
-        if schedule.recursion:  # most zones have one server, and a refusal from it is final
-            return (
-                max(schedule.delays) <= 100
-                and mishaps <= 1
-                and all(f in ("loss", "late") for f in self._faults.values())
-            )
-        asked_twice_over = "garbage" in self._faults.values()  # it shows only after the whole wait
-        return max(schedule.delays) <= (2000 if asked_twice_over else 3000) and mishaps <= 1
-
-    def _dial(self, address, port, *, stream=False):
-        def reply(request):
-            return _authoritative_reply(address, request), int(address.rpartition(".")[2])
-
-        return _Exchange(self, address, reply, self._schedule.dead_upstream and address == sample.SECOND)
-
-    def carry(self, exchange, request, deadline, accept, done):
-        loop, delays = asyncio.get_running_loop(), self._schedule.delays
-        outcome, turn = exchange.reply(request)
-        delay = 0.01 if turn is None or self.calm else delays[turn % len(delays)] / 1000
-        fault = "loss" if exchange.dead else None if self.calm else self._faults.get(next(self._requests))
+            outcome, delay = _authoritative_reply(exchange.address, request), self._delay(host)
+        else:
+            outcome, delay = _forwarder_reply(self.versions[host // 10], name, request), self.delay(name)
+        delay *= not self.calm
+        fault = None if self.calm else "dead" if exchange.dead else self._faults.get(next(self._requests))
         if fault == "reset":
             outcome = Failure(Cause.INTERRUPTED)
         elif fault == "servfail":
             outcome = outcome[:3] + bytes([outcome[3] & 0xF0 | dns.rcode.SERVFAIL]) + outcome[4:]
         elif fault == "garbage":
             outcome = outcome[:-3]
+        sent = Sent(loop.time(), exchange.address, name, not name.endswith(".forwarded."), fault)
+        self.sent.append(sent)
+        self._note(exchange.name, lambda: f"is asked {name} {_type_in(request)}: {fault or f'reply in {delay:g} s'}")
+        flight = repeats or _Flight(self, done, deadline)
         at = loop.time() + delay + LATE * (fault == "late")
-        if fault == "loss" or at > deadline or not (isinstance(outcome, Failure) or accept(outcome)):
-            at, outcome = deadline, Failure(Cause.TIMEOUT)
-        self._note(exchange.name, lambda: f"is asked {_describe(request)}: {fault or f'reply in {delay:g} s'}")
-        self.in_flight += 1
-        loop.call_at(at, self._arrive, done, outcome)
+        if fault not in ("loss", "dead") and at <= deadline and (isinstance(outcome, Failure) or accept(outcome)):
+            flight.expect(at, outcome, sent)
+        if exchange.name != "second upstream":
+            return lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight) and None
+        return None
 
-    def _arrive(self, done, outcome):
-        self.in_flight -= 1
-        done(outcome)
+    def _delay(self, turn):
+        return self._schedule.delays[turn % len(self._schedule.delays)] / 1000
+
+
+class _Flight:
+    """A request that awaits its outcome: the first to come, or a timeout."""
+
+    def __init__(self, network, done, deadline):
+        self.open = True
+        self._network, self._done = network, done
+        self._loop = asyncio.get_running_loop()
+        self._timers = [self._loop.call_at(deadline, self._end, Failure(Cause.TIMEOUT), None)]
+        network.in_flight += 1
+
+    def expect(self, at, outcome, sent):
+        self._timers.append(self._loop.call_at(at, self._end, outcome, sent))
+
+    def _end(self, outcome, sent):
+        self.open = False
+        self._network.in_flight -= 1
+        for timer in self._timers:
+            timer.cancel()
+        if sent and sent.fault in (None, "late"):
+            sent.answered_at = self._loop.time()
+        self._done(outcome)
 
 
 class _Exchange(NamedTuple):
     network: Upstreams
     name: str
-    reply: object
-    dead: bool = False
+    address: str
+    dead: bool
     encrypted = False
+    capacity = 65536
 
     def send(self, request, deadline, accept, done):
-        self.network.carry(self, request, deadline, accept, done)
+        return self.network.carry(self, request, deadline, accept, done)
 
     def close(self):
         """There is no connection."""
 
 
-def _describe(request):
-    question = Question.from_key(question_of(request))
-    return f"{question.name} {question.rdtype.name}"
+@lru_cache(maxsize=65536)
+def _authoritative_reply(address, request):
+    return internet().reply(address, request)
+
+
+@lru_cache(maxsize=65536)
+def _forwarder_reply(version, name, request):
+    """Probes get an empty one."""
+    kind, number = _kind_of(name)
+    known, records = kind and truth(False, kind, number), []
+    if known and known.target:
+        records.append(_record(name, dns.rdatatype.CNAME, 3600, wire_of(known.target)))
+    if kind in TEXT_STRINGS:
+        text = b"\xfa" + known.data[0].format(version).encode().ljust(250)
+        records.append(_record(name, dns.rdatatype.TXT, 3600, text * TEXT_STRINGS[kind]))
+    elif kind not in (None, "absent", "bare"):
+        address = socket.inet_aton(known.data[0].format(version))
+        records.append(_record(known.target or name, dns.rdatatype.A, TTLS.get(kind, 3600), address))
+    denial = struct.pack("!BHHIHH5I", 0, dns.rdatatype.SOA, 1, 3600, 22, 0, 1, 1, 1, 1, 3600)
+    header = struct.pack("!5H", 0x8180 | 3 * (kind == "absent"), 1, len(records), not records, 0)
+    return request[:2] + header + question_of(request) + (b"".join(records) or denial)
+
+
+def _record(owner, rdtype, ttl, rdata):
+    return wire_of(owner) + struct.pack("!HHIH", rdtype, 1, ttl, len(rdata)) + rdata
+
+
+def _kind_of(name):
+    kind, _, number = name.removesuffix(".forwarded.").partition("-")
+    return (kind, int(number)) if name.endswith(".forwarded.") else (None, 0)
+
+
+@lru_cache(maxsize=4096)
+def _name_in(question):
+    return dns.name.from_wire(question, 0)[0].to_text()
+
+
+def _type_in(request):
+    return dns.rdatatype.to_text(int.from_bytes(question_of(request)[-4:-2]))

@@ -2,20 +2,15 @@
 
 import asyncio
 import math
-import struct
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-import dns.rdatatype
-
 from tests.simulation.schedule import HTTP2, QUIC, WIDE_OPEN
-from tests.simulation.upstreams import Truth, truth
+from tests.simulation.truths import Truth, message_of, truth
 from tests.support.clients import SCHEMES, make_client
 
-_HEADER = struct.pack("!6H", 0, 0x0120, 1, 0, 0, 1)
-_OPT = struct.pack("!xHHIH", dns.rdatatype.OPT, 1232, 0, 0)
 QUIC_SLACK = 0.5
 """Pacing and congestion control may hold back what a QUIC client has written."""
 
@@ -29,16 +24,29 @@ class Asked:
     truth: Truth
     question: bytes
     """Its letter case spells `number`. Answers echo that, so it identifies them on every transport."""
+    act: str = "passes"
+    """Of the middleware."""
     ticket: int | None = None
     whole: bool = True
     cancelled: bool = False
     arrived: float = math.inf
     """When its last byte reached the server's kernel."""
     accepted: float | None = None
-    generation: int = 0
-    """The last reload that emptied the cache before it was accepted."""
     session: object = None
+    floor: int = 0
+    """The last reload that had emptied the cache when it was accepted."""
+    policies: list = field(default_factory=list)
+    """Those that may apply: a reload can come between its acceptance and its turn in the core."""
+    seen_by_middleware: bool = False
+    started: float | None = None
+    """When it was accepted, or else when the middleware passed it on."""
     resolved: float | None = None
+    verdict: object = None
+    made: bytes | None = None
+    """The core's answer, whether it arrived or not."""
+    expected: object = None
+    """The model's outcome, once the answer has been checked."""
+    excuses: set = field(default_factory=set)
 
     def __str__(self):
         return f"query {self.number} ({self.truth.name} {self.truth.rdtype})"
@@ -49,10 +57,10 @@ class Asked:
 
 
 def _spell(truth, number):
-    name = b"".join(bytes([len(label)]) + label for label in truth.name.encode().split(b"."))
+    name = truth.key[:-4]
     bits = (number >> place & 1 for place in count())
     spelt = bytes(byte - 32 if byte >= ord("a") and next(bits) else byte for byte in name)
-    return spelt + dns.rdatatype.from_text(truth.rdtype).to_bytes(2) + b"\0\1"
+    return spelt + truth.key[-4:]
 
 
 class Visitor:
@@ -71,7 +79,7 @@ class Visitor:
         """It takes no more answers."""
         self.mute = False
         """It sends no more."""
-        self.was_reset = False
+        self.was_reset = self.paused = self.lost_datagrams = False
         self._loop = asyncio.get_running_loop()
         self._unsent = []
         self._way = deque()
@@ -83,7 +91,7 @@ class Visitor:
 
     async def act(self):
         await self.world.wait(self.plan.at)
-        self.listener = self.world.sockets[self.scheme]
+        self.listener = self.world.server.sockets[self.scheme]
         self.note(f"connects over {self.plan.kind}")
         self.connect()
         self.flush()
@@ -100,7 +108,7 @@ class Visitor:
     def end(self, step):
         if step == "cut":
             asked = self._new(truth(self.world.schedule.recursion, "one", 0))
-            asked.whole, asked.ticket = False, self.client.ask_partly(_HEADER + asked.question + _OPT)
+            asked.whole, asked.ticket = False, self.client.ask_partly(message_of(asked.question))
         elif step == "vanishes":
             self.left = self.mute = True
         else:
@@ -153,9 +161,9 @@ class Visitor:
     def _may_ask(self):
         return self._connected() and not self.client.goaways
 
-    def _new(self, truth):
+    def _new(self, truth, act="passes"):
         number = len(self.world.asked) + 1
-        asked = Asked(self, number, truth, _spell(truth, number))
+        asked = Asked(self, number, truth, _spell(truth, number), act)
         self.world.asked[asked.question] = asked
         self.asked.append(asked)
         return asked
@@ -164,9 +172,9 @@ class Visitor:
         if not self._may_ask():
             return
         for number in range(ask.count):
-            asked = self._new(truth(self.world.schedule.recursion, ask.name, number))
+            asked = self._new(truth(self.world.schedule.recursion, ask.name, number), ask.middleware)
             as_get = {"method": "GET"} if self.scheme in ("http", "https", "h3") and asked.number % 2 else {}
-            asked.ticket = self.client.ask(_HEADER + asked.question + _OPT, **as_get)
+            asked.ticket = self.client.ask(message_of(asked.question), **as_get)
             self._unsent.append(asked)
             self.note(f"sends {asked}")
         if ask.cancel_after is not None:
@@ -248,6 +256,7 @@ class StreamVisitor(Visitor):
     def _read(self, reads):
         if not (self.left or self.client.closed):
             self.note("reads again" if reads else "stops reading")
+            self.paused = True
             self._connection.let_read(reads)
 
 
@@ -305,6 +314,7 @@ class DatagramVisitor(Visitor):
 
     def _lost(self, direction):
         if lost := next(self._datagrams) in self.plan.loses:
+            self.lost_datagrams = True
             self.note(f"loses a datagram {direction} the server")
         return lost
 

@@ -6,7 +6,7 @@ import types
 
 from boundary.session import Session
 from boundary.states import Ending, State
-from tests.simulation.invariants import question_of
+from tests.simulation.truths import question_of
 
 
 class WatchedSession(Session):
@@ -21,7 +21,7 @@ class WatchedSession(Session):
         self.stopped_at = self.closed_at = math.inf
         """When the server stopped taking its queries, whether in good order or not; and when it was closed."""
         self.closed_by = None
-        self.written_off = 0
+        self.written_off = self.most_pending = 0
         world.sessions.append(self)
         super().__init__(*arguments)
 
@@ -42,8 +42,10 @@ class WatchedSession(Session):
                 world.note(self.name, f"accepts query {asked.number}")
                 world.require(asked.accepted is None, f"{asked} was accepted twice")
                 world.require(client.address == asked.visitor.peer[0], f"{asked} was put down to another address")
-                asked.accepted, asked.session, asked.generation = world.loop.time(), self, world.flushed
+                asked.accepted = asked.started = world.loop.time()
+                asked.session, asked.floor, asked.policies = self, world.floor, [*world.policies]
         super().submit(queries)
+        self.most_pending = max(self.most_pending, self.pending)
         bound = world.loosest("queries_per_session")
         world.require(self.transport == "udp" or self.pending <= bound, f"{self.name} exceeds queries_per_session")
 
@@ -52,7 +54,7 @@ class WatchedSession(Session):
         for _, wire, _ in answers:
             asked = world.asked.get(question_of(wire))
             if world.require(asked and asked.session is self, f"{self.name} was handed another session's answer"):
-                world.note("core", f"answers query {asked.number}")
+                world.require(wire == asked.made, f"the answer to {asked} is not the one that the logs were shown")
                 world.require(asked.resolved is None, f"the core answered {asked} twice")
                 asked.resolved = world.loop.time()
         super().deliver(answers)

@@ -1,39 +1,35 @@
-"""One run: the server as a worker assembles it, the clients, the upstreams, and the record of what happened."""
+"""One run: the server, the clients, the upstreams, and the record of what happened."""
 
 import asyncio
 import functools
 import logging
 import math
 import traceback
-from ipaddress import ip_network
+from random import Random
+from types import SimpleNamespace
 from unittest.mock import patch
 
-from resolver.setup import Setup
-
-from boundary.gate import Gate
-from boundary.settings import SessionLimits, SessionTimes
-from resolver.core import Core
-from resolver.settings import CacheSettings, CoreLimits
+from boundary.items import Client
 from sheetbend.server.server import ANSWERED_BY, DRAINED_BY
+from sheetbend.wiring.environment import Environment
 from tests.simulation import invariants
-from tests.simulation.credentials import server_tls
+from tests.simulation.excuses import Excuse
 from tests.simulation.loop import DIGITS, Deadlock, SimulatedLoop
+from tests.simulation.model import filtered
 from tests.simulation.schedule import Ask, Limits, Visit
-from tests.simulation.sockets import Datagrams, Listening
-from tests.simulation.upstreams import Upstreams, old_answers
+from tests.simulation.server import Deployment, SimulatedServer, limits_of
+from tests.simulation.truths import message_of, question_of, truth
+from tests.simulation.upstreams import Upstreams
 from tests.simulation.visitors import visitor
 from tests.simulation.watching import WatchedSession
 from tests.support.clients import SCHEMES
-from tests.support.core import Passing
 from tests.support.hierarchy.internet import EPOCH
-from transports.endpoint import parse_server
-from transports.server.frontend import Frontend
-from transports.server.listen import listen
 
 HORIZON = 600
 """Seconds. Every deadline of the product has passed long before."""
-ALLOWED = (ip_network("192.0.2.0/24"),)
-POLICY = Passing()
+AGES = {"expired": 4000, "expiring": 3400}
+"""Of the answers that the cache begins with. Their TTL is 3600."""
+WARMED = ("one", "two", "three", "alias", "bare")
 
 
 class BrokenPromise(AssertionError):
@@ -64,21 +60,30 @@ class World:
         self.asked = {}
         """By question, as spelt."""
         self.visitors, self.sessions = [], []
-        self.cancelled = set()
-        self.sockets = {}
-        self.generation = self.flushed = self.flushed_at = 0
+        self.cancelled, self.cancelled_calls = set(), set()
+        """The tasks of sessions, and of middleware."""
+        self.middleware_calls = self.reloads = self.floor = 0
+        self.policies = [schedule.policy]
+        """The one in force, and during a reload the next."""
+        self.emptied = {}
+        """For each reload that empties the cache, when it began."""
+        self.warmed = set()
+        """The questions whose old answers the cache began with."""
+        self.kept_out = set()
+        """The scheme and address of each client for whose session there was no room."""
         self.shutdown_at = self.deadline = None
-        self.released_at = math.inf
-        self.gate = self.core = self.upstreams = None
-        self._bounds = {}
+        self.released_at = self.first_eviction = math.inf
+        self.upstreams = Upstreams(schedule, self.note)
+        self.server = self.gate = self.core = None
+        self._age = 0
+        self._limits = {}
         self._events = []
-        self._listeners = []
-        self._listening = asyncio.Lock()
+        self._reloading = asyncio.Lock()
         self._awaited = None
         self._over = False
 
     def run(self):
-        self.loop.each_turn = self._each_turn
+        self.loop.world, self.loop.each_turn = self, self._each_turn
         self.loop.set_exception_handler(lambda _, context: self._uncaught(context))
         with patch("boundary.gate.Session", functools.partial(WatchedSession, self)), _ErrorLog(self.errors):
             try:
@@ -104,9 +109,23 @@ class World:
             self.note("FAULT", fault)
         return bool(condition)
 
+    def excuse(self, asked, excuse, fault):
+        """Without an excuse it is a fault. Nothing must go wrong for the client that comes when all is over."""
+        is_next = asked.visitor in self.visitors[len(self.schedule.visits) :] and excuse is not Excuse.EVICTED
+        if self.require(excuse and not is_next, fault) and excuse not in asked.excuses:
+            asked.excuses.add(excuse)
+            self.note("excused", f"query {asked.number}: {excuse.cause}")
+
+    def floor_by(self, time):
+        """The last reload that had begun to empty the cache by then."""
+        return max((number for number, began in self.emptied.items() if began <= time), default=0)
+
+    def tightest(self, limit):
+        return self._limits[limit][0]
+
     def loosest(self, limit):
         """A reload that lowers a limit takes nothing away that was granted before."""
-        return self._bounds[limit]
+        return self._limits[limit][1]
 
     async def wait(self, milliseconds):
         """Input from outside can land in any turn of the loop, so the seed adds a few."""
@@ -116,16 +135,20 @@ class World:
                 await asyncio.sleep(0)
 
     async def _main(self):
-        schedule = self.schedule
-        self.gate = Gate(*_settings(schedule.limits)[:2])
-        self.upstreams = Upstreams(schedule, self.note, self.gate.ledger.limits)
-        self.frontend = Frontend(gate=self.gate, tls=server_tls(), secret=bytes(32))
-        self.core = Core(self.gate.queries, self.gate.ledger.limits, self._configure(schedule.limits), self._clock)
-        for key, entry in old_answers(schedule.cached) if schedule.cached else ():
-            self.core.cache.put(key, entry)
-        core = asyncio.create_task(self.core.run(), name="core")
-        core.add_done_callback(self._core_ended)
-        await self._listen()
+        schedule, upstreams = self.schedule, self.upstreams
+        schemes = tuple(sorted({"tcp", *(SCHEMES[visit.kind] for visit in schedule.visits)}))
+        self.server = SimulatedServer(
+            Deployment(schemes, schedule.recursion, schedule.limits, schedule.policy),
+            Environment(self._clock, Random(schedule.seed), upstreams.dial, upstreams.exchanges_with),
+            self._observe,
+            lambda error: self.require(False, f"the core broke: {error!r}"),
+        )
+        await self.server.start()
+        self._note_limits(self.server.deployment)
+        self.gate, self.core = self.server.gate, self.server.core
+        self.gate.open = functools.partial(self._open, self.gate.open)
+        if schedule.cached:
+            await self._warm_up()
         actors = [self._visit(visit) for visit in schedule.visits]
         actors += [asyncio.create_task(self._reload(reload), name="reload") for reload in schedule.reloads]
         if schedule.shutdown is None:
@@ -135,14 +158,30 @@ class World:
                 await self._next_client()
         else:
             await self.wait(schedule.shutdown)
-        await self._shut_down(core)
+        await self._shut_down()
         await self._until(lambda: not self.upstreams.in_flight)
-        await asyncio.sleep(0)
+        async with self._reloading:
+            await asyncio.sleep(0)
         invariants.check_nothing_is_left(self)
         await asyncio.gather(*actors)
         await asyncio.sleep(70)  # what the kernel has taken reaches even a client that pauses for a minute
         invariants.check_outcomes(self)
         self._over = True
+
+    async def _warm_up(self):
+        """Has the server resolve some of the schedule's questions, an hour or so ago."""
+        kinds = {ask.name for visit in self.schedule.visits for ask in visit.asks}
+        questions = [truth(False, kind, 0) for kind in WARMED if kind in kinds]
+        answers, client = asyncio.Queue(), Client("192.0.2.200", "tcp")
+        self._age, self.upstreams.calm = AGES[self.schedule.cached], True
+        for question in questions:
+            if filtered(self.schedule.policy, None, question).lookup:
+                self.warmed.add(question)
+                batch = [(None, message_of(question.key), client)]
+                self.gate.queries.put_nowait((SimpleNamespace(deliver=answers.put_nowait, gone=None), batch))
+                await answers.get()
+        self._age, self.upstreams.calm = 0, False
+        self.upstreams.sent.clear()
 
     def _visit(self, plan):
         self.visitors.append(visitor(self, len(self.visitors), plan))
@@ -155,7 +194,7 @@ class World:
             lambda: (
                 not (gate.ledger.pending or gate.sessions or len(resolutions) or gate.queries.qsize())
                 and all(each.quiet for each in self.visitors)
-                and not any(sock.readable and not sock.closed for sock in self.sockets.values())
+                and not any(sock.readable and not sock.closed for sock in self.server.sockets.values())
             )
         )
 
@@ -163,7 +202,7 @@ class World:
         """What an interrupted cleanup has left behind shows in the client who comes next."""
         self.upstreams.calm = True
         await asyncio.sleep(20)  # failures are forgotten, and upstreams recover
-        self.core.apply(self._configure(Limits(), new_resolver=False))
+        await self._change(self.server.deployment._replace(limits=Limits()))
         interrupted = {session.transport for session in self.sessions if session.interrupted}
         kinds = [visit.kind for visit in self.schedule.visits if SCHEMES[visit.kind] in interrupted]
         asks = Ask.model_construct(name="next"), Ask(name=self.schedule.visits[0].asks[0].name)
@@ -172,58 +211,70 @@ class World:
 
     async def _reload(self, reload):
         await self.wait(reload.at)
-        if self.shutdown_at is not None:
-            return
-        self.note(
-            "server", "reloads" + ", and empties the cache" * reload.flush + ", with new sockets" * reload.listeners
-        )
-        self.generation += 1
-        self.core.apply(self._configure(reload.limits))
-        if reload.flush:
-            self.flushed, self.flushed_at = self.generation, self.loop.time()
-            self.core.flush()
-        if reload.listeners:
-            await self._listen()
+        async with self._reloading:
+            if self.shutdown_at is not None:
+                return
+            parts = [part for part in ("policy", "upstreams", "listeners") if getattr(reload, part)]
+            self.note("server", ", ".join(["reloads", *(f"new {part}" for part in parts), *["flush"] * reload.flush]))
+            old = self.server.deployment
+            new = old._replace(
+                limits=reload.limits,
+                policy=reload.policy or old.policy,
+                listeners=old.listeners + reload.listeners,
+                upstreams=old.upstreams + reload.upstreams,
+            )
+            self.reloads += 1
+            self.upstreams.versions[new.upstreams] = self.reloads
+            if reload.flush or (reload.upstreams and not self.schedule.recursion):
+                self.emptied[self.reloads] = self.loop.time()
+            if reload.listeners:
+                self._retire_listeners()
+            await self._change(new)
+            if reload.flush:
+                await self.server.empty_cache()
+            self.floor = self.floor_by(math.inf)
 
-    async def _shut_down(self, core):
+    async def _change(self, deployment):
+        self._note_limits(deployment)
+        if deployment.policy not in self.policies:
+            self.policies.append(deployment.policy)
+            for asked in self.asked.values():
+                if asked.accepted == self.loop.time() and asked.resolved is None:
+                    asked.policies.append(deployment.policy)
+        await self.server.change_to(deployment)
+        self.policies = [deployment.policy]
+
+    async def _shut_down(self):
         self.note("server", "shuts down")
         self.shutdown_at = self.loop.time()
         self.deadline = round(self.shutdown_at + DRAINED_BY, DIGITS)
-        async with self._listening:
-            for listener in self._listeners:
-                listener.close()
         self.released_at = round(self.shutdown_at + ANSWERED_BY, DIGITS)
-        release = self.loop.call_at(self.released_at, self.core.resolutions.release_all)
-        await self.gate.shut_down(self.deadline)
-        release.cancel()
-        self.require(self.loop.time() <= self.deadline, "the shutdown overran its deadline")
-        self.core.stop()
-        await asyncio.wait([core])
-        self.upstreams.close()
+        self._retire_listeners()
+        await self.server.stop()
 
-    async def _listen(self):
-        async with self._listening:
-            if self.shutdown_at is not None:
-                return
-            old, self._listeners = self._listeners, []
-            for scheme in sorted({"tcp", *(SCHEMES[visit.kind] for visit in self.schedule.visits)}):
-                endpoint = parse_server(f"{scheme}://198.51.100.53")
-                sock = self.sockets[scheme] = (Datagrams if endpoint.over_udp else Listening)(("198.51.100.53", 1))
-                self._listeners.append(await listen(endpoint, sock, self.frontend))
-            for listener in old:
-                listener.close()
+    def _retire_listeners(self):
+        for sock in self.server.sockets.values():
+            sock.retired_at = self.loop.time()
 
-    def _configure(self, limits, new_resolver=True):
-        """Assigns the gate's settings, and returns the core's."""
-        self.gate.times, self.gate.limits, core, cache = _settings(limits)
-        for name, value in (*vars(self.gate.limits).items(), *vars(core).items(), ("cache_size", cache.size)):
-            if isinstance(value, int):
-                self._bounds[name] = max(value, self._bounds.get(name, 0))
-        resolver = self.upstreams.resolver(self.generation) if new_resolver else self.core.setup.resolver
-        return Setup(resolver=resolver, policies=lambda _: POLICY, allow=ALLOWED, cache=cache, limits=core)
+    def _note_limits(self, deployment):
+        for name, value in limits_of(deployment).items():
+            least, most = self._limits.get(name, (value, value))
+            self._limits[name] = min(least, value), max(most, value)
+
+    def _open(self, real, link, transport, address):
+        """`Gate.open`, with a record of the clients that it turns away because it is full."""
+        session, most = real(link, transport, address), min(map(self.tightest, ("sessions", "sessions_per_client")))
+        if session is None and len(self.gate.sessions) >= most:
+            self.kept_out.add((transport, address))
+        return session
+
+    def _observe(self, client, query, answer, verdict):
+        if asked := self.asked.get(question_of(query)):
+            asked.made, asked.verdict = answer, verdict
+            self.note("core", f"answers query {asked.number}: {verdict.kind} {verdict.stage}".rstrip())
 
     def _clock(self):
-        return EPOCH + self.loop.time()
+        return EPOCH + self.loop.time() - self._age
 
     async def _until(self, condition):
         self._awaited = condition, self.loop.create_future()
@@ -232,27 +283,14 @@ class World:
     def _each_turn(self):
         if self.core:
             invariants.check_bounds(self)
+            if self.first_eviction == math.inf and self.gate.ledger.limits.get("cache_size"):
+                self.first_eviction = self.loop.time()
         if self._awaited and self._awaited[0]():
             self._awaited[1].set_result(None)
             self._awaited = None
 
-    def _core_ended(self, core):
-        if not core.cancelled() and core.exception():
-            self.require(False, f"the core broke: {core.exception()!r}")
-
     def _uncaught(self, context):
         self.require(False, f"{context['message']}: {context.get('exception')!r}")
-
-
-@functools.cache
-def _settings(limits):
-    given = limits.model_dump(exclude_none=True)
-    session, core = (
-        table(**{name: given[name] for name in given if name in table.model_fields})
-        for table in (SessionLimits, CoreLimits)
-    )
-    cache = CacheSettings(size=given["cache_size"]) if "cache_size" in given else CacheSettings()
-    return SessionTimes(idle_timeout=given.get("idle_timeout", 30_000) / 1000), session, core, cache
 
 
 class _ErrorLog(logging.Handler):
@@ -261,7 +299,7 @@ class _ErrorLog(logging.Handler):
     def __init__(self, errors):
         super().__init__(logging.ERROR)
         self._errors = errors
-        self._loggers = [logging.getLogger(name) for name in ("boundary", "transports", "resolver", "quic")]
+        self._loggers = list(map(logging.getLogger, ("boundary", "transports", "resolver", "sheetbend", "quic")))
 
     def __enter__(self):
         for logger in self._loggers:

@@ -1,0 +1,147 @@
+"""`sheetbend.Server` on in-memory sockets, and the configurations that a schedule gives it."""
+
+import atexit
+import shutil
+import tempfile
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import dns.name
+
+from sheetbend.config.load import parse
+from sheetbend.server.running import RunningConfig
+from sheetbend.server.server import Resources, Server
+from sheetbend.wiring.components import build_components
+from sheetbend.wiring.specs import read_specs
+from tests.simulation.credentials import server_tls
+from tests.simulation.model import GROUP_HOST, SOME_ZONES, listed
+from tests.simulation.schedule import LISTS, Limits, Policy
+from tests.simulation.sockets import Datagrams, Listening
+from tests.simulation.upstreams import forwarders, internet
+
+ADDRESS = "198.51.100.53"
+
+
+class Deployment(NamedTuple):
+    """All that a configuration is made from."""
+
+    schemes: tuple[str, ...]
+    recursion: bool
+    limits: Limits
+    policy: Policy
+    listeners: int = 0
+    """Their generation. Each has other ports."""
+    upstreams: int = 0
+    """Their generation. Each has other addresses."""
+
+
+class SimulatedServer(Server):
+    """Starts, reloads and stops with the product's own code. Like a worker, it is handed what it would open."""
+
+    def __init__(self, deployment, environment, observe, broken):
+        super().__init__({})
+        self.deployment = deployment
+        self.sockets = {}
+        """By scheme."""
+        self._environment, self._observe, self._broken = environment, observe, broken
+
+    @property
+    def gate(self):
+        return self._gate
+
+    @property
+    def core(self):
+        return self._core
+
+    async def change_to(self, deployment):
+        components = build_components(_specs(deployment), self._running.components)
+        new = deployment.listeners != self.deployment.listeners
+        self.deployment = deployment
+        await self._apply(components, self._bind(components.config, new))
+
+    async def empty_cache(self):
+        await self._caches.flush(dns.name.root, int(self._environment.clock()))
+
+    async def _acquire(self):
+        components = build_components(_specs(self.deployment), None, self._environment)
+        return Resources(RunningConfig(components, server_tls()), self._bind(components.config, new=True))
+
+    def _configure(self):
+        super()._configure()
+        self._core.observer = self._observe
+
+    def _on_fault(self, error):
+        self._broken(error)
+        super()._on_fault(error)
+
+    def _bind(self, config, new):
+        """The server closes those that it has already, as a worker does with its duplicates."""
+        sockets = {each: (Datagrams if each.over_udp else Listening)((ADDRESS, each.port)) for each in config.listen}
+        if new:
+            self.sockets = {endpoint.scheme: sock for endpoint, sock in sockets.items()}
+        return sockets
+
+
+def limits_of(deployment):
+    """Those that a schedule can set, with the defaults filled in."""
+    config = _specs(deployment).config
+    settings = vars(config.limits) | {"cache_size": config.cache.size}
+    return {name: settings[name] for name in Limits.model_fields if name in settings}
+
+
+@lru_cache(maxsize=1024)
+def _specs(deployment):
+    return read_specs(parse(_document(deployment), None), ["localhost"])
+
+
+def _document(deployment):
+    schemes, recursion, limits, policy, listeners, upstreams = deployment
+    limits = limits.model_dump(exclude_none=True)
+    document = {
+        "listen": [f"{scheme}://{ADDRESS}:{1000 + 10 * listeners + at}" for at, scheme in enumerate(schemes)],
+        "allow": ["192.0.2.0/24"],
+        "state_dir": str(_folder()),
+        "session": {"idle_timeout": limits.pop("idle_timeout", 30_000) / 1000},
+        "cache": {"save_interval": 0} | ({"size": limits.pop("cache_size")} if "cache_size" in limits else {}),
+        "limits": limits,
+        "local": {"special_use": False} | _lists(policy.lists),  # building their zones would cost more than the run
+    }
+    if policy.group:
+        group = {"name": "kids", "networks": [f"192.0.2.{1 + GROUP_HOST}"], "inherit": policy.inherit}
+        document["local"]["groups"] = [group | _lists(policy.group)]
+    if policy.middleware:
+        zones = {"zones": SOME_ZONES} if policy.middleware == "some" else {}
+        document["middleware"] = [{"call": "tests.simulation.middleware:act"} | zones]
+    if recursion:
+        hints, anchors = _root_files()
+        document["recursion"] = {"root_hints": hints, "cache_bytes": 2**24 + upstreams}  # a new size rebuilds it
+        document["dnssec"] = {"trust_anchors": anchors}
+    else:
+        first, second = forwarders(upstreams)
+        document["forward"] = [{"zone": ".", "upstreams": [f"udp://{first}", f"tcp://{second}"]}]
+        document["dnssec"] = {"validate": False}
+    return document
+
+
+def _lists(lists):
+    return {f"{action}lists": [str(_folder() / f"{action}-{kind}.txt") for kind in kinds] for action, kinds in lists}
+
+
+@cache
+def _folder():
+    """This process's state directory, with the lists in it."""
+    folder = Path(tempfile.mkdtemp(prefix="sheetbend-simulation-"))
+    atexit.register(shutil.rmtree, folder)
+    for action in ("block", "allow"):
+        for kind in LISTS:
+            (folder / f"{action}-{kind}.txt").write_text("".join(f"{name[:-1]}\n" for name in listed(kind)))
+    return folder
+
+
+@cache
+def _root_files():
+    root, hints, anchors = internet().zones["."], _folder() / "root.hints", _folder() / "anchors.zone"
+    hints.write_text("".join(f". NS {host}\n{host} A {address}\n" for host, address in root.servers.items()))
+    anchors.write_text(f". DS {root.ds()}\n")
+    return str(hints), str(anchors)
