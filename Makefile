@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint compare soak explore
+.PHONY: compiled run test lint compare soak explore
 
-run: .venv/installed
+run: compiled
 	exec $(BIN)/sheetbend serve $(ARGS)
 
-test: .venv/installed-dev
+test: .venv/installed-dev compiled
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(if $(ARGS),,SHEETBEND_PLAIN=1 $(BIN)/pytest -n 3 --dist worksteal -m plain)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -15,10 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-compare: .venv/installed
+compare: compiled
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-soak: .venv/installed-dev
+soak: .venv/installed-dev compiled
 	$(BIN)/python -m tests.soak.soak $(ARGS)
 
 explore: .venv/installed-dev
@@ -26,11 +27,14 @@ explore: .venv/installed-dev
 	$(BIN)/python -m tests.simulation explore $(ARGS)
 	$(BIN)/python -m tests.parsers.fuzz $(FUZZ_ARGS)
 
+compiled: .venv/installed
+	@$(BIN)/python -m sheetbend.compiled.build
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[compile]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

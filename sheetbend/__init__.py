@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from sheetbend import compiled  # noqa: F401 (it must come before any module that may be compiled)
 from sheetbend.errors import ConfigError, UserError
 
 __all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserError"]

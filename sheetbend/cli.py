@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
+from sheetbend.compiled import FORM
 from sheetbend.errors import UserError
 
 COMMANDS = {
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="sheetbend", description=metadata.metadata("sheetbend")["Summary"])
-    parser.add_argument("--version", action="version", version=f"sheetbend {metadata.version('sheetbend')}")
+    parser.add_argument("--version", action="version", version=f"sheetbend {metadata.version('sheetbend')} ({FORM})")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sheetbend.compiled import COMPILED, FORM
 from tests.support.upstream import Upstream
 
 settings.register_profile(
@@ -13,6 +14,16 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores SIGINT, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_report_header():
+    return f"sheetbend: {FORM}"
+
+
+def pytest_collection_modifyitems(config, items):
+    if FORM == COMPILED:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("plain")])
+        items[:] = [item for item in items if not item.get_closest_marker("plain")]
 
 
 @pytest.fixture

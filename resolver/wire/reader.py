@@ -35,7 +35,7 @@ class Message(NamedTuple):
 def parse(wire: bytes, rdclass: int = IN) -> Message:
     """Raises MalformedError. Records of other classes are left out."""
     try:
-        return Reader(wire, HEADER.size, rdclass).message()
+        return Reader(bytes(wire), HEADER.size, rdclass).message()  # compiled, it takes no subclass
     except IndexError:
         raise MalformedError("it ends too soon") from None
 

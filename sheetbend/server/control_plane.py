@@ -18,6 +18,7 @@ from sheetbend.admin.control import ControlSocket
 from sheetbend.admin.metrics import Metrics, as_document
 from sheetbend.admin.web import Web
 from sheetbend.cache import cache_file
+from sheetbend.compiled import FORM
 from sheetbend.config.blame import blaming
 from sheetbend.config.fields import parse_name
 from sheetbend.config.schema import Config
@@ -111,6 +112,7 @@ class ControlPlane(ABC):
             "problems": self.health.problems,
             **document,
             "version": self._version,
+            "form": FORM,
             "listeners": list(map(str, self.config.listen)),
             "certificate_names": names_of(self._running.tls.credentials),
             "worker_pids": self._worker_pids(),

@@ -1,0 +1,118 @@
+"""`python -m sheetbend.compiled.build`: compiles each module that has a .pxd beside it, and each .pyx."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+from sheetbend import compiled
+
+ROOT = Path(compiled.ROOT)
+PACKAGES = ("boundary", "transports", "resolver")
+CACHE = ROOT / "build" / "compiled"
+
+CYTHON_OPTIONS = ("-3", "-Xannotation_typing=False,auto_pickle=False,binding=False,boundscheck=True,nonecheck=True")
+"""Only a .pxd gives types: Cython would take an annotation to refuse subclasses, such as dnspython's enums."""
+C_OPTIONS = ("-O1", "-g0")
+"""-O2 takes nearly twice as long, and gains little in code that mostly calls into Python."""
+
+
+class BuildError(Exception):
+    pass
+
+
+def sources() -> list[Path]:
+    """The largest first, so that no core waits for it at the end."""
+    found = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if _types(path).exists()]
+    if sys.platform == "linux":  # they make its system calls
+        found += [path for package in PACKAGES for path in (ROOT / package).rglob("*.pyx")]
+    return sorted(found, key=lambda path: -path.stat().st_size)
+
+
+def build(folder: Path, options: Sequence[str] = C_OPTIONS) -> None:
+    """Fills the folder, compiling only what the cache lacks. `options` are the C compiler's. Raises BuildError."""
+    command = [*_compiler(), *options]
+    modules = sources()
+    inputs = sorted({path.relative_to(ROOT).as_posix() for source in modules for path in _inputs(source)})
+    manifest = "".join(f"{compiled.checksum(path)} {path}\n" for path in inputs)
+    if (folder / compiled.MANIFEST).exists() and (folder / compiled.MANIFEST).read_text() == manifest:
+        return
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(lambda source: _compile(source, command), modules))
+    shutil.rmtree(folder, ignore_errors=True)  # not overwritten, since a running server has them mapped
+    folder.mkdir(parents=True)
+    for source, built in zip(modules, objects, strict=True):
+        shutil.copy(built, folder / (_name(source) + compiled.SUFFIX))
+    (folder / compiled.MANIFEST).write_text(manifest)
+
+
+def _compiler() -> list[str]:
+    linker = shlex.split(sysconfig.get_config_var("LDSHARED") or "cc -shared")
+    program = shlex.split(os.environ.get("CC", "")) or linker[:1]
+    headers = Path(sysconfig.get_path("include"))
+    if not shutil.which(program[0]):
+        raise BuildError(f"there is no C compiler ({program[0]})")
+    if not (headers / "Python.h").exists():
+        raise BuildError(f"Python's headers are not in {headers} (Debian has them in python3-dev)")
+    return [*program, *linker[1:], "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-DNDEBUG", f"-I{headers}"]
+
+
+def _types(source: Path) -> Path:
+    return source.with_suffix(".pxd")
+
+
+def _name(source: Path) -> str:
+    return compiled.module_name(source.relative_to(ROOT).as_posix())
+
+
+def _inputs(source: Path) -> list[Path]:
+    """The source, its .pxd, and each .pxd of ours that those lead to."""
+    found = [path for path in (source, _types(source)) if path.exists()]
+    for path in found:
+        for module in re.findall(r"^from (\S+) cimport", path.read_text("utf-8"), re.MULTILINE):
+            if (other := ROOT / f"{module.replace('.', '/')}.pxd").exists() and other not in found:
+                found.append(other)
+    return found
+
+
+def _compile(source: Path, command: list[str]) -> Path:
+    recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, [*map(Path.read_bytes, _inputs(source))]
+    built = CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
+    if not built.exists():
+        print(f"compiling {source.relative_to(ROOT)}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            translated, linked = f"{scratch}/module.c", f"{scratch}/module.so"
+            _run(sys.executable, "-m", "cython", *CYTHON_OPTIONS, "-I.", "-o", translated, source.relative_to(ROOT))
+            _run(*command, translated, "-o", linked)
+            Path(linked).replace(built)
+    return built
+
+
+def _run(*command: str | Path) -> None:
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+    if done.returncode:
+        raise BuildError(f"this failed: {shlex.join(map(str, command))}\n{done.stdout.strip()}")
+
+
+def try_to_build(folder: Path) -> bool:
+    """A failure is only reported, since the plain form does all the same things."""
+    try:
+        build(folder)
+    except (BuildError, OSError) as error:
+        print(f"sheetbend will run as plain Python, which is slower, since {error}", file=sys.stderr)
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    try_to_build(Path(compiled.BUILT))

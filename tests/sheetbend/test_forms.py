@@ -1,0 +1,49 @@
+"""Which form runs: the compiled modules, but only if they were made from the sources that are here now."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from sheetbend import compiled
+from sheetbend.compiled import build
+from tests.support.programs import PATIENCE
+from tests.support.server import SHEETBEND
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """One source, and a build of it."""
+    monkeypatch.setattr(compiled, "ROOT", str(tmp_path))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    for name in ("hot.py", "hot.pxd"):
+        (tmp_path / name).write_text("")
+    (tmp_path / compiled.MANIFEST).write_text("".join(f"{compiled.checksum(n)} {n}\n" for n in ("hot.py", "hot.pxd")))
+    return tmp_path
+
+
+def test_a_current_build_is_imported(checkout):
+    assert compiled.use(str(checkout)) == "compiled"
+    assert sys.meta_path[0].find_spec("hot").origin == str(checkout / f"hot{compiled.SUFFIX}")
+
+
+@pytest.mark.parametrize("name", ["hot.py", "hot.pxd"])
+def test_a_stale_build_never_hides_a_changed_source(checkout, name):
+    finders = list(sys.meta_path)
+    (checkout / name).write_text("# changed")
+    assert compiled.use(str(checkout)) == f"plain Python: {name} has changed since it was compiled"
+    assert sys.meta_path == finders
+
+
+def test_without_a_compiler_the_plain_form_stays(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+    assert not build.try_to_build(tmp_path / "built")
+    assert "there is no C compiler" in capsys.readouterr().err
+    assert compiled.use(str(tmp_path / "built")) == "plain Python"
+
+
+@pytest.mark.parametrize(("variables", "form"), [({}, compiled.FORM), ({"SHEETBEND_PLAIN": "1"}, "plain Python")])
+def test_the_version_names_the_form(variables, form):
+    shown = subprocess.check_output([*SHEETBEND, "--version"], env=os.environ | variables, timeout=PATIENCE, text=True)
+    assert " ".join(shown.split()).endswith(f" ({form})")
