@@ -9,6 +9,8 @@ class Ledger:
     accepted: int = 0
     answered: int = 0
     """Handed to the operating system."""
+    answered_late: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Those of them that came after their session had begun to end, by transport and ending."""
     undeliverable: Counter[str] = field(default_factory=Counter)
     """By reason."""
     endings: Counter[tuple[str, str]] = field(default_factory=Counter)

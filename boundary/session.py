@@ -124,6 +124,8 @@ class Session:
     def answered(self, count: int) -> None:
         if self.pending:
             self.gate.ledger.answered += count
+            if self.ending is not None:
+                self.gate.ledger.answered_late[self.transport, self.ending] += count
             self._settle(count)
 
     def withheld(self, count: int, reason: Ending) -> None:

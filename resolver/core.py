@@ -117,6 +117,7 @@ class Core:
                 or self._start(session, ticket, wire, key, flags, state, now)
             ):
                 entry, verdict, _ = answer
+                self._count(verdict)
             else:
                 continue
             answers.append(self._shape(ticket, wire, key, flags, state, entry, verdict, now))
@@ -155,18 +156,23 @@ class Core:
         self._conclude(query, answer)
         self.counters.waited(asyncio.get_running_loop().time() - query.since)
         entry, verdict, _ = answer
+        self._count(verdict)
         shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, verdict, query.now)
         assert query.session
         query.session.deliver([shaped])
 
     def _conclude(self, query: Query, answer: Answer) -> None:
-        kind, stage = answer.verdict[:2]
-        if kind is Kind.STALE:
-            self.counters.stale_answers += 1
+        if self.fastpath and answer.verdict.kind is not Kind.FAILED:  # a cached failure is no hit
+            self.fastpath.remember(query, answer)
+
+    def _count(self, verdict: Verdict) -> None:
+        kind, stage, source = verdict[:3]
+        if kind is not Kind.CACHED:
+            self.counters.verdicts[kind] += 1
         if stage and kind is not Kind.REFUSED:
             self.counters.local_answers[stage] += 1
-        if self.fastpath:
-            self.fastpath.remember(query, answer)
+        if kind is Kind.BLOCKED:
+            self.counters.blocked[stage, source.rpartition(": line ")[0]] += 1
 
     def _shape(
         self,

@@ -15,9 +15,12 @@ class Counters:
     """For each transport, the number of answers with each rcode."""
     local_answers: Counter[str] = field(default_factory=Counter)
     """By the stage in their verdict."""
+    verdicts: Counter[str] = field(default_factory=Counter)
+    """By kind. Cached answers are all the rest, so that the fast path has nothing more to count."""
+    blocked: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By the list's kind and label."""
     cache_hits: int = 0
     cache_misses: int = 0
-    stale_answers: int = 0
     prefetches: int = 0
     shared_hits: int = 0
     resolutions: int = 0

@@ -222,10 +222,10 @@ class QueryPath:
                 break
             if (value := need()) is None:
                 return None
-        if query.looked_up and not query.missed:
-            self._counters.cache_hits += 1
         if answer.entry.rcode == _SERVFAIL and answer.verdict.kind is not Kind.REFUSED:
             return Answer(answer.entry, answer.verdict._replace(kind=Kind.FAILED))
+        if query.looked_up and not query.missed and answer.verdict.kind is not Kind.STALE:
+            self._counters.cache_hits += 1
         return answer
 
     def _call_next(

@@ -124,6 +124,8 @@ class Resolutions:
         """`broken` is told of an exception that leaves the shared state in doubt."""
         self.waiting = Shares("waiting_queries")
         self.scheduler = Scheduler()
+        self.observer: Callable[[bytes, Route, Entry], None] = lambda *_: None
+        """Sees how each resolution ended. It must neither block nor raise."""
         self._begun = Shares("resolutions")
         self._cache = cache
         self._clock = clock
@@ -284,6 +286,7 @@ class Resolutions:
         self._begun.give_back(resolution.network)
         self.scheduler.finished(resolution.lane, resolution.began)
         self._counters.resolutions += 1
+        self.observer(resolution.slot, resolution.lane.route, entry)
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1
         if current := self._joinable.get(resolution.slot) is resolution:

@@ -125,8 +125,10 @@ class ForwardedQuery:
         if isinstance(outcome, bytes):
             upstream.replied(sent, self._loop.time())
             if is_answer(outcome):
+                upstream.answers += 1
                 self._mailbox.put((line, edns, Reply(outcome, upstream.name)))
                 return
+            upstream.declined(self._loop.time())
         upstream.failures += 1
         self._mailbox.put((line, edns, outcome))
 

@@ -17,7 +17,7 @@ from resolver.forwarding import loops
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import CD, RD, Key, make_key
-from resolver.wire.requests import matches, read_status, write_query
+from resolver.wire.requests import is_answer, matches, read_status, write_query
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,10 @@ class Health(NamedTuple):
     """Requests sent for clients, repeats included and probes not."""
     failures: int
     """Those of them that brought no answer."""
+    answers: int
+    """Replies that settled their question, those to probes included."""
+    refusals: int
+    """Probes that it declined after it had declined clients' questions: the fault is then not those names'."""
 
 
 class Upstream:
@@ -56,8 +60,9 @@ class Upstream:
         self.up = True
         self.looping = False
         self.rtt: float | None = None
-        self.queries = self.failures = self.replies = 0
+        self.queries = self.failures = self.replies = self.answers = self.refusals = 0
         self.last_reply = -math.inf
+        self._answers_at_decline = -1
         self._zone = zone
         self._secret = secret
         self._probe: _Probe | None = None
@@ -66,7 +71,7 @@ class Upstream:
         self._closed = False
 
     def health(self) -> Health:
-        return Health(self.name, self.up, self.rtt, self.queries, self.failures)
+        return Health(self.name, self.up, self.rtt, self.queries, self.failures, self.answers, self.refusals)
 
     def send(
         self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True
@@ -83,6 +88,12 @@ class Upstream:
         else:
             self.rtt += (sample - self.rtt) / (2 if sample < self.rtt else 8)
         self._heard(now)
+
+    def declined(self, now: float) -> None:
+        """It replied with an error. From the second in a row, a probe shows whether it declines everything."""
+        if self._answers_at_decline == self.answers:
+            self.doubt(now)
+        self._answers_at_decline = self.answers
 
     def stalled(self, now: float) -> None:
         """A request is overdue. The name may be slow, the upstream dead, or the request waiting on itself."""
@@ -130,6 +141,8 @@ class Upstream:
         now = asyncio.get_running_loop().time()
         if isinstance(outcome, bytes):
             self._heard(now)
+            self.answers += is_answer(outcome)
+            self.refusals += self._answers_at_decline == self.answers
         elif self.up and self.replies == replies_before and outcome.cause is not Cause.EXHAUSTED:
             self.up = False
             log.warning("upstream %s is down: %s", self.name, outcome)

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import dns.rcode
 
 from boundary.gate import Gate
 from resolver.core import Core
+from resolver.verdict import Kind
 from sheetbend.admin.metrics import BUCKETS, MICROSECONDS, Metrics
 from sheetbend.wiring.components import Components
 
@@ -27,14 +30,16 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
         "resolutions_pending": len(core.resolutions),
         "cache_hits": counters.cache_hits,
         "cache_misses": counters.cache_misses,
-        "cache_stale_answers": counters.stale_answers,
+        "cache_stale_answers": counters.verdicts[Kind.STALE],
         "cache_prefetches": counters.prefetches,
         "cache_entries": len(core.cache),
         "cache_bytes": core.cache.bytes,
         "shared_cache_hits": counters.shared_hits,
     }
     metrics: Metrics = Counter({(name,): value for name, value in plain.items()})
-    labelled = {
+    cached = sum(counters.latency) - counters.verdicts.total()
+    labelled: dict[str, Mapping[Any, int]] = {
+        "answers": {kind: cached if kind is Kind.CACHED else counters.verdicts[kind] for kind in Kind},
         "queries_undeliverable": ledger.undeliverable,
         "local_answers": counters.local_answers,
         "resolutions_outlived": counters.outlived,
@@ -44,7 +49,9 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
     for name, values in labelled.items():
         metrics.update({(name, str(label)): value for label, value in values.items()})
     metrics["query_duration_seconds", "sum"] = round(counters.latency_sum * MICROSECONDS)
-    metrics.update({("sessions_ended", *labels): value for labels, value in ledger.endings.items()})
+    pairs = {"sessions_ended": ledger.endings, "answers_after_close": ledger.answered_late, "blocked": counters.blocked}
+    for name, counts in pairs.items():
+        metrics.update({(name, str(first), str(second)): value for (first, second), value in counts.items()})
     for transport, rcodes in counters.rcodes.items():
         metrics.update({("queries", transport, dns.rcode.Rcode.to_text(at)): n for at, n in enumerate(rcodes) if n})
     return metrics
@@ -59,6 +66,8 @@ def metrics_of_components(components: Components) -> Metrics:
             metrics["upstream_up", *labels] = int(health.up)
             metrics["upstream_queries", *labels] = health.queries
             metrics["upstream_failures", *labels] = health.failures
+            metrics["upstream_answers", *labels] = health.answers
+            metrics["upstream_refusals", *labels] = health.refusals
             if health.rtt is not None:
                 metrics["upstream_rtt_seconds", *labels] = round(health.rtt * MICROSECONDS)
     return metrics

@@ -23,6 +23,7 @@ class Metric(NamedTuple):
 
 
 UPSTREAM = ("zone", "upstream")
+SESSION = ("transport", "ending")
 
 TABLE = {
     "health": Metric("gauge", "1 for the server's state: ok, degraded or failing.", ("state",)),
@@ -32,16 +33,20 @@ TABLE = {
     "queries_undeliverable": Metric("counter", "Queries whose answer could not be delivered.", ("reason",)),
     "queries_pending": Metric("gauge", "Queries that are owed an answer."),
     "queries": Metric("counter", "Queries for which an answer was made.", ("transport", "rcode")),
+    "answers": Metric("counter", "The same, by their verdict.", ("verdict",)),
+    "answers_after_close": Metric("counter", "Answers delivered after their session began to end.", SESSION),
     "query_duration_seconds": Metric("histogram", "How long queries waited for resolutions; a cache hit counts as 0."),
     "queue_depth": Metric("gauge", "Batches of queries in the core's queue."),
     "sessions_open": Metric("gauge", "Open sessions."),
-    "sessions_ended": Metric("counter", "Closed sessions, by how they ended.", ("transport", "ending")),
+    "sessions_ended": Metric("counter", "Closed sessions, by how they ended.", SESSION),
     "handshakes_pending": Metric("gauge", "Handshakes in progress that count against their limit."),
     "buffered_bytes": Metric("gauge", "Bytes held for slow clients."),
     "resolutions": Metric("counter", "Finished resolutions."),
+    "resolution_outcomes": Metric("counter", "The same, by forward or stub zone and outcome.", ("zone", "outcome")),
+    "dnssec_results": Metric("counter", "Resolutions that were secure, insecure, bogus or unchecked.", ("result",)),
     "resolutions_pending": Metric("gauge", "Resolutions in flight."),
     "resolutions_outlived": Metric("counter", "Resolutions that outlived their session, by its ending.", ("ending",)),
-    "cache_hits": Metric("counter", "Queries answered from the cache."),
+    "cache_hits": Metric("counter", "Queries answered from the cache, not counting failures and stale answers."),
     "cache_misses": Metric("counter", "Queries that needed a resolution."),
     "cache_stale_answers": Metric("counter", "Expired answers served in place of a failure or a wait."),
     "cache_prefetches": Metric("counter", "Resolutions begun before an answer expired."),
@@ -63,19 +68,27 @@ TABLE = {
     "certificate_expiry_timestamp_seconds": Metric("gauge", "When the certificate in use expires, in Unix time."),
     "start_time_seconds": Metric("gauge", "When the server started, in Unix time."),
 }
+INTERNAL = {
+    "blocked": Metric("counter", "Blocked queries. A list's label may hold a secret.", ("kind", "label")),
+    "failed_domains": Metric("counter", "Failed resolutions.", ("zone", "outcome", "bucket")),
+    "upstream_answers": Metric("counter", "Replies that settled their question.", UPSTREAM),
+    "upstream_refusals": Metric("counter", "Times at which an upstream was found to decline everything.", UPSTREAM),
+}
+"""What the workers tell the control plane alone."""
+_ALL = TABLE | INTERNAL
 ONLY_IF_SET = ("shared_cache_up",)
 
 
 def counters_only(metrics: Metrics) -> Metrics:
     """Those that still count when their source is gone."""
-    return Counter({key: value for key, value in metrics.items() if TABLE[key[0]].kind != "gauge"})
+    return Counter({key: value for key, value in metrics.items() if _ALL[key[0]].kind != "gauge"})
 
 
 def merged(parts: Iterable[Metrics]) -> Metrics:
     whole: Metrics = Counter()
     for part in parts:
         for key, value in part.items():
-            whole[key] = TABLE[key[0]].merge(whole[key], value) if key in whole else value
+            whole[key] = _ALL[key[0]].merge(whole[key], value) if key in whole else value
     return whole
 
 

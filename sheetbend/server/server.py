@@ -24,6 +24,7 @@ from sheetbend.admin.metrics import Metrics, counters_only
 from sheetbend.cache.caches import Caches
 from sheetbend.config.fields import parse_name
 from sheetbend.explanation import ExplainRequest, explain
+from sheetbend.health.outcomes import Outcomes
 from sheetbend.logs.queries import QueryLog
 from sheetbend.server.descriptors import share_descriptors
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
@@ -116,6 +117,8 @@ class Server:
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
         )
         self._caches = Caches(self._core, components, self._core_config, slot, self._running.flushes, self._spawn)
+        self._outcomes = Outcomes()
+        self._core.resolutions.observer = self._outcomes.count
         self._query_log = QueryLog(dnstap)
         self._listeners = Listeners(self._frontend)
         self._local_session = LocalSession(gate)
@@ -232,10 +235,12 @@ class Server:
         frontend.doh_groups = frozenset(components.local.doh_groups)
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
         self._core.observer = self._query_log.observer(config.log)
+        self._outcomes.validating = config.dnssec.enabled
 
     def _metrics(self) -> Metrics:
         metrics = metrics_of_core(self._gate, self._core)
         metrics.update(metrics_of_components(self._running.components))
+        metrics.update(self._outcomes.metrics())
         metrics.update(self._replaced)
         if self._caches.shared:
             metrics["shared_cache_up",] = int(self._caches.shared.up)

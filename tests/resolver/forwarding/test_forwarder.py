@@ -111,7 +111,7 @@ async def test_one_request_to_the_first_upstream_and_nothing_else_ever():
     assert (len(first.sent), second.sent) == (1, [])
     query = first.sent[0][2]
     assert (query.flags, query.ednsflags, query.payload, query.options) == (dns.flags.RD, dns.flags.DO, 1232, ())
-    assert forwarder.health() == [("a", True, pytest.approx(0.01), 1, 0), ("b", True, None, 0, 0)]
+    assert forwarder.health() == [("a", True, pytest.approx(0.01), 1, 0, 1, 0), ("b", True, None, 0, 0, 0, 0)]
 
 
 @pytest.mark.parametrize("length", range(1, 64))
