@@ -20,7 +20,7 @@ compare: compiled
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 soak: .venv/installed-dev compiled
-	$(BIN)/python -m tests.soak.soak $(ARGS)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 explore: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris

@@ -1,21 +1,14 @@
-"""Floods of handshakes that are begun and never finished. Each stays on loopback, and stops by itself.
+"""Floods of new names, and of handshakes that are never finished. Each stays on this machine, and stops by itself."""
 
-Run as a module, it measures what they cost another client.
-"""
-
-import argparse
 import os
 import socket
 import ssl
-import statistics
-import tempfile
 import time
+from base64 import urlsafe_b64encode
 from collections import deque
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
-from ipaddress import ip_address
-from itertools import cycle
-from pathlib import Path
+from contextlib import ExitStack, closing, suppress
+from ipaddress import ip_address, ip_network
+from itertools import cycle, islice
 
 from aioquic.buffer import Buffer
 from aioquic.quic.configuration import QuicConfiguration
@@ -23,13 +16,118 @@ from aioquic.quic.connection import QuicConnection
 from aioquic.quic.crypto import CryptoPair
 from aioquic.quic.packet import QuicPacketType, QuicProtocolVersion, pull_quic_header
 
-from tests.support.queries import query
-from tests.support.rig import Rig
+from tests.support.clients.base import framed
+from tests.support.clients.stream import PREFACE
+from tests.support.clients.tls import tls_context
 
 ONE = ("127.0.9.1",)
-MANY = tuple(f"127.0.9.{number}" for number in range(1, 251))
 TICK = 0.002
 VERSION = QuicProtocolVersion.VERSION_1
+
+
+def addresses(count, network="127.9.0.0/16"):
+    return tuple(map(str, islice(ip_network(network).hosts(), count)))
+
+
+def name_query(label):
+    """For the address of a name under example.com, with EDNS. It is cheap enough to be made for each query."""
+    return b"\0\0\1\0\0\1\0\0\0\0\0\1%c%b\7example\3com\0\0\1\0\1\0\0\x29\4\xd0\0\0\0\0\0\0" % (len(label), label)
+
+
+def new_names(server, seconds, rate, sources=ONE, over="udp", prefix=b"new", held_back=None):
+    """Asks `server` (host and port) for names that it has never seen, and ignores the answers. Returns how many.
+
+    Nothing is sent while `held_back`, given the number sent, is true.
+    """
+    prefix, sent = prefix + os.urandom(4).hex().encode(), 0
+    with ExitStack() as stack:
+        senders = [stack.enter_context(closing(_SENDERS[over](server, source))) for source in sources]
+        for sender in _paced(server, seconds, rate, senders):
+            if held_back and held_back(sent):
+                time.sleep(TICK / 4)
+            else:
+                sent += sender.ask(name_query(b"%b-%d" % (prefix, sent)))
+    return sent
+
+
+class _Datagrams:
+    def __init__(self, server, source):
+        self._socket = socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+        self._socket.bind((source, 0))
+        self._socket.connect(server)
+        self.close = self._socket.close
+
+    def ask(self, wire):
+        return self._socket.send(wire) > 0
+
+
+class _Dot:
+    """It reads and writes once in a few milliseconds. A query that would only pile up here is not asked."""
+
+    ALPN = "dot"
+
+    def __init__(self, server, source):
+        plain = socket.create_connection(server, 10, (source, 0))
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket = tls_context(None, self.ALPN).wrap_socket(plain)
+        self._socket.setblocking(False)
+        self._output, self._next_flush = bytearray(), 0.0
+        self.close = self._socket.close
+
+    def ask(self, wire):
+        if asked := len(self._output) < 2**14 and self._frame(wire):
+            self._output += asked
+        if (now := time.monotonic()) >= self._next_flush:
+            self._next_flush = now + 5 * TICK
+            with suppress(ssl.SSLWantWriteError):
+                del self._output[: self._socket.send(self._output) if self._output else 0]
+            with suppress(ssl.SSLWantReadError):
+                while data := self._socket.recv(2**16):
+                    self._received(data)
+        return bool(asked)
+
+    def _frame(self, wire):
+        return framed(wire)
+
+    def _received(self, data):
+        pass
+
+
+class _Doh(_Dot):
+    """GET over HTTP/2, with as many streams as every server allows (RFC 9113 §6.5.2)."""
+
+    ALPN, STREAMS = "h2", 100
+
+    def __init__(self, server, source):
+        super().__init__(server, source)
+        self._stream, self._open, self._input = -1, 0, bytearray()
+        self._output += PREFACE + _frame(4, 0, 0, b"") + _frame(8, 0, 0, (2**30).to_bytes(4))  # SETTINGS, WINDOW_UPDATE
+
+    def _frame(self, wire):
+        if self._open >= self.STREAMS:
+            return None
+        self._stream += 2
+        self._open += 1
+        path = b"/dns-query?dns=" + urlsafe_b64encode(wire).rstrip(b"=")
+        return _frame(1, 5, self._stream, b"\x82\x87\1\11localhost\4%c%b" % (len(path), path))  # HEADERS, whole
+
+    def _received(self, data):
+        held = self._input
+        held += data
+        while len(held) >= (size := 9 + int.from_bytes(held[:3])):
+            kind, last = held[3], held[4] & 1
+            self._open -= kind == 3 or (kind < 2 and last)  # RST_STREAM, or the end of DATA or HEADERS
+            if kind == 4 and not last:
+                self._output += _frame(4, 1, 0, b"")  # acknowledges SETTINGS
+            del held[:size]
+
+
+def _frame(kind, flags, stream, payload):
+    return len(payload).to_bytes(3) + bytes((kind, flags)) + stream.to_bytes(4) + payload
+
+
+_SENDERS = {"udp": _Datagrams, "tls": _Dot, "https": _Doh}
 
 
 def client_hellos(server, seconds, rate=2000, sources=ONE, held=900):
@@ -80,9 +178,9 @@ def _paced(server, seconds, rate, sources):
     assert ip_address(server[0]).is_loopback
     began, done, turns = time.monotonic(), 0, cycle(sources)
     while (elapsed := time.monotonic() - began) < seconds:
-        if done < elapsed * rate:
-            done += 1
-            yield next(turns)
+        if due := min(32, int(elapsed * rate) - done):
+            done += due
+            yield from islice(turns, due)
         else:
             time.sleep(TICK)
 
@@ -116,50 +214,3 @@ class QuicHello:
         keys = CryptoPair()
         keys.setup_initial(connection_id, is_client=True, version=VERSION)
         return keys.encrypt_packet(header, self._frames, 0).ljust(1200, b"\0")
-
-
-LOADS = {
-    "hellos": (client_hellos, "dot", "tls", {}),
-    "hellos-many": (client_hellos, "dot", "tls", {"sources": MANY[:50]}),
-    "initials": (quic_initials, "doq", "quic", {}),
-    "initials-many": (quic_initials, "doq", "quic", {"sources": MANY}),
-    "initials-repeated": (quic_initials, "doq", "quic", {"different": 50}),
-    "initials-proven": (quic_initials, "doq", "quic", {"rate": 2000, "proves": True}),
-}
-
-
-def measure(name, seconds, descriptors=None):
-    """Prints how long another client's queries on an open session take, and its new sessions with one query."""
-    flood, kind, scheme, options = LOADS[name]
-    wire, times = query("cached.example.com."), {"open session": [], "new session": []}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1) as pool,
-        Rig(Path(folder), limits={"exempt": []}, descriptors=descriptors) as rig,
-    ):
-        (session := rig.connect(kind, source="127.0.0.2")).exchange(wire)
-        worker = rig.worker()
-        before = sum(worker.cpu_times()[:2])
-        sent = pool.submit(flood, (rig.server.host, rig.server.ports[scheme]), seconds, **options)
-        while not sent.done():
-            began = time.monotonic()
-            session.exchange(wire)
-            times["open session"].append((between := time.monotonic()) - began)
-            with rig.connect(kind, source="127.0.0.3") as newcomer:
-                newcomer.exchange(wire)
-                times["new session"].append(time.monotonic() - between)
-            time.sleep(0.05)
-        load = (sum(worker.cpu_times()[:2]) - before) / seconds
-        print(f"{name}: {sent.result() / seconds:,.0f} a second, {load:.0%} of a core, {dict(rig.counters().limits)}")
-    for what, each in times.items():
-        print(f"  {what}: median {statistics.median(each) * 1000:.0f} ms, worst {max(each) * 1000:.0f} of {len(each)}")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("loads", nargs="+", choices=LOADS)
-    parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--descriptors", type=int, help="the server's limit")
-    arguments = parser.parse_args()
-    for load in arguments.loads:
-        measure(load, arguments.seconds, arguments.descriptors)

@@ -1,7 +1,6 @@
-"""`make soak`: careless and hostile clients on loopback, beside well-behaved ones that must lose nothing."""
+"""The long soak: careless and hostile clients on loopback, beside well-behaved ones that must lose nothing."""
 
-import argparse
-import sys
+import math
 import tempfile
 import threading
 import time
@@ -27,11 +26,13 @@ TABLES = {
         "queries_per_second": 500,
     },
     "session": {"handshake_timeout": 5, "message_timeout": 5, "write_timeout": 5, "idle_timeout": 15},
-    "cache": {"size": 2**20},
+    "cache": {"size": 2**19},
 }
 FLAP_SECONDS = 20
-GROWTH_ALLOWED = 0.05
-"""Of the worker's memory, from the middle fifth of the run to the last."""
+GROWTH_ALLOWED = {1800: 0.02, 300: 0.05}
+"""Of the worker's memory, from the middle fifth of the run to the last, in a run of at least so many seconds."""
+LINES = 30
+"""Of progress, in a whole run."""
 
 
 @dataclass
@@ -47,23 +48,53 @@ class Result:
         size = len(self.memory)
         return [median(self.memory[size * part // 5 : size * (part + 1) // 5]) for part in range(5)]
 
-    def faults(self, levelled):
+    @property
+    def growth(self):
+        return self.fifths[4] / self.fifths[2] - 1
+
+    def faults(self, growth_allowed=math.inf):
         checks = {
             **{f"{name} lost answers": counts["lost"] for name, counts in self.counts.items()},
             "a session failed": self.counters.endings["internal_error"],
-            "memory did not level off": levelled and self.fifths[4] > self.fifths[2] * (1 + GROWTH_ALLOWED),
+            "memory did not level off": self.growth > growth_allowed,
         }
         return [fault for fault, found in checks.items() if found]
 
 
-def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: True):
+class Pace:
+    """Stretches every visitor's pauses, so that the clients and the worker together take about so many cores."""
+
+    LONGEST = 40
+    """A well-behaved session must not become idle."""
+
+    def __init__(self, worker, cores):
+        self.stretch = 1.0
+        self._worker, self._cores = worker, cores
+        self._began = self._last = self._reading()
+
+    def adjust(self):
+        earlier, self._last = self._last, self._reading()
+        self.stretch = min(self.LONGEST, max(1, self.stretch * (1 + (self._used(earlier) / self._cores - 1) / 5)))
+
+    def used(self):
+        return self._used(self._began)
+
+    def _used(self, since):
+        return (self._last[1] - since[1]) / (self._last[0] - since[0])
+
+    def _reading(self):
+        return time.monotonic(), time.process_time() + sum(self._worker.cpu_times()[:2])
+
+
+def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: True, cores=math.inf):
     """Runs for so long, and on until the counters show `enough`. The preferred upstream is silent half the time."""
     with Upstream() as flapping, Rig(folder, preferred=f"tcp://127.0.0.1:{flapping.port}", **TABLES) as rig:
         rig.assert_resolves([POPULAR])
         worker, visitors, stop = rig.worker(), [visitor(rig.server) for visitor in VISITORS], threading.Event()
         descriptors, memory, began = worker.num_fds(), [], time.monotonic()
+        pace, lines = Pace(worker, cores), 0
         with ThreadPoolExecutor(len(visitors)) as pool:
-            running = [pool.submit(_keep_visiting, visitor, stop) for visitor in visitors]
+            running = [pool.submit(_keep_visiting, visitor, pace, stop) for visitor in visitors]
             try:
                 while (elapsed := time.monotonic() - began) < seconds or not enough(rig.counters()):
                     assert elapsed < seconds + 120, rig.counters()
@@ -75,6 +106,10 @@ def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: Tru
                         upstream.asked.clear()
                     memory.append(worker.memory_info().rss)  # raises if the worker has been replaced
                     time.sleep(1)
+                    pace.adjust()
+                    if elapsed >= lines * seconds / LINES:
+                        lines += 1
+                        print(f"{elapsed:5.0f} s: {_progress(rig.stats(), worker, pace)}", flush=True)
             finally:
                 stop.set()
         for visitor, future in zip(visitors, running, strict=True):
@@ -85,19 +120,25 @@ def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: Tru
         return Result(counts, rig.counters(), memory)
 
 
-def _keep_visiting(visitor, stop):
-    while not stop.wait(visitor.PAUSE if visitor.counts else 0):
+def _keep_visiting(visitor, pace, stop):
+    while not stop.wait(visitor.PAUSE * pace.stretch if visitor.counts else visitor.FIRST_PAUSE):
         visitor.visit()
         visitor.counts["visits"] += 1
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600, help="how long it runs, 5 at least (default: 600)")
-    seconds = max(5, parser.parse_args().seconds)
-    print(f"Soaking for {seconds} s.", flush=True)
+def _progress(stats, worker, pace):
+    return (
+        f"{worker.memory_info().rss / 2**20:.1f} MiB, {worker.num_fds()} descriptors, {stats['tasks']} tasks, "
+        f"{stats['queries_accepted']:,} queries, cache {'full' if stats['limits'].get('cache_size') else 'filling'}, "
+        f"{pace.used():.2f} cores"
+    )
+
+
+def report(seconds, cores):
+    """Runs it, and prints what it found. Returns whether it passed."""
+    print(f"Soaking for {seconds:.0f} s.", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        result = soak(Path(folder), seconds)
+        result = soak(Path(folder), seconds, cores=cores)
     counters = result.counters
     lines = {
         **result.counts,
@@ -109,10 +150,9 @@ def main():
     }
     for title, figures in lines.items():
         print(f"{title:18}", ", ".join(f"{name}: {value:,}" for name, value in sorted(figures.items())))
-    faults = result.faults(levelled=seconds >= 300)
+    allowed = next((growth for least, growth in GROWTH_ALLOWED.items() if seconds >= least), math.inf)
+    judgement = "the run is too short to judge" if allowed == math.inf else f"{allowed:.0%} is allowed"
+    print(f"Memory grew by {result.growth:.1%} from the middle fifth to the last; {judgement}.")
+    faults = result.faults(allowed)
     print(f"FAILED: {'; '.join(faults)}." if faults else "Passed.")
-    return bool(faults)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return not faults

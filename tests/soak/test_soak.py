@@ -26,7 +26,7 @@ ACTING = {
 @pytest.mark.timeout(400)
 def test_a_short_soak(tmp_path):
     result = soak(tmp_path, 10, flap_seconds=3, enough=lambda counters: counters.limits.keys() >= ACTING)
-    assert not result.faults(levelled=False)
+    assert not result.faults()
     assert result.counts["WellBehaved"]["asked"]
     assert result.counts["Churn"]["asked"]
 

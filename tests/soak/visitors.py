@@ -6,6 +6,7 @@ from collections import Counter, deque
 from contextlib import suppress
 
 from tests.contract.endings import ENDINGS, EVERY, HTTP2, QUIC, SESSIONS, STREAMS
+from tests.soak import floods
 from tests.support.clients.floods import FLOODS
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE
@@ -44,6 +45,7 @@ class Visitor:
     """`visit` is called again after `PAUSE` seconds, for as long as the soak runs."""
 
     PAUSE = 1.0
+    FIRST_PAUSE = 0.0
     ADDRESSES = ()
     """The last bytes of its addresses."""
 
@@ -171,4 +173,18 @@ class Hasty(Visitor):
         connection.flush()
 
 
-VISITORS = (WellBehaved, Churn, Slow, Deaf, Idle, Http2Flood, QuicFlood, Hasty)
+class Overload(Visitor):
+    """A fifth of a second of new names, of ClientHellos or of QUIC Initials, in turn."""
+
+    PAUSE = FIRST_PAUSE = 15.0
+
+    def visit(self):
+        flood, scheme, options = (
+            (floods.new_names, "udp", {"rate": 10_000, "sources": floods.addresses(2)}),
+            (floods.client_hellos, "tls", {}),
+            (floods.quic_initials, "quic", {"different": 500}),
+        )[self.counts["visits"] % 3]
+        self.counts["sent"] += flood((self.server.host, self.server.ports[scheme]), 0.2, **options)
+
+
+VISITORS = (WellBehaved, Churn, Slow, Deaf, Idle, Http2Flood, QuicFlood, Hasty, Overload)
