@@ -24,9 +24,9 @@ from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
 from sheetbend.formats.masterfile import read_record
 from sheetbend.formats.own_names import read_hosts, read_zone
-from sheetbend.wiring.local_compiled import CompiledLists, ListInputs, compiled_lists
-from sheetbend.wiring.local_downloads import Retries, next_refresh, prepare_downloads, refresh_lists
-from sheetbend.wiring.local_files import Digests, ListSource, all_lists, digest_of, lines_of, lists_of, origin_from
+from sheetbend.lists.compiled import CompiledLists, ListInputs, compiled_lists
+from sheetbend.lists.downloads import Retries, next_refresh, prepare_downloads, refresh_lists
+from sheetbend.lists.sources import Digests, ListSource, all_lists, digest_of, lines_of, lists_of, origin_from
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from pathlib import Path
 from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.blocking.tally import Tally
 from sheetbend.files import replacing
-from sheetbend.wiring.local_files import Digests, ListSource, lines_of, new_table
-from sheetbend.wiring.rule_file import COLUMNS, FORMAT, read_table, write_table
+from sheetbend.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
+from sheetbend.lists.sources import Digests, ListSource, lines_of, new_table
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import pytest
 
 from resolver.stages.blocking.rules import RuleTable
 from resolver.wire.names import from_text
-from sheetbend.wiring import local_compiled
+from sheetbend.lists import compiled
 from sheetbend.wiring.local import build_local, local_inputs
 from tests.support.local import SOA, configured
 
@@ -24,7 +24,7 @@ NAMES = [from_text(f"{label}.example") for label in ("ads", "tree", "ok", "fine"
 
 @pytest.fixture
 def config(tmp_path, caplog):
-    caplog.set_level(logging.DEBUG, local_compiled.__name__)
+    caplog.set_level(logging.DEBUG, compiled.__name__)
     (tmp_path / "state").mkdir()
     return configured(tmp_path, LISTS, FILES)
 
@@ -105,11 +105,9 @@ def test_an_edit_that_keeps_size_and_time(config, tmp_path):
 
 
 def test_a_list_that_is_half_written_while_it_is_read_is_not_taken_for_the_whole(config, tmp_path, monkeypatch):
-    new_table = local_compiled.new_table
+    new_table = compiled.new_table
     with monkeypatch.context() as patch:
-        patch.setattr(
-            local_compiled, "new_table", lambda paths: ((tmp_path / "ads").write_text(""), new_table(paths))[1]
-        )
+        patch.setattr(compiled, "new_table", lambda paths: ((tmp_path / "ads").write_text(""), new_table(paths))[1])
         half = started(config)
     (tmp_path / "ads").write_text(FILES["ads"])
     assert not blocks(half, "tree.example")

@@ -18,7 +18,7 @@ import httpx
 
 from sheetbend.authorities import read_authorities
 from sheetbend.config.local import LocalConfig
-from sheetbend.wiring.local_files import BadDownloadError
+from sheetbend.lists.sources import BadDownloadError
 
 MOST_REDIRECTS = 10
 HEADERS = {"User-Agent": "sheetbend", "Accept-Encoding": "gzip", "Connection": "close"}

@@ -17,7 +17,7 @@ from sheetbend.authorities import read_authorities
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
 from sheetbend.files import replacing
-from sheetbend.wiring.local_files import BadDownloadError, ListSource, all_lists, lines_of, new_table
+from sheetbend.lists.sources import BadDownloadError, ListSource, all_lists, lines_of, new_table
 
 if TYPE_CHECKING:
     from sheetbend.config.schema import Config
@@ -37,7 +37,7 @@ def prepare_downloads(local: LocalConfig) -> None:
     if local.download_ca_file:
         read_authorities(local.download_ca_file)
     if any(isinstance(source.place, str) for source in all_lists(local)):
-        import_module("sheetbend.wiring.local_https")
+        import_module("sheetbend.lists.https")
         import_module("httpcore")  # httpx would, at its first request
 
 
@@ -90,7 +90,7 @@ def _wait(copy: Path, local: LocalConfig, retries: Retries) -> float:
 
 
 def _refresh(source: ListSource, copy: Path, local: LocalConfig, stop: Event) -> bool:
-    from sheetbend.wiring.local_https import download
+    from sheetbend.lists.https import download
 
     copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with replacing(copy) as draft:

@@ -1,0 +1,1 @@
+"""Lists from their sources to the table that the blocking stage searches."""
