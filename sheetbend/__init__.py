@@ -5,6 +5,7 @@ from importlib import import_module
 from sheetbend import compiled  # noqa: F401 (it must come before any module that may be compiled)
 from sheetbend.errors import ConfigError, UserError
 
+__version__ = "0.1.0"
 __all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserError"]
 
 TYPE_CHECKING = False  # `typing` itself is slow to import

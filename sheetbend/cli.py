@@ -4,11 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 
+from sheetbend import __version__
 from sheetbend.compiled import FORM
 from sheetbend.errors import UserError
 
+SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
 COMMANDS = {
     "serve": "run the resolver in the foreground",
     "check": "check a configuration file, and bind nothing",
@@ -41,8 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="sheetbend", description=metadata.metadata("sheetbend")["Summary"])
-    parser.add_argument("--version", action="version", version=f"sheetbend {metadata.version('sheetbend')} ({FORM})")
+    parser = argparse.ArgumentParser(prog="sheetbend", description=SUMMARY)
+    parser.add_argument("--version", action="version", version=f"sheetbend {__version__} ({FORM})")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

@@ -101,7 +101,7 @@ class Web:
         writer.write(http.send(h11.Response(status_code=page.status, reason=reason, headers=list(headers.items()))))
         writer.write(b"" if head_only else page.body)
 
-    async def _respond(self, request: h11.Request) -> Page:
+    async def _respond(self, request: "h11.Request") -> Page:
         path = request.target.partition(b"?")[0]
         if request.method not in (b"GET", b"HEAD"):
             return Page(405, b"this page is read-only\n")

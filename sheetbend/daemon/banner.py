@@ -1,8 +1,8 @@
 """The start-up message."""
 
 import shlex
-from importlib import metadata
 
+from sheetbend import __version__
 from sheetbend.config.schema import Config
 from sheetbend.tls.selfmade import CA_FILE
 
@@ -15,7 +15,7 @@ def banner(config: Config, workers: int) -> str:
     by_scheme: dict[str, list[str]] = {}
     for listener in config.listen:
         by_scheme.setdefault(listener.scheme, []).append(str(listener))
-    lines = [f"sheetbend {metadata.version('sheetbend')}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
+    lines = [f"sheetbend {__version__}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
     if config.admin.listen:
         lines.append(f"The status page is at {config.admin.listen}/")

@@ -1,15 +1,24 @@
 """Settings of the whole Python process, which only our own processes may change."""
 
 import asyncio
+import ctypes
 import gc
+import mmap
+import re
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 SWITCH_INTERVAL = 0.0002
 """After each system call the loop waits this long for the interpreter; the usual 5 ms would all but stop it."""
 MOST_DESCRIPTORS = 2**20
+
+_CLEAN_MAPPING = re.compile(
+    rb"^(\w+)-(\w+) r-[x-]p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB\n", re.MULTILINE
+)
+"""A read-only mapping of a file in which the loader has changed no page, as proc_pid_smaps(5) shows it."""
 
 
 @contextmanager
@@ -31,6 +40,22 @@ def collect_garbage_after(seconds: float) -> None:
         gc.collect()
 
     asyncio.get_running_loop().call_later(seconds, collect)
+
+
+def release_memory() -> None:
+    """Gives back what only the start needed: freed heap, and the pages of libraries' code and constants.
+
+    A page that is used again comes back from the page cache. Linux only.
+    """
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    with suppress(AttributeError):  # only glibc has it
+        libc.malloc_trim(0)
+    with suppress(OSError):
+        for found in _CLEAN_MAPPING.finditer(Path("/proc/self/smaps").read_bytes()):
+            start, end = int(found[1], 16), int(found[2], 16)
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 def raise_descriptor_limit() -> None:

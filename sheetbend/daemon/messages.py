@@ -1,5 +1,6 @@
 """What the supervisor and a worker say to each other."""
 
+import socket
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,21 @@ import dns.name
 
 from sheetbend.admin.metrics import Metrics
 from sheetbend.explanation import ExplainRequest
+from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class WorkerArgs:
+    """What a worker is forked with."""
+
+    slot: int
+    running: RunningConfig
+    sockets: dict[Endpoint, socket.socket]
+    fd_channel: socket.socket
+    """Where the sockets of a Commit arrive."""
 
 
 @dataclass

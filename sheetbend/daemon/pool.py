@@ -15,9 +15,9 @@ from boundary.tasks import Tasks
 from sheetbend.admin.metrics import Metrics, counters_only, merged
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import Child
-from sheetbend.daemon.messages import DnstapFrames, Heartbeat, Order, Reply, Report
-from sheetbend.daemon.worker import WorkerArgs, run_worker
+from sheetbend.daemon.messages import DnstapFrames, Heartbeat, Order, Reply, Report, WorkerArgs
 from sheetbend.errors import UserError
+from sheetbend.logs.handler import Log
 from sheetbend.server.sockets import BindAddress
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,12 @@ YOUNG_SECONDS = 5
 
 MakeArgs = Callable[[int, socket.socket], WorkerArgs]
 WriteDnstap = Callable[[bytes, int], None]
+
+
+def _run_worker(args: WorkerArgs, line: socket.socket, output: Log) -> None:
+    from sheetbend.daemon.worker import run_worker  # after the fork: the supervisor has no use for what serves
+
+    run_worker(args, line, output)
 
 
 class WorkerProcess:
@@ -52,7 +58,7 @@ class WorkerProcess:
             args = make_args(slot, theirs)
             keep = [theirs, *args.sockets.values()]
             self.child = Child(
-                partial(run_worker, args), keep, args.running.components.config.log, args.running.components.limits
+                partial(_run_worker, args), keep, args.running.components.config.log, args.running.components.limits
             )
 
     async def connect(self) -> None:

@@ -7,10 +7,12 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
 from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
+from sheetbend.daemon.deferred import load_deferred
 from sheetbend.daemon.interpreter import raise_descriptor_limit
 from sheetbend.daemon.supervisor import Supervisor
 from sheetbend.logs.handler import Log
@@ -24,6 +26,8 @@ def serve(path: Path | None, read: Callable[[], Config]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came to us ignored, no child's end could be seen
     passed = systemd.passed_sockets()
     config = read()
+    if config.user or worker_count(config) > 1:
+        _import_for_workers(config)
     raise_descriptor_limit()
     limits: Counter[str] = Counter()
     log = Log(config.log, limits)
@@ -39,6 +43,13 @@ def serve(path: Path | None, read: Callable[[], Config]) -> None:
     finally:
         log.finish()
         gc.freeze()  # spares the exit a last collection
+
+
+def _import_for_workers(config: Config) -> None:
+    """Several workers share what was imported before the fork, and `user` may be unable to read the installation."""
+    import_module("sheetbend.daemon.worker").import_listeners(config.listen)
+    if config.user:
+        load_deferred()
 
 
 def worker_count(config: Config) -> int:

@@ -16,10 +16,9 @@ from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.child import SIGNALS
 from sheetbend.daemon.downloads import Downloader
-from sheetbend.daemon.interpreter import collect_garbage_after, short_switch_interval
-from sheetbend.daemon.messages import Commit, Discard, Flush, Lookup, Prepare, Renew
+from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
+from sheetbend.daemon.messages import Commit, Discard, Flush, Lookup, Prepare, Renew, WorkerArgs
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
-from sheetbend.daemon.worker import WorkerArgs
 from sheetbend.errors import ConfigError, UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.logs.handler import Log, always
@@ -64,6 +63,7 @@ class Supervisor(ControlPlane):
                 if not self.stopping:
                     started.result()
                     self._on_serving(self._pool.size)
+                    release_memory()
                     always.info("%s", banner(self.config, self._pool.size))
                     systemd.notify("READY=1")
                     await self._stop

@@ -5,14 +5,13 @@ import os
 import signal
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
 
 import uvloop
 
 from sheetbend.config.schema import MOST_LISTENERS
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import accept_sigterm
-from sheetbend.daemon.interpreter import collect_garbage_after, short_switch_interval
+from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
 from sheetbend.daemon.messages import (
     Commit,
     Discard,
@@ -25,31 +24,21 @@ from sheetbend.daemon.messages import (
     Renew,
     Reply,
     Report,
+    WorkerArgs,
 )
 from sheetbend.errors import UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.logs import dnstap
 from sheetbend.logs.handler import Log
-from sheetbend.server.running import RunningConfig
 from sheetbend.server.server import Resources, Server
 from sheetbend.threads import in_thread
 from sheetbend.tls.credentials import from_pem
 from sheetbend.wiring.components import Components, build_components
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
+from transports.server.listen import import_listeners
 
 HEARTBEAT_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class WorkerArgs:
-    """What a worker is forked with."""
-
-    slot: int
-    running: RunningConfig
-    sockets: dict[Endpoint, socket.socket]
-    fd_channel: socket.socket
-    """Where the sockets of a Commit arrive."""
 
 
 def run_worker(args: WorkerArgs, line: socket.socket, log: Log) -> None:
@@ -69,7 +58,9 @@ class Worker(Server):
 
     async def run(self) -> None:
         """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
+        import_listeners(self._args.sockets)
         await self.start()
+        release_memory()
         self._spawn(self._obey(), "the supervisor's orders")
         self._spawn(self._beat(), "heartbeat")
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._begin_stop)
@@ -141,6 +132,7 @@ class Worker(Server):
     async def _prepare(self, specs: Specs) -> str | None:
         try:
             with short_switch_interval():
+                await in_thread(lambda: import_listeners(specs.config.listen))
                 self._prepared = await in_thread(lambda: build_components(specs, self._running.components))
         except Exception as error:  # nothing in use was touched
             return str(error) if isinstance(error, UserError) else repr(error)

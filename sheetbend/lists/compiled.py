@@ -10,18 +10,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 
 from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.blocking.tally import Tally
+from sheetbend import __version__
 from sheetbend.files import replacing
 from sheetbend.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
 from sheetbend.lists.sources import Digests, ListSource, lines_of, new_table
 
 log = logging.getLogger(__name__)
 
-COMPILER = FORMAT, metadata.version("sheetbend"), sys.byteorder
+COMPILER = FORMAT, __version__, sys.byteorder
 """Another release may read the same list differently."""
 
 

@@ -7,13 +7,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import dns.name
 
 from boundary.tasks import Tasks
+from sheetbend import __version__
 from sheetbend.admin.control import ControlSocket
 from sheetbend.admin.metrics import Metrics, as_document
 from sheetbend.admin.web import Web
@@ -78,7 +78,6 @@ class ControlPlane(ABC):
         self._download_settings: object = None
         self._reloads: Counter[str] = Counter()
         self._began = time.time()
-        self._version = metadata.version("sheetbend")
 
     @property
     def config(self) -> Config:
@@ -111,7 +110,7 @@ class ControlPlane(ABC):
             "health": self.health.state,
             "problems": self.health.problems,
             **document,
-            "version": self._version,
+            "version": __version__,
             "form": FORM,
             "listeners": list(map(str, self.config.listen)),
             "certificate_names": names_of(self._running.tls.credentials),

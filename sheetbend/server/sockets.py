@@ -12,7 +12,7 @@ from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overl
 from sheetbend.errors import UserError
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import DOH_PATH, Endpoint
-from transports.server.listen import BACKLOG
+from transports.server.options import BACKLOG
 
 log = logging.getLogger(__name__)
 

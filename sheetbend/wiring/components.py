@@ -82,8 +82,6 @@ def _is_current(local: Local, specs: Specs) -> bool:
 
 def _import_extras(config: Config) -> None:
     """These are slow to import, so it is done only on need, but never by an event loop that serves."""
-    if any(listener.encrypted and listener.over_udp for listener in config.listen):
-        import_module("transports.server.quic.listener")
     if config.admin.listen:
         import_module("sheetbend.admin.prometheus")
     if config.cache.shared:

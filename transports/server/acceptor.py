@@ -9,11 +9,10 @@ from weakref import WeakSet
 
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
-from transports.server.options import TCP_NOTSENT_LOWAT
+from transports.server.options import BACKLOG, TCP_NOTSENT_LOWAT
 from transports.server.proxy import ProxyHeader
 from transports.server.stream import StreamLink
 
-BACKLOG = 4096
 UNSENT_BYTES = 65536
 """In the kernel, for one connection. Beyond it we see that the client does not read, and how it progresses."""
 BATCH = 64

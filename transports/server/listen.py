@@ -1,13 +1,19 @@
 """Starts the right listener on a bound socket."""
 
 import socket
+from collections.abc import Iterable
+from importlib import import_module
 
 from transports.endpoint import Endpoint
-from transports.server.acceptor import BACKLOG, Acceptor
+from transports.server.acceptor import Acceptor
 from transports.server.datagram import DatagramLink
 from transports.server.frontend import Frontend, Listener
 
-__all__ = ["BACKLOG", "listen"]
+
+def import_listeners(endpoints: Iterable[Endpoint]) -> None:
+    """Does the slow imports of `listen` beforehand, so that an event loop that serves need not."""
+    if any(endpoint.encrypted and endpoint.over_udp for endpoint in endpoints):
+        import_module("transports.server.quic.listener")
 
 
 async def listen(endpoint: Endpoint, sock: socket.socket, frontend: Frontend) -> Listener:

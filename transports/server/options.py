@@ -9,3 +9,6 @@ _LINUX = sys.platform == "linux"
 
 IP_PKTINFO = 8 if _LINUX else 26
 TCP_NOTSENT_LOWAT = 25 if _LINUX else 0x201
+
+BACKLOG = 4096
+"""Connections that the kernel holds for a listener."""

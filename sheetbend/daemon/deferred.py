@@ -1,0 +1,61 @@
+"""Modules that are imported at the top of some file, but that a running service seldom uses. They load at first use."""
+
+import os
+import sys
+import threading
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+DEFERRED: dict[str, tuple[str, ...]] = {
+    "importlib.metadata": ("hyperframe", "pydantic.networks", "pydantic.plugin._loader"),
+    "hpack.huffman_table": ("hpack.hpack",),
+    "difflib": ("sheetbend.config.load",),
+    "idna": (),
+    "h11": (),
+    "certifi": (),
+    "service_identity": (),
+    "dns.zone": (),
+    "dns.zonefile": (),
+}
+"""With each, the modules that take functions from it by name. They get stand-ins, which load it when called."""
+
+_replacing = threading.Lock()
+
+
+def defer_imports() -> None:
+    """For our own processes only, and before their other imports."""
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search for them would load importlib.metadata
+    for name, callers in DEFERRED.items():
+        placeholder = sys.modules.setdefault(name, _placeholder(name, callers))
+        package, _, module = name.rpartition(".")
+        if package in ("importlib", "dns"):  # `import dns.zone` binds `dns`, in which `zone` is then looked up
+            setattr(import_module(package), module, placeholder)
+    import_module("dns._features").force("idna", True)  # we depend on it, so dnspython need not search either
+
+
+def load_deferred() -> None:
+    for name in DEFERRED:
+        getattr(sys.modules.get(name), "__file__", None)
+
+
+def _placeholder(name: str, callers: tuple[str, ...]) -> ModuleType:
+    """importlib's LazyLoader will not do: a second `import` statement makes it load."""
+    placeholder = ModuleType(name)
+
+    def load(attribute: str) -> Any:
+        with _replacing:
+            if sys.modules.get(name) is placeholder:
+                del sys.modules[name]
+        setattr(placeholder, attribute, value := getattr(import_module(name), attribute))
+        return value
+
+    def find(attribute: str) -> Any:
+        if sys._getframe(1).f_globals.get("__name__") not in callers:
+            return load(attribute)
+        if attribute == "__path__":  # every `from ... import` asks for it
+            raise AttributeError(attribute)
+        return lambda *args, **keywords: load(attribute)(*args, **keywords)
+
+    vars(placeholder)["__getattr__"] = find
+    return placeholder
