@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 Network = IPv4Network | IPv6Network
 
@@ -11,6 +11,13 @@ SUBNET_BITS = 64
 
 # Link-local and unique local addresses are never a stranger's. The others stand for IPv4 hosts (RFC 6052, 8215).
 _SEPARATE_HOSTS = tuple(map(IPv6Network, ("::1", "fe80::/10", "fc00::/7", "64:ff9b::/96", "64:ff9b:1::/48")))
+
+
+def parse_network(text: str) -> Network | None:
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        return None
 
 
 def client_key(address: str, lan: Iterable[Network]) -> str:

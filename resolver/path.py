@@ -129,7 +129,7 @@ class QueryPath:
 
         # 5. The public answer, with stages 3 and 4 for each alias in it.
         answer = yield from self._public_answer(query, question)
-        if answer.verdict.kind is Kind.BLOCKED:
+        if answer.verdict.kind is Kind.BLOCKED or answer.alias:
             return answer
 
         # 6. Lists, by address.
@@ -156,12 +156,10 @@ class QueryPath:
             query.trail.append((question, head))
         if not head.alias:
             return head
-        if head.verdict.stage == "rpz":  # a rewrite is not filtered again: its target often lies under its own trigger
+        if head.verdict.rule:  # a list's rewrite is not filtered again: its target often lies under its own trigger
             question.permit = UNFILTERED
-        else:
-            query.state.policy.lists.by_name(
-                question, question.names
-            )  # no list blocks an own name, but one may allow it
+        else:  # no list blocks an own name, but one may allow it
+            query.state.policy.lists.by_name(question, question.names)
         return (yield from self._join(query, question, head, head.alias))
 
     def _join(self, query: Query, question: Question, head: Answer, alias: Name) -> Steps[Answer]:
@@ -191,7 +189,7 @@ class QueryPath:
                     return answer
                 if listed := policy.lists.by_name(question, names):
                     return listed._replace(verdict=listed.verdict._replace(alias=alias))
-        return Answer(entry, Verdict(found.kind, "", question.permit.source, entry.upstream))
+        return Answer(entry, Verdict(found.kind, "", question.permit.source, entry.upstream, b"", question.permit.rule))
 
     # The driver.
 

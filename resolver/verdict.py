@@ -28,3 +28,5 @@ class Verdict(NamedTuple):
     """The server that gave the public answer, if that is known."""
     alias: Name = b""
     """The CNAME target that a rule matched, if it was not the name asked."""
+    rule: str = ""
+    """The line of the list that `source` points to."""

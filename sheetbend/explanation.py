@@ -10,6 +10,7 @@ from typing import NamedTuple
 import dns.name
 import dns.rcode
 import dns.rdatatype
+from dns.edns import EDECode
 
 from boundary.items import Client
 from boundary.networks import within
@@ -23,7 +24,7 @@ from resolver.wire import names
 from resolver.wire.objects import to_lines
 from resolver.wire.records import RD, Key, describe, holder, make_key, split_key
 from resolver.wire.requests import write_query
-from sheetbend.config.fields import parse_name
+from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
 from sheetbend.wiring.local import Local, build_local
@@ -31,7 +32,10 @@ from sheetbend.wiring.local import Local, build_local
 STAGES = {
     "admission": "refused",
     "middleware": "answered by a middleware",
+    "own_rule": "blocked by a rule of your own; `sheetbend undo NAME` removes it",
     "blocklist": "blocked by a blocklist",
+    "canary": "denied, so that programs do not bypass this server's blocking",
+    "safe_search": "sent to the engine's safe search",
     "rpz": "blocked or rewritten by a response policy zone (rpz)",
     "hosts": "answered locally from a hosts file",
     "zone": "answered locally from a zone file",
@@ -61,19 +65,17 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     client, groups = Client(request.client or "127.0.0.1", "udp", datagram=True), local.groups
     if request.group and request.group not in groups.by_name:
         raise UserError(f"there is no group {request.group!r}; there are: {', '.join(groups.by_name) or 'none'}")
-    policy = groups.by_name.get(request.group) or (groups.of(client) if request.client else groups.default)
+    policy = groups.of(client, request.group) if request.client else groups.by_name.get(request.group, groups.default)
     final, trail = await core.explain(write_query(key, RD, dnssec_ok=False), client, policy)
     steps = [(question.key, answer) for question, answer in sorted(trail, key=lambda step: step[0].hops)]
     if final.verdict.stage in ("admission", "middleware"):
         steps.insert(0, (key, final))
     lines = []
     for key, answer in steps:
-        stage = answer.verdict.stage
-        lines.append(
-            f"{describe(*split_key(key)[:2])}: {STAGES[stage] if stage else _route(config, key, answer, resolves)}"
-        )
+        lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")
         lines += [f"  group: {policy.group}"] if policy.group else []
         lines += _details(key, answer, resolves)
+    lines += ["note: blocking is paused"] * local.steering.is_paused(policy.group)
     return lines + [f"note: {tally}" for tally in local.tallies if tally.absent]
 
 
@@ -96,6 +98,7 @@ async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
 
 
 def _key(name: str, rdtype: str) -> Key:
+    name = host_of(name)
     try:
         name, usual = ip_address(name).reverse_pointer, "PTR"
     except ValueError:
@@ -106,6 +109,12 @@ def _key(name: str, rdtype: str) -> Key:
         raise UserError(f"{rdtype!r} is not a record type") from None
     except ValueError as error:
         raise UserError(str(error)) from None
+
+
+def _stage(answer: Answer) -> str:
+    is_forged = answer.entry.error and answer.entry.error.code == EDECode.FORGED_ANSWER
+    stage = answer.verdict.stage
+    return "rewritten by a blocklist" if stage == "blocklist" and is_forged else STAGES.get(stage, stage)
 
 
 def _route(config: Config, key: Key, answer: Answer, resolves: bool) -> str:
@@ -128,6 +137,8 @@ def _details(key: Key, answer: Answer, resolves: bool) -> Iterator[str]:
         yield f"  CNAME target: {names.to_text(verdict.alias)}"
     if verdict.source:
         yield f"  {'source' if verdict.stage else 'allowed by'}: {verdict.source}"
+    if verdict.rule:
+        yield f"  rule: {verdict.rule if verdict.rule.isprintable() else ascii(verdict.rule)}"
     if verdict.upstream:
         yield f"  upstream: {verdict.upstream}"
     if entry is DROP:

@@ -1,12 +1,12 @@
 """The stages as they are configured for one group of clients, and which group a client is in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dns.rdatatype import RdataType
 
 from boundary.items import Client
-from boundary.networks import Network, within
+from boundary.networks import Network, parse_network, within
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.dns64 import Dns64
 from resolver.stages.own.zones import OwnNames
@@ -43,14 +43,27 @@ class Policy:
 class Groups:
     """The DoH path decides, then the longest network. Every other client gets the default policy."""
 
-    def __init__(self, default: Policy, groups: Sequence[Policy] = ()) -> None:
+    def __init__(self, default: Policy, groups: Sequence[Policy] = (), named: frozenset[str] = frozenset()) -> None:
+        """`named` has the networks and names by which rules pick their clients."""
         self.default = default
         self.by_name = {policy.group: policy for policy in groups}
         self._by_path = {path: policy for policy in groups for path in policy.paths}
         networks = [(network, policy) for policy in groups for network in policy.networks]
         self._by_network = sorted(networks, key=lambda item: -item[0].prefixlen)
+        self._named, self._named_networks = named, {text: parse_network(text) for text in named}
+        self._variants: dict[tuple[Policy, frozenset[str]], Policy] = {}
 
-    def of(self, client: Client) -> Policy:
+    def of(self, client: Client, group: str = "") -> Policy:
+        policy = self.by_name.get(group) or self._of_group(client)
+        if not self._named:
+            return policy
+        networks = [text for text, each in self._named_networks.items() if each and within(client.address, [each])]
+        values = self._named.intersection([policy.group.lower(), *networks])
+        if (policy, values) not in self._variants:
+            self._variants[policy, values] = replace(policy, lists=policy.lists.for_client(values))
+        return self._variants[policy, values]
+
+    def _of_group(self, client: Client) -> Policy:
         if client.path in self._by_path:
             return self._by_path[client.path]
         return next((policy for network, policy in self._by_network if within(client.address, [network])), self.default)

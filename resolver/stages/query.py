@@ -30,6 +30,7 @@ class Permit(NamedTuple):
 
     rank: int
     source: str = ""
+    rule: str = ""
 
 
 NO_PERMIT = Permit(100)

@@ -118,6 +118,11 @@ def from_texts(texts: Sequence[str]) -> list[Name]:
     return (b"".join(pieces) + ROOT).replace(ROOT, ROOT + b"\xff").split(b"\xff")[:-1]
 
 
+def dotted(names: Lineage) -> bytes:
+    """The first of the names as a host name is written, but with no last dot and no escapes."""
+    return b".".join([name[1 : name[0] + 1] for name in names[:-1]])
+
+
 def to_dnspython(name: Name) -> dns.name.Name:
     return dns.name.Name((*reversed(labels(name)), b""))
 

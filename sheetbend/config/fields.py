@@ -1,7 +1,10 @@
 """Kinds of value that several tables share."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import dns.exception
 import dns.name
@@ -24,6 +27,16 @@ def parse_name(value: object) -> dns.name.Name:
         return dns.name.from_text(name, idna_codec=dns.name.IDNA_2008_Practical).canonicalize()
     except dns.exception.DNSException as error:
         raise ValueError(f"{value!r} is not a domain name: {error}") from None
+
+
+def host_of(typed: str) -> str:
+    """The host of what is copied from a browser's address bar, with or without the scheme. A name stays as it is."""
+    typed = typed.strip()
+    if typed.lower().removesuffix(".").endswith(".arpa") or not re.search(r"/|^[^:]*:\d+$", typed):  # RFC 2317 has "/"
+        return typed
+    with suppress(ValueError):
+        return urlsplit(typed if "://" in typed else f"//{typed}").hostname or typed
+    return typed
 
 
 def _from_folder(path: Path, info: ValidationInfo) -> Path:

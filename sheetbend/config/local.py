@@ -54,11 +54,10 @@ Sources = tuple[Annotated[Source, PlainValidator(_source)], ...]
 
 
 class ListsConfig(Settings):
-    blocklists: Sources = Field(
-        default=(), description="Files or HTTPS URLs of names to block, in hosts, plain-domain or Adblock format."
-    )
+    blocklists: Sources = Field(default=(), description="Files or HTTPS URLs of names to block, in any usual format.")
     allowlists: Sources = Field(default=(), description="Lists, in the same formats, of names that are never blocked.")
     rpz: Sources = Field(default=(), description="Response policy zones, as files or HTTPS URLs; the first match wins.")
+    safe_search: bool = Field(default=False, description="Enforces safe search at the big search engines and YouTube.")
 
 
 class GroupConfig(ListsConfig):
@@ -85,6 +84,9 @@ class LocalConfig(ListsConfig):
         default=60, ge=0, lt=2**31, description="The TTL of blocked answers, hosts entries and records that give none."
     )
     null_address: bool = Field(default=False, description="Answers a blocked name with 0.0.0.0 or ::, not NXDOMAIN.")
+    canaries: bool = Field(
+        default=True, description="Where names are blocked, tells Firefox and iCloud Private Relay not to bypass us."
+    )
     groups: tuple[GroupConfig, ...] = Field(default=(), description="Clients that get lists of their own.")
 
     refresh: float = Field(default=86400, ge=1, description="The time between downloads of each list URL.")

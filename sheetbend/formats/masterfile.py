@@ -5,9 +5,10 @@ silence, and is too slow for a policy zone with a million names.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, islice
+from itertools import accumulate, chain, groupby, islice
 from typing import NamedTuple
 
 import dns.exception
@@ -27,6 +28,8 @@ GENERATED_RECORDS = 65536
 """The most that one $GENERATE line may make."""
 
 CHUNK_RECORDS = 128
+LINES_PER_RECORD = 64
+"""Where faults are skipped, a parenthesis that stays open for longer is taken for a stray one."""
 
 # Any other line matches too, with both groups empty.
 _RELATIVE_OWNER = re.compile(
@@ -45,12 +48,22 @@ class Run(NamedTuple):
     owners: list[bytes]
     record: Record
     """The first of them."""
+    apex: bytes
+    """The owner of the SOA record if the file begins with one, and else the origin at its first record."""
 
 
-def read_runs(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[Run]:
-    """`origin` and `ttl` hold until the file says otherwise. Raises DataError."""
+def read_runs(
+    lines: Iterable[str], label: str, origin: bytes, ttl: int, skip: Callable[[int], None] | None = None
+) -> Iterator[Run]:
+    """`origin` and `ttl` hold until the file says otherwise. A fault raises DataError, or `skip` gets its line."""
+
+    def fail(line: int, cause: object) -> None:
+        if not skip:
+            raise DataError(f"{label}: line {line}", cause) from None
+        skip(line)
+
     reader = _Reader(origin, ttl)
-    statements = _statements(lines, label)
+    statements = _statements(lines, fail, LINES_PER_RECORD if skip else NODE_BYTES)
     while chunk := list(islice(statements, CHUNK_RECORDS)):
         numbers, texts = zip(*chunk, strict=True)
         names, rests = zip(*_RELATIVE_OWNER.findall("\n".join(texts)), strict=True)
@@ -61,11 +74,12 @@ def read_runs(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iter
                 try:
                     records = list(reader.directive(texts[at])) if texts[at][0] == "$" else [reader.record(texts[at])]
                 except (dns.exception.DNSException, ValueError) as error:
-                    raise DataError(f"{label}: line {numbers[at]}", error) from None
+                    fail(numbers[at], error)
+                    continue
                 if rest and records[0].rdtype != RdataType.SOA and (owners := reader.owners(names[at:end])):
-                    yield Run(numbers[at:end], owners, records[0])
+                    yield Run(numbers[at:end], owners, records[0], reader.apex)
                     break
-                yield from (Run([numbers[at]], [record.owner], record) for record in records)
+                yield from (Run([numbers[at]], [record.owner], record, reader.apex) for record in records)
 
 
 def read_records(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[tuple[int, Record]]:
@@ -85,26 +99,35 @@ def read_record(text: str, ttl: int) -> Record:
         raise ValueError(f"{text!r} is not a record of the form NAME [TTL] TYPE DATA: {error}") from None
 
 
-def _statements(lines: Iterable[str], label: str) -> Iterator[tuple[int, str]]:
+def _statements(lines: Iterable[str], fail: Callable[[int, str], None], most_lines: int) -> Iterator[tuple[int, str]]:
     """Without comments, and with the lines between parentheses joined."""
-    start, depth, pending = 0, 0, ""
-    for number, line in enumerate(lines, 1):
+    source = enumerate(lines, 1)
+    ahead: deque[tuple[int, str, int]] = deque()
+    """Lines that wait for a parenthesis to close, each with the number that it opens."""
+    depth = size = 0
+    for number, line in chain(source, [(0, "")]):
         if ";" in line and (code := _BEFORE_COMMENT.match(line)):
             line = code[0]
-        if depth or "(" in line:
-            bare = _LITERAL.sub("", line)
-            start = start if depth else number
-            depth += bare.count("(") - bare.count(")")
-            pending += line.rstrip() + " "
-            if len(pending) > 4 * NODE_BYTES:
+        if not ahead and "(" not in line:
+            if line := line.rstrip():
+                yield number, line
+            continue
+        bare = _LITERAL.sub("", line)
+        ahead.append((number, line.rstrip(), opens := bare.count("(") - bare.count(")")))
+        depth, size = depth + opens, size + len(line)
+        if depth > 0 and number and len(ahead) <= most_lines and size <= 4 * NODE_BYTES:
+            continue
+        while ahead:
+            depths = accumulate(opens for _, _, opens in ahead)
+            if count := next((count for count, depth in enumerate(depths, 1) if depth <= 0), 0):
+                start = ahead[0][0]
+                if text := " ".join(ahead.popleft()[1] for _ in range(count)).rstrip():
+                    yield start, text
+            elif not number or len(ahead) > most_lines or sum(len(each[1]) + 1 for each in ahead) > 4 * NODE_BYTES:
+                fail(ahead.popleft()[0], "the parenthesis is not closed")
+            else:
                 break
-            if depth <= 0:
-                yield start, pending.rstrip()
-                depth, pending = 0, ""
-        elif line := line.rstrip():
-            yield number, line
-    if pending:
-        raise DataError(f"{label}: line {start}", "the parenthesis is not closed")
+        depth, size = sum(each[2] for each in ahead), sum(len(each[1]) + 1 for each in ahead)
 
 
 class _Reader:
@@ -113,7 +136,7 @@ class _Reader:
         self._origin_given = False
         self._ttl = ttl
         self._ttl_given = False
-        self._owner = b""
+        self._owner = self.apex = b""
 
     def record(self, text: str) -> Record:
         if text[:1].isspace():
@@ -124,16 +147,18 @@ class _Reader:
             if len(words) < 2:
                 raise ValueError("the type and data are missing")
             self._owner, fields = self._name(words[0]), words[1]
+        if not self.apex and (parts := _FIELDS.fullmatch(fields)) and parts[2].upper() == "SOA":
+            self.apex = self._owner  # even if its data is wrong
+            if not self._origin_given:
+                self._origin, self._origin_given = self._owner, True
         ttl, rdtype, rdata = _fields(fields, self._origin)
-        if not self._origin_given and rdtype == RdataType.SOA:
-            self._origin, self._origin_given = self._owner, True
-            ttl, rdtype, rdata = _fields(fields, self._origin)
         if ttl is None and not self._ttl_given and rdtype == RdataType.SOA:
             ttl = min(int.from_bytes(rdata[-4:]), LARGEST_TTL)
         if ttl is None:
             ttl = self._ttl
         elif not self._ttl_given:
             self._ttl = ttl
+        self.apex = self.apex or self._origin
         return Record(self._owner, rdtype, ttl, rdata)
 
     def directive(self, text: str) -> Iterator[Record]:
@@ -160,6 +185,7 @@ class _Reader:
             zone = dns.zone.from_text(source, dns.name.root, relativize=False, check_origin=False)
         except dns.exception.SyntaxError:
             raise ValueError("$GENERATE needs the form RANGE NAME [TTL] TYPE DATA") from None
+        self.apex = self.apex or self._origin
         for name, ttl, rdata in zone.iterate_rdatas():
             yield Record(name.to_digestable(), rdata.rdtype, ttl, rdata.to_wire() or b"")
 

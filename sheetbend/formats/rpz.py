@@ -1,19 +1,25 @@
-"""Response policy zones (draft-vixie-dnsop-dns-rpz): name and response-address triggers, and every action."""
+"""Response policy zones (draft-vixie-dnsop-dns-rpz): name and response-address triggers, and every action.
+
+The zone is someone else's, so a line that is wrong is skipped and counted.
+"""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from ipaddress import IPv6Network
 
+import dns.rdata
+from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
-from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable, address_key
-from resolver.stages.blocking.tally import UNSUPPORTED, Tally
-from resolver.stages.records import DataError, Record
-from resolver.wire.names import ROOT, WILDCARD, from_text, to_dnspython
+from resolver.stages.blocking.rules import Action, Rank, Reach, Rule
+from resolver.stages.blocking.tally import JUNK, UNSUPPORTED, Tally
+from resolver.stages.records import Record
+from resolver.wire.names import ROOT, WILDCARD, from_text, to_dnspython, within
 from resolver.wire.writer import ASKED
 from sheetbend.formats.masterfile import Run, read_runs
-from sheetbend.formats.own_names import check_within
+from sheetbend.lists.table import RuleTable
 
-RECORDS_PER_TRIGGER = 100
+OUTSIDE = "outside the zone"
 
 _ACTIONS = {
     ROOT: Action.NXDOMAIN,
@@ -28,75 +34,62 @@ _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, Rda
 
 
 def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int) -> None:
-    """Raises DataError."""
-    tags: dict[tuple[int, int, bytes], tuple[int, ...]] = {}
-    apex = b""
-    for run in read_runs(lines, tally.label, origin, ttl):
-        apex = apex or (run.record.owner if run.record.rdtype == RdataType.SOA else origin)
-        keys, numbers = _triggers(run, apex, tally, table)
+    """`origin` is a guess, for a file that gives none."""
+    tags_of = cache(partial(_tags, tally, table))
+    for run in read_runs(lines, tally.label, origin, ttl, skip=partial(tally.skip, JUNK)):
+        if run.record.rdtype == RdataType.SOA:
+            tally.apex = to_dnspython(run.apex).to_text()
+        keys, numbers = _triggers(run, tally, table)
         if not keys:
             continue
         _, rdtype, record_ttl, rdata = run.record
-        if (effect := (rdtype, record_ttl, rdata)) not in tags:
-            tags[effect] = tuple(table.tag(_rule(tally, reach, *effect)) for reach in (Reach.NAME, Reach.BELOW))
-        for_name, for_wildcard = tags[effect]
+        for_name, for_wildcard = tags_of(rdtype, record_ttl, rdata)
         chosen = [for_wildcard if key.startswith(WILDCARD) else for_name for key in keys]
         target = rdata.lower() if rdtype == RdataType.CNAME else ROOT
         if target not in _ACTIONS and not target.startswith(WILDCARD) and target in keys:
             # The older spelling of rpz-passthru is a CNAME to the name itself.
-            chosen[keys.index(target)] = table.tag(Rule(tally, Rank.RPZ, Reach.NAME, Action.PASS))
-        keys = [key.removeprefix(WILDCARD) for key in keys]
-        table.add(keys, chosen, numbers)
-        tally.loaded += len(keys)
-        if len(tags) > RECORDS_PER_TRIGGER:
-            _check_crowding(keys, tally, table)
+            chosen[keys.index(target)] = table.tag(Rule(tally, Rank.RPZ, Reach.NAME, Action.PASS, "\0 CNAME \0."))
+        table.add([key.removeprefix(WILDCARD) for key in keys], chosen, numbers)
 
 
-def _triggers(run: Run, apex: bytes, tally: Tally, table: RuleTable) -> tuple[list[bytes], list[int]]:
+def _triggers(run: Run, tally: Tally, table: RuleTable) -> tuple[list[bytes], list[int]]:
     """The keys of those that are supported, and their lines."""
     keys, lines = [], []
-    is_policy, cut = run.record.rdtype not in _NO_POLICY, -len(apex)
+    is_policy, cut = run.record.rdtype not in _NO_POLICY, -len(run.apex)
     for line, owner in zip(run.lines, run.owners, strict=True):
         key = owner[:cut] + ROOT
-        if not owner.endswith(apex):
-            check_within(apex, run.record._replace(owner=owner), tally.place(line))
-        if key == ROOT:
+        if not within(owner, run.apex):
+            tally.skip(OUTSIDE, line)
+        elif key == ROOT:
             continue
-        if not is_policy or key.endswith(_OTHER_TRIGGERS):
+        elif not is_policy or key.endswith(_OTHER_TRIGGERS):
             tally.skip(UNSUPPORTED, line)
-            continue
-        if key.endswith(_ADDRESS_TRIGGER):
-            network = _network(key, tally.place(line))
-            key = address_key(int(network.network_address), network.prefixlen)
-            table.prefix_lengths.setdefault(tally, set()).add(network.prefixlen)
-        keys.append(key)
-        lines.append(line)
+        elif key.endswith(_ADDRESS_TRIGGER) and not (key := _address_key(key, table)):
+            tally.skip(JUNK, line)
+        else:
+            keys.append(key)
+            lines.append(line)
     return keys, lines
 
 
-def _rule(tally: Tally, reach: Reach, rdtype: int, ttl: int, rdata: bytes) -> Rule:
-    action = _ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None
-    return Rule(tally, Rank.RPZ, reach, action or Record(ASKED, rdtype, ttl, rdata))
+def _tags(tally: Tally, table: RuleTable, rdtype: int, ttl: int, rdata: bytes) -> tuple[int, int]:
+    """For a name, and for a wildcard."""
+    action = (_ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None) or Record(ASKED, rdtype, ttl, rdata)
+    data = dns.rdata.from_wire(RdataClass.IN, RdataType.make(rdtype), rdata, 0, len(rdata))
+    form = f"\0 {RdataType.to_text(rdtype)} {data}"
+    rule = Rule(tally, Rank.RPZ, Reach.NAME, action, form)
+    return table.tag(rule), table.tag(rule._replace(reach=Reach.BELOW, form=f"*.{form}"))
 
 
-def _check_crowding(keys: Iterable[bytes], tally: Tally, table: RuleTable) -> None:
-    for key in dict.fromkeys(keys):
-        lines = sorted(line for _, rule, line in table.find([key]) if rule.origin is tally)
-        if len(lines) > RECORDS_PER_TRIGGER:
-            cause = f"one trigger can have at most {RECORDS_PER_TRIGGER} records"
-            raise DataError(tally.place(lines[RECORDS_PER_TRIGGER]), cause)
-
-
-def _network(trigger: bytes, source: str) -> IPv6Network:
-    """`24.0.2.0.192.rpz-ip` is 192.0.2.0/24, which is given mapped; `32.zz.db8.2001.rpz-ip` is 2001:db8::/32."""
+def _address_key(trigger: bytes, table: RuleTable) -> bytes:
+    """`24.0.2.0.192.rpz-ip` is 192.0.2.0/24, and `32.zz.db8.2001.rpz-ip` is 2001:db8::/32. Empty if it is neither."""
     try:
         length, *parts = to_dnspython(trigger).to_text().split(".")[:-2]
         parts.reverse()
-        if len(parts) == 4 and "zz" not in parts:
-            if int(length) < 0:
-                raise ValueError(f"{length} is not a prefix length")
-            return IPv6Network(f"::ffff:{'.'.join(parts)}/{96 + int(length)}")
+        if len(parts) == 4 and "zz" not in parts and length.isdigit():
+            return table.address_key(IPv6Network(f"::ffff:{'.'.join(parts)}/{96 + int(length)}"))
         address = ":".join(parts).replace("zz", "")
-        return IPv6Network(f"{':' * (parts[:1] == ['zz'])}{address}{':' * (parts[-1:] == ['zz'])}/{length}")
-    except ValueError as error:
-        raise DataError(source, f"not an address trigger such as 24.0.2.0.192.rpz-ip ({error})") from None
+        address = f"{':' * (parts[:1] == ['zz'])}{address}{':' * (parts[-1:] == ['zz'])}"
+        return table.address_key(IPv6Network(f"{address}/{length}"))
+    except ValueError:
+        return b""

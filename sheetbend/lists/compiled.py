@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.blocking.tally import Tally
 from sheetbend import __version__
 from sheetbend.files import replacing
 from sheetbend.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
 from sheetbend.lists.sources import Digests, ListSource, lines_of, new_table
+from sheetbend.lists.table import RuleTable
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class CompiledLists:
 
 
 def compiled_lists(inputs: ListInputs, store: bool) -> CompiledLists:
-    """From the file if that is up to date. Writes only with `store`. Raises ConfigError and DataError."""
+    """From the file if that is up to date. Writes only with `store`. Raises ConfigError."""
     if inputs.empty:
         lists = _compile(inputs)
         if store:
@@ -118,10 +118,11 @@ def _compile(inputs: ListInputs) -> CompiledLists:
     for source, _ in inputs.sources:
         read: Digests = {}
         if path := paths.get(source):
-            tallies[source] = source.read(lines_of(path, source.kind == "rpz", read), table, inputs.ttl)
+            tallies[source] = source.read(lines_of(path, read=read), table, inputs.ttl)
         else:
             tallies[source] = Tally(source.kind, source.label, absent=True)
         sources.append((source, read[path] if path else None))
+    table.seal()
     if paths:
         log.debug("compiled the lists")
     return CompiledLists(replace(inputs, sources=tuple(sources)), table, tallies)

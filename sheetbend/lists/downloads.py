@@ -11,8 +11,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
-from resolver.stages.blocking.tally import JUNK
-from resolver.stages.records import DataError
+from resolver.stages.blocking.tally import JUNK, Tally
 from sheetbend.authorities import read_authorities
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
@@ -27,6 +26,8 @@ log = logging.getLogger(__name__)
 FIRST_RETRY = 15
 """Seconds. The pause doubles with each failure, up to the last."""
 LAST_RETRY = 3600
+SURELY_A_LIST = 10
+"""Rules. With as many, any number of other lines is skipped."""
 
 Retries = dict[Path, tuple[float, float]]
 """For each copy whose download failed: when, and how long to wait from then."""
@@ -56,7 +57,7 @@ def refresh_lists(
         try:
             changed |= _refresh(source, copy, config.local, stop)
             retries.pop(copy, None)
-        except (OSError, BadDownloadError, DataError, ConfigError) as error:
+        except (OSError, BadDownloadError, ConfigError) as error:
             if stop.is_set():
                 break
             pause = min(2 * retries[copy][1], LAST_RETRY) if copy in retries else FIRST_RETRY
@@ -98,11 +99,19 @@ def _refresh(source: ListSource, copy: Path, local: LocalConfig, stop: Event) ->
         draft.flush()
         if copy.exists() and filecmp.cmp(draft.name, copy, shallow=False):
             return False
-        lines = lines_of(Path(draft.name), strict=source.kind == "rpz")
+        lines = lines_of(Path(draft.name))
         tally = source.read(takewhile(lambda _: not stop.is_set(), lines), new_table([Path(draft.name)]), local.ttl)
         if stop.is_set():
             raise InterruptedError
-        if tally.loaded <= tally.skipped[JUNK]:  # such as an error page that came with status 200
+        if _is_no_list(tally):
             raise BadDownloadError(f"it is not a list ({tally.loaded} rules, {tally.skipped[JUNK]} lines of junk)")
     log.info("downloaded %s", tally)
     return True
+
+
+def _is_no_list(tally: Tally) -> bool:
+    """Such as an error page that came with status 200. A few of its lines may look like names, but not many."""
+    junk = tally.skipped[JUNK]
+    if not tally.loaded:
+        return bool(junk or not tally.apex)  # a policy zone with its SOA record may be empty
+    return tally.loaded < SURELY_A_LIST and junk >= max(tally.loaded, 2)

@@ -4,7 +4,7 @@
 | --- | --- |
 | Keys | One after another, and zeros up to a multiple of four bytes |
 | Columns | 32-bit numbers in the machine's byte order |
-| Index | Lines of JSON: one of sizes, tallies and the identity of the sources, then one for each rule |
+| Index | Lines of JSON: one of sizes, tallies, patterns and the identity of the sources, then one for each rule |
 | End | Where the index begins (8 bytes), and the CRC-32 of all before (4 bytes), both little-endian |
 """
 
@@ -16,10 +16,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import IO, Any, cast
 
-from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable
+from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, Scope
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
 from resolver.wire.writer import ASKED
+from sheetbend.lists.table import RuleTable
 
 FORMAT = 1
 """Raise it when the layout changes, or what a line of a list means."""
@@ -38,7 +39,8 @@ def write_table(file: IO[bytes], identity: str, table: RuleTable, tallies: Seque
         "shortest": table.shortest,
         "offsets": [sum(sizes[:end]) for end in range(2, len(sizes) + 1)],
         "tallies": [vars(tally) for tally in tallies],
-        "prefix_lengths": [sorted(table.prefix_lengths.get(tally, ())) for tally in tallies],
+        "prefix_lengths": table.prefix_lengths,
+        "patterns": table.patterns,
     }
     index = (f"{json.dumps(line)}\n".encode() for line in chain([head], _rule_lines(table.rules, tallies)))
     crc = 0
@@ -57,29 +59,31 @@ def read_table(mapped: mmap.mmap, identity: str) -> tuple[RuleTable, list[Tally]
             return None
         tallies = [Tally(**fields | {"skipped": Counter(fields["skipped"])}) for fields in head["tallies"]]
         table = RuleTable(0, head["prime"])
-        table.shortest = head["shortest"]
-        lengths = zip(tallies, head["prefix_lengths"], strict=True)
-        table.prefix_lengths = {tally: set(its) for tally, its in lengths if its}
+        table.shortest, table.prefix_lengths = head["shortest"], head["prefix_lengths"]
+        table.patterns = [(source, tag, line) for source, tag, line in head["patterns"]]
         while mapped.tell() < len(mapped) - 12:
-            table.tag(_rule(json.loads(mapped.readline()), tallies))
+            table.rules.append(_rule(json.loads(mapped.readline()), tallies))
         table.keys = cast(bytearray, mapped)  # `find` only slices it
         for name, start, end in zip(COLUMNS, head["offsets"], head["offsets"][1:], strict=False):
             setattr(table, name, memoryview(mapped)[start:end].cast("I"))
     except (ValueError, LookupError, TypeError, OverflowError):
         return None
+    table.seal()
     return table, tallies
 
 
 def _rule_lines(rules: Sequence[Rule], tallies: Sequence[Tally]) -> Iterator[list[Any]]:
     numbers = {tally: number for number, tally in enumerate(tallies)}
-    for origin, rank, reach, action in rules:
+    for origin, rank, reach, action, form, scope, *marks in rules:
         effect = [action.rdtype, action.ttl, action.rdata.hex()] if isinstance(action, Record) else action.name
-        yield [numbers[origin], rank.name, reach.value, effect]
+        sets = scope and [*map(list, scope._replace(not_zones=frozenset())), [zone.hex() for zone in scope.not_zones]]
+        yield [numbers[origin], rank.name, reach.value, effect, form, sets, *marks]
 
 
 def _rule(line: list[Any], tallies: Sequence[Tally]) -> Rule:
-    origin, rank, reach, effect = line
+    origin, rank, reach, effect, form, sets, *marks = line
     action = (
         Action[effect] if isinstance(effect, str) else Record(ASKED, effect[0], effect[1], bytes.fromhex(effect[2]))
     )
-    return Rule(tallies[origin], Rank[rank], Reach(reach), action)
+    scope = sets and Scope(*map(frozenset, sets[:-1]))._replace(not_zones=frozenset(map(bytes.fromhex, sets[-1])))
+    return Rule(tallies[origin], Rank[rank], Reach(reach), action, form, scope, *marks)

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from resolver.stages.blocking.rules import RuleTable
+from resolver.stages.blocking.rules import Rank
 from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import host_name
 from sheetbend.config.local import ListsConfig, LocalConfig, Source
@@ -21,6 +21,7 @@ from sheetbend.errors import ConfigError
 from sheetbend.formats.lists import read_list
 from sheetbend.formats.own_names import UNNAMED
 from sheetbend.formats.rpz import read_rpz
+from sheetbend.lists.table import RuleTable
 
 COPY_FORMAT = 1
 CHUNK_CHARACTERS = 8192
@@ -61,7 +62,7 @@ class ListSource(NamedTuple):
         return state_dir / "lists" / f"{digest}.v{COPY_FORMAT}"
 
     def read(self, lines: Iterator[str], table: RuleTable, ttl: int) -> Tally:
-        """Adds the list's rules to the table. Raises DataError."""
+        """Adds the list's rules to the table."""
         tally = Tally(self.kind, self.label)
         if self.kind == "rpz":
             name = self.place.name if isinstance(self.place, Path) else PurePosixPath(urlsplit(self.place).path).name
@@ -69,7 +70,7 @@ class ListSource(NamedTuple):
             origin = host_name(re.sub(r"^db\.|\.(zone|db|txt)$", "", name.lower())) or UNNAMED
             read_rpz(lines, tally, table, origin, ttl)
         else:
-            read_list(lines, tally, table, allows=self.kind == "allowlist")
+            read_list(lines, tally, table, Rank.ALLOWLIST if self.kind == "allowlist" else None)
         return tally
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +27,9 @@ from sheetbend.formats.masterfile import read_record
 from sheetbend.formats.own_names import read_hosts, read_zone
 from sheetbend.lists.compiled import CompiledLists, ListInputs, compiled_lists
 from sheetbend.lists.downloads import Retries, next_refresh, prepare_downloads, refresh_lists
-from sheetbend.lists.sources import Digests, ListSource, all_lists, digest_of, lines_of, lists_of, origin_from
+from sheetbend.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
+from sheetbend.steering import Steering
+from sheetbend.wiring.policies import build_groups, group_path
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -67,11 +70,17 @@ class LocalInputs:
 class Local:
     inputs: LocalInputs
     lists: CompiledLists
-    groups: Groups
+    unfiltered: Policy
     nsid: bytes
     doh_groups: tuple[str, ...]
     """The names that may follow a listener's DoH path."""
     tallies: list[Tally]
+    steering: Steering
+    """It passes through every reload."""
+
+    @cached_property
+    def groups(self) -> Groups:
+        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.steering, self.inputs.doh_listeners)
 
     def report(self) -> list[str]:
         return [str(tally) for tally in self.tallies]
@@ -125,33 +134,15 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
         raise ConfigError(str(error)) from None
     exceptions = [zone.to_digestable() for zone in local.rebinding_exceptions]
     rebinding = Rebinding(exceptions, local.dns64_prefix, local.ttl) if local.rebinding_protection else None
-    identity = _identity(inputs)
-
-    def policy(sources: list[ListSource]) -> Policy:
-        tallies = [lists.tallies[source] for source in sources]
-        return Policy(identity, own, Filter(lists.table, tallies, local.ttl, local.null_address), rebinding, dns64)
-
-    groups = [
-        replace(
-            policy(lists_of(group) + (lists_of(local) if group.inherit else [])),
-            group=group.name,
-            networks=group.networks,
-            paths=tuple(group_path(listener, group.name) for listener in inputs.doh_listeners if group.by_path),
-        )
-        for group in local.groups
-    ]
     return Local(
         replace(inputs, own_files=frozenset(read.items()), lists=lists.inputs),
         lists,
-        Groups(policy(lists_of(local)), groups),
+        Policy(_identity(inputs), own, Filter({}, local.ttl, local.null_address), rebinding, dns64),
         local.nsid.encode(),
         tuple(group.name for group in local.groups if group.by_path),
         [*own_tallies, *lists.tallies.values()],
+        old.steering if old else Steering(),
     )
-
-
-def group_path(listener: Endpoint, group: str) -> str:
-    return f"{listener.path}/{group}"
 
 
 def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:

@@ -5,13 +5,13 @@ from contextlib import suppress
 import dns.name
 import dns.rdata
 
-from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import DataError
-from resolver.wire.names import from_text, host_name
+from resolver.wire.names import from_text, host_name, lineage
 from sheetbend.formats.lists import read_list
 from sheetbend.formats.masterfile import read_records
 from sheetbend.formats.rpz import read_rpz
+from sheetbend.lists.table import RuleTable
 from tests.parsers.targets import target
 
 ORIGIN = from_text("example.")
@@ -45,10 +45,17 @@ def host_names(data):
         assert name == dns.name.from_text(text, idna_codec=dns.name.IDNA_2008_Practical).to_digestable()
 
 
-@target("0.0.0.0 a.test b.test # x\n||c.test^$important\n@@|d.test|\n*.é.test\n! no\ne.test##.ad\r\nf.test ;x".encode())
+@target(
+    "0.0.0.0 a.test b.test # x\n||c.test^$important\n@@|d.test|\n*.é.test\n! no\ne.test##.ad\r\nf.test ;x".encode(),
+    b"/^x[a-z]*\\./$dnstype=~A|MX,client='a b'|10.0.0.0/8\n||x*.test^$denyallow=a.test,badfilter\n||192.0.2.1^",
+    b"||c.test^$dnsrewrite=NOERROR;MX;1 a.test\n@@||c.test^$dnsrewrite\n||c.test^$dnsrewrite=NOERROR;TXT;a\\,b",
+    b'address=/a.test/*.b.test/#\nserver=/c.test/\nlocal-zone: "c.test" redirect\nlocal-data: "c.test A 192.0.2.1"',
+)
 def blocklist(data):
     tally, lines = Tally("blocklist", "list"), _lines(data)
-    read_list(lines, tally, RuleTable(len(data)), allows=False)
+    read_list(lines, tally, table := RuleTable(len(data)))
+    table.seal()
+    assert all(table.spell(hit) for hit in table.by_name(lineage(from_text("x.c.test."))))
     assert tally.skipped.total() <= len(lines) and tally.loaded <= len(data)
 
 
@@ -63,6 +70,5 @@ def zone_file(data):
 @target(POLICY)
 def policy_zone(data):
     tally = Tally("rpz", "policy")
-    with suppress(DataError):
-        read_rpz(_lines(data), tally, RuleTable(len(data)), ORIGIN, 60)
-        assert tally.loaded <= len(_lines(data)) or b"$generate" in data.lower()
+    read_rpz(_lines(data), tally, RuleTable(len(data)), ORIGIN, 60)
+    assert tally.loaded <= len(_lines(data)) or b"$generate" in data.lower()

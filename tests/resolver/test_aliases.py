@@ -31,7 +31,8 @@ async def test_a_listed_target_is_blocked_at_once_and_never_asked_for(rig, tmp_p
     upstream, began = serve(rig, tmp_path, *CHAIN, silent=["ads.example."]), rig.clock()
     assert [(await rig.ask()).rcode() for _ in range(2)] == [NXDOMAIN] * 2
     assert (upstream.asked, rig.clock() - began) == (["a.example.", "b.example."], pytest.approx(0.02, abs=1e-4))
-    assert set(rig.verdicts) == {(Kind.BLOCKED, "blocklist", f"{tmp_path}/ads: line 2", "", b"\3ads\7example\0")}
+    place, target = f"{tmp_path}/ads: line 2", b"\3ads\7example\0"
+    assert set(rig.verdicts) == {(Kind.BLOCKED, "blocklist", place, "", target, "ads.example")}
 
 
 @pytest.mark.parametrize(

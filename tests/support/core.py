@@ -15,7 +15,6 @@ from resolver.config import CoreConfig
 from resolver.core import Core
 from resolver.settings import CacheSettings, CoreLimits
 from resolver.stages.blocking.filters import Filter
-from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.own.zones import OwnNames
 from resolver.stages.policy import Policy
 from tests.support import virtual
@@ -36,7 +35,7 @@ def address(question, ttl=100):
     return Result(dns.rcode.NOERROR, [rrset(f"{question.name} {ttl} A 192.0.2.7")])
 
 
-PASSING = Policy({}, OwnNames({}, 60), Filter(RuleTable(0), [], 60, null_address=False))
+PASSING = Policy({}, OwnNames({}, 60), Filter({}, 60, null_address=False))
 """The policy that changes nothing."""
 
 

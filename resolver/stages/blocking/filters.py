@@ -1,55 +1,36 @@
 """The lists of one group: which rule wins, and the answer that it gives."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from copy import copy
 
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, failure
-from resolver.stages.addresses import addresses_in, is_ipv4
-from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, RuleTable, address_key
+from resolver.stages.addresses import addresses_in
+from resolver.stages.blocking.rules import Action, Hit, Rank, Rules
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.query import DROP, TRUNCATE, Answer, Permit, Question
-from resolver.stages.records import Record, fixed, placeholder_soa
+from resolver.stages.records import NODE_BYTES, Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
 from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, substitute
 from resolver.wire.records import ExtendedError
 from resolver.wire.writer import ASKED
 
 _BLOCKED = ExtendedError(EDECode.BLOCKED, "blocked by a list")
-_FORGED = ExtendedError(EDECode.FORGED_ANSWER, "rewritten by a response policy zone")
-_TOO_LONG = failure(EDECode.FORGED_ANSWER, "the policy's CNAME makes too long a name", dns.rcode.YXDOMAIN)
-_NAME, _BELOW = Reach.NAME.value, Reach.BELOW.value
-
-
-class Match(NamedTuple):
-    """The rules of the trigger that won, in the order of their lines. Only local data has several."""
-
-    rules: list[Rule]
-    line: int
-
-    @property
-    def rank(self) -> Rank:
-        return self.rules[0].rank
-
-    @property
-    def action(self) -> Action | Record:
-        return self.rules[0].action
-
-    @property
-    def source(self) -> str:
-        return self.rules[0].origin.place(self.line)
+_FORGED = ExtendedError(EDECode.FORGED_ANSWER, "rewritten by policy")
+_TOO_LONG = failure(EDECode.FORGED_ANSWER, "the policy's answer is too long", dns.rcode.YXDOMAIN)
 
 
 class Filter:
-    def __init__(self, table: RuleTable, lists: Sequence[Tally], ttl: int, null_address: bool) -> None:
-        self._table = table
-        self._order = {origin: at for at, origin in enumerate(dict.fromkeys(lists))}
-        lengths = {length for origin in lists for length in table.prefix_lengths.get(origin, ())}
-        self._prefix_lengths = sorted(lengths, reverse=True)
-        self._has_rules = any(origin.loaded for origin in lists)
+    def __init__(self, lists: Mapping[Tally, Rules], ttl: int, null_address: bool) -> None:
+        """`lists` are in their order, each with the table that holds its rules."""
+        self._lists, self._ttl = lists, ttl
+        self._order = {origin: at for at, origin in enumerate(lists)}
+        self._tables = list(dict.fromkeys(table for origin, table in lists.items() if origin.loaded))
+        self._address_tables = [table for table in self._tables if table.has_addresses]
+        self._client: frozenset[str] = frozenset()
 
         denial = [placeholder_soa(ASKED, ttl)]
         self._nodata = fixed(authority=denial, error=_BLOCKED)
@@ -58,6 +39,8 @@ class Filter:
             Action.BLOCK: self._nodata if null_address else nxdomain,
             Action.NXDOMAIN: nxdomain,
             Action.NODATA: self._nodata,
+            Action.REFUSED: failure(*_BLOCKED, dns.rcode.REFUSED),
+            Action.SERVFAIL: failure(*_BLOCKED),
             Action.DROP: DROP,
             Action.TCP_ONLY: TRUNCATE,
         }
@@ -67,64 +50,92 @@ class Filter:
             if null_address
         }
 
+    def for_client(self, client: frozenset[str]) -> "Filter":
+        """For clients that answer to these values of `$client`."""
+        other = copy(self)
+        other._client = client
+        return other
+
     def by_name(self, question: Question, names: Lineage) -> Answer | None:
         """Applies the lists to one name of the question's chain. A rule that lets it pass becomes the permit."""
-        if not self._has_rules or not (found := self._table.find(names)):
+        if not (hits := [hit for table in self._tables for hit in table.by_name(names)]):
             return None
-        found = [item for item in reversed(found) if int(item[1].reach) & (_BELOW if item[0] else _NAME)]
-        match = self._best(found)
-        if match and not question.datagram and match.action is Action.TCP_ONLY:
+        hits = self._in_force(hits, names, question.rdtype if names is question.names else RdataType.CNAME)
+        if hits and hits[0].rule.action is Action.TCP_ONLY and not question.datagram:
             # The policy zones have had their way, which leaves the blocklists.
-            match = self._best(item for item in found if item[1].rank > Rank.RPZ)
-        if not match or match.rank >= question.permit.rank:
-            return None
-        if match.action is Action.PASS:
-            question.permit = Permit(match.rank, match.source)
-        return self._answer(match, names[0], question)
+            hits = [hit for hit in hits if hit.rule.rank > Rank.RPZ]
+        if hits and hits[0].rule.rank < question.permit.rank:
+            if hits[0].rule.action is not Action.PASS:
+                return self._answer(hits, names[0], question)
+            question.permit = Permit(hits[0].rule.rank, *self._cite(hits[0]))
+        enforced = question.permit.rank and [hit for hit in hits if hit.rule.rank is Rank.SAFE_SEARCH]
+        return self._answer(enforced, names[0], question) if enforced else None
 
     def by_address(self, question: Question, entry: Entry) -> Answer | None:
-        """Applies the address triggers. An IPv6 one as short as ::/0 does not take in the mapped IPv4 addresses."""
-        if not self._prefix_lengths or question.permit.rank <= Rank.RPZ:
+        if not self._address_tables:
             return None
-        addresses = addresses_in(entry)
-        keys = [
-            address_key(address, length)
-            for length in self._prefix_lengths
-            for address in addresses
-            if length >= 96 or not is_ipv4(address)
+        hits = [hit for table in self._address_tables for hit in table.by_address(addresses_in(entry))]
+        hits = self._in_force(hits, question.names, question.rdtype)
+        if not hits or hits[0].rule.rank >= question.permit.rank:
+            return None
+        return self._answer(hits, question.names[0], question)
+
+    def _in_force(self, hits: list[Hit], names: Lineage, rdtype: int) -> list[Hit]:
+        """The best first: by rank, then by the order of the lists, then the longest name or prefix."""
+        hits = [
+            hit
+            for hit in hits
+            if hit.rule.origin in self._order
+            and (not hit.rule.scope or hit.rule.scope.takes_in(names, rdtype, self._client))
         ]
-        match = self._best(reversed(self._table.find(keys)))
-        return self._answer(match, question.names[0], question) if match else None
+        if cancelled := {_meaning(hit) for hit in hits if hit.rule.is_badfilter}:
+            hits = [hit for hit in hits if _meaning(hit) not in cancelled]
+        for rank, action in {(hit.rule.rank, hit.rule.action) for hit in hits if hit.rule.is_unrewrite}:
+            ranks = range(rank, Rank.REWRITE + 1)
+            hits = [hit for hit in hits if hit.rule.rank not in ranks or action not in (Action.PASS, hit.rule.action)]
+        return sorted(hits, key=lambda hit: (*self._place(hit), _precedence(hit.rule.action), hit.line))
 
-    def _best(self, found: Iterable[tuple[int, Rule, int]]) -> Match | None:
-        """By rank, then by the order of the lists, then the longest name or prefix."""
-        match, best = None, None
-        for index, rule, line in found:
-            if rule.origin in self._order:
-                order = rule.rank, self._order[rule.origin], index
-                if best is None or order < best:
-                    match, best = Match([rule], line), order
-                elif match and order == best:
-                    match.rules.append(rule)
-        return match
+    def _place(self, hit: Hit) -> tuple[int, int, int]:
+        return hit.rule.rank, self._order[hit.rule.origin], hit.distance
 
-    def _answer(self, match: Match, name: Name, question: Question) -> Answer | None:
-        """None if the rule lets the name pass."""
-        action, rdtype = match.action, question.rdtype
-        if action is Action.PASS or (action is Action.TCP_ONLY and not question.datagram):
+    def _cite(self, hit: Hit) -> tuple[str, str]:
+        return hit.rule.origin.place(hit.line), self._lists[hit.rule.origin].spell(hit)
+
+    def _answer(self, hits: list[Hit], name: Name, question: Question) -> Answer | None:
+        """What the first hit makes of the name. None if it lets it pass."""
+        rule, rdtype = hits[0].rule, question.rdtype
+        if (action := rule.action) is Action.PASS or (action is Action.TCP_ONLY and not question.datagram):
             return None
-        verdict = Verdict(Kind.BLOCKED, match.rules[0].origin.kind, match.source)
+        source, line = self._cite(hits[0])
+        kind = Kind.LOCAL if rule.rank is Rank.SAFE_SEARCH else Kind.BLOCKED
+        verdict = Verdict(kind, rule.origin.kind, source, rule=line)
         if not isinstance(action, Record):
-            null_address = self._null_addresses.get(rdtype) if action is Action.BLOCK else None
-            return Answer(null_address or self._entries[action], verdict)
+            if action is Action.BLOCK and rdtype in self._null_addresses:
+                return Answer(self._null_addresses[rdtype], verdict)
+            if action is Action.BLOCK and rule.scope and (rule.scope.types or rule.scope.not_types):
+                return Answer(self._nodata, verdict)  # NXDOMAIN would deny the other types too
+            return Answer(self._entries[action], verdict)
+        ttl = action.ttl if rule.rank is Rank.RPZ else self._ttl
         if action.rdtype == RdataType.CNAME:
             target: Name | None = action.rdata.lower()
             if target and target.startswith(WILDCARD):
                 target = substitute(name, ROOT, target.removeprefix(WILDCARD))
             if not target:
                 return Answer(_TOO_LONG, verdict)
-            entry = fixed([action._replace(rdata=target)], error=_FORGED)
+            entry = fixed([action._replace(ttl=ttl, rdata=target)], error=_FORGED)
             return Answer(entry, verdict, b"" if rdtype in (RdataType.CNAME, RdataType.ANY) else target)
-        data = (rule.action for rule in match.rules if isinstance(rule.action, Record))
-        records = [record for record in data if rdtype in (record.rdtype, RdataType.ANY)]
+        data = dict.fromkeys(hit.rule.action for hit in hits if self._place(hit) == self._place(hits[0]))
+        records = [each for each in data if isinstance(each, Record) and rdtype in (each.rdtype, RdataType.ANY)]
+        if sum(len(record.rdata) + 12 for record in records) > NODE_BYTES:
+            return Answer(_TOO_LONG, verdict)
+        records = records if rule.rank is Rank.RPZ else [record._replace(ttl=ttl) for record in records]
         return Answer(fixed(records, error=_FORGED) if records else self._nodata, verdict)
+
+
+def _meaning(hit: Hit) -> tuple[object, ...]:
+    return hit.key, hit.rule.rank, hit.rule.reach, hit.rule.action, hit.rule.scope, hit.rule.is_unrewrite
+
+
+def _precedence(action: Action | Record) -> int:
+    """Among the rules for one name in one list: no data, then an alias, then other records."""
+    return 1 + (action.rdtype != RdataType.CNAME) if isinstance(action, Record) else 0

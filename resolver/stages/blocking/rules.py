@@ -1,28 +1,28 @@
-"""The rules of all lists, in one table that is small and never makes the interpreter pause."""
+"""What a line of a list means. The tables that hold the lines are handed in."""
 
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum, IntEnum, IntFlag, auto
-from itertools import accumulate, islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
-
-SOURCE_BYTES_PER_SLOT = 12
-"""Two or three slots for each line of a usual list, so that most chains are empty."""
-_number = int.from_bytes
+from resolver.wire.names import Lineage, Name
 
 
 class Rank(IntEnum):
     """Among the rules that match a name, the lowest rank wins."""
 
+    OWN = auto()
     ALLOWLIST = auto()
     RPZ = auto()
+    IMPORTANT_REWRITE = auto()
+    REWRITE = auto()
     IMPORTANT_EXCEPTION = auto()
     IMPORTANT_BLOCK = auto()
     EXCEPTION = auto()
     BLOCK = auto()
+    SAFE_SEARCH = auto()
+    """No exception lifts it."""
 
 
 class Reach(IntFlag):
@@ -36,8 +36,25 @@ class Action(Enum):
     """NXDOMAIN or a null address, as configured."""
     NXDOMAIN = auto()
     NODATA = auto()
+    REFUSED = auto()
+    SERVFAIL = auto()
     DROP = auto()
     TCP_ONLY = auto()
+
+
+class Scope(NamedTuple):
+    """Narrows a rule: `$dnstype`, `$denyallow` and `$client`. An empty set narrows nothing."""
+
+    types: frozenset[int] = frozenset()
+    not_types: frozenset[int] = frozenset()
+    not_zones: frozenset[Name] = frozenset()
+    clients: frozenset[str] = frozenset()
+    not_clients: frozenset[str] = frozenset()
+
+    def takes_in(self, names: Lineage, rdtype: int, client: frozenset[str]) -> bool:
+        if (self.types and rdtype not in self.types) or (self.clients and self.clients.isdisjoint(client)):
+            return False
+        return rdtype not in self.not_types and self.not_zones.isdisjoint(names) and self.not_clients.isdisjoint(client)
 
 
 class Rule(NamedTuple):
@@ -47,63 +64,31 @@ class Rule(NamedTuple):
     rank: Rank
     reach: Reach
     action: Action | Record
+    form: str
+    """The line, with a NUL where the name stands."""
+    scope: Scope | None = None
+    is_badfilter: bool = False
+    """It has no effect but to remove its like."""
+    is_unrewrite: bool = False
+    """It has no effect but to remove the rewrites with its action, or all if that is PASS."""
 
 
-class RuleTable:
-    """From keys (names and address prefixes, of which none begins another) to rules and line numbers.
-
-    It is a chained hash table in flat columns, so views of a mapped file can take their place. A key's hash is its
-    remainder by `prime`: the same in every process, yet a list's author cannot make collisions without knowing it.
-    """
-
-    def __init__(self, source_bytes: int, prime: int = 1_000_000_007) -> None:
-        self.prime = prime
-        self.keys = bytearray()
-        self.shortest = 255
-        self.heads = array("I", [0]) * (source_bytes // SOURCE_BYTES_PER_SLOT + 1)
-        self.starts, self.tags, self.lines, self.next = (array("I", [0]) for _ in range(4))  # item 0 ends a chain
-        self.rules: list[Rule] = []
-        self.prefix_lengths: dict[Tally, set[int]] = {}
-        """Those of each list's address triggers."""
-
-    def tag(self, rule: Rule) -> int:
-        """The number by which `add` takes the rule."""
-        self.rules.append(rule)
-        return len(self.rules) - 1
-
-    def add(self, keys: Sequence[bytes], tags: Sequence[int], lines: Iterable[int]) -> None:
-        """A key that is repeated with the same tag keeps its first line."""
-        self.starts.extend(islice(accumulate(map(len, keys), initial=len(self.keys)), len(keys)))
-        self.keys += b"".join(keys)
-        self.tags.extend(tags)
-        self.lines.extend(lines)
-        self.shortest = min([self.shortest, *map(len, keys)])
-        if len(self.starts) > 2 * len(self.heads):  # $GENERATE makes many keys of few bytes
-            self.heads, self.next = array("I", [0]) * (2 * len(self.starts)), array("I", [0])
-            keys = [bytes(self.keys[start:end]) for start, end in pairwise([*self.starts[1:], len(self.keys)])]
-        heads, slots, following, prime = self.heads, len(self.heads), self.next, self.prime
-        for item, number in enumerate(map(_number, keys), first := len(following)):
-            other = heads[slot := number % prime % slots]
-            following.append(other)
-            while other:
-                if self.keys.startswith(keys[item - first], self.starts[other]) and self.tags[other] == self.tags[item]:
-                    break
-                other = following[other]
-            else:
-                heads[slot] = item
-
-    def find(self, keys: list[bytes]) -> list[tuple[int, Rule, int]]:
-        """The rules of those keys, each between the index of its key and its line number. Later lines come first."""
-        found, heads = [], self.heads
-        for index, key in enumerate(keys):
-            item = len(key) >= self.shortest and heads[_number(key) % self.prime % len(heads)]
-            while item:
-                if self.keys[(start := self.starts[item]) : start + len(key)] == key:
-                    found.append((index, self.rules[self.tags[item]], self.lines[item]))
-                item = self.next[item]
-        return found
+class Hit(NamedTuple):
+    distance: int
+    """Less for a longer name or prefix."""
+    key: bytes
+    rule: Rule
+    line: int
 
 
-def address_key(address: int, prefix_length: int) -> bytes:
-    """For an IPv6 address, or an IPv4 address mapped to one. No name begins with "@", a label length of 64."""
-    return b"@%x/%d\0" % (address >> 128 - prefix_length, prefix_length)
+class Rules(Protocol):
+    def by_name(self, names: Lineage) -> list[Hit]:
+        """Those that reach the first of the names."""
+
+    def by_address(self, addresses: Sequence[int]) -> list[Hit]: ...
+
+    def spell(self, hit: Hit) -> str:
+        """The line of the list."""
+
+    @property
+    def has_addresses(self) -> bool: ...

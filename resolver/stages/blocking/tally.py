@@ -14,7 +14,7 @@ class Tally:
     label: str
     """The file or URL."""
     apex: str = ""
-    """Of an own zone."""
+    """Of a zone that has an SOA record."""
     loaded: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     first_skipped: dict[str, int] = field(default_factory=dict)
@@ -26,7 +26,7 @@ class Tally:
         self.first_skipped.setdefault(reason, line)
 
     def place(self, line: int) -> str:
-        return f"{self.label}: line {line}"
+        return f"{self.label}: line {line}" if line else self.label
 
     def __str__(self) -> str:
         if self.absent:
@@ -34,6 +34,6 @@ class Tally:
         reasons = "; ".join(
             f"{count} {reason}, first on line {self.first_skipped[reason]}" for reason, count in self.skipped.items()
         )
-        title = f"{self.kind} {self.apex} in" if self.apex else self.kind
+        title = f"{self.kind} {self.apex} in" if self.kind == "zone" else self.kind
         counts = f"{title} {self.label}: {self.loaded} loaded, {self.skipped.total()} skipped"
         return f"{counts} ({reasons})" if reasons else counts

@@ -101,10 +101,10 @@ async def test_the_cache_keeps_to_its_bytes_and_counts_them_fairly():
     tracemalloc.start()
     for number in range(300):
         await resolve(resolver, f"n{number}.wild.plain.com")
-    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/resolver/lookup/*")])
+    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/resolver/*")])
     tracemalloc.stop()
     assert resolver.cache_bytes <= 2**17
-    assert sum(trace.size for trace in ours.traces) < 1.5 * 2**17
+    assert 2**14 < sum(trace.size for trace in ours.traces) < 1.5 * 2**17
     assert internet.limits["recursion_cache_bytes"]
     assert internet.asked(ROOT).count("com. A") == 1
 

@@ -4,10 +4,10 @@ from dns.rcode import NOERROR, NXDOMAIN
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resolver.stages.blocking.rules import RuleTable
 from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import from_text, lineage
 from sheetbend.formats.lists import read_list
+from sheetbend.lists.table import RuleTable
 from tests.support.local import PUBLIC, Home, data
 
 NAMES = ("example", "ads.example", "x.ads.example", "bads.example")
@@ -52,21 +52,26 @@ def test_what_a_line_blocks(tmp_path, line, blocked):
                 *("ads.example##.banner", "ads.example#@#.banner", "ads.example#?#div:has(> a)", "##.banner", "###top"),
                 *("ads.example ##.banner", "ads.example\t###top", "ads.example ## .banner", "ads.example ##div"),
                 *("ads.example #@#.banner", "*.ads.example ##[id=a]", "||ads.example^ #%#//scriptlet('a')"),
-                *(
-                    "||ads.example/path",
-                    "||ads.example^/path",
-                    "||ads.example^$third-party",
-                    "||ads.example^$badfilter",
-                ),
-                *("||ads.example^$important,script", "||ads.example", "/ads[0-9]/", "||ads*.example^", "||^", "||*^"),
+                *("||ads.example/path", "||ads.example^/path", "||ads.example^$third-party"),
+                *("||ads.example^$important,script", "||^", "||*^"),
                 *("ads.example/banner.gif", "https://ads.example/", "||ads.example:8080^", "@@||ads.example^$document"),
+            )
+        ),
+        *(
+            (line, "unsupported")
+            for line in (
+                *("/(?<=x)ads/", r"/(ads)\1/", "/ads[/", f"/{'a' * 2000}|ads/", "/((a{99}){99}){99}|ads/"),
+                *("||ads.example^$ctag=device_tv", "||ads.example^$dnstype=NONSENSE", "||ads.example^$client="),
+                *("||ads.example^$dnsrewrite=NOERROR;A;x", "||ads.example^$dnsrewrite=YXDOMAIN;;"),
+                *("server=/ads.example/192.0.2.1", "address=/#/", "address=/ads.example/x", "ipset=/ads.example/a"),
+                *('local-zone: "ads.example" nonsense', 'local-zone: "." static', 'local-data: "ads.example"'),
             )
         ),
         *(
             (line, "junk")
             for line in (
                 *("example", "*", "*.", ".", ".example", "x..ads.example", "bad ads.example", "ads.example bad"),
-                *("0.0.0.0", "0.0.0.0 x ads.example", "0.0.0.0 example", "x*.ads.example", "192.0.2.1", "<html>"),
+                *("0.0.0.0", "0.0.0.0 x ads.example", "0.0.0.0 example", "<html>"),
                 *("x" * 64 + ".ads.example", "x." * 200 + "ads.example", "\0ads.example", "\udcffads.example"),
                 "ads.example#top",
             )
@@ -181,11 +186,11 @@ labels = st.lists(st.sampled_from(["a", "b", "ab", "a-0", "1a"]), min_size=2, ma
 @given(st.lists(labels), labels | st.just(r"\255\001a\001b\000"))
 def test_the_table_finds_what_a_dict_would(listed, asked):
     table = RuleTable(0)  # one chain
-    read_list([f"{name}\n" for name in listed], Tally("blocklist", ""), table, allows=False)
+    read_list([f"{name}\n" for name in listed], Tally("blocklist", ""), table)
     names = lineage(from_text(asked))
     lines = {from_text(name): listed.index(name) + 1 for name in listed}
     expected = [(at, lines[name]) for at, name in enumerate(names) if name in lines]
-    assert [(at, line) for at, _, line in table.find(names)] == expected
+    assert [(hit.distance, hit.line) for hit in table.find(names)] == expected
 
 
 pieces = ["0.0.0.0 ", ":: ", "||", "*.", "@@", "Ads", "a.b", ".", ".1", "^", " ", " #c", "#", "localhost.localdomain"]
@@ -197,8 +202,8 @@ pieces += [" ##", " #@#"]
 def test_the_quick_reading_of_usual_lines_agrees_with_the_full_one(line):
     def read(text):
         table, tally = RuleTable(0), Tally("blocklist", "")
-        read_list([text], tally, table, allows=False)
+        read_list([text], tally, table)
         keys = [from_text(name) for name in ("a.b", "adsa.b", "a.bads", "a.ba.b", "a.b.ads", "ads.a.b", "ads.ads")]
-        return str(tally), [(at, rule[1:]) for at, rule, _ in table.find(keys)]
+        return str(tally), [(hit.distance, hit.rule[1:]) for hit in table.find(keys)]
 
     assert read(line) == read(f" {line}")

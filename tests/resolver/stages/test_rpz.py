@@ -3,7 +3,6 @@ from dns.edns import EDECode
 from dns.rcode import NOERROR, NXDOMAIN
 
 from resolver.stages.query import DROP, TRUNCATE
-from sheetbend.errors import ConfigError
 from tests.support.local import PUBLIC, SOA, Home, data
 
 POLICY = f"""$TTL 30
@@ -153,15 +152,51 @@ def test_the_order_of_lists(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("lines", "message"),
+    ("line", "reason"),
     [
-        ("ads.example. CNAME .", "line 2: ads.example. is outside the zone"),
-        ("ads.example CNAME", "line 2: '' is not valid CNAME data"),
-        ("24.1.2.0.192.rpz-ip CNAME .", "line 2: not an address trigger"),
-        ("rpz-ip CNAME .", "line 2: not an address trigger"),
-        ("".join(f"a A 10.0.0.{n}\n" for n in range(101)), "line 102: one trigger can have at most 100"),
+        ("ads.example. CNAME .", "outside the zone"),
+        *(
+            (line, "junk")
+            for line in (
+                *("ads.example CNAME", "ads..example CNAME .", "ads.example CNAME . .", "ads.example 1x CNAME ."),
+                *("24.1.2.0.192.rpz-ip CNAME .", "rpz-ip CNAME .", f"{'a' * 64}.example CNAME .", "ads.example"),
+                *("ads.example TXT (", "ads.example TXT )", 'ads.example TXT "open', "$INCLUDE other", "$TTL soon"),
+                *("$ORIGIN", "$GENERATE 1-999999 a$ CNAME .", "<html>", "\udcff CNAME .", "a." * 127 + "a CNAME ."),
+            )
+        ),
     ],
 )
-def test_a_broken_policy_zone(tmp_path, lines, message):
-    with pytest.raises(ConfigError, match=f"p.rpz: {message}"):
-        Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": SOA + lines})
+@pytest.mark.parametrize("after", [1, 200])
+def test_no_line_stops_a_policy_zone(tmp_path, line, reason, after):
+    rest = "".join(f"n{number}.example CNAME .\n" for number in range(after))
+    text = f"{SOA}first.example CNAME .\n{line}\n{rest}"
+    home = Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": text.encode(errors="surrogateescape")})
+    assert home.local.report()[0].endswith(f": {after + 1} loaded, 1 skipped (1 {reason}, first on line 3)")
+    assert list(map(home.blocks, ("first.example", "n0.example", "ads.example"))) == [True, True, False]
+
+
+def test_records_past_the_limit_of_one_trigger_are_counted(tmp_path):
+    home = Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": SOA + "".join(f"a A 10.0.0.{n}\n" for n in range(102))})
+    assert home.local.report()[0].endswith("100 loaded, 2 skipped (2 past 100 for one name, first on line 102)")
+    assert len(data(home.ask("a"))) == 100
+
+
+@pytest.mark.parametrize("file", ["feed.txt", "example", "db.other.zone", "a b.rpz"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ads.example CNAME .",
+        "@ SOA broken\nads.example CNAME .",
+        "feed.vendor. SOA ns. mail. 1 1 1 1 1\nads.example.feed.vendor. CNAME .",
+        "$ORIGIN vendor.\nfeed SOA ns. mail. 1 1 1 1 1\nads.example.feed CNAME .",
+        "$ORIGIN .\nfeed SOA ns. mail. 1 1 1 1 1\n$ORIGIN example.feed.\nads CNAME .",
+    ],
+)
+def test_no_guess_at_the_origin_stops_a_policy_zone(tmp_path, file, text):
+    assert Home(tmp_path, f'rpz = ["{file}"]', {file: text}).blocks("ads.example")
+
+
+def test_the_verdict_has_the_trigger(home):
+    home.publish("site.example", "A", "site.example. 60 A 203.0.113.9")
+    rules = [home.ask(f"{name}.example") and home.verdict.rule for name in ("a.below", "ok.below", "site")]
+    assert rules == ["*.below.example CNAME .", "ok.below.example CNAME rpz-passthru.", "203.0.113.0/24 CNAME ."]

@@ -181,7 +181,7 @@ def test_only_what_a_change_makes_wrong_leaves_the_cache(tmp_path, upstream):
 def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
-        "from resolver.stages.blocking.rules import RuleTable\n"
+        "from sheetbend.lists.table import RuleTable\n"
         "RuleTable.__new__ = lambda kind, *_, **__: os.write(2, b'%d made\\n' % os.getpid()) and object.__new__(kind)\n"
         "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"
     )

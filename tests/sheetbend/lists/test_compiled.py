@@ -6,9 +6,11 @@ from itertools import product
 
 import pytest
 
-from resolver.stages.blocking.rules import RuleTable
+from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import from_text
+from sheetbend.formats.lists import read_list
 from sheetbend.lists import compiled
+from sheetbend.lists.table import RuleTable
 from sheetbend.wiring.local import build_local, local_inputs
 from tests.support.local import SOA, configured
 
@@ -41,8 +43,8 @@ def started(config):
 
 def contents(local):
     table = local.lists.table
-    found = [(at, rule.origin.place(line), rule[1:]) for at, rule, line in table.find(NAMES)]
-    return found, local.report(), {tally.label: lengths for tally, lengths in table.prefix_lengths.items()}
+    found = [(at, rule.origin.place(line), rule[1:]) for at, _, rule, line in table.find(NAMES)]
+    return found, local.report(), table.prefix_lengths
 
 
 def blocks(local, name):
@@ -92,7 +94,7 @@ def test_each_input_counts(config, tmp_path, local, top, names):
 def test_the_default_ttl_reaches_the_records_of_a_policy_zone(config, tmp_path):
     old = started(configured(tmp_path, LISTS, {"policy": "a.example A 10.0.0.1\n"}))
     new = build_local(configured(tmp_path, f"{LISTS}\nttl = 5"), [], old)
-    assert [rule.action.ttl for _, rule, _ in new.lists.table.find([from_text("a.example")])] == [5]
+    assert [hit.rule.action.ttl for hit in new.lists.table.find([from_text("a.example")])] == [5]
 
 
 def test_an_edit_that_keeps_size_and_time(config, tmp_path):
@@ -190,7 +192,7 @@ def test_names_that_collide_under_one_prime_do_not_under_ours(config, tmp_path):
         by_hash.setdefault(int.from_bytes(b"\3%b\7example\0" % name[:3].encode()) % known % 101, []).append(name)
     names = max(by_hash.values(), key=len)[:100]
     exposed = RuleTable(1200)
-    exposed.add(list(map(from_text, names)), [0] * 100, range(100))
+    read_list([f"{name}\n" for name in names], Tally("blocklist", ""), exposed)
     assert longest_chain(exposed) == 100
 
     config = configured(tmp_path, 'blocklists = ["ads"]', {"ads": "".join(f"{name}\n" for name in names)})
