@@ -1,7 +1,17 @@
 """The account of every accepted query and every session."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+from boundary.items import Ticket
+
+Witness = Callable[[Any, int, str, Ticket], None]
+"""Gets a session, a number of its answers, and why they were not delivered, which is empty if they were.
+
+They are the oldest that it holds, unless the last argument is the ticket of one.
+"""
 
 
 @dataclass(slots=True)
@@ -17,6 +27,7 @@ class Ledger:
     """Closed sessions, by transport and by how they ended."""
     limits: Counter[str] = field(default_factory=Counter)
     """How often each limit acted, by its name."""
+    witness: Witness | None = None
 
     @property
     def pending(self) -> int:

@@ -8,7 +8,7 @@ import math
 from enum import IntEnum, auto
 from typing import Protocol
 
-from boundary.items import Answer, Batch, Query
+from boundary.items import Answer, Batch, Query, Ticket
 from boundary.ledger import Ledger
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import TRANSITIONS, Ending, Event, State
@@ -126,11 +126,16 @@ class Session:
             self.gate.ledger.answered += count
             if self.ending is not None:
                 self.gate.ledger.answered_late[self.transport, self.ending] += count
+            if witness := self.gate.ledger.witness:
+                witness(self, count, "", None)
             self._settle(count)
 
-    def withheld(self, count: int, reason: Ending) -> None:
+    def withheld(self, count: int, reason: Ending, ticket: Ticket = None) -> None:
+        """`ticket` says which answer, where it need not be the oldest."""
         if self.pending:
             self.gate.ledger.undeliverable[reason] += count
+            if witness := self.gate.ledger.witness:
+                witness(self, count, reason, ticket)
             self._settle(count)
 
     def end_input(self, ending: Ending | None = None) -> None:
@@ -214,6 +219,8 @@ class Session:
     def _write_off(self, reason: Ending) -> None:
         if self.pending:
             self.gate.ledger.undeliverable[reason] += self.pending
+            if witness := self.gate.ledger.witness:
+                witness(self, self.pending, reason, None)
             self.pending = 0
         if self._timer:
             self._timer.cancel()

@@ -27,8 +27,8 @@ from resolver.wire.records import Key
 
 REMEMBERED_CLIENTS = 16384
 
-Observer = Callable[[Client, bytes, bytes, Verdict], None]
-"""Sees each query with its answer and the verdict. It must neither block nor raise."""
+Observer = Callable[[ReturnAddress, Ticket, ClientState, bytes, bytes, Key, Entry, float, Verdict], None]
+"""Sees each query, its answer and the seconds that it waited, before the session does. It must not block or raise."""
 
 
 class Core:
@@ -120,7 +120,9 @@ class Core:
                 self._count(verdict)
             else:
                 continue
-            answers.append(self._shape(ticket, wire, key, flags, state, entry, verdict, now))
+            answers.append(self._shape(ticket, wire, key, flags, state, entry, now))
+            if self.observer:
+                self.observer(session, ticket, state, wire, answers[-1][1], key, entry, 0.0, verdict)
         if answers:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
@@ -154,11 +156,15 @@ class Core:
 
     def _deliver(self, query: Query, answer: Answer) -> None:
         self._conclude(query, answer)
-        self.counters.waited(asyncio.get_running_loop().time() - query.since)
+        self.counters.waited(waited := asyncio.get_running_loop().time() - query.since)
         entry, verdict, _ = answer
         self._count(verdict)
-        shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, verdict, query.now)
+        shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, query.now)
         assert query.session
+        if self.observer:
+            self.observer(
+                query.session, query.ticket, query.state, query.wire, shaped[1], query.key, entry, waited, verdict
+            )
         query.session.deliver([shaped])
 
     def _conclude(self, query: Query, answer: Answer) -> None:
@@ -175,15 +181,7 @@ class Core:
             self.counters.blocked[stage, source.rpartition(": line ")[0]] += 1
 
     def _shape(
-        self,
-        ticket: Ticket,
-        wire: bytes,
-        key: Key,
-        flags: QueryFlags,
-        state: ClientState,
-        entry: Entry,
-        verdict: Verdict,
-        now: int,
+        self, ticket: Ticket, wire: bytes, key: Key, flags: QueryFlags, state: ClientState, entry: Entry, now: int
     ) -> items.Answer:
         """The last stage: this client's own bytes, and how long they hold."""
         shaped, age = b"", entry.age(now)
@@ -192,8 +190,6 @@ class Core:
             state.rcodes[entry.rcode] += 1
             if state.shaper.cut_short(shaped, flags, entry):
                 self._acted["udp_answer_bytes"] += 1
-        if self.observer:
-            self.observer(state.client, wire, shaped, verdict)
         return ticket, shaped, entry.ttl - age if entry.plain.offsets else 0
 
     def _meet(self, client: Client) -> ClientState:

@@ -35,8 +35,11 @@ ACCEPT, START, STOP, READY = 1, 2, 3, 4
 CONTENT_TYPE = b"protobuf:dnstap.Dnstap"
 
 
-def encode(client: Client, query: bytes, answer: bytes, now_ns: int, identity: bytes) -> bytes:
-    """A frame for the query and, unless it was met with silence, one for its answer."""
+def encode(client: Client, query: bytes, answer: bytes, extra: bytes, now_ns: int, identity: bytes) -> bytes:
+    """A frame for the query and, unless it was met with silence, one for its answer.
+
+    `extra` has the whole rcode: readers that look only at the header take BADVERS for NOERROR.
+    """
     address = ip_address(client.address)
     seconds, nanoseconds = divmod(now_ns, 10**9)
     peer = _number(2, 1 if address.version == 4 else 2) + _number(3, PROTOCOLS.get(client.transport, PROTOCOLS["tcp"]))
@@ -45,7 +48,8 @@ def encode(client: Client, query: bytes, answer: bytes, now_ns: int, identity: b
     if answer:
         stamp = _number(12, seconds) + _fixed(13, nanoseconds)
         messages.append(_number(1, CLIENT_RESPONSE) + peer + stamp + _bytes(14, answer))
-    frames = (_bytes(1, identity) + _bytes(2, b"sheetbend") + _bytes(14, each) + _number(15, 1) for each in messages)
+    start = _bytes(1, identity) + _bytes(2, b"sheetbend") + _bytes(3, extra)
+    frames = (start + _bytes(14, each) + _number(15, 1) for each in messages)
     return b"".join(len(frame).to_bytes(4) + frame for frame in frames)
 
 

@@ -5,15 +5,14 @@ import logging
 import socket
 import time
 from collections.abc import Callable
+from typing import Any
 
 import dns.rcode
 
 from boundary.items import Client
 from resolver.core import Observer
 from resolver.verdict import Verdict
-from resolver.wire.queries import parse_query
-from resolver.wire.records import describe, split_key
-from resolver.wire.requests import read_status
+from resolver.wire.records import Key, describe, split_key
 from sheetbend.config.service import LogConfig
 from sheetbend.logs import dnstap
 
@@ -43,20 +42,21 @@ class QueryLog:
         if frames:
             self._write_dnstap(b"".join(frames), len(frames))
 
-    def _observe(self, client: Client, query: bytes, answer: bytes, verdict: Verdict) -> None:
+    def _observe(self, *seen: Any) -> None:
+        _, _, state, query, answer, key, entry, _, verdict = seen
+        client, rcode = state.client, dns.rcode.Rcode.to_text(entry.rcode) if answer else "dropped"
         if self._logging:
-            _log_query(client, query, answer, verdict)
+            _log_query(client, key, rcode, verdict)
         if self._tapping:
             if not self._frames:
                 self._timer = asyncio.get_running_loop().call_later(GATHER_SECONDS, self.flush)
-            self._frames.append(dnstap.encode(client, query, answer, time.time_ns(), self._identity))
+            extra = f"verdict={verdict.kind} rcode={rcode}".encode()
+            self._frames.append(dnstap.encode(client, query, answer, extra, time.time_ns(), self._identity))
 
 
-def _log_query(client: Client, query: bytes, answer: bytes, verdict: Verdict) -> None:
+def _log_query(client: Client, key: Key, rcode: str, verdict: Verdict) -> None:
     """dnspython escapes the name, so a client cannot forge a line."""
-    key, _ = parse_query(query)
     question = describe(*split_key(key)[:2]).split() if key else ("-", "-")
-    rcode = dns.rcode.Rcode.to_text(read_status(answer)[0]) if answer else "dropped"
     values = client.address, client.transport, *question, rcode
     fields = dict(zip(("client", "transport", "name", "type", "rcode"), values, strict=True))
     log.info("query %s %s %s %s %s", *values, extra={"fields": fields | {"verdict": verdict.kind}})

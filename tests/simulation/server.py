@@ -69,7 +69,7 @@ class SimulatedServer(Server):
 
     def _configure(self):
         super()._configure()
-        self._core.observer = self._observe
+        self._core.observer = lambda *seen: self._observe(seen[2].client, seen[3], seen[4], seen[-1])
 
     def _on_fault(self, error):
         self._broken(error)

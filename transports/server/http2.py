@@ -88,7 +88,7 @@ class Http2(Dialect):
         for stream_id, wire, lifetime in answers:
             rest = engine.respond(stream_id, _content_block(len(wire), h3_port) + _lifetime_block(lifetime), wire)
             if rest is None:
-                self._session.withheld(1, Ending.STREAM_RESET)
+                self._session.withheld(1, Ending.STREAM_RESET, stream_id)
             else:
                 self._sent(stream_id, wire, rest)
         self._flush()
@@ -234,7 +234,7 @@ class Http2(Dialect):
         self._engine.forget_if_closed(stream_id)
         self._arriving.pop(stream_id, None)
         if self._unsent.pop(stream_id, None):
-            self._session.withheld(1, Ending.STREAM_RESET)
+            self._session.withheld(1, Ending.STREAM_RESET, stream_id)
 
     def _use_credit(self) -> None:
         for stream_id, body in list(self._unsent.items()):

@@ -66,6 +66,16 @@ def test_dnstap_of_all_workers_goes_to_one_file(tmp_path, upstream):
     assert (tmp_path / "tap.1").read_text() == "earlier"
 
 
+def test_an_extended_rcode_is_logged_whole(tmp_path, upstream):
+    with Server(tmp_path, upstream.url, tables="[log]\nqueries = true\ndnstap_file = 'tap'") as server:
+        server.ask("example.com", use_edns=1)
+    assert "example.com. A BADVERS" in server.log
+    assert b"verdict=refused rcode=BADVERS" in (tmp_path / "tap").read_bytes()
+    assert "status: BADVERS" in subprocess.check_output(
+        [need("kdig", "knot-dnsutils"), "-G", tmp_path / "tap"], text=True
+    )
+
+
 @pytest.mark.parametrize("made_anew", [False, True])
 def test_dnstap_is_rotated_by_a_reload(tmp_path, upstream, made_anew):
     tap = tmp_path / "tap"

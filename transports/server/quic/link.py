@@ -100,7 +100,7 @@ class QuicLink:
         for stream_id, wire, lifetime in answers:
             engine.owed.remove(stream_id)
             if not engine.respond(stream_id, response(wire, lifetime), answer=True):
-                self.session.withheld(1, Ending.STREAM_RESET)
+                self.session.withheld(1, Ending.STREAM_RESET, stream_id)
         engine.acknowledge_now(self._tick())
         self._transmit()
         self._review()
