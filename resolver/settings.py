@@ -38,7 +38,7 @@ class CoreLimits(Settings):
         default=65536, ge=1, description="Queries that wait for resolutions. A further miss gets SERVFAIL."
     )
     middleware_calls: int = Field(
-        default=1024, ge=1, description="Calls in flight of each middleware. A further query for it gets SERVFAIL."
+        default=4096, ge=1, description="Calls in flight of each middleware. A further query for it gets SERVFAIL."
     )
     client_share: float = Field(
         default=0.25,

@@ -19,7 +19,7 @@ from resolver.config import CoreConfig
 from resolver.core import Core
 from resolver.result import Follow, Result
 from resolver.stages.query import DROP, TRUNCATE, Answer
-from resolver.verdict import Kind
+from resolver.verdict import Kind, Verdict
 from resolver.wire import names
 from resolver.wire.objects import to_lines
 from resolver.wire.records import RD, Key, describe, holder, make_key, split_key
@@ -70,6 +70,8 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     steps = [(question.key, answer) for question, answer in sorted(trail, key=lambda step: step[0].hops)]
     if final.verdict.stage in ("admission", "middleware"):
         steps.insert(0, (key, final))
+    elif key not in dict(steps):  # a middleware asked for something else
+        steps.insert(0, (key, final._replace(verdict=Verdict(Kind.LOCAL, "middleware"))))
     lines = []
     for key, answer in steps:
         lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import dns.message
@@ -24,7 +24,7 @@ from resolver.stages.query import Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire import names, objects
 from resolver.wire.queries import QueryFlags
-from resolver.wire.records import AA, AD, DO, TC, ExtendedError, Key, describe, split_key
+from resolver.wire.records import AA, AD, DO, QR, TC, ExtendedError, Key, describe, split_key
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Request:
 
     message: dns.message.Message
     client: Client
-    """It has `address` and `transport` (the listener's URL scheme)."""
+    """It has `address` and `transport` (the listener's URL scheme). `call_next` always asks for the original client."""
 
 
 CallNext = Callable[[Request], Awaitable[dns.message.Message]]
@@ -74,8 +74,8 @@ class _Call:
     layer: Layer
     query: Caller
     rest: Rest
-    inner: tuple[Key, Answer, Result] | None = None
-    """What `call_next` gave last, and how that looked before the middleware could change it."""
+    inner: dict[Key, tuple[Answer, Result]] = field(default_factory=dict)
+    """What `call_next` gave for each question, and how that looked before the middleware could change it."""
 
 
 class MiddlewareCalls:
@@ -85,6 +85,7 @@ class MiddlewareCalls:
 
     def __init__(self, clock: Clock, acted: Counter[str]) -> None:
         self.tasks: set[asyncio.Task[None]] = set()
+        self.failures: Counter[str] = Counter()
         self._clock = clock
         self._acted = acted
         self._shares: dict[str, Shares] = {}
@@ -124,7 +125,9 @@ class MiddlewareCalls:
         try:
             request = Request(objects.read_query(call.query.wire, call.query.flags), call.query.client)
             answer = self._answer(call, await call.layer.call(request, lambda request: self._call_next(call, request)))
-        except (Exception, SystemExit, asyncio.CancelledError):  # it may have awaited something that was cancelled
+        except (KeyboardInterrupt, GeneratorExit):  # these are the program's, and only pass through here
+            raise
+        except BaseException:  # it may have called sys.exit, or awaited something that was cancelled
             self._fail(call, "failed", with_traceback=True)
         else:
             self._end(call, answer)
@@ -141,21 +144,22 @@ class MiddlewareCalls:
         response = objects.make_response(
             request.message, answer.entry, (found.answer, found.authority, found.additional)
         )
-        call.inner = key, answer, _result_of(response)
+        call.inner[key] = answer, _result_of(response)
         return response
 
     def _answer(self, call: _Call, response: object) -> Answer:
-        """A response that is handed on unchanged keeps its verdict."""
+        """A response that is handed on unchanged keeps its verdict. Any other loses an AD that is not its author's."""
         if not isinstance(response, dns.message.Message):
             raise TypeError(f"it returned {type(response).__name__}, not a dns.message.Message")
         result, verdict = _result_of(response), Verdict(Kind.LOCAL, STAGE, call.layer.name)
-        if result.rcode >= RCODES:
-            raise ValueError(f"it returned the unassigned response code {result.rcode}")
-        if call.inner and call.inner[2] == result:
-            key, answer, _ = call.inner
-            if key == call.query.key and not (response.flags ^ answer.entry.flags) & TC:
-                return answer
-            verdict = answer.verdict
+        if result.rcode >= (RCODES if call.query.flags.edns else 16):
+            raise ValueError(f"it returned the response code {result.rcode}, which this client cannot be sent")
+        for key, (answer, given) in call.inner.items():
+            if given == result:
+                if key == call.query.key and not (response.flags ^ answer.entry.flags) & TC:
+                    return answer
+                verdict = answer.verdict
+        result.secure = result.secure and bool(response.flags & QR) and not call.inner
         entry = pack(call.query.key, result)
         entry.flags |= int(response.flags) & TC
         return Answer(entry, verdict)
@@ -166,6 +170,7 @@ class MiddlewareCalls:
 
     def _fail(self, call: _Call, what: str, with_traceback: bool = False) -> None:
         if call in self._awaited:
+            self.failures[call.layer.name] += 1
             question = describe(*split_key(call.query.key)[:2])
             log.error("the middleware %s %s for %s", call.layer.name, what, question, exc_info=with_traceback)
             self._end(call, Answer(_FAILED, Verdict(Kind.FAILED, STAGE, call.layer.name)))

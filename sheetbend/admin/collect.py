@@ -28,6 +28,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
         "buffered_bytes": gate.buffered_bytes,
         "resolutions": counters.resolutions,
         "resolutions_pending": len(core.resolutions),
+        "middleware_calls": len(core.middleware.tasks),
         "cache_hits": counters.cache_hits,
         "cache_misses": counters.cache_misses,
         "cache_stale_answers": counters.verdicts[Kind.STALE],
@@ -42,6 +43,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
         "answers": {kind: cached if kind is Kind.CACHED else counters.verdicts[kind] for kind in Kind},
         "queries_undeliverable": ledger.undeliverable,
         "local_answers": counters.local_answers,
+        "middleware_failures": core.middleware.failures,
         "resolutions_outlived": counters.outlived,
         "limits": dict(ledger.limits),  # a copy, since a thread that logs may count in it
         "query_duration_seconds": dict(zip(BUCKETS, counters.latency, strict=True)),

@@ -56,6 +56,8 @@ TABLE = {
     "shared_cache_hits": Metric("counter", "Resolutions that the shared cache answered."),
     "shared_cache_up": Metric("gauge", "1 if every worker reaches the shared cache.", (), min),
     "local_answers": Metric("counter", "Queries answered by local data or policy.", ("stage",)),
+    "middleware_calls": Metric("gauge", "Middleware calls in flight."),
+    "middleware_failures": Metric("counter", "Calls that raised, gave no reply or came late.", ("middleware",)),
     "upstream_up": Metric("gauge", "1 unless a worker takes the upstream to be down.", UPSTREAM, min),
     "upstream_rtt_seconds": Metric("gauge", "The smoothed round trip, in the slowest worker.", UPSTREAM, max),
     "upstream_queries": Metric("counter", "Requests sent to the upstream.", UPSTREAM),

@@ -6,10 +6,11 @@ from pathlib import Path
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
 from sheetbend.server.startup import check
+from sheetbend.wiring.middleware import Layers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It also reads every file that the configuration names. The exit status is 0, or 2 for a fault."
+    parser.epilog = "It reads every file that is named, and imports middleware. The exit status is 0, or 2 for a fault."
     parser.add_argument("--config", type=Path, metavar="FILE", required=True, help="the TOML file")
 
 
@@ -17,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
     config = load(args.config)
     with blaming(args.config, config):
         _, components = check(config)
+        Layers().prepare(components.specs.middleware)
     for line in components.local.report():
         print(line)
     print(f"{args.config} is good")

@@ -14,6 +14,8 @@ class Target(NamedTuple):
     module: Path | str
     """A file, or the name to import."""
     function: str
+    folder: Path
+    """The file's, or else the configuration's. Imports look there last."""
 
     def __str__(self) -> str:
         return f"{self.module}:{self.function}"
@@ -21,10 +23,12 @@ class Target(NamedTuple):
 
 def _target(value: object, info: ValidationInfo) -> Target:
     module, _, function = (part.strip() for part in text(value).rpartition(":"))
-    if function.isidentifier() and module.lower().endswith(".py"):
-        return Target(TypeAdapter(ConfigPath).validate_python(module, context=info.context), function)
+    is_file = module.lower().endswith(".py")
+    path: Path = TypeAdapter(ConfigPath).validate_python(module if is_file else ".", context=info.context)
+    if function.isidentifier() and is_file:
+        return Target(path, function, path.parent)
     if function.isidentifier() and all(part.isidentifier() for part in module.split(".")):
-        return Target(module, function)
+        return Target(module, function, path)
     raise ValueError(f'{value!r} must have the form "file.py:function" or "package.module:function"')
 
 

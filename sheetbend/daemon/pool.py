@@ -16,7 +16,7 @@ from sheetbend.admin.metrics import Metrics, counters_only, merged
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import Child
 from sheetbend.daemon.messages import DnstapFrames, Heartbeat, Order, Reply, Report, WorkerArgs
-from sheetbend.errors import UserError
+from sheetbend.errors import ConfigError, UserError
 from sheetbend.logs.handler import Log
 from sheetbend.server.sockets import BindAddress
 
@@ -49,6 +49,8 @@ class WorkerProcess:
         self.metrics: Metrics = Counter()
         self.addresses: set[BindAddress] = set()
         self.serving = False
+        self.fault: ConfigError | None = None
+        """Why it could not start."""
         self.silence = 0.0
         """Seconds, counted in the supervisor's own ticks: a clock that jumps, or a laptop's sleep, adds only one."""
         self._replies: dict[int, asyncio.Future[Any]] = {}
@@ -84,6 +86,8 @@ class WorkerProcess:
                     changed()
                 case Reply(serial, value) if not (reply := self._replies.pop(serial)).done():
                     reply.set_result(value)
+                case ConfigError():
+                    self.fault = message
                 case DnstapFrames(frames, queries):
                     write_dnstap(frames, queries)
         self._channel.close()
@@ -164,7 +168,7 @@ class Pool:
             if self.stopping:
                 return
             if not self._started.done():
-                self._started.set_exception(UserError(f"{fate} during start-up"))
+                self._started.set_exception(UserError(f"{fate} during start-up") if isinstance(fate, str) else fate)
                 return
             log.error("%s; starting another", fate)
             self._departed["worker_replacements",] += 1
@@ -172,7 +176,7 @@ class Pool:
             await asyncio.sleep(pause)
             pause = min(2 * pause or 0.1, LONGEST_PAUSE)
 
-    async def _run_one(self, slot: int) -> str:
+    async def _run_one(self, slot: int) -> str | ConfigError:
         """Runs one worker, and says how it ended."""
         async with self._lock:
             if self.stopping:
@@ -189,7 +193,7 @@ class Pool:
         worker.child.signal(signal.SIGKILL)
         status = await worker.child.ended()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"worker {worker.child.pid} {how}"
+        return worker.fault or f"worker {worker.child.pid} {how}"
 
     def _note_serving(self) -> None:
         if not self._started.done() and sum(worker.serving for worker in self.workers) == self.size:

@@ -11,6 +11,7 @@ import dns.name
 
 from sheetbend.admin.metrics import Metrics, as_document
 from sheetbend.cache import cache_file
+from sheetbend.config.blame import blaming
 from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
@@ -61,7 +62,8 @@ class Supervisor(ControlPlane):
                 self._tasks.spawn(self._run_watchdog(), "the watchdog")
                 await asyncio.wait([started, self._stop], return_when=asyncio.FIRST_COMPLETED)
                 if not self.stopping:
-                    started.result()
+                    with blaming(self._source.path, self.config):
+                        started.result()
                     self._on_serving(self._pool.size)
                     release_memory()
                     always.info("%s", banner(self.config, self._pool.size))

@@ -26,7 +26,7 @@ from sheetbend.daemon.messages import (
     Report,
     WorkerArgs,
 )
-from sheetbend.errors import UserError
+from sheetbend.errors import ConfigError, UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.logs import dnstap
 from sheetbend.logs.handler import Log
@@ -59,6 +59,12 @@ class Worker(Server):
     async def run(self) -> None:
         """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
         import_listeners(self._args.sockets)
+        try:
+            self._layers.prepare(self._args.running.components.specs.middleware)
+        except ConfigError as error:
+            self._channel.send(error)
+            await self._channel.sent()
+            return
         await self.start()
         release_memory()
         self._spawn(self._obey(), "the supervisor's orders")
@@ -134,6 +140,7 @@ class Worker(Server):
             with short_switch_interval():
                 await in_thread(lambda: import_listeners(specs.config.listen))
                 self._prepared = await in_thread(lambda: build_components(specs, self._running.components))
+            self._layers.prepare(specs.middleware)
         except Exception as error:  # nothing in use was touched
             return str(error) if isinstance(error, UserError) else repr(error)
         return None

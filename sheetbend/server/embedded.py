@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import dns.name
 
 from sheetbend.admin.metrics import Metrics
+from sheetbend.config.blame import blaming
 from sheetbend.config.document import read_document
 from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
@@ -27,6 +28,8 @@ from sheetbend.server.upstream_requests import UpstreamRequests
 from sheetbend.threads import in_thread
 from sheetbend.wiring.components import Components
 from sheetbend.wiring.local import Retries, next_refresh, refresh_lists
+from sheetbend.wiring.middleware import Layers
+from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -83,7 +86,7 @@ class EmbeddedControlPlane(ControlPlane):
         self._held.enter_context(held)
 
     @classmethod
-    async def acquire(cls, source: ConfigSource) -> Self:
+    async def acquire(cls, source: ConfigSource, layers: Layers) -> Self:
         """Raises UserError."""
         config, requests = source.read(), UpstreamRequests()
         with ExitStack() as held:
@@ -91,6 +94,8 @@ class EmbeddedControlPlane(ControlPlane):
                 folder = held.enter_context(tempfile.TemporaryDirectory(prefix="sheetbend-"))
                 config = config.model_copy(update={"state_dir": Path(folder)})
             taken = await in_thread(lambda: acquire(source.path, config, Sockets(1), held, requests.environment))
+            with blaming(source.path, config):
+                layers.prepare(taken[0].components.specs.middleware)
             return cls(source, *taken, requests, held.pop_all())
 
     def sockets(self) -> dict[Endpoint, socket.socket]:
@@ -166,6 +171,11 @@ class EmbeddedControlPlane(ControlPlane):
 
     async def _explain(self, request: ExplainRequest) -> list[str]:
         return await self._server._explain(request)
+
+    async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
+        new = await super()._prepare(specs, undo)
+        self._server._layers.prepare(specs.middleware)
+        return new
 
     async def _commit(self, new: Components) -> None:
         await self._server._apply(new, self.sockets())

@@ -33,7 +33,7 @@ from sheetbend.server.local_session import LocalSession
 from sheetbend.server.running import RunningConfig
 from sheetbend.tls.selfmade import CA_FILE
 from sheetbend.wiring.components import Components
-from sheetbend.wiring.middleware import Middleware, layer_of
+from sheetbend.wiring.middleware import Layers, Middleware
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
 from transports.server.lan import Lan
@@ -71,7 +71,7 @@ class Server:
 
     def __init__(self, config: ConfigLike, *, middleware: Iterable[Handler | Middleware] = ()) -> None:
         self._source = source_of(config)
-        self._layers = tuple(map(layer_of, middleware))
+        self._layers = Layers(middleware)
         self._plane: EmbeddedControlPlane | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._started = False
@@ -187,7 +187,7 @@ class Server:
 
     async def _acquire(self) -> Resources:
         """Builds the configuration, binds its ports and locks its state directory."""
-        self._plane = plane = await EmbeddedControlPlane.acquire(self._source)
+        self._plane = plane = await EmbeddedControlPlane.acquire(self._source, self._layers)
         return Resources(plane.running, plane.sockets(), plane.write_dnstap)
 
     async def _release(self) -> None:
@@ -221,7 +221,7 @@ class Server:
 
     def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
         config = components.core_config(shared)
-        layers, sockets = (*self._layers, *config.middleware), share_descriptors(components.config).upstreams
+        layers, sockets = self._layers.use(components.specs.middleware), share_descriptors(components.config).upstreams
         return replace(config, middleware=layers, network_of=self._gate.client_key, sockets=sockets)
 
     def _configure(self) -> None:
@@ -267,6 +267,7 @@ class Server:
         last_call.cancel()
         self._core.stop()
         await asyncio.wait([self._core_task], timeout=max(0, drained_by - loop.time()))
+        self._core.release_all()  # a middleware that has kept its `call_next` starts nothing more
         self._running.components.forwarders.close()
         self._query_log.flush()
         await self._caches.close(began + SAVED_BY)

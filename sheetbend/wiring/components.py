@@ -7,12 +7,10 @@ from importlib import import_module
 from resolver.config import CoreConfig
 from resolver.resolutions import SharedCache
 from resolver.resolve.chain import ChainResolver
-from resolver.stages.middleware import Layer
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.local import Local, build_local
-from sheetbend.wiring.middleware import load_layers
 from sheetbend.wiring.specs import Specs
 from sheetbend.wiring.upstreams import Forwarders
 
@@ -23,7 +21,6 @@ class Components:
     forwarders: Forwarders
     resolver: ChainResolver
     local: Local
-    middleware: tuple[Layer, ...]
     # These three pass through every reload.
     environment: Environment
     secret: bytes
@@ -45,7 +42,6 @@ class Components:
             resolver=self.resolver,
             route_of=self.resolver.route,
             policies=self.local.groups.of,
-            middleware=self.middleware,
             allow=config.allow,
             exempt=config.limits.exempt,
             cache=config.cache,
@@ -71,8 +67,7 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
         local = old.local
     else:
         local = build_local(specs.config, specs.certificate_names, old.local if old else None)
-    middleware = old.middleware if old and old.specs.middleware == specs.middleware else load_layers(specs.middleware)
-    return Components(specs, forwarders, resolver, local, middleware, environment, secret, limits)
+    return Components(specs, forwarders, resolver, local, environment, secret, limits)
 
 
 def _is_current(local: Local, specs: Specs) -> bool:

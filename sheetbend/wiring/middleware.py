@@ -1,15 +1,16 @@
 """From users' functions, given in Python or in `[[middleware]]`, to the layers of the query path."""
 
 import hashlib
+import importlib
 import inspect
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import dns.name
 
@@ -18,25 +19,15 @@ from sheetbend.config.fields import parse_name
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.errors import ConfigError
 
+_FORM = "must be an `async def f(request, call_next)`"
+
 
 @dataclass(frozen=True)
 class Middleware:
     """A middleware that sees only the names in `zones` and below them. Other names keep the fast path."""
 
     call: Handler
-    zones: Iterable[str | dns.name.Name] = (".",)
-
-
-def layer_of(middleware: Handler | Middleware, name: str = "") -> Layer:
-    """Raises TypeError for what cannot be a middleware, and ValueError for a zone that is no name."""
-    call, zones = (middleware.call, middleware.zones) if isinstance(middleware, Middleware) else (middleware, ["."])
-    name = name or getattr(call, "__qualname__", type(call).__qualname__)
-    try:
-        inspect.signature(call).bind(None, None)
-    except TypeError:
-        raise TypeError(f"the middleware {name} must be an `async def f(request, call_next)`") from None
-    listed = [zones] if isinstance(zones, str | dns.name.Name) else zones
-    return Layer(name, call, frozenset(parse_name(str(zone)).to_digestable() for zone in listed))
+    zones: str | dns.name.Name | Iterable[str | dns.name.Name] = "."
 
 
 class MiddlewareSpec(NamedTuple):
@@ -44,36 +35,96 @@ class MiddlewareSpec(NamedTuple):
     source: bytes | None
     """Of a file, so that a reload runs it again exactly when it has changed. A module is imported once."""
 
-    @classmethod
-    def of(cls, settings: MiddlewareConfig) -> Self:
+
+def middleware_specs(tables: Sequence[MiddlewareConfig]) -> tuple[MiddlewareSpec, ...]:
+    """Reads the files, and runs none. Raises ConfigError."""
+    specs = []
+    for place, settings in enumerate(tables, 1):
         module = settings.call.module
         try:
-            return cls(settings, module.read_bytes() if isinstance(module, Path) else None)
+            specs.append(MiddlewareSpec(settings, module.read_bytes() if isinstance(module, Path) else None))
         except OSError as error:
-            raise ConfigError(f"{module}: {error.strerror}") from None
+            raise ConfigError(f"middleware[{place}].call: {module}: {error.strerror}") from None
+    return tuple(specs)
 
 
-def load_layers(specs: Sequence[MiddlewareSpec]) -> tuple[Layer, ...]:
-    """Runs the users' modules, each once. Raises ConfigError."""
-    modules: dict[Path | str, ModuleType] = {}
-    layers = []
-    for place, (settings, source) in enumerate(specs, 1):
-        module, function = target = settings.call
-        try:
-            if module not in modules:
-                modules[module] = import_module(str(module)) if source is None else _run_file(str(module), source)
-            layers.append(layer_of(Middleware(getattr(modules[module], function), settings.zones), str(target)))
-        except (Exception, SystemExit) as error:
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(module)]
-            line = f"line {frames[-1].lineno}: " if frames else ""
-            raise ConfigError(f"middleware[{place}].call: {target}: {line}{type(error).__name__}: {error}") from None
-    return tuple(layers)
+class Layers:
+    """The middleware of one server.
+
+    Users' modules run in the process and thread that will call them. What they open at import, such as a database,
+    would not survive a fork or another thread.
+    """
+
+    def __init__(self, given: Iterable[Handler | Middleware] = ()) -> None:
+        """Raises TypeError for what cannot be a middleware, and ValueError for a zone that is no name."""
+        self._given = [_layer(each if isinstance(each, Middleware) else Middleware(each)) for each in given]
+        self._used: dict[tuple[Path | str, bytes | None], ModuleType] = {}
+        self._prepared = self._used
+
+    def prepare(self, specs: Sequence[MiddlewareSpec]) -> list[Layer]:
+        """Runs each module that is new or has changed. Raises ConfigError."""
+        known, self._prepared = self._used | self._prepared, {}
+        layers = []
+        for place, (settings, source) in enumerate(specs, 1):
+            target = settings.call
+            key = target.module, source
+            try:
+                self._prepared[key] = known[key] = known.get(key) or _run(target.module, source, target.folder)
+                layers.append(_layer(Middleware(_function(known[key], target.function), settings.zones), str(target)))
+            except (Exception, SystemExit) as error:
+                raise ConfigError(f"middleware[{place}].call: {target}: {_cause(error)}") from None
+        return layers
+
+    def use(self, specs: Sequence[MiddlewareSpec]) -> list[Layer]:
+        """Cannot fail if these were the last to be prepared. A name keys a limit, so namesakes are numbered."""
+        layers, seen = [], Counter[str]()
+        for layer in (*self._given, *self.prepare(specs)):
+            seen[layer.name] += 1
+            layers.append(layer._replace(name=f"{layer.name} #{seen[layer.name]}") if seen[layer.name] > 1 else layer)
+        self._used = self._prepared
+        return layers
 
 
-def _run_file(path: str, source: bytes) -> ModuleType:
-    """Under a name of its own, so that a file called resolver.py shadows nothing."""
-    module = ModuleType(f"{Path(path).stem}_{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:8]}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up there
-    exec(compile(source, path, "exec"), vars(module))
-    return module
+def _layer(middleware: Middleware, name: str = "") -> Layer:
+    call, zones = middleware.call, middleware.zones
+    name = name or getattr(getattr(call, "func", call), "__qualname__", type(call).__qualname__)  # func: of a partial
+    try:
+        inspect.signature(call, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        raise TypeError(f"the middleware {name} {_FORM}") from None
+    listed = [zones] if isinstance(zones, str | dns.name.Name) else list(zones)
+    if not listed:
+        raise ValueError(f"the middleware {name} has no zones")
+    return Layer(name, call, frozenset(parse_name(str(zone)).to_digestable() for zone in listed))
+
+
+def _function(module: ModuleType, name: str) -> Handler:
+    if not hasattr(module, name):
+        raise ConfigError(f"{module.__file__} has no {name}")
+    call: Handler = getattr(module, name)
+    plain = inspect.isfunction(call) and not any(map(inspect.iscoroutinefunction, (call, inspect.unwrap(call))))
+    if plain or inspect.isclass(call):
+        raise ConfigError(f"it {_FORM}")
+    return call
+
+
+def _run(module: Path | str, source: bytes | None, folder: Path) -> ModuleType:
+    """A file gets a name of its own, and the folder is searched last, so a user's resolver.py hides nothing."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    if source is None:
+        return importlib.import_module(str(module))
+    file = ModuleType(f"{Path(module).stem}_{hashlib.sha256(bytes(Path(module))).hexdigest()[:8]}")
+    file.__file__ = str(module)
+    sys.modules[file.__name__] = file  # dataclasses and pickle look a class's module up there
+    exec(compile(source, module, "exec"), vars(file))
+    return file
+
+
+def _cause(error: BaseException) -> str:
+    """With the line of the user's module from which it came, if it came from one."""
+    if isinstance(error, ConfigError):
+        return str(error)
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f"{f'line {lines[0]}: ' if lines else ''}{type(error).__name__}: {error}"

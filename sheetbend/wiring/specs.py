@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sheetbend.config.schema import Config
 from sheetbend.wiring.local import LocalInputs, local_inputs
-from sheetbend.wiring.middleware import MiddlewareSpec
+from sheetbend.wiring.middleware import MiddlewareSpec, middleware_specs
 from sheetbend.wiring.provenance import Provenance, provenance_of
 from sheetbend.wiring.resolution import ResolverSpec
 from sheetbend.wiring.upstreams import ForwarderSpec, forwarder_specs
@@ -43,5 +43,5 @@ def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
     cache = config.cache
     shared = SharedCacheSpec(cache.shared, provenance.fingerprint, cache.shared_timeout) if cache.shared else None
     local = local_inputs(config, certificate_names)
-    middleware = tuple(map(MiddlewareSpec.of, config.middleware))
+    middleware = middleware_specs(config.middleware)
     return Specs(config, tuple(certificate_names), forwarders, resolver, local, middleware, shared, provenance)

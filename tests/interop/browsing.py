@@ -26,7 +26,7 @@ for (const host of [location.hostname, "ads.example.net", "other.example.net"])
 </script><body></body>"""
 
 
-class Site(BaseHTTPRequestHandler):
+class PageHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
         self.send_header("Content-Type", "text/html")
@@ -61,7 +61,7 @@ def browse(folder, chromium, server, url):
 def main(folder, chromium, ip):
     assert not subprocess.check_output([ip, "-o", "address"]), "this is not a new network namespace"
     subprocess.run([ip, "link", "set", "lo", "up"], check=True)
-    web = ThreadingHTTPServer(("127.0.0.1", 0), Site)
+    web = ThreadingHTTPServer(("127.0.0.1", 0), PageHandler)
     threading.Thread(target=web.serve_forever, daemon=True).start()
     (folder / "ads").write_text("ads.example.net")
     tables = '[local]\nblocklists = ["ads"]\nrecords = ["intranet.example.net A 127.0.0.1"]'

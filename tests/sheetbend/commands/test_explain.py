@@ -1,7 +1,12 @@
+import asyncio
+
 import pytest
 
+import sheetbend
+
 from sheetbend.cli import main
-from tests.support.local import SOA, configured
+from tests.support.local import SOA, configured, rrsets
+from tests.support.upstream import standard_reply
 
 LOCAL = """blocklists = ["ads.txt"]
 allowlists = ["allow.txt"]
@@ -57,3 +62,21 @@ def test_explain(tmp_path, capsys, words, phrases):
 def test_mistakes(capsys, words, cause):
     assert main(["explain", *words.split()]) == 1
     assert cause in capsys.readouterr().err
+
+
+async def test_a_running_server_finds_the_rule_that_blocks_an_alias_target(tmp_path, capsys, upstream):
+    def alias(query):
+        reply = standard_reply(query)
+        reply.answer = rrsets("shop.example. 300 CNAME x.ads.example.")
+        return reply
+
+    upstream.reply = alias
+    top = f'listen = ["udp://127.0.0.1:0"]\nforward = [{{zone = ".", upstreams = ["{upstream.url}"], dnssec = false}}]'
+    (file := tmp_path / "sheetbend.toml").write_text(f'{top}\nstate_dir = "state"\nlocal.blocklists = ["ads.txt"]')
+    (tmp_path / "ads.txt").write_text(FILES["ads.txt"])
+    async with sheetbend.Server(file):
+        assert await asyncio.to_thread(main, ["explain", "shop.example", "--config", str(file)]) == 0
+    output = capsys.readouterr().out
+    assert "blocked by a blocklist" in output
+    assert "ads.txt: line 3" in output
+    assert upstream.asked == {"shop.example.": 1}
