@@ -22,7 +22,7 @@ from benchmarks.hierarchy import isolate, running_hierarchy
 from benchmarks.publish import ROOT, publish, render
 from benchmarks.records import RECORDS, Setting
 from benchmarks.rows import ROWS, run_row
-from benchmarks.servers import PEERS, SHEETBEND, Program
+from benchmarks.servers import PEERS, PLAIN, SHEETBEND, Program
 from benchmarks.tools import UnsoundError, output_of
 from sheetbend.bench.measure import run_to_end
 from sheetbend.bench.upstream import running_upstream
@@ -30,7 +30,7 @@ from sheetbend.errors import UserError
 
 TOOLS = {"dnsperf": "dnsperf", "h2load": "nghttp2-client", "taskset": "util-linux"}
 HIERARCHY_TOOLS = {"nsd": "nsd", "ip": "iproute2"}
-PROGRAMS = {SHEETBEND.name: SHEETBEND, **PEERS}
+PROGRAMS = {SHEETBEND.name: SHEETBEND, PLAIN.name: PLAIN, **PEERS}
 OURS_ONLY = ("workers", "cache")
 FROM_THE_ROOT = {"memory", *(key for key, row in ROWS.items() if row.zones)}
 TARGETS = [*(key for key, row in ROWS.items() if row.goal), "memory"]
@@ -138,9 +138,11 @@ async def compare(args: argparse.Namespace) -> dict[str, Any]:
     if not others:
         raise UserError("the comparison needs two cores: one for the server and one for the load")
     os.sched_setaffinity(0, {load_core})  # the load tools, the upstream and the hierarchy inherit this
-    results = {"format": 2, "rounds": args.rounds, "seconds": args.seconds}
+    results: dict[str, Any] = {"format": 2, "rounds": args.rounds, "seconds": args.seconds}
     results["servers"] = {program.name: program.title for program in args.programs}
     results |= await describe(args.programs, len(others) + 1)
+    if args.publish and "plain Python" in (version := results["versions"].get(SHEETBEND.title, "")):
+        raise UserError(f"sheetbend is {version}, and the published figures are of the compiled form: make compiled")
     rows = {key: row for key, row in ROWS.items() if key in args.rows}
     async with AsyncExitStack() as stack:
         upstream = await stack.enter_async_context(running_upstream(0))

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from benchmarks.configs import Root
-from benchmarks.process import running_server
 from benchmarks.tools import output_of
+from sheetbend.bench.server import running_server
 from sheetbend.errors import UserError
 from transports.endpoint import parse_server
 

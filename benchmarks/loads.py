@@ -141,8 +141,8 @@ async def cold(zones: Callable[[int], list[str]], turn: Round) -> Cost:
     return await cost_of(turn.server, work())
 
 
-async def sessions(turn: Round, resume: bool = False, group: str = "X25519") -> Cost:
-    target = replace(turn.server.target(turn.scheme), group=group)
+async def sessions(turn: Round, resume: bool = False, groups: str = "X25519") -> Cost:
+    target = replace(turn.server.target(turn.scheme), groups=groups)
     plan = Plan("churn", target, queries(FEW), turn.seconds, CONNECTIONS, 1, resume=resume)
     return await _drive(turn.server, Churn(plan, 0))
 

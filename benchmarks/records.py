@@ -14,8 +14,9 @@ from benchmarks.rows import ROWS, SIDE_ROUNDS, checked, medians, run_row
 from benchmarks.servers import SHEETBEND, Program, Server, start
 from benchmarks.tools import dnsperf, write_questions
 from benchmarks.traffic import FEW
+from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
-from sheetbend.bench.measure import Measurement, audit_resolutions
+from sheetbend.bench.measure import Measurement
 from sheetbend.bench.plan import ENDINGS, Plan
 from sheetbend.bench.questions import ZONE
 from sheetbend.bench.report import build_report

@@ -13,6 +13,8 @@ from benchmarks.servers import Server
 from benchmarks.tools import UnsoundError
 from benchmarks.traffic import EVERY_POPULAR, FEW, NEW_EVERY, SHUFFLED
 
+BROWSER = "*X25519MLKEM768:*X25519:P-256:P-384"
+"""The key exchanges that browsers offer. A star marks those that come with a key."""
 SIDE_ROUNDS = 3
 """For figures that have no target."""
 RESENT = 1.2
@@ -65,7 +67,7 @@ ROWS = {
     "cold": _cold("Cold recursion with validation", hierarchy.zones_in_com, Goal(2, 1.2, "unbound")),
     "session": Row("DoT session, X25519", "tls", loads.sessions, Goal(1.2, 0.9)),
     "cold-tld": _cold("Cold recursion with validation, in a new TLD", hierarchy.zones_in_new_tlds),
-    "any-group": Row("DoT session, any key exchange", "tls", partial(loads.sessions, group="")),
+    "any-group": Row("DoT session, post-quantum key offered", "tls", partial(loads.sessions, groups=BROWSER)),
     "resumed": Row("DoT session, resumed", "tls", partial(loads.sessions, resume=True)),
     "doq-session": Row("DoQ session", "quic", loads.sessions),
     "doq": Row("Cached, DoQ", "quic", loads.own_load, cached=SHUFFLED),

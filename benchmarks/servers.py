@@ -1,6 +1,5 @@
 """Starting the servers, each pinned to its core."""
 
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -9,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import configs
-from benchmarks.process import RunningServer, running_server
 from sheetbend.bench.plan import Target
 from sheetbend.bench.questions import cached_names
-from sheetbend.bench.server import LOOPBACK, free_endpoints
+from sheetbend.bench.server import LOOPBACK, PROGRAM, RunningServer, free_endpoints, running_server
 from sheetbend.bench.upstream import Upstream
 from transports.endpoint import Endpoint
 
@@ -29,7 +27,8 @@ class Program(NamedTuple):
     recursive: bool = True
 
 
-SHEETBEND = Program("sheetbend", "sheetbend", (sys.executable, "-P", "-m", "sheetbend"))
+SHEETBEND = Program("sheetbend", "sheetbend", PROGRAM)
+PLAIN = Program("plain", "sheetbend, plain Python", ("env", "SHEETBEND_PLAIN=1", *PROGRAM))
 PEERS = {
     "unbound": Program("unbound", "Unbound", ("unbound",), ("-d", "-c"), configs.unbound, "unbound"),
     "kresd": Program("kresd", "Knot Resolver", ("kresd",), ("-n", "-c"), configs.kresd, "knot-resolver"),

@@ -34,7 +34,9 @@ def write_questions(path: Path, questions: Iterable[str]) -> Path:
 
 
 def write_urls(path: Path, endpoint: Endpoint, questions: Iterable[str]) -> Path:
-    path.write_text("".join(f"https://{endpoint.authority}{request_path(endpoint, _query(q))}\n" for q in questions))
+    path.write_text(
+        "".join(f"https://{endpoint.authority}{request_path(endpoint.path, _query(q))}\n" for q in questions)
+    )
     return path
 
 

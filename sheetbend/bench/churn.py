@@ -17,7 +17,7 @@ class Churn(Driver):
         self._endings = itertools.islice(itertools.cycle(plan.endings), process, None)
 
     async def prepare(self) -> None:
-        if self.plan.resume:
+        if self.plan.resume and not self.plan.round:
             with suppress(SessionError):
                 await self.dialer.ask_all(self.plan.questions[:1])  # for the first ticket
 
@@ -43,7 +43,8 @@ class Churn(Driver):
         client = await self.open(partial(self.count, ending), ending, due)
         if client is None:
             return
-        self.ask(client, ending, time.monotonic() - late, min(self.plan.queries, client.capacity))
+        opened = time.monotonic()
+        self.ask(client, ending, opened - late, min(self.plan.queries, client.capacity))
         if self.plan.patience and ending in (Ending.RESET, Ending.ABORT):
             client.flush()
             await asyncio.sleep(self.plan.patience)
@@ -51,4 +52,4 @@ class Churn(Driver):
         if ending is not Ending.ABORT:
             await client.drain()
             client.close()
-        self.mark_finished()
+        self.mark_finished(max(opened, client.last_answer))

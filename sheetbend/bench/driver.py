@@ -6,12 +6,14 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
 
 from sheetbend.bench.clients.base import Asked, Client, Outcome, SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Ending, Plan
 from sheetbend.bench.questions import question_stream, rcode
-from sheetbend.bench.tally import FRESH_KEPT, Tally, timeline_step
+from sheetbend.bench.tally import FRESH_KEPT, Tally, timeline_step, working_time
 from sheetbend.bench.usage import busy_seconds
 
 GRACE = 1.0
@@ -29,6 +31,7 @@ class Driver(ABC):
         self.start = self.end = math.inf
         self._questions = question_stream(plan, process)
         self._step = timeline_step(plan.seconds)
+        self._overdue: list[float] = []
 
     @abstractmethod
     async def prepare(self) -> None:
@@ -37,22 +40,30 @@ class Driver(ABC):
     @abstractmethod
     async def work(self) -> None: ...
 
+    def again(self, **changes: Any) -> None:
+        """Readies another round, which goes on with the questions, endings and tickets of the last."""
+        self.plan, self.tally, self._overdue = replace(self.plan, **changes), Tally(), []
+
     async def run(self) -> Tally:
-        busy = busy_seconds()
+        busy, seconds = busy_seconds(), self.plan.round_seconds
         self.start = time.monotonic()
-        self.end = self.start + self.plan.seconds
+        self.end = self.start + seconds
         work = asyncio.create_task(self.work())
-        await asyncio.sleep(self.plan.seconds)
+        await asyncio.sleep(seconds)
         self.tally.busy = (busy_seconds() - busy) / (time.monotonic() - self.start)
         await work
-        self.tally.seconds = time.monotonic() - self.start
+        # At a set rate, a server that is far away and keeps up has that rate. Without one, its latency is its pace.
+        lag = (self.tally.answer.milliseconds(0) or 0) / 1000 if self.plan.rate else 0
+        self.tally.seconds = working_time(seconds, self.tally.timeline.total(), self._overdue, lag)
         return self.tally
 
     async def schedule(self, rate: float) -> AsyncIterator[float]:
         """This process's due times. They do not slip when the consumer is slow: that would hide the delay."""
-        serials = range(self.process, math.ceil(rate * self.plan.seconds), self.plan.processes)
+        plan = self.plan
+        first, last = (math.ceil(round(rate * at, 6)) for at in (plan.offset, plan.offset + plan.round_seconds))
+        serials = range(first + self.process, last, plan.processes)
         for done, serial in enumerate(serials):
-            due, now = self.start + serial / rate, time.monotonic()
+            due, now = self.start + serial / rate - plan.offset, time.monotonic()
             if now > self.end + GRACE:
                 self.tally.missed += len(serials) - done
                 return
@@ -92,5 +103,8 @@ class Driver(ABC):
             self.tally.rcodes[rcode(result)] += 1
             self.tally.answer.record(time.monotonic() - asked.due)
 
-    def mark_finished(self) -> None:
-        self.tally.timeline[int((time.monotonic() - self.start) / self._step)] += 1
+    def mark_finished(self, at: float) -> None:
+        if at <= self.end:
+            self.tally.timeline[int((self.plan.offset + at - self.start) / self._step)] += 1
+        else:
+            self._overdue.append(at - self.start)

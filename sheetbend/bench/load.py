@@ -23,6 +23,7 @@ class Load(Driver):
         self._asking = True
 
     async def prepare(self) -> None:
+        self._asking = True
         self._first = await asyncio.gather(*(self._open() for _ in range(self.plan.share(self.process))))
 
     async def work(self) -> None:
@@ -30,7 +31,7 @@ class Load(Driver):
             for client in self._first:
                 group.create_task(self._keep_open(client))
             if self.plan.rate is None:
-                await asyncio.sleep(self.plan.seconds)
+                await asyncio.sleep(self.plan.round_seconds)
             else:
                 async for due in self.schedule(self.plan.rate):
                     await self._place(due)
@@ -42,7 +43,7 @@ class Load(Driver):
     def _outcome(self, asked: Asked, result: bytes | str) -> None:
         self.count(Ending.WAIT, asked, result)
         if isinstance(result, bytes):
-            self.mark_finished()
+            self.mark_finished(time.monotonic())
 
     async def _keep_open(self, client: Client | None) -> None:
         while True:
@@ -80,7 +81,7 @@ class Load(Driver):
                 self._clients.rotate()
                 if self._free(client := self._clients[0]):
                     self.ask(client, Ending.WAIT, due)
-                    client.flush()
+                    asyncio.get_running_loop().call_soon(client.flush)  # with all else that is due by then
                     return
             self._room.clear()
             with suppress(TimeoutError):

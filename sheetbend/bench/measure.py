@@ -1,56 +1,72 @@
-"""One measurement: client processes run a plan while this process watches the server."""
+"""Measuring: client processes run a plan against one server after another, while this process watches it."""
 
 import asyncio
 import signal
 import socket
 import time
-from collections import Counter
-from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import uvloop
 
+from sheetbend.bench.audit import Resolutions, audit_resolutions
 from sheetbend.bench.clients.base import UNTRUSTED, SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.clients.http import BAD_STATUS
-from sheetbend.bench.plan import Ending, Plan, Target
+from sheetbend.bench.plan import Plan, Target
 from sheetbend.bench.tally import Tally
-from sheetbend.bench.upstream import ADDRESS, LATE_ADDRESS, Upstream
+from sheetbend.bench.upstream import Upstream
 from sheetbend.bench.usage import ProcessTree, Usage
 from sheetbend.bench.worker import PROGRESS_EVERY, Worker
 from sheetbend.errors import UserError
 
 T = TypeVar("T")
-Progress = Callable[[float, int, int], None]
-"""Takes the seconds gone, the sessions or answers finished, and the answers lost."""
 
 
-@dataclass
-class Resolutions:
-    """What became of the new names, by the ending of the session that asked."""
+class Progress(Protocol):
+    def announce(self, step: str) -> None: ...
 
-    started: Counter[Ending] = field(default_factory=Counter)
-    """The upstream was asked."""
-    lost: Counter[Ending] = field(default_factory=Counter)
-    """Started, and afterwards not in the cache."""
-    not_started: Counter[Ending] = field(default_factory=Counter)
-    """The server refused the query, dropped it, or had not read it when the client left."""
+    def advance(self, plan: Plan, elapsed: float, finished: int, lost: int) -> None:
+        """Within one round."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A server to measure."""
+
+    plan: Plan
+    processes: ProcessTree | None = None
+    """If it is on this machine."""
+    counters: Callable[[], Awaitable[dict[str, int]]] | None = None
+    """If the benchmark started it."""
+    workers: int = 1
 
 
 @dataclass
 class Measurement:
     plan: Plan
-    tally: Tally
-    usage: list[tuple[float, Usage]]
-    """The server's, from just before the run to just after it. Empty if it is not on this machine."""
+    tally: Tally = field(default_factory=Tally)
+    usage: list[tuple[float, Usage]] = field(default_factory=list)
+    """The server's, from just before each round to just after it. Empty if it is not on this machine."""
     resolutions: Resolutions | None = None
     server_counters: dict[str, int] | None = None
+    server_cpu: float = 0
+    program: str | None = None
+    delay: float | None = None
+    """Of the built-in upstream, if the server forwards there."""
+    paces: list[float] = field(default_factory=list)
+    """Sessions (churn) or answers (load) a second in each round."""
 
-    @property
-    def server_cpu(self) -> float:
-        return self.usage[-1][1].cpu - self.usage[0][1].cpu
+    def extend(self, later: "Measurement") -> None:
+        self.tally.extend(later.tally)
+        self.usage = [(min(at, later.plan.offset), usage) for at, usage in self.usage] + later.usage
+        if self.resolutions and later.resolutions:
+            self.resolutions.add(later.resolutions)
+        self.server_counters = later.server_counters
+        self.server_cpu += later.server_cpu
+        self.paces += later.paces
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
@@ -95,60 +111,72 @@ async def reach(target: Target, query: bytes) -> Target:
     raise UserError(f"cannot use {endpoint}: {', '.join(dict.fromkeys(causes))}")
 
 
-async def measure(plan: Plan, server: ProcessTree | None, progress: Progress | None = None) -> Measurement:
-    result = Measurement(plan, Tally(), [])
-    async with AsyncExitStack() as stack:
-        workers = []
-        for number in range(plan.processes):
-            workers.append(await Worker.spawn(plan, number))
-            stack.push_async_callback(workers[-1].stop)
-        for worker in workers:
-            await worker.ready()
-        if server:
-            result.usage.append((0, server.usage()))
-        began = time.monotonic()
+class Bench:
+    """The client processes, and the servers that they take turns at."""
+
+    def __init__(
+        self, subjects: Sequence[Subject], workers: Sequence[Worker], upstream: Upstream | None, progress: Progress
+    ) -> None:
+        self.subjects, self._workers, self._upstream, self._progress = subjects, workers, upstream, progress
+
+    def order(self, round_: int) -> list[int]:
+        """In each round another server goes first, so that all meet the same changes of the machine and network."""
+        return [(round_ + turn) % len(self.subjects) for turn in range(len(self.subjects))]
+
+    async def rounds(self) -> list[Measurement]:
+        results: dict[int, Measurement] = {}
+        for round_ in range(self.subjects[0].plan.rounds):
+            for index in self.order(round_):
+                result = await self.turn(index, replace(self.subjects[index].plan, round=round_))
+                if results.setdefault(index, result) is not result:
+                    results[index].extend(result)
+        return list(results.values())
+
+    async def turn(self, index: int, plan: Plan) -> Measurement:
+        """One round for one server. `plan` is that server's, but for the round and the rate."""
+        subject = self.subjects[index]
+        await asyncio.gather(*(worker.prepare(index, plan) for worker in self._workers))
+        result = await self._watch(plan, subject.processes)
+        done = result.tally.sessions if plan.kind == "churn" else result.tally.answered
+        result.paces.append(done.total() / result.tally.seconds)
+        if subject.processes:
+            result.server_cpu = result.usage[-1][1].cpu - result.usage[0][1].cpu
+            result.program = subject.processes.program
+        if self._upstream:
+            self._progress.announce("checking the cache")
+            result.delay = self._upstream.delay
+            result.server_counters = await subject.counters() if subject.counters else None
+            result.resolutions = await audit_resolutions(result.tally, self._upstream, plan.target, subject.workers)
+        return result
+
+    async def _watch(self, plan: Plan, server: ProcessTree | None) -> Measurement:
+        result = Measurement(plan, usage=[(plan.offset, server.usage())] if server else [])
+        began, workers = time.monotonic(), self._workers
         runs = [asyncio.create_task(worker.run()) for worker in workers]
-        for run in runs:
-            stack.push_async_callback(_discard, run)
-        while not all(run.done() for run in runs):
-            await asyncio.wait(runs, timeout=max(PROGRESS_EVERY, plan.seconds / 500))
-            elapsed = time.monotonic() - began
-            if server:
-                result.usage.append((elapsed, server.usage()))
-            if progress:
-                progress(elapsed, sum(worker.finished for worker in workers), sum(worker.lost for worker in workers))
+        try:
+            while not all(run.done() for run in runs):
+                await asyncio.wait(runs, timeout=max(PROGRESS_EVERY, plan.seconds / 500))
+                elapsed = time.monotonic() - began
+                if server:
+                    result.usage.append((plan.offset + elapsed, server.usage()))
+                finished, lost = sum(worker.finished for worker in workers), sum(worker.lost for worker in workers)
+                self._progress.advance(plan, elapsed, finished, lost)
+        finally:
+            for run in runs:
+                run.cancel()
+            await asyncio.gather(*runs, return_exceptions=True)
         for run in runs:
             result.tally.add(run.result())
-    return result
+        return result
 
 
-async def _discard(run: asyncio.Task[Tally]) -> None:
-    run.cancel()
-    await asyncio.gather(run, return_exceptions=True)
-
-
-async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target, workers: int = 1) -> Resolutions:
-    """Asks each new name again while the upstream gives another address. Only a cached result has the old one."""
-    seen = -1
-    deadline = time.monotonic() + server.timeout + upstream.delay
-    while (upstream.owed or upstream.queries != seen) and time.monotonic() < deadline:
-        seen = upstream.queries
-        await asyncio.sleep(0.2)
-    resolutions = Resolutions()
-    started = {query: ending for ending, query in tally.fresh if upstream.was_asked(query)}
-    resolutions.started.update(started.values())
-    resolutions.not_started.update(ending for ending, query in tally.fresh if query not in started)
-    dialer, missing = Dialer(server), dict(started)
-    delay, upstream.delay, upstream.address = upstream.delay, 0, LATE_ADDRESS
-    try:
-        # Each worker has its own cache, and the system picks one for each connection. So many tries reach them all.
-        for _ in range(1 if workers == 1 else 20 * workers):
-            for query, answer in (await dialer.ask_all(list(missing))).items():
-                if isinstance(answer, bytes) and ADDRESS in answer[len(query) :]:
-                    del missing[query]
-    except SessionError as error:
-        raise UserError(f"cannot use {server.endpoint} after the run: {error}") from None
-    finally:
-        upstream.delay, upstream.address = delay, ADDRESS
-    resolutions.lost.update(missing.values())
-    return resolutions
+@asynccontextmanager
+async def running_bench(
+    subjects: Sequence[Subject], upstream: Upstream | None, progress: Progress
+) -> AsyncIterator[Bench]:
+    async with AsyncExitStack() as stack:
+        workers = []
+        for number in range(subjects[0].plan.processes):
+            workers.append(await Worker.spawn([subject.plan for subject in subjects], number))
+            stack.push_async_callback(workers[-1].stop)
+        yield Bench(subjects, workers, upstream, progress)

@@ -40,8 +40,8 @@ class Target:
     insecure: bool = False
     timeout: float = 8
     """For a handshake, and for an answer."""
-    group: str = ""
-    """The one key exchange to offer in TLS, so that servers with different preferences do the same work."""
+    groups: str = "X25519:P-256:P-384"
+    """TLS key exchanges, in OpenSSL's notation. Only the first comes with a key, so that servers do the same work."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Plan:
     questions: tuple[bytes, ...]
     """Whole queries, asked in turn."""
     seconds: float
+    """Of all rounds together."""
     concurrency: int
     """Sessions open at once. For churn at a set rate, the most that may be."""
     queries: int
@@ -64,6 +65,22 @@ class Plan:
     patience: float = 0
     """How long a client waits before a reset or abort, so that it lands inside the resolution."""
     processes: int = 1
+    rounds: int = 1
+    round: int = 0
+
+    @property
+    def round_seconds(self) -> float:
+        return self.seconds / self.rounds
+
+    @property
+    def offset(self) -> float:
+        """The seconds of the rounds before this one."""
+        return self.round * self.round_seconds
+
+    @property
+    def unit(self) -> str:
+        """What the rate counts."""
+        return "sessions" if self.kind == "churn" else "queries"
 
     def share(self, process: int) -> int:
         """The sessions that fall to one process."""

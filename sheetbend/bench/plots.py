@@ -23,32 +23,44 @@ def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
         return bottom - (bottom - top) * y / y_ticks[-1]
 
     parts = [_text((left + right) / 2, bottom + 36, x_label, "middle")]
-    parts += [_text(across(x), bottom + 18, f"{x:,g}", "middle") for x in x_ticks]
+    parts += [_text(across(x), bottom + 18, f"{x:,.10g}", "middle") for x in x_ticks]
     for y in y_ticks:
         parts.append(f'<path d="M{left} {up(y):.1f}H{right}" stroke="#dde1e6"/>')
-        parts.append(_text(left - 6, up(y) + 4, f"{y:,g}", "end"))
+        parts.append(_text(left - 6, up(y) + 4, f"{y:,.10g}", "end"))
     for colour, points in zip(cycle(COLOURS), series.values(), strict=False):
         line = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in points)
         parts.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        if len(points) <= 12:  # a line of one point would not show
+            parts += [f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="2.5" fill="{colour}"/>' for x, y in points]
     return _svg(title, list(series), parts, bottom + 46)
 
 
-def bar_plot(title: str, groups: Mapping[str, Mapping[str, float]], unit: str = "") -> str:
-    """A group of labelled horizontal bars for each key. Each group has its own scale."""
-    names = list(dict.fromkeys(name for bars in groups.values() for name in bars))
+def bar_plot(
+    title: str,
+    groups: Mapping[str, Mapping[str, float]],
+    unit: str = "",
+    scale: float = 0,
+    colours: Sequence[str] = COLOURS,
+    names: Sequence[str] = (),
+) -> str:
+    """A group of labelled horizontal bars for each key. Without a `scale`, each group has its own.
+
+    `names` fixes the order in which the bars get their colours.
+    """
+    names = list(dict.fromkeys([*names, *(name for bars in groups.values() for name in bars)]))
     parts, y = [], 48
     for group, bars in groups.items():
         parts.append(_text(12, y + 12, group))
         y += 18
-        longest = max(bars.values(), default=0) or 1
+        longest = scale or max(bars.values(), default=0) or 1
         for name, value in bars.items():
             width = max(1, (WIDTH - 100) * value / longest)
-            colour = COLOURS[names.index(name) % len(COLOURS)]
+            colour = colours[names.index(name) % len(colours)]
             parts.append(f'<rect x="12" y="{y}" width="{width:.1f}" height="11" fill="{colour}"/>')
             parts.append(_text(18 + width, y + 10, f"{value:,.10g}{unit}"))
             y += 14
         y += 4
-    return _svg(title, names, parts, y + 6)
+    return _svg(title, names, parts, y + 6, colours)
 
 
 def _ticks(largest: float) -> list[float]:
@@ -63,9 +75,9 @@ def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def _svg(title: str, legend: list[str], parts: list[str], height: int) -> str:
+def _svg(title: str, legend: list[str], parts: list[str], height: int, colours: Sequence[str] = COLOURS) -> str:
     x, lower, keys = 12, 0, []
-    for colour, name in zip(cycle(COLOURS), legend if len(legend) > 1 else [], strict=False):
+    for colour, name in zip(cycle(colours), legend if len(legend) > 1 else [], strict=False):
         if x > 12 and x + 14 + 7 * len(name) > WIDTH:
             x, lower = 12, lower + 16
         keys.append(f'<rect x="{x}" y="{31 + lower}" width="10" height="10" fill="{colour}"/>')

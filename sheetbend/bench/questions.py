@@ -34,6 +34,11 @@ def cached_names(count: int) -> list[str]:
     return [f"n{number}.{ZONE}" for number in range(count)]
 
 
+def new_query() -> bytes:
+    """For a name that nobody has asked."""
+    return make_query(f"{secrets.token_hex(8)}.{ZONE}")
+
+
 def read_questions(path: Path) -> tuple[bytes, ...]:
     """A name and an optional type on each line, as dnsperf takes them."""
     queries = []

@@ -1,23 +1,42 @@
 """A measurement as figures and warnings. `--json` prints this, and the table and the page are drawn from it."""
 
+import os
+import platform
+import shlex
 from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from importlib import metadata
 from typing import Any
 
 import dns.rcode
+from OpenSSL import SSL
 
 from sheetbend.bench.clients.base import OUT_OF_DESCRIPTORS, OUT_OF_PORTS
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.plan import Ending
-from sheetbend.bench.tally import Histogram, timeline_step
+from sheetbend.bench.ramp import Ramp
+from sheetbend.bench.tally import BUSY, Histogram, timeline_step
 
 Report = dict[str, Any]
 
-BUSY = 0.85
-"""A client process that has less time to spare than this leaves the server waiting."""
 PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 99, 99.9, 100)
 
 
-def build_report(result: Measurement) -> Report:
+def describe_run(command: Sequence[str]) -> Report:
+    """What a reader needs, later, to know which run this was."""
+    versions = {"sheetbend": metadata.version("sheetbend"), "Python": platform.python_version()}
+    versions["OpenSSL"] = SSL.OpenSSL_version(SSL.OPENSSL_VERSION).decode().split()[1]
+    versions |= {name: metadata.version(name) for name in ("h2", "aioquic")}
+    return {
+        "date": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "command": shlex.join(command),
+        "versions": versions,
+        "machine": f"{platform.system()} {platform.release()}, {platform.machine()}, {os.cpu_count()} cores",
+    }
+
+
+def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
     plan, tally, resolutions = result.plan, result.tally, result.resolutions
     sessions, answers = tally.sessions.total(), tally.answered.total()
     return {
@@ -30,7 +49,11 @@ def build_report(result: Measurement) -> Report:
             "queries" if plan.kind == "churn" else "in_flight": plan.queries,
             "resume": plan.resume,
             "processes": plan.processes,
-            "own_server": resolutions is not None,
+            "own_server": result.server_counters is not None,
+            "rounds": plan.rounds,
+            "timeout": plan.target.timeout,
+            "upstream_delay_ms": None if result.delay is None else round(1000 * result.delay, 3),
+            "misses_percent": None if result.delay is None else round(100 * plan.fresh, 3),
         },
         "seconds": round(tally.seconds, 3),
         "sessions": sessions,
@@ -53,6 +76,17 @@ def build_report(result: Measurement) -> Report:
         "client": {"busy": round(tally.busy, 2), "bottleneck": tally.busy >= BUSY, "missed": tally.missed},
         "warnings": _warnings(result),
         "timeline": _timeline(result),
+        "rounds_per_second": [round(pace, 1) for pace in result.paces],
+        "ramp": _ramp(ramp) if ramp else None,
+    }
+
+
+def _ramp(ramp: Ramp) -> Report:
+    return {
+        "max_latency_ms": ramp.limit,
+        "rate": ramp.held,
+        "limited_by": ramp.limited_by,
+        "steps": [step._asdict() | {"held": not step.fault} for step in ramp.steps],
     }
 
 
@@ -85,6 +119,7 @@ def _server(result: Measurement) -> dict[str, Any] | None:
     )
     samples = [usage for _, usage in result.usage]
     return {
+        "program": result.program,
         "cpu_seconds": round(result.server_cpu, 4),
         f"cpu_us_per_{unit}": round(1e6 * result.server_cpu / done.total(), 1) if done.total() else None,
         "memory_bytes": _course([usage.memory for usage in samples]),
@@ -121,12 +156,13 @@ def _warnings(result: Measurement) -> list[str]:
     if count := tally.failed[OUT_OF_DESCRIPTORS]:
         warnings.append(f"The client ran out of descriptors {count:,} times. Lower --concurrency, or raise ulimit -n.")
     if tally.missed:
-        what = "sessions" if plan.kind == "churn" else "queries"
         warnings.append(
-            f"The rate was not reached: {tally.missed:,} {what} were never started, and the latencies leave them out."
+            f"The rate was not reached: {tally.missed:,} {plan.unit} were never started, and are in no latency."
         )
     if plan.resume and tally.resumed < 0.9 * tally.sessions.total():
         warnings.append(f"The server resumed only {tally.resumed:,} of {tally.sessions.total():,} sessions.")
-    if errors := tally.answered.total() - tally.rcodes[dns.rcode.NOERROR] - tally.rcodes[dns.rcode.NXDOMAIN]:
-        warnings.append(f"{errors:,} answers were errors, such as SERVFAIL or REFUSED. They count as answers.")
+    if tally.errors:
+        warnings.append(f"{tally.errors:,} answers were errors, such as SERVFAIL or REFUSED. They count as answers.")
+    if result.resolutions and result.resolutions.failure:
+        warnings.append(f"Some resolutions could not be checked, and count as lost: {result.resolutions.failure}.")
     return warnings

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import shlex
 import socket
 import sys
 import time
@@ -16,7 +17,7 @@ import psutil
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Target
-from sheetbend.bench.questions import cached_names, make_query, rcode
+from sheetbend.bench.questions import ZONE, make_query, rcode
 from sheetbend.bench.usage import ProcessTree
 from sheetbend.errors import UserError
 from transports.endpoint import Endpoint, parse_server
@@ -45,8 +46,8 @@ def free_endpoints(schemes: Iterable[str]) -> dict[str, Endpoint]:
     return {scheme: parse_server(f"{scheme}://{LOOPBACK}:{free_port()}") for scheme in schemes}
 
 
-def sheetbend_config(listen: Iterable[Endpoint], upstream_port: int, workers: int = 1) -> str:
-    """Defaults, but for where it listens and whom it asks. More tables may follow."""
+def sheetbend_config(listen: Iterable[Endpoint], upstream: Endpoint, workers: int = 1) -> str:
+    """Defaults, but for where it listens and whom it asks."""
     return f"""\
 listen = {json.dumps([str(endpoint) for endpoint in listen])}
 state_dir = "state"
@@ -54,22 +55,23 @@ workers = {workers}
 
 [[forward]]
 zone = "."
-upstreams = ["udp://{LOOPBACK}:{upstream_port}"]
+upstreams = ["{upstream}"]
 dnssec = false
 """
 
 
 @dataclass(frozen=True)
 class RunningServer:
-    pid: int
     tree: ProcessTree
     start_up: float
-    """Seconds from the start of the process to its first forwarded answer."""
+    """Seconds from the start of the process to its first answer."""
 
 
 @asynccontextmanager
-async def running_server(command: Sequence[str], folder: Path, probe: Endpoint) -> AsyncIterator[RunningServer]:
-    """Enters once the server answers at `probe`, a plain TCP listener."""
+async def running_server(
+    command: Sequence[str], folder: Path, probe: Endpoint, name: str = ZONE
+) -> AsyncIterator[RunningServer]:
+    """Enters once the server answers for `name` at `probe`, a plain TCP listener."""
     log = folder / "server.log"
     began = time.monotonic()
     with log.open("wb") as output:
@@ -78,12 +80,12 @@ async def running_server(command: Sequence[str], folder: Path, probe: Endpoint) 
         )
     tree = ProcessTree(process.pid)
     try:
-        while not await _answering(probe):
+        while not await _answering(probe, name):
             if process.returncode is not None or time.monotonic() > began + START_TIMEOUT:
                 said = log.read_text(errors="replace").strip().splitlines()[-5:]
-                raise UserError("\n  ".join(["the server for the benchmark did not start", *said]))
+                raise UserError("\n  ".join([f"this did not start: {shlex.join(command)}", *said]))
             await asyncio.sleep(0.01)
-        yield RunningServer(process.pid, tree, time.monotonic() - began)
+        yield RunningServer(tree, time.monotonic() - began)
     finally:
         members = tree.members()
         try:
@@ -97,9 +99,9 @@ async def running_server(command: Sequence[str], folder: Path, probe: Endpoint) 
         await process.wait()
 
 
-async def _answering(probe: Endpoint) -> bool:
+async def _answering(probe: Endpoint, name: str) -> bool:
     try:
-        results = await Dialer(Target(probe, LOOPBACK)).ask_all([make_query(*cached_names(1))])
+        results = await Dialer(Target(probe, probe.host)).ask_all([make_query(name)])
     except SessionError:
         return False
     return all(isinstance(answer, bytes) and rcode(answer) == 0 for answer in results.values())

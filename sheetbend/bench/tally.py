@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
 from sheetbend.bench.plan import Ending
 
 FRESH_KEPT = 20_000
 """New names that are checked after a run: the latest ones, few enough that no cache has had to evict them."""
+BUSY = 0.85
+"""A client process that has less time to spare than this leaves the server waiting."""
 
 
 class Histogram(Counter[int]):
@@ -46,10 +49,17 @@ class Tally:
     missed: int = 0
     """Sessions or queries that a set rate called for, and that were never started."""
     seconds: float = 0
+    """What the counts are divided by, for their rates. See `working_time`."""
     busy: float = 0
     """The share of the time that the process was running, or waiting for a core."""
 
+    @property
+    def errors(self) -> int:
+        """Answers that are neither NOERROR nor NXDOMAIN."""
+        return self.answered.total() - self.rcodes[0] - self.rcodes[3]
+
     def add(self, other: "Tally") -> None:
+        """Of another process in the same round."""
         for name in (item.name for item in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             if name in ("seconds", "busy"):
@@ -58,6 +68,25 @@ class Tally:
                 ours += theirs
                 setattr(self, name, ours)
 
+    def extend(self, later: "Tally") -> None:
+        """By another round."""
+        seconds, busy = self.seconds + later.seconds, self.busy * self.seconds + later.busy * later.seconds
+        self.add(later)
+        self.seconds, self.busy = seconds, busy / seconds
+
+
+def working_time(seconds: float, finished: int, overdue: Sequence[float], lag: float = 0) -> float:
+    """How long the work took at its best average pace, from the start to the planned end or any moment after.
+
+    `finished` counts the work done within `seconds`, and `overdue` has the times of the rest. A backlog lengthens the
+    time, as it should. The wait for one straggler, or for an answer that never comes, does not. Nor does `lag`,
+    the time that even the quickest answer took.
+    """
+    ends = (max(seconds, at - lag) for at in sorted(overdue))
+    pace = max(finished / seconds, *((finished + count) / at for count, at in enumerate(ends, 1)), 0)
+    return (finished + len(overdue)) / pace if pace else seconds
+
 
 def timeline_step(seconds: float) -> float:
-    return max(min(0.25, seconds), seconds / 20)
+    """It divides the run evenly, since a last step that is cut short would show as a fall."""
+    return seconds / max(1, min(20, round(4 * seconds)))

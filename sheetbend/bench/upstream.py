@@ -1,15 +1,18 @@
-"""The built-in upstream: an address for every name, after a set delay, over UDP and TCP on loopback."""
+"""The built-in upstream: an address for every name, after a set delay, over UDP and TCP."""
 
 import asyncio
+import os
 import socket
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from typing import Any, cast
 
 from sheetbend.bench.questions import HEADER, OPT
 from sheetbend.bench.server import LOOPBACK, free_port
 from sheetbend.bench.tally import FRESH_KEPT
+from sheetbend.errors import UserError
+from transports.endpoint import Endpoint
 
 ADDRESS = socket.inet_aton("192.0.2.1")
 LATE_ADDRESS = socket.inet_aton("192.0.2.2")
@@ -20,8 +23,10 @@ _TYPE_A, _TYPE_AAAA = b"\0\1\0\1", b"\0\x1c\0\1"
 
 
 class Upstream(asyncio.DatagramProtocol):
-    def __init__(self, delay: float) -> None:
-        self.port = free_port()
+    def __init__(self, delay: float, host: str, port: int) -> None:
+        self.endpoint = Endpoint("udp", LOOPBACK if host == "0.0.0.0" else "::1" if host == "::" else host, port)
+        """Where this machine reaches it."""
+        self.port = port
         self.delay = delay
         self.address = ADDRESS
         self.queries = 0
@@ -58,7 +63,7 @@ class Upstream(asyncio.DatagramProtocol):
 
     def _answer(self, query: bytes, send: Callable[[bytes], None]) -> None:
         end = query.find(0, len(HEADER)) + 5  # no label of a benchmark's names holds a zero byte
-        if not len(HEADER) < end <= len(query):
+        if not len(HEADER) < end <= len(query) or query[2] & 0x80:
             return
         question = query[len(HEADER) : end]
         self.queries += 1
@@ -85,13 +90,16 @@ class Upstream(asyncio.DatagramProtocol):
 
 
 @asynccontextmanager
-async def running_upstream(delay: float) -> AsyncIterator[Upstream]:
-    upstream = Upstream(delay)
+async def running_upstream(delay: float, host: str = LOOPBACK, port: int = 0) -> AsyncIterator[Upstream]:
+    upstream = Upstream(delay, host, port or free_port())
     loop = asyncio.get_running_loop()
-    transport, _ = await loop.create_datagram_endpoint(lambda: upstream, local_addr=(LOOPBACK, upstream.port))
-    listener = await asyncio.start_server(upstream.serve_stream, LOOPBACK, upstream.port)
-    try:
-        yield upstream
-    finally:
-        listener.close()
-        transport.close()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(closing(await asyncio.start_server(upstream.serve_stream, host, upstream.port)))
+            transport, _ = await loop.create_datagram_endpoint(lambda: upstream, local_addr=(host, upstream.port))
+        except OSError as error:
+            code = error.errno or getattr(error.__cause__, "errno", None)  # uvloop wraps the error of a UDP bind
+            cause = os.strerror(code) if code else error
+            raise UserError(f"the upstream cannot listen on {host}, port {upstream.port}: {cause}") from None
+        with closing(transport):
+            yield upstream

@@ -25,6 +25,7 @@ class ProcessTree:
 
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
+        self.program = self._root.name()
         self._cpu: dict[psutil.Process, float] = {}  # outlives a worker, so that the sum never falls
 
     def members(self) -> list[psutil.Process]:

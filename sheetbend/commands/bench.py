@@ -4,26 +4,33 @@ import argparse
 import json
 import math
 import os
+import sys
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from sheetbend.bench.local import measure_own_server
-from sheetbend.bench.measure import Measurement, measure, reach, run_to_end
+from sheetbend.bench.measure import Progress, run_to_end, running_bench
 from sheetbend.bench.page import render_page
 from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
 from sheetbend.bench.questions import PUBLIC_NAME, cached_names, make_query, read_questions
-from sheetbend.bench.report import build_report
+from sheetbend.bench.ramp import climb
+from sheetbend.bench.report import Report, build_report, describe_run
 from sheetbend.bench.server import LOOPBACK
-from sheetbend.bench.terminal import ProgressBar, print_report, progress_bar
-from sheetbend.bench.usage import find_server
+from sheetbend.bench.subjects import given_server, own_server
+from sheetbend.bench.terminal import print_reports, progress_bar
+from sheetbend.bench.upstream import running_upstream
 from sheetbend.errors import ConfigError, UserError
-from transports.endpoint import parse_server
+from transports.endpoint import Endpoint, parse_listener, parse_server
 
 CONCURRENCY = 32
 CONCURRENCY_AT_RATE = 512
-OWN_SERVER_DEFAULTS = {"transport": "tls", "delay": 50, "workers": 1}
+DELAY = 50
 FRESH_PERCENT = {"churn": 100, "load": 1}
+ROUNDS = 5
+SHORTEST_ROUND = 0.5
+"""Seconds. A shorter run gets fewer rounds, down to two."""
+FIRST_RATE = {"churn": 100, "load": 1000}
+MAX_LATENCY = 50
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,13 +59,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--in-flight",
         dest="queries",
         type=_within(int, 1, 1000),
-        default=10,
         metavar="N",
-        help="the most unanswered queries on each session (default: 10)",
+        help="the most unanswered queries on each session (default: 10; with --ramp, 100)",
     )
     load.set_defaults(concurrency=10, ending=["wait"], resume=False)
 
     for kind, command in (("churn", churn), ("load", load)):
+        _add_ramp(command, kind)
         _add_server(command, kind)
         output = command.add_argument_group("output")
         output.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
@@ -67,14 +74,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_pace(command: argparse.ArgumentParser, unit: str, concurrency: str) -> None:
     add = command.add_argument
-    add("url", nargs="?", metavar="URL", help="such as tls://192.0.2.53#dns.example.net (default: start a server)")
-    add("--seconds", type=_within(float, 0.01, 86_400), default=10, metavar="N", help="length of the run (default: 10)")
+    add(
+        "urls",
+        nargs="*",
+        metavar="URL",
+        help="such as tls://192.0.2.53#dns.example.net; several are shown side by side (default: start a server)",
+    )
+    seconds = "for each server (default: 10; with --ramp, 2 for each step)"
+    add("--seconds", type=_within(float, 0.01, 86_400), metavar="N", help=seconds)
+    rounds = f"turns into which the seconds are split (default: with several URLs, up to {ROUNDS})"
+    add("--rounds", type=_within(int, 1, 1000), metavar="N", help=rounds)
     add("--concurrency", type=_within(int, 1, 50_000), metavar="N", help=concurrency)
     add("--rate", type=_within(float, 0.01, 1e7), metavar="N", help=f"{unit} a second (default: as many as it takes)")
     add(
         "--processes", type=_within(int, 1, 64), metavar="N", help="client processes (default: half the cores, up to 8)"
     )
     add("--timeout", type=_within(float, 0.01, 600), default=8, metavar="N", help="seconds to wait (default: 8)")
+
+
+def _add_ramp(command: argparse.ArgumentParser, kind: str) -> None:
+    add = command.add_argument_group("finding the highest rate").add_argument
+    add("--ramp", action="store_true", help=f"raise --rate (default: {FIRST_RATE[kind]}) while the server holds it")
+    limit = f"the limit on the 99th percentile (default: {MAX_LATENCY}, plus the built-in upstream's delay)"
+    add("--max-latency", type=_within(float, 0.001, 600_000), metavar="MS", help=limit)
 
 
 def _add_server(command: argparse.ArgumentParser, kind: str) -> None:
@@ -84,8 +106,10 @@ def _add_server(command: argparse.ArgumentParser, kind: str) -> None:
     add("--insecure", action="store_true", help="do not verify the certificate")
     add = command.add_argument_group("with no URL").add_argument
     add("--transport", type=str.lower, choices=ENDINGS, help="(default: tls)")
-    add("--delay", type=_within(float, 0, 3000), metavar="MS", help="the built-in upstream's delay (default: 50)")
     add("--workers", type=_within(int, 1, 64), metavar="N", help="the server's workers (default: 1)")
+    add = command.add_argument_group("the built-in upstream").add_argument
+    add("--upstream", metavar="ADDRESS", help="serve it there, such as 127.0.0.1:5300, for servers that forward to it")
+    add("--delay", type=_within(float, 0, 3000), metavar="MS", help=f"its delay (default: {DELAY})")
     fresh = f"queries for a name that is not cached (default: {FRESH_PERCENT[kind]})"
     add("--misses", type=_within(float, 0, 100), metavar="PERCENT", help=fresh)
 
@@ -105,66 +129,88 @@ def _within(kind: type[int] | type[float], least: float, most: float) -> Callabl
 
 
 def run(args: argparse.Namespace) -> int:
-    _settle_server_options(args)
-    plan = _plan(args)
+    _refuse_idle_options(args)
+    _fill_in_defaults(args)
+    questions = _questions(args)
+    plans = [_plan(args, url, questions) for url in args.urls or [f"{args.transport or 'tls'}://{LOOPBACK}"]]
     if args.html and (args.html.is_dir() or not os.access(args.html.parent, os.W_OK)):
         raise ConfigError(f"{args.html}: cannot write a file there")
-    with progress_bar(plan) as bar:
-        report = build_report(run_to_end(_measure(args, plan, bar)))
-    if args.json:
-        print(json.dumps(report))
-    else:
-        print_report(report)
-    if args.html:
-        try:
-            args.html.write_text(render_page(report), encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"{args.html}: {error.strerror}") from None
-    if not report["sessions"]:
-        raise UserError(f"no session to {report['url']} opened")
+    about = describe_run(["sheetbend", *sys.argv[1:]])
+    with progress_bar() as bar:
+        reports = [report | about for report in run_to_end(_measure(args, plans, bar))]
+    try:
+        if args.html:  # first, since the reader of our output may leave
+            args.html.write_text(render_page(reports), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"{args.html}: {error.strerror}") from None
+    finally:
+        if args.json:
+            print(json.dumps(reports if len(reports) > 1 else reports[0]))
+        else:
+            print_reports(reports)
+    if unused := [report["url"] for report in reports if not report["sessions"]]:
+        raise UserError(f"no session to {' or '.join(unused)} opened")
     return 0
 
 
-def _settle_server_options(args: argparse.Namespace) -> None:
-    """Refuses options that would have no effect, and fills in the others."""
-    defaults = {**OWN_SERVER_DEFAULTS, "misses": FRESH_PERCENT[args.kind]}
-    for name, default in defaults.items():
-        if getattr(args, name) is None:
-            setattr(args, name, default)
-        elif args.url is not None:
-            raise ConfigError(f"--{name} is for the server that the benchmark starts; leave out the URL or --{name}")
-    if args.url is None and (args.names or args.ca_file):
-        raise ConfigError(f"{'--names' if args.names else '--ca-file'} needs a URL")
+def _refuse_idle_options(args: argparse.Namespace) -> None:
+    """Those that would have no effect."""
+    own = "is for the server that the benchmark starts; leave out the URL"
+    for names, usable, reason in (
+        (("transport", "workers"), not args.urls, own),
+        (("delay", "misses"), not args.urls or args.upstream is not None, f"{own}, or give --upstream"),
+        (("names", "ca_file"), args.urls, "needs a URL"),
+        (("max_latency",), args.ramp, "needs --ramp"),
+        (("rounds",), not args.ramp, "does not go with --ramp, in which the servers take turns at each step"),
+    ):
+        for name in names:
+            if getattr(args, name) is not None and not usable:
+                raise ConfigError(f"--{name.replace('_', '-')} {reason}")
 
 
-def _plan(args: argparse.Namespace) -> Plan:
-    own = args.url is None
+def _fill_in_defaults(args: argparse.Namespace) -> None:
+    args.slow = not args.urls or args.upstream is not None
+    args.delay = (DELAY if args.delay is None else args.delay) if args.slow else 0
+    args.misses = (FRESH_PERCENT[args.kind] if args.misses is None else args.misses) if args.slow else 0
+    args.seconds = args.seconds or (2 if args.ramp else 10)
+    args.queries = args.queries or (100 if args.ramp else 10)
+    if args.ramp:
+        args.rate = args.rate or FIRST_RATE[args.kind]
+        args.max_latency = args.max_latency or MAX_LATENCY + (args.delay if args.misses else 0)
+    several = len(args.urls) > 1 and not args.ramp
+    args.rounds = args.rounds or (max(2, min(ROUNDS, int(args.seconds / SHORTEST_ROUND))) if several else 1)
+    args.concurrency = args.concurrency or (CONCURRENCY_AT_RATE if args.rate else CONCURRENCY)
+
+
+def _questions(args: argparse.Namespace) -> tuple[bytes, ...]:
+    if args.names:
+        return read_questions(args.names)
+    return tuple(map(make_query, cached_names(1 if args.misses == 100 else 1000) if args.slow else [PUBLIC_NAME]))
+
+
+def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> Plan:
     try:
-        endpoint = parse_server(f"{args.transport}://{LOOPBACK}" if own else args.url)
+        endpoint = parse_server(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if args.kind == "churn" and endpoint.scheme == "udp":
         raise ConfigError("UDP has no sessions to churn; use tls://, https://, quic://, h3://, tcp:// or bench load")
     if args.resume and not endpoint.encrypted:
         raise ConfigError(f"{endpoint.scheme}:// has no handshake to resume")
-    if own:
-        questions = tuple(map(make_query, cached_names(1 if args.misses == 100 else 1000)))
-    else:
-        questions = read_questions(args.names) if args.names else (make_query(PUBLIC_NAME),)
-    concurrency = args.concurrency or (CONCURRENCY_AT_RATE if args.rate else CONCURRENCY)
     return Plan(
         kind=args.kind,
         target=Target(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout),
         questions=questions,
         seconds=args.seconds,
-        concurrency=concurrency,
+        concurrency=args.concurrency,
         queries=args.queries,
         rate=args.rate,
         endings=_endings(args.ending or ["mix"], endpoint.scheme),
         resume=args.resume,
-        fresh=args.misses / 100 if own else 0,
-        patience=args.delay / 2000 if own else 0,
-        processes=min(concurrency, args.processes or min(8, max(1, (os.cpu_count() or 1) // 2))),
+        fresh=args.misses / 100,
+        patience=args.delay / 2000,
+        processes=min(args.concurrency, args.processes or min(8, max(1, (os.cpu_count() or 1) // 2))),
+        rounds=args.rounds,
     )
 
 
@@ -179,8 +225,31 @@ def _endings(lists: list[str], scheme: str) -> tuple[Ending, ...]:
     return tuple(chosen)
 
 
-async def _measure(args: argparse.Namespace, plan: Plan, bar: ProgressBar) -> Measurement:
-    if args.url is None:
-        return await measure_own_server(plan, args.delay / 1000, args.workers, bar.advance, bar.announce)
-    target = await reach(plan.target, plan.questions[0])
-    return await measure(replace(plan, target=target), find_server(target), bar.advance)
+def _upstream_address(text: str) -> Endpoint:
+    try:
+        endpoint = parse_listener(text)[0]
+    except ValueError as error:
+        raise ConfigError(f"--upstream: {error}") from None
+    if endpoint.scheme not in ("udp", "tcp"):
+        raise ConfigError("--upstream takes an address and a port, such as 127.0.0.1:5300, and serves UDP and TCP")
+    return endpoint
+
+
+async def _measure(args: argparse.Namespace, plans: list[Plan], progress: Progress) -> list[Report]:
+    async with AsyncExitStack() as stack:
+        upstream = None
+        if args.upstream is not None:
+            where = _upstream_address(args.upstream)
+            upstream = await stack.enter_async_context(running_upstream(0, where.host, where.port))
+        if args.urls:
+            subjects = [await given_server(plan, upstream) for plan in plans]
+        else:
+            progress.announce("starting a server")
+            upstream = upstream or await stack.enter_async_context(running_upstream(0))
+            subjects = [await stack.enter_async_context(own_server(plans[0], upstream, args.workers or 1))]
+        if upstream:
+            upstream.delay = args.delay / 1000
+        bench = await stack.enter_async_context(running_bench(subjects, upstream, progress))
+        if args.ramp:
+            return [build_report(ramp.result, ramp) for ramp in await climb(bench, args.max_latency)]
+        return [build_report(result) for result in await bench.rounds()]

@@ -3,13 +3,12 @@
 import asyncio
 import errno
 import os
-import re
-import ssl
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
+from boundary.exchange import Cause, Failure
 from sheetbend.bench.plan import Ending, Target
 from sheetbend.bench.questions import answers
 
@@ -18,7 +17,13 @@ OUT_OF_DESCRIPTORS = "client out of descriptors"
 UNTRUSTED = "certificate not trusted"
 TIMED_OUT = "timed out"
 CLOSED = "closed by the server"
-STREAM_RESET = "stream reset by the server"
+_CAUSES = {
+    "": CLOSED,
+    "the server reset the stream": "stream reset by the server",
+    **{os.strerror(code): os.strerror(code).lower() for code in errno.errorcode},
+    **{os.strerror(code): OUT_OF_PORTS for code in (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN)},
+    **{os.strerror(code): OUT_OF_DESCRIPTORS for code in (errno.EMFILE, errno.ENFILE)},
+}
 
 
 class SessionError(Exception):
@@ -46,6 +51,8 @@ class Client(ABC):
         self.usable = True
         """Whether the session takes more queries."""
         self.resumed = False
+        self.last_answer = 0.0
+        """When it came."""
         self.on_read: Callable[[], None] = lambda: None
         """Called after each batch of outcomes."""
         self._outcome = outcome
@@ -54,14 +61,15 @@ class Client(ABC):
         self._drained = asyncio.Event()
 
     async def open(self) -> None:
+        """Waits for the handshake, which began when the client was made."""
+        timer = asyncio.get_running_loop().call_later(self.target.timeout, self._fail, f"handshake {TIMED_OUT}")
         try:
-            async with asyncio.timeout(self.target.timeout):
-                await self._connect()
-                await self._opened.wait()
-        except TimeoutError:
-            self._failure = f"handshake {TIMED_OUT}"
-        except OSError as error:
-            self._failure = cause_of(error)
+            await self._opened.wait()
+        except asyncio.CancelledError:
+            self.abort()
+            raise
+        finally:
+            timer.cancel()
         if self._failure or not self.usable or not self.capacity:
             self.abort()
             raise SessionError(self._failure or "the server takes no queries")
@@ -92,16 +100,15 @@ class Client(ABC):
         """Stays until each query has its outcome."""
         while self.pending:
             self._drained.clear()
-            try:
-                oldest = next(iter(self.pending.values()))
-                async with asyncio.timeout(max(0.001, oldest.sent + self.target.timeout - time.monotonic())):
-                    await self._drained.wait()
-            except TimeoutError:
-                self.expire()
+            left = next(iter(self.pending.values())).sent + self.target.timeout - time.monotonic()
+            timer = asyncio.get_running_loop().call_later(max(0.001, left), self._drained.set)
+            await self._drained.wait()
+            timer.cancel()
+            self.expire()
 
     def expire(self) -> None:
         limit = time.monotonic() - self.target.timeout
-        for key in [key for key, asked in self.pending.items() if asked.sent <= limit]:
+        while self.pending and self.pending[key := next(iter(self.pending))].sent <= limit:
             self._settle(key, TIMED_OUT)
             self._cancel(key)
 
@@ -117,10 +124,6 @@ class Client(ABC):
         """Leaves at once. Safe at any time, and more than once."""
 
     @abstractmethod
-    async def _connect(self) -> None:
-        """Starts the handshake. Its end sets `_opened`."""
-
-    @abstractmethod
     def _send(self, query: bytes) -> int:
         """Queues a query, and returns the message or stream ID that its answer will bear."""
 
@@ -133,6 +136,8 @@ class Client(ABC):
     def _settle(self, key: int, result: bytes | str) -> None:
         if asked := self.pending.pop(key, None):
             wrong = isinstance(result, bytes) and not answers(asked.query, result)
+            if isinstance(result, bytes):
+                self.last_answer = time.monotonic()
             self._outcome(asked, "not an answer to the question" if wrong else result)
             if not self.pending:
                 self._drained.set()
@@ -146,29 +151,14 @@ class Client(ABC):
         self.on_read()
 
 
-class MessageIds:
+def next_id(last: int, pending: Container[int]) -> int:
     """Numbers queries in turn, so that a late answer is not taken for a newer query's."""
-
-    def __init__(self, pending: dict[int, Asked]) -> None:
-        self._pending = pending
-        self._last = 0
-
-    def take(self) -> int:
-        while True:
-            self._last = (self._last + 1) & 0xFFFF
-            if self._last not in self._pending:
-                return self._last
+    while (last := (last + 1) & 0xFFFF) in pending:
+        pass
+    return last
 
 
-def cause_of(error: BaseException) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"{UNTRUSTED}: {error.verify_message.rstrip('.')}"
-    if isinstance(error, ssl.SSLError):
-        return "TLS: " + re.sub(r"^\[.*?\] | \(_ssl.c:\d+\)$", "", str(error))
-    if not isinstance(error, OSError) or not error.errno:
-        return str(error) or type(error).__name__
-    if error.errno in (errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.EAGAIN):
-        return OUT_OF_PORTS
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        return OUT_OF_DESCRIPTORS
-    return os.strerror(error.errno).lower()
+def cause_of(failure: Failure) -> str:
+    if failure.cause is Cause.UNTRUSTED:
+        return f"{UNTRUSTED}: {failure.detail}"
+    return _CAUSES.get(failure.detail, failure.detail)

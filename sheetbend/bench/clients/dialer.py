@@ -1,19 +1,18 @@
 """Opens sessions to one server, over whichever transport its URL names."""
 
-import ssl
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from aioquic.tls import SessionTicket
-
 from sheetbend.bench.clients.base import Asked, Client, Outcome
-from sheetbend.bench.clients.http2 import Http2Client
-from sheetbend.bench.clients.quic import DoqClient, Http3Client
-from sheetbend.bench.clients.tcp import TcpClient
-from sheetbend.bench.clients.trust import Tickets, quic_configuration, tls_context
+from sheetbend.bench.clients.quic import Doq, Http3, QuicServer
+from sheetbend.bench.clients.session import Session
+from sheetbend.bench.clients.stream import Http2, Tcp
+from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.clients.udp import UdpClient
 from sheetbend.bench.plan import Target
+
+ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
 
 
 class Dialer:
@@ -23,14 +22,13 @@ class Dialer:
         if scheme == "udp":
             self._client = partial(UdpClient, target)
         elif scheme in ("quic", "h3"):
-            over_quic = DoqClient if scheme == "quic" else Http3Client
-            configuration, quic_tickets = quic_configuration(target), Tickets[SessionTicket](resume)
-            self._client = lambda outcome: over_quic(target, outcome, configuration, quic_tickets)
+            over_quic, server = Doq if scheme == "quic" else Http3, QuicServer(target, ALPN[scheme], resume)
+            self._client = partial(Session, target, lambda owner: over_quic(owner, target, server))
         else:
-            over_tcp = TcpClient if scheme in ("tcp", "tls") else Http2Client
-            context = tls_context(target) if target.endpoint.encrypted else None
-            tickets = Tickets[ssl.SSLSession](resume)
-            self._client = lambda outcome: over_tcp(target, outcome, context, tickets)
+            over_tcp, tls = Tcp if scheme in ("tcp", "tls") else Http2, None
+            if target.endpoint.encrypted:
+                tls = TlsClient(target, ALPN[scheme], resume)
+            self._client = partial(Session, target, lambda owner: over_tcp(owner, target, tls))
 
     async def open(self, outcome: Outcome) -> Client:
         """Raises SessionError."""

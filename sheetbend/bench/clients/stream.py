@@ -1,131 +1,125 @@
-"""A session on TCP, plain or in TLS. TLS runs over memory BIOs, so that we can still read after closing our side."""
+"""The forwarder's connections over TCP, taught to send in batches and to end in each of the benchmark's ways."""
 
-import asyncio
 import socket
-import ssl
 import struct
-from abc import abstractmethod
 from contextlib import suppress
-from typing import cast
 
-from sheetbend.bench.clients.base import CLOSED, Client, Outcome, cause_of
-from sheetbend.bench.clients.trust import Tickets, server_name
+from sheetbend.bench.clients.base import next_id
+from sheetbend.bench.clients.h2_gets import GetEngine
+from sheetbend.bench.clients.http import Gets
+from sheetbend.bench.clients.session import UNLIMITED, Ends
+from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.plan import Ending, Target
+from transports.client.http2 import Http2Connection
+from transports.client.multiplex import Owner
+from transports.client.stream import StreamConnection
+from transports.client.tcp import Pipeline
+from transports.framing import frame
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-class StreamClient(Client, asyncio.Protocol):
-    def __init__(
-        self, target: Target, outcome: Outcome, context: ssl.SSLContext | None, tickets: Tickets[ssl.SSLSession]
-    ) -> None:
-        super().__init__(target, outcome)
-        self._transport: asyncio.Transport | None = None
-        self._writable = True
-        self._secured = False
-        self._tickets = tickets
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = None
-        if context:
-            self._tls = context.wrap_bio(self._incoming, self._outgoing, False, server_name(target), tickets.take())
+class StreamEnds(StreamConnection, Ends):
+    _writable = True
 
-    @abstractmethod
-    def _begin(self) -> None:
-        """The stream is ready for the protocol above."""
+    def begin(self, tls: TlsClient | None) -> None:
+        self._queued: list[bytes] = []
+        self.tls = self._channel = tls.channel() if tls else None
 
-    @abstractmethod
-    def _receive(self, data: bytes) -> None: ...
+    @property
+    def resumed(self) -> bool:
+        return bool(self._channel and self._channel.resumed)
 
-    @abstractmethod
-    def _output(self) -> bytes:
-        """Takes what is queued for the server."""
+    def write(self, data: bytes) -> None:
+        self._queued.append(data)
 
     def flush(self) -> None:
-        self._write(self._output())
+        if self._queued and self._writable:
+            super().write(b"".join(self._queued))
+        self._queued.clear()
 
-    def close(self) -> None:
-        self._write(self._output(), close_notify=True)
-        if self._transport:
-            self._transport.close()
-        self._keep_ticket()
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self.owner.dispatch()
 
-    def abort(self) -> None:
-        if self._transport and not self._transport.is_closing():
-            with suppress(OSError):
-                self._transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
-                )
-            self._transport.abort()
-
-    async def _connect(self) -> None:
-        await asyncio.get_running_loop().create_connection(lambda: self, self.target.address, self.target.endpoint.port)
-
-    def _signal(self, ending: Ending) -> None:
+    def end(self, ending: Ending) -> None:
         assert self._transport
-        self._write(self._output(), close_notify=ending is Ending.CLOSE_NOTIFY)
-        if ending is Ending.HALF_CLOSE and not self._transport.is_closing():
-            self._writable = False
+        self.flush()
+        if ending is Ending.CLOSE_NOTIFY and self._channel:
+            self._write(self._channel.goodbye())
+        elif ending is Ending.HALF_CLOSE and not self._transport.is_closing():
             with suppress(OSError):  # a reset that is already here reports itself through connection_lost
                 self._transport.write_eof()
         elif ending is Ending.ABORT:
             # uvloop holds writes until the end of this turn of the loop, and the queries must leave before the RST.
-            self._writable = False
-            asyncio.get_running_loop().call_later(0.001, self.abort)
+            self.loop.call_later(0.001, self.abort)
+        self._writable = ending not in (Ending.CLOSE_NOTIFY, Ending.HALF_CLOSE, Ending.ABORT)
 
-    def _write(self, data: bytes, close_notify: bool = False) -> None:
-        if not self._writable or not self._transport or self._transport.is_closing():
-            return
-        if self._tls:
-            with suppress(ssl.SSLError):  # `unwrap` raises until the server's close_notify is here
-                if data:
-                    self._tls.write(data)
-                if close_notify:
-                    self._writable = False
-                    self._tls.unwrap()
-            data = self._outgoing.read()
-        if data:
-            self._transport.write(data)
-
-    def _keep_ticket(self) -> None:
-        if self._tls and self._tickets.wanted:
-            session = self._tls.session
-            if session and (session.has_ticket or self._tls.version() == "TLSv1.2"):
-                self._tickets.keep(session)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        if self._tls:
-            self.data_received(b"")
-        else:
-            self._begin()
-            self.flush()
-
-    def data_received(self, data: bytes) -> None:
-        if self._tls:
-            self._incoming.write(data)
-            self._decrypt(self._tls)
-        else:
-            self._receive(data)
-        self.on_read()
+    def close(self) -> None:
         self.flush()
+        super().close()
+        if self._channel:
+            self._channel.keep_ticket()
 
-    def _decrypt(self, tls: ssl.SSLObject) -> None:
-        try:
-            if not self._secured:
-                tls.do_handshake()
-                self._secured = True
-                self.resumed = bool(tls.session_reused)
-                self._begin()
-            while self._incoming.pending:
-                if not (data := tls.read(16_384)):  # the largest record
-                    raise ssl.SSLZeroReturnError
-                self._receive(data)
-        except ssl.SSLWantReadError:
-            pass
-        except ssl.SSLZeroReturnError:
-            self._fail(CLOSED)
-        except ssl.SSLError as error:
-            self._fail(cause_of(error))
+    def abort(self) -> None:
+        self._writable = False
+        if self._transport and not self._transport.is_closing():
+            with suppress(OSError):
+                sock = self._transport.get_extra_info("socket")
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            self._transport.abort()
+        elif not self._transport:
+            super().close()
 
-    def connection_lost(self, error: Exception | None) -> None:
-        self._fail(cause_of(error) if error else CLOSED)
+    def _write(self, data: bytes) -> None:
+        if self._writable:
+            super()._write(data)
+
+
+class Tcp(Pipeline, StreamEnds):
+    limit = UNLIMITED
+    _last_id = 0
+
+    def __init__(self, owner: Owner, target: Target, tls: TlsClient | None) -> None:
+        super().__init__(owner, target.address, target.endpoint.port, None)
+        self.begin(tls)
+
+    def transmit(self, wire: bytes) -> int:
+        self._last_id = next_id(self._last_id, self.pending)
+        self._queued.append(frame(self._last_id.to_bytes(2) + wire[2:]))
+        return self._last_id
+
+
+class Http2(Http2Connection, StreamEnds):
+    _h2: GetEngine
+
+    def __init__(self, owner: Owner, target: Target, tls: TlsClient | None) -> None:
+        super().__init__(owner, target.endpoint, target.address, None)
+        self._posts = Gets(self, target.endpoint)
+        settings, self._h2 = self._h2.local_settings, GetEngine()
+        self._h2.local_settings = settings
+        self.begin(tls)
+
+    @property
+    def limit(self) -> int:
+        return self._h2.remote_settings.max_concurrent_streams
+
+    def transmit(self, wire: bytes) -> int:
+        return self._h2.get(self._posts.request(wire)[0])
+
+    def abandon(self, key: int) -> None:
+        """The stream has ended, or the server has refused it."""
+        self._posts.forget(key)
+
+    def cancel(self, key: int) -> None:
+        super().abandon(key)
+
+    def flush(self) -> None:
+        if data := self._h2.data_to_send():
+            self.write(data)
+        super().flush()
+
+    def end(self, ending: Ending) -> None:
+        if ending is Ending.GOAWAY:
+            self._h2.send_goaway(0)
+        super().end(ending)

@@ -1,19 +1,28 @@
 """Whom a client trusts, and the tickets with which it resumes."""
 
-import os
 import ssl
 from collections import deque
-from pathlib import Path
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from ipaddress import ip_address
 from typing import Generic, TypeVar
 
-from aioquic.quic.configuration import QuicConfiguration
+from cryptography import x509
+from OpenSSL import crypto
+from OpenSSL._util import ffi, lib
 
+from boundary.exchange import Cause, Failure
 from sheetbend.authorities import read_authorities
 from sheetbend.bench.plan import Target
 from sheetbend.config.document import default_state_dir
+from sheetbend.errors import ConfigError
+from transports.client.trust import expected_name
 
 T = TypeVar("T")
-ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
+
+_ALWAYS_SUBJECT, _NEVER_SUBJECT = 0x1, 0x20
+"""OpenSSL's flags for matching a host against the common name."""
 
 
 class Tickets(Generic[T]):
@@ -30,47 +39,63 @@ class Tickets(Generic[T]):
         return self._kept.pop() if len(self._kept) > 1 else next(iter(self._kept), None)
 
 
-def server_name(target: Target) -> str:
-    return target.endpoint.server_name or target.endpoint.host
+class Verifier:
+    """Checks each of a server's certificates once, since a chain costs as much to verify as a session to serve."""
+
+    def __init__(self, target: Target) -> None:
+        try:
+            self.name = expected_name(target.endpoint)
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        self.address: bytes | None = None
+        """If the name is one."""
+        with suppress(ValueError):
+            self.address = ip_address(self.name).packed
+        self._target = target
+        self._trusted: set[Hashable] = set()
+        # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
+        path = target.ca_file or default_state_dir() / "ca.pem"
+        self._authorities = read_authorities(path) if not target.insecure and (target.ca_file or path.is_file()) else ""
+
+    def check(self, identity: Hashable, chain: Callable[[], Sequence[x509.Certificate]]) -> Failure | None:
+        """`identity` stands for the server's own certificate, which is the first of the chain."""
+        if not self._target.insecure and identity not in self._trusted:
+            certificates = chain()
+            self._expect_name(certificates[0])
+            own, *others = map(crypto.X509.from_cryptography, certificates)
+            try:
+                crypto.X509StoreContext(self._store, own, others).verify_certificate()
+            except crypto.X509StoreContextError as error:
+                return Failure(Cause.UNTRUSTED, str(error))
+            self._trusted.add(identity)
+        return None
+
+    @cached_property
+    def _store(self) -> crypto.X509Store:
+        store, system = crypto.X509Store(), ssl.get_default_verify_paths()
+        if not self._target.ca_file and (system.cafile or system.capath):
+            store.load_locations(system.cafile, system.capath)
+        for authority in x509.load_pem_x509_certificates(self._authorities.encode()) if self._authorities else ():
+            store.add_cert(crypto.X509.from_cryptography(authority))
+        return store
+
+    def _expect_name(self, own: x509.Certificate) -> None:
+        """pyOpenSSL has no way of its own to check a name."""
+        expected = ffi.gc(lib.X509_VERIFY_PARAM_new(), lib.X509_VERIFY_PARAM_free)
+        # As in the forwarder, a certificate with no DNS name goes by its common name (RFC 6125 §6.4.4).
+        lib.X509_VERIFY_PARAM_set_hostflags(expected, _NEVER_SUBJECT if _has_dns_name(own) else _ALWAYS_SUBJECT)
+        if self.address:
+            done = lib.X509_VERIFY_PARAM_set1_ip(expected, self.address, len(self.address))
+        else:
+            done = lib.X509_VERIFY_PARAM_set1_host(expected, self.name.encode(), len(self.name))
+        if not (done and lib.X509_STORE_set1_param(self._store._store, expected)):
+            lib.ERR_clear_error()
+            raise ConfigError(f"{self.name!r} is not a name that a certificate can have")
 
 
-def tls_context(target: Target) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.set_alpn_protocols([ALPN[target.endpoint.scheme]])
-    if target.group:
-        context.set_ecdh_curve(target.group)
-    if target.insecure:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        return context
-    if not target.ca_file:
-        context.load_default_certs()
-    if authorities := _authorities(target):
-        context.load_verify_locations(cadata=authorities)
-    return context
-
-
-def quic_configuration(target: Target) -> QuicConfiguration:
-    configuration = QuicConfiguration(
-        alpn_protocols=[ALPN[target.endpoint.scheme]],
-        server_name=server_name(target),
-        idle_timeout=max(60, 2 * target.timeout),
-        migrate_to_preferred_address=False,
-    )
-    if target.insecure:
-        configuration.verify_mode = ssl.CERT_NONE
-        return configuration
-    configuration.cadata = _authorities(target).encode() or None
-    if not target.ca_file:
-        # aioquic loads the store at each handshake. The folder is read only as needed; the bundle is read whole.
-        system = ssl.get_default_verify_paths()
-        configuration.capath = system.capath
-        if system.openssl_cafile_env in os.environ or not (system.capath and any(Path(system.capath).glob("*.0"))):
-            configuration.cafile = system.cafile
-    return configuration
-
-
-def _authorities(target: Target) -> str:
-    """The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate."""
-    path = target.ca_file or default_state_dir() / "ca.pem"
-    return read_authorities(path) if target.ca_file or path.is_file() else ""
+def _has_dns_name(certificate: x509.Certificate) -> bool:
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return False
+    return bool(names.get_values_for_type(x509.DNSName))

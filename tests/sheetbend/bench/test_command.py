@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,73 @@ def test_load_with_no_url_prints_a_table():
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert "Answers lost 0" in lines
     assert any(line.startswith("Resolutions lost 0 of") for line in lines)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+async def test_the_page_is_written_though_the_reader_of_the_output_has_left(flags, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    async with Careless().listening() as target:
+        words = ["bench", "churn", str(target.endpoint), "--seconds", "0.1", "--html", tmp_path / "page", *flags]
+        process = await asyncio.create_subprocess_exec(*SHEETBEND, *words, stdout=writer, stderr=subprocess.PIPE)
+        os.close(writer)
+        assert ((await process.communicate())[1], process.returncode) == (b"", 141)
+    assert (tmp_path / "page").read_text().endswith("</html>\n")
+
+
+async def test_several_servers_take_turns_and_show_their_losses_side_by_side(tmp_path):
+    port, page, turns = free_port(), tmp_path / "page", []
+
+    def server(name, drops):
+        def note(response):  # the run's own names begin with a serial number
+            if len(response.question[0].name) == 5 and turns[-1:] != [name]:
+                turns.append(name)
+
+        return Careless(drops=drops, upstream=port, spoil=note).listening()
+
+    async with server("careless", True) as careless, server("careful", False) as careful:
+        urls = [str(careless.endpoint), str(careful.endpoint)]
+        pace = ["--seconds", 0.3, "--rounds", 3, "--rate", 20, "--queries", 1, "--ending", "wait,half-close"]
+        words = ["churn", *urls, "--upstream", f"127.0.0.1:{port}", "--delay", 400, "--html", page, *pace]
+        bad, good = await asyncio.to_thread(bench, *words)
+    assert turns == ["careless", "careful", "careless", "careful"]  # AB BA AB
+    assert [bad["url"], good["url"]] == urls
+    assert [(each["sessions"], each["resolutions_checked"]) for each in (bad, good)] == [(6, 6), (6, 6)]
+    assert [(each["answers_lost"], each["resolutions_lost"]) for each in (bad, good)] == [(3, 3), (0, 0)]
+    assert not good["settings"]["own_server"]
+    text = page.read_text()
+    assert f'<p class="lost">{urls[0]} lost 3 answers and 3 resolutions.</p>' in text
+    assert '<td class="lost">3</td><td>0</td>' in text
+    for fact in (good["date"][:10], f"sheetbend bench churn {urls[0]}", "400 ms", good["versions"]["OpenSSL"]):
+        assert fact in text
+    assert all(url in plot for plot in text.split("<svg")[1:] for url in urls)
+
+
+async def test_a_server_that_does_not_forward_to_the_upstream_gets_no_flood():
+    server = Careless()
+    async with server.listening() as target:
+        words = ["bench", "churn", str(target.endpoint), "--upstream", f"127.0.0.1:{free_port()}", "--timeout", "1"]
+        done = await asyncio.to_thread(sheetbend, *words)
+    assert done.returncode == 1
+    assert "does not forward bench.example to the upstream" in done.stderr
+    assert server.questions.total() <= 3
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+def test_an_upstream_port_that_is_taken_is_one_message(kind, capsys):
+    with socket.socket(type=kind) as taken:
+        taken.bind(("127.0.0.1", free_port()))
+        assert main(["bench", "load", "tcp://127.0.0.1:1", "--upstream", f"127.0.0.1:{taken.getsockname()[1]}"]) == 1
+    assert capsys.readouterr().err.endswith("Address already in use\n")
+
+
+async def test_a_ramp_says_when_no_rate_holds(tmp_path):
+    async with Careless(delay=0.05).listening() as target:
+        words = ["load", target.endpoint, "--ramp", "--rate", 200, "--seconds", 0.1, "--max-latency", 10]
+        report = await asyncio.to_thread(bench, *words, "--html", tmp_path / "page")
+    assert report["ramp"]["rate"] is None
+    assert [(step["rate"], step["held"]) for step in report["ramp"]["steps"]] == [(200, False)] * 2 + [(100, False)] * 2
+    assert '<td class="lost">none</td>' in (tmp_path / "page").read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -137,6 +205,13 @@ def test_an_unreachable_server_is_one_message(scheme, capsys):
         ("load tls://127.0.0.1:1 --names words", "words: line 2: "),
         ("load tls://127.0.0.1:1 --ca-file words", "words: the CA file must hold certificates"),
         ("load quic://127.0.0.1:1 --ca-file missing", "missing: No such file"),
+        ("load tls://127.0.0.1:1 --delay 5", "or give --upstream"),
+        ("load tls://127.0.0.1:1 --upstream 127.0.0.1:2 --workers 2", "--workers is for the server that the"),
+        ("load tls://127.0.0.1:1 --upstream dns.example", "--upstream: 'dns.example' must give an IP address"),
+        ("load tls://127.0.0.1:1 --upstream tls://127.0.0.1:2", "--upstream takes an address and a port"),
+        ("churn tls://127.0.0.1:1 udp://127.0.0.1:1", "UDP has no sessions"),
+        ("load --max-latency 5", "--max-latency needs --ramp"),
+        ("load --ramp --rounds 2", "--rounds does not go with --ramp"),
         ("load --html missing/page.html", "cannot write a file there"),
     ],
 )

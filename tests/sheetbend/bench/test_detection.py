@@ -11,14 +11,19 @@ import dns.rcode
 import pytest
 
 from benchmarks.configs import write_certificate
+from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
+from sheetbend.bench.clients.base import Client
+from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.load import Load
-from sheetbend.bench.measure import Measurement, audit_resolutions
-from sheetbend.bench.plan import ENDINGS, Ending, Plan
+from sheetbend.bench.measure import Measurement
+from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
 from sheetbend.bench.questions import make_query
 from sheetbend.bench.report import build_report
 from sheetbend.bench.upstream import running_upstream
+from tests.support import virtual
 from tests.support.careless import Careless
+from transports.endpoint import parse_server
 
 QUESTIONS = (make_query("example.com"),)
 
@@ -95,6 +100,37 @@ async def test_silence_is_a_loss(kind):
     async with Careless(delay=60, drops=True).listening() as target:
         report = await report_of(Plan(kind, replace(target, timeout=1), QUESTIONS, 0.25, 2, 1, rate=8))
     assert report["errors"] == {"answer lost: timed out": 2}
+
+
+@pytest.mark.parametrize("kind", ["churn", "load"])
+@pytest.mark.parametrize(("late", "usual"), [(60, 0.001), (20, 0.001), (1, 1)], ids=["lost", "a straggler", "far away"])
+def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch):
+    """500 a second for 3 s, in virtual time, with clients that need no server."""
+
+    class Instant(Client):
+        sent = 0
+
+        def _send(self, query):
+            key = Instant.sent = Instant.sent + 1
+            answer = dns.message.make_response(dns.message.from_wire(query)).to_wire()
+            asyncio.get_running_loop().call_later(late if key == 1400 else usual, self._settle, key, answer)
+            return key
+
+        flush = close = abort = _signal = lambda *_: None
+
+    async def dial(dialer, outcome):
+        return Instant(target, outcome)
+
+    async def run():
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", asyncio.get_running_loop().time)
+            return await report_of(Plan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
+
+    target = Target(parse_server("tcp://127.0.0.1:1"), "127.0.0.1", timeout=30)
+    monkeypatch.setattr(Dialer, "open", dial)
+    report = virtual.run(run())
+    assert report["answers_lost"] == (late == 60)
+    assert report["answers_per_second"] == pytest.approx(500, rel=0.01)
 
 
 @pytest.mark.parametrize("kind", ["churn", "load"])

@@ -6,9 +6,9 @@ from aioquic.h3.connection import H3Connection
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 
+from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
 from sheetbend.bench.load import Load
-from sheetbend.bench.measure import audit_resolutions
 from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
 from sheetbend.bench.questions import cached_names, make_query
 from sheetbend.bench.server import LOOPBACK, PROGRAM, free_endpoints, running_server, sheetbend_config
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 async def served(tmp_path_factory):
     folder, endpoints = tmp_path_factory.mktemp("server"), free_endpoints(ENDINGS)
     async with running_upstream(0) as upstream:
-        (folder / "config").write_text(sheetbend_config(endpoints.values(), upstream.port))
+        (folder / "config").write_text(sheetbend_config(endpoints.values(), upstream.endpoint))
         async with running_server([*PROGRAM, "serve", "--config", "config"], folder, endpoints["tcp"]):
             ca_file = folder / "state/ca.pem"
             yield upstream, {scheme: Target(at, LOOPBACK, ca_file, timeout=60) for scheme, at in endpoints.items()}

@@ -1,0 +1,68 @@
+"""Finding out which resolutions a server finished and kept, by changing what the upstream says."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.tally import Tally
+from sheetbend.bench.upstream import ADDRESS, LATE_ADDRESS, Upstream
+
+TRIES = 20
+"""For each worker: the sessions in a row that must find no further name cached."""
+
+
+@dataclass
+class Resolutions:
+    """What became of the new names, by the ending of the session that asked."""
+
+    started: Counter[Ending] = field(default_factory=Counter)
+    """The upstream was asked."""
+    lost: Counter[Ending] = field(default_factory=Counter)
+    """Started, and afterwards not in the cache."""
+    not_started: Counter[Ending] = field(default_factory=Counter)
+    """The server refused the query, dropped it, or had not read it when the client left."""
+    failure: str = ""
+    """Why the server could not be asked again."""
+
+    def add(self, other: "Resolutions") -> None:
+        self.started += other.started
+        self.lost += other.lost
+        self.not_started += other.not_started
+        self.failure = self.failure or other.failure
+
+
+async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target, workers: int = 1) -> Resolutions:
+    """Asks each new name again while the upstream gives another address. Only a cached result has the old one."""
+    seen = -1
+    deadline = time.monotonic() + server.timeout + upstream.delay
+    while tally.fresh and (upstream.owed or upstream.queries != seen) and time.monotonic() < deadline:
+        seen = upstream.queries
+        await asyncio.sleep(0.2)
+    resolutions = Resolutions()
+    missing = {query: ending for ending, query in tally.fresh if upstream.was_asked(query)}
+    resolutions.started.update(missing.values())
+    resolutions.not_started.update(ending for ending, query in tally.fresh if query not in missing)
+    delay, upstream.delay, upstream.address = upstream.delay, 0, LATE_ADDRESS
+    try:
+        await _strike_cached(missing, server, TRIES * workers)
+    except SessionError as error:
+        resolutions.failure = str(error)
+    finally:
+        upstream.delay, upstream.address = delay, ADDRESS
+    resolutions.lost.update(missing.values())
+    return resolutions
+
+
+async def _strike_cached(missing: dict[bytes, Ending], server: Target, tries: int) -> None:
+    """Each of a server's workers may have its own cache, and the system picks one for each session."""
+    dialer, fruitless, deadline = Dialer(server), 0, time.monotonic() + server.timeout
+    while missing and fruitless < tries and time.monotonic() < deadline:
+        fruitless += 1
+        for query, answer in (await dialer.ask_all(list(missing))).items():
+            if isinstance(answer, bytes) and ADDRESS in answer[len(query) :]:
+                del missing[query]
+                fruitless, deadline = 0, time.monotonic() + server.timeout
