@@ -44,8 +44,8 @@ def without(results: Results, names: Collection[str]) -> Results:
 
 
 def render(results: Results) -> str:
-    sections = [_targets(results), _costs(results)]
-    records = {"memory": _memory, "losses": _losses, "workers": _workers, "start-up": _start_up, "cache": _cache}
+    sections = [_costs(results), _at_rest(results)]
+    records = {"losses": _losses, "workers": _workers, "cache": _cache}
     sections += [section(results) for key, section in records.items() if _has(results, key)]
     return "\n\n".join(filter(None, [*sections, _machine(results)]))
 
@@ -104,95 +104,69 @@ def _ratio(figures: Results, name: str, goal: Goal) -> float | None:
     return ours / theirs if ours and theirs else None
 
 
-def _verdict(value: float | None, goal: Goal, form: str) -> str:
-    if value is None:
-        return "-"
-    verdict = "goal met" if value <= goal.beyond else "met" if value <= goal.must else "not met"
-    return f"**{form.format(value)}**, {verdict}"
-
-
-def _targets(results: Results) -> str:
-    builds = _builds(results)
-    rows = [
-        [
-            title,
-            f"{goal.must:g}x {_peer(goal)}",
-            f"{goal.beyond:g}x",
-            *(_verdict(_ratio(figures, name, goal), goal, "{:.2f}x") for name in builds),
-        ]
-        for title, figures, goal in _goal_rows(results)
-    ]
-    if _has(results, "memory"):
-        sizes = [_verdict(results["memory"][name]["bytes"] / 2**20, MEMORY_MIB, "{:.0f} MiB") for name in builds]
-        rows.append([MEMORY_TITLE, f"{MEMORY_MIB.must:g} MiB", f"{MEMORY_MIB.beyond:g} MiB", *sizes])
-    if _has(results, "losses"):
-        lost = [_lost(results["losses"][name]) for name in builds]
-        verdicts = [f"**{count}**, {'not met' if count else 'met'}" for count in lost]
-        rows.append(["Answers and resolutions lost, any ending", "0", "-", *verdicts])
-    table = _table(["Work", "Must reach", "Goal beyond", *builds.values()], rows)
-    return f"### Targets\n\nServer CPU for each unit of work, as a ratio to a peer's.\n\n{table}" if rows else ""
-
-
-def _lost(schemes: Results) -> int:
-    endings = [ending for scheme in schemes.values() for ending in scheme["endings"].values()]
-    return sum(ending["answers_lost"] + ending["resolutions_lost"] for ending in endings)
+def _verdict(value: float, goal: Goal) -> str:
+    return "goal met" if value <= goal.beyond else "met" if value <= goal.must else "**missed**"
 
 
 def _costs(results: Results) -> str:
-    servers = results["servers"]
-    rows = [[ROWS[key].title, *(_cpu(found.get(name)) for name in servers)] for key, found in results["rows"].items()]
-    about = "Server CPU in µs for each unit of work. The peers are not measured over QUIC, and dnsdist only forwards."
-    return f"### CPU\n\n{about}\n\n{_table(['Work', *servers.values()], rows)}" if rows else ""
+    def cell(figures: Results, name: str, goal: Goal | None) -> str:
+        cpu = _cpu(figures.get(name))
+        if goal and name not in PEERS and (ratio := _ratio(figures, name, goal)):
+            return f"{cpu} ({ratio:.2f}x, {_verdict(ratio, goal)})"
+        return cpu
+
+    servers, rows = results["servers"], []
+    for key, figures in results["rows"].items():
+        goal = ROWS[key].goal
+        target = f"{goal.must:g}x, {goal.beyond:g}x {PEERS[goal.peer].title if goal.peer else 'best'}" if goal else ""
+        rows.append([ROWS[key].title, *(cell(figures, name, goal) for name in servers), target])
+    table = _table(["Server CPU for each, µs", *servers.values(), "Target, goal"], rows)
+    return table if rows else ""
 
 
-def _memory(results: Results) -> str:
-    rows = [
-        [title, *(_mib(results["memory"][name][key]) for name in results["servers"])]
-        for key, title in (("started_bytes", "After the first answer"), ("bytes", "After one on each transport"))
-    ]
-    return f"### Memory at rest\n\n{_table(['Resident, in all processes', *results['servers'].values()], rows)}"
+def _at_rest(results: Results) -> str:
+    servers, rows = results["servers"], []
+    if _has(results, "memory"):
+        sizes = {name: results["memory"][name]["bytes"] for name in servers}
+        cells = [_mib(n) + f" ({_verdict(n / 2**20, MEMORY_MIB)})" * (name not in PEERS) for name, n in sizes.items()]
+        rows.append([f"{MEMORY_TITLE} (target {MEMORY_MIB.must:g}, goal {MEMORY_MIB.beyond:g})", *cells])
+    if _has(results, "start-up"):
+        rows.append(["Start to first answer", *(f"{results['start-up'][name]:.2f} s" for name in servers)])
+    return _table(["", *servers.values()], rows) if rows else ""
 
 
 def _losses(results: Results) -> str:
-    rows: dict[tuple[str, str], dict[str, str]] = {}
+    """Only the endings at which a server lost something."""
+    rows: dict[str, dict[str, str]] = {}
     for name, schemes in results["losses"].items():
         for scheme, found in schemes.items():
             for ending, counts in found["endings"].items():
-                stayed = counts["answers"] + counts["answers_lost"]
-                answers = f"{counts['answers_lost']} of {stayed}" if stayed else "-"
-                resolutions = f"{counts['resolutions_lost']} of {counts['resolutions_checked']}"
-                rows.setdefault((PROTOCOLS[scheme], ending), {})[name] = f"{answers}; {resolutions}"
-    body = [[", ".join(key), *(cells.get(name, "-") for name in results["servers"])] for key, cells in rows.items()]
+                answers = counts["answers_lost"] / (counts["answers"] + counts["answers_lost"] or 1)
+                resolutions = counts["resolutions_lost"] / (counts["resolutions_checked"] or 1)
+                cell = f"{answers:.0%}, {resolutions:.0%}" if answers or resolutions else "0"
+                rows.setdefault(f"{PROTOCOLS[scheme]} {ending}", {})[name] = cell
+    servers = results["servers"]
+    body = [[key, *(row.get(name, "-") for name in servers)] for key, row in rows.items() if set(row.values()) != {"0"}]
     return (
-        "### Losses by ending\n\nAnswers lost, of those that the client stayed for; then resolutions lost, of those "
-        "that reached the upstream. These are not faults in the peers: RFC 7766 §6.2.4 tells a server to drop the "
-        "answers of a client that has closed, and no RFC asks it to finish the work.\n\n"
-        + _table(["Ending", *results["servers"].values()], body)
+        f"{_table(['Answers, resolutions lost', *servers.values()], body)}\n\n"
+        f"Nothing was lost at the other {len(rows) - len(body)} endings. These are no faults in the peers: "
+        "RFC 7766 §6.2.4 tells them to drop a closed client's answers."
     )
 
 
 def _workers(results: Results) -> str:
-    rows = [[count, f"{own.get('per_second', 0):,}", _cpu(own)] for count, own in results["workers"].items()]
-    shared = " With two cores, the second worker shares one with the load." if results["machine"]["cores"] < 3 else ""
-    table = _table(["Workers", "Answers a second", "CPU for each, µs"], rows)
-    return f"### Two workers against one\n\nAnswers over DoH for 1,000 cached names.{shared}\n\n{table}"
-
-
-def _start_up(results: Results) -> str:
-    times = results["start-up"]
-    table = _table([results["servers"][name] for name in times], [[f"{seconds:.2f} s" for seconds in times.values()]])
-    return f"### Start-up\n\nFrom the start of the process to its first forwarded answer.\n\n{table}"
+    one, two = (f"{own.get('per_second', 0):,}" for own in results["workers"].values())
+    shared = ", sharing a core with the load" if results["machine"]["cores"] < 3 else ""
+    return f"One worker gives {one} cached DoH answers a second, and two give {two}{shared}."
 
 
 def _cache(results: Results) -> str:
     sizes, limit = results["cache"]["sizes"], results["cache"]["limit"]
     rows = [[f"{size['names']:,}", _mib(size["memory_bytes"]), _cpu(size)] for size in sizes]
-    table = _table(["Cached names", "Resident memory", "CPU for a UDP hit on a random name, µs"], rows)
-    empty, first, second = limit["memory_bytes"]
+    empty, *_, last = limit["memory_bytes"]
     return (
-        f"### Large caches\n\n{table}\n\nWith `[cache] size` at {_mib(limit['bytes'])}, memory grew by "
-        f"{_mib(first - empty)} over {limit['names'][1]:,} names, and by {_mib(second - empty)} over "
-        f"{limit['names'][2]:,}."
+        f"{_table(['Cached names', 'Memory', 'Random UDP hit, µs'], rows)}\n\nWith `cache.size` at "
+        f"{_mib(limit['bytes'])}, memory grew by {_mib(last - empty)} over {limit['names'][-1]:,} names."
     )
 
 
@@ -200,9 +174,9 @@ def _machine(results: Results) -> str:
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     return (
-        f"### Hardware and versions\n\n{machine['cpu']}, {machine['cores']} cores, "
+        f"{machine['cpu']}, {machine['cores']} cores, "
         f"{machine['memory_bytes'] / 2**30:.0f} GiB; {machine['system']}. "
-        f"Each target row had {results['rounds']} rounds of {results['seconds']:g} s.\n\n{versions}."
+        f"Each target row had {results['rounds']} rounds of {results['seconds']:g} s. {versions}."
     )
 
 

@@ -31,8 +31,19 @@ def results(**rows):
 def test_each_build_is_judged_against_the_peer_of_the_row():
     costs = {"sheetbend": 45, "plain": 90, "unbound": 50, "dnsdist": 25}
     text = render(results(doh=costs, miss=costs))
-    assert "| 2x the best peer | 1x | **1.80x**, met | **3.60x**, not met |" in text
-    assert "| 2x Unbound | 1x | **0.90x**, goal met | **1.80x**, met |" in text
+    assert "| 45.0 (1.80x, met) | 90.0 (3.60x, **missed**) | 50.0 | 25.0 | 2x, 1x best |" in text
+    assert "| 45.0 (0.90x, goal met) | 90.0 (1.80x, met) | 50.0 | 25.0 | 2x, 1x Unbound |" in text
+
+
+def test_only_endings_with_a_loss_have_a_row():
+    def ending(lost):
+        return {"answers": 30 - lost, "answers_lost": lost, "resolutions_checked": 30, "resolutions_lost": 0}
+
+    endings = {"sheetbend": {"wait": ending(0), "half-close": ending(0)}}
+    endings["unbound"] = {"wait": ending(0), "half-close": ending(3)}
+    losses = {name: {"tls": {"endings": each}} for name, each in endings.items()}
+    text = render(results(udp={"sheetbend": 1, "unbound": 1}) | {"losses": losses})
+    assert "| --- |\n| DoT half-close | 0 | 10%, 0% |\n\nNothing was lost at the other 1 " in text
 
 
 def test_publishing_replaces_only_the_results_and_the_headline(tmp_path):
@@ -47,8 +58,8 @@ def test_publishing_replaces_only_the_results_and_the_headline(tmp_path):
     publish(results(udp={"sheetbend": 11.1, "unbound": 10}), tmp_path)
     publish(without(results(udp={"sheetbend": 22.2, "old": 33.3, "unbound": 10}), ["old"]), tmp_path)
     assert page.read_text().startswith(manual)
-    assert "| Cached, UDP | 22.2 | 10.0 |" in page.read_text()
-    assert "| 11.1 |" not in page.read_text()
+    assert "| Cached, UDP | 22.2 (2.22x, **missed**) | 10.0 |" in page.read_text()
+    assert "| 11.1 " not in page.read_text()
     assert "2.22x" in [text.text for text in ElementTree.parse(page.with_suffix(".svg")).iter()]
     assert "| Work | sheetbend |\n| --- | --- |\n| Cached, UDP | 2.22x the best peer |\n\n" in readme.read_text()
     assert [line for line in readme.read_text().splitlines() if not line.startswith("|")] == prose
