@@ -11,6 +11,15 @@ from sheetbend.compiled import FORM
 from sheetbend.errors import UserError
 
 SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
+STEERING = {
+    "block": "block a name in the running server, by a rule of your own",
+    "allow": "let a name through, whatever the lists say",
+    "undo": "remove one of your own rules",
+    "rules": "list your own rules",
+    "pause": "stop blocking for a while",
+    "resume": "end a pause of blocking",
+    "refresh": "download the lists now, and read the files of names again",
+}
 COMMANDS = {
     "serve": "run the resolver in the foreground",
     "check": "check a configuration file, and bind nothing",
@@ -20,6 +29,7 @@ COMMANDS = {
     "flush": "remove a name, or everything, from the running server's cache",
     "lookup": "show what the running server has cached for a name",
     "explain": "say which stage would answer a name, and why",
+    **STEERING,
     "setup": "print the settings that point a client at this server",
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",
@@ -49,7 +59,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:  # importing only the chosen command keeps the start quick
-            module = import_module(f"sheetbend.commands.{name}")
+            module = import_module(f"sheetbend.commands.{'steer' if name in STEERING else name}")
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(words)

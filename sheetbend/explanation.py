@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from resolver.wire import names
 from resolver.wire.objects import to_lines
 from resolver.wire.records import RD, Key, describe, holder, make_key, split_key
 from resolver.wire.requests import write_query
+from sheetbend import steering
 from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
@@ -90,7 +92,7 @@ class _Offline:
 
 async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
     """From the files alone: nothing is sent, and no middleware runs."""
-    local = build_local(config, ["localhost"])
+    local = replace(build_local(config, ["localhost"]), steering=steering.load(config.state_dir).at(time.time()))
     core_config = CoreConfig(resolver=_Offline(), policies=local.groups.of, allow=config.allow)
     core = Core(asyncio.Queue(), Counter(), core_config, time.time)
     lines = await explain(request, core, config, local, resolves=False)

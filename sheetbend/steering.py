@@ -73,7 +73,7 @@ class _File(BaseModel, defer_build=True):
 
 
 def load(state_dir: Path) -> Steering:
-    """Raises UserError: to go on without the rules would unblock names in silence, and then overwrite them."""
+    """Raises UserError."""
     path = state_dir / FILE
     try:
         content = path.read_text("utf-8-sig", "replace")
@@ -86,12 +86,16 @@ def load(state_dir: Path) -> Steering:
     except ValidationError as error:
         place, cause = error.errors()[0]["loc"], error.errors()[0]["msg"]
         where = "".join(f"{part}: " for part in place)
-        raise UserError(f"{path}: {where}{cause}; mend it, or delete it to drop your own rules") from None
+        raise UserError(f"{path}: {where}{cause}") from None
     return Steering(stored.rules, stored.pauses)
 
 
 def save(state_dir: Path, steering: Steering) -> None:
     """Raises OSError."""
     rules, pauses = ([each._asdict() for each in part] for part in (steering.rules, steering.pauses))
+    try:
+        load(state_dir)
+    except UserError:  # it may still be mended
+        (state_dir / FILE).replace(state_dir / f"{FILE}.damaged")
     with replacing(state_dir / FILE) as file:
         file.write(json.dumps({"version": FORMAT, "rules": rules, "pauses": pauses}, indent=1).encode())

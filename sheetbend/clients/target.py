@@ -8,7 +8,8 @@ from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
 from sheetbend.tls.credentials import names_of, read_credentials
 from sheetbend.tls.selfmade import CA_FILE, LOOPBACK_NAMES
-from sheetbend.wiring.local import group_path, server_name
+from sheetbend.wiring.local import server_name
+from sheetbend.wiring.policies import group_path
 from transports.endpoint import Endpoint
 
 

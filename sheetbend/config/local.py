@@ -4,28 +4,43 @@ from collections import Counter
 from ipaddress import IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
 from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, text
+from sheetbend.config.fields import ConfigPath, DomainName, parse_name, text
 from sheetbend.formats.masterfile import read_record
 
 Source = Path | str
-"""Where a list comes from: a file, or an HTTPS URL."""
+"""Where a list comes from: a file, or a URL."""
 
 
 def _source(value: object, info: ValidationInfo) -> Source:
     place = str(value) if isinstance(value, Path) else text(value).strip()
     if "://" not in place:
-        path: Path = TypeAdapter(ConfigPath).validate_python(place, context=info.context)
-        return path
+        return _path(place, info)
     url = urlsplit(place)
-    if url.scheme != "https" or not url.hostname or url.port == 0 or url.username is not None:
-        raise ValueError("must be a file, or a URL of the form https://host/path")
-    return url.geturl()
+    if url.hostname and url.port != 0 and url.username is None:
+        if url.scheme == "https":
+            return url.geturl()
+        if url.scheme in ("axfr", "ixfr") and info.field_name == "rpz" and url.path.strip("/"):
+            return _transfer(url, info)
+    transfer = " or axfr://host/zone?key=FILE" * (info.field_name == "rpz")
+    raise ValueError(f"must be a file, or a URL of the form https://host/path{transfer}")
+
+
+def _transfer(url: SplitResult, info: ValidationInfo) -> str:
+    if url.query and not url.query.startswith("key="):
+        raise ValueError("a zone transfer takes only ?key=FILE, for its TSIG key")
+    key = f"?key={quote(str(_path(unquote(url.query[4:]), info)))}" if url.query else ""
+    return f"axfr://{url.netloc}/{parse_name(url.path.strip('/'))}{key}"
+
+
+def _path(place: str, info: ValidationInfo) -> Path:
+    path: Path = TypeAdapter(ConfigPath).validate_python(place, context=info.context)
+    return path
 
 
 def _network(value: object) -> Network:
@@ -56,7 +71,7 @@ Sources = tuple[Annotated[Source, PlainValidator(_source)], ...]
 class ListsConfig(Settings):
     blocklists: Sources = Field(default=(), description="Files or HTTPS URLs of names to block, in any usual format.")
     allowlists: Sources = Field(default=(), description="Lists, in the same formats, of names that are never blocked.")
-    rpz: Sources = Field(default=(), description="Response policy zones, as files or HTTPS URLs; the first match wins.")
+    rpz: Sources = Field(default=(), description="Response policy zones, as files, HTTPS URLs or axfr:// URLs.")
     safe_search: bool = Field(default=False, description="Enforces safe search at the big search engines and YouTube.")
 
 

@@ -1,75 +1,41 @@
-"""Keeps list URLs fresh, in a process of its own: a download may hang, and the supervisor must stay fit to fork."""
+"""Downloads a list in a process of its own: a download may hang, and the supervisor must stay fit to fork."""
 
 import asyncio
-import logging
+import json
 import signal
 import socket
 import sys
-import time
+import threading
 from collections import Counter
-from collections.abc import Callable
+from functools import partial
 
-from boundary.tasks import Tasks
 from sheetbend.config.schema import Config
 from sheetbend.daemon.child import Child, accept_sigterm
+from sheetbend.lists.downloads import Outcome, refresh_copy
+from sheetbend.lists.sources import ListSource
 from sheetbend.logs.handler import Log
-from sheetbend.server.control_plane import LONGEST_SLEEP
-from sheetbend.wiring.local import Retries, next_refresh, refresh_lists
-
-log = logging.getLogger(__name__)
-
-BEGUN, CHANGED, UNCHANGED = b"(", b"!", b")"
-LIMIT_NOTES = {b"t": "download_timeout", b"b": "download_bytes"}
-RESTART_SECONDS = 15
 
 
-class Downloader:
-    def __init__(self, fork_lock: asyncio.Lock, limits: Counter[str], changed: Callable[[], None]) -> None:
-        self._fork_lock = fork_lock
-        self._limits = limits
-        self._changed = changed
-        self._tasks = Tasks()
-
-    async def run(self, config: Config) -> None:
-        """Keeps a download process going until it is cancelled."""
-        while True:
-            try:
-                async with self._fork_lock:
-                    child = Child(lambda line, output: _download(config, line, output), (), config.log, Counter())
-                await self._follow(child)
-            except OSError as error:
-                log.error("cannot run the list downloads: %s", error.strerror)
-            await asyncio.sleep(RESTART_SECONDS)
-
-    async def _follow(self, child: Child) -> None:
+async def download_in_child(source: ListSource, config: Config, fork_lock: asyncio.Lock) -> Outcome:
+    try:
+        async with fork_lock:
+            child = Child(partial(_download, source, config), (), config.log, Counter())
+    except OSError as error:
+        return Outcome(error=f"cannot start a process: {error.strerror}")
+    report = b""
+    with child.line:
         child.line.setblocking(False)
-        note = UNCHANGED
         try:
-            while latest := await asyncio.get_running_loop().sock_recv(child.line, 1):
-                if latest in LIMIT_NOTES:
-                    self._limits[LIMIT_NOTES[latest]] += 1
-                elif (note := latest) == CHANGED:
-                    self._changed()
+            while data := await asyncio.get_running_loop().sock_recv(child.line, 4096):
+                report += data
         finally:
             child.signal(signal.SIGTERM)
-            self._tasks.spawn(self._reap(child, interrupted=note == BEGUN), "ending the list downloads")
-
-    async def _reap(self, child: Child, interrupted: bool) -> None:
-        await child.ended()
-        child.line.close()
-        if interrupted:  # it may have replaced some lists already
-            self._changed()
+            status = await asyncio.shield(child.ended())
+    return Outcome(*json.loads(report)) if report else Outcome(error=f"its process ended with status {status}")
 
 
-def _download(config: Config, line: socket.socket, _: Log) -> None:
+def _download(source: ListSource, config: Config, line: socket.socket, _: Log) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding removes the draft of a download
     accept_sigterm()
-    retries: Retries = {}
-    while (wait := next_refresh(config, retries=retries)) is not None:
-        if wait > 0:
-            time.sleep(min(wait, LONGEST_SLEEP))
-        else:
-            line.sendall(BEGUN)
-            limits: Counter[str] = Counter()
-            outcome = CHANGED if refresh_lists(config, limits, retries=retries) else UNCHANGED
-            line.sendall(b"".join(note * limits[name] for note, name in LIMIT_NOTES.items()) + outcome)
+    outcome = refresh_copy(source, source.path(config.state_dir), config.local, threading.Event())
+    line.sendall(json.dumps(outcome._replace(error=outcome.error[:1000])).encode())

@@ -10,6 +10,7 @@ from sheetbend.admin.metrics import Metrics
 from sheetbend.explanation import ExplainRequest
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress
+from sheetbend.steering import Steering
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
 
@@ -69,7 +70,7 @@ class Report:
     """Asks for a Heartbeat now."""
 
 
-Order = Prepare | Commit | Discard | Renew | Flush | Lookup | ExplainRequest | Report
+Order = Prepare | Commit | Discard | Renew | Flush | Lookup | ExplainRequest | Steering | Report
 
 
 @dataclass

@@ -16,16 +16,19 @@ from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.child import SIGNALS
-from sheetbend.daemon.downloads import Downloader
+from sheetbend.daemon.downloads import download_in_child
 from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
 from sheetbend.daemon.messages import Commit, Discard, Flush, Lookup, Prepare, Renew, WorkerArgs
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
 from sheetbend.errors import ConfigError, UserError
 from sheetbend.explanation import ExplainRequest
+from sheetbend.lists.downloads import Outcome
+from sheetbend.lists.sources import ListSource
 from sheetbend.logs.handler import Log, always
 from sheetbend.server.control_plane import ConfigSource, ControlPlane
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
+from sheetbend.steering import Steering
 from sheetbend.tls.credentials import to_pem
 from sheetbend.wiring.components import Components
 from sheetbend.wiring.specs import Specs
@@ -43,7 +46,6 @@ class Supervisor(ControlPlane):
         super().__init__(source, running, sockets, limits)
         self._output = output
         self._pool = Pool(sockets.workers, self._lock, self._worker_args, self._dnstap.put)
-        self._downloader = Downloader(self._lock, limits, self._files_changed)
         self._reload_wanted = False
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -133,8 +135,12 @@ class Supervisor(ControlPlane):
         found = await self._pool.ask(Lookup(name))
         return {question: lines for each in filter(None, found) for question, lines in each.items()}
 
-    async def _download(self, config: Config) -> None:
-        await self._downloader.run(config)
+    async def _steer(self, steering: Steering) -> None:
+        self._running.components = self._running.components.steered(steering)
+        await self._pool.ask(steering)
+
+    async def _download(self, source: ListSource, config: Config) -> Outcome:
+        return await download_in_child(source, config, self._lock)
 
     async def _reload(self, source: ConfigSource) -> list[str]:
         self._reload_wanted = False

@@ -31,6 +31,7 @@ from sheetbend.explanation import ExplainRequest
 from sheetbend.logs import dnstap
 from sheetbend.logs.handler import Log
 from sheetbend.server.server import Resources, Server
+from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
 from sheetbend.tls.credentials import from_pem
 from sheetbend.wiring.components import Components, build_components
@@ -125,6 +126,8 @@ class Worker(Server):
                 return await self._caches.describe(name)
             case ExplainRequest():
                 return await self._explanation(order)
+            case Steering():
+                await self._steer(order)
             case Report():
                 self._report()
         return None

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from resolver.stages.blocking.rules import Rank
@@ -45,6 +45,24 @@ class BadDownloadError(Exception):
         """The setting that the download ran into, if any."""
 
 
+class TransferHeader(NamedTuple):
+    """The first line of a transferred zone's copy. Its width is fixed, as it is written last."""
+
+    serial: int
+    refresh: int
+
+    def __bytes__(self) -> bytes:
+        return b"; serial %10d refresh %10d\n" % self
+
+    @classmethod
+    def of(cls, copy: Path) -> Self | None:
+        try:
+            with copy.open("rb") as file:
+                return cls(*map(int, file.readline(80).split()[2::2]))
+        except (OSError, ValueError, TypeError):
+            return None
+
+
 class ListSource(NamedTuple):
     kind: str
     place: Source
@@ -53,6 +71,10 @@ class ListSource(NamedTuple):
     def label(self) -> str:
         """A URL's query often holds an access key, so it is not shown."""
         return self.place.partition("?")[0] if isinstance(self.place, str) else str(self.place)
+
+    @property
+    def is_transfer(self) -> bool:
+        return isinstance(self.place, str) and self.place.startswith("axfr:")
 
     def path(self, state_dir: Path) -> Path:
         """The file itself, or the last good copy of a URL."""

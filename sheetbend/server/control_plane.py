@@ -26,15 +26,19 @@ from sheetbend.errors import UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.health.conditions import CONDITIONS
 from sheetbend.health.judgement import STATES, Health, Problem
+from sheetbend.lists.downloads import Outcome
+from sheetbend.lists.refresher import Refresher, list_urls
+from sheetbend.lists.sources import ListSource
 from sheetbend.logs.dnstap import Dnstap
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
 from sheetbend.server.startup import check_outputs
+from sheetbend.server.steering import SteeringCommands
+from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
 from sheetbend.tls import certificates
 from sheetbend.tls.credentials import names_of
 from sheetbend.wiring.components import Components, build_components
-from sheetbend.wiring.local import next_refresh
 from sheetbend.wiring.specs import Specs, read_specs
 from transports.server.tls import Credentials
 
@@ -42,8 +46,6 @@ log = logging.getLogger(__name__)
 
 NEED_RESTART = ("state_dir", "workers", "user")
 JUDGE_SECONDS = 1
-LONGEST_SLEEP = 60
-"""Between looks at whether a list is due. The clock that times a sleep may stand still during a suspension."""
 
 DRAINING = Problem("the drain", "The server is stopping and takes no new queries. Send clients elsewhere.", quiet=True)
 
@@ -67,11 +69,14 @@ class ControlPlane(ABC):
         """The control plane's own counts. Those of the components are the workers'."""
         self._lock = asyncio.Lock()
         """Held to change the running configuration."""
+        self._tasks = Tasks()
+        self._refresher = Refresher(self._download, limits)
+        self.steering = SteeringCommands(running, self._lock, self._steer, self.health, self._tasks)
         commands = {"stats": self.stats, "reload": self.reload, "flush": self.flush, "lookup": self.lookup}
-        self._control = ControlSocket(self.config.state_dir, commands | {"explain": self.explain})
+        others = {"explain": self.explain, "refresh": self.refresh, **self.steering.commands}
+        self._control = ControlSocket(self.config.state_dir, commands | others)
         self._dnstap = Dnstap(limits)
         self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
-        self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
         self._judging: asyncio.Task[None] | None = None
         self._downloading: asyncio.Task[None] | None = None
@@ -110,6 +115,7 @@ class ControlPlane(ABC):
             "health": self.health.state,
             "problems": self.health.problems,
             **document,
+            "paused": self.steering.paused,
             "version": __version__,
             "form": FORM,
             "listeners": list(map(str, self.config.listen)),
@@ -135,6 +141,19 @@ class ControlPlane(ABC):
     async def explain(self, *request: str) -> list[str]:
         """Has a worker answer the question, and returns the lines that say why it answered so."""
         return await self._explain(ExplainRequest(*request))
+
+    async def refresh(self) -> list[str]:
+        """Downloads every list URL and loads all files again. If one fails, the others are in force all the same."""
+        self._check_running()
+        sources = list_urls(self.config)
+        outcomes = await self._refresher.refresh(sources, self.config)
+        await self._load_files()
+        failed = [
+            f"{source.label}: {each.error!r}" for source, each in zip(sources, outcomes, strict=True) if each.error
+        ]
+        if failed:
+            raise UserError(f"cannot refresh {'; '.join(failed)}")
+        return self._running.components.local.report() or ["there are no lists"]
 
     # The workers' side.
 
@@ -171,8 +190,12 @@ class ControlPlane(ABC):
         """Makes these the running components, at once, and has the workers serve with them on the new sockets."""
 
     @abstractmethod
-    async def _download(self, config: Config) -> None:
-        """Keeps the copies of list URLs fresh until it is cancelled, and calls `_files_changed`."""
+    async def _steer(self, steering: Steering) -> None:
+        """Puts it in force, here and in every worker. The caller holds the lock."""
+
+    @abstractmethod
+    async def _download(self, source: ListSource, config: Config) -> Outcome:
+        """Runs `refresh_copy`, where it cannot hold up the event loop."""
 
     async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
         """Builds the new components beside the running ones. `undo` is closed if they will not be committed."""
@@ -192,6 +215,7 @@ class ControlPlane(ABC):
 
     def _on_serving(self, workers: int) -> None:
         cache_file.remove_files(self.config.state_dir, keep=workers)
+        self.steering.time_pauses()
         self._watching = self._tasks.spawn(self._watch(), "watching the certificate")
         self._judging = self._tasks.spawn(self._keep_judging(), "judging the health")
         certificates.warn_if_expired(self._running.tls.credentials)
@@ -201,6 +225,7 @@ class ControlPlane(ABC):
     def stop_accepting(self) -> None:
         """The first step of a shutdown. The admin port and the control socket go on answering."""
         self.stopping = True
+        self.steering.stop()
         if self._judging:
             self.health.report(DRAINING)
         self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
@@ -274,24 +299,27 @@ class ControlPlane(ABC):
             self._download_settings = config.local, config.log
             if self._downloading:
                 self._downloading.cancel()
-            if next_refresh(config) is not None:
-                self._downloading = self._tasks.spawn(self._download(config), "list downloads")
+            if list_urls(config):
+                work = self._refresher.keep_fresh(config, self._files_changed)
+                self._downloading = self._tasks.spawn(work, "list downloads")
         await self._web.configure(self._sockets.admin, config.admin.hosts)
 
-    def _files_changed(self) -> None:
+    async def _load_files(self) -> None:
         """Reads the files again, with the configuration in force, whatever its own file says now."""
+        async with self._lock:
+            self._check_running()
+            with blaming(self._source.path, self.config):
+                await self._change(self.config, self._running.tls.credentials)
 
-        async def rebuild() -> None:
-            async with self._lock:
-                try:
-                    if not self.stopping:
-                        with blaming(self._source.path, self.config):
-                            await self._change(self.config, self._running.tls.credentials)
-                except UserError as error:
-                    if not self.stopping:
-                        log.error("the lists and names in use stay: %s", error)
+    def _files_changed(self) -> None:
+        async def load() -> None:
+            try:
+                await self._load_files()
+            except UserError as error:
+                if not self.stopping:
+                    log.error("the lists and names in use stay: %s", error)
 
-        self._tasks.spawn(rebuild(), "loading lists")
+        self._tasks.spawn(load(), "loading lists")
 
     async def _keep_judging(self) -> None:
         """So that the log tells of a problem even if nobody asks."""

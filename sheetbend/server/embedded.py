@@ -20,14 +20,16 @@ from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 from sheetbend.explanation import ExplainRequest
-from sheetbend.server.control_plane import LONGEST_SLEEP, ConfigSource, ControlPlane
+from sheetbend.lists.downloads import Outcome, refresh_copy
+from sheetbend.lists.sources import ListSource
+from sheetbend.server.control_plane import ConfigSource, ControlPlane
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
 from sheetbend.server.startup import acquire
 from sheetbend.server.upstream_requests import UpstreamRequests
+from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
 from sheetbend.wiring.components import Components
-from sheetbend.wiring.local import Retries, next_refresh, refresh_lists
 from sheetbend.wiring.middleware import Layers
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
@@ -180,17 +182,10 @@ class EmbeddedControlPlane(ControlPlane):
     async def _commit(self, new: Components) -> None:
         await self._server._apply(new, self.sockets())
 
-    async def _download(self, config: Config) -> None:
+    async def _steer(self, steering: Steering) -> None:
+        await self._server._steer(steering)
+
+    async def _download(self, source: ListSource, config: Config) -> Outcome:
         """In a thread: forking is not ours to do in another program."""
-        retries: Retries = {}
         stop = threading.Event()
-        while (wait := next_refresh(config, retries=retries)) is not None:
-            if wait > 0:
-                await asyncio.sleep(min(wait, LONGEST_SLEEP))
-                continue
-            changed = True  # if this is cancelled, it may have replaced some lists already
-            try:
-                changed = await in_thread(lambda: refresh_lists(config, self._limits, retries=retries, stop=stop), stop)
-            finally:
-                if changed:
-                    self._files_changed()
+        return await in_thread(lambda: refresh_copy(source, source.path(config.state_dir), config.local, stop), stop)

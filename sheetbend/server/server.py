@@ -31,6 +31,7 @@ from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_o
 from sheetbend.server.listeners import Listeners
 from sheetbend.server.local_session import LocalSession
 from sheetbend.server.running import RunningConfig
+from sheetbend.steering import Steering
 from sheetbend.tls.selfmade import CA_FILE
 from sheetbend.wiring.components import Components
 from sheetbend.wiring.middleware import Layers, Middleware
@@ -214,6 +215,10 @@ class Server:
         await self._caches.apply(new)
         await self._listeners.change_to(sockets)
         old.forwarders.close(keep=new.forwarders)
+
+    async def _steer(self, steering: Steering) -> None:
+        self._running.components = self._running.components.steered(steering)
+        await self._caches.apply(self._running.components)
 
     async def _explain(self, request: ExplainRequest) -> list[str]:
         components = self._running.components

@@ -1,14 +1,16 @@
 """The parts that specs are built into. Building binds and sends nothing, so it can be done beside a running server."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
+from typing import Self
 
 from resolver.config import CoreConfig
 from resolver.resolutions import SharedCache
 from resolver.resolve.chain import ChainResolver
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
+from sheetbend.steering import Steering
 from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.local import Local, build_local
 from sheetbend.wiring.specs import Specs
@@ -34,6 +36,9 @@ class Components:
     def match(self, specs: Specs) -> bool:
         """Whether building these specs would change nothing."""
         return self.specs == specs and _is_current(self.local, specs)
+
+    def steered(self, steering: Steering) -> Self:
+        return replace(self, local=replace(self.local, steering=steering))
 
     def core_config(self, shared: SharedCache | None) -> CoreConfig:
         """What the core takes of them."""

@@ -26,26 +26,14 @@ from sheetbend.errors import ConfigError
 from sheetbend.formats.masterfile import read_record
 from sheetbend.formats.own_names import read_hosts, read_zone
 from sheetbend.lists.compiled import CompiledLists, ListInputs, compiled_lists
-from sheetbend.lists.downloads import Retries, next_refresh, prepare_downloads, refresh_lists
+from sheetbend.lists.downloads import prepare_downloads
 from sheetbend.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
 from sheetbend.steering import Steering
-from sheetbend.wiring.policies import build_groups, group_path
+from sheetbend.wiring.policies import build_groups
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from sheetbend.config.schema import Config
-
-__all__ = [
-    "Local",
-    "LocalInputs",
-    "Retries",
-    "build_local",
-    "group_path",
-    "local_inputs",
-    "next_refresh",
-    "refresh_lists",
-    "server_name",
-]
 
 ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
 """The encrypted schemes, in the order in which clients are told to prefer them."""

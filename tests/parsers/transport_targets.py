@@ -235,4 +235,5 @@ def quic_opening(start):
             assert len(reply) < len(data)
         else:
             with suppress(ValueError):
-                assert len(packets.Initial(data).refusal()) <= len(data)
+                (initial := packets.Initial(data)).decrypts()
+                assert len(initial.refusal()) <= len(data)

@@ -13,7 +13,9 @@ from collections import Counter
 
 import pytest
 
-from sheetbend.wiring.local import next_refresh, refresh_lists
+from sheetbend.lists.downloads import refresh_copy
+from sheetbend.lists.refresher import list_urls
+from tests.support.lists import Lists
 from tests.support.local import SOA, Home, configured
 from tests.support.website import Website
 
@@ -39,7 +41,11 @@ def settings(site, more="", key="blocklists"):
 
 
 def refreshed(config):
-    return refresh_lists(config, Counter())
+    return Lists(config).refresh_due()
+
+
+def next_refresh(config):
+    return Lists(config).next_refresh()
 
 
 def make_due(folder):
@@ -130,14 +136,14 @@ def test_a_bad_download_keeps_the_last_good_copy(tmp_path, site, caplog, respond
     make_due(tmp_path)
     site.respond = respond
     config = configured(tmp_path, settings(site, limit))
-    limits, retries = Counter(), {}
+    lists = Lists(config)
     caplog.set_level(logging.DEBUG)
-    assert not refresh_lists(config, limits, retries)
-    assert limits == Counter(limit.split()[:1])
+    assert not lists.refresh_due()
+    assert lists.limits == Counter(limit.split()[:1])
     assert cause in caplog.text
     assert "secret" not in caplog.text
-    assert 0 < next_refresh(config, retries) <= 15
-    assert next_refresh(config, {}) == 0  # as another server in this process sees it
+    assert 0 < lists.next_refresh() <= 15
+    assert next_refresh(config) == 0  # as another server in this process sees it
     assert len(list((tmp_path / "state" / "lists").iterdir())) == 1
     assert Home(tmp_path, settings(site)).blocks("ads.example")
 
@@ -184,11 +190,29 @@ def test_neither_gzip_nor_the_body_of_a_redirect_fills_the_memory(tmp_path, site
     assert "larger than download_bytes" in caplog.text
 
 
-def test_stop_ends_a_download_and_is_no_failure(tmp_path, site, caplog):
-    stop, limits, retries = threading.Event(), Counter(), {}
+def test_stop_ends_a_download_and_leaves_no_draft(tmp_path, site):
+    stop, config = threading.Event(), configured(tmp_path, settings(site, "download_timeout = 3600"))
     site.respond = lambda request: (stop.set(), stalling(request))
-    assert not refresh_lists(configured(tmp_path, settings(site, "download_timeout = 3600")), limits, retries, stop)
-    assert (limits, retries, caplog.text, list((tmp_path / "state" / "lists").iterdir())) == ({}, {}, "", [])
+    (source,) = list_urls(config)
+    assert not refresh_copy(source, source.path(config.state_dir), config.local, stop).changed
+    assert not list((tmp_path / "state" / "lists").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "blocked"),
+    [
+        ("blocklists", "some prose\n" * 500 + NAMES[:200].decode(), True),
+        ("blocklists", "example.com##.banner\n" * 500 + "other.example\n", True),
+        ("blocklists", "address=/other.example/#\n", True),
+        ("rpz", SOA + "bad.example. CNAME .\n" * 50 + "other.example CNAME .\n", True),
+        ("rpz", SOA, False),
+    ],
+    ids=["prose", "cosmetic", "dnsmasq", "stray dots", "empty zone"],
+)
+def test_no_guess_refuses_a_real_list(tmp_path, site, key, text, blocked):
+    site.respond = site.page(text)
+    assert refreshed(configured(tmp_path, settings(site, key=key)))
+    assert Home(tmp_path, settings(site, key=key)).blocks("other.example") == blocked
 
 
 @pytest.fixture

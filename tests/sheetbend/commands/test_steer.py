@@ -1,0 +1,158 @@
+"""Own rules, pauses and `refresh`, against the running program."""
+
+import json
+import os
+import signal
+import time
+
+import dns.message
+import dns.query
+import dns.rcode
+import pytest
+
+import sheetbend
+from sheetbend import steering
+from sheetbend.cli import main
+from sheetbend.steering import OwnRule, Pause, Steering
+from tests.support.programs import PATIENCE, wait_until
+from tests.support.server import Server
+from tests.support.service import stats
+from tests.support.website import Website
+
+TABLES = """
+[local]
+blocklists = ["ads"]
+records = ["nas.lan A 10.0.0.1"]
+groups = [{name = "kids", networks = ["127.0.0.2"], inherit = true, safe_search = true}]
+"""
+KID = "127.0.0.2"
+
+
+@pytest.fixture
+def server(tmp_path, upstream):
+    (tmp_path / "ads").write_text("||ads.example^$important")
+    return Server(tmp_path, upstream.url, top="workers = 2", tables=TABLES)
+
+
+@pytest.fixture
+def say(server, capsys):
+    def run(*words, status=0):
+        assert main([*words, "--config", str(server.config)]) == status
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def ask(server, name, source="127.0.0.1"):
+    query = dns.message.make_query(name, "A")
+    return dns.query.udp(query, server.host, PATIENCE, server.ports["udp"], source=source)
+
+
+def blocked(server, name, source="127.0.0.1"):
+    """From many ports, so that both workers are asked. They must agree."""
+    (rcode,) = {ask(server, name, source).rcode() for _ in range(12)}
+    return rcode == dns.rcode.NXDOMAIN
+
+
+def test_own_rules(server, say):
+    written = server.config.read_bytes()
+    with server:
+        assert say("rules") == "you have no rules of your own\n"
+        assert not blocked(server, "www.shop.example")
+        assert say("block", "https://Shop.Example:8443/cart?x") == "blocked shop.example and the names below it\n"
+        assert blocked(server, "www.shop.example") and blocked(server, "shop.example", KID)
+        say("allow", "www.shop.example")
+        say("allow", "*.x.ads.example", "--group", "kids")
+        assert not blocked(server, "www.shop.example") and blocked(server, "m.shop.example")
+        assert not blocked(server, "x.ads.example", KID) and blocked(server, "x.ads.example")
+        assert "rule of your own" in (why := say("explain", "shop.example/cart")) and "rule: ||shop.example^" in why
+        assert "no rule applies" in say("block", "nas.lan")
+        assert say("undo") == "removed the rule to block nas.lan\n"
+
+        say("reload")
+        os.kill(stats(server)["worker_pids"][0], signal.SIGKILL)
+        wait_until(lambda: (now := stats(server))["worker_replacements"] and now["workers"] == 2, "a new worker")
+        assert blocked(server, "shop.example")
+
+        assert "no group 'cats'; there are: kids" in say("block", "a.example", "--group", "cats", status=1)
+        assert "not a domain name" in say("block", "<b>'%", status=1)
+        assert "no rule for x.ads.example" in say("undo", "x.ads.example", status=1)
+    assert "rule of your own" in say("explain", "shop.example")
+    with server:
+        assert blocked(server, "shop.example")
+        assert [(rule["action"], rule["name"], rule["group"]) for rule in json.loads(say("rules", "--json"))] == [
+            ("block", "shop.example", ""),
+            ("allow", "www.shop.example", ""),
+            ("allow", "x.ads.example", "kids"),
+        ]
+        say("allow", "shop.example")
+        assert not blocked(server, "shop.example")
+        assert say("rules").count("shop.example") == 2
+    assert server.config.read_bytes() == written
+
+
+def test_pauses(server, say, tmp_path):
+    with server:
+        say("block", "own.example")
+        (tmp_path / "ads").rename(tmp_path / "away")  # a pause needs no file
+        assert say("pause", "1h", "--group", "kids").startswith("blocking is paused for the group kids until 2")
+        assert not blocked(server, "ads.example", KID) and blocked(server, "ads.example")
+        say("pause", "3600")
+        assert not blocked(server, "ads.example") and not blocked(server, "own.example")
+        assert "strict.bing.com" in str(ask(server, "www.bing.com", KID))
+        assert "note: blocking is paused" in say("explain", "ads.example")
+        assert "paused for everyone" in say("resume", "--group", "kids", status=1)
+        assert "more than 0" in say("pause", "0", status=1)
+        (tmp_path / "away").rename(tmp_path / "ads")
+    with server:
+        assert not blocked(server, "ads.example")
+        assert stats(server)["paused"].keys() == {"", "kids"}
+        say("resume")
+        assert blocked(server, "ads.example") and blocked(server, "ads.example", KID)
+        say("pause", "0.3")
+        wait_until(lambda: not stats(server)["paused"], "the end of the pause")
+        say("resume")  # returns once the workers have caught up
+        assert blocked(server, "ads.example")
+
+
+def test_refresh(server, say, tmp_path):
+    with Website(tmp_path) as site:
+        site.respond = site.page("one.example\n")
+        server.configure(
+            tables=f'[local]\nblocklists = ["ads", "{site.url}/"]\ndownload_ca_file = "{site.certificate}"'
+        )
+        with server:
+            wait_until(lambda: ask(server, "one.example").rcode(), "the first download")
+            site.respond = site.page("two.example\n")
+            assert f"blocklist {site.url}/: 1 loaded" in say("refresh")
+            assert blocked(server, "two.example") and not blocked(server, "one.example")
+
+            site.respond = site.page("", 503)
+            (tmp_path / "ads").write_text("three.example")
+            assert "503" in say("refresh", status=1)
+            assert blocked(server, "two.example") and blocked(server, "three.example")
+
+
+async def test_a_damaged_file_costs_only_the_rules_and_is_kept(tmp_path):
+    (tmp_path / steering.FILE).write_text('{"version": 1, "rules": [')
+    async with sheetbend.Server({"listen": [], "state_dir": tmp_path}) as server:
+        assert "Your own rules are not in force" in (await server.stats())["problems"][0]
+        await server._plane.steering.block("ads.example")
+        assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
+        assert (await server.stats())["health"] == "ok"
+    assert (tmp_path / "steering.json.damaged").read_text() == '{"version": 1, "rules": ['
+
+
+async def test_version_1_of_the_file_and_a_pause_that_ends_after_a_restart(tmp_path):
+    rules = [{"name": "ads.example", "action": "block", "group": "", "time": 1}]
+    pauses = [{"group": "", "began": time.time(), "ends": time.time() + 0.5}]
+    (tmp_path / steering.FILE).write_text(json.dumps({"version": 1, "rules": rules, "pauses": pauses}))
+    async with sheetbend.Server({"listen": [], "state_dir": tmp_path}) as server:
+        if timer := server._plane.steering._timer:
+            await timer
+        assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
+
+
+def test_a_clock_that_is_set_back_does_not_stretch_a_pause():
+    paused = Steering((OwnRule("a.example", "block", "", 0),), (Pause("", 10**6, 10**6 + 300),))
+    assert [paused.at(now).is_paused("") for now in (10**6 - 5, 10**6 + 299, 10**6 + 300, 5)] == [1, 1, 0, 0]
