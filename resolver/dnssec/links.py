@@ -15,6 +15,10 @@ from resolver.wire.records import RRset
 SHA1 = 1
 SHA1_BYTES = 20
 OPT_OUT = 1
+NARROW = 2**64
+"""The hashes of two real names are never this close."""
+LOWEST_LETTERS = (b"\0", b"!", b"-")
+"""What signers add to a name to make the next one: the lowest of all bytes, of printable ones, or of a host name's."""
 
 Place = tuple[bytes, ...]
 """Where a name stands in its zone's ring: its labels from the root down, or with NSEC3 just its hash."""
@@ -44,6 +48,16 @@ class Link(NamedTuple):
         if self.start < self.end:
             return self.start < place < self.end
         return place > self.start or place < self.end
+
+    @property
+    def is_minimal(self) -> bool:
+        """Whether it was made on line for one question (RFC 4470, RFC 7129 appendix B, RFC 9824).
+
+        Such a signer may list any types but the one asked for, so the link proves nothing about another question.
+        """
+        if self.hashing:
+            return 0 < (int.from_bytes(self.end[0]) - int.from_bytes(self.start[0])) % (1 << 8 * SHA1_BYTES) < NARROW
+        return bool(self.end) and self.end[-1].endswith(LOWEST_LETTERS)
 
 
 def is_below(place: Place, other: Place) -> bool:

@@ -8,6 +8,7 @@ from dns.edns import EDECode
 
 from resolver.dnssec.keys import Key
 from resolver.rrcache.effort import Budget, RejectedError
+from resolver.rrcache.store import Shelf, Store
 from resolver.wire import names
 from resolver.wire.dnssec import Signature
 from resolver.wire.names import Name
@@ -15,6 +16,13 @@ from resolver.wire.records import RRset, describe
 
 Keyring = dict[tuple[int, int], list[Key]]
 """Keys by algorithm and tag."""
+
+CHECKS_PER_TURN = 4
+"""Then other clients get their turn. A lookup in a new zone needs three."""
+SKEW = 3600
+"""Seconds by which a signer's clock may differ from ours. It is the least that Unbound allows."""
+CLOCK_MEMORY = 300
+"""Seconds for which a sign of a wrong clock counts. It is below SKEW, so setting the clock ends it."""
 
 
 class Verified(NamedTuple):
@@ -36,32 +44,51 @@ def signers(rrset: RRset) -> list[Name]:
     return [Signature.read(rdata).signer for rdata in rrset.signatures]
 
 
-async def verify(rrset: RRset, zone: Name, keys: Keyring, now: int, budget: Budget) -> Verified:
-    """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
-    code, fault = EDECode.RRSIGS_MISSING, "has no signature"
-    if rrset.signatures:
-        code, fault = EDECode.DNSSEC_BOGUS, f"is not signed by a trusted key of {names.to_text(zone)}"
-    ancestors = names.descent(names.ROOT, rrset.name)
-    for signature in map(Signature.read, rrset.signatures):
-        candidates = keys.get((signature.algorithm, signature.tag))
-        if not candidates or signature.signer != zone or not names.depth(zone) <= signature.labels < len(ancestors):
-            continue
-        if (left := _seconds_until(signature.expiration, now)) < 0:
-            code, fault = EDECode.SIGNATURE_EXPIRED, "has an expired signature"
-        elif _seconds_until(signature.inception, now) > 0:
-            code, fault = EDECode.SIGNATURE_NOT_YET_VALID, "has a signature that is not yet valid"
-        else:
+class Verifier:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._clock_errors: Shelf[int] = Shelf(store)
+
+    def clock_error(self, zone: Name) -> int:
+        """Seconds by which our clock is ahead, or if negative behind, if the zone's last true signature said so."""
+        return self._clock_errors.get(zone) or 0
+
+    async def verify(self, rrset: RRset, zone: Name, keys: Keyring, budget: Budget) -> Verified:
+        """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
+        code, fault = EDECode.RRSIGS_MISSING, "has no signature"
+        if rrset.signatures:
+            code, fault = EDECode.DNSSEC_BOGUS, f"is not signed by a trusted key of {names.to_text(zone)}"
+        now, ancestors = self._store.now(), names.descent(names.ROOT, rrset.name)
+        for signature in map(Signature.read, rrset.signatures):
+            candidates = keys.get((signature.algorithm, signature.tag))
+            if not candidates or signature.signer != zone or not names.depth(zone) <= signature.labels < len(ancestors):
+                continue
             signed = ancestors[signature.labels]
             owner = signed if signed == rrset.name else names.WILDCARD + signed
-            data = signature.signed_data(rrset, owner)
-            for key in candidates:
-                budget.spend("signature_checks")
-                await asyncio.sleep(0)  # Other clients get their turn between checks.
-                if key.verifies(signature.value, data):
-                    return Verified(owner, signature.original_ttl, now + left, key)
-                budget.spend("signature_failures")
-            code, fault = EDECode.DNSSEC_BOGUS, "does not match its signature"
-    raise RejectedError(code, f"{describe(rrset.name, rrset.rdtype)} {fault}")
+            start, end = _seconds_until(signature.inception, now), _seconds_until(signature.expiration, now)
+            # The times are looked at last, so that no forgery can say that our clock is wrong.
+            if not (key := await _maker(signature.value, signature.signed_data(rrset, owner), candidates, budget)):
+                code, fault = EDECode.DNSSEC_BOGUS, "does not match its signature"
+            elif end < max(start, -SKEW):
+                code, fault = EDECode.SIGNATURE_EXPIRED, "has an expired signature"
+                self._clock_errors.put(zone, -end, now + CLOCK_MEMORY, 0)
+            elif start > SKEW:
+                code, fault = EDECode.SIGNATURE_NOT_YET_VALID, "has a signature that is not yet valid"
+                self._clock_errors.put(zone, -start, now + CLOCK_MEMORY, 0)
+            else:
+                self._clock_errors.drop(zone)
+                return Verified(owner, signature.original_ttl, now + max(end, 0), key)
+        raise RejectedError(code, f"{describe(rrset.name, rrset.rdtype)} {fault}")
+
+
+async def _maker(signature: bytes, data: bytes, candidates: list[Key], budget: Budget) -> Key | None:
+    for key in candidates:
+        if not budget.spend("signature_checks") % CHECKS_PER_TURN:
+            await asyncio.sleep(0)
+        if key.verifies(signature, data):
+            return key
+        budget.spend("signature_failures")
+    return None
 
 
 def _seconds_until(moment: int, now: int) -> int:

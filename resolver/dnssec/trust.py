@@ -16,7 +16,7 @@ from resolver.dnssec.algorithms import ALGORITHMS
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.keys import ZONE, Key, read_keys, usable_ds, vouched_for
 from resolver.dnssec.rollover import Rollover, refresh_interval
-from resolver.dnssec.signatures import Keyring, keyring, verify
+from resolver.dnssec.signatures import Keyring, Verifier, keyring
 from resolver.result import ResolutionError
 from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
@@ -71,6 +71,7 @@ class Trust:
         rollover: Rollover | None,
         sources: Sources,
         store: Store,
+        verifier: Verifier,
         check_ds: CheckDs,
         on_bogus: Callable[[Step], None],
     ) -> None:
@@ -78,6 +79,7 @@ class Trust:
         self._rollover = rollover
         self._sources = sources
         self._store = store
+        self._verify = verifier.verify
         self._check_ds = check_ds
         self._on_bogus = on_bogus
         self._cuts: Shelf[Cut] = Shelf(store)
@@ -97,6 +99,10 @@ class Trust:
                 text = f"the keys of {names.to_text(name)} did not come in time"
                 raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, text)
         return cut
+
+    def is_signed(self, name: Name) -> bool:
+        """Whether the keys of such a zone are at hand."""
+        return bool((cut := self._cuts.get(name)) and cut.keys)
 
     async def _lead(self, name: Name, effort: Effort) -> Cut:
         """A failure that may be due to this resolution's budget or deadline is not passed on to those who wait."""
@@ -180,8 +186,10 @@ class Trust:
             if entries and not any(key.fields.flags & ZONE for key in entries):
                 raise RejectedError(EDECode.NO_ZONE_KEY_BIT_SET, f"the DNSKEY of {names.to_text(zone)} is no zone key")
             raise RejectedError(EDECode.DNSKEY_MISSING, f"no DNSKEY of {names.to_text(zone)} matches {voucher}")
-        verified = await verify(rrset, zone, ring, now, effort.budget)
-        expires = self._store.expiry(step.origin.received, min(rrset.ttl, verified.original_ttl), verified.until)
+        verified = await self._verify(rrset, zone, ring, effort.budget)
+        step.limit([verified.original_ttl], verified.until)
+        self._sources.answers.put(step)
+        expires = self._store.expiry(step.origin.received, step.ttl, verified.until)
         if rollover:
             rollover.observe(keys, verified.original_ttl, now)
             expires = min(expires, now + refresh_interval(verified.original_ttl, verified.until - now))
@@ -192,7 +200,7 @@ class Trust:
     async def _take_revocations(self, rollover: Rollover, rrset: RRset, keys: list[Key], effort: Effort) -> None:
         for key in filter(rollover.claims_revocation, keys):
             with suppress(RejectedError):
-                await verify(rrset, ROOT, keyring([key]), self._store.now(), effort.budget)
+                await self._verify(rrset, ROOT, keyring([key]), effort.budget)
                 rollover.revoke(key)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -11,9 +12,9 @@ from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.links import Link, read_link
 from resolver.dnssec.proofs import Proof, Prover
 from resolver.dnssec.rollover import Rollover
-from resolver.dnssec.signatures import Keyring, Verified, signers, verify
+from resolver.dnssec.signatures import Keyring, Verified, Verifier, signers
 from resolver.dnssec.trust import Sources, Trust
-from resolver.result import ResolutionError
+from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
 from resolver.rrcache.steps import PROOF_TYPES, Kind, Security, Step, summary
 from resolver.rrcache.store import Store
@@ -34,7 +35,8 @@ class Validator:
         self._anchors = anchors
         self._sources = sources
         self._store = store
-        self._trust = Trust(anchors, rollover, sources, store, self._check_ds, self._warn_if_stripped)
+        self.verifier = Verifier(store)
+        self._trust = Trust(anchors, rollover, sources, store, self.verifier, self._check_ds, self._warn_if_stripped)
         self._denials = Denials(store) if aggressive else None
         self._quiet_until: dict[str, int] = {}
 
@@ -52,19 +54,43 @@ class Validator:
             step = await self._denials.synthesise(name, rdtype, highest, effort.budget)
         return [step] if step else []
 
-    async def validate(self, step: Step, effort: Effort) -> None:
-        """Sets the step's security and caps its TTLs.
+    async def validate(self, step: Step, effort: Effort, beside: tuple[RRset, ...] = ()) -> None:
+        """Sets the step's security and caps its TTLs. `beside` has the proofs that came with the alias before it.
 
         Raises RejectedError if the step is bogus, and ResolutionError if the chain of trust above it is.
         """
         if step.security is Security.UNCHECKED:
-            await self._judge(step, effort)
+            if beside and await self._is_shown_unsigned(step, beside, effort):
+                step.security = Security.INSECURE
+            else:
+                await self._judge(step, effort)
             self._sources.answers.put(step)
             if effort.trace:
                 _note_verdict(step, effort)
         if step.contradicted and step.security is Security.SECURE:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"the CNAME for {step} does not follow from the signed DNAME")
         _require_secure_if_inferred(step)
+
+    async def _is_shown_unsigned(self, step: Step, proofs: tuple[RRset, ...], effort: Effort) -> bool:
+        """Whether these prove a delegation without DS above the step, as an answer to a question for DS could."""
+        own = step.answer[0] if step.answer else step.soa
+        lowest = holder(step.name, step.rdtype)
+        if (anchor := self._anchors.covering(lowest)) is None:
+            return False
+        lowest = min([lowest, own.name, *signers(own)], key=len) if own else lowest
+        above = [z for rrset in proofs for z in signers(rrset) if names.below(lowest, z) and names.within(z, anchor)]
+        if not above or not names.within(step.name, lowest):
+            return False
+        zone, *between = names.descent(max(above, key=len), lowest)
+        if any(map(self._trust.is_signed, between)) or not (keys := (await self._trust.cut(zone, effort)).keys):
+            return False
+        with suppress(RejectedError):
+            _, links = await self._check_authority(step, proofs, zone, keys, [], effort)
+            prover = _prover(zone, [link for link in links if not _is_costly(link, effort)], effort)
+            for name in between:
+                if (proof := await prover.no_type(name, RdataType.DS)) and (proof.delegation or proof.opt_out):
+                    return True
+        return False
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort, any_denial=True)
@@ -110,7 +136,7 @@ class Validator:
         try:
             if await self._is_unsigned(step, between, effort):
                 return
-        except OverBudgetError:
+        except (OverBudgetError, KnownDownError):
             raise
         except ResolutionError as error:
             raise RejectedError(*error.error) from None
@@ -126,40 +152,41 @@ class Validator:
         checks: list[Verified] = []
         source = None
         if step.answer:
-            checks.append(await verify(step.answer[0], zone, keys, self._store.now(), effort.budget))
+            checks.append(await self.verifier.verify(step.answer[0], zone, keys, effort.budget))
             source = checks[0].owner if checks[0].owner != step.answer[0].name else None
-        authority, links = await self._check_authority(step, zone, keys, checks, effort, source is not None)
+        authority: tuple[RRset, ...] = ()
         proof, remark = None, None
         if source or not step.answer:
-            limit = effort.budget.limits.nsec3_iterations
-            if any(link.hashing and link.hashing.iterations > limit for link in links):
+            authority, links = await self._check_authority(step, step.authority, zone, keys, checks, effort)
+            if any(_is_costly(link, effort) for link in links):
                 effort.budget.acted["nsec3_iterations"] += 1
-                text = f"{names.to_text(zone)} uses more than {limit} NSEC3 iterations"
+                text = f"{names.to_text(zone)} uses more than {effort.budget.limits.nsec3_iterations} NSEC3 iterations"
                 remark = ExtendedError(EDECode.UNSUPPORTED_NSEC3_ITERATIONS_VALUE, text)
             else:
                 proof = await _prove(step, zone, links, source, effort, any_denial)
+        reusable = proof and not proof.opt_out and not any(link.is_minimal for link in proof.links)
+        if step.inferred and not reusable:
+            raise RejectedError(EDECode.OTHER, "the proof holds only for an ancestor of the name")
         step.authority, step.remark = authority, remark
         step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
-        # RFC 4035 §5.3.3.
-        step.signed_until = min(check.until for check in checks)
-        step.cap_ttls(min(step.signed_until - step.origin.received, *(check.original_ttl for check in checks)))
-        if self._denials and proof and not proof.opt_out:
+        step.limit([check.original_ttl for check in checks], min(check.until for check in checks))
+        if self._denials and proof and reusable:
             self._denials.learn(zone, step, proof.links, source)
         return proof
 
     async def _check_authority(
-        self, step: Step, zone: Name, keys: Keyring, checks: list[Verified], effort: Effort, expanded: bool
+        self, step: Step, rrsets: Iterable[RRset], zone: Name, keys: Keyring, checks: list[Verified], effort: Effort
     ) -> tuple[tuple[RRset, ...], list[Link]]:
-        """The records that belong to this step, all verified, and the links among them. Adds to `checks`."""
+        """Those of `rrsets` that belong to the zone, all verified, and the links among them. Adds to `checks`."""
         kept: list[RRset] = []
         links: list[Link] = []
-        for rrset in step.authority if expanded or not step.answer else ():
+        for rrset in rrsets:
             is_proof = rrset.rdtype in PROOF_TYPES
             if is_proof and not (names.within(rrset.name, zone) and (zone in signers(rrset) or not rrset.signatures)):
                 continue  # Another step's, in another zone.
             if not is_proof and rrset.name != zone:
                 raise RejectedError(EDECode.DNSSEC_BOGUS, f"the SOA that denies {step} is not the signing zone's")
-            checks.append(await verify(rrset, zone, keys, self._store.now(), effort.budget))
+            checks.append(await self.verifier.verify(rrset, zone, keys, effort.budget))
             kept.append(rrset)
             if is_proof:
                 links += filter(None, (read_link(rrset, rdata, checks[-1].owner, zone) for rdata in rrset.rdatas))
@@ -177,12 +204,20 @@ class Validator:
             )
 
 
+def _is_costly(link: Link, effort: Effort) -> bool:
+    return link.hashing is not None and link.hashing.iterations > effort.budget.limits.nsec3_iterations
+
+
+def _prover(zone: Name, links: list[Link], effort: Effort) -> Prover:
+    hashings = list(dict.fromkeys(link.hashing for link in links))
+    return Prover(zone, [None] if None in hashings else hashings, lambda _: links, effort.budget)
+
+
 async def _prove(
     step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool
 ) -> Proof:
     """With `any_denial` an NXDOMAIN may turn out to be NODATA: old servers get that wrong for empty non-terminals."""
-    hashings = list(dict.fromkeys(link.hashing for link in links))
-    prover = Prover(zone, [None] if None in hashings else hashings, lambda _: links, effort.budget)
+    prover = _prover(zone, links, effort)
     if source:
         proof = await prover.no_closer(step.answer[0].name, source)
     elif step.kind is Kind.NODATA:

@@ -6,7 +6,7 @@ from typing import Protocol
 from dns.rdatatype import RdataType
 
 from resolver.recursion.servers import Servers
-from resolver.result import ResolutionError
+from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import ADDRESSES_KEPT, Address, Delegation
 from resolver.rrcache.effort import Effort, OverBudgetError
 from resolver.wire import names
@@ -47,7 +47,9 @@ class Candidates:
         self._avoid = avoid
         self._servers = servers
         self._hosts = hosts
-        self._seen: set[Address] = set()
+        self._seen: dict[Address, None] = {}
+        self.down: KnownDownError | None = None
+        """Why a host was not looked up."""
         self.good: list[Address] = []
         self.poor: list[Address] = []
         """Dead or lame of late, or from glue that the host's own zone contradicts."""
@@ -63,6 +65,11 @@ class Candidates:
             self._add_host(host, glue, from_parent=False)
         servers.random.shuffle(self.glueless)
         self.glueless.sort(key=lambda wanted: wanted[1])
+
+    @property
+    def addresses(self) -> Collection[Address]:
+        """All that are known, or none if some are being avoided."""
+        return () if self._avoid else self._seen
 
     def take(self, addresses: list[Address], preferred: Callable[[Address], bool]) -> Address:
         """Removes the best of `good` or `poor`."""
@@ -102,7 +109,8 @@ class Candidates:
             return await self._hosts.find_addresses(host, rdtype, effort)
         except OverBudgetError:
             raise
-        except ResolutionError:
+        except ResolutionError as error:
+            self.down = error if isinstance(error, KnownDownError) else self.down
             return None
 
     def _add_host(self, host: Name, glue: tuple[bytes, ...], *, from_parent: bool) -> None:
@@ -122,6 +130,6 @@ class Candidates:
     def _add(self, addresses: Iterable[Address], *, poor: bool = False) -> None:
         for address in addresses:
             if address not in self._seen and not (self._avoid and str(address) in self._avoid):
-                self._seen.add(address)
+                self._seen[address] = None
                 is_poor = poor or self._servers.health(address).is_poor(self._zone)
                 (self.poor if is_poor else self.good).append(address)

@@ -11,6 +11,7 @@ from boundary.exchange import Dial
 from resolver.recursion.candidates import Candidates, Hosts
 from resolver.recursion.edns import EdnsChoice
 from resolver.recursion.hints import Hints
+from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Queries
 from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
 from resolver.recursion.servers import Servers
@@ -32,6 +33,8 @@ MINIMISE_STEPS = 10
 SINGLE_LABEL_STEPS = 4
 MINIMISE_REFUSALS = 3
 """After so many servers have failed a minimised question, they get the whole name."""
+WHOLE_NAMES_FOR = 86400
+"""Seconds for which a zone gets whole names, once it has failed a minimised question and answered the whole one."""
 
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
@@ -66,7 +69,15 @@ class Iterator:
         self._delegations: Shelf[Delegation] = Shelf(store)
         self._no_cut: Shelf[Name] = Shelf(store)
         """Names for which a zone's servers gave no referral, each with that zone."""
+        self._whole_names: Shelf[bool] = Shelf(store)
+        self._outages = Outages(store, self._queries, self._servers)
+        self._stubs: dict[Name, Delegation] = {}
         self._quiet_until = 0
+
+    def forget_failures(self) -> None:
+        self._servers.forget(age=0)
+        self._outages.clear()
+        self._whole_names.clear()
 
     def referral_ds(self, zone: Name) -> Step | None:
         delegation = self._delegations.get(zone)
@@ -77,11 +88,14 @@ class Iterator:
 
     async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort, hosts: Hosts) -> list[Step]:
         """`stub` has the servers of the stub zone that the name is in, if there is one."""
-        self._servers.forget_old()
+        self._servers.forget()
         delegation = self._closest(subquery, stub) or await self._root(effort, hosts)
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:
-            verdict = await self._probe(delegation, subquery, probe_type, effort, hosts) if probe_type else None
+            self._outages.admit(delegation.zone)
+            verdict = None
+            if probe_type == RdataType.NS or (probe_type and not self._whole_names.get(delegation.zone)):
+                verdict = await self._probe(delegation, subquery, probe_type, effort, hosts)
             verdict = verdict or await self._ask(delegation, subquery, effort, hosts)
             if isinstance(verdict, Referral):
                 delegation = self._follow(delegation, verdict, effort)
@@ -99,13 +113,14 @@ class Iterator:
             delegation = self._delegations.get(zone)
             if delegation and not delegation.is_dead_end and all(map(self._delegations.get, delegation.cuts[1:-1])):
                 return delegation
-        return Delegation((top,), configured=stub) if stub else self._delegations.get(ROOT)
+        return self._stubs.setdefault(top, Delegation((top,), configured=stub)) if stub else self._delegations.get(ROOT)
 
     async def _root(self, effort: Effort, hosts: Hosts) -> Delegation:
         """RFC 8109. The hints stay in use unless the reply gives addresses."""
         hints = Delegation((ROOT,), configured=self._hints)
         if not self._settings.prime:
             return hints
+        self._outages.admit(ROOT)
         root, expires = hints, self._store.now() + PRIME_AGAIN
         try:
             verdict = await self._query(hints, Subquery(ROOT, RdataType.NS), effort.hurried(0.4), hosts).run()
@@ -133,7 +148,7 @@ class Iterator:
                 if error.hopeless:
                     self._warn_if_cut_off(delegation)
                     raise
-                return None
+                return await self._ask_whole(delegation, subquery, ancestor, effort, hosts)
             if isinstance(verdict, Referral):
                 return verdict
             step = verdict.steps[0]
@@ -150,6 +165,19 @@ class Iterator:
             expires = self._store.expiry(step.origin.received, step.ttl)
             self._no_cut.put(ancestor, delegation.zone, expires, 0, rdtype)
         return None
+
+    async def _ask_whole(
+        self, delegation: Delegation, subquery: Subquery, failed: Name, effort: Effort, hosts: Hosts
+    ) -> Answer | Referral:
+        """Remembers a zone that ignores empty non-terminals. A passing fault must not cost the privacy of a TLD."""
+        verdict, zone = await self._ask(delegation, subquery, effort, hosts), delegation.zone
+        if isinstance(verdict, Referral):
+            was_empty = names.below(verdict.ns.name, failed)
+        else:
+            was_empty = verdict.steps[0].kind is not Kind.NXDOMAIN or names.depth(zone) > 1
+        if was_empty:
+            self._whole_names.put(zone, True, self._store.now() + WHOLE_NAMES_FOR, 0)
+        return verdict
 
     async def _ask(self, delegation: Delegation, subquery: Subquery, effort: Effort, hosts: Hosts) -> Answer | Referral:
         try:
@@ -175,7 +203,9 @@ class Iterator:
 
         candidates = Candidates(delegation, subquery.avoid, self._servers, hosts, self._own_glue)
         edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
-        return ZoneQuery(zone, (name, rdtype), candidates, edns, judge, self._queries, self._servers, effort)
+        return ZoneQuery(
+            delegation, (name, rdtype), candidates, edns, judge, self._queries, self._servers, self._outages, effort
+        )
 
     def _own_glue(self, host: Name) -> tuple[bytes, ...]:
         for zone in names.lineage(host)[:-1]:

@@ -84,9 +84,9 @@ class Servers:
                 self._health.popitem(last=False)
         return health
 
-    def forget_old(self) -> None:
-        oldest = asyncio.get_running_loop().time() - REMEMBERED
-        while self._health and next(iter(self._health.values())).since < oldest:
+    def forget(self, age: float = REMEMBERED) -> None:
+        oldest = asyncio.get_running_loop().time() - age
+        while self._health and next(iter(self._health.values())).since <= oldest:
             self._health.popitem(last=False)
 
     def expected_wait(self, address: Address) -> float:

@@ -10,11 +10,12 @@ from boundary.exchange import Cause, Failure, Outcome
 from boundary.waiting import Mailbox
 from resolver.recursion.candidates import Candidates
 from resolver.recursion.edns import EdnsChoice, source
-from resolver.recursion.queries import Queries, Query
+from resolver.recursion.outages import Outages
+from resolver.recursion.queries import Flight, Queries, Query
 from resolver.recursion.replies import Answer, Referral, Unusable
 from resolver.recursion.servers import Servers
 from resolver.result import ResolutionError
-from resolver.rrcache.delegation import Address
+from resolver.rrcache.delegation import Address, Delegation
 from resolver.rrcache.effort import Effort
 from resolver.rrcache.steps import summary
 from resolver.wire import names
@@ -28,6 +29,8 @@ TRIES = 6
 """For each address."""
 STREAM_TRY = 4
 """This one goes over TCP, in case datagrams are filtered, or the large ones lost."""
+SOCKETS = 2
+"""That a question may hold. More come from the zone's ration, so that a flood which is dropped takes few."""
 
 
 class NoAuthorityError(ResolutionError):
@@ -40,16 +43,18 @@ class NoAuthorityError(ResolutionError):
 class ZoneQuery:
     def __init__(
         self,
-        zone: Name,
+        delegation: Delegation,
         question: tuple[Name, int],
         candidates: Candidates,
         edns: EdnsChoice,
         classify: Classify,
         queries: Queries,
         servers: Servers,
+        outages: Outages,
         effort: Effort,
     ) -> None:
-        self._zone = zone
+        self._delegation = delegation
+        self._zone = delegation.zone
         self._question = question
         self._key = make_key(*question)
         self._candidates = candidates
@@ -57,9 +62,13 @@ class ZoneQuery:
         self._classify = classify
         self._queries = queries
         self._servers = servers
+        self._outages = outages
         self._effort = effort
         self._mailbox: Mailbox[tuple[Query, Outcome]] = Mailbox()
-        self._in_flight = 0
+        self._in_flight: dict[Query, Flight] = {}
+        self._spare: list[Query] = []
+        """Those that went beyond SOCKETS."""
+        self._streamed: list[Address] = []
         self._tries: dict[Address, int] = {}
         self._silent: deque[Address] = deque()
         """Asked, and worth asking again."""
@@ -67,8 +76,8 @@ class ZoneQuery:
         """Gave an error, which is their fault and not the question's if another server answers."""
         self._latest: Query | None = None
         self._sent = self._overdue = 0.0
-        self._refusals = 0
-        self._thorough = True
+        self._refusals = self._silences = 0
+        self._thorough, self._missed = True, False
         self._doubtful: Answer | None = None
         self._reason = "none has a usable address"
 
@@ -87,11 +96,23 @@ class ZoneQuery:
                 self._servers.health(self._latest.address).missed(self._sent)
                 self._fail(self._latest.address, Cause.TIMEOUT)
                 self._latest = None
+                self._silences += 1
+                if not self._candidates.glueless:
+                    self._note_miss()
         if self._doubtful:
             return self._doubtful
+        if self._tries:
+            self._note_miss()
+        elif self._candidates.down:
+            raise self._candidates.down
         timed_out = self._effort.time_left <= 0
         reason = Cause.TIMEOUT if timed_out and not self._refusals else self._reason
         raise NoAuthorityError(self._zone, reason, hopeless=bool(self._tries) and not (timed_out or self._refusals))
+
+    def _note_miss(self) -> None:
+        if not self._missed:
+            self._missed = True
+            self._outages.of(self._zone).missed(self._candidates.addresses, self._delegation.answered)
 
     async def _ask_another(self) -> bool:
         """Takes the most promising step that is left: a query, or a lookup of further addresses."""
@@ -124,20 +145,31 @@ class ZoneQuery:
         return self._queries.is_awaited(Query(address, self._key))
 
     def _send(self, address: Address, *, edns: bool = True) -> None:
-        self._effort.budget.spend("upstream_queries")
         self._tries[address] = tries = self._tries.get(address, 0) + 1
         if tries < TRIES:
             self._silent.append(address)
-        stream = tries == STREAM_TRY
-        edns = edns and self._edns.use(address, self._in_flight if tries > 1 and not stream else 0)
-        self._latest = Query(address, self._key, edns, stream)
-        self._in_flight += 1
-        self._sent = asyncio.get_running_loop().time()
-        self._overdue = self._queries.send(self._latest, self._effort.deadline, self._mailbox.put)
+        stream = tries >= STREAM_TRY and address not in self._streamed
+        edns = edns and self._edns.use(address, self._silences if tries > 1 and not stream else 0)
+        query = Query(address, self._key, edns, stream)
+        if query not in self._in_flight and len(self._in_flight) >= SOCKETS:
+            if self._outages.of(self._zone).spares_socket():
+                self._spare.append(query)
+            elif open_ := [each for each in self._in_flight if each.address == address]:
+                query = open_[0]
+            else:
+                return
+        self._effort.budget.spend("upstream_queries")
+        if query.stream:
+            self._streamed.append(address)
+        if flight := self._in_flight.get(query):
+            flight.repeat()
+        else:
+            flight = self._in_flight[query] = self._queries.send(query, self._effort.deadline, self._mailbox.put)
+        self._latest, self._sent, self._overdue = query, asyncio.get_running_loop().time(), flight.overdue
 
     def _receive(self, query: Query, outcome: Outcome) -> Answer | Referral | None:
         address = query.address
-        self._in_flight -= 1
+        del self._in_flight[query]
         if query == self._latest:
             self._latest = None
         if isinstance(outcome, Failure):
@@ -169,6 +201,9 @@ class ZoneQuery:
             self._fail(query.address, verdict.reason)
             return None
         self._edns.learn(query)
+        self._delegation.answered = self._key
+        if outage := self._outages.get(self._zone):
+            outage.heard(by_spare_socket=query in self._spare)
         for address in self._failed:
             self._servers.health(address).judge(self._zone, lame=True)
         doubtful = isinstance(verdict, Answer) and verdict.doubtful

@@ -23,9 +23,10 @@ from resolver.rrcache.steps import Kind, Security, Step
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
-from resolver.wire.records import LARGEST_TTL, Key, split_key
+from resolver.wire.records import LARGEST_TTL, ExtendedError, Key, RRset, split_key
 
 RCODES = {Kind.NXDOMAIN: dns.rcode.NXDOMAIN, Kind.OVERFLOW: dns.rcode.YXDOMAIN}
+_UNCHECKED = ExtendedError(EDECode.SIGNATURE_NOT_YET_VALID, "not validated, so that the clock can be set: it is behind")
 
 
 class ChainResolver:
@@ -42,15 +43,17 @@ class ChainResolver:
         routes: Iterable[Route] = (),
         rollover: Rollover | None = None,
         aggressive: bool = True,
+        time_servers: Iterable[Name] = (),
         min_ttl: int = 0,
         max_ttl: int = LARGEST_TTL,
     ) -> None:
         """Without `anchors` nothing is validated. It needs no running loop, and sends nothing yet."""
         self._settings = settings
         self._limits = limits
+        self._time_servers = frozenset(time_servers)
         self.routes = Routes(routes)
         self._store = store = Store(settings.cache_bytes, min_ttl, max_ttl, clock, limits)
-        iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
+        self._iterator = iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
 
@@ -61,6 +64,15 @@ class ChainResolver:
     @property
     def cache_bytes(self) -> int:
         return self._store.size
+
+    @property
+    def clock_error(self) -> int:
+        """Seconds by which the root's signatures show our clock to be ahead, or if negative behind."""
+        return self._validator.verifier.clock_error(names.ROOT) if self._validator else 0
+
+    def forget_failures(self) -> None:
+        """For a change of network: drops all that is known of authoritative servers' speed and faults."""
+        self._iterator.forget_failures()
 
     def flush(self, top: Name = names.ROOT) -> None:
         """Forgets `top` and all below it."""
@@ -80,11 +92,13 @@ class ChainResolver:
         effort = Effort(Budget(self._settings, self._limits), deadline, trace)
         result = Result(dns.rcode.NOERROR, secure=True)
         name, rdtype, _ = split_key(key)
-        visited = {name}
+        asked, visited, validating = name, {name}, not checking_disabled
+        self._store.now()  # notices a clock that was set back
+        beside: tuple[RRset, ...] = ()
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
         while True:
             route = self.routes.find(name, rdtype)
-            validator = self._validator if route.dnssec and not checking_disabled else None
+            validator = self._validator if route.dnssec and validating else None
             if result.unfinished and (validator or not ahead) and follow and not follow(result):
                 return result
             if (
@@ -95,8 +109,15 @@ class ChainResolver:
                 ahead = [known]
             if validator:
                 ahead = ahead or await validator.synthesise(name, rdtype, route.zone, effort)
-                ahead = await self._sources.obtain(name, rdtype, effort, partial(_accept, validator, effort), ahead)
-            elif not ahead:
+                try:
+                    accept = partial(_accept, validator, effort, beside)
+                    ahead = await self._sources.obtain(name, rdtype, effort, accept, ahead)
+                except ResolutionError as error:
+                    if not (names.closest(asked, self._time_servers) and _is_early(validator, name, error)):
+                        raise
+                    validating, validator, ahead = False, None, []
+                    result.expires, result.error = self._store.now(), _UNCHECKED  # No cache keeps it.
+            if not ahead:
                 ahead = await self._sources.fetch(Subquery(name, rdtype), effort, checking_disabled)
             step = ahead.pop(0)
             _extend(result, step, self._store.now())
@@ -104,15 +125,21 @@ class ChainResolver:
             if not result.unfinished:
                 return result
             effort.budget.spend("chain_length")
-            name = step.answer[-1].target
+            name, beside = step.answer[-1].target, step.beside or beside
             if name in visited:
                 raise ResolutionError(EDECode.OTHER, f"the aliases loop at {names.to_text(name)}")
             visited.add(name)
 
 
-async def _accept(validator: Validator, effort: Effort, steps: list[Step]) -> list[Step]:
+def _is_early(validator: Validator, name: Name, error: ResolutionError) -> bool:
+    """Whether only time is lacking. Expired signatures excuse nothing, since anyone can replay those."""
+    shown = any(validator.verifier.clock_error(zone) < 0 for zone in names.lineage(name))
+    return shown and error.error.code == EDECode.SIGNATURE_NOT_YET_VALID
+
+
+async def _accept(validator: Validator, effort: Effort, beside: tuple[RRset, ...], steps: list[Step]) -> list[Step]:
     """Only the first step is validated now. If a later one is bad, it is asked for by its own name."""
-    await validator.validate(steps[0], effort)
+    await validator.validate(steps[0], effort, beside)
     return steps
 
 

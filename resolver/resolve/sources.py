@@ -8,7 +8,7 @@ from dns.rdatatype import RdataType
 from resolver.recursion.iterator import Iterator, Subquery
 from resolver.resolve.forwarded import ask_forwarder
 from resolver.resolve.routing import Routes
-from resolver.result import ResolutionError
+from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
 from resolver.rrcache.steps import Kind, Origin, Step
@@ -67,7 +67,7 @@ class Sources:
                         effort = effort.hurried(0.7)
                 steps = []
         assert fault
-        raise ResolutionError(*fault.error)
+        raise fault if isinstance(fault, KnownDownError) else ResolutionError(*fault.error)
 
     def cached_addresses(self, host: Name, rdtype: int) -> Collection[bytes] | None:
         step = self.answers.get(host, rdtype)

@@ -10,7 +10,9 @@ from dns.rdatatype import RdataType
 from resolver.rrcache.steps import Kind, Security, Step, redirect
 from resolver.rrcache.store import Shelf, Store, is_fresh
 from resolver.wire import names
+from resolver.wire.dnssec import Signature
 from resolver.wire.names import Name
+from resolver.wire.records import LARGEST_TTL
 
 BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY, RdataType.ANY, RdataType.DS)
 """A name's alias does not settle these questions (RFC 4035 §2.5)."""
@@ -45,7 +47,9 @@ class Answers:
             return
         if step.inferred and step.security is not Security.SECURE:
             return
-        step.cap_ttls(self._store.max_ttl)
+        # Until it is validated, any of its signatures may turn out to be the good one.
+        originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
+        step.cap_ttls(min(self._store.max_ttl, max(originals, default=LARGEST_TTL)))
         if step.aliased and step.security is not Security.SECURE:
             held = self.get(step.name, step.rdtype, for_client=True)
             if held and held is not step and (not held.aliased or held.security is Security.SECURE):

@@ -10,7 +10,7 @@ from resolver.rrcache.steps import Step
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
-from resolver.wire.records import OBJECT_BYTES, RRset
+from resolver.wire.records import OBJECT_BYTES, Key, RRset
 
 HOSTS_KEPT = 24
 ADDRESSES_KEPT = 8
@@ -45,6 +45,8 @@ class Delegation:
     """The DS records in the referral, or the proof that there are none."""
     child_hosts: Glue = field(default_factory=dict)
     """Further servers that the zone itself names."""
+    answered: Key | None = None
+    """The last question that got a usable reply."""
 
     @property
     def zone(self) -> Name:
@@ -62,7 +64,7 @@ class Delegation:
 
     @property
     def size(self) -> int:
-        size = OBJECT_BYTES * (8 + len(self.cuts)) + (self.ds.size if self.ds else 0)
+        size = OBJECT_BYTES * (12 + len(self.cuts)) + (self.ds.size if self.ds else 0)
         for host, addresses in (self.hosts | self.child_hosts).items():
             size += len(host) + OBJECT_BYTES * (3 + len(addresses))
         return size

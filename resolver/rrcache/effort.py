@@ -79,12 +79,14 @@ class Budget:
             return True
         return False
 
-    def spend(self, work: Work) -> None:
+    def spend(self, work: Work) -> int:
+        """Returns how much of that work has been done."""
         self.spent[work] = spent = self.spent.get(work, 0) + 1
         if spent > (limit := getattr(self.limits, work)):
             self.acted[work] += 1
             code = EDECode.DNSSEC_BOGUS if work.startswith(("signature", "nsec3")) else EDECode.OTHER
             raise OverBudgetError(code, f"the question needs more than the limit {work} = {limit} allows")
+        return spent
 
 
 class Effort(NamedTuple):

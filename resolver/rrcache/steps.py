@@ -73,6 +73,8 @@ class Step:
     """It came after an alias, where the reply's AA bit does not reach (RFC 2181 §5.4.1)."""
     contradicted: bool = False
     """The server's CNAME was not the one that its DNAME gives."""
+    beside: tuple[RRset, ...] = ()
+    """For an alias, all the proofs in its reply. They may show that the target is unsigned, and reach no client."""
 
     def __str__(self) -> str:
         return describe(self.name, self.rdtype)
@@ -80,6 +82,11 @@ class Step:
     def cap_ttls(self, ceiling: int) -> None:
         self.answer = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.answer])
         self.authority = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.authority])
+
+    def limit(self, original_ttls: list[int], until: int) -> None:
+        """Takes what its verified signatures allow (RFC 4035 §5.3.3)."""
+        self.signed_until = until
+        self.cap_ttls(max(0, min(until - self.origin.received, *original_ttls)))
 
     @property
     def rrsets(self) -> tuple[RRset, ...]:
@@ -95,7 +102,7 @@ class Step:
 
     @property
     def size(self) -> int:
-        return sum(rrset.size for rrset in self.rrsets) + 6 * OBJECT_BYTES
+        return sum(rrset.size for rrset in self.rrsets + self.beside) + 6 * OBJECT_BYTES
 
 
 def read_steps(
@@ -108,6 +115,7 @@ def read_steps(
         steps.append(step)
         if step.kind is not Kind.ALIAS or len(steps) >= longest:
             return steps
+        step.beside = steps[0].beside if step.aliased else _proofs(reply, origin.zone)
         name = step.answer[-1].target
         if not speaks_for(name):
             return steps

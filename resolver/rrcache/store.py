@@ -27,11 +27,17 @@ class Store:
         self.size = 0
         self._min_ttl = min_ttl
         self._clock = clock
+        self._latest = 0
         self._acted = acted
         self._items: OrderedDict[Key, Item] = OrderedDict()
 
     def now(self) -> int:
-        return int(self._clock())
+        """If the clock has been set back, all is dropped: it would be kept for that much too long."""
+        before, self._latest = self._latest, int(self._clock())
+        if self._latest < before - 1:
+            self._items.clear()
+            self.size = 0
+        return self._latest
 
     def expiry(self, received: int, ttl: int, signed_until: int | None = None) -> int:
         """Not even `min_ttl` outlasts a signature."""
@@ -61,9 +67,9 @@ class Store:
         if item := self._items.pop(key, None):
             self.size -= item.size
 
-    def flush(self, name: Name) -> None:
-        """Drops everything at and below `name`."""
-        for key in [key for key in self._items if names.within(key[1], name)]:
+    def flush(self, name: Name, shelf: object = None) -> None:
+        """Drops everything at and below `name`, from one shelf or from all."""
+        for key in [key for key in self._items if shelf in (None, key[0]) and names.within(key[1], name)]:
             self.drop(key)
 
 
@@ -82,6 +88,9 @@ class Shelf(Generic[T]):
 
     def drop(self, name: Name, rdtype: int = 0) -> None:
         self._store.drop((self, name, rdtype))
+
+    def clear(self) -> None:
+        self._store.flush(names.ROOT, self)
 
 
 def is_fresh(received: int, expires: int, now: int) -> bool:

@@ -62,6 +62,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
 def metrics_of_components(components: Components) -> Metrics:
     metrics: Metrics = Counter()
     metrics["recursion_cache_bytes",] = components.resolver.cache_bytes
+    metrics["clock_error_seconds",] = components.resolver.clock_error
     for zone, forwarder in components.forwarders.items():
         for health in forwarder.health():
             labels = str(zone), health.name

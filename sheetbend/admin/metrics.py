@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from operator import add
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ class Metric(NamedTuple):
     merge: Callable[[int, int], int] = add
     """From two workers' values to one."""
 
+
+_larger = partial(max, key=abs)
 
 UPSTREAM = ("zone", "upstream")
 SESSION = ("transport", "ending")
@@ -53,6 +56,9 @@ TABLE = {
     "cache_entries": Metric("gauge", "Cached answers."),
     "cache_bytes": Metric("gauge", "Memory of the cached answers."),
     "recursion_cache_bytes": Metric("gauge", "Memory of the cached delegations, keys and proofs."),
+    "clock_error_seconds": Metric(
+        "gauge", "How far the root's signatures show the clock to be ahead; negative if behind.", (), _larger
+    ),
     "shared_cache_hits": Metric("counter", "Resolutions that the shared cache answered."),
     "shared_cache_up": Metric("gauge", "1 if every worker reaches the shared cache.", (), min),
     "local_answers": Metric("counter", "Queries answered by local data or policy.", ("stage",)),

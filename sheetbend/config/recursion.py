@@ -3,12 +3,19 @@
 from ipaddress import ip_address
 from typing import Annotated, Self
 
+import dns.name
 from pydantic import Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
 from resolver.recursion.settings import RecursionSettings
 from sheetbend.config.fields import ConfigPath, DomainName, text
 from transports.endpoint import Endpoint, parse_server
+
+TIME_SERVERS = """
+    pool.ntp.org ntp.ubuntu.com time.android.com time.apple.com time.aws.com time.cloudflare.com time.google.com
+    time.nist.gov time.windows.com
+"""
+"""Those that systems come with."""
 
 
 def _parse_address(value: object) -> Endpoint:
@@ -46,6 +53,10 @@ class DnssecConfig(Settings):
     )
     negative_anchors: tuple[DomainName, ...] = Field(
         default=(), description="Names at and below which nothing is validated (RFC 7646)."
+    )
+    time_servers: tuple[DomainName, ...] = Field(
+        default=tuple(map(dns.name.from_text, TIME_SERVERS.split())),
+        description="Domains that resolve unvalidated while the clock is behind, so that it can be set.",
     )
     aggressive_nsec: bool = Field(
         default=True, description="Answers from cached NSEC and NSEC3 records where they suffice (RFC 8198)."

@@ -94,6 +94,7 @@ class ResolverSpec:
             anchors=anchors,
             rollover=rollover,
             aggressive=self.dnssec.aggressive_nsec,
+            time_servers=(zone.to_digestable() for zone in self.dnssec.time_servers),
             min_ttl=self.min_ttl,
             max_ttl=self.max_ttl,
             dial=environment.dial,

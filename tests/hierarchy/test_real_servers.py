@@ -14,10 +14,12 @@ import pytest
 from dns.edns import EDECode
 from dns.rdatatype import NSEC, RRSIG, SOA
 
+from sheetbend.admin.control import call
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import texts
 from tests.support.hierarchy.real import served
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, ROOT, leaf
+from tests.support.hierarchy.zones import DAY, Zone
 from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import SHEETBEND
 
@@ -138,3 +140,13 @@ def test_a_trace_shows_where_the_chain_broke(hierarchy):
 def test_a_trace_without_a_way_to_the_root_names_the_remedy(hierarchy):
     done = trace(hierarchy, "www.good.com")
     assert (done.returncode, "--forward" in done.stderr) == (1, True)
+
+
+def test_a_machine_whose_clock_is_days_behind_finds_its_time_servers_and_says_what_is_wrong(tmp_path):
+    hosts = leaf("org.", "0.debian.pool.ntp A 192.0.2.123\nwww A 192.0.2.1", COM)
+    zones = sample.sign(time.time() + 9.5 * DAY, sample.delegate([Zone(".", {"a.root-servers.net.": ROOT}), hosts]))
+    with served(tmp_path, zones) as hierarchy, hierarchy.sheetbend() as session:
+        reply = session.ask("0.debian.pool.ntp.org")
+        assert (texts(reply.answer), reply.answer[0].ttl, reply.flags & dns.flags.AD) == (["192.0.2.123"], 0, 0)
+        assert session.ask("www.org").rcode() == dns.rcode.SERVFAIL
+        wait_until(lambda: "8 days behind" in json.dumps(call(tmp_path / "8000.toml", "stats")), "health to say so")

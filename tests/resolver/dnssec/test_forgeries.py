@@ -187,6 +187,8 @@ async def test_ttls_end_with_the_signature_and_cannot_be_raised():
     result = await resolve(resolver, "www.good.com")
     assert ({rrset.ttl for rrset in result.answer}, result.expires) == ({100}, EPOCH + 100)
     await asyncio.sleep(101)
+    assert {rrset.ttl for rrset in (await resolve(resolver, "www.good.com")).answer} == {0}
+    await asyncio.sleep(3600)
     assert (await failure(resolver, "www.good.com")).code == EDECode.SIGNATURE_EXPIRED
 
 
@@ -215,7 +217,7 @@ async def test_colliding_keys_and_signatures_cost_little_and_others_get_their_tu
     await resolve(resolver, "mail.good.com")
     turns = watch(monkeypatch, Key, "verifies")
     assert (await failure(resolver, "www.good.com")).code == EDECode.DNSSEC_BOGUS
-    assert turns == ["work", "other"] * 16 + ["work"]
+    assert turns.count("work") == 17 and "work" * 5 not in "".join(turns)
     assert internet.limits["signature_failures"] == 1
 
 

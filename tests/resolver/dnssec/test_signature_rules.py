@@ -18,6 +18,7 @@ from tests.support.hierarchy.zones import DAY, SigningKey
 WWW = "www.example.com. 600 A 192.0.2.1"
 SECURE, INSECURE, BOGUS = "secure 192.0.2.1", "insecure 192.0.2.1", "DNSSEC_BOGUS"
 P256 = Algorithm.ECDSAP256SHA256
+HOUR = 3600
 
 
 def example(*others, **options):
@@ -74,10 +75,12 @@ async def test_a_ds_with_only_an_unknown_digest_makes_the_zone_insecure():
     ("fields", "expected"),
     [
         ({"signer": dns.name.from_text("EXAMPLE.Com")}, SECURE),
-        ({"expiration": EPOCH + 1}, SECURE),
-        ({"expiration": EPOCH - 1}, "SIGNATURE_EXPIRED"),
-        ({"inception": EPOCH}, SECURE),
-        ({"inception": EPOCH + 1}, "SIGNATURE_NOT_YET_VALID"),
+        ({"expiration": EPOCH - HOUR}, SECURE),
+        ({"expiration": EPOCH - HOUR - 1}, "SIGNATURE_EXPIRED"),
+        ({"inception": EPOCH + 30}, SECURE),
+        ({"inception": EPOCH + HOUR}, SECURE),
+        ({"inception": EPOCH + HOUR + 1}, "SIGNATURE_NOT_YET_VALID"),
+        ({"inception": EPOCH + 1, "expiration": EPOCH}, "SIGNATURE_EXPIRED"),
         ({"expiration": EPOCH + 2**31 + DAY}, "SIGNATURE_EXPIRED"),
         ({"labels": 4}, BOGUS),
         ({"labels": 2}, "NSEC_MISSING"),
@@ -228,7 +231,7 @@ async def test_an_rsa_key_that_is_costly_to_check_signs_nothing(primes, exponent
 
 @pytest.mark.parametrize(
     ("rdtype", "limit"),
-    [(DS, {"original_ttl": 100}), (DS, {"expiration": EPOCH + 100}), (DNSKEY, {"expiration": EPOCH + 100})],
+    [(rdtype, limit) for rdtype in (DS, DNSKEY) for limit in ({"original_ttl": 100}, {"expiration": EPOCH + 100})],
     ids=str,
 )
 @in_virtual_time
@@ -238,9 +241,8 @@ async def test_trust_in_a_key_ends_with_the_records_that_gave_it(rdtype, limit):
     holder.signatures[zone.origin, rdtype] = signed(holder, holder.rrsets[zone.origin, rdtype], key, **limit)[1]
     resolver = internet.resolver(min_ttl=3600 if "expiration" in limit else 0)
     assert await outcome(resolver, "www.example.com") == SECURE
-    holder.signatures[zone.origin, rdtype] = signed(holder, holder.rrsets[zone.origin, rdtype], key, expiration=EPOCH)[
-        1
-    ]
+    expired = signed(holder, holder.rrsets[zone.origin, rdtype], key, expiration=EPOCH - HOUR)
+    holder.signatures[zone.origin, rdtype] = expired[1]
     await asyncio.sleep(101)
     assert await outcome(resolver, "x.wild.example.com") == "SIGNATURE_EXPIRED"
 
@@ -336,6 +338,7 @@ async def test_min_ttl_does_not_keep_an_answer_past_its_signature():
     forge(internet, LEAF, "www.example.com. A", signed(zone, WWW, expiration=EPOCH + 100))
     resolver = internet.resolver(min_ttl=3600)
     assert await outcome(resolver, "www.example.com") == SECURE
+    forge(internet, LEAF, "www.example.com. A", signed(zone, WWW, expiration=EPOCH - HOUR))
     await asyncio.sleep(101)
     assert await outcome(resolver, "www.example.com") == "SIGNATURE_EXPIRED"
 

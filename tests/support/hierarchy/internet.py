@@ -46,6 +46,8 @@ class Internet:
     def __init__(self, zones):
         self.zones = {str(zone.origin): zone for zone in zones}
         self.sent = []
+        self.sockets, self.opened = set(), 0
+        """The requests that await an outcome, and how many there have been."""
         self.limits = Counter()
         self.delays = {}
         """By address, in seconds. The default is 10 ms."""
@@ -128,15 +130,29 @@ class _Exchange(NamedTuple):
     def send(self, request, deadline, accept, done):
         loop, internet = asyncio.get_running_loop(), self.internet
         question = Question.from_key(request[12 : names.end_of(request, 12) + 4])
-        internet.sent.append(Sent(self.address, str(question.name), question.rdtype.name, self.stream))
-        outcome = internet.reply(self.address, request)
-        arrival = loop.time() + internet.delays.get(self.address, 0.01)
-        if isinstance(outcome, Failure):
-            done(outcome)
-        elif outcome is None or arrival > deadline or not accept(outcome):
-            loop.call_at(deadline, done, Failure(Cause.TIMEOUT))
-        else:
-            loop.call_at(arrival, done, outcome)
+
+        def finish(outcome):
+            if finish in internet.sockets:
+                internet.sockets.remove(finish)
+                done(outcome)
+
+        def transmit():
+            if finish not in internet.sockets:
+                return
+            internet.sent.append(Sent(self.address, str(question.name), question.rdtype.name, self.stream))
+            outcome = internet.reply(self.address, request)
+            arrival = loop.time() + internet.delays.get(self.address, 0.01)
+            if isinstance(outcome, Failure):
+                finish(outcome)
+            elif outcome is None or arrival > deadline or not accept(outcome):
+                loop.call_at(deadline, finish, Failure(Cause.TIMEOUT))
+            else:
+                loop.call_at(arrival, finish, outcome)
+
+        internet.sockets.add(finish)
+        internet.opened += 1
+        transmit()
+        return None if self.stream else transmit
 
     def close(self):
         """There is no connection."""

@@ -1,0 +1,22 @@
+"""A trickle of tries for what is likely to fail."""
+
+import asyncio
+import math
+
+INTERVAL, BURST = 0.25, 8
+
+
+class Ration:
+    """One try in each INTERVAL, and after a pause BURST at once."""
+
+    __slots__ = ("_next",)
+
+    def __init__(self) -> None:
+        self._next = -math.inf
+
+    def take(self) -> bool:
+        now = asyncio.get_running_loop().time()
+        if now < self._next:
+            return False
+        self._next = max(self._next, now - INTERVAL * (BURST - 1)) + INTERVAL
+        return True

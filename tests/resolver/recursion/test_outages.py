@@ -1,0 +1,94 @@
+"""Zones that are down, or that ignore some questions: what they cost once that is known (RFC 9520)."""
+
+import asyncio
+
+import pytest
+
+from resolver.result import KnownDownError
+from tests.support.hierarchy.internet import Internet, in_virtual_time, outcome, resolve, silence
+from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
+from tests.support.hierarchy.zones import Zone
+
+FOUND, FAILED = "insecure 192.0.2.1", "NO_REACHABLE_AUTHORITY"
+
+
+async def timed(resolver, host):
+    began = asyncio.get_running_loop().time()
+    return await outcome(resolver, host), asyncio.get_running_loop().time() - began
+
+
+async def flood(resolver, pattern, seconds, rate=40):
+    """Returns each question's task."""
+    tasks = []
+    for number in range(int(seconds * rate)):
+        tasks.append(asyncio.create_task(timed(resolver, pattern.format(number))))
+        await asyncio.sleep(1 / rate)
+    return tasks
+
+
+async def warmed(*others):
+    zone = Zone("example.com.", {"a.example.com.": LEAF, "b.example.com.": DEEP}, "* A 192.0.2.1", denial=None)
+    internet = Internet.of(zone, *others)
+    resolver = internet.resolver()
+    assert await outcome(resolver, "www.example.com") == FOUND
+    return internet, resolver
+
+
+@in_virtual_time
+async def test_a_dead_zone_gets_a_few_probes_and_its_other_misses_fail_at_once_until_it_is_back():
+    internet, resolver = await warmed()
+    internet.faults = {LEAF: silence, DEEP: silence}
+    first = await flood(resolver, "a{}.example.com", 6)
+    assert len(internet.sockets) < 2.2 * 40 * 5
+    opened = internet.opened
+    later = await flood(resolver, "b{}.example.com", 5, rate=500)
+    assert internet.opened - opened < 50 * 5
+    with pytest.raises(KnownDownError, match=r"example\.com\. is down"):
+        await asyncio.gather(*(resolve(resolver, f"c{number}.example.com") for number in range(3)))
+    internet.faults = {}
+    back = await flood(resolver, "d{}.example.com", 1.5)
+    assert sum(each == (FAILED, 0) for each in await asyncio.gather(*later)) > 0.98 * len(later)
+    assert {found for found, _ in await asyncio.gather(*first)} == {FAILED}
+    assert {found for found, _ in await asyncio.gather(*back[20:])} == {FOUND}
+    await asyncio.sleep(5)
+
+
+@in_virtual_time
+async def test_names_that_a_zone_drops_do_not_make_it_down_for_others():
+    internet, resolver = await warmed()
+    internet.faults[LEAF] = internet.faults[DEEP] = lambda q, reply: None if b"drop" in q.question[0].name[0] else reply
+    dropped, good = await asyncio.gather(
+        flood(resolver, "drop{}.example.com", 7, rate=20), flood(resolver, "good{}.example.com", 7, rate=2)
+    )
+    assert all(found == FOUND and took < 0.05 for found, took in await asyncio.gather(*good))
+    await asyncio.gather(*dropped)
+
+
+@in_virtual_time
+async def test_a_change_of_network_ends_an_outage():
+    internet, resolver = await warmed()
+    internet.faults = {LEAF: silence, DEEP: silence}
+    tasks = await flood(resolver, "a{}.example.com", 6)
+    internet.faults = {}
+    resolver.forget_failures()
+    assert await asyncio.gather(*(outcome(resolver, f"b{n}.example.com") for n in range(20))) == [FOUND] * 20
+    await asyncio.gather(*tasks)
+
+
+@in_virtual_time
+async def test_a_zone_that_ignores_empty_non_terminals_is_slow_once():
+    internet = Internet.of(leaf("example.com.", "\n".join(f"www.{label} A 192.0.2.1" for label in "abc"), denial=None))
+    internet.faults[LEAF] = lambda _, reply: reply if reply.answer else None
+    resolver = internet.resolver()
+    first, *later = [await timed(resolver, f"www.{label}.example.com") for label in "abc"]
+    assert first[0] == FOUND and first[1] > 1
+    assert all(found == FOUND and took < 0.05 for found, took in later)
+
+
+@in_virtual_time
+async def test_a_passing_fault_of_a_top_level_zone_does_not_end_minimisation():
+    internet = Internet.of(leaf("example.com.", denial=None), leaf("other.com.", denial=None))
+    internet.faults[COM] = lambda query, reply: None if str(query.question[0].name) == "example.com." else reply
+    resolver = internet.resolver()
+    assert await outcome(resolver, "www.example.com") == await outcome(resolver, "www.other.com") == FOUND
+    assert "www.other.com. A" not in internet.asked(COM)
