@@ -48,6 +48,8 @@ class Health(NamedTuple):
     """Replies that settled their question, those to probes included."""
     refusals: int
     """Probes that it declined after it had declined clients' questions: the fault is then not those names'."""
+    declining: bool
+    """It has answered nothing since it last declined."""
 
 
 class Upstream:
@@ -71,7 +73,8 @@ class Upstream:
         self._closed = False
 
     def health(self) -> Health:
-        return Health(self.name, self.up, self.rtt, self.queries, self.failures, self.answers, self.refusals)
+        declining = self._answers_at_decline == self.answers
+        return Health(self.name, self.up, self.rtt, self.queries, self.failures, self.answers, self.refusals, declining)
 
     def send(
         self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True

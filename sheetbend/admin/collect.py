@@ -71,6 +71,7 @@ def metrics_of_components(components: Components) -> Metrics:
             metrics["upstream_failures", *labels] = health.failures
             metrics["upstream_answers", *labels] = health.answers
             metrics["upstream_refusals", *labels] = health.refusals
+            metrics["upstream_declining", *labels] = int(health.declining)
             if health.rtt is not None:
                 metrics["upstream_rtt_seconds", *labels] = round(health.rtt * MICROSECONDS)
     return metrics

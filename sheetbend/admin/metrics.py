@@ -1,4 +1,4 @@
-"""Every metric that the server reports, in one table. `stats`, `/metrics` and the status page all show these."""
+"""Every metric that the server reports, in one table. `stats`, `/metrics` and the console all show these."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -26,6 +26,8 @@ class Metric(NamedTuple):
 _larger = partial(max, key=abs)
 
 UPSTREAM = ("zone", "upstream")
+UPSTREAM_STATES = ("unknown", "up", "refusing", "down")
+LIST = ("kind", "list")
 SESSION = ("transport", "ending")
 
 TABLE = {
@@ -65,9 +67,15 @@ TABLE = {
     "middleware_calls": Metric("gauge", "Middleware calls in flight."),
     "middleware_failures": Metric("counter", "Calls that raised, gave no reply or came late.", ("middleware",)),
     "upstream_up": Metric("gauge", "1 unless a worker takes the upstream to be down.", UPSTREAM, min),
+    "upstream_state": Metric("gauge", "1 for its state: unknown, up, refusing or down.", (*UPSTREAM, "state")),
     "upstream_rtt_seconds": Metric("gauge", "The smoothed round trip, in the slowest worker.", UPSTREAM, max),
     "upstream_queries": Metric("counter", "Requests sent to the upstream.", UPSTREAM),
     "upstream_failures": Metric("counter", "Requests to the upstream that brought no answer.", UPSTREAM),
+    "list_up": Metric("gauge", "1 if the list has rules, and its last download did not fail.", LIST),
+    "list_rules": Metric("gauge", "Rules loaded from the list.", LIST),
+    "list_skipped_lines": Metric("gauge", "Lines of the list that gave no rule.", LIST),
+    "list_hits": Metric("counter", "Queries that the list blocked.", LIST),
+    "list_updated_timestamp_seconds": Metric("gauge", "When it was last written or fetched, in Unix time.", LIST),
     "limits": Metric("counter", "How often each limit acted.", ("limit",)),
     "tasks": Metric("gauge", "Tasks in the workers' event loops: one for each session and resolution, and a few more."),
     "workers": Metric("gauge", "Workers that serve."),
@@ -81,6 +89,7 @@ INTERNAL = {
     "failed_domains": Metric("counter", "Failed resolutions.", ("zone", "outcome", "bucket")),
     "upstream_answers": Metric("counter", "Replies that settled their question.", UPSTREAM),
     "upstream_refusals": Metric("counter", "Times at which an upstream was found to decline everything.", UPSTREAM),
+    "upstream_declining": Metric("gauge", "1 if its last reply to some worker was an error.", UPSTREAM, max),
 }
 """What the workers tell the control plane alone."""
 _ALL = TABLE | INTERNAL
@@ -120,9 +129,12 @@ def as_document(metrics: Metrics) -> dict[str, Any]:
     upstreams: dict[tuple[str, ...], dict[str, object]] = {}
     for name, metric in TABLE.items():
         values = series(metrics, name)
-        if name.startswith("health"):  # the judgement is given in words
+        if name.startswith(("health", "list_")):  # the control plane gives these in words
             continue
-        if metric.kind == "histogram":
+        if name == "upstream_state":
+            for zone, upstream, state in filter(values.get, values):
+                upstreams[zone, upstream]["state"] = state
+        elif metric.kind == "histogram":
             buckets, total = durations(metrics)
             document[name] = {"buckets": buckets, "sum": total}
         elif metric.labels == UPSTREAM:

@@ -16,7 +16,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 FROM_ZERO = {
     "queries_undeliverable": list(map(str, Ending)),
     "resolutions_outlived": list(map(str, Ending)),
-    "limits": [name for name in Limits.model_fields if name != "exempt"],
+    "limits": ["overload", *(name for name in Limits.model_fields if name != "exempt")],
 }
 """A series that began at 1 would show no increase, and an alert on it would stay silent."""
 

@@ -32,6 +32,8 @@ def _rows(stats: dict[str, Any]) -> Iterator[tuple[str, object]]:
             yield from (("problem", each) for each in value)
         elif name == "upstreams":
             yield from (("upstream", _upstream(each)) for each in value)
+        elif name == "lists":
+            yield from ((each["kind"], _list(each)) for each in value)
         elif isinstance(value, dict):
             label = f"  by {name.partition('_by_')[2]}" if "_by_" in name else name
             yield from [(label, ", ".join(f"{key} {count}" for key, count in value.items()))] if value else []
@@ -41,5 +43,10 @@ def _rows(stats: dict[str, Any]) -> Iterator[tuple[str, object]]:
 
 def _upstream(health: dict[str, Any]) -> str:
     rtt = f", {1000 * health['rtt_seconds']:.1f} ms" if "rtt_seconds" in health else ""
-    state = "up" if health["up"] else "down"
+    state = health.get("state", "unknown")
     return f"{health['upstream']} for {health['zone']} {state}{rtt}, {health['failures']} of {health['queries']} failed"
+
+
+def _list(status: dict[str, Any]) -> str:
+    age = "" if status["age_seconds"] is None else f", {status['age_seconds'] / 3600:.1f} hours old"
+    return f"{status['list']}: {status['rules']} rules, {status['hits']} hits{age}"

@@ -4,6 +4,26 @@ from collections.abc import Iterator
 
 from sheetbend.health.judgement import Condition, Problem
 from sheetbend.health.readings import Readings
+from sheetbend.health.resolving import resolving
+
+REPLACEMENT_SECONDS = 15
+"""A replacement is over at once, so it is shown for long enough to be seen."""
+OVERLOAD_SECONDS = 5
+OVERLOAD_LIMITS = ("overload", "resolutions", "waiting_queries", "middleware_calls")
+"""Those of the whole server. A client that runs into its own share is no fault of ours."""
+
+
+def replaced_worker(readings: Readings) -> Iterator[Problem]:
+    if readings.since("worker_replacements") <= REPLACEMENT_SECONDS:
+        text = "A worker died or stood still and was replaced, which ended its sessions; see the log for the cause."
+        yield Problem("replaced workers", text)
+
+
+def overload(readings: Readings) -> Iterator[Problem]:
+    if acted := [name for name in OVERLOAD_LIMITS if readings.since("limits", name) <= OVERLOAD_SECONDS]:
+        limits = ", ".join(acted)
+        text = f"The server is overloaded and turns clients away (limit: {limits}); add workers, or see docs/limits.md."
+        yield Problem("overload", text)
 
 
 def clock(readings: Readings) -> Iterator[Problem]:
@@ -17,8 +37,8 @@ def clock(readings: Readings) -> Iterator[Problem]:
 
 def shared_cache(readings: Readings) -> Iterator[Problem]:
     if readings.latest.get(("shared_cache_up",)) == 0:
-        text = "The shared cache cannot be used, so each worker resolves alone. Check its server, and cache.shared."
+        text = "The shared cache cannot be used, so each worker resolves alone; check its server and cache.shared."
         yield Problem("the shared cache", text)
 
 
-CONDITIONS: tuple[Condition, ...] = (clock, shared_cache)
+CONDITIONS: tuple[Condition, ...] = (clock, resolving, replaced_worker, overload, shared_cache)

@@ -29,7 +29,7 @@ Condition = Callable[[Readings], Iterable[Problem]]
 class Health:
     def __init__(self, conditions: Iterable[Condition]) -> None:
         self._conditions = list(conditions)
-        self._readings = Readings()
+        self.readings = Readings()
         self._problems: dict[str, Problem] = {}
         self._found: set[str] = set()
         """The subjects that came from conditions."""
@@ -57,10 +57,14 @@ class Health:
         if self._problems.pop(subject, None):
             log.info("health is %s: no more trouble with %s", self.state, subject)
 
-    def judge(self, metrics: Metrics, now: float) -> None:
-        """Applies the conditions to the latest metrics. `now` is the event loop's time."""
-        self._readings.add(metrics, now)
-        found = {problem.subject: problem for condition in self._conditions for problem in condition(self._readings)}
+    def judge(self, metrics: Metrics, now: float, others: Iterable[Problem] = ()) -> None:
+        """Applies the conditions to the latest metrics. `now` is the event loop's time.
+
+        `others` are problems that the caller has found just now. They too last until a call finds them no more.
+        """
+        self.readings.add(metrics, now)
+        shown = (problem for condition in self._conditions for problem in condition(self.readings))
+        found = {problem.subject: problem for problem in (*shown, *others)}
         for problem in found.values():
             self.report(problem)
         for subject in sorted(self._found - found.keys()):

@@ -5,8 +5,9 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ from sheetbend.errors import UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.health.conditions import CONDITIONS
 from sheetbend.health.judgement import STATES, Health, Problem
+from sheetbend.health.lists import ListStatus, list_statuses
+from sheetbend.health.resolving import upstream_metrics
+from sheetbend.health.service import DRAINING, FILES_UNUSABLE, RELOAD_FAILED, expiry, missing_workers
 from sheetbend.lists.downloads import Outcome
 from sheetbend.lists.refresher import Refresher, list_urls
 from sheetbend.lists.sources import ListSource
@@ -46,8 +50,6 @@ log = logging.getLogger(__name__)
 
 NEED_RESTART = ("state_dir", "workers", "user")
 JUDGE_SECONDS = 1
-
-DRAINING = Problem("the drain", "The server is stopping and takes no new queries. Send clients elsewhere.", quiet=True)
 
 
 class ConfigSource(NamedTuple):
@@ -92,29 +94,42 @@ class ControlPlane(ABC):
 
     async def metrics(self) -> Metrics:
         await self._refresh_metrics()
-        return self._judge()
+        metrics = self._judge()
+        metrics.update(upstream_metrics(self.health.readings))
+        for status in self.lists():
+            metrics.update(status.metrics(metrics))
+        return metrics
+
+    def lists(self) -> list[ListStatus]:
+        return list(list_statuses(self._running.components, self._refresher.errors))
 
     def _judge(self) -> Metrics:
-        """Brings the health up to date with what the workers last reported, and returns all metrics."""
+        """Brings the health up to date with what the workers last reported, and returns that with our own counts."""
         metrics = self._worker_metrics()
         metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
         metrics.update({("reloads", outcome): self._reloads[outcome] for outcome in ("done", "failed")})
         metrics["workers",] = self._serving()
         metrics["start_time_seconds",] = int(self._began)
-        expiry = self._running.tls.credentials.chain[0].not_valid_after_utc
-        metrics["certificate_expiry_timestamp_seconds",] = int(expiry.timestamp())
+        valid_until = self._running.tls.credentials.chain[0].not_valid_after_utc
+        metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
         if self._judging and not self.stopping:
-            self.health.judge(metrics.copy(), asyncio.get_running_loop().time())
+            self.health.judge(metrics.copy(), asyncio.get_running_loop().time(), self._problems())
         metrics.update({("health", state): int(state == self.health.state) for state in STATES})
         metrics["health_problems",] = len(self.health.problems)
         return metrics
 
+    def _problems(self) -> Iterator[Problem]:
+        yield from missing_workers(self._serving(), self._sockets.workers)
+        yield from expiry(self._running.tls.credentials.chain[0], datetime.now(UTC))
+        yield from filter(None, (status.problem for status in self.lists()))
+
     async def stats(self) -> dict[str, Any]:
-        document = as_document(await self.metrics())
+        metrics = await self.metrics()
         return {
             "health": self.health.state,
             "problems": self.health.problems,
-            **document,
+            **as_document(metrics),
+            "lists": [status.document(metrics, time.time()) for status in self.lists()],
             "paused": self.steering.paused,
             "version": __version__,
             "form": FORM,
@@ -257,7 +272,10 @@ class ControlPlane(ABC):
         except UserError as error:
             self._reloads["failed"] += 1
             log.error("reload failed, and the old configuration stays: %s", error)
+            if not self.stopping:
+                self.health.report(RELOAD_FAILED)
             raise
+        self.health.clear(RELOAD_FAILED.subject)
         self._source = source
         self._reloads["done"] += 1
         for remark in remarks:
@@ -285,6 +303,7 @@ class ControlPlane(ABC):
             self._renew(credentials)
         if new:
             await self._commit(new)
+        self.health.clear(FILES_UNUSABLE.subject)
         self._release_sockets()
         if specs.provenance != old.specs.provenance or not config.cache.save_interval:
             cache_file.remove_files(config.state_dir)
@@ -318,6 +337,7 @@ class ControlPlane(ABC):
             except UserError as error:
                 if not self.stopping:
                     log.error("the lists and names in use stay: %s", error)
+                    self.health.report(FILES_UNUSABLE)
 
         self._tasks.spawn(load(), "loading lists")
 
