@@ -16,6 +16,13 @@ class Client(NamedTuple):
     """The idle timeout can only be announced inside an answer."""
     path: str = ""
     """The name under which the service was reached, if the transport has such names."""
+    server_name: str = ""
+    """The TLS name that it asked for, in lower case."""
+    key: bytes = b""
+    """The digest of its certificate's key, which it has proven to hold."""
+    name: str = ""
+    """Of a known client. The core fills in this and `group` from the three above, and erases what is secret there."""
+    group: str = ""
 
 
 Ticket = Any

@@ -1,6 +1,6 @@
 """All that the core takes from the configuration. A reload swaps it in one step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from boundary.items import Client
@@ -21,6 +21,10 @@ class CoreConfig:
     resolver: Resolver
     policies: Callable[[Client], Policy]
     allow: Sequence[Network]
+    deny: Sequence[Network] = ()
+    identify: Callable[[Client], Client] = lambda client: client
+    rates: Mapping[str, int] = field(default_factory=dict)
+    """Queries a second, by `ClientState.network`, for the clients with a limit of their own."""
     exempt: Sequence[Network] = ()
     """Free of the limit on queries a second."""
     network_of: Callable[[str], str] = str

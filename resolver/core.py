@@ -79,7 +79,9 @@ class Core:
         self.resolutions.limits = self.middleware.limits = config.limits
         self.resolutions.route_of, self.resolutions.scheduler.sockets = config.route_of, config.sockets
         self._path.layers = config.middleware
-        self._admission = Admission(config.allow, config.exempt, config.limits.queries_per_second, self._acted)
+        self._admission = Admission(
+            config.allow, config.deny, config.exempt, config.limits.queries_per_second, config.rates, self._acted
+        )
         self._clients: dict[Client, ClientState] = {}
         self._views: dict[tuple[Policy, str, bool, bool, bool], tuple[int, Shaper]] = {}
 
@@ -195,7 +197,8 @@ class Core:
     def _meet(self, client: Client) -> ClientState:
         if len(self._clients) >= REMEMBERED_CLIENTS:
             self._clients.clear()
-        state = self._clients[client] = self._describe(client, self.config.policies(client))
+        known = self.config.identify(client)
+        state = self._clients[client] = self._describe(known, self.config.policies(known))
         return state
 
     def _describe(self, client: Client, policy: Policy) -> ClientState:
@@ -206,7 +209,7 @@ class Core:
                 datagram_size, client.encrypted, config.idle_timeout if client.keepalive else None, config.nsid
             )
             self._views[kind] = next(self._view_numbers), shaper
-        network = config.network_of(client.address)
+        network = f"client {client.name}" if client.name else config.network_of(client.address)
         meter = self._admission.meter_of(client, network)
         return ClientState(client, network, meter, policy, *self._views[kind], self.counters.rcodes[client.transport])
 

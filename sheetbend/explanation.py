@@ -62,6 +62,8 @@ class ExplainRequest(NamedTuple):
 async def explain(request: ExplainRequest, core: Core, config: Config, local: Local, *, resolves: bool) -> list[str]:
     """One paragraph for the name, and one for each question that it leads to. Raises UserError."""
     key = _key(request.name, request.rdtype)
+    if request.client and within(request.client, config.deny):
+        return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is in `deny`"]
     if request.client and not within(request.client, config.allow):
         return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is not in `allow`"]
     client, groups = Client(request.client or "127.0.0.1", "udp", datagram=True), local.groups

@@ -29,7 +29,7 @@ class Endpoint:
     @property
     def numeric(self) -> bool:
         """Whether the host is an address and not a name."""
-        return _is_address(self.host)
+        return is_address(self.host)
 
     @property
     def authority(self) -> str:
@@ -43,7 +43,7 @@ def parse_server(url: str) -> Endpoint:
     """Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation."""
     text = url.strip()
     if "://" not in text:
-        text = f"udp://[{text}]" if ":" in text and _is_address(text) else f"udp://{text}"
+        text = f"udp://[{text}]" if ":" in text and is_address(text) else f"udp://{text}"
     try:
         parts = urlsplit(text)
         port = parts.port
@@ -71,7 +71,7 @@ def parse_listener(url: str) -> list[Endpoint]:
     """Raises ValueError with a message for the user. A bare address is UDP and TCP."""
     endpoint = parse_server(url)
     host = "127.0.0.1" if endpoint.host == "localhost" else endpoint.host
-    if not _is_address(host):
+    if not is_address(host):
         raise ValueError(f"{url!r} must give an IP address to listen on, such as 127.0.0.1, [::1] or 0.0.0.0")
     if mapped := getattr(ip_address(host), "ipv4_mapped", None):
         raise ValueError(f"{url!r} has an IPv4 address in IPv6 form; write {mapped}")
@@ -81,7 +81,7 @@ def parse_listener(url: str) -> list[Endpoint]:
     return [Endpoint(scheme, str(ip_address(host)), endpoint.port, endpoint.path) for scheme in schemes]
 
 
-def _is_address(text: str) -> bool:
+def is_address(text: str) -> bool:
     try:
         ip_address(text)
     except ValueError:

@@ -1,7 +1,7 @@
 """Admission: who may ask, how often, and which messages are served."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dns.rcode
 from dns.edns import EDECode
@@ -32,7 +32,7 @@ NOT_ALLOWED = _refusal(
     failure(EDECode.PROHIBITED, "this address is not in the server's allow list", dns.rcode.REFUSED), "allow"
 )
 TOO_FAST = _refusal(
-    failure(EDECode.OTHER, "too many queries a second from this address", dns.rcode.REFUSED), "queries_per_second"
+    failure(EDECode.OTHER, "too many queries a second from this client", dns.rcode.REFUSED), "queries_per_second"
 )
 USE_TCP = _refusal(TRUNCATE, "queries_per_second")
 OVERLOADED = _refusal(OVER_LIMIT["overload"], "overload")
@@ -54,20 +54,29 @@ _BY_TYPE: dict[int, Answer] = {
 
 
 class Admission:
-    """Judges clients, by their address and their rate."""
+    """Judges clients, by their address or name, and their rate."""
 
-    def __init__(self, allow: Sequence[Network], exempt: Sequence[Network], rate: int, acted: Counter[str]) -> None:
-        self._allow = allow
-        self._exempt = exempt
-        self._rate = rate
+    def __init__(
+        self,
+        allow: Sequence[Network],
+        deny: Sequence[Network],
+        exempt: Sequence[Network],
+        rate: int,
+        rates: Mapping[str, int],
+        acted: Counter[str],
+    ) -> None:
+        self._allow, self._deny, self._exempt = allow, deny, exempt
+        self._rate, self._rates = rate, rates
         self._acted = acted
         self._second = 0
         self._asked: dict[str, int] = {}
 
     def meter_of(self, client: Client, network: str) -> str | None:
         """What `check_client` takes: None for a stranger, and an empty text for a client whose rate has no limit."""
-        if not within(client.address, self._allow):
+        if within(client.address, self._deny) or not (client.name or within(client.address, self._allow)):
             return None
+        if network in self._rates:
+            return network if self._rates[network] else ""
         if not self._rate or within(client.address, self._exempt):
             return ""
         # Datagrams are counted apart, so that forged ones cannot use up an address's share of TCP.
@@ -84,7 +93,9 @@ class Admission:
             self._second = now
             self._asked.clear()
         asked = self._asked.get(meter, 0)
-        if asked >= self._rate or (not asked and datagram and len(self._asked) >= METERED_CLIENTS):
+        if asked >= self._rates.get(meter, self._rate) or (
+            not asked and datagram and len(self._asked) >= METERED_CLIENTS
+        ):
             self._acted["queries_per_second"] += 1
             return USE_TCP if datagram else TOO_FAST
         self._asked[meter] = asked + 1

@@ -54,11 +54,11 @@ class Groups:
         self._variants: dict[tuple[Policy, frozenset[str]], Policy] = {}
 
     def of(self, client: Client, group: str = "") -> Policy:
-        policy = self.by_name.get(group) or self._of_group(client)
+        policy = self.by_name.get(group or client.group) or self._of_group(client)
         if not self._named:
             return policy
         networks = [text for text, each in self._named_networks.items() if each and within(client.address, [each])]
-        values = self._named.intersection([policy.group.lower(), *networks])
+        values = self._named.intersection([policy.group.lower(), client.name.lower(), *networks])
         if (policy, values) not in self._variants:
             self._variants[policy, values] = replace(policy, lists=policy.lists.for_client(values))
         return self._variants[policy, values]

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from sheetbend.authorities import read_authorities
 from sheetbend.clients.target import Target, url_of
-from transports.endpoint import DEFAULT_PORTS, Endpoint
+from transports.endpoint import DEFAULT_PORTS, Endpoint, is_address
 
 
 def systemd_resolved(target: Target) -> str:
@@ -26,34 +26,36 @@ def systemd_resolved(target: Target) -> str:
 
 
 def firefox(target: Target) -> str:
-    server = target.reach("https")
+    server = target.reach("https", by_name=True)
     url = url_of(server, server.server_name)
     target.notes.append("Add to user.js in the profile's folder (see about:profiles), and restart Firefox.")
     if target.ca_file:
         target.notes.append(f"First import {target.ca_file} as an authority, under Settings, Certificates.")
-    preferences = {"mode": 3, "uri": url, "custom_uri": url, "bootstrapAddr": server.host}
+    preferences = {"mode": 3, "uri": url, "custom_uri": url} | (
+        {"bootstrapAddr": server.host} if server.numeric else {}
+    )
     return "".join(f'user_pref("network.trr.{key}", {json.dumps(value)});\n' for key, value in preferences.items())
 
 
 def chrome(target: Target) -> str:
-    server = target.reach("https")
+    server = target.reach("https", by_name=True)
     target.notes.append(
         "Save as /etc/opt/chrome/policies/managed/sheetbend.json (Chromium: /etc/chromium/policies/managed/), "
         "or enter the URL under Settings, Security, Use secure DNS."
     )
     if target.ca_file:
         target.notes.append(f"First import {target.ca_file} as an authority, at chrome://certificate-manager.")
-    if server.server_name not in ("localhost", server.host):
+    if server.server_name != "localhost" and not is_address(server.server_name):
         target.notes.append(f"The system's own resolver must be able to resolve {server.server_name}.")
     policy = {"DnsOverHttpsMode": "secure", "DnsOverHttpsTemplates": url_of(server, server.server_name) + "{?dns}"}
     return json.dumps(policy, indent=2) + "\n"
 
 
 def android(target: Target) -> str:
-    server = target.reach("tls")
+    server = target.reach("tls", by_name=True)
     _need_standard_port(target, server, "Android")
-    if target.ca_file or server.server_name == server.host:
-        target.notes.append("Android needs a certificate for a host name from a public authority: set [tls] cert, key.")
+    if target.ca_file or is_address(server.server_name):
+        target.notes.append("Android needs a certificate for a host name from a public authority: see [tls.acme].")
     target.notes.append("The network's own resolver must be able to resolve that name to this server.")
     return f"Settings > Network & internet > Private DNS > Private DNS provider hostname:\n{server.server_name}\n"
 
@@ -76,7 +78,7 @@ def unbound(target: Target) -> str:
 
 
 def apple(target: Target) -> str:
-    server = target.reach("https", "tls")
+    server = target.reach("https", "tls", by_name=True)
     if server.path:
         settings = {"DNSProtocol": "HTTPS", "ServerURL": url_of(server, server.server_name)}
     else:
@@ -94,7 +96,8 @@ def apple(target: Target) -> str:
             "PayloadUUID": str(identifier).upper(),
         }
 
-    parts = [payload("com.apple.dnsSettings.managed", "DNS", DNSSettings=settings | {"ServerAddresses": [server.host]})]
+    addresses = {"ServerAddresses": [server.host]} if server.numeric else {}
+    parts = [payload("com.apple.dnsSettings.managed", "DNS", DNSSettings=settings | addresses)]
     target.notes.append("Save as sheetbend.mobileconfig, open it on the device, and install it under Settings.")
     if target.ca_file and (target.given_ca_file or target.ca_file.exists()):
         authority = x509.load_pem_x509_certificate(read_authorities(target.ca_file).encode())

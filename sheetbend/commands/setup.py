@@ -1,38 +1,71 @@
 """`sheetbend setup CLIENT`. The settings go to standard output, and what to do with them to standard error."""
 
 import argparse
+import stat
 import sys
 from ipaddress import ip_address
 from pathlib import Path
 
+from sheetbend.admin.control import NoServerError, call
+from sheetbend.clients.enrolment import append, new_client
 from sheetbend.clients.recipes import RECIPES
 from sheetbend.clients.target import Target
+from sheetbend.config.clients import ClientConfig, clients_file
 from sheetbend.config.load import load
+from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
 
 OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.fromkeys(
-    ("ios", "macos", "mobileconfig"), "apple"
+    ("ios", "iphone", "macos", "mobileconfig"), "apple"
 )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("client", type=_client, choices=RECIPES, metavar="CLIENT", help=", ".join(RECIPES))
     parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file")
+    parser.add_argument("--name", help="serve the device from any address, as this one of [[clients]]; made if new")
     parser.add_argument("--address", type=ip_address, help="the address at which the client reaches the server")
-    parser.add_argument("--group", metavar="NAME", help="put the client in this group, through its DoH path")
+    parser.add_argument("--group", metavar="NAME", help="put the client in this group")
     parser.add_argument("--ca-file", type=Path, metavar="FILE", help="the private CA that issued the certificate")
 
 
 def run(args: argparse.Namespace) -> int:
     config = load(args.config)
-    groups = [group.name for group in config.local.groups if group.by_path]
+    groups = [group.name for group in config.local.groups if group.by_path or args.name is not None]
     if args.group is not None and args.group not in groups:
-        raise UserError(f"no group {args.group!r} has a DoH path; those that have are: {', '.join(groups) or 'none'}")
-    target = Target(config, args.address and str(args.address), args.group, args.ca_file and args.ca_file.absolute())
-    print(RECIPES[args.client](target), end="", flush=True)
+        raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")
+    client = None if args.name is None else _known(config, args.name, args.group) or new_client(args.name, args.group)
+    address, ca_file = args.address and str(args.address), args.ca_file and args.ca_file.absolute()
+    target = Target(config, address, None if client else args.group, ca_file, client)
+    settings = RECIPES[args.client](target)
+    if client and client not in config.clients:
+        target.notes += _enrol(client, args.config)
+    print(settings, end="", flush=True)
     for note in target.notes:
         print(f"# {note}", file=sys.stderr)
     return 0
+
+
+def _known(config: Config, name: str, group: str | None) -> ClientConfig | None:
+    client = next((each for each in config.clients if each.name == name.strip()), None)
+    if client and group not in (None, client.group):
+        raise UserError(f"the client {client.name} exists already; change its group in its [[clients]] table")
+    return client
+
+
+def _enrol(client: ClientConfig, config_file: Path | None) -> list[str]:
+    path = config_file or clients_file()
+    append(client, path)
+    notes = [f"Added the client {client.name} to {path}. Its settings hold a secret; to revoke it, remove it there."]
+    if path.stat().st_mode & stat.S_IROTH:
+        notes.append(f"Every user of this machine can read {path}.")
+    try:
+        call(config_file, "reload")
+    except NoServerError:
+        notes.append("It is served from the server's next start.")
+    except UserError as error:
+        notes.append(f"It is not served until the server has reloaded, which failed: {error}")
+    return notes
 
 
 def _client(word: str) -> str:

@@ -1,5 +1,6 @@
 """From a file and the command line's flags to a `Config`, or to one message that says what is wrong."""
 
+import os
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from sheetbend.config.clients import clients_file
 from sheetbend.config.document import read_document
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
@@ -25,6 +27,7 @@ CAUSES = {
 
 def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str] = (), dnssec: bool = True) -> Config:
     """The keyword arguments are the flags of `serve`. Raises ConfigError."""
+    path = path or (clients_file() if os.access(clients_file(), os.F_OK) else None)
     config = parse(read_document(path) if path else {}, path)
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
@@ -47,7 +50,7 @@ def parse(document: dict[str, Any], path: Path | None, *, may_not_listen: bool =
         config = Config.model_validate(document, context=context)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise ConfigError(f"{where}{_place(fault)}: {_cause(fault)}") from None
+        raise ConfigError(f"{where}{_place(fault)}{': ' * bool(fault['loc'])}{_cause(fault)}") from None
     for key in _truths_as_numbers(document, config, ""):
         raise ConfigError(f"{where}{key}: must be a number, not true or false")
     return config

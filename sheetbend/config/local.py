@@ -137,7 +137,4 @@ class LocalConfig(ListsConfig):
         for claim, groups in claims.items():
             if groups > 1:
                 raise ValueError(f"two groups have {claim}")
-        for group in self.groups:
-            if not group.networks and not group.by_path:
-                raise ValueError(f"no client can join the group {group.name}: give it networks, or set by_path")
         return self

@@ -4,13 +4,14 @@ import re
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 from itertools import combinations
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, ValidationInfo
+from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from boundary.networks import Network
 from boundary.settings import SessionLimits, SessionTimes, Settings
 from resolver.settings import CoreLimits
+from sheetbend.config.clients import ClientConfig, check_clients
 from sheetbend.config.document import default_state_dir
 from sheetbend.config.fields import ConfigPath, text
 from sheetbend.config.forward import ForwardZone
@@ -93,6 +94,9 @@ class Config(Settings):
     allow: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
         default=tuple(map(ip_network, PRIVATE.split())), description="The clients that are served; others get REFUSED."
     )
+    deny: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+        default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
+    )
     state_dir: ConfigPath = Field(
         default_factory=default_state_dir,
         description="Holds the cache, the self-made certificate and downloaded lists.",
@@ -104,6 +108,7 @@ class Config(Settings):
     user: str | None = Field(default=None, min_length=1, description="The user to become once the ports are bound.")
 
     tls: TlsConfig = Field(default_factory=TlsConfig, description="The certificate of the encrypted listeners.")
+    clients: tuple[ClientConfig, ...] = Field(default=(), description="Devices that are served from any address.")
     session: SessionTimes = Field(default_factory=SessionTimes, description="The deadlines of a client's session.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on clients and on work, in each worker.")
     cache: CacheConfig = Field(default_factory=CacheConfig, description="The cache of answers.")
@@ -116,3 +121,12 @@ class Config(Settings):
     proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
     admin: AdminConfig = Field(default_factory=AdminConfig, description="The status page and metrics.")
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")
+
+    @model_validator(mode="after")
+    def _clients_fit(self) -> Self:
+        groups = self.local.groups
+        check_clients(self.clients, [group.name for group in groups], [*self.tls.names, str(self.local.server_name)])
+        for group in groups:
+            if not (group.networks or group.by_path or any(client.group == group.name for client in self.clients)):
+                raise ValueError(f"local: no client can join the group {group.name}: give it networks, or set by_path")
+        return self

@@ -21,6 +21,7 @@ from sheetbend.admin.web import Web
 from sheetbend.cache import cache_file
 from sheetbend.compiled import FORM
 from sheetbend.config.blame import blaming
+from sheetbend.config.clients import without_ids
 from sheetbend.config.fields import parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
@@ -134,7 +135,7 @@ class ControlPlane(ABC):
             "version": __version__,
             "form": FORM,
             "listeners": list(map(str, self.config.listen)),
-            "certificate_names": names_of(self._running.tls.credentials),
+            "certificate_names": without_ids(names_of(self._running.tls.credentials), self.config.clients),
             "worker_pids": self._worker_pids(),
         }
 

@@ -238,8 +238,10 @@ class Server:
         gate.descriptors = share_descriptors(config).sessions
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
+        roster = components.specs.roster
+        frontend.client_ids, frontend.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
-        self._core.observer = self._query_log.observer(config.log)
+        self._core.observer = roster.masking(self._query_log.observer(config.log))
         self._outcomes.validating = config.dnssec.enabled
 
     def _metrics(self) -> Metrics:

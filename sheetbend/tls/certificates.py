@@ -8,6 +8,7 @@ from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError, UserError
 from sheetbend.tls.credentials import names_of, read_credentials
 from sheetbend.tls.selfmade import LOOPBACK_NAMES, due, self_made
+from transports.endpoint import is_address
 from transports.server.quic.keys import check_key
 from transports.server.tls import Credentials
 
@@ -31,11 +32,17 @@ def given(config: Config) -> Credentials | None:
 
 def names_for(config: Config, credentials: Credentials | None) -> list[str]:
     """Without credentials, the names that the self-made certificate has or will have."""
-    return names_of(credentials) if credentials else [*LOOPBACK_NAMES, *config.tls.names]
+    return names_of(credentials) if credentials else [*LOOPBACK_NAMES, *_own_names(config)]
 
 
 def own(config: Config) -> Credentials:
-    return self_made(config.state_dir, config.tls.names, datetime.now(UTC))
+    return self_made(config.state_dir, _own_names(config), datetime.now(UTC))
+
+
+def _own_names(config: Config) -> list[str]:
+    """Wildcards cover the clients' TLS names without showing them."""
+    with_ids = any(client.id for client in config.clients)
+    return [*config.tls.names, *(f"*.{name}" for name in config.tls.names if with_ids and not is_address(name))]
 
 
 def out_of_reach(config: Config) -> bool:

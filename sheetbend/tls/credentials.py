@@ -24,6 +24,15 @@ def read_credentials(cert: Path, key: Path) -> Credentials:
     return credentials
 
 
+def stored(path: Path) -> Credentials | None:
+    """From a file of our own with a key and its chain. None if it is missing or damaged. Raises OSError."""
+    try:
+        pem = path.read_bytes()
+        return from_pem(pem, pem)
+    except (FileNotFoundError, ConfigError):
+        return None
+
+
 def from_pem(chain_pem: bytes, key_pem: bytes, cert_file: str = "", key_file: str = "") -> Credentials:
     """Raises ConfigError."""
     try:
@@ -51,8 +60,4 @@ def to_pem(credentials: Credentials) -> bytes:
 
 def names_of(credentials: Credentials) -> list[str]:
     """The host names and addresses that the certificate is for."""
-    try:
-        names = credentials.chain[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (x509.ExtensionNotFound, ValueError):
-        return []
-    return [*names.get_values_for_type(x509.DNSName), *map(str, names.get_values_for_type(x509.IPAddress))]
+    return credentials.names

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
 from pathlib import Path
+from typing import TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -13,12 +14,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from sheetbend.errors import ConfigError, UserError
+from sheetbend.errors import UserError
 from sheetbend.files import replacing
-from sheetbend.tls.credentials import from_pem, to_pem
+from sheetbend.tls.credentials import stored, to_pem
 from transports.server.tls import Credentials
 
 log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=x509.ExtensionType)
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 CA_FILE = "ca.pem"
@@ -31,25 +34,21 @@ BACKDATED = timedelta(days=1)
 
 def self_made(folder: Path, more_names: Sequence[str], now: datetime) -> Credentials:
     """Makes whatever is missing, damaged or near its end. A key shares a file with its certificate, so they match."""
-    names = [_general_name(name) for name in dict.fromkeys((*LOOPBACK_NAMES, *more_names))]
-    constraints = x509.NameConstraints([_subtree(name) for name in names], None)
-    alternatives = x509.SubjectAlternativeName(names)
+    names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys((*LOOPBACK_NAMES, *more_names))))
     try:
-        ca = _current(folder / "ca-key.pem", constraints, now)
-        if not ca:
-            if (folder / CA_FILE).exists():
-                log.warning("making a new CA; clients must trust %s anew", folder / CA_FILE)
-            ca = _store(folder / "ca-key.pem", _issue(None, constraints, now))
-        public = ca.chain[0].public_bytes(Encoding.PEM)
-        if not (folder / CA_FILE).exists() or (folder / CA_FILE).read_bytes() != public:
-            with replacing(folder / CA_FILE, 0o644) as file:
-                file.write(public)
-        server = _current(folder / "server-key.pem", alternatives, now)
-        if not server or not _issued_by(server, ca):
-            server = _store(folder / "server-key.pem", _issue(ca, alternatives, now))
+        ca = _authority(folder, names, now)
+        now = max(now, ca.chain[0].not_valid_before_utc + BACKDATED)  # a board without a clock boots in the past
+        server = stored(folder / "server-key.pem")
+        if server and _issued_by(server, ca) and _extension(server, x509.SubjectAlternativeName) == names:
+            if not due(server, now):
+                return server
+            # If it is from the future, either clock may be the right one, so its successor holds by both.
+            end = max(now + LIFETIME, server.chain[0].not_valid_after_utc)
+        else:
+            end = now + LIFETIME
+        return _store(folder / "server-key.pem", _issue(ca, names, now, end))
     except OSError as error:
         raise UserError(f"cannot keep a certificate in {folder}: {error.strerror}") from None
-    return server
 
 
 def due(credentials: Credentials, now: datetime) -> bool:
@@ -57,14 +56,36 @@ def due(credentials: Credentials, now: datetime) -> bool:
     return not certificate.not_valid_before_utc <= now < certificate.not_valid_after_utc - RENEW_BEFORE
 
 
-def _current(path: Path, names: x509.ExtensionType, now: datetime) -> Credentials | None:
-    try:
-        pem = path.read_bytes()
-        credentials = from_pem(pem, pem)
-    except (FileNotFoundError, ConfigError):
-        return None
-    fits = any(extension.value == names for extension in credentials.chain[0].extensions)
-    return credentials if fits and not due(credentials, now) else None
+def _authority(folder: Path, names: x509.SubjectAlternativeName, now: datetime) -> Credentials:
+    """Clients trust it, so it stays for as long as it can serve, even if our clock says that it is not valid yet."""
+    ca = stored(folder / "ca-key.pem")
+    if not ca or not _permits(ca, names) or now >= ca.chain[0].not_valid_after_utc - RENEW_BEFORE:
+        if (folder / CA_FILE).exists():
+            log.warning("making a new CA; clients must trust %s anew", folder / CA_FILE)
+        # Addresses go unconstrained: BoringSSL rejects any certificate with an address below such a constraint.
+        hosts = dict.fromkeys(name.removeprefix("*.") for name in names.get_values_for_type(x509.DNSName))
+        constraints = x509.NameConstraints(map(x509.DNSName, hosts), None)
+        ca = _store(folder / "ca-key.pem", _issue(None, constraints, now, now + CA_LIFETIME))
+    public = ca.chain[0].public_bytes(Encoding.PEM)
+    if not (folder / CA_FILE).exists() or (folder / CA_FILE).read_bytes() != public:
+        with replacing(folder / CA_FILE, 0o644) as file:
+            file.write(public)
+    return ca
+
+
+def _permits(ca: Credentials, names: x509.SubjectAlternativeName) -> bool:
+    """A CA of version 0.1 constrains addresses too."""
+    constraints = _extension(ca, x509.NameConstraints)
+    permitted = constraints.permitted_subtrees or [] if constraints else []
+    zones = tuple(f".{subtree.value}" for subtree in permitted if isinstance(subtree, x509.DNSName))
+    networks = {subtree.value for subtree in permitted if isinstance(subtree, x509.IPAddress)}
+    return all(f".{host}".endswith(zones) for host in names.get_values_for_type(x509.DNSName)) and (
+        not networks or networks >= set(map(ip_network, names.get_values_for_type(x509.IPAddress)))
+    )
+
+
+def _extension(credentials: Credentials, kind: type[E]) -> E | None:
+    return next((each.value for each in credentials.chain[0].extensions if isinstance(each.value, kind)), None)
 
 
 def _issued_by(server: Credentials, ca: Credentials) -> bool:
@@ -81,8 +102,8 @@ def _store(path: Path, credentials: Credentials) -> Credentials:
     return credentials
 
 
-def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime) -> Credentials:
-    """Without `ca`, makes one. Its name constraints keep it from vouching for anything but this server."""
+def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime, end: datetime) -> Credentials:
+    """Without `ca`, makes one. Its name constraints keep it from vouching for any other host name."""
     key = ec.generate_private_key(ec.SECP256R1())
     signer = ca.key if ca else key
     serial = x509.random_serial_number()
@@ -109,7 +130,7 @@ def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime) -> 
         .public_key(key.public_key())
         .serial_number(serial)
         .not_valid_before(now.astimezone(UTC) - BACKDATED)
-        .not_valid_after(min(now + LIFETIME, ca.chain[0].not_valid_after_utc) if ca else now + CA_LIFETIME)
+        .not_valid_after(min(end, ca.chain[0].not_valid_after_utc) if ca else end)
         .add_extension(x509.BasicConstraints(ca=not ca, path_length=None if ca else 0), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(names, critical=not ca)
@@ -125,7 +146,3 @@ def _general_name(name: str) -> x509.GeneralName:
         return x509.IPAddress(ip_address(name))
     except ValueError:
         return x509.DNSName(name)
-
-
-def _subtree(name: x509.GeneralName) -> x509.GeneralName:
-    return x509.IPAddress(ip_network(name.value)) if isinstance(name, x509.IPAddress) else name

@@ -48,6 +48,11 @@ class Components:
             route_of=self.resolver.route,
             policies=self.local.groups.of,
             allow=config.allow,
+            deny=config.deny,
+            identify=self.specs.roster.identify,
+            rates={
+                f"client {c.name}": c.queries_per_second for c in config.clients if c.queries_per_second is not None
+            },
             exempt=config.limits.exempt,
             cache=config.cache,
             limits=config.limits,

@@ -21,6 +21,7 @@ from resolver.stages.query import Answer
 from resolver.stages.rebinding import Rebinding
 from resolver.stages.records import DataError
 from resolver.wire.names import host_name, to_dnspython
+from sheetbend.config.clients import without_ids
 from sheetbend.config.local import LocalConfig
 from sheetbend.errors import ConfigError
 from sheetbend.formats.masterfile import read_record
@@ -30,7 +31,7 @@ from sheetbend.lists.downloads import prepare_downloads
 from sheetbend.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
 from sheetbend.steering import Steering
 from sheetbend.wiring.policies import build_groups
-from transports.endpoint import Endpoint
+from transports.endpoint import DOH_PATH, Endpoint
 
 if TYPE_CHECKING:
     from sheetbend.config.schema import Config
@@ -135,7 +136,8 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
 
 def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:
     """The name under which clients should reach us. A wildcard or an address in the certificate is none."""
-    names = sorted((name for name in map(host_name, certificate_names) if name), key=lambda name: name == LOCALHOST)
+    public = without_ids(certificate_names, config.clients)
+    names = sorted((name for name in map(host_name, public) if name), key=lambda name: name == LOCALHOST)
     return config.local.server_name or (to_dnspython(names[0]) if names else None)
 
 
@@ -171,7 +173,7 @@ def _services(listeners: Sequence[Endpoint]) -> list[Service]:
     hosts: dict[tuple[str, int, str], list[str]] = {}
     for scheme in ALPN:
         for listener in listeners:
-            if listener.scheme == scheme:
+            if listener.scheme == scheme and listener.path in ("", DOH_PATH):  # another path may be a secret
                 hosts.setdefault((scheme, listener.port, listener.path), []).append(listener.host)
     return [
         Service(ALPN[scheme], port, path, () if any(ip_address(host).is_unspecified for host in at) else tuple(at))

@@ -7,6 +7,7 @@ gives the server that starting with B gives.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sheetbend.clients.roster import Roster
 from sheetbend.config.schema import Config
 from sheetbend.wiring.local import LocalInputs, local_inputs
 from sheetbend.wiring.middleware import MiddlewareSpec, middleware_specs
@@ -33,6 +34,7 @@ class Specs:
     middleware: tuple[MiddlewareSpec, ...]
     shared_cache: SharedCacheSpec | None
     provenance: Provenance
+    roster: Roster
 
 
 def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
@@ -44,4 +46,5 @@ def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
     shared = SharedCacheSpec(cache.shared, provenance.fingerprint, cache.shared_timeout) if cache.shared else None
     local = local_inputs(config, certificate_names)
     middleware = middleware_specs(config.middleware)
-    return Specs(config, tuple(certificate_names), forwarders, resolver, local, middleware, shared, provenance)
+    roster = Roster.of(config, certificate_names)
+    return Specs(config, tuple(certificate_names), forwarders, resolver, local, middleware, shared, provenance, roster)

@@ -48,8 +48,8 @@ class Request:
         raw_path, _, parameters = target.partition(b"?")
         path = raw_path.decode("latin-1")
         if path != endpoint.path:
-            base, _, group = path.rpartition("/")
-            if base != endpoint.path or group not in frontend.doh_groups:
+            base, _, last = path.rpartition("/")
+            if base != endpoint.path or not (last in frontend.doh_groups or last.lower() in frontend.client_ids):
                 raise Refusal(HTTPStatus.NOT_FOUND)
         self.body = bytearray()
         self._length = _declared_length(fields[b"content-length"]) if b"content-length" in fields else None

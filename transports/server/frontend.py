@@ -20,6 +20,9 @@ class Frontend:
     proxy: ProxySettings = field(default_factory=ProxySettings)
     doh_groups: frozenset[str] = frozenset()
     """Names that may follow a listener's DoH path."""
+    client_ids: frozenset[str] = frozenset()
+    """These may too, in any letter case."""
+    asks_for_certificate: bool = False
     h3_port: int = 0
     """Announced in `alt-svc`, if it is not zero."""
 

@@ -68,7 +68,7 @@ class Http2(Dialect):
         if self._error:
             return
         frontend = self._link.frontend
-        if self._rules != (rules := (frontend.proxy, frontend.doh_groups)):
+        if self._rules != (rules := (frontend.proxy, frontend.doh_groups, frontend.client_ids)):
             self._rules, self._get = rules, None
         try:
             self._read(self._after_preface(data) if self._preface else data)

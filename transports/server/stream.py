@@ -68,7 +68,7 @@ class StreamLink(asyncio.Protocol):
         try:
             if self.endpoint.encrypted:
                 assert self.frontend.tls
-                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme])
+                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme], self.frontend.asks_for_certificate)
             elif self.endpoint.scheme == "tcp":
                 self._begin(LengthPrefixed)
         except Exception:
@@ -172,7 +172,9 @@ class StreamLink(asyncio.Protocol):
         assert self._address
         scheme = self.endpoint.scheme
         self.session.established()
-        client = Client(self._address, scheme, bool(self._tls), False, dialect is LengthPrefixed, self.endpoint.path)
+        name, key = self._tls.shown() if self._tls else ("", b"")
+        keepalive = dialect is LengthPrefixed
+        client = Client(self._address, scheme, bool(self._tls), False, keepalive, self.endpoint.path, name, key)
         self._dialect = dialect(self, client)
         return self._dialect
 

@@ -6,11 +6,15 @@ pyOpenSSL makes the contexts and connections. Records go through the OpenSSL fun
 
 import hashlib
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
@@ -30,6 +34,9 @@ _NO_AUTO_CHAIN = 8
 _HELLO_RETRY = hashlib.sha256(b"HelloRetryRequest").digest()
 """The random value of a ServerHello that only asks for another ClientHello (RFC 8446 §4.1.3)."""
 
+_ANY_ISSUER = ffi.callback("int (*)(int, X509_STORE_CTX *)", lambda good, store: 1)
+"""A client's certificate counts only for its key, and the handshake proves that the client holds that."""
+
 _SCRATCH_BYTES = 2 * RECORD_BYTES
 
 
@@ -44,11 +51,27 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Credentials:
     chain: tuple[x509.Certificate, ...]
     """The server's own certificate first."""
     key: CertificateIssuerPrivateKeyTypes
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The host names and addresses that the certificate is for."""
+        try:
+            names = self.chain[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        except (x509.ExtensionNotFound, ValueError):
+            return []
+        hosts = map(str.lower, names.get_values_for_type(x509.DNSName))
+        return [*hosts, *map(str, names.get_values_for_type(x509.IPAddress))]
+
+
+def key_digest(certificate: x509.Certificate) -> bytes:
+    return hashlib.sha256(
+        certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    ).digest()
 
 
 class ServerTls:
@@ -63,11 +86,13 @@ class ServerTls:
         self._current = _context(credentials)
         self.credentials = credentials
 
-    def accept(self, protocols: tuple[bytes, ...]) -> "TlsSession":
+    def accept(self, protocols: tuple[bytes, ...], asks_for_certificate: bool = False) -> "TlsSession":
         """`protocols` are the ALPN names, most preferred first."""
         connection = SSL.Connection(self._first)
         if self._current is not self._first:
             connection.set_context(self._current)
+        if asks_for_certificate:
+            lib.SSL_set_verify(connection._ssl, SSL.VERIFY_PEER, _ANY_ISSUER)
         connection.set_app_data(protocols)
         connection.set_accept_state()
         return TlsSession(connection)
@@ -100,6 +125,14 @@ class TlsSession:
     @property
     def protocol(self) -> bytes:
         return self._connection.get_alpn_proto_negotiated()
+
+    def shown(self) -> tuple[str, bytes]:
+        """The name that the client asked for, and the digest of its certificate's key. Either may be empty."""
+        key = b""
+        with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+            if certificate := self._connection.get_peer_certificate(as_cryptography=True):
+                key = key_digest(certificate)
+        return _server_name(self._connection), key
 
     def decrypt(self, data: bytes) -> bytes:
         """Afterwards, send `output()`. OpenSSL is never told of the end of input: it would refuse to write."""
@@ -162,6 +195,7 @@ def _context(credentials: Credentials) -> SSL.Context:
     context.set_session_id(b"sheetbend")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)  # tickets need no memory of ours
     context.set_timeout(TICKET_SECONDS)
+    context.set_tlsext_servername_callback(lambda _: None)  # or a resumed TLS 1.2 session would have no name
     context.set_alpn_select_callback(_choose_protocol)
     try:
         context.use_certificate(credentials.chain[0])
@@ -173,6 +207,10 @@ def _context(credentials: Credentials) -> SSL.Context:
         reasons = ", ".join(reason for *_, reason in error.args[0])
         raise ValueError(f"TLS cannot use this certificate and key: {reasons}") from None
     return context
+
+
+def _server_name(connection: SSL.Connection) -> str:
+    return (connection.get_servername() or b"").lower().decode("latin-1")
 
 
 def _choose_protocol(connection: SSL.Connection, offered: list[bytes]) -> bytes:

@@ -3,15 +3,15 @@ from dns.rcode import NOERROR, REFUSED
 
 from tests.support.local import Home, data, texts
 
-LISTEN = """listen = ["udp://127.0.0.1:53", "tls://127.0.0.1:8853", "tls://[::1]:8853", "https://0.0.0.0/q",
-    "http://127.0.0.1:80", "quic://127.0.0.1", "h3://127.0.0.1"]"""
+LISTEN = """listen = ["udp://127.0.0.1:53", "tls://127.0.0.1:8853", "tls://[::1]:8853", "https://0.0.0.0",
+    "https://127.0.0.1:8443/secret", "http://127.0.0.1:80", "quic://127.0.0.1", "h3://127.0.0.1"]"""
 
 
 @pytest.mark.parametrize("name", ["_dns.resolver.arpa", "_dns.dns.example.net"])
 def test_discovery_lists_the_encrypted_listeners(tmp_path, name):
     home = Home(tmp_path, top=LISTEN, certificate_names=["*.example.net", "192.0.2.1", "::1", "DNS.example.net"])
     assert data(home.ask(name, "SVCB")) == [
-        '1 dns.example.net. alpn="h2" port="443" dohpath="/q{?dns}"',
+        '1 dns.example.net. alpn="h2" port="443" dohpath="/dns-query{?dns}"',
         '2 dns.example.net. alpn="dot" port="8853" ipv4hint="127.0.0.1" ipv6hint="::1"',
         '3 dns.example.net. alpn="h3" port="443" ipv4hint="127.0.0.1" dohpath="/dns-query{?dns}"',
         '4 dns.example.net. alpn="doq" port="853" ipv4hint="127.0.0.1"',

@@ -1,6 +1,7 @@
 import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
 
 import pytest
 from cryptography import x509
@@ -9,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from sheetbend.config.load import load
 from sheetbend.tls import selfmade
 from sheetbend.tls.certificates import Renewals
-from sheetbend.tls.credentials import from_pem, names_of
+from sheetbend.tls.credentials import from_pem, names_of, to_pem
 from sheetbend.tls.selfmade import self_made
 from tests.support.clients.sockets import connect
 from tests.support.programs import need, wait_until
@@ -41,9 +42,9 @@ def test_keys_are_private_and_the_ca_signs_no_other_name(tmp_path):
     for path in tmp_path.iterdir():
         assert path.stat().st_mode & 0o777 == (0o600 if b"PRIVATE KEY" in path.read_bytes() else 0o644)
     pem = (tmp_path / "ca-key.pem").read_bytes()
-    for name, allowed in {"dns.home.arpa": True, "example.com": False, "192.168.1.3": False, "::2": False}.items():
+    for name, allowed in {"dns.home.arpa": True, "example.com": False, "home.arpa": False}.items():
         names = x509.SubjectAlternativeName([selfmade._general_name(name)])
-        assert verifies(tmp_path, selfmade._issue(from_pem(pem, pem), names, NOW)) == allowed
+        assert verifies(tmp_path, selfmade._issue(from_pem(pem, pem), names, NOW, NOW + timedelta(1))) == allowed
 
 
 def test_it_is_renewed_under_the_same_ca(tmp_path):
@@ -62,6 +63,33 @@ def test_a_damaged_file_is_made_again(tmp_path, damaged):
     self_made(tmp_path, (), NOW)
     (tmp_path / damaged).write_bytes(b"\xff junk")
     assert verifies(tmp_path, self_made(tmp_path, (), NOW))
+
+
+@pytest.mark.parametrize("clock", [NOW - timedelta(days=5), datetime(1970, 1, 1, tzinfo=UTC)])
+def test_a_clock_in_the_past_changes_no_file(tmp_path, clock):
+    self_made(tmp_path, (), NOW)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    self_made(tmp_path, (), clock)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("days", [(-200, 0, -150), (-200, 100, 0)], ids=["clock behind", "clock was ahead"])
+def test_after_a_wrong_clock_the_certificate_holds_by_the_right_one(tmp_path, days):
+    authorities = set()
+    for day in days:
+        credentials = self_made(tmp_path, (), NOW + timedelta(days=day))
+        authorities.add((tmp_path / "ca.pem").read_bytes())
+    assert verifies(tmp_path, credentials) and len(authorities) == 1
+
+
+def test_a_ca_with_address_constraints_stays_while_it_permits_the_names(tmp_path):
+    subtrees = [x509.DNSName("localhost"), x509.DNSName("dns.home.arpa")]
+    subtrees += [x509.IPAddress(ip_network(address)) for address in ("127.0.0.1", "::1")]
+    ca = selfmade._issue(None, x509.NameConstraints(subtrees, None), NOW, NOW + selfmade.CA_LIFETIME)
+    for names, stays in ((), True), (["dns.home.arpa", "*.dns.home.arpa"], True), (["10.0.0.1"], False), (["a"], False):
+        (tmp_path / "ca-key.pem").write_bytes(to_pem(ca))
+        assert verifies(tmp_path, self_made(tmp_path, names, NOW))
+        assert ((tmp_path / "ca-key.pem").read_bytes() == to_pem(ca)) == stays
 
 
 def test_a_renewal_is_picked_up_and_half_of_one_is_not(tmp_path, upstream):

@@ -27,5 +27,6 @@ def make_client(kind, ca_file=None, **options):
         return Udp()
     dialect = {"tcp": Prefixed, "dot": Prefixed, "http1": Http1, "https1": Http1, "h2c": Http2, "h2": Http2}[kind]
     if alpn := {"dot": "dot", "https1": "http/1.1", "h2": "h2"}.get(kind):
-        options["tls"] = Tls(options.pop("context", None) or tls_context(ca_file, alpn), options.pop("session", None))
+        context = options.pop("context", None) or tls_context(ca_file, alpn)
+        options["tls"] = Tls(context, options.pop("session", None), options.pop("server_name", "localhost"))
     return dialect(**options)

@@ -63,12 +63,14 @@ class Client:
 class Doh:
     """What the three HTTP versions share. Each has `request(method, path, headers, body, finish)`."""
 
+    path = PATH
+
     def ask(self, wire, method="POST", finish=True):
         wire = bytes(2) + wire[2:]
         if method == "GET":
-            return self.request(b"GET", PATH + b"?dns=" + urlsafe_b64encode(wire).rstrip(b"="))
+            return self.request(b"GET", self.path + b"?dns=" + urlsafe_b64encode(wire).rstrip(b"="))
         headers = [(b"content-type", MEDIA_TYPE), (b"content-length", b"%d" % len(wire))]
-        return self.request(b"POST", PATH, headers, wire if finish else wire[:-5], finish)
+        return self.request(b"POST", self.path, headers, wire if finish else wire[:-5], finish)
 
     def ask_partly(self, wire):
         return self.ask(wire, finish=False)

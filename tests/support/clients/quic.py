@@ -19,7 +19,7 @@ class QuicClient(Client):
     datagram = True
     ready = False
 
-    def __init__(self, ca_file=None, **configuration):
+    def __init__(self, ca_file=None, server_name="localhost", **configuration):
         """`configuration` goes to aioquic: `idle_timeout`, `session_ticket`, `max_stream_data` and so on."""
         super().__init__()
         self.session_tickets = []
@@ -27,7 +27,7 @@ class QuicClient(Client):
         self.quic = QuicConnection(
             configuration=QuicConfiguration(
                 alpn_protocols=[self.ALPN],
-                server_name="localhost",
+                server_name=server_name,
                 cafile=ca_file and str(ca_file),
                 verify_mode=ssl.CERT_REQUIRED if ca_file else ssl.CERT_NONE,
                 **configuration,

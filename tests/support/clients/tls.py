@@ -20,9 +20,9 @@ def tls_context(ca_file, *alpn, version=None):
 
 
 class Tls:
-    def __init__(self, context, session=None):
+    def __init__(self, context, session=None, server_name="localhost"):
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.ssl = context.wrap_bio(self._incoming, self._outgoing, server_hostname="localhost", session=session)
+        self.ssl = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server_name, session=session)
         self.established = False
         self.ended = None
         self.error = None

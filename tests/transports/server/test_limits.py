@@ -186,7 +186,7 @@ def test_queries_a_second(rig, kind):
     if kind == "udp":
         assert all(dns.message.from_wire(wire).flags & dns.flags.TC for wire in over)
     else:
-        assert set(map(refusal, over)) == {(dns.rcode.REFUSED, "too many queries a second from this address")}
+        assert set(map(refusal, over)) == {(dns.rcode.REFUSED, "too many queries a second from this client")}
     served(rig, kind, 91)
 
 

@@ -15,6 +15,7 @@ from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
 from aioquic.quic.stream import QuicStream, QuicStreamSender
 
 from transports.server.quic.seal import Seal
+from transports.server.tls import key_digest
 from transports.server.udp_socket import Route
 
 ACK_DELAY = 0.01
@@ -25,6 +26,8 @@ ONE_WAY_STREAMS = 8
 """HTTP/3 needs three, and some clients open a few more to see that they are ignored."""
 SMALLEST_STREAM_FRAME = 24
 """Less room than this holds little but the frame's own header."""
+KEY_BYTES = 32
+"""In a ticket, the digest of the client's key, or zeros."""
 WASTED_BYTES = 512
 """This much of a packet, beside new stream data, counts as one more frame that brings no answer."""
 
@@ -55,6 +58,9 @@ class Engine(QuicConnection):
         """When the last authentic packet came."""
         self.waste = 0
         """Counts packets that made us work and brought no stream data."""
+        self.asks_for_certificate = False
+        self._server_name = ""
+        self._resumed_key = b""
         self._tickets = tickets
         self._most_streams = streams
         self._credit_withheld = 0
@@ -96,6 +102,12 @@ class Engine(QuicConnection):
         for stream in self._crypto_streams.values():
             held += len(stream.receiver._buffer)
         return held
+
+    def shown(self) -> tuple[str, bytes]:
+        """The name that the client asked for, and the digest of its certificate's key. Either may be empty."""
+        if self.tls.session_resumed:
+            return self._server_name, self._resumed_key
+        return self._server_name, key_digest(self.tls._peer_certificate) if self.tls._peer_certificate else b""
 
     def respond(self, stream_id: int, data: bytes, *, answer: bool) -> bool:
         """Ends a stream with these bytes. Returns False if the client has cancelled it."""
@@ -146,7 +158,8 @@ class Engine(QuicConnection):
             return
         message = tls.NewSessionTicket(self._tickets.lifetime, ticket_age_add=int.from_bytes(os.urandom(4)))
         ticket = self.tls._build_session_ticket(message, [])
-        message.ticket = self._tickets.close(ticket.cipher_suite.to_bytes(2) + ticket.resumption_secret)
+        key = self.shown()[1].ljust(KEY_BYTES, b"\0")
+        message.ticket = self._tickets.close(ticket.cipher_suite.to_bytes(2) + key + ticket.resumption_secret)
         buffer = Buffer(capacity=256)
         tls.push_new_session_ticket(buffer, message)
         self._crypto_streams[tls.Epoch.ONE_RTT].sender.write(buffer.data)
@@ -155,12 +168,14 @@ class Engine(QuicConnection):
         content = self._tickets.open(sealed)
         if content is None:
             return None
+        key = content[2 : 2 + KEY_BYTES]
+        self._resumed_key = key if any(key) else b""
         return tls.SessionTicket(
             age_add=0,
             cipher_suite=tls.CipherSuite(int.from_bytes(content[:2])),
             not_valid_before=datetime.min.replace(tzinfo=UTC),  # the seal has checked its age
             not_valid_after=datetime.max.replace(tzinfo=UTC),
-            resumption_secret=content[2:],
+            resumption_secret=content[2 + KEY_BYTES :],
             server_name="",
             ticket=sealed,
             max_early_data_size=None,
@@ -170,9 +185,20 @@ class Engine(QuicConnection):
 
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
+        self.tls._server_handle_hello = self._handle_hello  # type: ignore[method-assign]
         self._handshake_deadline = None  # the session has its own, which can be configured
         if self._retry_source_connection_id is not None:
             self._network_paths[0].is_validated = True  # RFC 9000 §8.1.2
+
+    def _handle_hello(self, input_buf: Buffer, initial_buf: Buffer, handshake_buf: Buffer) -> None:
+        """aioquic forgets the server's name, and would wait for a certificate from a client that resumes."""
+        context = self.tls
+        self._server_name = (tls.pull_client_hello(input_buf).server_name or "").lower()
+        input_buf.seek(0)
+        context._request_client_certificate = self.asks_for_certificate
+        tls.Context._server_handle_hello(context, input_buf, initial_buf, handshake_buf)
+        if context.session_resumed and self.asks_for_certificate:
+            context._server_expect_finished()
 
     def _payload_received(self, context: QuicReceiveContext, plain: bytes) -> tuple[bool, bool]:
         self.heard_at = context.time

@@ -160,7 +160,7 @@ class QuicLink:
         self._connections.unproven.discard(self)
         self.session.established()
         self._engine.issue_ticket()
-        client = Client(self._address, endpoint.scheme, encrypted=True, path=endpoint.path)
+        client = Client(self._address, endpoint.scheme, True, False, False, endpoint.path, *self._engine.shown())
         dialect = self._dialect(self._engine, self.session, client, endpoint, self._frontend)
         self._requests = Requests(self._engine, self.session, dialect)
 

@@ -163,6 +163,7 @@ class QuicListener:
         retry = chosen_id if first_id else None
         streams = gate.limits.queries_per_session
         engine = Engine(self._configuration(), first_id or chosen_id, retry, streams, self._tickets)
+        engine.asks_for_certificate = self.frontend.asks_for_certificate
         link = QuicLink(self.endpoint, self.frontend, self.connections, self.dialect, engine, address)
         session = None if self._closing else gate.open(link, self.endpoint.scheme, address)
         if not session:

@@ -1,0 +1,75 @@
+"""The `[[clients]]` tables: devices that are known by what they show, wherever they are."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from boundary.settings import Settings
+from sheetbend.config.document import default_state_dir
+from sheetbend.config.fields import ConfigPath
+
+
+def clients_file() -> Path:
+    """Stands in for the configuration file of a server that has none, so that `setup` has a place for its clients."""
+    return default_state_dir() / "clients.toml"
+
+
+def _name(name: str) -> str:
+    if not name.isprintable() or not 0 < len(name.strip()) <= 64:
+        raise ValueError("must be 1 to 64 printable characters")
+    return name.strip()
+
+
+def _id(text: str) -> str:
+    """No message repeats it."""
+    if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9-]{6,61}[a-zA-Z0-9]", text.strip()):
+        raise ValueError("must be 8 to 63 letters, digits and inner hyphens; `sheetbend setup --name` makes one")
+    return text.strip().lower()
+
+
+class ClientConfig(Settings):
+    name: Annotated[str, AfterValidator(_name)] = Field(description="Its name in the history and in list rules.")
+    id: Annotated[str, AfterValidator(_id)] | None = Field(
+        default=None, repr=False, description="Its secret, shown as /dns-query/ID or in the TLS name ID.SERVER_NAME."
+    )
+    cert: ConfigPath | None = Field(default=None, description="Its certificate; whoever holds that key is this client.")
+    group: str | None = Field(default=None, description="Its group of `[[local.groups]]`.")
+    queries_per_second: int | None = Field(
+        default=None, ge=0, description="Its own rate, in place of that in `[limits]`; 0 is no limit."
+    )
+
+    @model_validator(mode="after")
+    def _can_be_known(self) -> Self:
+        if not (self.id or self.cert):
+            raise ValueError("give it an id or a cert")
+        return self
+
+
+def check_clients(clients: Sequence[ClientConfig], groups: Sequence[str], published: Iterable[str]) -> None:
+    """`published` are the names that go into certificates and discovery. Raises ValueError."""
+    names, ids = Counter(client.name for client in clients), Counter(client.id for client in clients)
+    labels = {label for name in published for label in name.split(".")}
+    for place, client in enumerate(clients, 1):
+        if names[client.name] > 1:
+            fault = f"name: two clients are named {client.name}"
+        elif client.id and ids[client.id] > 1:
+            fault = "id: another client has the same"
+        elif client.id in [name.lower() for name in (*groups, *names)]:
+            fault = "id: it is the name of a group or a client, and so no secret"
+        elif client.id in labels:
+            fault = "id: a certificate or discovery would publish it; use a wildcard in the server's names"
+        elif client.group is not None and client.group not in groups:
+            fault = f"group: there is no group {client.group!r} in [[local.groups]]"
+        else:
+            continue
+        raise ValueError(f"clients[{place}].{fault}")
+
+
+def without_ids(names: Iterable[str], clients: Sequence[ClientConfig]) -> list[str]:
+    """Those of a certificate's names that we may show."""
+    ids = {client.id for client in clients}
+    return [name for name in names if ids.isdisjoint(name.lower().split("."))]
