@@ -9,7 +9,7 @@ import dns.message
 import dns.rcode
 
 from tests.simulation import causes
-from tests.simulation.causes import MOMENT, RESOLUTION_TIME
+from tests.simulation.causes import RESOLUTION_TIME
 from tests.simulation.excuses import Excuse
 from tests.simulation.middleware import SLOW
 from tests.simulation.model import expected, listed
@@ -31,10 +31,12 @@ class Reply(NamedTuple):
 def check_answers(world):
     answered = [asked for asked in world.asked.values() if asked.resolved is not None]
     for asked in answered:
-        world.require(asked.resolved <= asked.accepted + RESOLUTION_TIME + MOMENT, f"{asked} overran its deadline")
+        world.require(
+            asked.resolved <= asked.accepted + RESOLUTION_TIME + world.moment, f"{asked} overran its deadline"
+        )
         if world.require(question_of(asked.made) == asked.question, f"{asked} got another query's answer"):
             _check_answer(world, asked)
-    _check_hits(world, [asked for asked in answered if asked.expected])
+    _check_hits(world, answered)
     _check_cached(world, [asked for asked in answered if asked.expected])
     _check_flushed(world, answered)
     _check_upstream(world, answered)
@@ -44,6 +46,7 @@ def _check_answer(world, asked):
     """It must be right under one of the policies that were in force when the core took the query."""
     end = 12 + len(asked.question)
     reply = _read(b"\0\0" + asked.made[2:12] + asked.truth.key + asked.made[end:])
+    asked.reason = " ".join(reply.errors)
     if asked.verdict.kind == "refused":
         said = reply.rcode in ("SERVFAIL", "REFUSED") and reply.errors
         sent_to_tcp = reply.flags & dns.flags.TC and asked.visitor.scheme == "udp"
@@ -55,6 +58,9 @@ def _check_answer(world, asked):
     fault, excuse, asked.expected = min(findings, key=lambda each: (bool(each[0]), not each[1]))
     if fault:
         world.excuse(asked, excuse, f"{asked} {fault}")
+    if (wait := causes.time_in_queue(world, asked)) > world.moment:
+        fault = f"{asked} waited {wait:.2f} s behind the work of other clients"
+        world.excuse(asked, causes.of_queueing(world, asked, wait), fault)
 
 
 def _judge(world, asked, reply, outcome):
@@ -83,13 +89,13 @@ def _judge(world, asked, reply, outcome):
 
 def _untimely(world, asked, outcome):
     """An answer is given at once, or as a reply for one of its own names comes. The verdict says which."""
-    kind, waited = asked.verdict.kind, asked.resolved > asked.started + MOMENT
+    kind, waited = asked.verdict.kind, asked.resolved > asked.started + world.moment
     if not outcome.lookup or kind == "cached":
         return "had to wait" if waited and outcome.act not in ("answers", "hangs") else None
     if world.schedule.recursion or (kind != "resolved" and causes.had_old_answer(world, outcome)):
         return None
     sent = (each for each in causes.sent_for(world, outcome) if each.answered_at is not None)
-    replies = [each for each in sent if 0 <= asked.resolved - each.answered_at <= MOMENT]
+    replies = [each for each in sent if 0 <= asked.resolved - each.answered_at <= world.moment]
     if kind == "resolved" and not any(f"//{each.address}" in asked.verdict.upstream for each in replies):
         return f"is said to come from {asked.verdict.upstream!r}, which had not just replied"
     return "waited for more than its own names" if waited and not replies else None
@@ -99,16 +105,26 @@ def _check_hits(world, answered):
     """An answer that has been resolved is given from the cache from then on, whatever else is going on."""
     known = {}
     for asked in sorted(answered, key=lambda each: each.resolved):
-        lookup, kind = asked.expected.lookup, asked.verdict.kind
+        lookup, kind = _lookup_of(asked), asked.verdict.kind
         if not lookup or lookup.kind in TTLS or asked.floor != world.floor_by(asked.resolved):
             continue
         key = lookup, asked.floor
-        hit = kind in ("cached", "blocked", "local") and asked.resolved <= asked.started + MOMENT
+        hit = kind in ("cached", "blocked", "local") and asked.resolved <= asked.started + world.moment
         if known.get(key, asked.started) < asked.started and not hit:
             evicted = world.first_eviction <= asked.started
             world.excuse(asked, evicted and Excuse.EVICTED, f"{asked} did not get the answer that was cached")
         if kind == "resolved":
             known.setdefault(key, asked.resolved)
+
+
+def _lookup_of(asked):
+    """The rate limit and a middleware come before the cache. No other refusal does."""
+    if asked.expected:
+        return asked.expected.lookup
+    outcomes = {expected(policy, asked) for policy in asked.policies}
+    if Excuse.RATE in asked.excuses or len(outcomes) > 1 or (outcome := outcomes.pop()).act:
+        return None
+    return outcome.lookup
 
 
 def _check_cached(world, answered):
@@ -154,7 +170,7 @@ def _check_upstream(world, answered):
                 at = asked.accepted + SLOW * (outcome.act == "slow")
                 permitted[name] = min(at, permitted.get(name, at))
     for sent in world.upstreams.sent:
-        if sent.name in LISTED and sent.at + MOMENT < permitted.get(sent.name, math.inf):
+        if sent.name in LISTED and sent.at + world.moment < permitted.get(sent.name, math.inf):
             world.require(False, f"{sent.name} was asked upstream before any client's policy had let it pass")
 
 

@@ -7,15 +7,22 @@ import math
 
 from tests.simulation.excuses import Excuse
 from tests.simulation.middleware import SLOW
+from tests.simulation.model import redirection
+from tests.simulation.schedule import FAULTS, Shortage
 from tests.support.hierarchy.internet import EPOCH
 
-MOMENT = 0.001
+# How an answer names its cause.
+OVERLOADED = "overloaded"
+NO_SLOT = "waiting for the upstream"
+KNOWN_DOWN = "it is down"
 
 # The defaults, as the manual gives them.
 RESOLUTION_TIME = 5
 FAILURE_TTL = 5
 STALE_WAIT = 1.8
 CLIENT_SHARE = 0.25
+STANDING_DELAY = 0.25
+RECOVERY = 2
 PATIENCE = 1
 """The silence after which a forwarder asks again."""
 
@@ -27,8 +34,13 @@ QUICK_AUTHORITY = 100
 def of_refusal(world, asked):
     if asked.verdict.source == "queries_per_second":
         return _of_rate(world, asked)
-    excuse = of_shortage(world, asked)
-    return excuse if excuse is Excuse.STOPPING or asked.resolved <= asked.started + MOMENT else None
+    if OVERLOADED in asked.reason:
+        excuse = _of_backlog(world, asked)
+    elif NO_SLOT in asked.reason:
+        excuse = _of_slots(world, asked)
+    else:
+        excuse = _of_share(world, asked)
+    return excuse if excuse is Excuse.STOPPING or asked.resolved <= asked.started + world.moment else None
 
 
 def _of_rate(world, asked):
@@ -43,18 +55,61 @@ def _of_rate(world, asked):
 
 def of_shortage(world, asked):
     """No resolution could be begun or awaited for it."""
+    return _of_share(world, asked) or _of_slots(world, asked) or _of_backlog(world, asked)
+
+
+def _of_share(world, asked):
     if asked.resolved >= world.released_at:
         return Excuse.STOPPING
-    holders = [each for each in world.asked.values() if each is not asked and _holds_work(world, each, asked)]
-    own = sum(each.visitor.peer[0] == asked.visitor.peer[0] for each in holders)
+    own, held = _holders(world, asked, asked.resolved)
     names = ("middleware_calls",) if asked.verdict.stage == "middleware" else ("resolutions", "waiting_queries")
     limit = min(map(world.tightest, names))
-    return Excuse.SHARE if own >= limit * CLIENT_SHARE or len(holders) >= limit else None
+    return Excuse.SHARE if len(own) >= limit * CLIENT_SHARE or held >= limit else None
 
 
-def _holds_work(world, other, asked):
+def _of_slots(world, asked):
+    """A client that holds nothing is never short, however others flood."""
+    shortage, (own, held) = world.schedule.shortage, _holders(world, asked, asked.started + world.moment)
+    slots = shortage.slots // 2 if shortage.slots else shortage.descriptors // 3  # a stream may carry a question twice
+    return Excuse.SLOTS if own and len(own) >= slots - held else None
+
+
+def _of_backlog(world, asked):
+    for other in _holders(world, asked, asked.started - STANDING_DELAY + world.moment)[0]:
+        if other.started + time_in_queue(world, other) >= asked.started - world.moment:
+            return Excuse.BACKLOG
+    return None
+
+
+def time_in_queue(world, asked):
+    """For how long a miss was with the server before a request for it was upstream."""
+    if world.schedule.shortage == Shortage() or asked.verdict.kind in ("cached", "refused"):
+        return 0
+    if asked.seen_by_middleware and asked.act in ("answers", "hangs"):
+        return 0
+    question = redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
+    sent = world.upstreams.by_name[question.name]
+    replied = max((each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started), default=-1)
+    since = max(asked.started - RESOLUTION_TIME, replied if not question.target else -1)
+    return max(0, min([asked.resolved, *(each.at for each in sent if each.at >= since)]) - asked.started)
+
+
+def of_queueing(world, asked, wait):
+    """Clients take turns at the CPU, so each miss of its own may cost a client one of everybody's."""
+    own, _ = _holders(world, asked, asked.started + world.moment)
+    fair = world.moment + (len(own) + 1) * world.hosts * world.schedule.shortage.cpu / 1000
+    return Excuse.QUEUED if wait <= fair or _of_slots(world, asked) else None
+
+
+def _holders(world, asked, by):
+    """Of the other queries that were accepted `by` then and still had work in flight: its client's, and how many."""
+    holders = [each for each in world.asked.values() if each is not asked and _holds_work(world, each, asked, by)]
+    return [each for each in holders if each.visitor.peer[0] == asked.visitor.peer[0]], len(holders)
+
+
+def _holds_work(world, other, asked, by):
     """Work can outlast its query: a prefetch, a resolution after a stale answer, a middleware past its deadline."""
-    if other.accepted is None or other.accepted > asked.resolved or other.verdict is None:
+    if other.accepted is None or other.accepted > by or other.verdict is None:
         return False
     ends = other.resolved
     if other.seen_by_middleware and other.act == "hangs":
@@ -75,17 +130,34 @@ def of_failure(world, asked, outcome, ever=False):
         mishaps = len(faults) - max(0, faults.count("dead") - 1)
         slow = max(world.schedule.delays) > QUICK_AUTHORITY
         return Excuse.BAD_AUTHORITY if slow or mishaps > 1 or set(faults) - {"loss", "late", "dead"} else None
+    if outcome.lookup.kind == "hopeless":
+        return Excuse.HOPELESS
+    if _met_outage(world, asked, outcome, earliest):
+        return Excuse.OUTAGE
     seconds, mishaps = _hardship(world, outcome, earliest, latest)
-    if seconds + SLOW * (outcome.act == "slow") > ENOUGH_TIME:
+    seconds += SLOW * (outcome.act == "slow")
+    if seconds > ENOUGH_TIME:
         return Excuse.SLOW_UPSTREAM
-    return Excuse.FAULTY_UPSTREAM if mishaps > 1 else None
+    if mishaps > 1:
+        return Excuse.FAULTY_UPSTREAM
+    wait = time_in_queue(world, asked)
+    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else None
+
+
+def _met_outage(world, asked, outcome, earliest):
+    """A request for it was lost, or it was not sent since the forwarders had not yet been seen to be back."""
+    ends = world.schedule.shortage.outage / 1000
+    lost = any(each.fault == "outage" and each.at >= earliest for each in sent_for(world, outcome))
+    return lost or (ends and asked.started <= ends + RECOVERY)
 
 
 def of_staleness(world, asked, outcome):
     if not had_old_answer(world, outcome):
         return None
-    seconds, mishaps = _hardship(world, outcome, asked.started - RESOLUTION_TIME - FAILURE_TTL, asked.resolved)
-    return Excuse.STALE if seconds >= STALE_WAIT - MOMENT or mishaps > 1 or of_shortage(world, asked) else None
+    earliest = asked.started - RESOLUTION_TIME - FAILURE_TTL
+    seconds, mishaps = _hardship(world, outcome, earliest, asked.resolved)
+    late = seconds + time_in_queue(world, asked) >= STALE_WAIT - world.moment or mishaps > 1
+    return Excuse.STALE if late or _met_outage(world, asked, outcome, earliest) or of_shortage(world, asked) else None
 
 
 def _hardship(world, outcome, earliest, latest):
@@ -95,7 +167,7 @@ def _hardship(world, outcome, earliest, latest):
     faulty = [
         each
         for each in upstreams.sent
-        if each.fault not in (None, "dead") and earliest <= each.at <= latest and (each.is_probe or each.name in names)
+        if each.fault in FAULTS and earliest <= each.at <= latest and (each.is_probe or each.name in names)
     ]
     seconds = sum(upstreams.delay(name) + PATIENCE * dead for name in names)
     for each in faulty:  # a bad reply shows only after the whole wait
@@ -108,7 +180,7 @@ def had_old_answer(world, outcome):
 
 
 def sent_for(world, outcome):
-    return (each for each in world.upstreams.sent if each.name in outcome.upstream)
+    return (each for name in outcome.upstream for each in world.upstreams.by_name[name])
 
 
 def unfiltered(outcome):

@@ -6,6 +6,7 @@ from tests.simulation.schedule import (
     ACTS,
     ENDINGS,
     FAULTS,
+    FRESH,
     HTTP2,
     LISTS,
     NAMES,
@@ -18,6 +19,7 @@ from tests.simulation.schedule import (
     Policy,
     Reload,
     Schedule,
+    Shortage,
     Visit,
 )
 
@@ -42,9 +44,9 @@ _LIMITS = (
 )
 
 
-def schedules(kinds=MIXED, recursion=None):
-    """A function from a `random.Random` to a schedule. With `recursion` None, a few resolve from the root."""
-    return lambda random: _Chooser(random, kinds).schedule(recursion)
+def schedules(kinds=MIXED, recursion=None, flood=None):
+    """A function from a `random.Random` to a schedule. Where an option is None, a few schedules have it."""
+    return lambda random: _Chooser(random, kinds).schedule(recursion, flood)
 
 
 class _Chooser:
@@ -55,8 +57,12 @@ class _Chooser:
         # Clients that ask for the same names share resolutions and cached answers, and that is where faults are.
         self._names = (*random.sample((*NAMES, *LISTS), 2) * 8, *NAMES)
 
-    def schedule(self, recursion):
-        recursion = self._one_in(14) if recursion is None else recursion
+    def schedule(self, recursion, flood):
+        if flood or (flood is None and not recursion and self._one_in(30)):
+            return self._flooded(self._ordinary(recursion=False))
+        return self._ordinary(self._one_in(14) if recursion is None else recursion)
+
+    def _ordinary(self, recursion):
         policy = self._policy() if self._one_in(2) else Policy()
         reloads = self._some(2, self._reload) if self._one_in(4) else ()
         acts = any(each and each.middleware for each in (policy, *(reload.policy for reload in reloads)))
@@ -74,6 +80,30 @@ class _Chooser:
             cancel=self._cancel() if self._one_in(8) else None,
             seed=self._random.randrange(256),
         )
+
+    def _flooded(self, schedule):
+        """Adds a shortage, clients that flood, and a bystander who asks a little all the while."""
+        hosts, known = self._among((1, 1, 2, 3)), self._among(self._names)
+        # Each shortage with the least flood that brings it about: a name, a burst, and the wait before more come.
+        shortage, hosts, name, burst, pause = self._among(
+            (
+                (Shortage(cpu=10), hosts, "new", 36 // hosts, 260),
+                (Shortage(descriptors=120), hosts, self._among(FRESH), 24 // hosts + 2, self._among((10, 260))),
+                (Shortage(slots=160), 1, "hopeless", 80, 260),
+                (Shortage(outage=6500), 1, "new", 1, 6000),
+            )
+        )
+        visits = list(schedule.visits)
+        for host in range(2, 2 + hosts):
+            asks = [Ask(name=known), Ask(after=self._time() % 1000, name=name, count=burst)]
+            asks += [Ask(name=self._among(self._names)), Ask(after=pause, name=name, count=12 if burst == 1 else 3)]
+            asks += [Ask(after=self._among((0, 10)), name=each) for each in (known, self._among(self._names))]
+            visits.append(Visit(kind=self._among(("udp", "tcp")), host=host, asks=asks))
+        waits = (100, 200, 3300, 1000, 100, self._among((100, 4000)))
+        asks = [Ask(after=after, name=self._among(("new", "new", self._among(self._names)))) for after in waits]
+        visits.append(Visit(kind="udp", host=self._among((0, 1)), asks=asks))
+        delays = tuple(delay if delay <= 500 else 10 for delay in schedule.delays)
+        return schedule.model_copy(update={"visits": tuple(visits), "shortage": shortage, "delays": delays})
 
     def _visit(self, acts):
         kind = self._among(self._kinds)

@@ -4,10 +4,19 @@ from collections import Counter, deque
 
 from boundary.states import Ending, State
 from tests.simulation.answers import check_answers
+from tests.simulation.causes import KNOWN_DOWN
 from tests.simulation.delivery import check_delivery
 from tests.simulation.excuses import Excuse
 
-WORK_LIMITS = ("resolutions", "waiting_queries", "middleware_calls", "client_share")
+COUNTED = {
+    Excuse.RATE: ("queries_per_second",),
+    Excuse.SHARE: ("resolutions", "waiting_queries", "middleware_calls", "client_share"),
+    Excuse.BACKLOG: ("overload",),
+    Excuse.SLOTS: ("upstream_slots",),
+}
+KNOWN_DOWN_AFTER, TRIALS_AT_ONCE, TRIALS_A_SECOND = 5, 8, 4
+LONGEST_TURN = 6
+"""Resolutions begun in one turn of the loop, when each costs more than a turn should."""
 
 
 def check_bounds(world):
@@ -24,8 +33,10 @@ def check_bounds(world):
     ):
         if not 0 <= used <= bound(limit):
             world.require(False, f"the limit {limit} did not hold: {used}")
-    if len(gate.sessions) > 2 * bound("sessions_per_client"):  # there are two hosts
+    if len(gate.sessions) > world.hosts * bound("sessions_per_client"):
         world.require(False, "the limit sessions_per_client did not hold")
+    if world.loop.spent * 1000 > (LONGEST_TURN + 0.5) * world.schedule.shortage.cpu:
+        world.require(False, "one turn of the loop held up all cached answers for too long")
     if gate.ledger.pending != sum(session.pending for session in world.sessions):
         world.require(False, "the ledger and the sessions disagree on what is pending")
 
@@ -73,6 +84,7 @@ def check_outcomes(world):
         for asked in visitor.asked:
             check_delivery(world, asked)
     _check_refusals_are_counted(world)
+    _check_outage_is_cheap(world)
 
 
 def _check_log(world):
@@ -104,7 +116,23 @@ def _check_ledger(world):
 
 def _check_refusals_are_counted(world):
     refused = [asked for asked in world.asked.values() if asked.verdict and asked.verdict.kind == "refused"]
-    for excuse, limits in (Excuse.RATE, ("queries_per_second",)), (Excuse.SHARE, WORK_LIMITS):
+    for excuse, limits in COUNTED.items():
         made = sum(excuse in asked.excuses for asked in refused)
         counted = sum(world.gate.ledger.limits[limit] for limit in limits)
         world.require(made <= counted, f"{made} queries were refused, but {counted} counted under {limits}")
+    spared = {(asked.truth, asked.resolved) for asked in world.asked.values() if KNOWN_DOWN in asked.reason}
+    counted = world.gate.ledger.limits["upstream_down"]
+    world.require(len(spared) <= counted, f"{len(spared)} questions were not sent, but {counted} counted")
+
+
+def _check_outage_is_cheap(world):
+    """Once the forwarders are known to be down, few questions go to them."""
+    sent, ends = world.upstreams.sent, world.schedule.shortage.outage / 1000
+    if ends and sent and not any(reload.upstreams for reload in world.schedule.reloads):
+        known = sent[0].at + KNOWN_DOWN_AFTER
+        firsts = (each[0] for each in world.upstreams.by_name.values() if each)
+        trials = [each.at for each in firsts if known <= each.at < ends and not each.is_probe]
+        most = trials and TRIALS_AT_ONCE + TRIALS_A_SECOND * (max(trials) - min(trials))
+        world.require(
+            not trials or len(trials) <= most + 1, f"{len(trials)} questions went to forwarders that are down"
+        )

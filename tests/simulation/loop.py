@@ -34,6 +34,8 @@ class SimulatedLoop(VirtualLoop):
         self.sockets = {}
         """By descriptor: the in-memory sockets that are open."""
         self.each_turn = lambda: None
+        self.spent = 0
+        """In this turn."""
         self.tasks = []
         self._timers = []
         self._turns = 0
@@ -52,6 +54,11 @@ class SimulatedLoop(VirtualLoop):
         self._timers.append((timer, callback))
         return timer
 
+    def spend(self, seconds):
+        """Time passes within a turn, as it does while a CPU works."""
+        self._jump.now = round(self._jump.now + seconds, DIGITS)
+        self.spent += seconds
+
     def timed(self):
         """The callbacks of the timers that are set for later."""
         return [call for timer, call in self._timers if timer.when() > self.time() + TIE and not timer.cancelled()]
@@ -68,7 +75,7 @@ class SimulatedLoop(VirtualLoop):
 
     def _select(self, timeout):
         self.each_turn()
-        self._turns += 1
+        self._turns, self.spent = self._turns + 1, 0
         if self._turns > MOST_TURNS:
             raise self._deadlock("the loop spins and time stands still")
         ready = []

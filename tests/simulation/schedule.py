@@ -26,6 +26,8 @@ HTTP2 = ("h2c", "h2")
 
 NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached", "alias", "bare")
 """An "alias" leads to "one", in the same reply. A "bare" one leads to "two", which its reply leaves out."""
+FRESH = ("new", "hopeless")
+"""Each such query is for a name that nobody has asked before. No forwarder ever replies for a "hopeless" one."""
 LISTS = ("one", "two", "alias", "bare")
 """Each holds the names of that kind."""
 ACTS = ("passes", "slow", "answers", "rewrites", "redirects", "raises", "hangs", "returns None")
@@ -39,7 +41,7 @@ class Plan(BaseModel):
 
 class Ask(Plan):
     after: int = 0
-    name: Literal[NAMES] = "one"
+    name: Literal[NAMES + FRESH] = "one"
     count: int = 1
     """Queries in one write, each for another name of that kind."""
     cancel_after: int | None = None
@@ -128,6 +130,19 @@ class Cancel(Plan):
     """And in every turn of the loop while it cleans up."""
 
 
+class Shortage(Plan):
+    """What a flood can use up. It concerns forwarding alone."""
+
+    cpu: int = 0
+    """What it costs to begin a resolution. The clock moves on by so much, and nothing else runs meanwhile."""
+    descriptors: int = 65536
+    """The process's limit."""
+    slots: int | None = None
+    """Both forwarders are asked over TCP, and each carries so many requests at a time."""
+    outage: int = 0
+    """For so long from the start, no forwarder replies."""
+
+
 class Schedule(Plan):
     visits: tuple[Visit, ...] = (Visit(),)
     delays: tuple[int, ...] = (10,)
@@ -139,6 +154,7 @@ class Schedule(Plan):
     recursion: bool = False
     cached: Literal["expired", "expiring"] | None = None
     """The cache begins with such answers for some forwarded names, to be served stale or prefetched."""
+    shortage: Shortage = Shortage()
     limits: Limits = Limits()
     policy: Policy = Policy()
     reloads: tuple[Reload, ...] = ()

@@ -1,9 +1,11 @@
 """The search through schedules. A failure is shrunk, and raised as BrokenPromise."""
 
 from collections import Counter
+from itertools import islice
 from random import Random
 
-from tests.simulation.schedule import Plan
+from tests.simulation.excuses import tally
+from tests.simulation.schedule import Plan, Shortage
 from tests.simulation.world import BrokenPromise, simulate
 
 
@@ -19,12 +21,15 @@ def search(choose, budget, seed=0, *, variant=None, shrink=True):
 
 
 def _shrunk(failure, variant):
-    for schedule in _simpler(failure.schedule):
+    """Goes through the simpler schedules, and again as long as any of them fails."""
+    before, tried = failure, 0
+    while schedule := next(islice(_simpler(failure.schedule), tried, None), None):
         try:
             simulate(schedule, variant)
+            tried += 1
         except BrokenPromise as smaller:
-            return _shrunk(smaller, variant)
-    return failure
+            failure = smaller
+    return failure if failure is before else _shrunk(failure, variant)
 
 
 def _simpler(value):
@@ -50,6 +55,7 @@ def _met(world):
     return {
         "schedules": 1,
         "with recursion": schedule.recursion,
+        "with a shortage": schedule.shortage != Shortage(),
         "with a reload": bool(world.reloads),
         "with a cancelled task": bool(world.cancelled),
         "queries": len(queries),
@@ -59,7 +65,7 @@ def _met(world):
         "queries allowed by a list": sum(each.kind == "public" and bool(each.rule) for each in outcomes),
         "resolutions that outlived their session": world.core.counters.outlived.total(),
         "prefetches": world.core.counters.prefetches,
-        **Counter(excuse for asked in queries for excuse in asked.excuses),
+        **tally(queries),
         **Counter(f"verdict: {verdict.kind}" for verdict in verdicts),
         **Counter(f"middleware: {each.act}" for each in outcomes if each.act),
         **{f"client: {visit.kind}": 1 for visit in schedule.visits},

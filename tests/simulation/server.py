@@ -30,6 +30,8 @@ class Deployment(NamedTuple):
     recursion: bool
     limits: Limits
     policy: Policy
+    streams: bool = False
+    """The first forwarder is asked over TCP, as the second always is."""
     listeners: int = 0
     """Their generation. Each has other ports."""
     upstreams: int = 0
@@ -96,7 +98,7 @@ def _specs(deployment):
 
 
 def _document(deployment):
-    schemes, recursion, limits, policy, listeners, upstreams = deployment
+    schemes, recursion, limits, policy, streams, listeners, upstreams = deployment
     limits = limits.model_dump(exclude_none=True)
     document = {
         "listen": [f"{scheme}://{ADDRESS}:{1000 + 10 * listeners + at}" for at, scheme in enumerate(schemes)],
@@ -119,7 +121,9 @@ def _document(deployment):
         document["dnssec"] = {"trust_anchors": anchors}
     else:
         first, second = forwarders(upstreams)
-        document["forward"] = [{"zone": ".", "upstreams": [f"udp://{first}", f"tcp://{second}"]}]
+        document["forward"] = [
+            {"zone": ".", "upstreams": [f"{'tcp' if streams else 'udp'}://{first}", f"tcp://{second}"]}
+        ]
         document["dnssec"] = {"validate": False}
     return document
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import dns.rdatatype
 
-from tests.simulation.schedule import NAMES
+from tests.simulation.schedule import FRESH, NAMES
 
-KINDS = (*NAMES, "next")
+KINDS = (*NAMES, "next", *FRESH)
 """No schedule asks for "next"."""
 TEXT_STRINGS = {"large": 12, "huge": 80}
 TTLS = {"brief": 1, "uncached": 0}

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import struct
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import count
@@ -18,6 +19,8 @@ from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import EPOCH, Internet
 
 LATE = 2.0
+_UNLIMITED = 65536
+_SILENT = ("loss", "dead", "outage", "hopeless")
 
 
 @cache
@@ -27,7 +30,7 @@ def internet():
 
 
 def forwarders(generation):
-    """The addresses of the first, which is asked over UDP, and of the second, which is asked over TCP."""
+    """The addresses of the first and the second."""
     return f"203.0.113.{10 * generation + 1}", f"203.0.113.{10 * generation + 2}"
 
 
@@ -49,7 +52,10 @@ class Upstreams:
 
     def __init__(self, schedule, note):
         self.sent = []
-        self.in_flight = 0
+        self.by_name = defaultdict(list)
+        """The same."""
+        self.in_flight = Counter()
+        """By address."""
         self.calm = False
         """No faults, and no delays."""
         self.versions = {0: 0}
@@ -60,12 +66,17 @@ class Upstreams:
         self._requests = count()
 
     def dial(self, address, port, *, stream=False):
-        return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND)
+        return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND, True)
 
     def exchanges_with(self, endpoint, trust, limits):
-        first = endpoint.scheme == "udp"
+        first, lossy = endpoint.host.endswith("1"), endpoint.scheme == "udp"
         name = "first upstream" if first else "second upstream"
-        return lambda address: _Exchange(self, name, address, first and self._schedule.dead_upstream)
+        dead, slots = first and self._schedule.dead_upstream, self._schedule.shortage.slots
+        return lambda address: _Exchange(self, name, address, dead, lossy, slots or _UNLIMITED)
+
+    def forget(self):
+        self.sent.clear()
+        self.by_name.clear()
 
     def delay(self, name):
         """Of the forwarders' replies for that name."""
@@ -75,13 +86,18 @@ class Upstreams:
     def carry(self, exchange, request, deadline, accept, done, repeats=None):
         """Returns the way to repeat a datagram. All of its copies share one outcome."""
         loop, name = asyncio.get_running_loop(), _name_in(question_of(request).lower())
+        if not repeats and self.in_flight[exchange.address] >= exchange.capacity:
+            self._note(exchange.name, f"has no slot for {name}")
+            return done(Failure(Cause.EXHAUSTED))
+        if self._schedule.shortage.cpu and name.endswith(".forwarded.") and not (self.calm or self.by_name[name]):
+            loop.spend(self._schedule.shortage.cpu / 1000)
         host = int(exchange.address.rpartition(".")[2])
         if self._schedule.recursion:
             outcome, delay = _authoritative_reply(exchange.address, request), self._delay(host)
         else:
             outcome, delay = _forwarder_reply(self.versions[host // 10], name, request), self.delay(name)
         delay *= not self.calm
-        fault = None if self.calm else "dead" if exchange.dead else self._faults.get(next(self._requests))
+        fault = None if self.calm else self._fault(exchange, name, loop.time())
         if fault == "reset":
             outcome = Failure(Cause.INTERRUPTED)
         elif fault == "servfail":
@@ -90,14 +106,22 @@ class Upstreams:
             outcome = outcome[:-3]
         sent = Sent(loop.time(), exchange.address, name, not name.endswith(".forwarded."), fault)
         self.sent.append(sent)
+        self.by_name[name].append(sent)
         self._note(exchange.name, lambda: f"is asked {name} {_type_in(request)}: {fault or f'reply in {delay:g} s'}")
-        flight = repeats or _Flight(self, done, deadline)
+        flight = repeats or _Flight(self, exchange.address, done, deadline)
         at = loop.time() + delay + LATE * (fault == "late")
-        if fault not in ("loss", "dead") and at <= deadline and (isinstance(outcome, Failure) or accept(outcome)):
+        if fault not in _SILENT and at <= deadline and (isinstance(outcome, Failure) or accept(outcome)):
             flight.expect(at, outcome, sent)
-        if exchange.name != "second upstream":
+        if exchange.lossy:
             return lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight) and None
         return None
+
+    def _fault(self, exchange, name, now):
+        if exchange.dead:
+            return "dead"
+        if now < self._schedule.shortage.outage / 1000:
+            return "outage"
+        return "hopeless" if name.startswith("hopeless") else self._faults.get(next(self._requests))
 
     def _delay(self, turn):
         return self._schedule.delays[turn % len(self._schedule.delays)] / 1000
@@ -106,19 +130,19 @@ class Upstreams:
 class _Flight:
     """A request that awaits its outcome: the first to come, or a timeout."""
 
-    def __init__(self, network, done, deadline):
+    def __init__(self, network, address, done, deadline):
         self.open = True
-        self._network, self._done = network, done
+        self._network, self._address, self._done = network, address, done
         self._loop = asyncio.get_running_loop()
         self._timers = [self._loop.call_at(deadline, self._end, Failure(Cause.TIMEOUT), None)]
-        network.in_flight += 1
+        network.in_flight[address] += 1
 
     def expect(self, at, outcome, sent):
         self._timers.append(self._loop.call_at(at, self._end, outcome, sent))
 
     def _end(self, outcome, sent):
         self.open = False
-        self._network.in_flight -= 1
+        self._network.in_flight[self._address] -= 1
         for timer in self._timers:
             timer.cancel()
         if sent and sent.fault in (None, "late"):
@@ -131,8 +155,9 @@ class _Exchange(NamedTuple):
     name: str
     address: str
     dead: bool
+    lossy: bool
+    capacity: int = _UNLIMITED
     encrypted = False
-    capacity = 65536
 
     def send(self, request, deadline, accept, done):
         return self.network.carry(self, request, deadline, accept, done)

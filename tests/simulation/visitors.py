@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from tests.simulation.schedule import HTTP2, QUIC, WIDE_OPEN
+from tests.simulation.schedule import FRESH, HTTP2, QUIC, WIDE_OPEN
 from tests.simulation.truths import Truth, message_of, truth
 from tests.support.clients import SCHEMES, make_client
 
@@ -44,6 +44,8 @@ class Asked:
     verdict: object = None
     made: bytes | None = None
     """The core's answer, whether it arrived or not."""
+    reason: str = ""
+    """The text of its Extended DNS Error."""
     expected: object = None
     """The model's outcome, once the answer has been checked."""
     excuses: set = field(default_factory=set)
@@ -83,7 +85,7 @@ class Visitor:
         self._loop = asyncio.get_running_loop()
         self._unsent = []
         self._way = deque()
-        self._noted = set()
+        self._unanswered = {}
 
     @property
     def quiet(self):
@@ -136,11 +138,9 @@ class Visitor:
     def arrived(self, data):
         if not self.left:
             self.client.receive(data, self._loop.time())
-            for asked in self.asked:
-                failure = self.client.failures.get(asked.ticket)
-                if (asked.answer or failure) and asked not in self._noted:
-                    self._noted.add(asked)
-                    self.note(f"gets {failure or 'the answer'} to query {asked.number}")
+            answers, failures = self.client.answers, self.client.failures
+            for ticket in [each for each in self._unanswered if each in answers or each in failures]:
+                self.note(f"gets {failures.get(ticket) or 'the answer'} to query {self._unanswered.pop(ticket).number}")
             self.flush()
 
     def _arrive(self):
@@ -171,18 +171,20 @@ class Visitor:
     def _ask(self, ask):
         if not self._may_ask():
             return
-        for number in range(ask.count):
+        first = len(self.world.asked) + 1 if ask.name in FRESH else 0
+        for number in range(first, first + ask.count):
             asked = self._new(truth(self.world.schedule.recursion, ask.name, number), ask.middleware)
             as_get = {"method": "GET"} if self.scheme in ("http", "https", "h3") and asked.number % 2 else {}
             asked.ticket = self.client.ask(message_of(asked.question), **as_get)
             self._unsent.append(asked)
+            self._unanswered[asked.ticket] = asked
             self.note(f"sends {asked}")
         if ask.cancel_after is not None:
             self._loop.call_later(ask.cancel_after / 1000, self._cancel, self.asked[-ask.count])
         self.flush()
 
     def _cancel(self, asked):
-        if self._connected() and asked not in self._noted:
+        if self._connected() and asked.ticket in self._unanswered:
             self.note(f"cancels query {asked.number}")
             asked.cancelled = True
             self.client.cancel(asked.ticket)

@@ -54,6 +54,9 @@ class World:
     def __init__(self, schedule):
         self.schedule = schedule
         self.loop = SimulatedLoop(schedule.seed, HORIZON)
+        self.moment = 0.001 + schedule.shortage.cpu / 1000 * (invariants.LONGEST_TURN + 4)
+        """What counts as "at once": one long turn of the loop and two short ones."""
+        self.hosts = len({0, *(visit.host for visit in schedule.visits)})
         self.faults = []
         self.errors = []
         """What the product logged as errors."""
@@ -85,7 +88,11 @@ class World:
     def run(self):
         self.loop.world, self.loop.each_turn = self, self._each_turn
         self.loop.set_exception_handler(lambda _, context: self._uncaught(context))
-        with patch("boundary.gate.Session", functools.partial(WatchedSession, self)), _ErrorLog(self.errors):
+        with (
+            patch("boundary.gate.Session", functools.partial(WatchedSession, self)),
+            patch("resource.getrlimit", lambda _: (self.schedule.shortage.descriptors,) * 2),
+            _ErrorLog(self.errors),
+        ):
             try:
                 self.loop.run(self._main())
             except Deadlock as deadlock:
@@ -138,7 +145,7 @@ class World:
         schedule, upstreams = self.schedule, self.upstreams
         schemes = tuple(sorted({"tcp", *(SCHEMES[visit.kind] for visit in schedule.visits)}))
         self.server = SimulatedServer(
-            Deployment(schemes, schedule.recursion, schedule.limits, schedule.policy),
+            Deployment(schemes, schedule.recursion, schedule.limits, schedule.policy, bool(schedule.shortage.slots)),
             Environment(self._clock, Random(schedule.seed), upstreams.dial, upstreams.exchanges_with),
             self._observe,
             lambda error: self.require(False, f"the core broke: {error!r}"),
@@ -159,7 +166,7 @@ class World:
         else:
             await self.wait(schedule.shutdown)
         await self._shut_down()
-        await self._until(lambda: not self.upstreams.in_flight)
+        await self._until(lambda: not self.upstreams.in_flight.total())
         async with self._reloading:
             await asyncio.sleep(0)
         invariants.check_nothing_is_left(self)
@@ -181,7 +188,7 @@ class World:
                 self.gate.queries.put_nowait((SimpleNamespace(deliver=answers.put_nowait, gone=None), batch))
                 await answers.get()
         self._age, self.upstreams.calm = 0, False
-        self.upstreams.sent.clear()
+        self.upstreams.forget()
 
     def _visit(self, plan):
         self.visitors.append(visitor(self, len(self.visitors), plan))
