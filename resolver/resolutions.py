@@ -21,7 +21,7 @@ from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
 from resolver.resolve.routing import Route
 from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result
-from resolver.scheduler import Lane, Scheduler
+from resolver.scheduler import TARGET, Lane, Scheduler
 from resolver.settings import CoreLimits
 from resolver.shares import Shares
 from resolver.verdict import Kind
@@ -102,12 +102,15 @@ class Resolution:
     began: float
     deadline: float
     lane: Lane = field(init=False)
+    late: bool | None = None
+    """It lost time in its client's queue. None while it is there."""
     patience: Alarm | None = None
     subscribers: list[Subscriber] = field(default_factory=list)
     head: Entry | None = None
     """The aliases that it has met so far."""
     overdue: bool = False
     """Clients no longer wait for it, and take the fallback."""
+    disowned: bool = False
 
 
 class Resolutions:
@@ -158,6 +161,8 @@ class Resolutions:
         if not query.missed:
             query.missed = True
             self._counters.cache_misses += 1
+        if resolution and resolution.network != query.network and self._held_up(resolution):
+            resolution = None  # one client's backlog must not delay another, who begins its own
         if resolution and resolution.overdue and fallback and not query.is_prefetch:
             return Found(stale(fallback), Kind.STALE)
         if resolution and resolution.head and resolution.head is not seen:
@@ -169,7 +174,9 @@ class Resolutions:
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
-        self._joinable = {slot: each for slot, each in self._joinable.items() if not outdated(slot)}
+        for each in self._running:
+            each.disowned = each.disowned or outdated(each.slot)
+        self._joinable = {slot: each for slot, each in self._joinable.items() if not each.disowned}
 
     def release_all(self) -> None:
         """For the end of a shutdown: from now on no query waits. The resolutions themselves go on."""
@@ -183,6 +190,9 @@ class Resolutions:
         while self._running:  # those that have not started
             await asyncio.sleep(0.01)
             await self._tasks.finished()
+
+    def _held_up(self, resolution: Resolution) -> bool:
+        return self.scheduler.holds_up(resolution.lane) if resolution.late is None else resolution.late
 
     def _refusal(self, query: Subscriber, route: Route | None) -> Entry | None:
         """`route` is that of the resolution which the query needs, or None if it can join one."""
@@ -215,6 +225,7 @@ class Resolutions:
         return resolution
 
     def _start(self, resolution: Resolution) -> None:
+        resolution.late = asyncio.get_running_loop().time() - resolution.began > TARGET
         self._tasks.spawn(self._run(resolution), "resolution")
 
     async def _run(self, resolution: Resolution) -> None:
@@ -223,6 +234,8 @@ class Resolutions:
             resolution.patience.disarm()
         if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
             self._acted["resolution_time"] += 1
+            if resolution.late:  # the name is not to blame, so other clients must not get this failure
+                entry.ttl = 0
         try:
             self._finish(resolution, entry)
         except Exception as error:
@@ -240,7 +253,7 @@ class Resolutions:
             turns = pack_in_turns(key, result, *self._ageing())
             while not (entry := next(turns)):  # noqa: ASYNC110
                 await asyncio.sleep(0)
-            if shared and entry.ttl and not entry.unfinished and self._joinable.get(slot) is resolution:
+            if shared and entry.ttl and not entry.unfinished and not resolution.disowned:
                 shared.put(slot, stored.encode(entry), entry.ttl)
             return entry
         except KnownDownError as fault:
@@ -295,7 +308,7 @@ class Resolutions:
             fallback.retry_at = entry.stored + entry.ttl
             self._release(resolution, Found(stale(fallback), Kind.STALE))
             return
-        if current:
+        if current or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
             self._cache.put(resolution.slot, entry)
         self._release(resolution, Found(entry, Kind.RESOLVED))
 

@@ -18,7 +18,7 @@ TARGET = 0.25
 TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
-"""Resolutions started in one turn. After a pause nothing is known of their cost, so the pace begins low."""
+"""Resolutions started in one turn. After a pause nothing is known of their cost, so the first two begin low."""
 
 _EARLY = 0.002
 """A timer may fire this much before its time."""
@@ -49,7 +49,7 @@ class Scheduler:
         self._round: deque[Lane] = deque()
         self._running: Counter[Route] = Counter()
         self._sockets_held = 0
-        self._pace = self._starts_left = FIRST
+        self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
         self._alarm: Alarm | None = None
 
@@ -89,6 +89,10 @@ class Scheduler:
             del self._lanes[lane.network, lane.route]
         if self._round:
             self._plan_turn()
+
+    def holds_up(self, lane: Lane) -> bool:
+        """Whether its queue is long, or the slots will run out before it is empty."""
+        return len(lane.queue) > MOST or not self._has_slot(lane.running + 2 * len(lane.queue), lane.route)
 
     def _has_slot(self, held: int, route: Route) -> bool:
         """A client may hold as many slots as are still free. So however many flood, some are left for the next one."""
@@ -135,4 +139,4 @@ class Scheduler:
         elif self._round:  # all wait for slots
             self._alarm = Alarm(min(lane.queue[0][1] for lane in self._round), self._plan_turn)
         else:
-            self._pace = self._starts_left = min(self._pace, FIRST)
+            self._pace, self._starts_left = min(self._pace, FIRST // 2), min(self._pace, FIRST)

@@ -9,7 +9,7 @@ import dns.message
 import dns.rcode
 
 from tests.simulation import causes
-from tests.simulation.causes import RESOLUTION_TIME
+from tests.simulation.causes import KNOWN_DOWN, RESOLUTION_TIME
 from tests.simulation.excuses import Excuse
 from tests.simulation.middleware import SLOW
 from tests.simulation.model import expected, listed
@@ -135,6 +135,9 @@ def _check_cached(world, answered):
         if not outcome.lookup or outcome.lookup.kind == "uncached" or asked.floor != world.floor_by(world.loop.time()):
             continue
         entry = cached.get(outcome.lookup.key)
+        blameless = KNOWN_DOWN in asked.reason or asked.excuses & {Excuse.QUEUED, Excuse.SLOTS}
+        if entry is None and blameless and asked.verdict.kind == "failed":
+            continue  # such a failure says nothing about the name
         if entry is None:
             missing.add(outcome.lookup)  # each eviction that was counted excuses one name
             evicted = len(missing) <= world.gate.ledger.limits["cache_size"]

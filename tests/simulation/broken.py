@@ -13,14 +13,16 @@ from unittest.mock import patch
 from boundary.gate import Gate
 from boundary.session import Session
 from boundary.states import TRANSITIONS, Ending, Event, State
-from resolver import fastpath
+from resolver import fastpath, scheduler
 from resolver.cache.table import Cache
 from resolver.core import Core
 from resolver.forwarding import query as forwarding
 from resolver.resolutions import Resolutions
+from resolver.scheduler import Scheduler
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.middleware import MiddlewareCalls
 from sheetbend.cache.caches import Caches
+from tests.simulation.schedule import Shortage
 from transports.server.prefixed import LengthPrefixed
 
 LOST = "stayed for the answer"
@@ -30,14 +32,20 @@ INTERRUPTED = "deadlock"
 class Variant(NamedTuple):
     apply: Callable
     fault: str
+    among: Callable
+    """The schedules that it is sought in. Leaving out those that cannot show it saves time."""
 
 
 VARIANTS = {}
 
 
-def variant(fault):
+def flooded(schedule):
+    return schedule.shortage != Shortage()
+
+
+def variant(fault, among=lambda schedule: not flooded(schedule)):
     def register(apply):
-        VARIANTS[apply.__name__] = Variant(apply, fault)
+        VARIANTS[apply.__name__] = Variant(apply, fault, among)
 
     return register
 
@@ -258,12 +266,12 @@ def caching_what_a_middleware_rewrote(around, _):
     around(Core, "_conclude", conclude)
 
 
-@variant("wrong answer|wrong verdict")
+@variant("wrong answer|wrong verdict", lambda schedule: schedule.policy.group and len(schedule.visits) > 1)
 def remembering_a_groups_verdict_for_another_group(_, enter):
     enter(patch.object(fastpath, "_view", lambda state, flags: state.client.transport))
 
 
-@variant("wrong answer|wrong verdict|went past the middleware")
+@variant("wrong answer|wrong verdict|went past the middleware", lambda s: any(each.policy for each in s.reloads))
 def remembering_a_verdict_across_a_reload(around, _):
     def apply(real, core, config):
         core._view_numbers = count()
@@ -283,3 +291,19 @@ def applying_the_lists_to_the_question_alone(around, _):
         return real(lists, question, names) if names == question.names else None
 
     around(Filter, "by_name", by_name)
+
+
+@variant("was refused|behind the work of other clients|got SERVFAIL", flooded)
+def queueing_all_clients_as_one(around, _):
+    for method in ("refusal", "submit"):
+        around(Scheduler, method, lambda real, self, network, *rest: real(self, "all", *rest))
+
+
+@variant("held up all cached answers", flooded)
+def starting_every_resolution_at_once(_, enter):
+    enter(patch.multiple(scheduler, FEWEST=64, FIRST=64))
+
+
+@variant("behind the work of other clients|got SERVFAIL|got a stale answer", flooded)
+def joining_a_resolution_in_a_flooders_queue(around, _):
+    around(Resolutions, "_held_up", lambda *_: False)

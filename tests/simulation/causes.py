@@ -87,17 +87,23 @@ def time_in_queue(world, asked):
         return 0
     if asked.seen_by_middleware and asked.act in ("answers", "hangs"):
         return 0
-    question = redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
+    question = _question(asked)
     sent = world.upstreams.by_name[question.name]
     replied = max((each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started), default=-1)
     since = max(asked.started - RESOLUTION_TIME, replied if not question.target else -1)
     return max(0, min([asked.resolved, *(each.at for each in sent if each.at >= since)]) - asked.started)
 
 
+def _question(asked):
+    return redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
+
+
 def of_queueing(world, asked, wait):
     """Clients take turns at the CPU, so each miss of its own may cost a client one of everybody's."""
-    own, _ = _holders(world, asked, asked.started + world.moment)
-    fair = world.moment + (len(own) + 1) * world.hosts * world.schedule.shortage.cpu / 1000
+    askers = [each for each in world.asked.values() if each.verdict and _question(each) == _question(asked)]
+    sharers = [each for each in askers if each.started <= asked.started <= each.resolved]  # it may be in their queue
+    ahead = max(len(_holders(world, each, each.started + world.moment)[0]) for each in sharers)
+    fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
     return Excuse.QUEUED if wait <= fair or _of_slots(world, asked) else None
 
 
@@ -141,7 +147,7 @@ def of_failure(world, asked, outcome, ever=False):
     if mishaps > 1:
         return Excuse.FAULTY_UPSTREAM
     wait = time_in_queue(world, asked)
-    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else None
+    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else _of_slots(world, asked)
 
 
 def _met_outage(world, asked, outcome, earliest):

@@ -44,8 +44,8 @@ _LIMITS = (
 )
 
 
-def schedules(kinds=MIXED, recursion=None, flood=None):
-    """A function from a `random.Random` to a schedule. Where an option is None, a few schedules have it."""
+def schedules(kinds=MIXED, recursion=None, flood=False):
+    """A function from a `random.Random` to a schedule. Unless it is asked for, a few have recursion or a flood."""
     return lambda random: _Chooser(random, kinds).schedule(recursion, flood)
 
 
@@ -58,7 +58,7 @@ class _Chooser:
         self._names = (*random.sample((*NAMES, *LISTS), 2) * 8, *NAMES)
 
     def schedule(self, recursion, flood):
-        if flood or (flood is None and not recursion and self._one_in(30)):
+        if flood or (not recursion and self._one_in(30)):
             return self._flooded(self._ordinary(recursion=False))
         return self._ordinary(self._one_in(14) if recursion is None else recursion)
 
@@ -83,11 +83,11 @@ class _Chooser:
 
     def _flooded(self, schedule):
         """Adds a shortage, clients that flood, and a bystander who asks a little all the while."""
-        hosts, known = self._among((1, 1, 2, 3)), self._among(self._names)
+        hosts, known, begins = self._among((1, 1, 2, 3)), self._among(self._names), self._time() % 1000
         # Each shortage with the least flood that brings it about: a name, a burst, and the wait before more come.
         shortage, hosts, name, burst, pause = self._among(
             (
-                (Shortage(cpu=10), hosts, "new", 36 // hosts, 260),
+                (Shortage(cpu=10), hosts, "new", 42 // hosts, 260),
                 (Shortage(descriptors=120), hosts, self._among(FRESH), 24 // hosts + 2, self._among((10, 260))),
                 (Shortage(slots=160), 1, "hopeless", 80, 260),
                 (Shortage(outage=6500), 1, "new", 1, 6000),
@@ -95,7 +95,7 @@ class _Chooser:
         )
         visits = list(schedule.visits)
         for host in range(2, 2 + hosts):
-            asks = [Ask(name=known), Ask(after=self._time() % 1000, name=name, count=burst)]
+            asks = [Ask(name=known), Ask(after=begins, name=name, count=burst)]
             asks += [Ask(name=self._among(self._names)), Ask(after=pause, name=name, count=12 if burst == 1 else 3)]
             asks += [Ask(after=self._among((0, 10)), name=each) for each in (known, self._among(self._names))]
             visits.append(Visit(kind=self._among(("udp", "tcp")), host=host, asks=asks))
@@ -103,7 +103,10 @@ class _Chooser:
         asks = [Ask(after=after, name=self._among(("new", "new", self._among(self._names)))) for after in waits]
         visits.append(Visit(kind="udp", host=self._among((0, 1)), asks=asks))
         delays = tuple(delay if delay <= 500 else 10 for delay in schedule.delays)
-        return schedule.model_copy(update={"visits": tuple(visits), "shortage": shortage, "delays": delays})
+        changes = {"visits": tuple(visits), "shortage": shortage, "delays": delays}
+        if not self._one_in(3):  # these would often end the flood before it bites
+            changes |= {"limits": Limits(), "shutdown": None}
+        return schedule.model_copy(update=changes)
 
     def _visit(self, acts):
         kind = self._among(self._kinds)

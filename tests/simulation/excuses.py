@@ -14,7 +14,7 @@ class Excuse(Enum):
     """The cause, and its cap: the percentage of all queries in the usual mix of schedules."""
 
     # The answer was not delivered.
-    LEFT = "the client did not stay", 15
+    LEFT = "the client did not stay", 10
     NOT_READING = "the client stopped reading for longer than write_timeout, or wrote to the closed connection", 2
     NO_CREDIT = "after its half-close or protocol error, an HTTP/2 client could grant no credit", 0.5
     OWN_TIMEOUT = "a lost datagram used up the client's own idle timeout", 0.1
@@ -30,17 +30,17 @@ class Excuse(Enum):
     # The answer was a refusal, a failure, or stale.
     RATE = "its client had used up queries_per_second", 1
     SHARE = "its client's share of work in flight, or all of it, was taken", 5
-    BACKLOG = "its client's own earlier misses had waited too long", 100
-    SLOTS = "its client held as many descriptors or upstream slots as were free", 100
+    BACKLOG = "its client's own earlier misses had waited too long", 1
+    SLOTS = "its client held as many descriptors or upstream slots as were free", 1
     STOPPING = "the shutdown could not wait for its resolution", 0.2
-    SLOW_UPSTREAM = "the forwarders were too slow with its name", 11
+    SLOW_UPSTREAM = "the forwarders were too slow with its name", 7
     FAULTY_UPSTREAM = "the forwarders failed twice, with its name or a probe", 1
-    HOPELESS = "no forwarder ever replies for its name", 100
-    OUTAGE = "no forwarder was replying", 100
+    HOPELESS = "no forwarder ever replies for its name", 11
+    OUTAGE = "no forwarder was replying", 2
     BAD_AUTHORITY = "name servers were slow or failed before it was answered", 1
     STALE = "an expired answer stood in for one that was late or refused", 2.5
     # The answer was late.
-    QUEUED = "it waited behind its own client's misses", 100
+    QUEUED = "it waited behind its own client's misses", 6
     # The answer was not in the cache.
     EVICTED = "its answer made room in a full cache", 2.5
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from itertools import repeat
 
 import pytest
 
@@ -18,8 +19,11 @@ SCHEDULES = schedules(PLAIN, recursion=False)
 
 @pytest.mark.parametrize("name", broken.VARIANTS)
 def test_the_search_catches(name):
+    def choose(random):
+        return next(filter(broken.VARIANTS[name].among, map(SCHEDULES, repeat(random))))
+
     with broken.in_force(name), pytest.raises(BrokenPromise) as caught:
-        search(SCHEDULES, BUDGET, variant=name, shrink=False)
+        search(choose, BUDGET, variant=name, shrink=False)
     assert re.search(broken.VARIANTS[name].fault, "\n".join(caught.value.faults), re.DOTALL), caught.value
     simulate(caught.value.schedule)  # the variant is to blame: the real product passes
 

@@ -41,6 +41,11 @@ def test_the_promise_holds_over_quic(kind):
     assert met["ending: client_close"] and met["ending: shutdown"]
 
 
+def test_the_promise_holds_under_floods():
+    met = search(schedules(PLAIN, flood=True), 40)
+    assert met["limit: overload"] and met["limit: upstream_slots"] and met["limit: upstream_down"]
+
+
 def test_the_promise_holds_with_recursion():
     met = search(schedules(PLAIN, recursion=True), 150)
     assert met["resolutions that outlived their session"] and met["with a reload"]

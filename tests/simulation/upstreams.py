@@ -89,7 +89,8 @@ class Upstreams:
         if not repeats and self.in_flight[exchange.address] >= exchange.capacity:
             self._note(exchange.name, f"has no slot for {name}")
             return done(Failure(Cause.EXHAUSTED))
-        if self._schedule.shortage.cpu and name.endswith(".forwarded.") and not (self.calm or self.by_name[name]):
+        hedges = any(each.address != exchange.address and not each.answered_at for each in self.by_name[name][-1:])
+        if self._schedule.shortage.cpu and name.endswith(".forwarded.") and not (self.calm or repeats or hedges):
             loop.spend(self._schedule.shortage.cpu / 1000)
         host = int(exchange.address.rpartition(".")[2])
         if self._schedule.recursion:
