@@ -197,13 +197,17 @@ class World:
     async def _all_is_over(self, actors):
         await asyncio.gather(*actors)
         gate, resolutions = self.gate, self.core.resolutions
-        await self._until(
-            lambda: (
+
+        def over():
+            return (
                 not (gate.ledger.pending or gate.sessions or len(resolutions) or gate.queries.qsize())
                 and all(each.quiet for each in self.visitors)
                 and not any(sock.readable and not sock.closed for sock in self.server.sockets.values())
             )
-        )
+
+        await self._until(over)
+        await asyncio.sleep(0.001)  # a connection that was just accepted has no session yet
+        await self._until(over)
 
     async def _next_client(self):
         """What an interrupted cleanup has left behind shows in the client who comes next."""
