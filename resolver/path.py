@@ -22,7 +22,7 @@ from resolver.result import Clock
 from resolver.stages import admission
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import Layer, MiddlewareCalls
-from resolver.stages.query import UNFILTERED, Answer, Question
+from resolver.stages.query import UNFILTERED, Answer, Permit, Question
 from resolver.stages.rewriting import joined
 from resolver.verdict import Kind, Verdict
 from resolver.wire.names import Name, closest, lineage
@@ -119,7 +119,7 @@ class QueryPath:
 
         # 3. Own names, the reverse names of DNS64 first.
         if answer := (dns64 and dns64.pointer(question)) or policy.own_answer(question):
-            return answer
+            return (yield from self._dns64(query, question, answer, inherited)) if dns64 else answer
         if question.rdclass != IN:
             return admission.OTHER_CLASS
 
@@ -141,10 +141,15 @@ class QueryPath:
             answer = policy.rebinding.clean(question, answer, query.now)
 
         # 8. DNS64.
-        if dns64 and dns64.needs_ipv4(question, answer.entry):
+        return (yield from self._dns64(query, question, answer, inherited)) if dns64 else answer
+
+    def _dns64(self, query: Query, question: Question, answer: Answer, inherited: Permit) -> Steps[Answer]:
+        if not (dns64 := query.state.policy.dns64) or answer.alias:
+            return answer
+        if dns64.needs_ipv4(question, answer.entry):
             ipv4 = yield from self._ask(query, question.leading_to(question.names[0], RdataType.A, inherited))
             answer = dns64.synthesise(question, answer, ipv4, query.now)
-        return dns64.without_mapped(question, answer, query.now) if dns64 else answer
+        return dns64.without_mapped(question, answer, query.now)
 
     # Aliases.
 

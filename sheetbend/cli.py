@@ -30,6 +30,8 @@ COMMANDS = {
     "lookup": "show what the running server has cached for a name",
     "explain": "say which stage would answer a name, and why",
     **STEERING,
+    "portal": "use the network's own resolver for a few minutes, to reach its login page",
+    "doctor": "try what the configuration needs of this machine and network",
     "setup": "print the settings that point a client at this server",
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",

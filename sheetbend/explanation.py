@@ -26,6 +26,7 @@ from resolver.wire.objects import to_lines
 from resolver.wire.records import RD, Key, describe, holder, make_key, split_key
 from resolver.wire.requests import write_query
 from sheetbend import steering
+from sheetbend.attachment import Attachment
 from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
@@ -94,6 +95,7 @@ class _Offline:
 
 async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
     """From the files alone: nothing is sent, and no middleware runs."""
+    config = Attachment.read(config).applied_to(config)
     local = replace(build_local(config, ["localhost"]), steering=steering.load(config.state_dir).at(time.time()))
     core_config = CoreConfig(resolver=_Offline(), policies=local.groups.of, allow=config.allow)
     core = Core(asyncio.Queue(), Counter(), core_config, time.time)

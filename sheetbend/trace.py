@@ -20,6 +20,7 @@ from resolver.rrcache.effort import Event
 from resolver.wire import names
 from resolver.wire.objects import to_objects
 from resolver.wire.records import ExtendedError, Key, RRset, make_key
+from sheetbend.attachment import Attachment
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
@@ -37,6 +38,7 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     if dns.rdatatype.is_metatype(rdtype) and rdtype != RdataType.ANY:
         raise UserError(f"{RdataType.to_text(rdtype)} is not a type that a resolver looks up")
     config = load(config_path)
+    config = Attachment.read(config).applied_to(config)
     logging.basicConfig(format="%(message)s")
     steps: list[Line] = []
     result = asyncio.run(

@@ -74,11 +74,6 @@ class Iterator:
         self._stubs: dict[Name, Delegation] = {}
         self._quiet_until = 0
 
-    def forget_failures(self) -> None:
-        self._servers.forget(age=0)
-        self._outages.clear()
-        self._whole_names.clear()
-
     def referral_ds(self, zone: Name) -> Step | None:
         delegation = self._delegations.get(zone)
         step = delegation.ds if delegation else None

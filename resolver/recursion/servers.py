@@ -84,8 +84,8 @@ class Servers:
                 self._health.popitem(last=False)
         return health
 
-    def forget(self, age: float = REMEMBERED) -> None:
-        oldest = asyncio.get_running_loop().time() - age
+    def forget(self) -> None:
+        oldest = asyncio.get_running_loop().time() - REMEMBERED
         while self._health and next(iter(self._health.values())).since <= oldest:
             self._health.popitem(last=False)
 

@@ -53,7 +53,7 @@ class ChainResolver:
         self._time_servers = frozenset(time_servers)
         self.routes = Routes(routes)
         self._store = store = Store(settings.cache_bytes, min_ttl, max_ttl, clock, limits)
-        self._iterator = iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
+        iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
 
@@ -69,10 +69,6 @@ class ChainResolver:
     def clock_error(self) -> int:
         """Seconds by which the root's signatures show our clock to be ahead, or if negative behind."""
         return self._validator.verifier.clock_error(names.ROOT) if self._validator else 0
-
-    def forget_failures(self) -> None:
-        """For a change of network: drops all that is known of authoritative servers' speed and faults."""
-        self._iterator.forget_failures()
 
     def flush(self, top: Name = names.ROOT) -> None:
         """Forgets `top` and all below it."""

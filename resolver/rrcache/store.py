@@ -89,9 +89,6 @@ class Shelf(Generic[T]):
     def drop(self, name: Name, rdtype: int = 0) -> None:
         self._store.drop((self, name, rdtype))
 
-    def clear(self) -> None:
-        self._store.flush(names.ROOT, self)
-
 
 def is_fresh(received: int, expires: int, now: int) -> bool:
     """Whether a client may be answered from an item. A prefetch comes in the last tenth, and must get new data."""

@@ -77,6 +77,8 @@ class Caches:
             self._core.apply(self._configure(new, self.shared))
             if new.specs.provenance != old.provenance:
                 await self._drop_outdated(old.provenance, new.specs.provenance)
+            if new.specs.attachment.route != old.attachment.route:
+                await self._forget_failures()
             self._saved_after = None
         self._keep_saving()
 
@@ -152,6 +154,14 @@ class Caches:
         # Which aliases a resolution under way will meet is not known yet, so the cache keeps none of them.
         self._core.resolutions.disown(lambda _: True)
         await self._sweep(outdated)
+
+    async def _forget_failures(self) -> None:
+        def has_failed(_: bytes, entry: Entry) -> bool:
+            entry.retry_at = 0
+            return entry.rcode == dns.rcode.SERVFAIL
+
+        self._core.resolutions.disown(lambda _: True)
+        await self._sweep(has_failed)
 
     async def _sweep(self, doomed: Callable[[bytes, Entry], bool]) -> int:
         """Removes those entries. Queries are served meanwhile."""

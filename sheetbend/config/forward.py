@@ -13,6 +13,9 @@ from sheetbend.config.fields import ConfigPath, DomainName, ServerUrl, parse_nam
 from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 
+SYSTEM_RESOLVER = Endpoint("udp", "system", 53)
+"""What `system` is read as. `Attachment` puts the network's own resolvers in its place."""
+
 
 def _pin(text: str) -> str:
     """Takes the prefixes that curl and HTTP key pinning put before the digest."""
@@ -45,7 +48,9 @@ _Server = Annotated[ServerUrl, AfterValidator(_server)]
 
 class ForwardZone(Settings):
     zone: DomainName = Field(default=dns.name.root, description="The zone to forward; the longest match wins.")
-    upstreams: tuple[_Server, ...] = Field(description="The resolvers to ask, as URLs, in order of preference.")
+    upstreams: tuple[_Server, ...] = Field(
+        description="The resolvers to ask, in order of preference: URLs, or `system` for the network's own."
+    )
     ca_file: ConfigPath | None = Field(
         default=None, description="PEM certificates that upstreams are verified against, in place of the system's."
     )
@@ -65,7 +70,7 @@ class ForwardZone(Settings):
         if not self.upstreams:
             raise ValueError("upstreams must list at least one server")
         for server in self.upstreams:
-            if not (server.numeric or self.bootstrap):
+            if not (server.numeric or self.bootstrap or server == SYSTEM_RESOLVER):
                 port = f":{server.port}" if server.port != DEFAULT_PORTS[server.scheme] else ""
                 name = f"#{server.server_name or server.host}" if server.encrypted else ""
                 raise ValueError(

@@ -97,6 +97,7 @@ class Config(Settings):
     deny: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
+    allow_attached: bool = Field(default=False, description="Also serves the networks of this machine's interfaces.")
     state_dir: ConfigPath = Field(
         default_factory=default_state_dir,
         description="Holds the cache, the self-made certificate and downloaded lists.",

@@ -5,11 +5,11 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import dns.name
 
@@ -35,6 +35,7 @@ from sheetbend.lists.downloads import Outcome
 from sheetbend.lists.refresher import Refresher, list_urls
 from sheetbend.lists.sources import ListSource
 from sheetbend.logs.dnstap import Dnstap
+from sheetbend.server.network import NetworkWatch
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
 from sheetbend.server.startup import check_outputs
@@ -48,6 +49,8 @@ from sheetbend.wiring.specs import Specs, read_specs
 from transports.server.tls import Credentials
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 NEED_RESTART = ("state_dir", "workers", "user")
 JUDGE_SECONDS = 1
@@ -75,12 +78,19 @@ class ControlPlane(ABC):
         self._tasks = Tasks()
         self._refresher = Refresher(self._download, limits)
         self.steering = SteeringCommands(running, self._lock, self._steer, self.health, self._tasks)
+        self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), self.health)
         commands = {"stats": self.stats, "reload": self.reload, "flush": self.flush, "lookup": self.lookup}
-        others = {"explain": self.explain, "refresh": self.refresh, **self.steering.commands}
+        others = {
+            "explain": self.explain,
+            "refresh": self.refresh,
+            "portal": self._network.portal,
+            **self.steering.commands,
+        }
         self._control = ControlSocket(self.config.state_dir, commands | others)
         self._dnstap = Dnstap(limits)
         self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
         self._watching: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._judging: asyncio.Task[None] | None = None
         self._downloading: asyncio.Task[None] | None = None
         self._download_settings: object = None
@@ -89,7 +99,7 @@ class ControlPlane(ABC):
 
     @property
     def config(self) -> Config:
-        return self._running.components.config
+        return self._running.components.specs.written
 
     # The control commands.
 
@@ -233,6 +243,7 @@ class ControlPlane(ABC):
         cache_file.remove_files(self.config.state_dir, keep=workers)
         self.steering.time_pauses()
         self._watching = self._tasks.spawn(self._watch(), "watching the certificate")
+        self._following = self._tasks.spawn(self._network.run(), "following the network")
         self._judging = self._tasks.spawn(self._keep_judging(), "judging the health")
         certificates.warn_if_expired(self._running.tls.credentials)
         for tally in self._running.components.local.report():
@@ -245,8 +256,18 @@ class ControlPlane(ABC):
         if self._judging:
             self.health.report(DRAINING)
         self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
-        for task in filter(None, (self._watching, self._judging, self._downloading)):
+        for task in filter(None, (self._watching, self._following, self._judging, self._downloading)):
             task.cancel()
+
+    async def _uninterrupted(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs the work in a task of ours, so that cancelling the caller cannot leave a change half made."""
+        task = asyncio.create_task(work)
+
+        async def own() -> None:
+            await asyncio.gather(task, return_exceptions=True)
+
+        self._tasks.spawn(own(), "a control command")
+        return await asyncio.shield(task)
 
     def _check_running(self) -> None:
         if self.stopping:
@@ -292,7 +313,8 @@ class ControlPlane(ABC):
             sockets = self._sockets.rebound(config)
             undo.callback(sockets.close, keep=self._sockets)
             config = config.model_copy(update={"listen": sockets.listeners})
-            specs = await in_thread(lambda: read_specs(config, certificates.names_for(config, given)))
+            attachment = self._network.read(config)
+            specs = await in_thread(lambda: read_specs(config, certificates.names_for(config, given), attachment))
             new = None if await in_thread(lambda: old.match(specs)) else await self._prepare(specs, undo)
             self._check_running()
             sockets.listen()

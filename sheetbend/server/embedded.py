@@ -6,10 +6,10 @@ import socket
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import dns.name
 
@@ -36,8 +36,6 @@ from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
     from sheetbend.server.server import Server
-
-T = TypeVar("T")
 
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | Config
 
@@ -134,16 +132,6 @@ class EmbeddedControlPlane(ControlPlane):
 
     async def flush(self, name: str) -> int:
         return await self._uninterrupted(super().flush(name))
-
-    async def _uninterrupted(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs the work in a task of ours, so that cancelling the caller cannot leave a change half made."""
-        task = asyncio.create_task(work)
-
-        async def own() -> None:
-            await asyncio.gather(task, return_exceptions=True)
-
-        self._tasks.spawn(own(), "a control command")
-        return await asyncio.shield(task)
 
     def _read(self, source: ConfigSource) -> Config:
         config = source.read()

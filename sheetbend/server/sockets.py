@@ -3,11 +3,13 @@
 import errno
 import logging
 import socket
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from ipaddress import ip_address
 
+from sheetbend.attachment import is_own
 from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
 from sheetbend.errors import UserError
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
@@ -16,6 +18,7 @@ from transports.server.options import BACKLOG
 
 log = logging.getLogger(__name__)
 
+IP_FREEBIND = 15
 PORT_ATTEMPTS = 16
 """A port that the system finds free for one protocol or address may be taken for another."""
 
@@ -23,6 +26,7 @@ ADVICE = {
     errno.EADDRINUSE: "another program, or another sheetbend, has that port",
     errno.EACCES: "a port below 1024 needs root, CAP_NET_BIND_SERVICE or socket activation",
     errno.EADDRNOTAVAIL: "this machine does not have that address",
+    socket.EAI_NONAME: "this machine has no such interface",
 }
 
 BindAddress = tuple[bool, str, int]
@@ -181,6 +185,8 @@ def _bind(endpoint: Endpoint, beside: Sequence[socket.socket]) -> socket.socket:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         for sharing in (*beside, sock) if beside else ():
             sharing.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        if sys.platform == "linux" and not is_own(endpoint.host):
+            sock.setsockopt(socket.IPPROTO_IP, IP_FREEBIND, 1)  # it serves as soon as the address comes
         sock.bind(address)
         undo.pop_all()
     return sock

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sheetbend import state
+from sheetbend.attachment import Attachment
 from sheetbend.config.blame import blaming
 from sheetbend.config.schema import Config, overlap
 from sheetbend.errors import ConfigError
@@ -31,7 +32,9 @@ def acquire(
         held.callback(sockets.close)
         if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
             bound = config.model_copy(update={"listen": sockets.listeners})
-            components = build_components(read_specs(bound, certificates.names_for(config, given)), components)
+            components = build_components(
+                read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
+            )
     held.enter_context(state.enter(config.state_dir, state.find_user(config.user)))
     components.local.store()
     return RunningConfig(components, ServerTls(given or certificates.own(config))), sockets
@@ -45,7 +48,8 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[Credential
     state.find_user(config.user)
     check_outputs(config)
     given = certificates.given(config)
-    return given, build_components(read_specs(config, certificates.names_for(config, given)), None, environment)
+    specs = read_specs(config, certificates.names_for(config, given), Attachment.read(config))
+    return given, build_components(specs, None, environment)
 
 
 def check_outputs(config: Config) -> None:

@@ -10,6 +10,7 @@ from resolver.resolutions import SharedCache
 from resolver.resolve.chain import ChainResolver
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
+from sheetbend.logs.strangers import noting_strangers
 from sheetbend.steering import Steering
 from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.local import Local, build_local
@@ -49,7 +50,7 @@ class Components:
             policies=self.local.groups.of,
             allow=config.allow,
             deny=config.deny,
-            identify=self.specs.roster.identify,
+            identify=noting_strangers(self.specs.roster.identify, config),
             rates={
                 f"client {c.name}": c.queries_per_second for c in config.clients if c.queries_per_second is not None
             },
@@ -68,9 +69,11 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
     environment = old.environment if old else environment
     secret = old.secret if old else environment.random.randbytes(32)
     limits: Counter[str] = old.limits if old else Counter()
-    forwarders = Forwarders(specs.forwarders, secret, old.forwarders if old else None, limits, environment)
-    if old and old.specs.resolver == specs.resolver:
-        resolver = old.resolver
+    # Connections, and all that was learnt of servers, hold for one network.
+    here = old if old and old.specs.attachment.route == specs.attachment.route else None
+    forwarders = Forwarders(specs.forwarders, secret, here.forwarders if here else None, limits, environment)
+    if here and here.specs.resolver == specs.resolver:
+        resolver = here.resolver
     else:
         resolver = specs.resolver.build(forwarders, limits, environment)
     if old and _is_current(old.local, specs):

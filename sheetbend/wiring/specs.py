@@ -7,6 +7,7 @@ gives the server that starting with B gives.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sheetbend.attachment import DETACHED, Attachment
 from sheetbend.clients.roster import Roster
 from sheetbend.config.schema import Config
 from sheetbend.wiring.local import LocalInputs, local_inputs
@@ -26,7 +27,9 @@ class SharedCacheSpec:
 @dataclass(frozen=True)
 class Specs:
     config: Config
-    """For the settings that are simply assigned, such as limits and `allow`."""
+    """For the settings that are simply assigned, such as limits and `allow`. The attachment is applied to it."""
+    written: Config
+    attachment: Attachment
     certificate_names: tuple[str, ...]
     forwarders: tuple[ForwarderSpec, ...]
     resolver: ResolverSpec
@@ -37,8 +40,9 @@ class Specs:
     roster: Roster
 
 
-def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
+def read_specs(config: Config, certificate_names: Sequence[str], attachment: Attachment = DETACHED) -> Specs:
     """Reads every file that the configuration names, but for the certificate. Raises ConfigError."""
+    written, config = config, attachment.applied_to(config)
     forwarders = forwarder_specs(config)
     resolver = ResolverSpec.of(config, forwarders)
     provenance = provenance_of(resolver)
@@ -47,4 +51,16 @@ def read_specs(config: Config, certificate_names: Sequence[str]) -> Specs:
     local = local_inputs(config, certificate_names)
     middleware = middleware_specs(config.middleware)
     roster = Roster.of(config, certificate_names)
-    return Specs(config, tuple(certificate_names), forwarders, resolver, local, middleware, shared, provenance, roster)
+    return Specs(
+        config,
+        written,
+        attachment,
+        tuple(certificate_names),
+        forwarders,
+        resolver,
+        local,
+        middleware,
+        shared,
+        provenance,
+        roster,
+    )

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import dns.name
 
-from boundary.exchange import Exchange
+from boundary.exchange import Cause, Exchange, Failure
 from resolver.forwarding.bootstrap import find_addresses
 from resolver.forwarding.forwarder import Forwarder
 from sheetbend.authorities import read_authorities
 from sheetbend.config.fields import parse_name
-from sheetbend.config.forward import ForwardZone
+from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.environment import SYSTEM, Environment
 from transports.client.addresses import NamedExchange
@@ -118,8 +118,14 @@ def _build(spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, envi
 def _exchange(server: Endpoint, exchange_at: Callable[[str], Exchange], bootstrap: Forwarder) -> Exchange:
     if server.numeric:
         return exchange_at(server.host)
+    if server == SYSTEM_RESOLVER:
+        return NamedExchange(_no_resolver, exchange_at, encrypted=False)
     find = partial(find_addresses, bootstrap, parse_name(server.host).to_digestable())
     return NamedExchange(find, exchange_at, encrypted=server.encrypted)
+
+
+async def _no_resolver() -> Failure:
+    return Failure(Cause.UNREACHABLE, "the system names no resolver but this one")
 
 
 def _named(servers: Sequence[Endpoint]) -> dict[str, Endpoint]:

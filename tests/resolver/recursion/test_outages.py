@@ -65,17 +65,6 @@ async def test_names_that_a_zone_drops_do_not_make_it_down_for_others():
 
 
 @in_virtual_time
-async def test_a_change_of_network_ends_an_outage():
-    internet, resolver = await warmed()
-    internet.faults = {LEAF: silence, DEEP: silence}
-    tasks = await flood(resolver, "a{}.example.com", 6)
-    internet.faults = {}
-    resolver.forget_failures()
-    assert await asyncio.gather(*(outcome(resolver, f"b{n}.example.com") for n in range(20))) == [FOUND] * 20
-    await asyncio.gather(*tasks)
-
-
-@in_virtual_time
 async def test_a_zone_that_ignores_empty_non_terminals_is_slow_once():
     internet = Internet.of(leaf("example.com.", "\n".join(f"www.{label} A 192.0.2.1" for label in "abc"), denial=None))
     internet.faults[LEAF] = lambda _, reply: reply if reply.answer else None

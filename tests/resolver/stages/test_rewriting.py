@@ -139,6 +139,19 @@ def test_where_nothing_is_synthesised(nat64):
     assert data(nat64.ask("site.example", "AAAA", do=True, cd=True)) == []
 
 
+def test_own_names_get_synthetic_addresses_too(tmp_path):
+    records = '["v4.lan A 203.0.113.1", "alias.lan CNAME v4.lan", "both.lan A 203.0.113.1", "both.lan AAAA fd00::1"]'
+    local = f'dns64 = true\ndns64_prefix = "2001:db8::/96"\nhosts = ["hosts"]\nrecords = {records}'
+    home = Home(tmp_path, local, {"hosts": "10.0.0.5 nas.lan"})
+    assert {name: data(home.ask(f"{name}.lan", "AAAA")) for name in ("v4", "alias", "both", "nas")} == {
+        "v4": ["2001:db8::cb00:7101"],
+        "alias": ["v4.lan.", "2001:db8::cb00:7101"],
+        "both": ["fd00::1"],
+        "nas": ["2001:db8::a00:5"],
+    }
+    assert (data(home.ask("v4.lan", "AAAA", do=True, cd=True)), home.looked_up) == ([], [])
+
+
 def test_a_failed_aaaa_counts_as_empty(nat64):
     nat64.fail("site.example", "AAAA", EDECode.NO_REACHABLE_AUTHORITY)
     assert data(nat64.ask("site.example", "AAAA")) == ["64:ff9b::c612:1"]

@@ -1,0 +1,58 @@
+"""`sheetbend doctor`."""
+
+import argparse
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+
+from sheetbend.admin.control import NoServerError, add_config_flag, call
+from sheetbend.config.blame import blaming
+from sheetbend.config.load import load
+from sheetbend.doctor import machine
+from sheetbend.doctor.finding import Finding, note
+from sheetbend.doctor.servers import server_checks
+from sheetbend.errors import UserError
+from sheetbend.server.sockets import Sockets
+from sheetbend.server.startup import check
+from sheetbend.wiring.components import Components
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It asks the upstreams or the root servers, and downloads the lists. A fault gives exit status 1."
+    add_config_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load(args.config)
+    with blaming(args.config, config):
+        _, components = check(config.model_copy(update={"listen": Sockets(1).listeners_for(config)}))
+    logging.disable()  # the findings say it all
+    faults = asyncio.run(_report(components, args.config))
+    print(f"{faults or 'no'} fault{'s' * (faults != 1)} found")
+    return int(bool(faults))
+
+
+async def _report(components: Components, path: Path | None) -> int:
+    faults = 0
+    async for finding in _examine(components, path):
+        print(finding, flush=True)
+        faults += finding.level == "FAULT"
+    return faults
+
+
+async def _examine(components: Components, path: Path | None) -> AsyncIterator[Finding]:
+    config, stats = components.config, {}
+    try:
+        with suppress(NoServerError):
+            stats = call(path, "stats")
+    except UserError as error:
+        yield note(str(error), "run doctor as that user, to have it look at the running server")
+    for finding in (*machine.check_server(stats), *machine.check_ports(config, stats), *machine.check_clock(config)):
+        yield finding
+    lists = [machine.check_list(*each, config) for each in components.local.lists.tallies.items()]
+    slow = [*server_checks(components.specs), *lists, machine.check_system_resolver(config, path, stats)]
+    for task in list(map(asyncio.ensure_future, slow)):
+        for finding in await task:
+            yield finding
