@@ -20,6 +20,47 @@ class Alarm:
         self._handle.cancel()
 
 
+class Waiters:
+    """Calls back each waiter once: soon after it is woken, or when it has waited for `patience` seconds.
+
+    A timer, or a callback of the loop, costs more than most waiters' work. So they all share one of each.
+    """
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._waiting: dict[Callable[[], None], float] = {}
+        self._woken: list[Callable[[], None]] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
+        """The callback must not raise."""
+        self._waiting[callback] = when = loop.time() + self._patience
+        if self._timer is None:
+            self._timer = loop.call_at(when, self._ring, when, loop)
+
+    def wake(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
+        if self._waiting.pop(callback, None) is not None:
+            if not self._woken:
+                loop.call_soon(self._call_back)
+            self._woken.append(callback)
+
+    def _call_back(self) -> None:
+        woken, self._woken = self._woken, []
+        for callback in woken:
+            callback()
+        if self._timer is not None and not self._waiting:
+            self._timer.cancel()
+            self._timer = None
+
+    def _ring(self, due: float, loop: asyncio.AbstractEventLoop) -> None:
+        self._timer, due = None, max(due, loop.time())
+        for callback, when in list(self._waiting.items()):
+            if when > due:
+                self._timer = loop.call_at(when, self._ring, when, loop)
+                break
+            self.wake(callback, loop)
+
+
 class Mailbox(Generic[T]):
     """A queue with one reader, for whom running out of time is a value."""
 

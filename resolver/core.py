@@ -20,7 +20,7 @@ from resolver.stages.clients import ClientState
 from resolver.stages.middleware import MiddlewareCalls
 from resolver.stages.policy import Policy
 from resolver.stages.query import DROP, Answer, Question
-from resolver.verdict import Kind, Verdict
+from resolver.verdict import BLOCKED, CACHED, FAILED, REFUSED, Verdict
 from resolver.wire.answers import Shaper
 from resolver.wire.queries import QueryFlags, parse_query
 from resolver.wire.records import Key
@@ -56,7 +56,8 @@ class Core:
         If it raises, the process must end.
         """
         while batch := await self._queries.get():
-            self._serve(*batch)
+            session, queries = batch
+            self._serve(session, queries)
         if not self._fault:
             await self.middleware.settled()
             await self.resolutions.finished()
@@ -170,17 +171,17 @@ class Core:
         query.session.deliver([shaped])
 
     def _conclude(self, query: Query, answer: Answer) -> None:
-        if self.fastpath and answer.verdict.kind is not Kind.FAILED:  # a cached failure is no hit
+        if self.fastpath and answer.verdict.kind is not FAILED:  # a cached failure is no hit
             self.fastpath.remember(query, answer)
 
     def _count(self, verdict: Verdict) -> None:
-        kind, stage, source = verdict[:3]
-        if kind is not Kind.CACHED:
+        kind, stage = verdict.kind, verdict.stage
+        if kind is not CACHED:
             self.counters.verdicts[kind] += 1
-        if stage and kind is not Kind.REFUSED:
+        if stage and kind is not REFUSED:
             self.counters.local_answers[stage] += 1
-        if kind is Kind.BLOCKED:
-            self.counters.blocked[stage, source.rpartition(": line ")[0]] += 1
+        if kind is BLOCKED:
+            self.counters.blocked[stage, verdict.source.rpartition(": line ")[0]] += 1
 
     def _shape(
         self, ticket: Ticket, wire: bytes, key: Key, flags: QueryFlags, state: ClientState, entry: Entry, now: int

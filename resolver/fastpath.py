@@ -11,7 +11,7 @@ from resolver.cache.table import UNCHECKED, Cache
 from resolver.path import Query
 from resolver.stages.clients import ClientState
 from resolver.stages.query import Answer
-from resolver.verdict import Kind, Verdict
+from resolver.verdict import CACHED, RESOLVED, Verdict
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import Key
 
@@ -52,7 +52,7 @@ class FastPath:
 def _with_view(passed: tuple[tuple[int, Verdict], ...], view: int, verdict: Verdict) -> tuple[tuple[int, Verdict], ...]:
     """Entries share these tuples. One of its own would cost a hit another fetch from memory."""
     others = [each for each in passed if each[0] != view][: REMEMBERED_VIEWS - 1]
-    return (view, verdict._replace(kind=Kind.CACHED) if verdict.kind is Kind.RESOLVED else verdict), *others
+    return (view, verdict._replace(kind=CACHED) if verdict.kind is RESOLVED else verdict), *others
 
 
 def _view(state: ClientState, flags: QueryFlags) -> int:

@@ -6,7 +6,7 @@ from there when the answer comes. It runs once for each query, in no task of its
 
 import logging
 from collections.abc import Callable, Generator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import dns.rcode
@@ -24,7 +24,7 @@ from resolver.stages.clients import ClientState
 from resolver.stages.middleware import Layer, MiddlewareCalls
 from resolver.stages.query import UNFILTERED, Answer, Permit, Question
 from resolver.stages.rewriting import joined
-from resolver.verdict import Kind, Verdict
+from resolver.verdict import BLOCKED, FAILED, REFUSED, STALE, Kind, Verdict
 from resolver.wire.names import Name, closest, lineage
 from resolver.wire.queries import QueryFlags, parse_query
 from resolver.wire.records import IN, Key, split_key
@@ -36,7 +36,7 @@ LONGEST_CHAIN = 12
 
 _LOOP = Answer(
     failure(EDECode.OTHER, "the local CNAME records make a loop, or too long a chain"),
-    Verdict(Kind.FAILED, "alias_loop"),
+    Verdict(FAILED, "alias_loop"),
 )
 _NOT_FOLLOWED = (RdataType.CNAME, RdataType.ANY)
 _SERVFAIL = dns.rcode.SERVFAIL.value
@@ -129,7 +129,7 @@ class QueryPath:
 
         # 5. The public answer, with stages 3 and 4 for each alias in it.
         answer = yield from self._public_answer(query, question)
-        if answer.verdict.kind is Kind.BLOCKED or answer.alias:
+        if answer.verdict.kind is BLOCKED or answer.alias:
             return answer
 
         # 6. Lists, by address.
@@ -194,7 +194,7 @@ class QueryPath:
                     return answer
                 if listed := policy.lists.by_name(question, names):
                     return listed._replace(verdict=listed.verdict._replace(alias=alias))
-        return Answer(entry, Verdict(found.kind, "", question.permit.source, entry.upstream, b"", question.permit.rule))
+        return Answer(entry, _public_verdict(found.kind, question.permit, entry.upstream))
 
     # The driver.
 
@@ -221,13 +221,13 @@ class QueryPath:
                 break
             except Exception:
                 log.exception("the local policy failed")
-                answer = Answer(INTERNAL_ERROR, Verdict(Kind.FAILED))
+                answer = Answer(INTERNAL_ERROR, Verdict(FAILED))
                 break
             if (value := need()) is None:
                 return None
-        if answer.entry.rcode == _SERVFAIL and answer.verdict.kind is not Kind.REFUSED:
-            return Answer(answer.entry, answer.verdict._replace(kind=Kind.FAILED))
-        if query.looked_up and not query.missed and answer.verdict.kind is not Kind.STALE:
+        if answer.entry.rcode == _SERVFAIL and answer.verdict.kind is not REFUSED:
+            return Answer(answer.entry, answer.verdict._replace(kind=FAILED))
+        if query.looked_up and not query.missed and answer.verdict.kind is not STALE:
             self._counters.cache_hits += 1
         return answer
 
@@ -246,3 +246,8 @@ class QueryPath:
         query.steps = self._public_answer(query, question)
         self.resume(query, None)
         return True
+
+
+@lru_cache(maxsize=256)
+def _public_verdict(kind: Kind, permit: Permit, upstream: str) -> Verdict:
+    return Verdict(kind, "", permit.source, upstream, b"", permit.rule)

@@ -4,9 +4,8 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import dns.rcode
 from dns.edns import EDECode
@@ -19,12 +18,13 @@ from resolver.cache.entry import Entry, failure
 from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
+from resolver.relay import Relay, relay_for
 from resolver.resolve.routing import Route
 from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result
 from resolver.scheduler import TARGET, Lane, Scheduler
 from resolver.settings import CoreLimits
 from resolver.shares import Shares
-from resolver.verdict import Kind
+from resolver.verdict import CACHED, REFUSED, RESOLVED, STALE, Kind
 from resolver.wire.records import ExtendedError, Key
 
 log = logging.getLogger(__name__)
@@ -67,13 +67,12 @@ class SharedCache(Protocol):
         """Neither waits nor raises."""
 
 
-class Found(NamedTuple):
+class Found:
     """The public answer to a question, and how it was come by."""
 
-    entry: Entry
-    kind: Kind
-    due: bool = False
-    """It is old, and a prefetch should replace it."""
+    def __init__(self, entry: Entry, kind: Kind, due: bool = False) -> None:
+        self.entry, self.kind, self.due = entry, kind, due
+        """`due`: it is old, and a prefetch should replace it."""
 
 
 class Subscriber(Protocol):
@@ -91,26 +90,25 @@ class Subscriber(Protocol):
     def resume(self, found: Found) -> None: ...
 
 
-@dataclass(slots=True, eq=False)
 class Resolution:
-    slot: bytes
-    network: str
-    """Of the client that began it, and that it counts against until it ends."""
-    origin: ReturnAddress | None
-    fallback: Entry | None
-    """An older answer that may stand in."""
-    began: float
-    deadline: float
-    lane: Lane = field(init=False)
-    late: bool | None = None
-    """It lost time in its client's queue. None while it is there."""
-    patience: Alarm | None = None
-    subscribers: list[Subscriber] = field(default_factory=list)
-    head: Entry | None = None
-    """The aliases that it has met so far."""
-    overdue: bool = False
-    """Clients no longer wait for it, and take the fallback."""
-    disowned: bool = False
+    lane: Lane
+
+    def __init__(self, slot: bytes, query: Subscriber, fallback: Entry | None, began: float, deadline: float) -> None:
+        self.slot, self.began, self.deadline = slot, began, deadline
+        self.network, self.origin = query.network, query.session
+        """Of the client that began it, and that it counts against until it ends."""
+        self.fallback = fallback
+        """An older answer that may stand in."""
+        self.late: bool | None = None
+        """It lost time in its client's queue. None while it is there."""
+        self.relay: Relay | None = None
+        self.patience: Alarm | None = None
+        self.subscribers: list[Subscriber] = []
+        self.head: Entry | None = None
+        """The aliases that it has met so far."""
+        self.overdue = False
+        """Clients no longer wait for it, and take the fallback."""
+        self.disowned = False
 
 
 class Resolutions:
@@ -129,6 +127,8 @@ class Resolutions:
         self.scheduler = Scheduler()
         self.observer: Callable[[bytes, Route, Entry], None] = lambda *_: None
         """Sees how each resolution ended. It must neither block nor raise."""
+        self.relays = True
+        """Whether to take the shortcut of `resolver.relay`."""
         self._begun = Shares("resolutions")
         self._cache = cache
         self._clock = clock
@@ -154,22 +154,22 @@ class Resolutions:
         cache, now = self._cache, query.now
         entry, resolution = cache.get(slot), self._joinable.get(slot)
         if entry and entry.fresh(now) and not query.is_prefetch and not (entry.unfinished and seen):
-            return Found(entry, Kind.CACHED, now >= cache.refresh_at(entry) and not resolution)
+            return Found(entry, CACHED, now >= cache.refresh_at(entry) and not resolution)
         fallback = self._usable_fallback(entry, now)
         if fallback and now < fallback.retry_at:
-            return Found(stale(fallback), Kind.STALE)
+            return Found(stale(fallback), STALE)
         if not query.missed:
             query.missed = True
             self._counters.cache_misses += 1
         if resolution and resolution.network != query.network and self._held_up(resolution):
             resolution = None  # one client's backlog must not delay another, who begins its own
         if resolution and resolution.overdue and fallback and not query.is_prefetch:
-            return Found(stale(fallback), Kind.STALE)
+            return Found(stale(fallback), STALE)
         if resolution and resolution.head and resolution.head is not seen:
-            return Found(resolution.head, Kind.RESOLVED)
+            return Found(resolution.head, RESOLVED)
         route = None if resolution else self.route_of(slot.removesuffix(UNCHECKED))
         if refusal := self._refusal(query, route):
-            return Found(stale(fallback), Kind.STALE) if fallback else Found(refusal, Kind.REFUSED)
+            return Found(stale(fallback), STALE) if fallback else Found(refusal, REFUSED)
         return self._subscribe(self._begin(slot, route, query, fallback) if route else self._joinable[slot], query)
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
@@ -183,7 +183,7 @@ class Resolutions:
         self._out_of_time = True
         for resolution in list(self._running):
             self._stop_waiting(resolution)
-            self._release(resolution, Found(STOPPING, Kind.REFUSED))
+            self._release(resolution, Found(STOPPING, REFUSED))
 
     async def finished(self) -> None:
         await self._tasks.finished()
@@ -215,10 +215,12 @@ class Resolutions:
     def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None) -> Resolution:
         now = asyncio.get_running_loop().time()
         deadline = now + self.limits.resolution_time * WORKING_SHARE
-        resolution = self._joinable[slot] = Resolution(slot, query.network, query.session, fallback, now, deadline)
+        resolution = self._joinable[slot] = Resolution(slot, query, fallback, now, deadline)
         self._running[resolution] = None
         self._begun.take(query.network)
         self._counters.prefetches += query.is_prefetch
+        if self.relays and not self.shared:
+            resolution.relay = relay_for(self.resolver, route, slot)
         if fallback:
             resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
         resolution.lane = self.scheduler.submit(query.network, route, now, deadline, partial(self._start, resolution))
@@ -226,10 +228,24 @@ class Resolutions:
 
     def _start(self, resolution: Resolution) -> None:
         resolution.late = asyncio.get_running_loop().time() - resolution.began > TARGET
-        self._tasks.spawn(self._run(resolution), "resolution")
+        relay, ready = resolution.relay, partial(self._relayed, resolution)
+        if not (relay and relay.resolver is self.resolver and relay.begin(resolution.deadline, ready)):
+            resolution.relay = None
+            self._tasks.spawn(self._run(resolution), "resolution")
+
+    def _relayed(self, resolution: Resolution) -> None:
+        assert resolution.relay
+        now, min_ttl, max_ttl = self._ageing()
+        if entry := resolution.relay.entry(now, min_ttl, max_ttl):
+            self._end(resolution, entry)
+        else:
+            self._tasks.spawn(self._run(resolution), "resolution")
 
     async def _run(self, resolution: Resolution) -> None:
-        entry = await self._fetch(resolution, resolution.deadline)
+        self._end(resolution, await self._fetch(resolution, resolution.deadline))
+
+    def _end(self, resolution: Resolution, entry: Entry) -> None:
+        resolution.relay = None
         if resolution.patience:
             resolution.patience.disarm()
         if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
@@ -243,7 +259,7 @@ class Resolutions:
 
     async def _fetch(self, resolution: Resolution, deadline: float) -> Entry:
         """Whatever goes wrong here concerns this question alone."""
-        slot, resolver, shared = resolution.slot, self.resolver, self.shared
+        slot, resolver, shared = resolution.slot, resolution.relay or self.resolver, self.shared
         key, ttl = slot.removesuffix(UNCHECKED), self._cache.settings.failure_ttl
         try:
             if shared and (entry := self._usable_shared(await shared.get(slot, deadline))):
@@ -275,7 +291,7 @@ class Resolutions:
         """Shows the aliases to each subscriber's policy. The last one is followed if any of them subscribes again."""
         resolution.head = pack(resolution.slot.removesuffix(UNCHECKED), result, *self._ageing())
         self._at_alias = resolution
-        self._release(resolution, Found(resolution.head, Kind.RESOLVED))
+        self._release(resolution, Found(resolution.head, RESOLVED))
         self._at_alias = None
         return bool(resolution.subscribers)
 
@@ -291,7 +307,9 @@ class Resolutions:
         return entry if now < self._cache.refresh_at(entry) else None
 
     def _usable_fallback(self, entry: Entry | None, now: int) -> Entry | None:
-        usable = entry and ((entry.fresh(now) and not entry.unfinished) or self._cache.may_serve_stale(entry, now))
+        usable = entry is not None and (
+            (entry.fresh(now) and not entry.unfinished) or self._cache.may_serve_stale(entry, now)
+        )
         return entry if usable else None
 
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
@@ -306,17 +324,17 @@ class Resolutions:
             del self._joinable[resolution.slot]
         if entry.rcode == _SERVFAIL and (fallback := self._usable_fallback(resolution.fallback, entry.stored)):
             fallback.retry_at = entry.stored + entry.ttl
-            self._release(resolution, Found(stale(fallback), Kind.STALE))
+            self._release(resolution, Found(stale(fallback), STALE))
             return
         if current or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
             self._cache.put(resolution.slot, entry)
-        self._release(resolution, Found(entry, Kind.RESOLVED))
+        self._release(resolution, Found(entry, RESOLVED))
 
     def _stop_waiting(self, resolution: Resolution) -> None:
         """The client response timer of RFC 8767 §5. The resolution goes on, as a prefetch."""
         if fallback := self._usable_fallback(resolution.fallback, int(self._clock())):
             resolution.overdue = True
-            self._release(resolution, Found(stale(fallback), Kind.STALE, due=not self._out_of_time))
+            self._release(resolution, Found(stale(fallback), STALE, due=not self._out_of_time))
 
     def _release(self, resolution: Resolution, found: Found) -> None:
         subscribers, resolution.subscribers = resolution.subscribers, []

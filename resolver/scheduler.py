@@ -6,9 +6,8 @@ client that takes most has the longest queue, and is refused first.
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from boundary.waiting import Alarm
 from resolver.resolve.routing import Route
@@ -24,19 +23,18 @@ _EARLY = 0.002
 """A timer may fire this much before its time."""
 
 
-@dataclass(slots=True, eq=False)
 class Lane:
     """One client's resolutions on one route."""
 
-    network: str
-    route: Route
-    queue: deque[tuple[float, float, Callable[[], None]]] = field(default_factory=deque)
-    """When each came, its deadline, and what starts it."""
-    running: int = 0
-    arrivals: float = 0
-    """The sum of the times at which the running ones came."""
-    served: float = 0
-    """When it last had its turn."""
+    def __init__(self, network: str, route: Route) -> None:
+        self.network, self.route = network, route
+        self.queue: deque[tuple[float, float, Callable[[], None]]] = deque()
+        """When each came, its deadline, and what starts it."""
+        self.running = 0
+        self.arrivals = 0.0
+        """The sum of the times at which the running ones came."""
+        self.served = 0.0
+        """When it last had its turn."""
 
 
 class Scheduler:
@@ -47,7 +45,7 @@ class Scheduler:
         """Clients whose queue stands for lack of CPU."""
         self._lanes: dict[tuple[str, Route], Lane] = {}
         self._round: deque[Lane] = deque()
-        self._running: Counter[Route] = Counter()
+        self._running: dict[Route, int] = {}
         self._sockets_held = 0
         self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
@@ -82,9 +80,8 @@ class Scheduler:
         lane.running -= 1
         lane.arrivals -= came
         self._sockets_held -= lane.route.sockets
-        self._running[lane.route] -= 1
-        if not self._running[lane.route]:
-            del self._running[lane.route]
+        if left := self._running.pop(lane.route) - 1:
+            self._running[lane.route] = left
         if not lane.running and not lane.queue:
             del self._lanes[lane.network, lane.route]
         if self._round:
@@ -108,7 +105,7 @@ class Scheduler:
         lane.running += 1
         lane.arrivals += came
         self._sockets_held += lane.route.sockets
-        self._running[lane.route] += 1
+        self._running[lane.route] = self._running.get(lane.route, 0) + 1
         self._starts_left -= 1
         start()
 
@@ -137,6 +134,6 @@ class Scheduler:
         if self._round and not self._starts_left:
             self._plan_turn()
         elif self._round:  # all wait for slots
-            self._alarm = Alarm(min(lane.queue[0][1] for lane in self._round), self._plan_turn)
+            self._alarm = Alarm(min([lane.queue[0][1] for lane in self._round]), self._plan_turn)
         else:
             self._pace, self._starts_left = min(self._pace, FIRST // 2), min(self._pace, FIRST)

@@ -16,6 +16,10 @@ class Kind(StrEnum):
     FAILED = auto()
 
 
+RESOLVED, CACHED, STALE, LOCAL, BLOCKED, REFUSED, FAILED = Kind
+"""For the hot path: looking a member up in its enum takes ten times as long."""
+
+
 class Verdict(NamedTuple):
     """For the operator's eyes only: it names files and servers."""
 

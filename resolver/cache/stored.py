@@ -42,7 +42,7 @@ def decode(data: bytes) -> Entry:
             error = ExtendedError(EDECode.make(*struct.unpack_from("!H", data, at)), data[at + 2 :].decode())
     except struct.error:
         raise ValueError("the entry is cut short") from None
-    if rcode > dns.rcode.BADVERS or flags & ~(AA | AD) or not stored or (at != len(data) and not error):
+    if rcode > dns.rcode.BADVERS or flags & ~(AA | AD) or not 0 < stored < 2**62 or (at != len(data) and not error):
         raise ValueError("the entry is damaged")
     return Entry(rcode, plain, signed, flags=flags, error=error, stored=stored, ttl=ttl)
 

@@ -27,6 +27,7 @@ SECOND_CHANCES = 1000
 _ENTRY_OVERHEAD = 430
 _RECORDS_OVERHEAD = 220
 _OFFSET_OVERHEAD = 40
+_SERVFAIL = dns.rcode.SERVFAIL.value
 
 
 class Cache:
@@ -87,13 +88,13 @@ class Cache:
 
     def may_serve_stale(self, entry: Entry, now: int) -> bool:
         grace = self.settings.serve_stale
-        usable = entry.rcode != dns.rcode.SERVFAIL and not entry.unfinished
+        usable = entry.rcode != _SERVFAIL and not entry.unfinished
         return usable and grace > 0 and now < entry.stored + entry.ttl + grace
 
     def refresh_at(self, entry: Entry) -> int:
         """The time from which a hit should begin a prefetch. It is the entry's expiry if none should."""
         expiry = entry.stored + entry.ttl
-        if not self.settings.prefetch or entry.ttl < SHORTEST_PREFETCHED_TTL or entry.rcode == dns.rcode.SERVFAIL:
+        if not self.settings.prefetch or entry.ttl < SHORTEST_PREFETCHED_TTL or entry.rcode == _SERVFAIL:
             return expiry
         return min(expiry, max(expiry - (entry.ttl // 10 or 1), entry.retry_at))
 

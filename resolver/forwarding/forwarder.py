@@ -2,15 +2,16 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 from dns.edns import EDECode
 
 from boundary.exchange import Exchange
+from boundary.waiting import Waiters
 from resolver.forwarding import loops
 from resolver.forwarding.query import ForwardedQuery, Reply
-from resolver.forwarding.upstream import Health, Upstream
+from resolver.forwarding.upstream import PATIENCE, Health, Upstream
 from resolver.result import KnownDownError, ResolutionError
 from resolver.wire import names
 from resolver.wire.names import Name
@@ -44,13 +45,14 @@ class Forwarder:
             for name, exchange in exchanges.items()
         ]
         self._fastest = strategy == "fastest"
+        self._waiters = Waiters(PATIENCE)
         self._questions = 0
         self._next_trial = -math.inf
 
     @property
     def capacity(self) -> int:
         """That of the upstream which is asked first."""
-        return next((each for each in self._upstreams if each.up), self._upstreams[0]).exchange.capacity
+        return ([each for each in self._upstreams if each.up] or self._upstreams)[0].exchange.capacity
 
     async def ask(self, key: Key, checking_disabled: bool, deadline: float, skip: Collection[str] = ()) -> Reply:
         """Returns by `deadline` with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
@@ -63,6 +65,16 @@ class Forwarder:
         if order and not order[0].up and not order[0].looping:
             self._ration(order)
         return await ForwardedQuery(key, RD | CD if checking_disabled else RD, order, deadline).run()
+
+    def begin(
+        self, key: Key, checking_disabled: bool, deadline: float, ready: Callable[[], None]
+    ) -> ForwardedQuery | None:
+        """The first step of `ask`, which needs no task. None if the question needs more care than that."""
+        if loops.PREFIX in key or not (order := self._order(()))[0].up:
+            return None
+        query = ForwardedQuery(key, RD | CD if checking_disabled else RD, order, deadline)
+        query.begin(self._waiters, ready)
+        return query
 
     def health(self) -> list[Health]:
         return [upstream.health() for upstream in self._upstreams]

@@ -1,7 +1,7 @@
 """One question, put to one upstream after another until any of them answers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import dns.rcode
 from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure, Outcome, Repeat
-from boundary.waiting import Mailbox
+from boundary.waiting import Mailbox, Waiters
 from resolver.forwarding.upstream import PATIENCE, Upstream
 from resolver.result import ResolutionError
 from resolver.wire.records import Key
@@ -69,9 +69,19 @@ class ForwardedQuery:
         self._errors: dict[str, str] = {}
         self._code: EDECode | None = None
         self._next_step = deadline
+        self._waiters: Waiters | None = None
+        self.reply: Reply | None = None
+        """The first that answers the question."""
+
+    def begin(self, waiters: Waiters, ready: Callable[[], None]) -> None:
+        """Sends the first request. `ready` is called when it ends or is overdue; without a `reply` by then, `run`."""
+        self._waiters, self._ready = waiters, ready
+        waiters.add(ready, self._loop)
+        self._ask_next()
 
     async def run(self) -> Reply:
-        self._ask_next()
+        if not self._lines:
+            self._ask_next()
         while self._still_hoping():
             letter = await self._mailbox.get(min(self._next_step, self._deadline))
             if letter is None:
@@ -122,11 +132,15 @@ class ForwardedQuery:
         """Also runs after the question is settled, since a late outcome still tells of the upstream's health."""
         line.in_flight -= 1
         upstream = line.upstream
+        if self._waiters is not None:
+            self._waiters.wake(self._ready, self._loop)
         if isinstance(outcome, bytes):
             upstream.replied(sent, self._loop.time())
             if is_answer(outcome):
                 upstream.answers += 1
-                self._mailbox.put((line, edns, Reply(outcome, upstream.name)))
+                line.repeat = None  # it leads back here, and a cycle would be left to the collector
+                self.reply = self.reply or Reply(outcome, upstream.name)
+                self._mailbox.put((line, edns, self.reply))
                 return
             upstream.declined(self._loop.time())
         upstream.failures += 1

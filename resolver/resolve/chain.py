@@ -1,7 +1,7 @@
 """Resolves a question: follows its chain of aliases from zone to zone, and has each step validated."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from random import Random
 
@@ -15,6 +15,7 @@ from resolver.dnssec.validator import Validator
 from resolver.recursion.hints import Hints
 from resolver.recursion.iterator import Iterator, Subquery
 from resolver.recursion.settings import RecursionSettings
+from resolver.resolve.forwarded import ask_forwarder
 from resolver.resolve.routing import Route, Routes
 from resolver.resolve.sources import Sources
 from resolver.result import Clock, Follow, ResolutionError, Result
@@ -61,6 +62,11 @@ class ChainResolver:
         name, rdtype, _ = split_key(key)
         return self.routes.find(name, rdtype)
 
+    def stays_on(self, route: Route, chain: list[Name], rdtype: int) -> bool:
+        """Whether the last alias of the chain may be followed, and is asked for on the same route."""
+        sound = len(chain) - 1 <= self._settings.chain_length and chain.count(chain[-1]) == 1
+        return sound and self.routes.find(chain[-1], rdtype) is route
+
     @property
     def cache_bytes(self) -> int:
         return self._store.size
@@ -83,8 +89,12 @@ class ChainResolver:
         deadline: float,
         follow: Follow | None = None,
         trace: Trace | None = None,
+        begun: Awaitable[tuple[bytes, str]] | None = None,
     ) -> Result:
-        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
+        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
+
+        `begun` gives the forwarder's reply, if the question has been sent already.
+        """
         effort = Effort(Budget(self._settings, self._limits), deadline, trace)
         result = Result(dns.rcode.NOERROR, secure=True)
         name, rdtype, _ = split_key(key)
@@ -92,6 +102,9 @@ class ChainResolver:
         self._store.now()  # notices a clock that was set back
         beside: tuple[RRset, ...] = ()
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
+        if begun and (forwarder := self.route(key).forwarder):
+            subquery = Subquery(name, rdtype)
+            ahead = await ask_forwarder(self.routes, forwarder, subquery, checking_disabled, effort, self._store, begun)
         while True:
             route = self.routes.find(name, rdtype)
             validator = self._validator if route.dnssec and validating else None

@@ -1,5 +1,7 @@
 """Asks a forwarder, and reads the steps out of its reply."""
 
+from collections.abc import Awaitable
+
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -17,7 +19,13 @@ from resolver.wire.records import AA, RA, make_key
 
 
 async def ask_forwarder(
-    routes: Routes, forwarder: Upstreams, subquery: Subquery, checking_disabled: bool, effort: Effort, store: Store
+    routes: Routes,
+    forwarder: Upstreams,
+    subquery: Subquery,
+    checking_disabled: bool,
+    effort: Effort,
+    store: Store,
+    begun: Awaitable[tuple[bytes, str]] | None = None,
 ) -> list[Step]:
     """An upstream whose reply cannot be used is passed over."""
     name, rdtype, avoid, _ = subquery
@@ -29,7 +37,11 @@ async def ask_forwarder(
     while True:
         effort.budget.spend("upstream_queries")
         try:
-            wire, upstream = await forwarder.ask(make_key(name, rdtype), checking_disabled, effort.deadline, avoid)
+            asking, begun = (
+                begun or forwarder.ask(make_key(name, rdtype), checking_disabled, effort.deadline, avoid),
+                None,
+            )
+            wire, upstream = await asking
         except ResolutionError as error:
             raise (fault or error) from None
         try:

@@ -114,7 +114,7 @@ def from_texts(texts: Sequence[str]) -> list[Name]:
     """Reads valid ASCII names without the last dot. The loops run in C, which a million names need."""
     parts = "..".join(texts).lower().encode().split(b".")
     pieces = [b""] * (2 * len(parts))
-    pieces[::2], pieces[1::2] = map(_LENGTH_BYTES.__getitem__, map(len, parts)), parts
+    pieces[::2], pieces[1::2] = list(map(_LENGTH_BYTES.__getitem__, map(len, parts))), parts
     return (b"".join(pieces) + ROOT).replace(ROOT, ROOT + b"\xff").split(b"\xff")[:-1]
 
 

@@ -1,17 +1,34 @@
 import cython
+from libc.stdint cimport int64_t
+
+cdef long IN, LARGEST_TTL, _OPT, _RRSIG
 
 
 @cython.final
 cdef class Reader:
     cdef bytes _wire
-    cdef object _options
     cdef dict _suffixes
-    cdef Py_ssize_t _rdclass, _at, _extended_rcode, _labels
+    cdef Py_ssize_t _rdclass, _at, _labels
+    cdef readonly bytes owner, options
+    cdef readonly long rdtype, rdclass, extended_rcode
+    cdef readonly int64_t ttl
+
+    @cython.locals(at=Py_ssize_t, rdata=bytes)
+    cpdef bytes record(self)
 
     @cython.locals(wire=bytes, name=bytes, start=Py_ssize_t, at=Py_ssize_t)
     cpdef bytes name(self)
 
+    @cython.locals(found=dict, section=dict, parts=tuple)
+    cdef dict _section(self, Py_ssize_t count)
+
+    @cython.locals(start=Py_ssize_t, head=bytes, before=Py_ssize_t, count=Py_ssize_t)
+    cdef bytes _rdata(self, long rdtype, Py_ssize_t end)
+
+    @cython.locals(wire=bytes, start=Py_ssize_t, counted=Py_ssize_t, at=Py_ssize_t, known=tuple)
+    cdef bytes _suffix(self, Py_ssize_t pointer, Py_ssize_t before, Py_ssize_t hops)
+
     @cython.locals(wire=bytes, length=Py_ssize_t)
     cdef Py_ssize_t _labels_end(self, Py_ssize_t at) except -1
 
-    cdef Py_ssize_t _short(self, Py_ssize_t at) except -1
+    cdef int64_t _short(self, Py_ssize_t at) except -1

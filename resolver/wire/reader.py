@@ -47,8 +47,8 @@ class Reader:
         self._rdclass = rdclass
         self._wire = wire
         self._at = at
-        self._extended_rcode = 0
-        self._options: bytes | None = None
+        self.extended_rcode = 0
+        self.options: bytes | None = None
         # Each place is read once, however many pointers lead there.
         self._suffixes: dict[int, tuple[bytes, int]] = {}
         self._labels = 0
@@ -60,7 +60,20 @@ class Reader:
             self._at += 4
         answer, authority = self._section(self._short(6)), self._section(self._short(8))
         additional = self._section(self._short(10))
-        return Message(flags, self._extended_rcode << 4 | flags & 0xF, answer, authority, additional, self._options)
+        return Message(flags, self.extended_rcode << 4 | flags & 0xF, answer, authority, additional, self.options)
+
+    def record(self) -> bytes:
+        """The next record's data. Its other fields are left in `owner`, `rdtype`, `rdclass` and `ttl`."""
+        self.owner, at = self.name().lower(), self._at
+        self.rdtype, self.rdclass = self._short(at), self._short(at + 2)
+        self.ttl = self._short(at + 4) * 0x10000 + self._short(at + 6)
+        self._at = at + 10
+        rdata = self._rdata(self.rdtype if self.rdclass == IN else 0, at + 10 + self._short(at + 8))
+        if self.rdtype == _OPT:
+            self.extended_rcode, self.options = self.ttl >> 24, rdata
+        elif self.ttl > LARGEST_TTL:
+            self.ttl = 0  # RFC 2181 §8
+        return rdata
 
     def name(self) -> bytes:
         """The next name, without compression and in its own letter case."""
@@ -81,21 +94,15 @@ class Reader:
     def _section(self, count: int) -> Section:
         found: dict[tuple[Name, int], tuple[list[int], dict[bytes, None], dict[bytes, None]]] = {}
         for _ in range(count):
-            owner, at = self.name().lower(), self._at
-            rdtype, rdclass = self._short(at), self._short(at + 2)
-            ttl = self._short(at + 4) * 0x10000 + self._short(at + 6)
-            self._at = at + 10
-            rdata = self._rdata(rdtype if rdclass == IN else 0, at + 10 + self._short(at + 8))
-            if rdtype == _OPT:
-                self._extended_rcode, self._options = ttl >> 24, rdata
-            elif rdclass == self._rdclass:
-                key = owner, self._short(at + 10) if rdtype == _RRSIG else rdtype
+            rdata = self.record()
+            if self.rdclass == self._rdclass and self.rdtype != _OPT:
+                key = self.owner, int.from_bytes(rdata[:2]) if self.rdtype == _RRSIG else self.rdtype
                 if (parts := found.get(key)) is None:
                     if len(found) >= RRSETS_KEPT:
                         continue
                     parts = found[key] = [], {}, {}
-                parts[0].append(ttl if ttl <= LARGEST_TTL else 0)  # RFC 2181 §8
-                (parts[2] if rdtype == _RRSIG else parts[1])[rdata] = None
+                parts[0].append(self.ttl)
+                (parts[2] if self.rdtype == _RRSIG else parts[1])[rdata] = None
         # RFC 2181 §5: duplicates count once, and the lowest TTL holds for all.
         section: Section = {}
         for key, (ttls, rdatas, signatures) in found.items():

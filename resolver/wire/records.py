@@ -24,6 +24,8 @@ LARGEST_TTL = 2**31 - 1
 OBJECT_BYTES = 64
 """About what Python spends on one more small object and the pointer to it."""
 
+_DS = RdataType.DS.value
+
 Key = bytes
 """A question as on the wire, with its name in lower case. Caches and resolutions are keyed by it."""
 
@@ -132,4 +134,4 @@ def describe(name: Name, rdtype: int) -> str:
 
 def holder(name: Name, rdtype: int) -> Name:
     """A name in the zone that holds such records: a DS belongs to the parent (RFC 4035 §2.4)."""
-    return names.parent(name) if rdtype == RdataType.DS else name
+    return names.parent(name) if rdtype == _DS else name

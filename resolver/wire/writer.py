@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from dns.rdatatype import RdataType
 
-from resolver.wire import names
-from resolver.wire.names import Name
+from resolver.wire.names import ROOT, Name, end_of, lineage
 from resolver.wire.reader import Message, Reader, parse
 from resolver.wire.records import FIXED, HEADER, IN, LAYOUTS, Key, split_key
 
@@ -88,13 +87,13 @@ class Writer:
     def add(self, section: int, name: Name, rdtype: int, ttl: int, rdata: bytes) -> None:
         """Writes one record. Sections come in their order, numbered from zero."""
         self._counts[section] += 1
-        owner = ASKED if name == self._asked != names.ROOT else self._compress(name, self.size)
+        owner = ASKED if name == self._asked != ROOT else self._compress(name, self.size)
         fixed_at = self.size + len(owner)
         if rdtype in _COMPRESSIBLE:
             at, count, _ = LAYOUTS[rdtype]
             packed = rdata[:at]
             for _ in range(count):
-                start, at = at, names.end_of(rdata, at)
+                start, at = at, end_of(rdata, at)
                 packed += self._compress(rdata[start:at], fixed_at + 10 + len(packed))
             rdata = packed + rdata[at:]
         self._parts.append(owner + FIXED.pack(rdtype, self._rdclass, ttl, len(rdata)) + rdata)
@@ -106,7 +105,7 @@ class Writer:
         if not self._asked or name == ASKED:
             return name
         if not self._places:
-            for suffix in names.lineage(self._asked):
+            for suffix in lineage(self._asked):
                 self._places[suffix] = HEADER.size + len(self._asked) - len(suffix)
         lower, at = name.lower(), 0
         while name[at]:

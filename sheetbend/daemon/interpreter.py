@@ -14,6 +14,8 @@ from pathlib import Path
 SWITCH_INTERVAL = 0.0002
 """After each system call the loop waits this long for the interpreter; the usual 5 ms would all but stop it."""
 MOST_DESCRIPTORS = 2**20
+YOUNG_OBJECTS = 20_000
+"""Between two collections. With Python's 700, each burst of misses is searched for cycles while it is in flight."""
 
 _CLEAN_MAPPING = re.compile(
     rb"^(\w+)-(\w+) r-[x-]p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB\n", re.MULTILINE
@@ -30,6 +32,10 @@ def short_switch_interval() -> Iterator[None]:
         yield
     finally:
         sys.setswitchinterval(usual)
+
+
+def collect_garbage_seldom() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
 
 
 def collect_garbage_after(seconds: float) -> None:

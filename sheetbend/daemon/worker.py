@@ -11,7 +11,12 @@ import uvloop
 from sheetbend.config.schema import MOST_LISTENERS
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import accept_sigterm
-from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
+from sheetbend.daemon.interpreter import (
+    collect_garbage_after,
+    collect_garbage_seldom,
+    release_memory,
+    short_switch_interval,
+)
 from sheetbend.daemon.messages import (
     Commit,
     Discard,
@@ -68,6 +73,7 @@ class Worker(Server):
             return
         await self.start()
         release_memory()
+        collect_garbage_seldom()
         self._spawn(self._obey(), "the supervisor's orders")
         self._spawn(self._beat(), "heartbeat")
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._begin_stop)

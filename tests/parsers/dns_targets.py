@@ -202,8 +202,8 @@ def forwarded_reply(wire):
         limits=Counter(),
     )
     try:
-        result = virtual.run(lookup.resolve(QUESTION, False, 5))
-        entry = packing.pack(QUESTION, result, EPOCH)
+        result = virtual.run(lookup.resolve(QUESTION.key, False, 5))
+        entry = packing.pack(QUESTION.key, result, EPOCH)
     except ResolutionError:
         return
     query = requests.write_query(QUESTION.key)

@@ -73,6 +73,7 @@ async def test_an_exception_in_a_resolution_fails_that_question_alone(rig, caplo
     assert "ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("method", ["get", "put"])
 @with_rig
 async def test_an_exception_in_shared_state_ends_the_core(rig, method):

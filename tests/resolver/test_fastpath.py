@@ -94,6 +94,7 @@ def test_the_same_bytes_verdicts_and_counts_with_it_off(policies, asked, first, 
     assert virtual.run(run(fast=True)) == virtual.run(run(fast=False))
 
 
+@pytest.mark.plain
 @with_rig
 async def test_only_the_first_query_of_a_view_goes_through_the_stages(rig, monkeypatch):
     started, start = [], QueryPath.start

@@ -1,6 +1,8 @@
 """Which form runs: the compiled modules, but only if they were made from the sources that are here now."""
 
+import ast
 import os
+import re
 import subprocess
 import sys
 
@@ -47,3 +49,18 @@ def test_without_a_compiler_the_plain_form_stays(tmp_path, monkeypatch, capsys):
 def test_the_version_names_the_form(variables, form):
     shown = subprocess.check_output([*SHEETBEND, "--version"], env=os.environ | variables, timeout=PATIENCE, text=True)
     assert " ".join(shown.split()).endswith(f" ({form})")
+
+
+@pytest.mark.parametrize(
+    "source", [path for path in build.sources() if path.suffix == ".py"], ids=lambda path: path.name
+)
+def test_a_pxd_declares_each_attribute_that_its_source_assigns(source):
+    """Cython does not check this. The assignment would fail at run time, and only in the compiled form."""
+    declared = dict(re.findall(r"^cdef class (\w+):\n((?: .*\n|\n)*)", source.with_suffix(".pxd").read_text(), re.M))
+    for node in ast.parse(source.read_text()).body:
+        if isinstance(node, ast.ClassDef) and "__dict__" not in declared.get(node.name, "__dict__"):
+            stored = [
+                each for each in ast.walk(node) if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Store
+            ]
+            assigned = {each.attr for each in stored if ast.unparse(each.value) == "self"}
+            assert assigned <= set(re.findall(r"\w+", declared[node.name]))

@@ -1,5 +1,6 @@
 """The promise, as checks on a world. `delivery` and `answers` judge single queries."""
 
+import gc
 from collections import Counter, deque
 
 from boundary.states import Ending, State
@@ -69,7 +70,9 @@ def check_nothing_is_left(world):
     require(not (len(resolutions) or resolutions.waiting.total), "a resolution or a subscriber is left")
     require(not world.gate.buffered_bytes, "bytes are still counted as buffered")
     for part in world.gate, resolutions, resolutions.waiting:
-        for name, value in vars(part).items():
+        named = getattr(part, "__dict__", {})
+        compiled = [("<compiled>", value) for value in gc.get_referents(part) if value is not named]
+        for name, value in [*named.items(), *compiled]:
             if isinstance(value, dict | set | list | deque) and value is not world.gate.ledger.limits:
                 require(not value, f"{type(part).__name__}.{name} is not empty")
 

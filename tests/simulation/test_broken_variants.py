@@ -13,6 +13,8 @@ from tests.simulation.choices import PLAIN, schedules
 from tests.simulation.search import search
 from tests.simulation.world import BrokenPromise, simulate
 
+pytestmark = pytest.mark.plain
+
 BUDGET = 1500
 SCHEDULES = schedules(PLAIN, recursion=False)
 

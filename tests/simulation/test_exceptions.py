@@ -11,6 +11,8 @@ import pytest
 from tests.simulation.schedule import ENDINGS, HTTP2, Ask, Schedule, Visit
 from tests.simulation.world import World
 
+pytestmark = pytest.mark.plain
+
 ASKS = Ask(name="one"), Ask(name="absent"), Ask(name="one", after=500)
 
 

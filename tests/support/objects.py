@@ -39,8 +39,8 @@ def as_objects(result):
 
 
 def pack(key, result, *ageing):
-    return packing.pack(key, as_wire(result), *ageing)
+    return packing.pack(bytes(key), as_wire(result), *ageing)
 
 
 def unpack(key, entry, now):
-    return as_objects(packing.unpack(key, entry, now))
+    return as_objects(packing.unpack(bytes(key), entry, now))

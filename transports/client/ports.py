@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import select
 import socket
 import sys
 from typing import Protocol
@@ -29,18 +30,25 @@ class User(Protocol):
 class Port:
     """A socket that the event loop watches."""
 
-    __slots__ = ("family", "socket", "timer", "user")
+    __slots__ = ("_poll", "family", "socket", "timer", "user")
 
     def __init__(self, family: int) -> None:
         self.family = family
         self.socket = socket.SocketType(family, socket.SOCK_DGRAM)
         self.socket.setblocking(False)
+        self._poll = select.poll()
+        self._poll.register(self.socket, select.POLLIN)
         self.user: User | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def readable(self) -> None:
         if self.user:
             self.user.read()
+
+    def wipe(self) -> bool:
+        """Gives up the port. False unless the socket is now as good as new: what the old port got must not be read."""
+        freed = _DISCONNECTING_FREES_THE_PORT and _connect(self.socket.fileno(), _NO_ADDRESS, len(_NO_ADDRESS)) == 0
+        return freed and not self._poll.poll(0)
 
 
 class Ports:
@@ -85,7 +93,7 @@ class Ports:
             port.timer = None
         else:
             self._untimed.remove(port)
-        if self._next_sweep is not None and _wiped(port.socket):
+        if self._next_sweep is not None and port.wipe():
             self._spare[port.family].append(port)
         else:
             self._close(port)
@@ -103,16 +111,6 @@ class Ports:
     def _close(self, port: Port) -> None:
         self._loop.remove_reader(port.socket.fileno())
         port.socket.close()
-
-
-def _wiped(sock: socket.SocketType) -> bool:
-    """Gives up the port. False unless the socket is now as good as new: what the old port got must not be read."""
-    if _DISCONNECTING_FREES_THE_PORT and _connect(sock.fileno(), _NO_ADDRESS, len(_NO_ADDRESS)) == 0:
-        try:
-            sock.recv(1)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-    return False
 
 
 _BY_LOOP: WeakValueDictionary[int, Ports] = WeakValueDictionary()

@@ -8,8 +8,12 @@ from boundary.states import Ending
 from transports.framing import is_query
 from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
-from transports.server.udp_batches import BATCH, OneByOne, UdpBatches, available
-from transports.server.udp_socket import UdpSocket
+from transports.server.udp_socket import OneByOne, UdpSocket
+
+try:
+    from transports.server.mmsg import Batches
+except ImportError:  # it exists only compiled, and on Linux
+    from transports.server.udp_socket import OneByOne as Batches  # type: ignore[assignment]
 
 REMEMBERED_CLIENTS = 16384
 
@@ -19,9 +23,9 @@ class DatagramLink:
 
     def __init__(self, sock: socket.socket, frontend: Frontend) -> None:
         self._udp = UdpSocket(sock)
-        self._batches = UdpBatches(self._udp) if available(sock) else OneByOne(self._udp)
+        self._batches = Batches(self._udp) if isinstance(sock, socket.socket) else OneByOne(self._udp)
         self._frontend = frontend
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str | bytes, Client] = {}
         self._loop = asyncio.get_running_loop()
         self._closing = self._vacant = False
         self.session = frontend.gate.open_permanent(self, "udp")
@@ -37,10 +41,7 @@ class DatagramLink:
         spoken = [answer for answer in answers if answer[1]]
         if len(spoken) < len(answers):
             self.session.withheld(len(answers) - len(spoken), Ending.DROPPED)
-        sent = 0
-        for at in range(0, len(spoken), BATCH):
-            routes, wires, _ = zip(*spoken[at : at + BATCH], strict=True)
-            sent += self._batches.send(routes, wires)
+        sent = self._batches.send(spoken)
         if sent < len(spoken):
             self.session.withheld(len(spoken) - sent, Ending.SEND_FAILED)
         self.session.answered(sent)
@@ -68,17 +69,21 @@ class DatagramLink:
             return
         clients, datagrams = self._clients, self._batches.receive()
         if self._frontend.proxy.protocol_from:
-            datagrams = [(route, *unwrap_datagram(data, address, self._frontend)) for route, data, address in datagrams]
+            datagrams = [
+                (route, *unwrap_datagram(data, self._batches.address(host), self._frontend))
+                for route, data, host in datagrams
+            ]
         queries = [
-            (route, wire, clients.get(address) or self._new_client(address))
-            for route, wire, address in datagrams
+            (route, wire, clients.get(host) or self._new_client(host))
+            for route, wire, host in datagrams
             if is_query(wire)
         ]
         if queries:
             self.session.submit(queries)
 
-    def _new_client(self, address: str) -> Client:
+    def _new_client(self, host: str | bytes) -> Client:
         if len(self._clients) >= REMEMBERED_CLIENTS:
             self._clients.clear()
-        client = self._clients[address] = Client(address, "udp", datagram=True)
+        address = host if isinstance(host, str) else self._batches.address(host)
+        client = self._clients[host] = Client(address, "udp", datagram=True)
         return client

@@ -4,8 +4,11 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from boundary.items import Answer
 from transports.server.options import IP_PKTINFO
 
+BATCH = 128
+"""Datagrams for each wake-up."""
 LARGEST_DATAGRAM = 8192
 """That we read. No query comes near it."""
 SOCKET_BUFFER_BYTES = 4 * 2**20
@@ -55,6 +58,24 @@ class UdpSocket:
         except OSError:
             return False
         return True
+
+
+class OneByOne:
+    """Batches of datagrams, with a system call for each. `transports.server.mmsg` does the same with one."""
+
+    def __init__(self, udp: UdpSocket) -> None:
+        self._udp = udp
+
+    def receive(self) -> list[tuple[Any, bytes, Any]]:
+        """The datagrams that wait, each as its route, its bytes and its sender's host."""
+        return [(route, data, route[0][0]) for data, route in self._udp.receive(BATCH)]
+
+    def address(self, host: Any) -> str:
+        return str(host)
+
+    def send(self, answers: list[Answer]) -> int:
+        """Returns how many the system took."""
+        return sum([self._udp.send(data, route) for route, data, _ in answers])
 
 
 def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:

@@ -87,7 +87,7 @@ def in_turn(*scripts):
 async def ask(forwarder, name="a.example.", **options):
     """Who answered, and how long it took."""
     began = now()
-    reply = await forwarder.ask(Question(dns.name.from_text(name), dns.rdatatype.A), False, began + 5, **options)
+    reply = await forwarder.ask(Question(dns.name.from_text(name), dns.rdatatype.A).key, False, began + 5, **options)
     return reply.upstream, round(now() - began, 2)
 
 
@@ -111,13 +111,16 @@ async def test_one_request_to_the_first_upstream_and_nothing_else_ever():
     assert (len(first.sent), second.sent) == (1, [])
     query = first.sent[0][2]
     assert (query.flags, query.ednsflags, query.payload, query.options) == (dns.flags.RD, dns.flags.DO, 1232, ())
-    assert forwarder.health() == [("a", True, pytest.approx(0.01), 1, 0, 1, 0), ("b", True, None, 0, 0, 0, 0)]
+    assert [each[:7] for each in forwarder.health()] == [
+        ("a", True, pytest.approx(0.01), 1, 0, 1, 0),
+        ("b", True, None, 0, 0, 0, 0),
+    ]
 
 
 @pytest.mark.parametrize("length", range(1, 64))
 def test_padding_fills_whole_blocks(length):
     name = dns.name.from_text(f"{'x' * length}.{'y' * 60}.")
-    wire = write_query(Question(name, dns.rdatatype.A), dns.flags.RD | dns.flags.CD, padded=True)
+    wire = write_query(Question(name, dns.rdatatype.A).key, dns.flags.RD | dns.flags.CD, padded=True)
     assert len(wire) == (128 if length <= 34 else 256)
     assert dns.message.from_wire(wire).flags == dns.flags.RD | dns.flags.CD
 

@@ -3,6 +3,7 @@
 import asyncio
 import struct
 
+import pytest
 from dns.rdatatype import MX, NSEC
 
 from resolver.wire import reader
@@ -34,6 +35,7 @@ async def test_a_reply_with_too_many_labels_is_refused():
     assert "labels" in (await failure(with_exchangers(3900), "a." * 115 + "plain.com", "MX")).text
 
 
+@pytest.mark.plain
 @with_rig
 async def test_the_largest_honest_reply_is_packed_in_turns(rig, monkeypatch):
     run, longest, real = 0, 0, Writer.add

@@ -161,6 +161,7 @@ def test_a_second_signal_exits_without_waiting(tmp_path, upstream):
     assert not list((tmp_path / "state").glob("cache-*"))
 
 
+@pytest.mark.plain
 def test_a_broken_core_ends_its_worker_with_a_failure(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "from resolver.core import Core\n"

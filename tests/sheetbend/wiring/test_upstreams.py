@@ -32,7 +32,7 @@ def build(*tables, listen="127.0.0.1:8053", previous=None):
 async def ask(forwarders):
     question = Question(dns.name.from_text("a.example"), dns.rdatatype.A)
     try:
-        return await forwarders[ROOT].ask(question, False, asyncio.get_running_loop().time() + PATIENCE)
+        return await forwarders[ROOT].ask(question.key, False, asyncio.get_running_loop().time() + PATIENCE)
     finally:
         forwarders.close()
 

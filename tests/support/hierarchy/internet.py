@@ -180,7 +180,7 @@ def name(text):
 
 async def resolve(resolver, text, rdtype="A", *, cd=False, seconds=5):
     question = Question(dns.name.from_text(text), dns.rdatatype.from_text(rdtype))
-    return as_objects(await resolver.resolve(question, cd, asyncio.get_running_loop().time() + seconds))
+    return as_objects(await resolver.resolve(question.key, cd, asyncio.get_running_loop().time() + seconds))
 
 
 def texts(section):

@@ -69,7 +69,7 @@ def far():
 
 
 async def resolve(forwarder, name, rdtype=dns.rdatatype.A):
-    reply = await forwarder.ask(Question(dns.name.from_text(name), rdtype), False, far())
+    reply = await forwarder.ask(Question(dns.name.from_text(name), rdtype).key, False, far())
     return dns.message.from_wire(reply.wire)
 
 

@@ -64,7 +64,7 @@ class Server:
     async def resolve(self, name="a."):
         """How long it took."""
         began = now()
-        await self.forwarder.ask(Question(dns.name.from_text(name), dns.rdatatype.A), False, began + 5)
+        await self.forwarder.ask(Question(dns.name.from_text(name), dns.rdatatype.A).key, False, began + 5)
         return now() - began
 
     @property

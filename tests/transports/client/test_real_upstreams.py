@@ -59,7 +59,7 @@ def test_bursts_large_answers_and_a_restart(program, schemes, tmp_path):
 
     async def ask(forwarder, name, rdtype):
         deadline = asyncio.get_running_loop().time() + PATIENCE
-        reply = await forwarder.ask(Question(dns.name.from_text(name), rdtype), False, deadline)
+        reply = await forwarder.ask(Question(dns.name.from_text(name), rdtype).key, False, deadline)
         return dns.message.from_wire(reply.wire).answer[0]
 
     async def exercise(forwarder):

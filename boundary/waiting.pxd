@@ -1,0 +1,13 @@
+import cython
+
+
+@cython.final
+cdef class Waiters:
+    cdef double _patience
+    cdef dict _waiting
+    cdef list _woken
+    cdef object _timer
+
+    cpdef add(self, callback, loop)
+
+    cpdef wake(self, callback, loop)

@@ -1,0 +1,34 @@
+import cython
+from libc.stdint cimport int64_t
+
+from resolver.cache.entry cimport Entry
+from resolver.wire.writer cimport Records
+
+cdef Py_ssize_t _ENTRY_OVERHEAD, _RECORDS_OVERHEAD, _OFFSET_OVERHEAD, _SERVFAIL
+
+
+@cython.final
+cdef class Cache:
+    cdef readonly object settings
+    cdef public object bytes
+    cdef object _limits, _entries
+
+    cpdef Entry peek(self, slot)
+
+    @cython.locals(entry=Entry)
+    cpdef Entry get(self, slot)
+
+    cpdef put(self, slot, Entry entry)
+
+    cpdef remove(self, slot)
+
+    @cython.locals(expiry=int64_t)
+    cpdef int64_t refresh_at(self, Entry entry) except -1
+
+    @cython.locals(entry=Entry)
+    cdef _trim(self, room=*)
+
+
+cdef Py_ssize_t _cost(slot, Entry entry) except -1
+
+cdef Py_ssize_t _records_cost(Records records) except -1

@@ -1,0 +1,35 @@
+import cython
+from libc.stdint cimport int64_t
+
+from resolver.cache.entry cimport Entry
+from resolver.fastpath cimport FastPath
+from resolver.path cimport Query, QueryPath
+from resolver.stages.admission cimport Admission
+from resolver.stages.clients cimport ClientState
+from resolver.wire.queries cimport QueryFlags, parse_query
+
+
+@cython.final
+cdef class Core:
+    cdef dict __dict__, _clients
+    cdef public FastPath fastpath
+    cdef public object counters, observer, resolutions
+    cdef QueryPath _path
+    cdef Admission _admission
+    cdef object _clock
+
+    @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
+    cdef _serve(self, session, list queries)
+
+    cdef _shed(self, bytes key, QueryFlags flags, ClientState state)
+
+    cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, now)
+
+    cpdef _deliver(self, Query query, answer)
+
+    cdef _conclude(self, Query query, answer)
+
+    cdef _count(self, verdict)
+
+    @cython.locals(age=int64_t, shaped=bytes)
+    cdef tuple _shape(self, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, Entry entry, int64_t now)

@@ -1,0 +1,67 @@
+import cython
+
+from resolver.cache.entry cimport Entry
+from resolver.cache.table cimport Cache
+from resolver.relay cimport Relay, relay_for
+from resolver.scheduler cimport Lane, Scheduler
+from resolver.shares cimport Shares
+
+cdef long _SERVFAIL
+
+
+@cython.final
+cdef class Found:
+    cdef readonly object entry, kind, due
+
+
+@cython.final
+cdef class Resolution:
+    cdef public bytes slot
+    cdef public object network, origin, began, deadline, late, patience
+    cdef public Entry fallback, head
+    cdef public Lane lane
+    cdef public Relay relay
+    cdef public list subscribers
+    cdef public bint overdue, disowned
+
+
+@cython.final
+cdef class Resolutions:
+    cdef dict __dict__, _running, _joinable
+    cdef public object resolver, route_of, shared, limits, observer
+    cdef public bint relays
+    cdef readonly Shares waiting
+    cdef readonly Scheduler scheduler
+    cdef Shares _begun
+    cdef Cache _cache
+    cdef Resolution _at_alias
+    cdef object _clock, _counters
+    cdef bint _out_of_time
+
+    @cython.locals(resolution=Resolution)
+    cpdef look_up(self, bytes slot, query, Entry seen)
+
+    cdef _refusal(self, query, route)
+
+    cdef _subscribe(self, Resolution resolution, query)
+
+    @cython.locals(resolution=Resolution)
+    cdef Resolution _begin(self, bytes slot, route, query, Entry fallback)
+
+    cpdef _start(self, Resolution resolution)
+
+    cpdef _relayed(self, Resolution resolution)
+
+    cdef _end(self, Resolution resolution, Entry entry)
+
+    cdef tuple _ageing(self)
+
+    cpdef _follow(self, Resolution resolution, result)
+
+    cdef Entry _usable_fallback(self, Entry entry, now)
+
+    cdef _finish(self, Resolution resolution, Entry entry)
+
+    cpdef _stop_waiting(self, Resolution resolution)
+
+    cdef _release(self, Resolution resolution, Found found)

@@ -1,0 +1,5 @@
+import cython
+
+
+@cython.locals(end=Py_ssize_t)
+cpdef tuple split_key(bytes key)

@@ -1,0 +1,24 @@
+import cython
+
+
+@cython.final
+cdef class Port:
+    cdef public object family, socket, timer, user
+    cdef object _poll
+
+    cpdef bint wipe(self) except -1
+
+
+@cython.final
+cdef class Ports:
+    cdef object __weakref__, _loop, _next_sweep
+    cdef dict _spare
+    cdef set _untimed
+
+    @cython.locals(port=Port)
+    cpdef Port take(self, address, number, user)
+
+    cpdef give_back(self, Port port)
+
+
+cpdef Ports running_ports()

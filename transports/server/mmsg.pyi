@@ -1,0 +1,3 @@
+from transports.server.udp_socket import OneByOne
+
+class Batches(OneByOne): ...
