@@ -21,6 +21,10 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
+def expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for a user without a home)
+
+
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once it is whole and on disk."""

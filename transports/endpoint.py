@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 DEFAULT_PORTS = {"udp": 53, "tcp": 53, "tls": 853, "https": 443, "http": 80, "quic": 853, "h3": 443}
 DOH_PATH = "/dns-query"
+_TEMPLATE = re.compile(r"\{[?&](\w+,)*dns(,\w+)*\}")
+"""For a POST no variable is defined, so this expands to nothing (RFC 8484 §4.1)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,22 +41,39 @@ class Endpoint:
         return f"{self.scheme}://{self.authority}{self.path}" + (f"#{self.server_name}" if self.server_name else "")
 
 
+def shown(url: str) -> str:
+    """For a message: without what may be a password, which people do not escape, or a token in the query."""
+    return re.sub(r"(?<!\{)\?.*", "?...", re.sub(r"(?s)^(\s*[\w+-]+://)?.*@", r"\1***@", url))
+
+
+def split_url(url: str) -> SplitResult:
+    """With a valid port. Raises ValueError, whose message repeats no password, as urllib's would."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError as error:
+        cause = "its port, or a password before its host, is malformed" if "@" in url else error
+        raise ValueError(f"{shown(url)!r} is not a valid URL: {cause}") from None
+    return parts
+
+
 def parse_server(url: str) -> Endpoint:
     """Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation."""
     text = url.strip()
     if "://" not in text:
         text = f"udp://[{text}]" if ":" in text and is_address(text) else f"udp://{text}"
-    try:
-        parts = urlsplit(text)
-        port = parts.port
-    except ValueError as error:
-        raise ValueError(f"{url!r} is not a valid URL: {error}") from None
+    parts = split_url(_TEMPLATE.sub("", text))
+    url, port = shown(url), parts.port
     if parts.scheme not in DEFAULT_PORTS:
         raise ValueError(f"{url!r} has an unknown scheme; use one of {', '.join(DEFAULT_PORTS)}")
-    if not parts.hostname or parts.username is not None:
+    if parts.username is not None:
+        raise ValueError(f"{url!r} has a user name or a password, which cannot be sent; leave it out")
+    if not parts.hostname:
         raise ValueError(f"{url!r} needs the form {parts.scheme}://host[:port]")
     if port == 0:
         raise ValueError(f"{url!r} needs a port from 1 to 65535")
+    if "{" in parts.netloc + parts.path + parts.query:
+        raise ValueError(f"{url!r} has a placeholder other than {{?dns}}; write its value")
     path = "" if parts.path == "/" else parts.path
     if parts.scheme in ("https", "http", "h3"):
         path = (path or DOH_PATH) + (f"?{parts.query}" if parts.query else "")
@@ -69,7 +88,9 @@ def parse_server(url: str) -> Endpoint:
 
 def parse_listener(url: str) -> list[Endpoint]:
     """Raises ValueError with a message for the user. A bare address is UDP and TCP."""
-    endpoint = parse_server(url)
+    endpoint, bare, url = parse_server(url), "://" not in url, shown(url)
+    if endpoint.server_name:
+        raise ValueError(f"{url!r} names a certificate, which a listener gets from [tls]; leave out the # and the name")
     host = "127.0.0.1" if endpoint.host == "localhost" else endpoint.host
     if not is_address(host):
         raise ValueError(f"{url!r} must give an IP address to listen on, such as 127.0.0.1, [::1] or 0.0.0.0")
@@ -77,7 +98,7 @@ def parse_listener(url: str) -> list[Endpoint]:
         raise ValueError(f"{url!r} has an IPv4 address in IPv6 form; write {mapped}")
     if not re.fullmatch(r"[!-~]*", endpoint.path) or "?" in endpoint.path:
         raise ValueError(f"{url!r} needs a path in ASCII, with no space and no query")
-    schemes = [endpoint.scheme] if "://" in url else ["udp", "tcp"]
+    schemes = ["udp", "tcp"] if bare else [endpoint.scheme]
     return [Endpoint(scheme, str(ip_address(host)), endpoint.port, endpoint.path) for scheme in schemes]
 
 

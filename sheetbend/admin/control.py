@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sheetbend.admin.connections import Connections
-from sheetbend.config.document import state_dir_of
+from sheetbend.config.state_dir import state_dir_of
 from sheetbend.errors import ConfigError, UserError
 
 log = logging.getLogger(__name__)

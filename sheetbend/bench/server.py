@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import shlex
 import socket
@@ -19,6 +20,7 @@ from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Target
 from sheetbend.bench.questions import ZONE, make_query, rcode
 from sheetbend.bench.usage import ProcessTree
+from sheetbend.config.variables import key_variables
 from sheetbend.errors import UserError
 from transports.endpoint import Endpoint, parse_server
 
@@ -73,10 +75,11 @@ async def running_server(
 ) -> AsyncIterator[RunningServer]:
     """Enters once the server answers for `name` at `probe`, a plain TCP listener."""
     log = folder / "server.log"
-    began = time.monotonic()
+    began, keys = time.monotonic(), key_variables(os.environ)
+    environment = {name: value for name, value in os.environ.items() if name not in keys}  # those are another server's
     with log.open("wb") as output:
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=folder, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output
+            *command, cwd=folder, env=environment, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output
         )
     tree = ProcessTree(process.pid)
     try:

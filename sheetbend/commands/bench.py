@@ -19,8 +19,9 @@ from sheetbend.bench.server import LOOPBACK
 from sheetbend.bench.subjects import given_server, own_server
 from sheetbend.bench.terminal import print_reports, progress_bar
 from sheetbend.bench.upstream import running_upstream
+from sheetbend.config.fields import parse_url
 from sheetbend.errors import ConfigError, UserError
-from transports.endpoint import Endpoint, parse_listener, parse_server
+from transports.endpoint import Endpoint, parse_listener
 
 CONCURRENCY = 32
 CONCURRENCY_AT_RATE = 512
@@ -190,7 +191,7 @@ def _questions(args: argparse.Namespace) -> tuple[bytes, ...]:
 
 def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> Plan:
     try:
-        endpoint = parse_server(url)
+        endpoint = parse_url(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if args.kind == "churn" and endpoint.scheme == "udp":

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from sheetbend.config.blame import blaming
+from sheetbend.config.inert import inert_settings
 from sheetbend.config.load import load
 from sheetbend.server.startup import check
 from sheetbend.wiring.middleware import Layers
@@ -21,5 +22,7 @@ def run(args: argparse.Namespace) -> int:
         Layers().prepare(components.specs.middleware)
     for line in components.local.report():
         print(line)
+    for remark in inert_settings(config):
+        print(f"warning: {remark}")
     print(f"{args.config} is good")
     return 0

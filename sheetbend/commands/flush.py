@@ -3,6 +3,7 @@
 import argparse
 
 from sheetbend.admin.control import add_config_flag, call
+from sheetbend.config.spellings import zone_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +14,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    removed = call(args.config, "flush", args.name)
+    removed = sum(call(args.config, "flush", zone) for zone in zone_names(args.name))
     print(f"removed {removed} cached answer{'s' * (removed != 1)}")
     return 0

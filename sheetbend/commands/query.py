@@ -17,12 +17,11 @@ from dns.rdatatype import RdataType
 
 from resolver.wire.records import AD, CD, RD, make_key
 from resolver.wire.requests import write_query
-from sheetbend.config.fields import parse_name
+from sheetbend.config.fields import parse_name, parse_url
 from sheetbend.errors import UserError
 from sheetbend.query.asking import ask_server, trust_for
 from sheetbend.query.report import as_json, as_text
 from transports.client.trust import expected_name
-from transports.endpoint import parse_server
 
 DEFAULT_SERVER = "udp://127.0.0.1:8053"
 
@@ -52,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     try:
         name, rdtype = _question(args.name, args.rdtype)
-        server = parse_server(args.server)
+        server = parse_url(args.server)
         expected_name(server)
     except ValueError as error:
         raise UserError(str(error)) from None

@@ -6,18 +6,19 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from sheetbend.config.document import located
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 
 
 @contextmanager
 def blaming(path: Path | None, config: Config) -> Iterator[None]:
-    """Puts the configuration file, and the key if one names the faulty file, before a ConfigError's message."""
+    """Puts the file or variable, and the key if one names the faulty file, before a ConfigError's message."""
     try:
         yield
     except ConfigError as error:
         keys = [key for key, file in _files(config, "") if str(error).startswith(f"{file}:")]
-        raise ConfigError(": ".join(str(part) for part in (path, *keys[:1], error) if part)) from None
+        raise ConfigError(located(": ".join([*keys[:1], str(error)]), path, config._origins)) from None
 
 
 def _files(value: object, key: str) -> Iterator[tuple[str, Path]]:

@@ -9,8 +9,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
-from sheetbend.config.document import default_state_dir
 from sheetbend.config.fields import ConfigPath
+from sheetbend.config.state_dir import default_state_dir
 
 
 def clients_file() -> Path:

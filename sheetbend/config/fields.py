@@ -2,15 +2,27 @@
 
 import re
 from contextlib import suppress
+from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import dns.exception
 import dns.name
-from pydantic import AfterValidator, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    PlainValidator,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
-from transports.endpoint import Endpoint, parse_server
+from boundary.networks import Network
+from sheetbend.config.spellings import server_url, zone_names
+from transports.endpoint import Endpoint, parse_server, shown
+
+NETWORK_WORDS = dict.fromkeys(("*", "any", "all"), '"0.0.0.0/0" and "::/0"') | {"localhost": '"127.0.0.0/8" and "::1"'}
 
 
 def text(value: object) -> str:
@@ -26,7 +38,58 @@ def parse_name(value: object) -> dns.name.Name:
             raise ValueError('must not be empty; the root is "."')
         return dns.name.from_text(name, idna_codec=dns.name.IDNA_2008_Practical).canonicalize()
     except dns.exception.DNSException as error:
-        raise ValueError(f"{value!r} is not a domain name: {error}") from None
+        cause = "" if "@" in str(value) else f": {error}"  # it may quote a URL's password
+        raise ValueError(f"{shown(str(value))!r} is not a domain name{cause}") from None
+
+
+def parse_zones(value: object) -> list[dns.name.Name]:
+    """What stands for the names in a zone: a name or a network, in any resolver's spelling, or a list of those."""
+    if isinstance(value, list | tuple) and value:
+        return list(dict.fromkeys(zone for each in value for zone in parse_zones(text(each))))
+    return [parse_exact_name(name) for name in zone_names(text(value))]
+
+
+def parse_exact_name(value: object) -> dns.name.Name:
+    """Refuses a pattern, a URL or a list, which as a name would match nothing. A backslash lets any name pass."""
+    name, typed = parse_name(value), text(value).strip()
+    marks = b"-_/" if name.is_subdomain(dns.name.from_text("arpa")) else b"-_"  # RFC 2317 has "/"
+    usual = all(label.translate(None, marks).isalnum() or not label.strip(marks) for label in name.labels)
+    if "\\" in typed or (usual and not re.fullmatch(r"\d+(\.\d+)+\.?", typed)):
+        return name
+    if re.fullmatch(r"\d[\d./*]*", typed):
+        advice = "a network is written as in 192.168.7.0/24"
+    elif re.search(r"[\s,;]", typed):
+        advice = "give each name a string of its own, in a list"
+    elif "*" in typed:
+        advice = f"a zone holds all names below it, so write {typed.rpartition('*')[2].partition('.')[2] or '.'}"
+    else:
+        advice = f"write {host}" if (host := host_of(typed)) != typed else "it takes letters, digits, - and _"
+    raise ValueError(f"{shown(typed)!r} is not a domain name; {advice}")
+
+
+def each_zone(tables: Any, validate: ValidatorFunctionWrapHandler) -> tuple[BaseModel, ...]:
+    """Copies a table whose `zone` stands for several, once for each."""
+    return tuple(
+        table.model_copy(update={"zone": zone})
+        for table, written in zip(validate(tables), tables, strict=True)
+        for zone in (parse_zones(written.get("zone", ".")) if isinstance(written, dict) else [table.zone])
+    )
+
+
+def _all_zones(values: Any, validate: ValidatorFunctionWrapHandler) -> tuple[dns.name.Name, ...]:
+    return tuple(parse_zones(values)) if validate(values) else ()
+
+
+def parse_url(value: object) -> Endpoint:
+    return parse_server(server_url(text(value)))
+
+
+def parse_network(value: object) -> Network:
+    try:
+        return ip_network(text(value).strip(), strict=False)
+    except ValueError:
+        advice = NETWORK_WORDS.get(str(value).lower(), '"192.168.1.0/24", or one address')
+        raise ValueError(f"{shown(str(value))!r} is not a network; write {advice}") from None
 
 
 def host_of(typed: str) -> str:
@@ -42,6 +105,8 @@ def host_of(typed: str) -> str:
 def _from_folder(path: Path, info: ValidationInfo) -> Path:
     """Relative paths start at the configuration file's folder. Links stay unresolved, as they may be swapped."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
+    if re.match(r"[a-z]+:/", str(path)):
+        raise ValueError("must be a path, not a URL")
     if "\0" in str(path):
         raise ValueError("a path cannot hold a NUL character")
     try:
@@ -51,5 +116,8 @@ def _from_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 ConfigPath = Annotated[Path, AfterValidator(_from_folder)]
-DomainName = Annotated[dns.name.Name, PlainValidator(parse_name)]
-ServerUrl = Annotated[Endpoint, PlainValidator(lambda value: parse_server(text(value)))]
+DomainName = Annotated[dns.name.Name, PlainValidator(parse_exact_name)]
+Zone = Annotated[dns.name.Name, PlainValidator(lambda value: parse_zones(value)[0])]
+"""Of a table in a list that has the validator `each_zone`."""
+Zones = Annotated[tuple[Zone, ...], WrapValidator(_all_zones)]
+ServerUrl = Annotated[Endpoint, PlainValidator(parse_url)]

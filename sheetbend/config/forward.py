@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
 from resolver.forwarding.forwarder import Strategy
-from sheetbend.config.fields import ConfigPath, DomainName, ServerUrl, parse_name
+from sheetbend.config.fields import ConfigPath, ServerUrl, Zone, parse_name
 from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 
@@ -47,7 +47,7 @@ _Server = Annotated[ServerUrl, AfterValidator(_server)]
 
 
 class ForwardZone(Settings):
-    zone: DomainName = Field(default=dns.name.root, description="The zone to forward; the longest match wins.")
+    zone: Zone = Field(default=dns.name.root, description="The zone, or a list of zones; the longest match wins.")
     upstreams: tuple[_Server, ...] = Field(
         description="The resolvers to ask, in order of preference: URLs, or `system` for the network's own."
     )

@@ -1,17 +1,19 @@
 """The `[local]` table: own names, blocking, groups and discovery."""
 
 from collections import Counter
-from ipaddress import IPv6Network, ip_network
+from ipaddress import IPv6Network
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote
 
 from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
 from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, parse_name, text
+from sheetbend.config.fields import ConfigPath, DomainName, Zones, parse_name, parse_network, text
+from sheetbend.config.spellings import record_advice
 from sheetbend.formats.masterfile import read_record
+from transports.endpoint import split_url
 
 Source = Path | str
 """Where a list comes from: a file, or a URL."""
@@ -21,7 +23,7 @@ def _source(value: object, info: ValidationInfo) -> Source:
     place = str(value) if isinstance(value, Path) else text(value).strip()
     if "://" not in place:
         return _path(place, info)
-    url = urlsplit(place)
+    url = split_url(place)
     if url.hostname and url.port != 0 and url.username is None:
         if url.scheme == "https":
             return url.geturl()
@@ -43,10 +45,6 @@ def _path(place: str, info: ValidationInfo) -> Path:
     return path
 
 
-def _network(value: object) -> Network:
-    return ip_network(text(value).strip(), strict=False)
-
-
 def _translation_prefix(value: object) -> IPv6Network:
     prefix = IPv6Network(text(value).strip())
     if prefix.prefixlen not in (32, 40, 48, 56, 64, 96) or prefix.network_address.packed[8]:
@@ -55,7 +53,10 @@ def _translation_prefix(value: object) -> IPv6Network:
 
 
 def _record(record: str) -> str:
-    read_record(record, 0)
+    try:
+        read_record(record, 0)
+    except ValueError as error:
+        raise ValueError(record_advice(record) or error) from None
     return record
 
 
@@ -79,7 +80,7 @@ class GroupConfig(ListsConfig):
     name: Annotated[str, AfterValidator(_group_name)] = Field(
         description="The group's name, which also follows the DoH path, as in /dns-query/kids."
     )
-    networks: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+    networks: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="The addresses and networks of its clients; the longest match among groups wins."
     )
     by_path: bool = Field(default=True, description="Whether any client may join the group through its DoH path.")
@@ -112,9 +113,7 @@ class LocalConfig(ListsConfig):
     )
 
     rebinding_protection: bool = Field(default=False, description="Removes private addresses from public answers.")
-    rebinding_exceptions: tuple[DomainName, ...] = Field(
-        default=(), description="Zones whose answers may hold private addresses."
-    )
+    rebinding_exceptions: Zones = Field(default=(), description="Zones whose answers may hold private addresses.")
     dns64: bool = Field(default=False, description="Makes AAAA records for names that have only A records.")
     dns64_prefix: Annotated[IPv6Network, PlainValidator(_translation_prefix)] = Field(
         default=IPv6Network("64:ff9b::/96"), description="The prefix of the NAT64 translator."

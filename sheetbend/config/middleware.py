@@ -7,7 +7,7 @@ import dns.name
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
 
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, text
+from sheetbend.config.fields import ConfigPath, Zones, text
 
 
 class Target(NamedTuple):
@@ -36,6 +36,6 @@ class MiddlewareConfig(Settings):
     call: Annotated[Target, PlainValidator(_target)] = Field(
         description="An `async def f(request, call_next)`, as `file.py:function` or `package.module:function`."
     )
-    zones: tuple[DomainName, ...] = Field(
+    zones: Zones = Field(
         default=(dns.name.root,), min_length=1, description="It sees the queries for these names and all below them."
     )

@@ -8,8 +8,8 @@ from pydantic import Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
 from resolver.recursion.settings import RecursionSettings
-from sheetbend.config.fields import ConfigPath, DomainName, text
-from transports.endpoint import Endpoint, parse_server
+from sheetbend.config.fields import ConfigPath, Zone, Zones, parse_url
+from transports.endpoint import Endpoint
 
 TIME_SERVERS = """
     pool.ntp.org ntp.ubuntu.com time.android.com time.apple.com time.aws.com time.cloudflare.com time.google.com
@@ -19,14 +19,14 @@ TIME_SERVERS = """
 
 
 def _parse_address(value: object) -> Endpoint:
-    server = parse_server(text(value))
+    server = parse_url(value)
     if server.scheme != "udp" or not server.numeric:
         raise ValueError(f"{value!r} must be an IP address, with or without a port, such as 192.0.2.10 or [::1]:5300")
     return Endpoint("udp", str(ip_address(server.host)), server.port)
 
 
 class StubZone(Settings):
-    zone: DomainName = Field(description="The zone whose authoritative servers these are.")
+    zone: Zone = Field(description="The zone whose authoritative servers these are.")
     servers: tuple[Annotated[Endpoint, PlainValidator(_parse_address)], ...] = Field(
         min_length=1, description="Addresses of the zone's authoritative servers, each with an optional port."
     )
@@ -51,10 +51,8 @@ class DnssecConfig(Settings):
     trust_anchors: ConfigPath | None = Field(
         default=None, description="DS or DNSKEY records in place of the built-in root keys; they are never updated."
     )
-    negative_anchors: tuple[DomainName, ...] = Field(
-        default=(), description="Names at and below which nothing is validated (RFC 7646)."
-    )
-    time_servers: tuple[DomainName, ...] = Field(
+    negative_anchors: Zones = Field(default=(), description="Names at and below which nothing is validated (RFC 7646).")
+    time_servers: Zones = Field(
         default=tuple(map(dns.name.from_text, TIME_SERVERS.split())),
         description="Domains that resolve unvalidated while the clock is behind, so that it can be set.",
     )

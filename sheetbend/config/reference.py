@@ -7,7 +7,7 @@ from typing import get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from sheetbend.config.load import keys_of, table_in
+from sheetbend.config.keys import keys_of, table_in
 from sheetbend.config.schema import Config
 
 INTRODUCTION = """\
@@ -20,16 +20,20 @@ The configuration is one TOML file, given with `--config`. An empty file is vali
 - A URL is `udp://`, `tcp://`, `tls://` (DoT), `https://` (DoH), `http://` (DoH behind a proxy), `quic://` (DoQ) or
   `h3://` (DoH over HTTP/3), then `host[:port]`. Ports default to 53, 853, 443 or 80, and the DoH path to `/dns-query`.
   An upstream's URL may name the certificate to expect: `tls://192.0.2.53#dns.example.net`.
-- The flags of `serve` override the file, also after a reload. `--listen` replaces `listen`, `--forward` replaces the
+- Included files follow the main one in name order. Their tables merge, their lists add, and other values replace.
+  Their relative paths also start at the main file's folder.
+- The environment overrides the files, as TOML or a bare string: `SHEETBEND_CACHE__MAX_TTL=60`,
+  `SHEETBEND_ALLOW=10.0.0.0/8,::1`, `SHEETBEND_FORWARD__1__UPSTREAMS=192.0.2.53`. An empty variable is unset.
+- A zone holds its own name and all below it. `*.lan` means `lan`, and a network means its reverse zones.
+- `check` and the log name settings that have no effect beside the others.
+- The flags of `serve` override all that, also after a reload. `--listen` replaces `listen`, `--forward` replaces the
   upstreams and pins of the zone `.`, and `--no-dnssec` turns `validate` off.
 - A [reload](operating.md#reload) applies every key but `state_dir`, `workers` and `user`.
-
-This page is generated from the schema: `python -m sheetbend.config.reference > docs/configuration.md`.
 """
 
 IN_WORDS = {
     "listen": "on `127.0.0.1` and `::1`: UDP and TCP 8053, DoT and DoQ 8853, DoH and DoH3 8443",
-    "state_dir": "`$XDG_STATE_HOME/sheetbend`, or `~/.local/state/sheetbend`",
+    "state_dir": "The [service's](guides/system.md), else `$XDG_STATE_HOME/sheetbend` or `~/.local/state/sheetbend`",
 }
 BOUNDS = {"gt": "above", "ge": "from", "lt": "below", "le": "up to"}
 

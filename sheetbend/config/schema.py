@@ -6,19 +6,21 @@ from ipaddress import ip_address, ip_network
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model_validator
 
 from boundary.networks import Network
 from boundary.settings import SessionLimits, SessionTimes, Settings
 from resolver.settings import CoreLimits
 from sheetbend.config.clients import ClientConfig, check_clients
-from sheetbend.config.document import default_state_dir
-from sheetbend.config.fields import ConfigPath, text
+from sheetbend.config.document import Origin
+from sheetbend.config.fields import ConfigPath, each_zone, parse_network
 from sheetbend.config.forward import ForwardZone
 from sheetbend.config.local import LocalConfig
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig, TlsConfig
+from sheetbend.config.spellings import listener_url
+from sheetbend.config.state_dir import default_state_dir
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import Endpoint, parse_listener
 from transports.server.settings import ProxySettings, TransportLimits
@@ -63,7 +65,7 @@ def _listeners(value: object, info: ValidationInfo) -> tuple[Endpoint, ...]:
     least = 0 if (info.context or {}).get("may_not_listen") else 1
     if not isinstance(value, list | tuple) or not least <= len(value) <= MOST_LISTENERS // 2:
         raise ValueError(f'must be a list of 1 to {MOST_LISTENERS // 2} URLs, such as ["tls://127.0.0.1:8853"]')
-    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in _listener(text(url))))
+    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in _listener(listener_url(url))))
     for one, other in combinations(endpoints, 2):
         if overlap(one, other):
             raise ValueError(f"{one} and {other} need the same {'UDP' if one.over_udp else 'TCP'} port")
@@ -78,23 +80,23 @@ def _workers(value: object) -> int | Literal["auto"]:
     return value
 
 
-def _network(value: object) -> Network:
-    return ip_network(text(value).strip(), strict=False)
-
-
 class Limits(TransportLimits, CoreLimits, SessionLimits):
     pass
 
 
 class Config(Settings):
+    _origins: list[Origin] = []  # noqa: RUF012 (pydantic copies it)
+    """For messages, if the values have several sources."""
+
+    include: tuple[ConfigPath, ...] = Field(default=(), description="Further files, or folders of `*.toml` files.")
     listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(
         default=DEFAULT_LISTEN,
         description="The URLs to serve; a bare address means UDP and TCP, and port 0 any free port.",
     )
-    allow: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+    allow: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=tuple(map(ip_network, PRIVATE.split())), description="The clients that are served; others get REFUSED."
     )
-    deny: tuple[Annotated[Network, PlainValidator(_network)], ...] = Field(
+    deny: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
     allow_attached: bool = Field(default=False, description="Also serves the networks of this machine's interfaces.")
@@ -113,8 +115,12 @@ class Config(Settings):
     session: SessionTimes = Field(default_factory=SessionTimes, description="The deadlines of a client's session.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on clients and on work, in each worker.")
     cache: CacheConfig = Field(default_factory=CacheConfig, description="The cache of answers.")
-    forward: tuple[ForwardZone, ...] = Field(default=(), description="Zones whose names go to other resolvers.")
-    stub: tuple[StubZone, ...] = Field(default=(), description="Zones whose authoritative servers are given.")
+    forward: Annotated[tuple[ForwardZone, ...], WrapValidator(each_zone)] = Field(
+        default=(), description="Zones whose names go to other resolvers."
+    )
+    stub: Annotated[tuple[StubZone, ...], WrapValidator(each_zone)] = Field(
+        default=(), description="Zones whose authoritative servers are given."
+    )
     recursion: RecursionConfig = Field(default_factory=RecursionConfig, description="Resolving from the root.")
     dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="Validation.")
     local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")

@@ -8,8 +8,9 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
 from resolver.settings import CacheSettings
-from sheetbend.config.fields import ConfigPath, parse_name, text
-from transports.endpoint import Endpoint, parse_listener
+from sheetbend.config.fields import ConfigPath, parse_name
+from sheetbend.config.spellings import listener_url
+from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown
 
 
 def _host(value: str) -> str:
@@ -19,7 +20,7 @@ def _host(value: str) -> str:
     except ValueError:
         name = parse_name(value).to_text(omit_final_dot=True)
     if not name.replace("-", "").replace("_", "").replace(".", "").isalnum():
-        raise ValueError(f"{value!r} is neither a host name nor an IP address")
+        raise ValueError(f"{shown(value)!r} is neither a host name nor an IP address")
     return name
 
 
@@ -32,13 +33,17 @@ def _redis_url(value: str) -> str:
         place = None
     if not place or url.scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
         raise ValueError("must be a URL of the form redis://host[:port][/db], rediss://host or unix:///path")
+    if "@" in url.path + url.fragment and url.scheme != "unix":
+        raise ValueError("a password needs %2F for / and %23 for #")
+    if url.scheme != "unix" and not (url.path.strip("/") or "0").isdecimal():
+        raise ValueError("its path must be the number of a database")
     return url.scheme.replace("valkey", "redis") + value.strip()[len(url.scheme) :]
 
 
 def _admin_address(value: object) -> Endpoint:
-    address = text(value).strip()
+    address = listener_url(value)
     endpoint = parse_listener(address if "://" in address else f"http://{address}")[0]
-    if endpoint.scheme != "http":
+    if endpoint.scheme != "http" or endpoint.path != DOH_PATH:
         raise ValueError(f"{value!r} must be an address and a port, such as 127.0.0.1:8080")
     return Endpoint("http", endpoint.host, endpoint.port)
 

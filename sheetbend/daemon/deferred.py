@@ -10,7 +10,7 @@ from typing import Any
 DEFERRED: dict[str, tuple[str, ...]] = {
     "importlib.metadata": ("hyperframe", "pydantic.networks", "pydantic.plugin._loader"),
     "hpack.huffman_table": ("hpack.hpack",),
-    "difflib": ("sheetbend.config.load",),
+    "difflib": ("sheetbend.config.advice", "sheetbend.config.variables"),
     "idna": (),
     "h11": (),
     "certifi": (),

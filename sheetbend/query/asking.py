@@ -11,7 +11,7 @@ from boundary.waiting import Mailbox
 from resolver.wire.records import Key
 from resolver.wire.requests import matches
 from sheetbend.authorities import read_authorities
-from sheetbend.config.document import default_state_dir
+from sheetbend.config.state_dir import default_state_dir
 from sheetbend.errors import UserError
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with

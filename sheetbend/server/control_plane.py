@@ -23,7 +23,9 @@ from sheetbend.compiled import FORM
 from sheetbend.config.blame import blaming
 from sheetbend.config.clients import without_ids
 from sheetbend.config.fields import parse_name
+from sheetbend.config.inert import inert_settings
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import stand_in_for
 from sheetbend.errors import UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.health.conditions import CONDITIONS
@@ -38,7 +40,7 @@ from sheetbend.logs.dnstap import Dnstap
 from sheetbend.server.network import NetworkWatch
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
-from sheetbend.server.startup import check_outputs
+from sheetbend.server.startup import check_outputs, in_memory
 from sheetbend.server.steering import SteeringCommands
 from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
@@ -246,6 +248,8 @@ class ControlPlane(ABC):
         self._following = self._tasks.spawn(self._network.run(), "following the network")
         self._judging = self._tasks.spawn(self._keep_judging(), "judging the health")
         certificates.warn_if_expired(self._running.tls.credentials)
+        for remark in inert_settings(self.config):
+            log.warning("%s", remark)
         for tally in self._running.components.local.report():
             log.info("%s", tally)
 
@@ -284,6 +288,8 @@ class ControlPlane(ABC):
     async def _reload(self, source: ConfigSource) -> list[str]:
         try:
             config = self._read(source)
+            if self.config.state_dir == stand_in_for(config.state_dir):
+                config = in_memory(config)
             fixed = {key: getattr(self.config, key) for key in NEED_RESTART}
             remarks = [f"the change of {key} takes a restart" for key in fixed if getattr(config, key) != fixed[key]]
             self._check_running()
@@ -300,7 +306,7 @@ class ControlPlane(ABC):
         self.health.clear(RELOAD_FAILED.subject)
         self._source = source
         self._reloads["done"] += 1
-        for remark in remarks:
+        for remark in (*remarks, *inert_settings(config)):
             log.warning("%s", remark)
         log.info("reloaded the configuration")
         return remarks

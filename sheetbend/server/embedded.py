@@ -15,7 +15,7 @@ import dns.name
 
 from sheetbend.admin.metrics import Metrics
 from sheetbend.config.blame import blaming
-from sheetbend.config.document import read_document
+from sheetbend.config.document import Document
 from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
@@ -50,16 +50,17 @@ def source_of(config: ConfigLike) -> ConfigSource:
     if isinstance(config, Config):
         return ConfigSource(None, lambda: config)
     if isinstance(config, Mapping):
-        return source_of(_parse(dict(config), None))
+        return source_of(_parse(Document(None, dict(config))))
     path = Path(config).absolute()
-    source = ConfigSource(path, lambda: _parse(read_document(path), path))
+    source = ConfigSource(path, lambda: _parse(Document(path)))
     source.read()
     return source
 
 
-def _parse(document: dict[str, Any], path: Path | None) -> Config:
-    config = parse(document, path, may_not_listen=True)
-    where = f"{path}: " if path else ""
+def _parse(document: Document) -> Config:
+    document.include()
+    config = parse(document, may_not_listen=True)
+    where = f"{document.path}: " if document.path else ""
     if config.workers != 1:
         raise ConfigError(f"{where}workers: a Server is one worker; for more, run `sheetbend serve`")
     if config.user:

@@ -8,6 +8,7 @@ from sheetbend import state
 from sheetbend.attachment import Attachment
 from sheetbend.config.blame import blaming
 from sheetbend.config.schema import Config, overlap
+from sheetbend.config.state_dir import stand_in_for
 from sheetbend.errors import ConfigError
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import Sockets
@@ -35,9 +36,18 @@ def acquire(
             components = build_components(
                 read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
             )
-    held.enter_context(state.enter(config.state_dir, state.find_user(config.user)))
+    if held.enter_context(state.enter(config.state_dir, state.find_user(config.user))) != config.state_dir:
+        with blaming(path, config := in_memory(components.config)):
+            specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
+            components = build_components(specs, components)
     components.local.store()
     return RunningConfig(components, ServerTls(given or certificates.own(config))), sockets
+
+
+def in_memory(config: Config) -> Config:
+    """For a server whose state directory has a stand-in. A saved cache would only take the same memory again."""
+    cache = config.cache.model_copy(update={"save_interval": 0})
+    return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache})
 
 
 def check(config: Config, environment: Environment = SYSTEM) -> tuple[Credentials | None, Components]:

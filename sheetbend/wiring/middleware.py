@@ -15,7 +15,7 @@ from typing import NamedTuple
 import dns.name
 
 from resolver.stages.middleware import Handler, Layer
-from sheetbend.config.fields import parse_name
+from sheetbend.config.fields import parse_zones
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.errors import ConfigError
 
@@ -95,7 +95,7 @@ def _layer(middleware: Middleware, name: str = "") -> Layer:
     listed = [zones] if isinstance(zones, str | dns.name.Name) else list(zones)
     if not listed:
         raise ValueError(f"the middleware {name} has no zones")
-    return Layer(name, call, frozenset(parse_name(str(zone)).to_digestable() for zone in listed))
+    return Layer(name, call, frozenset(zone.to_digestable() for zone in parse_zones(list(map(str, listed)))))
 
 
 def _function(module: ModuleType, name: str) -> Handler:

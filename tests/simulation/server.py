@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import dns.name
 
+from sheetbend.config.document import Document
 from sheetbend.config.load import parse
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.server import Resources, Server
@@ -94,7 +95,7 @@ def limits_of(deployment):
 
 @lru_cache(maxsize=1024)
 def _specs(deployment):
-    return read_specs(parse(_document(deployment), None), ["localhost"])
+    return read_specs(parse(Document(None, _document(deployment))), ["localhost"])
 
 
 def _document(deployment):

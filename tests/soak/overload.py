@@ -23,7 +23,7 @@ from tests.support.programs import wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
 BYSTANDER = "127.0.0.2"
-NAMESPACE = "SHEETBEND_SOAK_NAMESPACE"
+NAMESPACE = "SOAK_NAMESPACE"
 """Set in the environment of a run that has a network of its own."""
 
 

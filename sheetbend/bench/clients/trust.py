@@ -15,7 +15,7 @@ from OpenSSL._util import ffi, lib
 from boundary.exchange import Cause, Failure
 from sheetbend.authorities import read_authorities
 from sheetbend.bench.plan import Target
-from sheetbend.config.document import default_state_dir
+from sheetbend.config.state_dir import default_state_dir
 from sheetbend.errors import ConfigError
 from transports.client.trust import expected_name
 

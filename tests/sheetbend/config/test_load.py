@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from sheetbend.cli import main
-from sheetbend.config.document import state_dir_of
 from sheetbend.config.load import load
 from sheetbend.config.reference import reference
+from sheetbend.config.state_dir import state_dir_of
 from sheetbend.errors import ConfigError
 from tests.support.programs import need
 from tests.support.service import issue

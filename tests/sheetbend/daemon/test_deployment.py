@@ -12,7 +12,9 @@ import dns.query
 import psutil
 import pytest
 
+import sheetbend
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import stand_in_for
 from sheetbend.server.sockets import Sockets
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
@@ -131,3 +133,29 @@ def test_root_is_given_up_after_binding_and_reading_the_key(upstream):
                 assert set(psutil.Process(pid).gids()) == {nobody.pw_gid}
         assert {path.stat().st_uid for path in (folder / "state").iterdir()} == {nobody.pw_uid}
         assert (folder / "state" / "cache-0.bin").exists()
+
+
+def test_with_a_read_only_state_directory_it_runs_from_memory_and_keeps_its_ca(tmp_path, upstream):
+    server = Server(tmp_path, upstream.url, ("tls",), top="workers = 2")
+    issue(state := tmp_path / "state", tmp_path / "unused")
+    read_only = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    server.prefix = [need("unshare", "util-linux"), "--map-root-user", "--mount", "sh", "-c", read_only, state]
+    before = sorted(state.iterdir())
+    with server, connect(server, "dot") as connection:
+        assert_serves(connection)
+        assert command(server, "reload") == []
+        assert stats(server)["queries_answered"]
+        assert stand_in_for(state).exists()
+    assert "Read-only file system. Running from memory" in server.log
+    assert "will not outlast a restart: the cache" in server.log
+    assert (sorted(state.iterdir()), stand_in_for(state).exists()) == (before, False)
+
+
+async def test_a_stand_in_that_others_can_write_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("sheetbend.config.state_dir.MEMORY", tmp_path)
+    config = {"listen": [], "state_dir": Path(os.devnull, "state")}
+    async with sheetbend.Server(config) as server:
+        assert server.ca_file.parent == stand_in_for(config["state_dir"])
+    server.ca_file.parent.symlink_to(tmp_path)
+    with pytest.raises(sheetbend.UserError, match=r"Not a directory; nor a temporary one: .* is someone else's"):
+        await sheetbend.Server(config).start()

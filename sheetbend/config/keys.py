@@ -1,0 +1,29 @@
+"""The keys of the schema, as they are written."""
+
+from typing import get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+
+def keys_of(table: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in table.model_fields.items()}
+
+
+def table_in(field: FieldInfo) -> type[BaseModel] | None:
+    """The table that is the key's value, or of which it holds a list."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def is_list(field: FieldInfo) -> bool:
+    return get_origin(field.annotation) is tuple
+
+
+def all_keys(table: type[BaseModel]) -> list[str]:
+    """With their tables, as in `cache.max_ttl`."""
+    found = []
+    for key, field in keys_of(table).items():
+        inner = table_in(field)
+        found += [key, *(f"{key}.{each}" for each in (all_keys(inner) if inner else ()))]
+    return found

@@ -1,0 +1,85 @@
+"""Keys from the environment: `SHEETBEND_CACHE__MAX_TTL=60` is `max_ttl` in `[cache]`."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from sheetbend.config.document import Document
+from sheetbend.config.keys import all_keys, is_list, keys_of, table_in
+from sheetbend.config.schema import Config
+from sheetbend.errors import ConfigError
+
+PREFIX = "SHEETBEND_"
+NO_KEYS = re.compile(r"PLAIN|NO_SKIPS|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
+"""Two switches of our own, and what Kubernetes sets for a service that has our name."""
+
+
+def key_variables(environment: Mapping[str, str]) -> list[str]:
+    """Each table before its keys. An empty variable counts as unset, as compose files expect."""
+    names = [name for name, value in environment.items() if name.startswith(PREFIX) and value.strip()]
+    names = [name for name in names if not NO_KEYS.fullmatch(name.removeprefix(PREFIX))]
+    return sorted(names, key=lambda name: [part.zfill(9) for part in name.split("__")])
+
+
+def apply_variables(document: Document, environment: Mapping[str, str]) -> None:
+    """Raises ConfigError."""
+    for name in key_variables(environment):
+        try:
+            document.note(_set(document.values, Config, _parts(name), environment[name].strip(), name), name)
+        except ValueError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+
+def _parts(name: str) -> list[str]:
+    return name.removeprefix(PREFIX).lower().split("__")
+
+
+def _set(values: object, table: type[BaseModel] | None, parts: list[str], text: str, name: str) -> str:
+    """Returns the key that it has set."""
+    key, *rest = parts
+    if not table or not (field := keys_of(table).get(key)):
+        raise ValueError(f"unknown key; {_advice(name)}")
+    if not isinstance(values, dict):
+        raise ValueError("the file has something other than a table in its place")
+    if not rest:
+        values[key] = _value(text, field)
+        return key
+    if not is_list(field) or not table_in(field):
+        return f"{key}.{_set(values.setdefault(key, {}), table_in(field), rest, text, name)}"
+    if not isinstance(tables := values.setdefault(key, []), list):
+        raise ValueError(f"the file has something other than [[{key}]] tables in its place")
+    number = int(rest.pop(0)) if rest[0].isdecimal() else int(len(tables) < 2)
+    if not 1 <= number <= len(tables) + 1 or not rest:
+        form = f"{key}__N__{'__'.join(rest) or 'key'}".upper()
+        raise ValueError(f"write {form}, where N is the table's number, from 1 to {len(tables) + 1}")
+    tables += [{}] * (number > len(tables))
+    return f"{key}[{number}].{_set(tables[number - 1], table_in(field), rest, text, name)}"
+
+
+def _value(text: str, field: FieldInfo) -> Any:
+    """TOML, or else a bare string. Where a list is wanted, commas divide that."""
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError) as error:
+        if re.match(r"""\[\s*["'{]|["'{]""", text):
+            raise ValueError(f"not valid TOML: {str(error).partition(' (at')[0]}") from None
+        value = text
+    if not isinstance(value, str | list | dict) and not {int, float, bool} & {
+        field.annotation,
+        *get_args(field.annotation),
+    }:
+        value = text  # a name such as 2024
+    if is_list(field) and isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()] if value == text else [value]
+    return value
+
+
+def _advice(name: str) -> str:
+    typed, keys = name.removeprefix(PREFIX).upper(), [key.replace(".", "__").upper() for key in all_keys(Config)]
+    close = [key for key in keys if key.endswith(f"__{typed}")] or get_close_matches(typed, keys, 1, 0.75)
+    return f"did you mean {PREFIX}{close[0]}?" if close else f"unset it, or write {PREFIX}KEY or {PREFIX}TABLE__KEY"
