@@ -24,6 +24,12 @@ from sheetbend.config.schema import Config
 from sheetbend.wiring.local import build_local
 
 FORMATS = {"hosts": "0.0.0.0 {}\n", "Adblock": "||{}^\n", "RPZ": "{} CNAME .\n"}
+PATTERNS = (
+    "||ads{0}*.tracker{0}.com^",
+    r"/^(www\.)?track{0}[a-z]+\.(com|net)$/",
+    "-metrics{0}-",
+    "||cdn{0}.*.example^",
+)
 SETTLE_SECONDS = 7
 """What a reload replaced is freed once the resolutions that may use it have had their 5 s."""
 COLUMNS = (
@@ -69,7 +75,11 @@ def delays_during(loading: threading.Thread) -> list[float]:
 
 def write_list(path: Path, kind: str, count: int) -> None:
     with path.open("w") as file:
-        file.writelines(FORMATS[kind].format(listed(number)) for number in range(count))
+        if kind == "patterns":
+            file.writelines(f"{PATTERNS[number % len(PATTERNS)].format(number)}\n" for number in range(count))
+            file.write(listed(0))
+        else:
+            file.writelines(FORMATS[kind].format(listed(number)) for number in range(count))
 
 
 def measure(kind: str, count: int) -> list[str]:
@@ -86,7 +96,7 @@ def measure(kind: str, count: int) -> list[str]:
         delays = delays_during(threading.Thread(target=build_local, args=(config, []))) or [0]
         local.store()
         again = timeit.timeit(lambda: build_local(config, []), timer=time.process_time, number=1)
-    costs = (f"{policy_microseconds(policy, name):.1f} µs" for name in ("www.example.com", listed(0)))
+    costs = (f"{policy_microseconds(policy, name):.1f} µs" for name in ("ads-cdn7.www.example.com", listed(0)))
     waits = (f"{delay * 1000:.0f} ms" for delay in (delays[len(delays) * 99 // 100], delays[-1]))
     return [kind, f"{count:,}", f"{wall:.2f} s", f"{cpu:.2f} s", f"{memory:.0f} MiB", f"{again:.2f} s", *costs, *waits]
 
@@ -138,9 +148,9 @@ def main() -> None:
         return
     print("|", " | ".join(COLUMNS), "|\n|" + " --- |" * len(COLUMNS))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
-        for count in counts:
-            for kind in FORMATS if count else ["hosts"]:
-                print("|", " | ".join(fresh.submit(measure, kind, count).result()), "|", flush=True)
+        cases = [(kind, count) for count in counts for kind in (FORMATS if count else ["hosts"])]
+        for case in (*cases, ("patterns", 1000)):
+            print("|", " | ".join(fresh.submit(measure, *case).result()), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -67,9 +67,9 @@ class Store:
         if item := self._items.pop(key, None):
             self.size -= item.size
 
-    def flush(self, name: Name, shelf: object = None) -> None:
-        """Drops everything at and below `name`, from one shelf or from all."""
-        for key in [key for key in self._items if shelf in (None, key[0]) and names.within(key[1], name)]:
+    def flush(self, name: Name) -> None:
+        """Drops everything at and below `name`."""
+        for key in [key for key in self._items if names.within(key[1], name)]:
             self.drop(key)
 
 
