@@ -112,7 +112,8 @@ class Gate:
         if client:
             self._limited[session] = client
             self._by_client.setdefault(client, set()).add(session)
-            self._heaviest = max(client, self._heaviest, key=self._count)
+            if self._count(client) >= self._count(self._heaviest):
+                self._heaviest = client
             self._opening[session] = None
         self._idle[session] = None
         self._limit_leaving()

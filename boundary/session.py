@@ -21,6 +21,9 @@ GRACE_SECONDS = 1.0
 TIMER_RESOLUTION = 0.002
 """uvloop rounds timers to milliseconds, so one may fire this much before its time."""
 
+_CLOSED, _DRAINING = State.CLOSED, State.DRAINING
+"""Each answer looks at these, and an enum's members are slow to reach."""
+
 
 class Link(Protocol):
     """The transport's half of a session. It owns the socket and the library object, and never awaits."""
@@ -81,7 +84,9 @@ class Session:
         self.served = False
         """Whether it has had an answer."""
         self.accepting = False
-        self.answers: asyncio.Queue[list[Answer]] = asyncio.Queue()
+        self.answers: list[Answer] = []
+        """Its queue. The task takes all that are there at once, so that they share one write."""
+        self._asleep: asyncio.Future[None] | None = None
         self._link = link
         self._loop = asyncio.get_running_loop()
         self.active_at = self._loop.time()
@@ -92,12 +97,13 @@ class Session:
     # The core's side: boundary.items.ReturnAddress.
 
     def deliver(self, answers: list[Answer]) -> None:
-        if self.state is not State.CLOSED:
-            self.answers.put_nowait(answers)
+        if self.state is not _CLOSED:
+            self.answers += answers
+            self._wake()
 
     @property
     def gone(self) -> str | None:
-        return self.ending if self.state is State.CLOSED else None
+        return self.ending if self.state is _CLOSED else None
 
     # The link's side.
 
@@ -158,7 +164,7 @@ class Session:
 
     def expect(self, wait: Wait) -> None:
         """Starts that deadline, unless it is running."""
-        if wait not in self._deadlines and self.state is not State.CLOSED:
+        if wait not in self._deadlines and self.state is not _CLOSED:
             self._deadlines[wait] = when = self._loop.time() + self._patience(wait)
             self._arm(when)
 
@@ -169,30 +175,32 @@ class Session:
 
     async def run(self) -> None:
         try:
-            while self.state is not State.CLOSED:
-                if self.state is State.DRAINING and not self.pending:
+            while self.state is not _CLOSED:
+                if self.state is _DRAINING and not self.pending:
                     self._on(Event.SETTLED)
                     self.expect(Wait.GOODBYE)  # first, since the link may set a deadline of its own instead
                     self._link.finish()
-                elif answers := await self._next_answers():
+                elif self.answers:
+                    answers, self.answers = self.answers, []
                     self._link.send(answers)
+                else:
+                    self._asleep = self._loop.create_future()
+                    await self._asleep
         except Exception:
             self.fail()
 
     def clean_up(self, _: asyncio.Task[None]) -> None:
         """The task's done callback. Unlike a `finally`, it also runs for a task cancelled before its first step."""
         self.close(Ending.CANCELLED)
-        while not self.answers.empty():
-            self.answers.get_nowait()
+        self.answers.clear()
         self._link.release()
-        del self._link  # a resolution may hold the session for seconds yet; the link's buffers need not wait
+        # A resolution may hold the session for seconds yet; the link's buffers need not wait.
+        self._link = None  # type: ignore[assignment]
 
-    async def _next_answers(self) -> list[Answer]:
-        """All that are queued, so that they share one write."""
-        answers = await self.answers.get()
-        while not self.answers.empty():
-            answers += self.answers.get_nowait()
-        return [] if self.state is State.CLOSED else answers
+    def _wake(self) -> None:
+        asleep, self._asleep = self._asleep, None
+        if asleep is not None and not asleep.cancelled():
+            asleep.set_result(None)
 
     def _on(self, event: Event, ending: Ending | None = None) -> bool:
         state = TRANSITIONS[self.state].get(event)
@@ -201,18 +209,18 @@ class Session:
         self.state = state
         self.ending = self.ending or ending
         self.accepting = state is State.OPEN or state is State.STOPPING
-        if state is State.CLOSED:
+        if state is _CLOSED:
             self._write_off(ending or Ending.INTERNAL_ERROR)
-        if state is State.CLOSED or state is State.DRAINING:
-            self.answers.put_nowait([])  # wakes the task
+        if state is _CLOSED or state is _DRAINING:
+            self._wake()
         return True
 
     def _settle(self, count: int) -> None:
         self.pending -= count
         if not self.pending:
             self.active_at, self.served = self._loop.time(), True
-            if self.state is State.DRAINING:
-                self.answers.put_nowait([])
+            if self.state is _DRAINING:
+                self._wake()
             else:
                 self.gate.note_idle(self)
 

@@ -64,7 +64,7 @@ def check_nothing_is_left(world):
     require(not loop.sockets, f"{len(loop.sockets)} sockets are left open")
     require(world.gate.queries.empty(), "the core's queue is not empty")
     for session in world.sessions:
-        require(session.state is State.CLOSED and session.answers.empty(), f"{session.name} is not cleaned up")
+        require(session.state is State.CLOSED and not session.answers, f"{session.name} is not cleaned up")
         require(session.closed_at <= world.deadline, "the shutdown overran its deadline")
     resolutions = world.core.resolutions
     require(not (len(resolutions) or resolutions.waiting.total), "a resolution or a subscriber is left")

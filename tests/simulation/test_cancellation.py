@@ -46,6 +46,7 @@ def test_cancelling_at_every_await(kind, scenario):
     assert lost
 
 
+@pytest.mark.plain
 def test_the_second_cancellation_reaches_a_cleanup_that_awaits():
     schedule = session_ended_by_the_client("tcp")
     with broken.in_force("cleanup_that_awaits"):

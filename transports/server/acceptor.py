@@ -5,6 +5,7 @@ import errno
 import math
 import socket
 from contextlib import suppress
+from typing import cast
 from weakref import WeakSet
 
 from transports.endpoint import Endpoint
@@ -110,7 +111,7 @@ class Acceptor:
                 self.close()
 
     def _protocol(self) -> asyncio.Protocol:
-        endpoint, frontend = self._endpoint, self._frontend
-        if frontend.proxy.protocol_from:
-            return ProxyHeader(frontend, lambda address: StreamLink(endpoint, frontend, address))
-        return StreamLink(endpoint, frontend)
+        return ProxyHeader(self._frontend, self._link) if self._frontend.proxy.protocol_from else self._link()
+
+    def _link(self, address: str | None = None) -> asyncio.Protocol:
+        return cast(asyncio.Protocol, StreamLink(self._endpoint, self._frontend, address))

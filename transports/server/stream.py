@@ -21,8 +21,11 @@ TURN_BYTES = 8192
 """Of one session's input, in one turn of the event loop. A whole read of tiny requests would stall it for seconds."""
 
 
-class StreamLink(asyncio.Protocol):
-    """Input is handled as it arrives, in the loop's callbacks. Answers are written by the session's task."""
+class StreamLink:
+    """Input is handled as it arrives, in the loop's callbacks. Answers are written by the session's task.
+
+    It is an `asyncio.Protocol` in all but descent, which a compiled class cannot have.
+    """
 
     session: Session
 
@@ -259,7 +262,10 @@ class StreamLink(asyncio.Protocol):
         if session.state is not State.CLOSING:
             self._read(reading)
         for wait, waiting in (Wait.MESSAGE, reading and dialect.partial), (Wait.READER, blocked or dialect.stalled):
-            (session.expect if waiting else session.received)(wait)
+            if waiting:
+                session.expect(wait)
+            else:
+                session.received(wait)
         session.gate.hold(session, held)
 
     def _take_turn(self) -> None:

@@ -138,15 +138,16 @@ class TlsSession:
         """Afterwards, send `output()`. OpenSSL is never told of the end of input: it would refuse to write."""
         ssl, read = self._ssl, lib.SSL_read
         plain = []
-        for start in range(0, len(data), RECORD_BYTES):  # a memory buffer keeps the largest size that it has had
-            piece = data[start : start + RECORD_BYTES]
+        for piece in _pieces(data):  # a memory buffer keeps the largest size that it has had
             lib.BIO_write(self._incoming, piece, len(piece))
             result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
                 while (result := read(ssl, self._scratch, RECORD_BYTES)) > 0:
                     plain.append(self._view[:result])
-            if (error := lib.SSL_get_error(ssl, result)) != lib.SSL_ERROR_WANT_READ:
+                    if not lib.BIO_get_mem_data(self._incoming, ffi.NULL):  # cheaper than a read that fails
+                        break
+            if result <= 0 and (error := lib.SSL_get_error(ssl, result)) != lib.SSL_ERROR_WANT_READ:
                 self.closed = error == lib.SSL_ERROR_ZERO_RETURN
                 self.failed = not self.closed
                 lib.ERR_clear_error()  # the queue is the thread's: the next connection would inherit this error
@@ -155,8 +156,7 @@ class TlsSession:
 
     def encrypt(self, data: bytes) -> bytes:
         records = []
-        for start in range(0, len(data), RECORD_BYTES):
-            piece = data[start : start + RECORD_BYTES]
+        for piece in _pieces(data):
             if lib.SSL_write(self._ssl, piece, len(piece)) <= 0:
                 lib.ERR_clear_error()
                 self.failed = True
@@ -175,6 +175,12 @@ class TlsSession:
         if lib.SSL_shutdown(self._ssl) < 0:
             lib.ERR_clear_error()
         return self.output()
+
+
+def _pieces(data: bytes) -> list[bytes]:
+    if 0 < len(data) <= RECORD_BYTES:
+        return [data]
+    return [data[start : start + RECORD_BYTES] for start in range(0, len(data), RECORD_BYTES)]
 
 
 def answers_hello(output: bytes) -> bool:

@@ -1,0 +1,28 @@
+import cython
+
+
+cdef class Session:
+    cdef object __weakref__
+    cdef public object gate, transport, state, ending, active_at
+    cdef public Py_ssize_t pending
+    cdef public bint served, accepting
+    cdef public list answers
+    cdef object _asleep, _link, _loop, _timer
+    cdef dict _deadlines
+    cdef double _timer_at
+
+    cpdef submit(self, list queries)
+
+    cpdef answered(self, count)
+
+    cpdef expect(self, wait)
+
+    cpdef received(self, wait)
+
+    cdef _wake(self)
+
+    cdef _settle(self, Py_ssize_t count)
+
+    cdef _patience(self, wait)
+
+    cdef _arm(self, when)

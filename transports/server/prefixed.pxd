@@ -1,0 +1,1 @@
+from transports.framing cimport frame, is_query, split

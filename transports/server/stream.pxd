@@ -1,0 +1,27 @@
+import cython
+
+from boundary.session cimport Session
+from transports.server.tls cimport TlsSession
+
+
+@cython.final
+cdef class StreamLink:
+    cdef public Session session
+    cdef readonly object endpoint, frontend
+    cdef object _address, _socket, _dialect, _blocked
+    cdef TlsSession _tls
+    cdef bytes _opening, _backlog
+    cdef bint _turn_due, _awaits_hello, _live, _listening, _peer_done, _paused, _encumbered
+    cdef Py_ssize_t _blocked_bytes
+
+    cdef _take(self, bytes data)
+
+    cdef bint _put(self, data) except -1
+
+    cdef _receive_records(self, TlsSession tls, bytes data)
+
+    cdef _receive(self, bytes data)
+
+    cdef _review(self)
+
+    cdef _read(self, bint wanted)
