@@ -15,6 +15,7 @@ from sheetbend.config.clients import ClientConfig, check_clients
 from sheetbend.config.document import Origin
 from sheetbend.config.fields import ConfigPath, each_zone, parse_network
 from sheetbend.config.forward import ForwardZone
+from sheetbend.config.history import HistoryConfig
 from sheetbend.config.local import LocalConfig
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
@@ -127,6 +128,7 @@ class Config(Settings):
     middleware: tuple[MiddlewareConfig, ...] = Field(default=(), description="Your own code in the query path.")
     proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
     admin: AdminConfig = Field(default_factory=AdminConfig, description="The status page and metrics.")
+    history: HistoryConfig = Field(default_factory=HistoryConfig, description="Past queries.")
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")
 
     @model_validator(mode="after")

@@ -86,9 +86,3 @@ class Heartbeat:
     metrics: Metrics
     addresses: set[BindAddress]
     """Where it holds a socket."""
-
-
-@dataclass
-class DnstapFrames:
-    frames: bytes
-    queries: int

@@ -15,9 +15,10 @@ from boundary.tasks import Tasks
 from sheetbend.admin.metrics import Metrics, counters_only, merged
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import Child
-from sheetbend.daemon.messages import DnstapFrames, Heartbeat, Order, Reply, Report, WorkerArgs
+from sheetbend.daemon.messages import Heartbeat, Order, Reply, Report, WorkerArgs
 from sheetbend.errors import ConfigError, UserError
 from sheetbend.logs.handler import Log
+from sheetbend.logs.records import DnstapFrames, HistoryRows, Records
 from sheetbend.server.sockets import BindAddress
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ LONGEST_PAUSE = 5
 YOUNG_SECONDS = 5
 
 MakeArgs = Callable[[int, socket.socket], WorkerArgs]
-WriteDnstap = Callable[[bytes, int], None]
+Record = Callable[[Records], None]
 
 
 def _run_worker(args: WorkerArgs, line: socket.socket, output: Log) -> None:
@@ -76,7 +77,7 @@ class WorkerProcess:
         self._channel.send((serial, order))
         return reply
 
-    async def follow(self, changed: Callable[[], None], write_dnstap: WriteDnstap) -> None:
+    async def follow(self, changed: Callable[[], None], record: Record) -> None:
         """Returns when the process has let go of its line."""
         while message := await self._channel.receive():
             self.silence = 0
@@ -88,8 +89,8 @@ class WorkerProcess:
                     reply.set_result(value)
                 case ConfigError():
                     self.fault = message
-                case DnstapFrames(frames, queries):
-                    write_dnstap(frames, queries)
+                case DnstapFrames() | HistoryRows():
+                    record(message)
         self._channel.close()
         self._fd_channel.close()
         for reply in self._replies.values():
@@ -98,14 +99,14 @@ class WorkerProcess:
 
 
 class Pool:
-    def __init__(self, size: int, lock: asyncio.Lock, make_args: MakeArgs, write_dnstap: WriteDnstap) -> None:
+    def __init__(self, size: int, lock: asyncio.Lock, make_args: MakeArgs, record: Record) -> None:
         self.size = size
         self.workers: list[WorkerProcess] = []
         self.stopping = False
         self._lock = lock
         """Held to fork, and to change what a worker inherits. So none misses a change, or copies a busy thread."""
         self._make_args = make_args
-        self._write_dnstap = write_dnstap
+        self._record = record
         self._departed: Metrics = Counter()
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._keepers = Tasks()
@@ -186,7 +187,7 @@ class Pool:
             self.workers.append(worker)
         if self.stopping:
             worker.child.signal(signal.SIGTERM)
-        await worker.follow(self._note_serving, self._write_dnstap)
+        await worker.follow(self._note_serving, self._record)
         self.workers.remove(worker)
         self._departed.update(counters_only(worker.metrics))
         self._departed["queries_undeliverable", "worker_ended"] += worker.metrics["queries_pending",]

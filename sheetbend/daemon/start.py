@@ -50,6 +50,8 @@ def _import_for_workers(config: Config) -> None:
     import_module("sheetbend.daemon.worker").import_listeners(config.listen)
     if config.user:
         load_deferred()
+        for module in ("sheetbend.history.keeper", "sheetbend.history.recorder") * bool(config.history.keep):
+            import_module(module)
 
 
 def worker_count(config: Config) -> int:

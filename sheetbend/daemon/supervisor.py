@@ -45,7 +45,7 @@ class Supervisor(ControlPlane):
     ) -> None:
         super().__init__(source, running, sockets, limits)
         self._output = output
-        self._pool = Pool(sockets.workers, self._lock, self._worker_args, self._dnstap.put)
+        self._pool = Pool(sockets.workers, self._lock, self._worker_args, self.record)
         self._reload_wanted = False
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -75,7 +75,9 @@ class Supervisor(ControlPlane):
                 systemd.notify("STOPPING=1")
                 self.stop_accepting()
                 self._pool.signal(signal.SIGTERM)
+                killed_at = loop.time() + KILL_AFTER
                 await self._pool.ended(KILL_AFTER)
+                await self.history.close(patience=max(0.1, killed_at - loop.time()))
                 self._dnstap.close(patience=0.1)
         totals = as_document(self._pool.metrics())
         outcomes = (totals[f"queries_{outcome}"] for outcome in ("accepted", "answered", "undeliverable"))

@@ -20,7 +20,6 @@ from sheetbend.daemon.interpreter import (
 from sheetbend.daemon.messages import (
     Commit,
     Discard,
-    DnstapFrames,
     Flush,
     Heartbeat,
     Lookup,
@@ -35,6 +34,7 @@ from sheetbend.errors import ConfigError, UserError
 from sheetbend.explanation import ExplainRequest
 from sheetbend.logs import dnstap
 from sheetbend.logs.handler import Log
+from sheetbend.logs.records import Records
 from sheetbend.server.server import Resources, Server
 from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
@@ -81,7 +81,7 @@ class Worker(Server):
         await self.wait_stopped()
 
     async def _acquire(self) -> Resources:
-        return Resources(self._args.running, self._args.sockets, self._send_dnstap, self._args.slot)
+        return Resources(self._args.running, self._args.sockets, self._send_records, self._args.slot)
 
     async def _release(self) -> None:
         """Waits for no resolution, since the process ends."""
@@ -94,11 +94,11 @@ class Worker(Server):
         self._fault = self._fault or error
         self._stopped.set()
 
-    def _send_dnstap(self, frames: bytes, queries: int) -> None:
+    def _send_records(self, records: Records) -> None:
         if self._channel.unsent > dnstap.BUFFER_BYTES:
-            self._running.components.limits["dnstap_buffer"] += queries
+            self._running.components.limits[records.limit] += records.queries
         else:
-            self._channel.send(DnstapFrames(frames, queries))
+            self._channel.send(records)
 
     async def _beat(self) -> None:
         while True:
@@ -135,6 +135,7 @@ class Worker(Server):
             case Steering():
                 await self._steer(order)
             case Report():
+                self._query_log.flush()
                 self._report()
         return None
 

@@ -41,4 +41,10 @@ def shared_cache(readings: Readings) -> Iterator[Problem]:
         yield Problem("the shared cache", text)
 
 
-CONDITIONS: tuple[Condition, ...] = (clock, resolving, replaced_worker, overload, shared_cache)
+def dropped_rows(readings: Readings) -> Iterator[Problem]:
+    for limit, advice in ("history_rate", "raise history.rate"), ("history_buffer", "give it a faster disk"):
+        if readings.since("limits", limit) <= OVERLOAD_SECONDS:
+            yield Problem(f"the limit {limit}", f"The history cannot keep up, and leaves queries out; {advice}.")
+
+
+CONDITIONS: tuple[Condition, ...] = (clock, resolving, replaced_worker, overload, dropped_rows, shared_cache)

@@ -21,7 +21,7 @@ BUCKETS = 64
 """A failed domain is known only by its place among these, so the workers' counts can be added up."""
 
 _SERVFAIL = dns.rcode.SERVFAIL.value
-_BOGUS_CODES = range(EDECode.DNSSEC_BOGUS, EDECode.NSEC_MISSING + 1)
+BOGUS_CODES = range(EDECode.DNSSEC_BOGUS, EDECode.NSEC_MISSING + 1)
 _ABOUT_THE_ROOT = re.compile(r"(no DNSKEY of |the DNSKEY of )?\. ")
 
 
@@ -56,7 +56,7 @@ class Outcomes:
 def _failure(route: Route, entry: Entry) -> str:
     """It goes by the Extended DNS Error, since that is all that the caches keep of a cause."""
     code, text = entry.error or (EDECode.OTHER, "")
-    if code in _BOGUS_CODES:
+    if code in BOGUS_CODES:
         return UNTRUSTED if _ABOUT_THE_ROOT.match(text) else BOGUS
     silent = text.startswith(f"no server for {names.to_text(route.zone)} answered") and "SERVFAIL" not in text
     return UNREACHABLE if silent else FAILED

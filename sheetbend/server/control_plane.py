@@ -37,6 +37,8 @@ from sheetbend.lists.downloads import Outcome
 from sheetbend.lists.refresher import Refresher, list_urls
 from sheetbend.lists.sources import ListSource
 from sheetbend.logs.dnstap import Dnstap
+from sheetbend.logs.records import DnstapFrames, Records
+from sheetbend.server.history import History
 from sheetbend.server.network import NetworkWatch
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
@@ -86,10 +88,13 @@ class ControlPlane(ABC):
             "explain": self.explain,
             "refresh": self.refresh,
             "portal": self._network.portal,
+            "write_history": self.write_history,
+            "erase_history": self.erase_history,
             **self.steering.commands,
         }
         self._control = ControlSocket(self.config.state_dir, commands | others)
         self._dnstap = Dnstap(limits)
+        self.history = History(limits)
         self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
         self._watching: asyncio.Task[None] | None = None
         self._following: asyncio.Task[None] | None = None
@@ -135,6 +140,7 @@ class ControlPlane(ABC):
         yield from missing_workers(self._serving(), self._sockets.workers)
         yield from expiry(self._running.tls.credentials.chain[0], datetime.now(UTC))
         yield from filter(None, (status.problem for status in self.lists()))
+        yield from self.history.problems()
 
     async def stats(self) -> dict[str, Any]:
         metrics = await self.metrics()
@@ -183,7 +189,24 @@ class ControlPlane(ABC):
             raise UserError(f"cannot refresh {'; '.join(failed)}")
         return self._running.components.local.report() or ["there are no lists"]
 
+    async def write_history(self) -> float:
+        """Brings the file up to date for a reader, and returns `keep`."""
+        if self.config.history.keep:
+            await self._refresh_metrics()
+            await self.history.write()
+        return self.config.history.keep
+
+    async def erase_history(self) -> None:
+        await self._refresh_metrics()
+        await self.history.erase()
+
     # The workers' side.
+
+    def record(self, records: Records) -> None:
+        if isinstance(records, DnstapFrames):
+            self._dnstap.put(records.frames, records.queries)
+        else:
+            self.history.put(records)
 
     @abstractmethod
     def _serving(self) -> int:
@@ -202,7 +225,7 @@ class ControlPlane(ABC):
 
     @abstractmethod
     async def _refresh_metrics(self) -> None:
-        """Has the workers report now."""
+        """Has the workers report now, and hand in their records."""
 
     @abstractmethod
     async def _flush(self, top: dns.name.Name, now: int) -> int: ...
@@ -343,6 +366,7 @@ class ControlPlane(ABC):
         self._dnstap.configure(config.log)
         if self.stopping:
             return
+        await self.history.configure(self._running.components)
         if (config.local, config.log) != self._download_settings:
             self._download_settings = config.local, config.log
             if self._downloading:

@@ -81,7 +81,6 @@ class EmbeddedControlPlane(ControlPlane):
     ) -> None:
         super().__init__(source, running, sockets, Counter())
         self.running = running
-        self.write_dnstap = self._dnstap.put
         self._requests = requests
         self._held = AsyncExitStack()
         self._held.enter_context(held)
@@ -118,6 +117,7 @@ class EmbeddedControlPlane(ControlPlane):
             async with self._lock:
                 self._sockets.close()
                 await self._web.close()
+                await self.history.close()
                 await in_thread(lambda: self._dnstap.close(DNSTAP_SECONDS))
             await self._requests.finished()
         await self._control.disconnect()
@@ -153,6 +153,7 @@ class EmbeddedControlPlane(ControlPlane):
 
     async def _refresh_metrics(self) -> None:
         """They are read on the spot."""
+        self._server._query_log.flush()
 
     async def _flush(self, top: dns.name.Name, now: int) -> int:
         return await self._server._caches.flush(top, now)

@@ -26,6 +26,7 @@ from sheetbend.config.fields import parse_name
 from sheetbend.explanation import ExplainRequest, explain
 from sheetbend.health.outcomes import Outcomes
 from sheetbend.logs.queries import QueryLog
+from sheetbend.logs.records import Records
 from sheetbend.server.descriptors import share_descriptors
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
 from sheetbend.server.listeners import Listeners
@@ -56,8 +57,8 @@ class Resources(NamedTuple):
     running: RunningConfig
     sockets: dict[Endpoint, socket.socket]
     """Bound. The server takes them over."""
-    dnstap: Callable[[bytes, int], None] = lambda frames, queries: None
-    """Takes dnstap frames, with the number of queries in them."""
+    record: Callable[[Records], None] = lambda _: None
+    """Takes what is for dnstap and the history."""
     slot: int = 0
     """Its number among the workers."""
 
@@ -108,7 +109,7 @@ class Server:
         if self._loop:
             raise RuntimeError("a Server starts only once; make another")
         self._loop = asyncio.get_running_loop()
-        self._running, sockets, dnstap, slot = await self._acquire()
+        self._running, sockets, record, slot = await self._acquire()
         components = self._running.components
         self._gate = gate = Gate(components.config.session, components.config.limits)
         gate.ledger.limits = components.limits
@@ -120,7 +121,7 @@ class Server:
         self._caches = Caches(self._core, components, self._core_config, slot, self._running.flushes, self._spawn)
         self._outcomes = Outcomes()
         self._core.resolutions.observer = self._outcomes.count
-        self._query_log = QueryLog(dnstap)
+        self._query_log = QueryLog(record, gate.ledger)
         self._listeners = Listeners(self._frontend)
         self._local_session = LocalSession(gate)
         self._core_task = self._spawn(self._core.run(), "core")
@@ -189,7 +190,7 @@ class Server:
     async def _acquire(self) -> Resources:
         """Builds the configuration, binds its ports and locks its state directory."""
         self._plane = plane = await EmbeddedControlPlane.acquire(self._source, self._layers)
-        return Resources(plane.running, plane.sockets(), plane.write_dnstap)
+        return Resources(plane.running, plane.sockets(), plane.record)
 
     async def _release(self) -> None:
         """The last step of a stop. Resolutions are never cancelled, so it waits for those that outlast the drain."""
@@ -241,7 +242,7 @@ class Server:
         roster = components.specs.roster
         frontend.client_ids, frontend.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
-        self._core.observer = roster.masking(self._query_log.observer(config.log))
+        self._core.observer = roster.masking(self._query_log.configure(components))
         self._outcomes.validating = config.dnssec.enabled
 
     def _metrics(self) -> Metrics:

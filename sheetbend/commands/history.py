@@ -1,0 +1,102 @@
+"""`sheetbend history`. It reads the file itself, so it also works while no server runs."""
+
+import argparse
+import json
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from resolver.verdict import Kind
+from sheetbend.admin.control import NoServerError, add_config_flag, call
+from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import state_dir_of
+from sheetbend.errors import UserError
+from sheetbend.history import schema
+from sheetbend.history.search import PAGE, Filter, parse_filter, search
+
+SCREEN = 50
+FOLLOW_SECONDS = 0.5
+MOST = 2**62
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "WHEN is an age, as in 10m, 2h or 7d, or a time, as in 2030-01-31T18:00."
+    add_config_flag(parser)
+    parser.add_argument("--name", default="", metavar="TEXT", help="only names that contain this")
+    parser.add_argument("--client", default="", help="only the client with this address or name")
+    parser.add_argument("--verdict", default="", help=f"only one of {', '.join(Kind)}")
+    parser.add_argument("--since", default="", metavar="WHEN", help="only from then on")
+    parser.add_argument("--until", default="", metavar="WHEN", help="only until then")
+    parser.add_argument("--limit", type=int, metavar="N", help=f"at most so many: {SCREEN}, or {PAGE} with --json")
+    parser.add_argument("--json", action="store_true", help="print an array; with --follow, an object on each line")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--follow", "-f", action="store_true", help="print queries as they come, oldest first")
+    action.add_argument("--erase", action="store_true", help="remove the whole history")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = state_dir_of(args.config)
+    wanted = parse_filter(time.time(), args.name, args.client, args.verdict, args.since, args.until)
+    if args.erase:
+        if wanted != Filter():
+            raise UserError("--erase removes everything, so it takes no filter")
+        _erase(args.config, folder)
+        return 0
+    limit = args.limit if args.limit is not None else PAGE if args.json and not args.follow else SCREEN
+    if not 0 < limit < MOST:
+        raise UserError("--limit must be a positive number")
+    try:
+        if keep := call(args.config, "write_history"):
+            wanted = wanted._replace(since=max(wanted.since, time.time() - keep))
+        else:
+            print("sheetbend: the history is off; set keep in [history], or serve with --console", file=sys.stderr)
+    except NoServerError:
+        if not (folder / FILE).exists():
+            raise
+    rows = search(folder, wanted, limit)
+    if args.follow:
+        _follow(folder, wanted, rows, args.json)
+    print(
+        *([json.dumps(rows, indent=2)] if args.json else map(_line, rows)),
+        sep="\n",
+        end="\n" * (args.json or bool(rows)),
+    )
+    if len(rows) == limit and args.limit is None:
+        print(f"sheetbend: these are the last {limit}; --limit shows more", file=sys.stderr)
+    return 0
+
+
+def _erase(config: Path | None, folder: Path) -> None:
+    try:
+        call(config, "erase_history")
+    except NoServerError:
+        if not (folder / FILE).exists():
+            raise
+        schema.erase(folder)
+    print("erased the history")
+
+
+def _follow(folder: Path, wanted: Filter, rows: list[dict[str, Any]], as_json: bool) -> None:
+    while True:
+        for row in reversed(rows):
+            print(json.dumps(row) if as_json else _line(row))
+        sys.stdout.flush()
+        wanted = wanted._replace(after=max((row["id"] for row in rows), default=wanted.after))
+        time.sleep(FOLLOW_SECONDS)
+        rows = search(folder, wanted, MOST)
+
+
+def _line(row: dict[str, Any]) -> str:
+    """Names are escaped already, but a list's rule or a lease's host name may hold anything."""
+    when = f"{datetime.fromisoformat(row['time']).astimezone():%Y-%m-%d %H:%M:%S}"
+    notes = [f"{1000 * row['seconds']:.0f} ms" if row["seconds"] else None, row["rule"], row["source"]]
+    notes += [row["error"]] if row["verdict"] in (Kind.FAILED, Kind.REFUSED) else []
+    notes += [] if row["delivered"] else [f"not delivered: {row['ending']}"]
+    who = row["client_name"] or row["client"] or "-"
+    line = (
+        f"{when}  {who:<15} {row['transport']:<5} {row['verdict']:<8} {row['rcode']:<8} {row['type']:<5} {row['name']}"
+    )
+    line += f"  ({'; '.join(filter(None, notes))})" if any(notes) else ""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -1,0 +1,32 @@
+"""The [history] table."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from boundary.settings import Settings
+from sheetbend.config.fields import ConfigPath, ServerUrl, text
+from transports.endpoint import Endpoint
+
+FILE = "history.sqlite"
+"""In the state directory."""
+
+
+def _router(server: Endpoint) -> Endpoint:
+    if server.scheme != "udp" or not server.numeric:
+        raise ValueError("must be an IP address, such as 192.168.1.1")
+    return server
+
+
+class HistoryConfig(Settings):
+    keep: float = Field(default=0, ge=0, le=10**9, description="How long each query is kept; 0 keeps none.")
+    size: int = Field(default=256 * 2**20, ge=4 * 2**20, description="Bytes on disk; beyond them the oldest rows go.")
+    rate: int = Field(default=20000, ge=1, description="Rows a second from each worker; more are dropped.")
+    addresses: Annotated[Literal["full", "short", "none"], BeforeValidator(lambda value: text(value).lower())] = Field(
+        default="full", description="What is kept of a client's address: `full`, `short` (/24 or /48) or `none`."
+    )
+    skip: tuple[str, ...] = Field(default=(), description="Names, addresses or networks of clients to leave out.")
+    leases: tuple[ConfigPath, ...] = Field(default=(), description="dnsmasq or Kea lease files that name clients.")
+    router: Annotated[ServerUrl, AfterValidator(_router)] | None = Field(
+        default=None, description="The address to ask for the PTR names of private clients."
+    )

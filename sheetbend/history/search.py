@@ -1,0 +1,168 @@
+"""Reads the history. Each statement is short, since the writer waits for it."""
+
+import json
+import math
+import random
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from resolver.verdict import Kind
+from sheetbend.config.fields import parse_name
+from sheetbend.config.history import FILE
+from sheetbend.errors import UserError
+from sheetbend.history.rows import Context
+from sheetbend.history.schema import BLOCK, VERSION
+
+PAGE = 1000
+LOCK_SECONDS = 10
+BLOCKS_AT_ONCE = 64
+SAMPLE = 50000
+"""Of more rows, so many are counted for the top lists."""
+TOP = 10
+LONGEST_NAME = 1024
+"""As text, with each byte escaped."""
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+_COLUMNS = ", ".join(f'"{field}"' for field in Context._fields)
+_LITERAL = {ord(each): f"[{each}]" for each in "*?["}
+_JOINED = "queries CROSS JOIN contexts ON contexts.id = context"
+
+
+class Filter(NamedTuple):
+    name: str = ""
+    """Any part of it."""
+    client: str = ""
+    """Its address or name."""
+    verdict: str = ""
+    since: float = 0
+    until: float = math.inf
+    after: int = 0
+    before: int = 2**62
+    """These two are IDs."""
+
+
+def parse_filter(
+    now: float, name: str = "", client: str = "", verdict: str = "", since: str = "", until: str = ""
+) -> Filter:
+    """From what a person typed. Raises UserError."""
+    name, client, verdict = (each.strip().encode(errors="replace").decode() for each in (name, client, verdict))
+    if len(name) > LONGEST_NAME:
+        raise UserError("no name is so long")
+    if verdict and verdict.lower() not in list(Kind):
+        raise UserError(f"{verdict!r} is not a verdict; use one of {', '.join(Kind)}")
+    with suppress(ValueError):
+        name = name if name.isascii() else parse_name(name).to_text(omit_final_dot=True)
+    with suppress(ValueError):
+        client = str(ip_address(client))
+    return Filter(name.lower(), client, verdict.lower(), _time(since, now, 0), _time(until, now, math.inf))
+
+
+def _time(text: str, now: float, default: float) -> float:
+    if not (text := text.strip()):
+        return default
+    with suppress(ValueError, KeyError):
+        if (seconds := float(text[:-1]) * UNITS[text[-1].lower()]) >= 0:
+            return now - seconds
+    try:
+        return datetime.fromisoformat(text.upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise UserError(
+            f"{text!r} is neither an age, as in 10m, 2h or 7d, nor a time, as in 2030-01-31T18:00"
+        ) from None
+
+
+def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
+    """The last rows written that match, newest first. Raises UserError."""
+    found: list[tuple[Any, ...]] = []
+    with _reading(state_dir) as db:
+        if not db:
+            return []
+        last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
+        if wanted.after > last:  # the history has been emptied, and its IDs began again
+            wanted = wanted._replace(after=0)
+        wanted = wanted._replace(name=f"*{wanted.name.translate(_LITERAL)}*")  # GLOB is twice as quick as instr()
+        values = wanted._asdict()
+        who = ["(client = :client OR client_name = :client)"] * bool(wanted.client)
+        who += ["verdict = :verdict"] * bool(wanted.verdict)
+        conditions = ["queries.id BETWEEN :first AND :last", "name GLOB :name", "time BETWEEN :since AND :until"]
+        if who:
+            conditions.insert(1, f"context IN (SELECT id FROM contexts WHERE block = :block AND {' AND '.join(who)})")
+        statement = f"""SELECT time, queries.id, name, seconds, {_COLUMNS} FROM {_JOINED}
+            WHERE {" AND ".join(conditions)} ORDER BY queries.id DESC LIMIT :limit"""
+        for block in _blocks(db, wanted, who, last // BLOCK):
+            ids = {"first": max(block * BLOCK, wanted.after + 1), "last": min((block + 1) * BLOCK, wanted.before) - 1}
+            found += db.execute(statement, values | ids | {"block": block, "limit": limit - len(found)})
+            if len(found) >= limit:
+                break
+        return [_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)]
+
+
+def _blocks(db: sqlite3.Connection, wanted: Filter, who: list[str], newest: int) -> Iterator[int]:
+    """Those that may hold a match, from the newest on."""
+    yield newest
+    conditions = [*who, "latest >= :since", "earliest <= :until", "names GLOB :name"]
+    statement = f"""SELECT DISTINCT block FROM digests WHERE block BETWEEN :low AND :high
+        AND {" AND ".join(conditions)} ORDER BY block DESC"""
+    oldest = max(db.execute("SELECT coalesce(min(id), 0) FROM queries").fetchone()[0], wanted.after) // BLOCK
+    for high in range(min(newest - 1, wanted.before // BLOCK), oldest - 1, -BLOCKS_AT_ONCE):
+        span = {"low": max(oldest, high - BLOCKS_AT_ONCE + 1), "high": high}
+        yield from (block for (block,) in db.execute(statement, wanted._asdict() | span).fetchall())
+
+
+def _document(time: float, number: int, name: str, seconds: float, *context: Any) -> dict[str, Any]:
+    row = dict(zip(Context._fields, context, strict=True))
+    stamp = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
+    return {
+        "id": number,
+        "time": stamp,
+        "name": name,
+        **row,
+        "delivered": bool(row["delivered"]),
+        "seconds": round(seconds, 6),
+    }
+
+
+def top(state_dir: Path, since: float) -> dict[str, Any]:
+    """The names that were answered most, those that were blocked most, and the busiest clients. Raises UserError."""
+    counts: dict[str, Counter[Any]] = {"names": Counter(), "blocked": Counter(), "clients": Counter()}
+    weight = 1.0
+    with _reading(state_dir) as db:
+        if db:
+            last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
+            block = db.execute("SELECT min(block) FROM digests WHERE latest >= ?", [since]).fetchone()[0]
+            ids = range((last // BLOCK if block is None else block) * BLOCK, last + 1)
+            weight = max(1, len(ids) / SAMPLE)
+            chosen = json.dumps(sorted(random.sample(ids, min(len(ids), SAMPLE))))
+            statement = f"""SELECT name, verdict, client, client_name, count(*) FROM {_JOINED}
+                WHERE queries.id IN (SELECT value FROM json_each(?)) AND time >= ? GROUP BY name, context"""
+            for name, verdict, client, client_name, count in db.execute(statement, [chosen, since]).fetchall():
+                counts["blocked" if verdict == Kind.BLOCKED else "names"][name] += count
+                counts["clients"][client_name or client] += count
+    lists = {
+        key: [[item, round(n * weight)] for item, n in each.most_common(TOP) if item] for key, each in counts.items()
+    }
+    return {**lists, "estimated": weight > 1}
+
+
+@contextmanager
+def _reading(state_dir: Path) -> Iterator[sqlite3.Connection | None]:
+    """None if there is no history. It is not read-only, since it may have to undo a write that a crash cut short."""
+    path = state_dir / FILE
+    try:
+        if not path.exists():
+            yield None
+            return
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", LOCK_SECONDS, uri=True)) as db:
+            if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in (0, VERSION):
+                raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
+            yield db if version else None
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except sqlite3.Error as error:
+        raise UserError(f"cannot read {path}: {error}; `sheetbend history --erase` begins anew") from None
