@@ -80,9 +80,7 @@ class Core:
         self.resolutions.limits = self.middleware.limits = config.limits
         self.resolutions.route_of, self.resolutions.scheduler.sockets = config.route_of, config.sockets
         self._path.layers = config.middleware
-        self._admission = Admission(
-            config.allow, config.deny, config.exempt, config.limits.queries_per_second, config.rates, self._acted
-        )
+        self._admission = Admission(config, config.limits.queries_per_second, self._acted)
         self._clients: dict[Client, ClientState] = {}
         self._views: dict[tuple[Policy, str, bool, bool, bool], tuple[int, Shaper]] = {}
 
@@ -110,7 +108,10 @@ class Core:
             if client is not previous:
                 previous, state = client, self._clients.get(client) or self._meet(client)
             key, flags = parse_query(wire)
-            answer = self._admission.check_client(state.meter, client.datagram, now)
+            if flags.cookie:
+                answer = self._admission.check_with_cookie(state.meter, client, flags, now)
+            else:
+                answer = self._admission.check_client(state.meter, client.datagram, now)
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
@@ -189,7 +190,8 @@ class Core:
         """The last stage: this client's own bytes, and how long they hold."""
         shaped, age = b"", entry.age(now)
         if entry is not DROP or not state.client.datagram:
-            shaped = state.shaper.shape(wire, key, flags, entry, age)
+            cookie = self.config.cookies(flags.cookie, state.client.address, now)[0] if flags.cookie else b""
+            shaped = state.shaper.shape(wire, key, flags, entry, age, cookie)
             state.rcodes[entry.rcode] += 1
             if state.shaper.cut_short(shaped, flags, entry):
                 self._acted["udp_answer_bytes"] += 1

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +23,16 @@ def read_text(path: Path) -> str:
 
 def expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for a user without a home)
+
+
+def read_secret(path: Path | None) -> bytes:
+    """From a file of 16 to 64 bytes in hexadecimal. Empty without a path."""
+    if not path:
+        return b""
+    with suppress(ValueError):
+        if 16 <= len(secret := bytes.fromhex(read_text(path))) <= 64:
+            return secret
+    raise ConfigError(f"{path}: it must hold 32 to 128 hexadecimal digits; `openssl rand -hex 16` makes them")
 
 
 @contextmanager

@@ -13,6 +13,8 @@ cdef class Admission:
     cdef object _rate
     cdef int64_t _second
 
+    cpdef check_with_cookie(self, meter, client, QueryFlags flags, int64_t now)
+
     cpdef check_client(self, meter, datagram, int64_t now)
 
 

@@ -1,7 +1,8 @@
 """Admission: who may ask, how often, and which messages are served."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import dns.rcode
 from dns.edns import EDECode
@@ -29,7 +30,7 @@ def _unsupported(text: str, rcode: int) -> Answer:
 
 
 NOT_ALLOWED = _refusal(
-    failure(EDECode.PROHIBITED, "this address is not in the server's allow list", dns.rcode.REFUSED), "allow"
+    failure(EDECode.PROHIBITED, "the server's allow or deny list excludes this address", dns.rcode.REFUSED), "allow"
 )
 TOO_FAST = _refusal(
     failure(EDECode.OTHER, "too many queries a second from this client", dns.rcode.REFUSED), "queries_per_second"
@@ -37,12 +38,14 @@ TOO_FAST = _refusal(
 USE_TCP = _refusal(TRUNCATE, "queries_per_second")
 OVERLOADED = _refusal(OVER_LIMIT["overload"], "overload")
 MALFORMED = _refusal(Entry(dns.rcode.FORMERR))
+BAD_COOKIE = _refusal(Entry(dns.rcode.BADCOOKIE))
 OTHER_CLASS = _unsupported("only class IN is resolved", dns.rcode.REFUSED)
 
 _BY_FAULT = {
     Fault.MALFORMED: MALFORMED,
     Fault.OPCODE: _unsupported("only the QUERY opcode is supported", dns.rcode.NOTIMP),
     Fault.EDNS_VERSION: _refusal(Entry(dns.rcode.BADVERS)),
+    Fault.COOKIE_ONLY: Answer(Entry(dns.rcode.NOERROR), Verdict(Kind.LOCAL, "identity")),
     Fault.TSIG: _unsupported("TSIG is not supported", dns.rcode.REFUSED),
 }
 # RFC 6895 §3.1: types 0 and 128 to 254 hold no data to look up.
@@ -53,34 +56,45 @@ _BY_TYPE: dict[int, Answer] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    allow: Sequence[Network]
+    deny: Sequence[Network] = ()
+    exempt: Sequence[Network] = ()
+    """Free of the limit on queries a second."""
+    rates: Mapping[str, int] = field(default_factory=dict)
+    """Queries a second, by `ClientState.network`, for the clients with a limit of their own."""
+    cookies: Callable[[bytes, str, int], tuple[bytes, bool]] = lambda *_: (b"", False)
+    """From a query's cookie, its address and the time: the answer's cookie, and whether the query's is valid."""
+
+
 class Admission:
     """Judges clients, by their address or name, and their rate."""
 
-    def __init__(
-        self,
-        allow: Sequence[Network],
-        deny: Sequence[Network],
-        exempt: Sequence[Network],
-        rate: int,
-        rates: Mapping[str, int],
-        acted: Counter[str],
-    ) -> None:
-        self._allow, self._deny, self._exempt = allow, deny, exempt
-        self._rate, self._rates = rate, rates
+    def __init__(self, access: Access, rate: int, acted: Counter[str]) -> None:
+        self._access, self._rate, self._rates = access, rate, access.rates
         self._acted = acted
         self._second = 0
         self._asked: dict[str, int] = {}
 
     def meter_of(self, client: Client, network: str) -> str | None:
         """What `check_client` takes: None for a stranger, and an empty text for a client whose rate has no limit."""
-        if within(client.address, self._deny) or not (client.name or within(client.address, self._allow)):
+        access = self._access
+        if within(client.address, access.deny) or not (client.name or within(client.address, access.allow)):
             return None
         if network in self._rates:
             return network if self._rates[network] else ""
-        if not self._rate or within(client.address, self._exempt):
+        if not self._rate or within(client.address, access.exempt):
             return ""
         # Datagrams are counted apart, so that forged ones cannot use up an address's share of TCP.
         return f"udp {network}" if client.datagram else network
+
+    def check_with_cookie(self, meter: str | None, client: Client, flags: QueryFlags, now: int) -> Answer | None:
+        """A valid cookie proves the address, as TCP does."""
+        if (meter or flags.fault) and self._access.cookies(flags.cookie, client.address, now)[1]:
+            return self.check_client(meter and meter.removeprefix("udp "), False, now)
+        tested = flags.fault is Fault.COOKIE_ONLY and len(flags.cookie) > 8  # RFC 7873 §5.4
+        return self.check_client(meter, client.datagram, now) or (BAD_COOKIE if tested else None)
 
     def check_client(self, meter: str | None, datagram: bool, now: int) -> Answer | None:
         """Counts one query, and refuses it if it must."""
@@ -93,9 +107,8 @@ class Admission:
             self._second = now
             self._asked.clear()
         asked = self._asked.get(meter, 0)
-        if asked >= self._rates.get(meter, self._rate) or (
-            not asked and datagram and len(self._asked) >= METERED_CLIENTS
-        ):
+        crowded = not asked and datagram and len(self._asked) >= METERED_CLIENTS
+        if crowded or asked >= self._rates.get(meter, self._rate):
             self._acted["queries_per_second"] += 1
             return USE_TCP if datagram else TOO_FAST
         self._asked[meter] = asked + 1

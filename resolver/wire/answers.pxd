@@ -22,12 +22,12 @@ cdef class Shaper:
 
     @cython.locals(bits=int64_t, records=Records, start=Py_ssize_t, limit=long, room=long, opt=bytes)
     @cython.locals(answer=bytearray, additionals=long, at=Py_ssize_t)
-    cpdef bytes shape(self, bytes query, bytes key, QueryFlags flags, Packed packed, int64_t age)
+    cpdef bytes shape(self, bytes query, bytes key, QueryFlags flags, Packed packed, int64_t age, bytes cookie=*)
 
     cpdef bint cut_short(self, bytes answer, QueryFlags flags, Packed packed) except -1
 
     @cython.locals(options=bytes, spare=long)
-    cdef bytes _opt(self, QueryFlags flags, Packed packed, long limit, long room)
+    cdef bytes _opt(self, QueryFlags flags, Packed packed, long limit, long room, bytes cookie)
 
 
 @cython.locals(high=int64_t)

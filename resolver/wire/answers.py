@@ -14,6 +14,7 @@ PADDING_BLOCK = 468
 LONGEST_ERROR_TEXT = 200
 
 _OPT = struct.Struct("!xHHIH")
+_COOKIE = OptionType.COOKIE.to_bytes(2)
 _BARE_OPT = [_OPT.pack(RdataType.OPT, EDNS_SIZE, ttl, 0) for ttl in (0, DO)]
 
 
@@ -44,7 +45,7 @@ class Shaper:
         """Announced to clients that ask (RFC 7828), where the transport has no means of its own."""
         self._nsid = nsid
 
-    def shape(self, query: bytes, key: Key, flags: QueryFlags, packed: Packed, age: int) -> bytes:
+    def shape(self, query: bytes, key: Key, flags: QueryFlags, packed: Packed, age: int, cookie: bytes = b"") -> bytes:
         """The answer to `query`, whose key and flags these are. `age` is taken off each TTL."""
         bits = QR | RA | flags.bits & (OPCODE | RD | CD) | packed.flags | packed.rcode & 0xF
         if flags.dnssec_ok:
@@ -55,12 +56,14 @@ class Shaper:
         start = 12 + len(key)
         limit = min(flags.size, self.datagram_size) if self.datagram_size else 65535
         room = limit - start - (11 if flags.edns else 0)
-        if len(records.wire) > room:
+        if len(records.wire) + (len(cookie) + 4 if cookie else 0) > room:  # a client drops an answer without its cookie
             bits |= TC
             records = NO_RECORDS
         opt = b""
-        if flags.edns and (packed.error or flags.padded or flags.keepalive or flags.nsid or packed.rcode > 0xF):
-            opt = self._opt(flags, packed, limit, room - len(records.wire))
+        if flags.edns and (
+            cookie or packed.error or flags.padded or flags.keepalive or flags.nsid or packed.rcode > 0xF
+        ):
+            opt = self._opt(flags, packed, limit, room - len(records.wire), cookie)
         elif flags.edns:
             opt = _BARE_OPT[flags.dnssec_ok]
         answer = bytearray(query[:start] + records.wire + opt)
@@ -76,10 +79,12 @@ class Shaper:
         """Whether the answer was truncated by our own limit on datagrams, and not by the client's."""
         return 0 < self.datagram_size < flags.size and bool(answer[2] << 8 & TC & ~packed.flags)
 
-    def _opt(self, flags: QueryFlags, packed: Packed, limit: int, room: int) -> bytes:
-        options = b""
+    def _opt(self, flags: QueryFlags, packed: Packed, limit: int, room: int, cookie: bytes) -> bytes:
+        options = _COOKIE + len(cookie).to_bytes(2) + cookie if cookie else b""
         if packed.error:
-            text = packed.error.text.encode("ascii", "backslashreplace")[: max(0, min(LONGEST_ERROR_TEXT, room - 6))]
+            text = packed.error.text.encode("ascii", "backslashreplace")[
+                : max(0, min(LONGEST_ERROR_TEXT, room - len(options) - 6))
+            ]
             options = _added(options, OptionType.EDE, packed.error.code.to_bytes(2) + text, room)
         if flags.nsid and self._nsid:
             options = _added(options, OptionType.NSID, self._nsid, room)

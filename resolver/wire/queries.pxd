@@ -5,6 +5,7 @@ cdef dict _known
 
 cdef class QueryFlags:
     cdef public object fault
+    cdef public bytes cookie
     cdef public long bits, size
     cdef public bint checking_disabled, dnssec_ok, edns, keepalive, nsid, padded
 

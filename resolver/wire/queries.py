@@ -14,6 +14,7 @@ OPTION = struct.Struct("!HH")
 _FLAGS_AND_COUNTS = struct.Struct("!5H")
 _LONGEST_LIST = 64
 """Records, or options, after the question. A real query has a handful."""
+_COOKIE_LENGTHS = frozenset([8, *range(16, 41)])
 _REMEMBERED = 2048
 _LONGEST_REMEMBERED = 266
 
@@ -25,12 +26,24 @@ class Fault(Enum):
     OPCODE = auto()
     EDNS_VERSION = auto()
     TSIG = auto()
+    COOKIE_ONLY = auto()
 
 
 class QueryFlags:
     """All of a query but its ID and question. Few combinations occur, so each is read once and then shared."""
 
-    __slots__ = ("bits", "checking_disabled", "dnssec_ok", "edns", "fault", "keepalive", "nsid", "padded", "size")
+    __slots__ = (
+        "bits",
+        "checking_disabled",
+        "cookie",
+        "dnssec_ok",
+        "edns",
+        "fault",
+        "keepalive",
+        "nsid",
+        "padded",
+        "size",
+    )
 
     def __init__(self, bits: int, fault: Fault | None = None) -> None:
         self.bits = bits
@@ -38,6 +51,7 @@ class QueryFlags:
         self.fault = fault
         self.checking_disabled = bool(bits & CD)
         self.size = 512
+        self.cookie = b""
         self.edns = self.dnssec_ok = self.padded = self.keepalive = self.nsid = False
 
 
@@ -102,8 +116,9 @@ def _read_flags(data: bytes) -> QueryFlags:
             elif rdtype == RdataType.TSIG:
                 flags.fault = Fault.TSIG
             at += FIXED.size + length
-        if at != len(data) or questions != 1 or answers:
+        if at != len(data) or answers or not (questions or flags.cookie):
             raise ValueError
+        flags.fault = flags.fault if questions else Fault.COOKIE_ONLY
     except (ValueError, IndexError, struct.error):
         flags.fault = Fault.MALFORMED
     if bits & OPCODE:
@@ -112,13 +127,16 @@ def _read_flags(data: bytes) -> QueryFlags:
 
 
 def _read_options(flags: QueryFlags, version: int, data: bytes) -> None:
-    """Options that we do not use, client subnet and cookies among them, are passed over."""
+    """Options that we do not use, client subnet among them, are passed over."""
     if version:
         flags.fault = Fault.EDNS_VERSION
     else:
         codes = options_in(data)
         flags.padded, flags.keepalive = OptionType.PADDING in codes, OptionType.KEEPALIVE in codes
         flags.nsid = OptionType.NSID in codes
+        if OptionType.COOKIE in codes and len(codes[OptionType.COOKIE]) not in _COOKIE_LENGTHS:  # RFC 7873 §5.2.2
+            raise ValueError
+        flags.cookie = codes.get(OptionType.COOKIE, b"")
 
 
 def _skip_name(data: bytes, at: int) -> int:

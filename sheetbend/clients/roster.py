@@ -15,7 +15,7 @@ from sheetbend.config.clients import ClientConfig
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 from sheetbend.files import read_text
-from transports.server.tls import key_digest
+from transports.server.credentials import key_digest
 
 
 @dataclass(frozen=True, repr=False)

@@ -29,7 +29,7 @@ class Target:
     @property
     def ca_file(self) -> Path | None:
         """None if the client's own trust store will do."""
-        return self.given_ca_file or (None if self.config.tls.cert else self.config.state_dir / CA_FILE)
+        return self.given_ca_file or (self.config.state_dir / CA_FILE if self.config.tls.self_made else None)
 
     def reach(self, *schemes: str, by_name: bool = False) -> Endpoint:
         """A listener of the first scheme that has one, with an address to connect to and the certificate's name.
@@ -83,7 +83,8 @@ class Target:
     def _certificate_names(self) -> list[str]:
         clients = (*self.config.clients, self.client) if self.client else self.config.clients
         config = self.config.model_copy(update={"clients": clients})
-        return certificates.names_for(config, certificates.given(config))
+        issued = config.tls.acme and certificates.issued_by_authority(config.state_dir, config.tls.acme)
+        return certificates.names_for(config, certificates.given(config)) + (issued.names if issued else [])
 
     @property
     def _server_name(self) -> str:
@@ -95,7 +96,7 @@ class Target:
         if name and (name != "localhost" or ip_address(host).is_loopback):
             return name
         if host not in self._certificate_names:
-            own = not self.config.tls.cert
+            own = self.config.tls.self_made
             advice = f"add a name or {host} to tls.names" if own else "set local.server_name to a name that it covers"
             self.notes.append(f"The certificate has no name for a client at {host} to use: {advice}.")
         return host

@@ -18,6 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="ask this resolver and not the root servers, as in tls://192.0.2.53#dns.example.net; repeatable",
     )
+    parser.add_argument(
+        "--domain",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="serve on ports 853 and 443 with a certificate from Let's Encrypt, whose terms you accept; repeatable",
+    )
     parser.add_argument("--no-dnssec", action="store_true", help="validate nothing")
 
 
@@ -33,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     from sheetbend.daemon.start import serve
 
     path = args.config and args.config.absolute()
-    serve(path, lambda: load(path, listen=args.listen, forward=args.forward, dnssec=not args.no_dnssec))
+    flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
+    serve(path, lambda: load(path, **flags))
     return 0
 
 

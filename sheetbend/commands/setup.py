@@ -23,6 +23,7 @@ OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.from
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("client", type=_client, choices=RECIPES, metavar="CLIENT", help=", ".join(RECIPES))
     parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file")
+    parser.add_argument("--domain", action="append", default=[], metavar="NAME", help="as it was given to `serve`")
     parser.add_argument("--name", help="serve the device from any address, as this one of [[clients]]; made if new")
     parser.add_argument("--address", type=ip_address, help="the address at which the client reaches the server")
     parser.add_argument("--group", metavar="NAME", help="put the client in this group")
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load(args.config)
+    config = load(args.config, domains=args.domain)
     groups = [group.name for group in config.local.groups if group.by_path or args.name is not None]
     if args.group is not None and args.group not in groups:
         raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")

@@ -55,7 +55,8 @@ class ForwardZone(Settings):
         default=None, description="PEM certificates that upstreams are verified against, in place of the system's."
     )
     pins: tuple[Annotated[str, AfterValidator(_pin)], ...] = Field(
-        default=(), description="Base64 SHA-256 digests of public keys; each upstream's own key must also match one."
+        default=(),
+        description="Base64 SHA-256 digests of public keys; each upstream, or an issuer in its chain, must match one.",
     )
     bootstrap: tuple[Annotated[_Server, AfterValidator(_by_address)], ...] = Field(
         default=(), description="Resolvers, given by address, that look up the upstreams given by host name."

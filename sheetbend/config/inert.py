@@ -52,7 +52,13 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
     )
     yield "admin", config.admin, "hosts", not config.admin.listen, "admin.listen is not set"
     plain = not any(listener.encrypted for listener in config.listen)
-    yield "tls", config.tls, "cert names", plain, "no listener is encrypted; DNS over TLS is tls://ADDRESS"
+    yield (
+        "tls",
+        config.tls,
+        "cert names acme certificates ticket_secret_file",
+        plain,
+        "no listener is encrypted; DNS over TLS is tls://ADDRESS",
+    )
     no_http = not schemes & {"http", "https", "h3"}
     yield "proxy", config.proxy, "headers_from", no_http, "no listener speaks HTTP"
     yield "limits", config.limits, "http_header_bytes", no_http, "no listener speaks HTTP"

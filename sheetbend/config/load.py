@@ -13,18 +13,27 @@ from sheetbend.config.clients import clients_file
 from sheetbend.config.document import Document, located
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.tls import AcmeConfig
 from sheetbend.config.variables import apply_variables
 from sheetbend.errors import ConfigError
 
 
-def load(path: Path | None, *, listen: Sequence[str] = (), forward: Sequence[str] = (), dnssec: bool = True) -> Config:
+def load(
+    path: Path | None,
+    *,
+    listen: Sequence[str] = (),
+    forward: Sequence[str] = (),
+    dnssec: bool = True,
+    domains: Sequence[str] = (),
+) -> Config:
     """The keyword arguments are the flags of `serve`. Raises ConfigError."""
-    path = path or (clients_file() if os.access(clients_file(), os.F_OK) else None)
-    document = Document(path)
+    document = Document(path, {"include": [clients_file()]} if os.access(clients_file(), os.F_OK) else None)
     apply_variables(document, {name: value for name, value in os.environ.items() if name == "SHEETBEND_INCLUDE"})
     document.include()
     apply_variables(document, os.environ)
     document.values.setdefault("state_dir", default_state_dir(path))
+    if domains:
+        _certify(document.values, domains)
     config = parse(document)
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
@@ -65,6 +74,18 @@ def _truths_as_numbers(document: dict[str, Any], table: BaseModel, prefix: str) 
             yield prefix + name
         elif isinstance(written, dict) and isinstance(value, BaseModel):
             yield from _truths_as_numbers(written, value, f"{prefix}{name}.")
+
+
+def _certify(values: dict[str, Any], names: Sequence[str]) -> None:
+    """The rest of `[tls.acme]` stays, and a fault in a name is the flag's."""
+    try:
+        AcmeConfig(names=tuple(names), agree_to_terms=True, dns_hook=Path())
+    except ValidationError as error:
+        raise ConfigError(f"--domain: {cause_of(error.errors()[0])}") from None
+    if isinstance(tls := values.setdefault("tls", {}), dict) and isinstance(acme := tls.setdefault("acme", {}), dict):
+        acme |= {"names": list(names), "agree_to_terms": True}
+        for replaced in ("cert", "key", "names"):
+            tls.pop(replaced, None)
 
 
 def _flag(key: str, value: Any) -> Config:

@@ -32,7 +32,8 @@ The configuration is one TOML file, given with `--config`. An empty file is vali
 """
 
 IN_WORDS = {
-    "listen": "on `127.0.0.1` and `::1`: UDP and TCP 8053, DoT and DoQ 8853, DoH and DoH3 8443",
+    "listen": "on `127.0.0.1` and `::1`: UDP and TCP 8053, DoT and DoQ 8853, DoH and DoH3 8443; "
+    "with `[tls.acme]`, 853 and 443 everywhere",
     "state_dir": "The [service's](guides/system.md), else `$XDG_STATE_HOME/sheetbend` or `~/.local/state/sheetbend`",
 }
 BOUNDS = {"gt": "above", "ge": "from", "lt": "below", "le": "up to"}

@@ -19,9 +19,10 @@ from sheetbend.config.history import HistoryConfig
 from sheetbend.config.local import LocalConfig
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
-from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig, TlsConfig
+from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig
 from sheetbend.config.spellings import listener_url
 from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.tls import TlsConfig
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import Endpoint, parse_listener
 from transports.server.settings import ProxySettings, TransportLimits
@@ -36,6 +37,10 @@ DEFAULT_LISTEN = tuple(
     for scheme, port in DEFAULT_PORTS.items()
     for host in ("127.0.0.1", "[::1]")
 )
+PUBLIC_LISTEN = tuple(
+    parse_listener(f"{scheme}://{host}")[0] for scheme in ("tls", "quic", "https", "h3") for host in ("0.0.0.0", "[::]")
+)
+"""The default with `[tls.acme]`, as the authority has to reach us."""
 PRIVATE = "127.0.0.0/8 ::1/128 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 fc00::/7 fe80::/10"
 
 
@@ -101,6 +106,9 @@ class Config(Settings):
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
     allow_attached: bool = Field(default=False, description="Also serves the networks of this machine's interfaces.")
+    cookie_secret_file: ConfigPath | None = Field(
+        default=None, description="The secret of DNS cookies, for machines that share an address."
+    )
     state_dir: ConfigPath = Field(
         default_factory=default_state_dir,
         description="Holds the cache, the self-made certificate and downloaded lists.",
@@ -132,9 +140,16 @@ class Config(Settings):
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")
 
     @model_validator(mode="after")
+    def _listen_in_public(self) -> Self:
+        if self.tls.acme and "listen" not in self.model_fields_set:
+            self.__dict__["listen"] = PUBLIC_LISTEN
+        return self
+
+    @model_validator(mode="after")
     def _clients_fit(self) -> Self:
         groups = self.local.groups
-        check_clients(self.clients, [group.name for group in groups], [*self.tls.names, str(self.local.server_name)])
+        published = [*(self.tls.acme or self.tls).names, str(self.local.server_name)]
+        check_clients(self.clients, [group.name for group in groups], published)
         for group in groups:
             if not (group.networks or group.by_path or any(client.group == group.name for client in self.clients)):
                 raise ValueError(f"local: no client can join the group {group.name}: give it networks, or set by_path")

@@ -1,4 +1,4 @@
-"""The tables that concern the program as a service: [tls], [cache], [admin] and [log]."""
+"""The tables that concern the program as a service: [cache], [admin] and [log]."""
 
 from ipaddress import ip_address
 from typing import Annotated, Literal, Self
@@ -13,7 +13,7 @@ from sheetbend.config.spellings import listener_url
 from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown
 
 
-def _host(value: str) -> str:
+def parse_host(value: str) -> str:
     """An address or a name, as a certificate or a Host header has it."""
     try:
         return str(ip_address(value.strip().strip("[]")))
@@ -48,25 +48,7 @@ def _admin_address(value: object) -> Endpoint:
     return Endpoint("http", endpoint.host, endpoint.port)
 
 
-Host = Annotated[str, AfterValidator(_host)]
-
-
-class TlsConfig(Settings):
-    cert: ConfigPath | None = Field(
-        default=None, description="The certificate chain in PEM form, the server's own first; without it, one is made."
-    )
-    key: ConfigPath | None = Field(default=None, description="The certificate's private key in PEM form, unencrypted.")
-    names: tuple[Host, ...] = Field(
-        default=(), description="Further host names and addresses for the self-made certificate."
-    )
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if bool(self.cert) != bool(self.key):
-            raise ValueError(f"{'key' if self.cert else 'cert'} is missing; give both cert and key, or neither")
-        if self.cert and self.names:
-            raise ValueError("names is for the self-made certificate, so it cannot stand beside cert")
-        return self
+Host = Annotated[str, AfterValidator(parse_host)]
 
 
 class CacheConfig(CacheSettings):

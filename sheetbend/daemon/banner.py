@@ -30,6 +30,8 @@ def _kdig(config: Config) -> str | None:
         return None
     words = ["kdig", f"@{REACHED_AT.get(listener.host, listener.host)}", "-p", str(listener.port)]
     if listener.encrypted:  # who vouches for a given certificate is not known here
-        words += ["+tls"] if config.tls.cert else [f"+tls-ca={config.state_dir / CA_FILE}", "+tls-hostname=localhost"]
+        words += (
+            [f"+tls-ca={config.state_dir / CA_FILE}", "+tls-hostname=localhost"] if config.tls.self_made else ["+tls"]
+        )
     option = KDIG_OPTIONS[listener.scheme].format(path=listener.path)  # +quic must follow the TLS options
     return shlex.join(filter(None, [*words, option, "example.com"]))

@@ -11,8 +11,10 @@ from sheetbend.explanation import ExplainRequest
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress
 from sheetbend.steering import Steering
+from sheetbend.tls.keeper import Renew
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
+from transports.server.credentials import Challenges
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,10 @@ class Discard:
 
 
 @dataclass
-class Renew:
-    pem: bytes
+class Addresses:
+    """The reply has those of the host."""
+
+    host: str
 
 
 @dataclass
@@ -70,7 +74,9 @@ class Report:
     """Asks for a Heartbeat now."""
 
 
-Order = Prepare | Commit | Discard | Renew | Flush | Lookup | ExplainRequest | Steering | Report
+Order = (
+    Prepare | Commit | Discard | Renew | Challenges | Addresses | Flush | Lookup | ExplainRequest | Steering | Report
+)
 
 
 @dataclass

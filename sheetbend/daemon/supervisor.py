@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 from collections import Counter
+from collections.abc import Awaitable
 from contextlib import ExitStack, suppress
 
 import dns.name
@@ -18,7 +19,7 @@ from sheetbend.daemon.banner import banner
 from sheetbend.daemon.child import SIGNALS
 from sheetbend.daemon.downloads import download_in_child
 from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
-from sheetbend.daemon.messages import Commit, Discard, Flush, Lookup, Prepare, Renew, WorkerArgs
+from sheetbend.daemon.messages import Addresses, Commit, Discard, Flush, Lookup, Prepare, WorkerArgs
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
 from sheetbend.errors import ConfigError, UserError
 from sheetbend.explanation import ExplainRequest
@@ -29,10 +30,10 @@ from sheetbend.server.control_plane import ConfigSource, ControlPlane
 from sheetbend.server.running import RunningConfig
 from sheetbend.server.sockets import BindAddress, Sockets
 from sheetbend.steering import Steering
-from sheetbend.tls.credentials import to_pem
+from sheetbend.tls.keeper import Renew
 from sheetbend.wiring.components import Components
 from sheetbend.wiring.specs import Specs
-from transports.server.tls import Credentials
+from transports.server.credentials import Challenges
 
 log = logging.getLogger(__name__)
 
@@ -178,6 +179,9 @@ class Supervisor(ControlPlane):
             commits.append(worker.ask(Commit(list(sockets)), list(sockets.values())))
         await asyncio.gather(*commits)
 
-    def _renew(self, credentials: Credentials) -> None:
-        self._pool.tell(Renew(to_pem(credentials)))
-        super()._renew(credentials)
+    def _change_tls(self, order: Renew | Challenges) -> Awaitable[object]:
+        return asyncio.gather(*(worker.ask(order) for worker in self._pool.workers))
+
+    async def _addresses(self, host: str) -> list[str]:
+        worker = next((worker for worker in self._pool.workers if worker.serving), None)
+        return (worker and await worker.ask(Addresses(host))) or []

@@ -18,6 +18,7 @@ from sheetbend.daemon.interpreter import (
     short_switch_interval,
 )
 from sheetbend.daemon.messages import (
+    Addresses,
     Commit,
     Discard,
     Flush,
@@ -25,7 +26,6 @@ from sheetbend.daemon.messages import (
     Lookup,
     Order,
     Prepare,
-    Renew,
     Reply,
     Report,
     WorkerArgs,
@@ -39,9 +39,11 @@ from sheetbend.server.server import Resources, Server
 from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
 from sheetbend.tls.credentials import from_pem
+from sheetbend.tls.keeper import Renew
 from sheetbend.wiring.components import Components, build_components
 from sheetbend.wiring.specs import Specs
 from transports.endpoint import Endpoint
+from transports.server.credentials import Challenges
 from transports.server.listen import import_listeners
 
 HEARTBEAT_SECONDS = 0.5
@@ -103,6 +105,7 @@ class Worker(Server):
     async def _beat(self) -> None:
         while True:
             self._report()
+            self._running.tls.tickets.current()
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
     def _report(self) -> None:
@@ -124,8 +127,10 @@ class Worker(Server):
                 await self._commit(listeners)
             case Discard():
                 self._prepared = None
-            case Renew(pem):
-                self._running.tls.renew(from_pem(pem, pem))
+            case Renew() | Challenges():
+                self._change_tls(order)
+            case Addresses(host):
+                return await self._addresses(host)
             case Flush(name, at):
                 return await self._caches.flush(name, at)
             case Lookup(name):
@@ -138,6 +143,12 @@ class Worker(Server):
                 self._query_log.flush()
                 self._report()
         return None
+
+    def _change_tls(self, order: Renew | Challenges) -> None:
+        if isinstance(order, Renew):
+            self._running.tls.renew(*(from_pem(pem, pem) for pem in order.pems))
+        else:
+            self._running.tls.challenges = order
 
     async def _explanation(self, request: ExplainRequest) -> list[str] | UserError:
         try:

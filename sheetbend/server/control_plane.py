@@ -5,7 +5,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +21,6 @@ from sheetbend.admin.web import Web
 from sheetbend.cache import cache_file
 from sheetbend.compiled import FORM
 from sheetbend.config.blame import blaming
-from sheetbend.config.clients import without_ids
 from sheetbend.config.fields import parse_name
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.schema import Config
@@ -47,10 +46,10 @@ from sheetbend.server.steering import SteeringCommands
 from sheetbend.steering import Steering
 from sheetbend.threads import in_thread
 from sheetbend.tls import certificates
-from sheetbend.tls.credentials import names_of
+from sheetbend.tls.keeper import POLL_SECONDS, Keeper, Renew, Workers
 from sheetbend.wiring.components import Components, build_components
 from sheetbend.wiring.specs import Specs, read_specs
-from transports.server.tls import Credentials
+from transports.server.credentials import Challenges
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +79,7 @@ class ControlPlane(ABC):
         self._lock = asyncio.Lock()
         """Held to change the running configuration."""
         self._tasks = Tasks()
+        self._keeper = Keeper(running, self._lock, self.health, self._tasks, Workers(self._change_tls, self._addresses))
         self._refresher = Refresher(self._download, limits)
         self.steering = SteeringCommands(running, self._lock, self._steer, self.health, self._tasks)
         self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), self.health)
@@ -128,7 +128,7 @@ class ControlPlane(ABC):
         metrics.update({("reloads", outcome): self._reloads[outcome] for outcome in ("done", "failed")})
         metrics["workers",] = self._serving()
         metrics["start_time_seconds",] = int(self._began)
-        valid_until = self._running.tls.credentials.chain[0].not_valid_after_utc
+        valid_until = self._keeper.first_to_expire.not_valid_after_utc
         metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
         if self._judging and not self.stopping:
             self.health.judge(metrics.copy(), asyncio.get_running_loop().time(), self._problems())
@@ -138,7 +138,7 @@ class ControlPlane(ABC):
 
     def _problems(self) -> Iterator[Problem]:
         yield from missing_workers(self._serving(), self._sockets.workers)
-        yield from expiry(self._running.tls.credentials.chain[0], datetime.now(UTC))
+        yield from expiry(self._keeper.first_to_expire, datetime.now(UTC))
         yield from filter(None, (status.problem for status in self.lists()))
         yield from self.history.problems()
 
@@ -153,7 +153,7 @@ class ControlPlane(ABC):
             "version": __version__,
             "form": FORM,
             "listeners": list(map(str, self.config.listen)),
-            "certificate_names": without_ids(names_of(self._running.tls.credentials), self.config.clients),
+            "certificate_names": self._keeper.names,
             "worker_pids": self._worker_pids(),
         }
 
@@ -248,14 +248,17 @@ class ControlPlane(ABC):
     async def _download(self, source: ListSource, config: Config) -> Outcome:
         """Runs `refresh_copy`, where it cannot hold up the event loop."""
 
+    @abstractmethod
+    async def _addresses(self, host: str) -> list[str]:
+        """As a worker resolves them."""
+
     async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
         """Builds the new components beside the running ones. `undo` is closed if they will not be committed."""
         return await in_thread(lambda: build_components(specs, self._running.components))
 
-    def _renew(self, credentials: Credentials) -> None:
-        self._running.tls.renew(credentials)
-        log.info("using a new certificate, valid until %s", credentials.chain[0].not_valid_after_utc.date())
-        certificates.warn_if_expired(credentials)
+    def _change_tls(self, order: Renew | Challenges) -> Awaitable[object]:
+        """Repeats a change of `running.tls` in each worker that has a copy. The result need not be awaited."""
+        return asyncio.gather()
 
     # Starting and stopping.
 
@@ -270,7 +273,7 @@ class ControlPlane(ABC):
         self._watching = self._tasks.spawn(self._watch(), "watching the certificate")
         self._following = self._tasks.spawn(self._network.run(), "following the network")
         self._judging = self._tasks.spawn(self._keep_judging(), "judging the health")
-        certificates.warn_if_expired(self._running.tls.credentials)
+        self._keeper.start()
         for remark in inert_settings(self.config):
             log.warning("%s", remark)
         for tally in self._running.components.local.report():
@@ -280,6 +283,7 @@ class ControlPlane(ABC):
         """The first step of a shutdown. The admin port and the control socket go on answering."""
         self.stopping = True
         self.steering.stop()
+        self._keeper.stop()
         if self._judging:
             self.health.report(DRAINING)
         self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
@@ -319,7 +323,7 @@ class ControlPlane(ABC):
             config = config.model_copy(update={**fixed, "listen": self._sockets.listeners_for(config)})
             with blaming(source.path, config):
                 keep = config.tls == self.config.tls and certificates.out_of_reach(config)
-                await self._change(config, self._running.tls.credentials if keep else certificates.given(config))
+                await self._change(config, self._keeper.given if keep else certificates.given(config))
         except UserError as error:
             self._reloads["failed"] += 1
             log.error("reload failed, and the old configuration stays: %s", error)
@@ -334,8 +338,8 @@ class ControlPlane(ABC):
         log.info("reloaded the configuration")
         return remarks
 
-    async def _change(self, config: Config, given: Credentials | None) -> None:
-        """First all that can fail, here and in every worker; then the swap. `given` is the certificate of `[tls]`."""
+    async def _change(self, config: Config, given: certificates.Certificates) -> None:
+        """First all that can fail, here and in every worker; then the swap. `given` are those of `[tls]`."""
         old = self._running.components
         with ExitStack() as undo:
             check_outputs(config)
@@ -347,12 +351,11 @@ class ControlPlane(ABC):
             new = None if await in_thread(lambda: old.match(specs)) else await self._prepare(specs, undo)
             self._check_running()
             sockets.listen()
-            credentials = given or certificates.own(config)
+            credentials = certificates.complete(config, given)
             undo.pop_all()
         self._sockets.close(keep=sockets)
         self._sockets = sockets
-        if credentials.chain != self._running.tls.credentials.chain:
-            self._renew(credentials)
+        self._keeper.use(credentials)
         if new:
             await self._commit(new)
         self.health.clear(FILES_UNUSABLE.subject)
@@ -366,6 +369,8 @@ class ControlPlane(ABC):
         self._dnstap.configure(config.log)
         if self.stopping:
             return
+        if self._watching:
+            self._keeper.follow_config()
         await self.history.configure(self._running.components)
         if (config.local, config.log) != self._download_settings:
             self._download_settings = config.local, config.log
@@ -381,7 +386,7 @@ class ControlPlane(ABC):
         async with self._lock:
             self._check_running()
             with blaming(self._source.path, self.config):
-                await self._change(self.config, self._running.tls.credentials)
+                await self._change(self.config, self._keeper.given)
 
     def _files_changed(self) -> None:
         async def load() -> None:
@@ -402,16 +407,12 @@ class ControlPlane(ABC):
 
     async def _watch(self) -> None:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
-        renewals = certificates.Renewals()
         while True:
-            await asyncio.sleep(certificates.POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             async with self._lock:
                 self._release_sockets()
-                current = self._running.tls.credentials
-                if renewed := renewals.poll(self.config, current):
-                    self._renew(renewed)
-                    if names_of(renewed) != names_of(current):  # discovery announces one of them
-                        self._files_changed()
+                if self._keeper.poll():  # discovery announces one of the names
+                    self._files_changed()
 
 
 def _name(text: str) -> dns.name.Name:

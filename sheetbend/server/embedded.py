@@ -169,6 +169,9 @@ class EmbeddedControlPlane(ControlPlane):
         self._server._layers.prepare(specs.middleware)
         return new
 
+    async def _addresses(self, host: str) -> list[str]:
+        return await self._server._addresses(host)
+
     async def _commit(self, new: Components) -> None:
         await self._server._apply(new, self.sockets())
 

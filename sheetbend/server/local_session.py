@@ -3,6 +3,8 @@
 import asyncio
 from ipaddress import ip_address
 
+import dns.message
+
 from boundary.gate import Gate
 from boundary.items import Answer, Client
 from boundary.session import Session
@@ -20,8 +22,8 @@ class LocalSession:
         self._session: Session | None = None
         self._waiting: set[asyncio.Future[bytes]] = set()
 
-    async def ask(self, query: bytes, address: str) -> bytes:
-        client = Client(str(ip_address(address)), TRANSPORT)
+    async def ask(self, query: bytes, address: str, name: str = "") -> bytes:
+        client = Client(str(ip_address(address)), TRANSPORT, name=name)
         if not is_query(query):
             raise ValueError("the message is a response, not a query")
         self._session = self._session or self._gate.open_permanent(self, TRANSPORT)
@@ -29,6 +31,13 @@ class LocalSession:
         self._waiting.add(reply)
         self._session.submit([(reply, query, client)])
         return await reply
+
+    async def addresses(self, host: str) -> list[str]:
+        """For the server's own needs. It asks as a named client, so `allow` need not have loopback."""
+        queries = (dns.message.make_query(host, rdtype).to_wire() for rdtype in ("A", "AAAA"))
+        replies = await asyncio.gather(*(self.ask(query, "127.0.0.1", "sheetbend") for query in queries))
+        rrsets = (rrset for reply in replies for rrset in dns.message.from_wire(reply).answer)
+        return [record.address for rrset in rrsets for record in rrset if hasattr(record, "address")]
 
     def send(self, answers: list[Answer]) -> None:
         assert self._session

@@ -16,4 +16,5 @@ class RunningConfig:
 
     components: Components
     tls: ServerTls
+    workers: int = 1
     flushes: Flushes = field(default_factory=Flushes)

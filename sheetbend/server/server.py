@@ -5,10 +5,12 @@ import logging
 import socket
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import dns.exception
 import dns.flags
 import dns.message
 import dns.name
@@ -102,7 +104,7 @@ class Server:
         """The CA through which clients trust the self-made certificate. None if `[tls]` gives a certificate."""
         self._check_started()
         config = self._running.components.config
-        return None if config.tls.cert else config.state_dir / CA_FILE
+        return config.state_dir / CA_FILE if config.tls.self_made else None
 
     async def start(self) -> None:
         """Reads the files, binds the ports and serves. If it raises UserError, nothing is left open."""
@@ -114,7 +116,9 @@ class Server:
         self._gate = gate = Gate(components.config.session, components.config.limits)
         gate.ledger.limits = components.limits
         gate.lan = Lan()
-        self._frontend = Frontend(gate=gate, tls=self._running.tls, secret=components.secret)
+        self._frontend = Frontend(
+            gate=gate, tls=self._running.tls, secret=components.secret, workers=self._running.workers
+        )
         self._core = Core(
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
         )
@@ -225,6 +229,11 @@ class Server:
         components = self._running.components
         return await explain(request, self._core, components.config, components.local, resolves=True)
 
+    async def _addresses(self, host: str) -> list[str]:
+        with suppress(dns.exception.DNSException, RuntimeError):  # it is no name, or we are stopping
+            return [] if self._stopping else await self._local_session.addresses(host)
+        return []
+
     def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
         config = components.core_config(shared)
         layers, sockets = self._layers.use(components.specs.middleware), share_descriptors(components.config).upstreams
@@ -240,7 +249,8 @@ class Server:
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
         roster = components.specs.roster
-        frontend.client_ids, frontend.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
+        frontend.client_ids, self._running.tls.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
+        self._running.tls.tickets.shared = components.specs.ticket_secret
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)
         self._core.observer = roster.masking(self._query_log.configure(components))
         self._outcomes.validating = config.dnssec.enabled

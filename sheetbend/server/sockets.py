@@ -14,6 +14,7 @@ from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overl
 from sheetbend.errors import UserError
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import DOH_PATH, Endpoint
+from transports.server.affinity import steer
 from transports.server.options import BACKLOG
 
 log = logging.getLogger(__name__)
@@ -104,6 +105,10 @@ class Sockets:
                         sock.listen(BACKLOG)
                     if len(sockets) > 1:
                         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        for endpoint, sockets in self._bound.items():
+            if endpoint.over_udp:
+                with _explained(endpoint):
+                    steer(sockets[0], len(sockets), quic=endpoint.encrypted)
 
     def release(self, keep: set[BindAddress]) -> None:
         """Closes the sockets of removed listeners, except those that a worker still holds."""

@@ -16,7 +16,7 @@ from sheetbend.tls import certificates
 from sheetbend.wiring.components import Components, build_components
 from sheetbend.wiring.environment import SYSTEM, Environment
 from sheetbend.wiring.specs import read_specs
-from transports.server.tls import Credentials, ServerTls
+from transports.server.tls import ServerTls
 
 
 def acquire(
@@ -41,7 +41,7 @@ def acquire(
             specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
             components = build_components(specs, components)
     components.local.store()
-    return RunningConfig(components, ServerTls(given or certificates.own(config))), sockets
+    return RunningConfig(components, ServerTls(*certificates.complete(config, given)), sockets.workers), sockets
 
 
 def in_memory(config: Config) -> Config:
@@ -50,10 +50,10 @@ def in_memory(config: Config) -> Config:
     return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache})
 
 
-def check(config: Config, environment: Environment = SYSTEM) -> tuple[Credentials | None, Components]:
+def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificates.Certificates, Components]:
     """Finds all that can be found wrong before anything is bound. Raises ConfigError.
 
-    Returns the certificate of `[tls]`, if it names one, and the built configuration.
+    Returns the certificates that `[tls]` names, and the built configuration.
     """
     state.find_user(config.user)
     check_outputs(config)
@@ -68,6 +68,10 @@ def check_outputs(config: Config) -> None:
     for listener in config.listen:
         if config.admin.listen and overlap(listener, config.admin.listen):
             raise ConfigError(f"admin.listen: {listener} needs the same TCP port")
+    if config.tls.acme:
+        from sheetbend.tls.acme.job import Job
+
+        Job.of(config).check_files()
     file = config.log.dnstap_file
     if file and file.parent != config.state_dir and not os.path.isdir(file.parent):  # noqa: PTH112
         raise ConfigError(f"{file}: its directory does not exist")

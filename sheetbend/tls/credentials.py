@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from sheetbend.errors import ConfigError
 from sheetbend.files import read_text
-from transports.server.tls import Credentials, ServerTls
+from transports.server.credentials import Credentials
+from transports.server.tls import ServerTls
 
 SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey | ed448.Ed448PrivateKey
 

@@ -17,7 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from sheetbend.errors import UserError
 from sheetbend.files import replacing
 from sheetbend.tls.credentials import stored, to_pem
-from transports.server.tls import Credentials
+from transports.server.credentials import Credentials
 
 log = logging.getLogger(__name__)
 

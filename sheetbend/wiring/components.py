@@ -9,6 +9,7 @@ from resolver.config import CoreConfig
 from resolver.resolutions import SharedCache
 from resolver.resolve.chain import ChainResolver
 from sheetbend.config.schema import Config
+from sheetbend.cookies import Cookies
 from sheetbend.errors import ConfigError
 from sheetbend.logs.strangers import noting_strangers
 from sheetbend.steering import Steering
@@ -50,6 +51,7 @@ class Components:
             policies=self.local.groups.of,
             allow=config.allow,
             deny=config.deny,
+            cookies=Cookies(self.secret, self.specs.cookie_secret).reply,
             identify=noting_strangers(self.specs.roster.identify, config),
             rates={
                 f"client {c.name}": c.queries_per_second for c in config.clients if c.queries_per_second is not None

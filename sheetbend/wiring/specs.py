@@ -5,11 +5,12 @@ gives the server that starting with B gives.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sheetbend.attachment import DETACHED, Attachment
 from sheetbend.clients.roster import Roster
 from sheetbend.config.schema import Config
+from sheetbend.files import read_secret
 from sheetbend.wiring.local import LocalInputs, local_inputs
 from sheetbend.wiring.middleware import MiddlewareSpec, middleware_specs
 from sheetbend.wiring.provenance import Provenance, provenance_of
@@ -38,6 +39,8 @@ class Specs:
     shared_cache: SharedCacheSpec | None
     provenance: Provenance
     roster: Roster
+    ticket_secret: bytes = field(repr=False)
+    cookie_secret: bytes = field(repr=False)
 
 
 def read_specs(config: Config, certificate_names: Sequence[str], attachment: Attachment = DETACHED) -> Specs:
@@ -63,4 +66,6 @@ def read_specs(config: Config, certificate_names: Sequence[str], attachment: Att
         shared,
         provenance,
         roster,
+        read_secret(config.tls.ticket_secret_file),
+        read_secret(config.cookie_secret_file),
     )

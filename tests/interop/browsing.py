@@ -1,8 +1,8 @@
-"""Runs in a network namespace of its own, where Chromium can reach nothing but our DoH listener and one web server."""
+"""Runs in namespaces of its own, where Chromium can reach nothing but our DoH listener and one web server."""
 
 import base64
-import hashlib
 import json
+import ssl
 import subprocess
 import sys
 import threading
@@ -10,8 +10,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import dns.message
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.support.local import rrsets
 from tests.support.programs import PATIENCE
@@ -43,16 +41,15 @@ def everything_is_here(query):
 
 
 def browse(folder, chromium, server, url):
-    policy = json.loads(server.command("setup", "chrome").stdout)
-    settings = {"mode": policy["DnsOverHttpsMode"], "templates": policy["DnsOverHttpsTemplates"]}
-    (folder / "profile").mkdir()
-    (folder / "profile" / "Local State").write_text(json.dumps({"dns_over_https": settings}))
-    certificate = x509.load_pem_x509_certificate((folder / "state" / "server-key.pem").read_bytes())
-    key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    """It verifies our certificate itself, and knows our CA and our URL from a policy, as users give them."""
+    authority = base64.b64encode(ssl.PEM_cert_to_DER_cert(server.ca_file.read_text())).decode()
+    policy = json.loads(server.command("setup", "chrome").stdout) | {"CACertificates": [authority]}
+    subprocess.run(["mount", "-t", "tmpfs", "none", "/etc/chromium"], check=True)
+    Path("/etc/chromium/policies/managed").mkdir(parents=True)
+    Path("/etc/chromium/policies/managed/sheetbend.json").write_text(json.dumps(policy))
     command = [
         *(chromium, "--headless", "--no-sandbox", "--disable-gpu", "--no-proxy-server", "--no-first-run"),
         *("--disable-background-networking", "--disable-component-update", f"--user-data-dir={folder}/profile"),
-        f"--ignore-certificate-errors-spki-list={base64.b64encode(hashlib.sha256(key).digest()).decode()}",
         *("--virtual-time-budget=10000", "--dump-dom", url),
     ]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=2 * PATIENCE, check=True).stdout

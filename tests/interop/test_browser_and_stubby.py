@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_chromium_loads_a_page_whose_name_only_our_doh_resolves(tmp_path):
     programs = [need("chromium", "chromium"), need("ip", "iproute2")]
-    isolated = [need("unshare", "util-linux"), "--map-root-user", "--net"]
+    isolated = [need("unshare", "util-linux"), "--map-root-user", "--net", "--mount"]
     if subprocess.run([*isolated, "true"], capture_output=True, check=False).returncode:
         pytest.skip("this user cannot make a network namespace")
     command = [*isolated, sys.executable, "-m", "tests.interop.browsing", tmp_path, *programs]

@@ -9,7 +9,8 @@ rest is read-only. A guide starts in an empty folder. Its blocks are marked so:
 ```console untested  is for what cannot run here.
 
 A guide's world is tests/project/guides/NAME.sh, if that exists. It runs first, to add addresses or start servers, with
-the repository in $ROOT. The programs in tests/project/guides/bin/ stand in for the system's.
+the repository in $ROOT. Each command first reads the file $BASH_ENV, which it may write.
+The programs in tests/project/guides/bin/ stand in for the system's.
 """
 
 import os
@@ -48,7 +49,7 @@ class Machine:
         (home := folder / "home").mkdir()
         path = [WORLDS / "bin", Path(sys.executable).parent, os.environ["PATH"], "/usr/sbin:/sbin"]
         self._environment = os.environ | {"PATH": ":".join(map(str, path)), "HOME": str(home), "ROOT": str(ROOT)}
-        self._environment |= {"TMPDIR": str(folder), "XDG_STATE_HOME": ""}
+        self._environment |= {"TMPDIR": str(folder), "XDG_STATE_HOME": "", "BASH_ENV": str(folder / "environment")}
         need("ip", "iproute2")
         unshare = [need("unshare", "util-linux"), "--map-root-user", "--net", "--mount", "--pid", "--kill-child"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -6,7 +6,8 @@ from functools import cache
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from transports.server.tls import Credentials, ServerTls
+from transports.server.credentials import Credentials
+from transports.server.tls import ServerTls
 
 
 @cache

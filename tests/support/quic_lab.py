@@ -24,10 +24,11 @@ from boundary.settings import SessionLimits, SessionTimes
 from tests.support import virtual
 from transports.endpoint import parse_listener
 from transports.framing import frame
+from transports.server.credentials import Credentials
 from transports.server.frontend import Frontend
 from transports.server.quic.listener import QuicListener
 from transports.server.settings import TransportLimits
-from transports.server.tls import Credentials, ServerTls
+from transports.server.tls import ServerTls
 
 LATENCY = 0.01
 QUERY = dns.message.make_query("example.com", "A", id=0).to_wire()
@@ -97,6 +98,7 @@ class Lab:
         self.gate = Gate(table(SessionTimes), table(SessionLimits))
         self.ledger = self.gate.ledger
         tls = tls or ServerTls(credentials())
+        tls.tickets.shared, tls.tickets.now = secret, self.loop.time
         self.frontend = Frontend(gate=self.gate, tls=tls, secret=secret, limits=table(TransportLimits))
         assert not options
         self.loses = lambda: False

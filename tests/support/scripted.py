@@ -33,24 +33,24 @@ from transports.framing import frame, split
 class Identity:
     """An authority, and a certificate from it for `dns.example` and 127.0.0.1."""
 
-    def __init__(self, folder, days_left=2):
+    def __init__(self, folder, days_left=2, name="Authority"):
         folder.mkdir(exist_ok=True)
         self.ca_file, self.cert_file, self.key_file = folder / "ca.pem", folder / "cert.pem", folder / "key.pem"
         ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
         names = x509.SubjectAlternativeName(
             [x509.DNSName("dns.example"), x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
         )
-        authority = _certificate("Authority", ca_key, ca_key, x509.BasicConstraints(True, None), 2)
-        self.certificate = _certificate("Upstream", key, ca_key, names, days_left)
+        authority = _certificate(name, name, ca_key, ca_key, x509.BasicConstraints(True, None), 2)
+        self.certificate = _certificate(name, "Upstream", key, ca_key, names, days_left)
         self.ca_file.write_bytes(authority.public_bytes(Encoding.PEM))
         self.cert_file.write_bytes(self.certificate.public_bytes(Encoding.PEM))
         self.key_file.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
-def _certificate(subject, key, signer, extension, days_left):
+def _certificate(issuer, subject, key, signer, extension, days_left):
     now = datetime.datetime.now(datetime.UTC)
     builder = x509.CertificateBuilder(
-        x509.Name.from_rfc4514_string("CN=Authority"),
+        x509.Name.from_rfc4514_string(f"CN={issuer}"),
         x509.Name.from_rfc4514_string(f"CN={subject}"),
         key.public_key(),
         x509.random_serial_number(),

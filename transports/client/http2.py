@@ -16,8 +16,6 @@ from transports.endpoint import Endpoint
 from transports.h2_engine import LAST_STREAM, Engine
 from transports.http_fields import Headers, Malformed, check_response
 
-_NOT_HTTP2 = Failure(Cause.UNREACHABLE, "the server does not speak HTTP/2")
-
 
 class Http2Connection(StreamConnection):
     """It is ready once the server's SETTINGS have told how many streams it takes."""
@@ -37,10 +35,13 @@ class Http2Connection(StreamConnection):
 
     def opened(self) -> None:
         if self.tls and self.tls.alpn != "h2":
-            self.ended(_NOT_HTTP2)
+            self.not_spoken()
         else:
             self._h2.initiate_connection()
             self._flush()
+
+    def not_spoken(self) -> None:
+        self.ended(Failure(Cause.UNREACHABLE, "the server does not speak HTTP/2"))
 
     def transmit(self, wire: bytes) -> int:
         stream_id = self._h2.get_next_available_stream_id()
@@ -58,7 +59,7 @@ class Http2Connection(StreamConnection):
         self._flush()
 
     def close(self) -> None:
-        if self.ready:
+        if self.ready and not self.closed:
             self._h2.send_goaway(0, self._error)
             self.write(self._h2.data_to_send())
         super().close()
@@ -71,7 +72,10 @@ class Http2Connection(StreamConnection):
                     return
         except H2Error as error:
             self._error = getattr(error, "error_code", ErrorCodes.PROTOCOL_ERROR)
-            self.ended(Failure(Cause.INTERRUPTED, f"HTTP/2: {type(error).__name__}") if self.ready else _NOT_HTTP2)
+            if self.ready:
+                self.ended(Failure(Cause.INTERRUPTED, f"HTTP/2: {type(error).__name__}"))
+            else:
+                self.not_spoken()
         else:
             self._flush()
 

@@ -64,6 +64,9 @@ class Owner(Protocol):
 class Connection(ABC):
     """What a protocol provides. It starts to connect when it is made, and reports only later, from the event loop."""
 
+    MOST = 0
+    """In place of CONNECTIONS, for a protocol that does not multiplex."""
+
     def __init__(self, owner: Owner) -> None:
         self.owner = owner
         self.loop = asyncio.get_running_loop()
@@ -158,6 +161,7 @@ class Multiplexer:
         """For a connection that is being made."""
         self._places = IN_FLIGHT - 1
         """What a new connection is expected to take."""
+        self._most = CONNECTIONS
         self._answerable: bytes | None = None
         self._inspection: asyncio.TimerHandle | None = None
         self._may_connect = True
@@ -168,7 +172,7 @@ class Multiplexer:
     @property
     def capacity(self) -> int:
         serving = self._serving()
-        further = 0 if self._refused and serving else max(0, CONNECTIONS - len(serving))
+        further = 0 if self._refused and serving else max(0, self._most - len(serving))
         return sum(connection.places for connection in serving) + further * self._places
 
     def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
@@ -203,6 +207,7 @@ class Multiplexer:
 
     def welcome(self, connection: Connection) -> None:
         self._places = connection.places or self._places
+        self._most = connection.MOST or CONNECTIONS
         self._refused = False
         self.dispatch()
 
@@ -259,8 +264,8 @@ class Multiplexer:
         """One connection, or, once the server is known to take them, enough for all that wait."""
         opening = sum(not (connection.ready or connection.silent) for connection in self._connections)
         wanted = 1 + len(self._waiting) // self._places if serving and not self._refused else 1
-        for _ in range(min(wanted, CONNECTIONS - serving) - opening):
-            if len(self._connections) < 2 * CONNECTIONS:
+        for _ in range(min(wanted, self._most - serving) - opening):
+            if len(self._connections) < 2 * self._most:
                 self._connections.append(self._connect(self))
 
     def _spent(self, connection: Connection) -> bool:
@@ -309,9 +314,7 @@ class Multiplexer:
                 self._test(connection, now)
             elif not connection.pending and now - connection.last_used >= IDLE_TIMEOUT:
                 connection.retired = True
-        if len(self._connections) >= 2 * CONNECTIONS and (
-            silent := [each for each in self._connections if each.silent]
-        ):
+        if len(self._connections) >= 2 * self._most and (silent := [each for each in self._connections if each.silent]):
             self.drop(silent[0], Failure(Cause.TIMEOUT))  # to make way for one that may work
         self.dispatch()
 

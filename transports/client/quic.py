@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.packet import QuicErrorCode
 from aioquic.tls import AlertDescription, SessionTicket
+from cryptography import x509
 from OpenSSL import crypto
 
 from boundary.exchange import Cause, Failure
@@ -48,6 +50,16 @@ class QuicPeer:
         if trust.uses_system:  # left alone, aioquic would trust a bundle of its own
             paths = ssl.get_default_verify_paths()
             self.configuration.cafile, self.configuration.capath = paths.cafile, paths.capath or paths.openssl_capath
+
+    def verified(self, sent: Sequence[x509.Certificate]) -> list[x509.Certificate]:
+        """The chain that aioquic has just verified, and does not tell."""
+        store, settings = crypto.X509Store(), self.configuration
+        for authority in x509.load_pem_x509_certificates(settings.cadata) if settings.cadata else ():
+            store.add_cert(crypto.X509.from_cryptography(authority))
+        if settings.capath:
+            store.load_locations(settings.cafile, settings.capath)
+        own, *others = map(crypto.X509.from_cryptography, sent)
+        return [each.to_cryptography() for each in crypto.X509StoreContext(store, own, others).get_verified_chain()]
 
 
 class QuicClient(Connection):
@@ -174,8 +186,8 @@ class QuicClient(Connection):
                 self.handle(event)
 
     def _verify(self, event: events.HandshakeCompleted) -> None:
-        trust = self._peer.trust
-        if trust.pins and not event.session_resumed and (failure := trust.check_pins(event.peer_certificates[0])):
+        peer, fresh = self._peer, not event.session_resumed
+        if peer.trust.pins and fresh and (failure := peer.trust.check_pins(peer.verified(event.peer_certificates))):
             self.ended(failure)
             return
         self._peer.ticket = self._ticket or self._peer.ticket

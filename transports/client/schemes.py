@@ -21,19 +21,19 @@ def exchanges_with(server: Endpoint, trust: Trust, limits: Counter[str] | None =
     if server.scheme == "udp":
         return lambda address: UdpExchange(address, server.port, tcp_exchange(address, server.port))
     connect = _connector(server, trust)
-    return lambda address: Multiplexer(lambda owner: connect(owner, address), encrypted=server.encrypted, limits=limits)
+    return lambda address: Multiplexer(connect(address), encrypted=server.encrypted, limits=limits)
 
 
-def _connector(server: Endpoint, trust: Trust) -> Callable[[Multiplexer, str], Connection]:
+def _connector(server: Endpoint, trust: Trust) -> Callable[[str], Callable[[Multiplexer], Connection]]:
     name = expected_name(server)
     if server.scheme in ("tcp", "tls"):
         tls = TlsPeer(name, trust, "dot") if server.encrypted else None
-        return lambda owner, address: Pipeline(owner, address, server.port, tls)
+        return lambda address: lambda owner: Pipeline(owner, address, server.port, tls)
     if server.scheme in ("http", "https"):
-        from transports.client.http2 import Http2Connection
+        from transports.client.http1 import HttpServer
 
-        tls = TlsPeer(name, trust, "h2") if server.encrypted else None
-        return lambda owner, address: Http2Connection(owner, server, address, tls)
+        tls = TlsPeer(name, trust, "h2", "http/1.1") if server.encrypted else None
+        return lambda address: HttpServer(server, address, tls).connect
 
     from transports.client.doq import DoqConnection
     from transports.client.http3 import Http3Connection
@@ -41,6 +41,6 @@ def _connector(server: Endpoint, trust: Trust) -> Callable[[Multiplexer, str], C
 
     if server.scheme == "quic":
         quic = QuicPeer(name, server.port, trust, ALPN)
-        return lambda owner, address: DoqConnection(owner, address, quic)
+        return lambda address: lambda owner: DoqConnection(owner, address, quic)
     quic = QuicPeer(name, server.port, trust, "h3")
-    return lambda owner, address: Http3Connection(owner, server, address, quic)
+    return lambda address: lambda owner: Http3Connection(owner, server, address, quic)

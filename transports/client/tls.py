@@ -16,10 +16,10 @@ _LOOKS = 3
 class TlsPeer:
     """What the connections to one server share."""
 
-    def __init__(self, name: str, trust: Trust, alpn: str) -> None:
+    def __init__(self, name: str, trust: Trust, *alpn: str) -> None:
         self.name = name
         self.trust = trust
-        self.context = trust.context(alpn)
+        self.context = trust.context(*alpn)
         self.session: ssl.SSLSession | None = None
 
 
@@ -91,9 +91,13 @@ class TlsChannel:
             self._looks_left = 0 if session and session.has_ticket else self._looks_left - 1
 
     def _check_pins(self) -> Failure | None:
-        if not self._peer.trust.pins:
+        """A resumed session has no chain, but only a server that has passed the pins leaves one."""
+        if not self._peer.trust.pins or self._tls.session_reused:
             return None
+        chain = self._tls._sslobj.get_verified_chain()  # type: ignore[attr-defined]  # public from Python 3.13
         try:
-            return self._peer.trust.check_pins(x509.load_der_x509_certificate(self._tls.getpeercert(True) or b""))
+            return self._peer.trust.check_pins(
+                [x509.load_pem_x509_certificate(each.public_bytes().encode()) for each in chain]
+            )
         except ValueError as error:
             return Failure(Cause.UNTRUSTED, str(error))

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ class Trust:
     authorities: str | None = None
     """Certificates in PEM. None stands for the system's store."""
     pins: tuple[str, ...] = ()
-    """If there are any, the server's own key must match one as well (RFC 7858 §4.2)."""
+    """If there are any, a key of the verified chain must match one as well (RFC 7858 §4.2)."""
     system_too: bool = False
     """Whether the system's store counts besides `authorities`."""
 
@@ -27,21 +28,22 @@ class Trust:
     def uses_system(self) -> bool:
         return self.system_too or self.authorities is None
 
-    def context(self, alpn: str) -> ssl.SSLContext:
+    def context(self, *alpn: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
-        context.set_alpn_protocols([alpn])
+        context.set_alpn_protocols(alpn)
         if self.uses_system:
             context.load_default_certs()
         if self.authorities:
             context.load_verify_locations(cadata=self.authorities)
         return context
 
-    def check_pins(self, certificate: x509.Certificate) -> Failure | None:
-        if (pin := pin_of(certificate)) in self.pins:
+    def check_pins(self, chain: Sequence[x509.Certificate]) -> Failure | None:
+        """`chain` is the one that was verified: a server may send any certificate besides."""
+        if any(pin_of(certificate) in self.pins for certificate in chain):
             return None
-        return Failure(Cause.UNTRUSTED, f"its key, {pin}, matches no pin")
+        return Failure(Cause.UNTRUSTED, f"its key, {pin_of(chain[0])}, matches no pin, nor does an issuer's")
 
 
 def expected_name(server: Endpoint) -> str:

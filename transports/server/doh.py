@@ -21,8 +21,18 @@ _PADDING = (b"", b"===", b"==", b"=")
 class Refusal(Exception):
     """The request gets this status, and no query is accepted."""
 
+    body = b""
+
     def __init__(self, status: HTTPStatus) -> None:
         self.status = status
+
+
+class Page(Refusal):
+    """The request is a certificate authority's, and gets this in place of an answer."""
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(HTTPStatus.OK)
+        self.body = body
 
 
 class BadLength(Refusal):
@@ -48,6 +58,8 @@ class Request:
         raw_path, _, parameters = target.partition(b"?")
         path = raw_path.decode("latin-1")
         if path != endpoint.path:
+            if endpoint.scheme != "h3" and method == b"GET" and frontend.tls and path in frontend.tls.challenges.pages:
+                raise Page(frontend.tls.challenges.pages[path])
             base, _, last = path.rpartition("/")
             if base != endpoint.path or not (last in frontend.doh_groups or last.lower() in frontend.client_ids):
                 raise Refusal(HTTPStatus.NOT_FOUND)
@@ -103,9 +115,9 @@ def cache_control(lifetime: int) -> tuple[bytes, bytes]:
     return b"cache-control", b"max-age=%d" % lifetime
 
 
-def refusal_headers(status: HTTPStatus) -> Headers:
+def refusal_headers(status: HTTPStatus, length: int = 0) -> Headers:
     """All but the status."""
-    headers = [(b"content-length", b"0")]
+    headers = [(b"content-length", b"%d" % length)]
     return [*headers, (b"allow", b"GET, POST")] if status is HTTPStatus.METHOD_NOT_ALLOWED else headers
 
 

@@ -15,14 +15,14 @@ class Frontend:
     gate: Gate
     tls: ServerTls | None = None
     secret: bytes = b""
-    """The same in all workers, so that each can read the others' tickets and tokens."""
+    """The same in all workers, so that each can read the others' tokens."""
+    workers: int = 1
     limits: TransportLimits = field(default_factory=TransportLimits)
     proxy: ProxySettings = field(default_factory=ProxySettings)
     doh_groups: frozenset[str] = frozenset()
     """Names that may follow a listener's DoH path."""
     client_ids: frozenset[str] = frozenset()
     """These may too, in any letter case."""
-    asks_for_certificate: bool = False
     h3_port: int = 0
     """Announced in `alt-svc`, if it is not zero."""
 

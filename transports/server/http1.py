@@ -29,7 +29,8 @@ class Turn:
     status: HTTPStatus | None = None
     """None until it is known."""
     body: bytes = b""
-    lifetime: int = 0
+    lifetime: int | None = None
+    """Only a DNS answer has one."""
 
 
 class Http1(Dialect):
@@ -131,7 +132,8 @@ class Http1(Dialect):
         turn = Turn()
         self._turns.append(turn)
         if isinstance(self._request, Refusal):
-            turn.status = self._request.status
+            turn.status, turn.body = self._request.status, self._request.body
+            self._answer_bytes += len(turn.body)
         else:
             try:
                 queries.append((turn, self._request.message(), self._request.client))
@@ -167,15 +169,15 @@ class Http1(Dialect):
             turn = turns.popleft()
             self._answer_bytes -= len(turn.body)
             headers: Headers = []
-            if status is HTTPStatus.OK:
+            if turn.lifetime is not None:
                 headers = answer_headers(len(turn.body), turn.lifetime, link.frontend.h3_port * self._client.encrypted)
             elif status is not HTTPStatus.CONTINUE:
-                headers = refusal_headers(status)
+                headers = refusal_headers(status, len(turn.body))
             if not turns and not self._session.accepting:
                 headers.append((b"connection", b"close"))
             head = b"".join(b"%s: %s\r\n" % header for header in headers)
             response = b"HTTP/1.1 %d %s\r\n%s\r\n%s" % (status, status.phrase.encode(), head, turn.body)
-            link.write(response, int(status is HTTPStatus.OK))
+            link.write(response, int(turn.lifetime is not None))
         self.held = len(self._buffer) + self._fed + self._answer_bytes
         return len(turns) < waiting
 

@@ -184,8 +184,11 @@ class Http2(Dialect):
         """RFC 9113 §8.1.1: a malformed request is a stream error, which a status may precede."""
         malformed = isinstance(fault, Malformed | BadLength)
         status = fault.status if isinstance(fault, Refusal) else HTTPStatus.BAD_REQUEST
-        self._engine.begin_response(stream_id, _block(status, refusal_headers(status)), not malformed)
-        if malformed:
+        body = fault.body if isinstance(fault, Refusal) else b""
+        self._engine.begin_response(
+            stream_id, _block(status, refusal_headers(status, len(body))), not (malformed or body)
+        )
+        if malformed or (body and self._engine.continue_response(stream_id, body)):  # a page waits for no credit
             self._engine.refuse(stream_id, ErrorCodes.PROTOCOL_ERROR)
         self._charge()
 

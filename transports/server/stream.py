@@ -14,7 +14,7 @@ from transports.server.frontend import Frontend
 from transports.server.http1 import Http1
 from transports.server.http2 import Http2
 from transports.server.prefixed import LengthPrefixed
-from transports.server.tls import TlsSession, answers_hello
+from transports.server.tls import ACME_PROTOCOL, TlsSession, answers_hello
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
 TURN_BYTES = 8192
@@ -71,7 +71,7 @@ class StreamLink:
         try:
             if self.endpoint.encrypted:
                 assert self.frontend.tls
-                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme], self.frontend.asks_for_certificate)
+                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme])
             elif self.endpoint.scheme == "tcp":
                 self._begin(LengthPrefixed)
         except Exception:
@@ -185,6 +185,10 @@ class StreamLink:
         plain = tls.decrypt(data)
         if begins := tls.established and not self._dialect:
             self._begin(LengthPrefixed if self.endpoint.scheme == "tls" else Http2 if tls.protocol == b"h2" else Http1)
+            if tls.protocol == ACME_PROTOCOL:  # the handshake was all that it is for (RFC 8737 §4)
+                self._put(tls.output())
+                self._end_input(Ending.CLIENT_CLOSE)
+                return
         if plain:
             self._receive(plain)
         tickets_can_wait = begins and self.session.pending  # they leave with the first answer, and save a write

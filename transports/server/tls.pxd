@@ -3,7 +3,7 @@ import cython
 
 @cython.final
 cdef class TlsSession:
-    cdef object _connection, _incoming, _outgoing, _scratch, _ssl, _view
+    cdef object _connection, _incoming, _outgoing, _prepare, _scratch, _ssl, _view
     cdef public bint closed, established, failed
 
     @cython.locals(result=int)

@@ -6,20 +6,23 @@ pyOpenSSL makes the contexts and connections. Records go through the OpenSSL fun
 
 import hashlib
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import count
 from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
+from transports.server.credentials import Challenges, Credentials, key_digest, place_for
+from transports.server.tickets import TICKET_SECONDS, TicketKeys
+
 RECORD_BYTES = 16384
-TICKET_SECONDS = 7200
+ACME_PROTOCOL = b"acme-tls/1"
 TLS12_CIPHERS = b"ECDHE+AESGCM:ECDHE+CHACHA20"
 """Those of RFC 9325 §4.2, which HTTP/2 also demands."""
 TLS13_CIPHERS = b"TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
@@ -51,51 +54,78 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-@dataclass(frozen=True)
-class Credentials:
-    chain: tuple[x509.Certificate, ...]
-    """The server's own certificate first."""
-    key: CertificateIssuerPrivateKeyTypes
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The host names and addresses that the certificate is for."""
-        try:
-            names = self.chain[0].extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        except (x509.ExtensionNotFound, ValueError):
-            return []
-        hosts = map(str.lower, names.get_values_for_type(x509.DNSName))
-        return [*hosts, *map(str, names.get_values_for_type(x509.IPAddress))]
-
-
-def key_digest(certificate: x509.Certificate) -> bytes:
-    return hashlib.sha256(
-        certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    ).digest()
-
-
 class ServerTls:
-    """Make it before forking: ticket keys live in its first context, so they hold across workers and renewals."""
+    """Make it before forking, so that the workers share its ticket keys."""
 
-    def __init__(self, credentials: Credentials) -> None:
-        self._first = self._current = _context(credentials)
-        self.credentials = credentials
+    def __init__(self, *certificates: Credentials) -> None:
+        """The first is for clients that ask for no name of the others."""
+        self.tickets = TicketKeys()
+        self.challenges = Challenges()
+        self.asks_for_certificate = False
+        self._derived: tuple[object, list[bytes]] = None, []
+        self.renew(*certificates)
 
-    def renew(self, credentials: Credentials) -> None:
+    def renew(self, *certificates: Credentials) -> None:
         """For new sessions. If it raises ValueError, the old credentials stay."""
-        self._current = _context(credentials)
-        self.credentials = credentials
+        contexts = [_context(each) for each in certificates]
+        self.contexts, self._ticket_key = contexts, _TicketKey(contexts[0])
+        self.certificates, self.credentials = certificates, certificates[0]
 
-    def accept(self, protocols: tuple[bytes, ...], asks_for_certificate: bool = False) -> "TlsSession":
+    def accept(self, protocols: tuple[bytes, ...]) -> "TlsSession":
         """`protocols` are the ALPN names, most preferred first."""
-        connection = SSL.Connection(self._first)
-        if self._current is not self._first:
-            connection.set_context(self._current)
-        if asks_for_certificate:
+        connection = SSL.Connection(self.contexts[0])
+        if self.asks_for_certificate:
             lib.SSL_set_verify(connection._ssl, SSL.VERIFY_PEER, _ANY_ISSUER)
-        connection.set_app_data(protocols)
         connection.set_accept_state()
-        return TlsSession(connection)
+        # A ticket from before we asked for certificates would resume without one.
+        if (source := (self.tickets.current(), self.asks_for_certificate)) != self._derived[0]:
+            purpose = b"TLS session ticket 1 %d" % self.asks_for_certificate
+            self._derived = source, [hashlib.shake_256(key + purpose).digest(_TicketKey.BYTES) for key in source[0]]
+        handshake = _Handshake(self, protocols, self._ticket_key, self._derived[1])
+        connection.set_app_data(handshake)
+        return TlsSession(connection, handshake.prepare)
+
+
+@dataclass(slots=True)
+class _Handshake:
+    """Looks in the client's bytes for the two things that OpenSSL would tell us too late."""
+
+    tls: ServerTls
+    protocols: tuple[bytes, ...]
+    ticket_key: "_TicketKey"
+    keys: list[bytes]
+    validates: bool = False
+    """It offers the protocol of a certificate authority."""
+
+    def prepare(self, data: bytes) -> None:
+        """Before each step. A ticket begins with its key's name, and new tickets are made a step later."""
+        self.ticket_key.set(next((key for key in self.keys if key[: _TicketKey.NAME_BYTES] in data), self.keys[0]))
+        if self.tls.challenges.certificates and ACME_PROTOCOL in data:
+            self.validates = True
+
+
+class _TicketKey:
+    """The key with which a context makes and opens tickets.
+
+    cryptography leaves out OpenSSL's call to set it, so we write it where that would. Since OpenSSL 1.1.1, `ssl_ctx_st`
+    has in a row: the callback for server names, its argument, the key's name, and a pointer to the key's two halves.
+    """
+
+    NAME_BYTES, BYTES = 16, 80
+
+    def __init__(self, context: SSL.Context) -> None:
+        self._context = context  # which owns the memory
+        self._key = b""
+        words, callback = ffi.cast("char **", context._context), ffi.cast("char *", context._tlsext_servername_callback)
+        argument = words + next(at for at in count(1) if words[at - 1] == callback)
+        self._name = ffi.cast("char *", argument + 1)
+        self._secret = ffi.cast("char **", self._name + self.NAME_BYTES)[0]
+
+    def set(self, key: bytes) -> None:
+        if key is not self._key:
+            self._key = key
+            ffi.memmove(self._name, key, self.NAME_BYTES)
+            ffi.memmove(self._secret, key[self.NAME_BYTES :], self.BYTES - self.NAME_BYTES)
 
 
 class TlsSession:
@@ -103,6 +133,7 @@ class TlsSession:
         "_connection",
         "_incoming",
         "_outgoing",
+        "_prepare",
         "_scratch",
         "_ssl",
         "_view",
@@ -111,8 +142,10 @@ class TlsSession:
         "failed",
     )
 
-    def __init__(self, connection: SSL.Connection) -> None:
+    def __init__(self, connection: SSL.Connection, prepare: Callable[[bytes], None] | None = None) -> None:
+        """`prepare` sees the input of each step of the handshake."""
         self._connection = connection
+        self._prepare = prepare
         self._ssl: Any = connection._ssl
         self._incoming: Any = connection._into_ssl
         self._outgoing: Any = connection._from_ssl
@@ -140,6 +173,8 @@ class TlsSession:
         plain = []
         for piece in _pieces(data):  # a memory buffer keeps the largest size that it has had
             lib.BIO_write(self._incoming, piece, len(piece))
+            if not self.established and self._prepare:
+                self._prepare(piece)
             result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
@@ -201,7 +236,7 @@ def _context(credentials: Credentials) -> SSL.Context:
     context.set_session_id(b"sheetbend")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)  # tickets need no memory of ours
     context.set_timeout(TICKET_SECONDS)
-    context.set_tlsext_servername_callback(lambda _: None)  # or a resumed TLS 1.2 session would have no name
+    context.set_tlsext_servername_callback(_choose_certificate)
     context.set_alpn_select_callback(_choose_protocol)
     try:
         context.use_certificate(credentials.chain[0])
@@ -219,9 +254,21 @@ def _server_name(connection: SSL.Connection) -> str:
     return (connection.get_servername() or b"").lower().decode("latin-1")
 
 
+def _choose_certificate(connection: SSL.Connection) -> None:
+    """Without such a callback, a resumed TLS 1.2 session would have no name."""
+    handshake: _Handshake = connection.get_app_data()
+    tls = handshake.tls
+    if handshake.validates and (pem := tls.challenges.certificates.get(_server_name(connection))):
+        key: Any = load_pem_private_key(pem, None)
+        connection.set_context(_context(Credentials((x509.load_pem_x509_certificate(pem),), key)))
+        handshake.protocols = (ACME_PROTOCOL,)
+    elif len(tls.certificates) > 1:
+        connection.set_context(tls.contexts[place_for(_server_name(connection), tls.certificates)])
+
+
 def _choose_protocol(connection: SSL.Connection, offered: list[bytes]) -> bytes:
-    ours: tuple[bytes, ...] = connection.get_app_data()
-    for protocol in ours:
+    handshake: _Handshake = connection.get_app_data()
+    for protocol in handshake.protocols:
         if protocol in offered:
             return protocol
     raise LookupError  # ends the handshake with the alert of RFC 7301 §3.2

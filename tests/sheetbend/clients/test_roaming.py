@@ -7,6 +7,7 @@ import dns.message
 import pytest
 from dns.rcode import NOERROR, NXDOMAIN, REFUSED
 
+from sheetbend.config.document import Document
 from sheetbend.config.load import parse
 from sheetbend.errors import ConfigError
 from sheetbend.tls.credentials import read_credentials
@@ -204,5 +205,5 @@ def test_ids_are_published_nowhere(server):
 )
 def test_faults_are_named_without_the_id(document, cause):
     with pytest.raises(ConfigError, match=cause) as fault:
-        parse(document, None)
+        parse(Document(values=document))
     assert PHONE not in str(fault.value)

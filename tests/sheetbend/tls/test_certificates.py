@@ -1,12 +1,15 @@
+import asyncio
 import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
 
+import curl_cffi
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+import sheetbend
 from sheetbend.config.load import load
 from sheetbend.tls import selfmade
 from sheetbend.tls.certificates import Renewals
@@ -47,13 +50,25 @@ def test_keys_are_private_and_the_ca_signs_no_other_name(tmp_path):
         assert verifies(tmp_path, selfmade._issue(from_pem(pem, pem), names, NOW, NOW + timedelta(1))) == allowed
 
 
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "k7x2m9qd4w.dns.localhost"])
+async def test_boringssl_accepts_it(host):
+    """curl_cffi has the verifier that Android's DNS client has."""
+    clients = [{"name": "phone", "id": "k7x2m9qd4w"}]
+    config = {"listen": ["https://127.0.0.1:0"], "tls": {"names": ["dns.localhost"]}, "clients": clients}
+    async with sheetbend.Server(config) as server:
+        url = server.urls[0].replace("127.0.0.1", host)
+        options = {"verify": str(server.ca_file), "curl_options": {curl_cffi.CurlOpt.NOPROXY: "*"}}
+        assert b"BoringSSL" in curl_cffi.Curl().version()
+        assert (await asyncio.to_thread(curl_cffi.get, url, **options)).status_code == 400
+
+
 def test_it_is_renewed_under_the_same_ca(tmp_path):
     old = self_made(tmp_path, (), NOW - timedelta(days=70))
     ca = (tmp_path / "ca.pem").read_bytes()
     config = load(None).model_copy(update={"state_dir": tmp_path})
-    new = Renewals().poll(config, old)
+    (new,) = Renewals().poll(config, (old,))
     assert new.chain[0].not_valid_after_utc > NOW + timedelta(days=80)
-    assert Renewals().poll(config, new) is None
+    assert Renewals().poll(config, (new,)) is None
     assert self_made(tmp_path, (), NOW).chain == new.chain
     assert (tmp_path / "ca.pem").read_bytes() == ca
 

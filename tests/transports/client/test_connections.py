@@ -11,6 +11,7 @@ import dns.name
 import dns.rdatatype
 import pytest
 import uvloop
+from cryptography import x509
 from h2.settings import SettingCodes
 from hyperframe.frame import DataFrame, HeadersFrame
 
@@ -321,10 +322,18 @@ async def test_http2_flow_control_both_ways(identity):
             assert len((await resolve(forwarder, "big.example", dns.rdatatype.TXT)).answer[0]) == 190
 
 
-async def test_a_server_without_http2_is_named_as_such(identity):
-    async with Scripted("tls", identity, alpn="http/1.1") as server:
-        exchange = exchange_for(f"https://127.0.0.1:{server.port}", Trust(identity.ca_file.read_text()))
-        assert "does not speak HTTP/2" in (await once(exchange)).detail
+@pytest.mark.parametrize("scheme", ENCRYPTED)
+async def test_a_pin_of_an_authority_counts_only_in_the_verified_chain(scheme, tmp_path):
+    own, other = Identity(tmp_path / "own"), Identity(tmp_path / "other", name="Other")
+    own.cert_file.write_text(own.cert_file.read_text() + other.ca_file.read_text())
+    async with Scripted(scheme, own) as server:
+        for pinned in own, other:
+            pin = pin_of(x509.load_pem_x509_certificate(pinned.ca_file.read_bytes()))
+            exchange = exchange_for(server.url, Trust(own.ca_file.read_text() + other.ca_file.read_text(), (pin,)))
+            exchange.close()
+            for _ in range(2):
+                outcome = await once(exchange)
+                assert isinstance(outcome, bytes) if pinned is own else "matches no pin" in outcome.detail
 
 
 @pytest.mark.parametrize("scheme", ["https", "h3"])

@@ -3,6 +3,7 @@
 import logging
 import os
 from datetime import UTC, datetime
+from functools import partial
 
 from aioquic import tls
 from aioquic.buffer import Buffer
@@ -14,8 +15,11 @@ from aioquic.quic.packet_builder import QuicPacketBuilder
 from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
 from aioquic.quic.stream import QuicStream, QuicStreamSender
 
+from transports.server.affinity import sibling_id
+from transports.server.credentials import key_digest, place_for
+from transports.server.frontend import Frontend
 from transports.server.quic.seal import Seal
-from transports.server.tls import key_digest
+from transports.server.tickets import TICKET_SECONDS
 from transports.server.udp_socket import Route
 
 ACK_DELAY = 0.01
@@ -39,7 +43,7 @@ class Engine(QuicConnection):
     """The server's end of one connection."""
 
     def __init__(
-        self, configuration: QuicConfiguration, first_id: bytes, retry_id: bytes | None, streams: int, tickets: Seal
+        self, configuration: QuicConfiguration, first_id: bytes, retry_id: bytes | None, frontend: Frontend
     ) -> None:
         """`first_id` and `retry_id` are the destinations of the client's Initial before and after a Retry."""
         super().__init__(
@@ -58,11 +62,15 @@ class Engine(QuicConnection):
         """When the last authentic packet came."""
         self.waste = 0
         """Counts packets that made us work and brought no stream data."""
-        self.asks_for_certificate = False
+        assert frontend.tls and configuration.alpn_protocols
+        self._server = frontend.tls
+        self._asks_for_certificate = asks = frontend.tls.asks_for_certificate
         self._server_name = ""
         self._resumed_key = b""
-        self._tickets = tickets
-        self._most_streams = streams
+        self._tickets = Seal(frontend.tls.tickets, f"QUIC session ticket 2 {configuration.alpn_protocols[0]} {asks:d}")
+        self._new_id = partial(sibling_id, retry_id or first_id, configuration.connection_id_length, frontend.workers)
+        self.host_cid = self._local_initial_source_connection_id = self._host_cids[0].cid = self._new_id()
+        self._most_streams = streams = frontend.gate.limits.queries_per_session
         self._credit_withheld = 0
         self._ack_delay = ACK_DELAY
         self._logger = _SILENT  # type: ignore[assignment]
@@ -156,7 +164,7 @@ class Engine(QuicConnection):
         """aioquic's own tickets are random keys to a store in one process, and allow 0-RTT."""
         if self.tls._psk_key_exchange_mode is None:
             return
-        message = tls.NewSessionTicket(self._tickets.lifetime, ticket_age_add=int.from_bytes(os.urandom(4)))
+        message = tls.NewSessionTicket(TICKET_SECONDS, ticket_age_add=int.from_bytes(os.urandom(4)))
         ticket = self.tls._build_session_ticket(message, [])
         key = self.shown()[1].ljust(KEY_BYTES, b"\0")
         message.ticket = self._tickets.close(ticket.cipher_suite.to_bytes(2) + key + ticket.resumption_secret)
@@ -195,10 +203,20 @@ class Engine(QuicConnection):
         context = self.tls
         self._server_name = (tls.pull_client_hello(input_buf).server_name or "").lower()
         input_buf.seek(0)
-        context._request_client_certificate = self.asks_for_certificate
+        if place := place_for(self._server_name, self._server.certificates):
+            chosen = self._server.certificates[place]
+            context.certificate, *context.certificate_chain = chosen.chain
+            context.certificate_private_key = chosen.key  # type: ignore[assignment]
+        context._request_client_certificate = self._asks_for_certificate
         tls.Context._server_handle_hello(context, input_buf, initial_buf, handshake_buf)
-        if context.session_resumed and self.asks_for_certificate:
+        if context.session_resumed and self._asks_for_certificate:
             context._server_expect_finished()
+
+    def _replenish_connection_ids(self) -> None:
+        known = len(self._host_cids)
+        super()._replenish_connection_ids()
+        for added in self._host_cids[known:]:
+            added.cid = self._new_id()
 
     def _payload_received(self, context: QuicReceiveContext, plain: bytes) -> tuple[bool, bool]:
         self.heard_at = context.time

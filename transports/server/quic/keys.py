@@ -2,7 +2,7 @@
 
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 
-from transports.server.tls import Credentials
+from transports.server.credentials import Credentials
 
 
 def check_key(credentials: Credentials) -> None:

@@ -24,8 +24,6 @@ from transports.server.quic.http3 import Http3
 from transports.server.quic.keys import check_key
 from transports.server.quic.link import QuicLink
 from transports.server.quic.retry import Retries
-from transports.server.quic.seal import Seal
-from transports.server.tls import TICKET_SECONDS
 from transports.server.udp_socket import Route, UdpSocket
 
 log = logging.getLogger(__name__)
@@ -50,8 +48,7 @@ class QuicListener:
         self.udp = UdpSocket(sock)
         self.connections = Connections(self.udp, self._close_if_unused)
         self._credentials = self._last_checked = frontend.tls.credentials
-        self._secret = frontend.secret or os.urandom(32)
-        self._retries = Retries(self._secret)
+        self._retries = Retries(frontend.secret or os.urandom(32))
         self._loop = asyncio.get_running_loop()
         self._full_since = math.inf
         """Since when every read has left datagrams in the socket."""
@@ -63,7 +60,6 @@ class QuicListener:
         """Takes new sessions as this endpoint, also after `close`. Open ones stay as they began."""
         self.endpoint = endpoint
         self.dialect: type[Dialect] = Doq if endpoint.scheme == "quic" else Http3
-        self._tickets = Seal(self._secret, f"QUIC session ticket 1 for {self.dialect.ALPN}", TICKET_SECONDS)
         self._closing = False
         self._loop.add_reader(self.udp.socket, self._read)
 
@@ -161,9 +157,7 @@ class QuicListener:
         """`first_id` is from the token, if the client has proven its address."""
         gate, chosen_id = self.frontend.gate, initial.header.destination_cid
         retry = chosen_id if first_id else None
-        streams = gate.limits.queries_per_session
-        engine = Engine(self._configuration(), first_id or chosen_id, retry, streams, self._tickets)
-        engine.asks_for_certificate = self.frontend.asks_for_certificate
+        engine = Engine(self._configuration(), first_id or chosen_id, retry, self.frontend)
         link = QuicLink(self.endpoint, self.frontend, self.connections, self.dialect, engine, address)
         session = None if self._closing else gate.open(link, self.endpoint.scheme, address)
         if not session:

@@ -1,12 +1,14 @@
 """State that a client keeps for us, in a session ticket, and that any worker can read."""
 
-import asyncio
 import hmac
 import os
 import struct
+from contextlib import suppress
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from transports.server.tickets import TICKET_SECONDS, TicketKeys
 
 _SALT_BYTES = 16
 _NONCE = bytes(12)
@@ -15,25 +17,22 @@ _TIME = struct.Struct("!d")
 
 
 class Seal:
-    """Its times are the loop's. That is the system's monotonic clock, so the workers agree on it."""
-
-    def __init__(self, secret: bytes, purpose: str, lifetime: int) -> None:
-        self.lifetime = lifetime
-        self._key = hmac.digest(secret, purpose.encode(), "sha256")
-        self._clock = asyncio.get_running_loop().time
+    def __init__(self, keys: TicketKeys, purpose: str) -> None:
+        self._keys = keys
+        self._purpose = purpose.encode()
 
     def close(self, content: bytes) -> bytes:
-        salt = os.urandom(_SALT_BYTES)
-        return salt + self._cipher(salt).encrypt(_NONCE, _TIME.pack(self._clock()) + content, None)
+        salt, plain = os.urandom(_SALT_BYTES), _TIME.pack(self._keys.now()) + content
+        return salt + self._cipher(self._keys.current()[0], salt).encrypt(_NONCE, plain, None)
 
     def open(self, sealed: bytes) -> bytes | None:
         """None for what is not ours, was changed or has expired."""
-        try:
-            plain = self._cipher(sealed[:_SALT_BYTES]).decrypt(_NONCE, sealed[_SALT_BYTES:], None)
-        except InvalidTag:
-            return None
-        (closed_at,) = _TIME.unpack_from(plain)
-        return plain[_TIME.size :] if abs(self._clock() - closed_at) <= self.lifetime else None
+        for key in self._keys.current():
+            with suppress(InvalidTag):
+                plain = self._cipher(key, sealed[:_SALT_BYTES]).decrypt(_NONCE, sealed[_SALT_BYTES:], None)
+                (closed_at,) = _TIME.unpack_from(plain)
+                return plain[_TIME.size :] if abs(self._keys.now() - closed_at) <= TICKET_SECONDS else None
+        return None
 
-    def _cipher(self, salt: bytes) -> AESGCM:
-        return AESGCM(hmac.digest(self._key, salt, "sha256"))
+    def _cipher(self, key: bytes, salt: bytes) -> AESGCM:
+        return AESGCM(hmac.digest(key, self._purpose + salt, "sha256"))

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from tests.support.quic_lab import ANSWER, Lab, credentials, in_virtual_time
 from transports.server.settings import ProxySettings
-from transports.server.tls import TICKET_SECONDS, ServerTls
+from transports.server.tickets import TICKET_SECONDS
+from transports.server.tls import ServerTls
 
 STRANGER = ("192.0.2.1", 1)
 

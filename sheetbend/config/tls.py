@@ -1,0 +1,103 @@
+"""The `[tls]` table: where the certificates come from."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from boundary.settings import Settings
+from sheetbend.config.fields import ConfigPath
+from sheetbend.config.service import Host, parse_host
+from transports.endpoint import is_address
+
+LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
+
+Challenge = Literal["tls-alpn-01", "http-01", "dns-01"]
+
+
+def _certified_name(text: str) -> str:
+    wildcard = "*." * text.strip().startswith("*.")
+    name = parse_host(text.strip().removeprefix(wildcard))
+    if is_address(name):
+        raise ValueError("must be a host name, not an address")
+    return wildcard + name
+
+
+def _directory(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.scheme != "https" or not url.hostname or url.port == 0 or url.username is not None:
+        raise ValueError("must be a URL of the form https://host/path")
+    return url.geturl()
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class AcmeConfig(Settings):
+    names: tuple[Annotated[str, AfterValidator(_certified_name)], ...] = Field(
+        max_length=100, description="The host names to certify; a wildcard needs `dns_hook`."
+    )
+    agree_to_terms: bool = Field(default=False, description="You agree to the authority's terms; it must be true.")
+    email: str | None = Field(default=None, description="A contact for the account, given when it is made.")
+    directory: Annotated[str, AfterValidator(_directory)] = Field(default=LETS_ENCRYPT, description="The authority.")
+    ca_file: ConfigPath | None = Field(default=None, description="Trusted for `directory`, in place of the system's.")
+    challenge: Annotated[Challenge, BeforeValidator(_lower)] | None = Field(
+        default=None, description="Use only `tls-alpn-01`, `http-01` or `dns-01`."
+    )
+    dns_hook: ConfigPath | None = Field(default=None, description="The program that sets TXT records for `dns-01`.")
+
+    @model_validator(mode="after")
+    def _can_order(self) -> Self:
+        if not self.names:
+            raise ValueError("names must have at least one host name")
+        if not self.agree_to_terms:
+            raise ValueError("read the authority's terms of service, and set agree_to_terms = true")
+        if self.challenge and (self.challenge == "dns-01") != bool(self.dns_hook):
+            raise ValueError("dns_hook and the challenge dns-01 go together")
+        if not self.dns_hook and any(name.startswith("*") for name in self.names):
+            raise ValueError("a wildcard can only be proven in the DNS, so it needs dns_hook")
+        return self
+
+
+class CertificateFiles(Settings):
+    cert: ConfigPath = Field(description="The chain, as in `[tls]`.")
+    key: ConfigPath = Field(description="Its key.")
+
+
+class TlsConfig(Settings):
+    cert: ConfigPath | None = Field(
+        default=None, description="The certificate chain in PEM form, the server's own first; without it, one is made."
+    )
+    key: ConfigPath | None = Field(default=None, description="The certificate's private key in PEM form, unencrypted.")
+    names: tuple[Host, ...] = Field(
+        default=(), description="Further host names and addresses for the self-made certificate."
+    )
+    ticket_secret_file: ConfigPath | None = Field(
+        default=None, description="A random secret with which several machines resume each other's sessions."
+    )
+    acme: AcmeConfig | None = Field(default=None, description="Obtains and renews the certificate, in place of `cert`.")
+    certificates: tuple[CertificateFiles, ...] = Field(default=(), description="Further ones, chosen by the TLS name.")
+
+    @property
+    def files(self) -> list[tuple[Path, Path]]:
+        """Each given certificate and its key."""
+        first = [(self.cert, self.key)] if self.cert and self.key else []
+        return first + [(each.cert, each.key) for each in self.certificates]
+
+    @property
+    def self_made(self) -> bool:
+        """Whether clients trust the first certificate through our own CA."""
+        return bool(self.names) or not (self.acme or self.files)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if bool(self.cert) != bool(self.key):
+            raise ValueError(f"{'key' if self.cert else 'cert'} is missing; give both cert and key, or neither")
+        if self.names and (self.cert or self.acme):
+            other = "cert" if self.cert else "acme"
+            raise ValueError(f"names is for the self-made certificate, so it cannot stand beside {other}")
+        if self.cert and self.acme:
+            raise ValueError("acme takes the place of cert and key; move those to [[tls.certificates]], or remove them")
+        return self
