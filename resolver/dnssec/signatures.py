@@ -55,9 +55,7 @@ class Verifier:
 
     async def verify(self, rrset: RRset, zone: Name, keys: Keyring, budget: Budget) -> Verified:
         """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
-        code, fault = EDECode.RRSIGS_MISSING, "has no signature"
-        if rrset.signatures:
-            code, fault = EDECode.DNSSEC_BOGUS, f"is not signed by a trusted key of {names.to_text(zone)}"
+        code, fault = EDECode.DNSSEC_BOGUS, ""
         now, ancestors = self._store.now(), names.descent(names.ROOT, rrset.name)
         for signature in map(Signature.read, rrset.signatures):
             candidates = keys.get((signature.algorithm, signature.tag))
@@ -78,6 +76,9 @@ class Verifier:
             else:
                 self._clock_errors.drop(zone)
                 return Verified(owner, signature.original_ttl, now + max(end, 0), key)
+        if not rrset.signatures:
+            code, fault = EDECode.RRSIGS_MISSING, "has no signature"
+        fault = fault or f"is not signed by a trusted key of {names.to_text(zone)}"
         raise RejectedError(code, f"{describe(rrset.name, rrset.rdtype)} {fault}")
 
 
