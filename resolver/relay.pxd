@@ -21,17 +21,19 @@ cdef class Relay:
     cdef bytes _key
     cdef ForwardedQuery _query
     cdef Writer _writer
-    cdef int64_t _min_ttl, _max_ttl, _ttl
+    cdef object _ttls
+    cdef int64_t _ttl
 
     cpdef bint begin(self, deadline, ready) except -1
 
-    cpdef Entry entry(self, now, min_ttl, max_ttl)
+    cpdef Entry entry(self, now, ttls)
 
     @cython.locals(name=bytes, rdtype=long, reader=Reader, ttl=int64_t)
     cdef bint _copy(self, bytes wire) except -1
 
     cdef bint _copy_denial(self, Reader reader, bytes name) except -1
 
+    @cython.locals(least=int64_t, least_for_denial=int64_t, most=int64_t)
     cdef _add(self, Py_ssize_t section, bytes name, long rdtype, int64_t ttl, bytes rdata)
 
 

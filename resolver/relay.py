@@ -13,7 +13,7 @@ from resolver.cache.table import UNCHECKED
 from resolver.forwarding.forwarder import Forwarder
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
-from resolver.result import Follow, Result
+from resolver.result import Follow, Result, TtlBounds
 from resolver.wire.names import within
 from resolver.wire.reader import Reader
 from resolver.wire.records import IN, LARGEST_TTL, Key, split_key
@@ -43,12 +43,12 @@ class Relay:
         assert self._query
         return await self.resolver.resolve(key, checking_disabled, deadline, follow, begun=self._query.run())
 
-    def entry(self, now: int, min_ttl: int, max_ttl: int) -> Entry | None:
+    def entry(self, now: int, ttls: TtlBounds) -> Entry | None:
         """None unless the usual reply is here: CNAMEs in their order, then one RRset or a denial, all unsigned."""
         assert self._query
         if (reply := self._query.reply) is None or type(reply.wire) is not bytes:  # an Aged one has yet to be aged
             return None
-        self._writer, self._min_ttl, self._max_ttl, self._ttl = Writer(self._key), min_ttl, max_ttl, LARGEST_TTL
+        self._writer, self._ttls, self._ttl = Writer(self._key), ttls, LARGEST_TTL
         try:
             if not self._copy(reply.wire) or self._writer.size > LARGEST:
                 return None
@@ -91,7 +91,8 @@ class Relay:
         return True
 
     def _add(self, section: int, name: bytes, rdtype: int, ttl: int, rdata: bytes) -> None:
-        ttl = min(max(ttl, self._min_ttl), self._max_ttl)
+        least, least_for_denial, most = self._ttls
+        ttl = min(max(ttl, least_for_denial if section else least), most)
         self._ttl = min(self._ttl, ttl)
         self._writer.add(section, name, rdtype, ttl, rdata)
 

@@ -54,8 +54,6 @@ cdef class Resolutions:
 
     cdef _end(self, Resolution resolution, Entry entry)
 
-    cdef tuple _ageing(self)
-
     cpdef _follow(self, Resolution resolution, result)
 
     cdef Entry _usable_fallback(self, Entry entry, now)

@@ -235,8 +235,7 @@ class Resolutions:
 
     def _relayed(self, resolution: Resolution) -> None:
         assert resolution.relay
-        now, min_ttl, max_ttl = self._ageing()
-        if entry := resolution.relay.entry(now, min_ttl, max_ttl):
+        if entry := resolution.relay.entry(int(self._clock()), self._cache.settings.ttls):
             self._end(resolution, entry)
         else:
             self._tasks.spawn(self._run(resolution), "resolution")
@@ -266,7 +265,7 @@ class Resolutions:
                 self._counters.shared_hits += 1
                 return entry
             result = await resolver.resolve(key, key != slot, deadline, partial(self._follow, resolution))
-            turns = pack_in_turns(key, result, *self._ageing())
+            turns = pack_in_turns(key, result, int(self._clock()), self._cache.settings.ttls)
             while not (entry := next(turns)):  # noqa: ASYNC110
                 await asyncio.sleep(0)
             if shared and entry.ttl and not entry.unfinished and not resolution.disowned:
@@ -284,12 +283,10 @@ class Resolutions:
         entry.head = resolution.head
         return entry
 
-    def _ageing(self) -> tuple[int, int, int]:
-        return int(self._clock()), self._cache.settings.min_ttl, self._cache.settings.max_ttl
-
     def _follow(self, resolution: Resolution, result: Result) -> bool:
         """Shows the aliases to each subscriber's policy. The last one is followed if any of them subscribes again."""
-        resolution.head = pack(resolution.slot.removesuffix(UNCHECKED), result, *self._ageing())
+        key = resolution.slot.removesuffix(UNCHECKED)
+        resolution.head = pack(key, result, int(self._clock()), self._cache.settings.ttls)
         self._at_alias = resolution
         self._release(resolution, Found(resolution.head, RESOLVED))
         self._at_alias = None

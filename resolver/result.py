@@ -2,13 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dns.edns import EDECode
 
-from resolver.wire.records import ExtendedError, RRset
+from resolver.wire.records import LARGEST_TTL, ExtendedError, RRset
 
 Clock = Callable[[], float]
 """Wall-clock seconds, for TTLs and signatures. Deadlines use the event loop's time."""
+
+
+class TtlBounds(NamedTuple):
+    least: int = 0
+    least_for_denial: int = 0
+    most: int = LARGEST_TTL
+
+
+UNBOUNDED = TtlBounds()
 
 
 @dataclass(slots=True)

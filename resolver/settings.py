@@ -1,15 +1,18 @@
 """The settings tables of the query path."""
 
+from functools import cached_property
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from boundary.settings import Settings
+from resolver.result import TtlBounds
 
 
 class CacheSettings(Settings):
     size: int = Field(default=128 * 2**20, ge=0, description="Bytes of memory for cached answers, in each worker.")
-    min_ttl: int = Field(default=0, ge=0, lt=2**31, description="Shorter TTLs are raised to this.")
+    min_ttl: int = Field(default=0, ge=0, lt=2**31, description="Shorter TTLs are raised to this, except a denial's.")
+    min_negative_ttl: int = Field(default=0, ge=0, lt=2**31, description="The same for NXDOMAIN and empty answers.")
     max_ttl: int = Field(default=86400, ge=0, lt=2**31, description="Longer TTLs are lowered to this.")
     failure_ttl: int = Field(
         default=5, ge=1, le=300, description="How long a failed question is not asked again (RFC 9520)."
@@ -26,9 +29,14 @@ class CacheSettings(Settings):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if self.min_ttl > self.max_ttl:
-            raise ValueError(f"min_ttl ({self.min_ttl}) is greater than max_ttl ({self.max_ttl})")
+        for key in ("min_ttl", "min_negative_ttl"):
+            if (floor := getattr(self, key)) > self.max_ttl:
+                raise ValueError(f"{key} ({floor}) is greater than max_ttl ({self.max_ttl})")
         return self
+
+    @cached_property
+    def ttls(self) -> TtlBounds:
+        return TtlBounds(self.min_ttl, self.min_negative_ttl, self.max_ttl)
 
 
 class CoreLimits(Settings):

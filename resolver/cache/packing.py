@@ -7,7 +7,7 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry
-from resolver.result import ResolutionError, Result
+from resolver.result import UNBOUNDED, ResolutionError, Result, TtlBounds
 from resolver.wire.names import Name, read
 from resolver.wire.reader import MalformedError
 from resolver.wire.records import AA, AD, LARGEST_TTL, Key, RRset, split_key
@@ -23,26 +23,27 @@ Sections = list[tuple[int, RRset]]
 """RRsets, each after the number of its section."""
 
 
-def pack(key: Key, result: Result, now: int = 0, min_ttl: int = 0, max_ttl: int = LARGEST_TTL) -> Entry:
+def pack(key: Key, result: Result, now: int = 0, ttls: TtlBounds = UNBOUNDED) -> Entry:
     """Without `now` the entry does not age, which suits local data. Raises ResolutionError if it is too large."""
-    return next(filter(None, pack_in_turns(key, result, now, min_ttl, max_ttl)))
+    return next(filter(None, pack_in_turns(key, result, now, ttls)))
 
 
-def pack_in_turns(key: Key, result: Result, now: int, min_ttl: int, max_ttl: int) -> Iterator[Entry | None]:
+def pack_in_turns(key: Key, result: Result, now: int, ttls: TtlBounds) -> Iterator[Entry | None]:
     """Gives None wherever a large answer should let other clients have their turn, and the entry at last."""
     _, rdtype, rdclass = split_key(key)
+    min_ttl, min_negative_ttl, max_ttl = ttls
     if now and result.expires is not None:
         max_ttl = min(max_ttl, max(0, int(result.expires) - now))
     # RFC 2308 §5: a denial lives as long as its SOA allows, and without one it is not kept at all.
-    keep, denial_ttl = result.unfinished, LARGEST_TTL
+    keep, denial_ttl, floors = result.unfinished, LARGEST_TTL, [min_ttl] * 3
     for rrset in result.authority:
         if rrset.rdtype == _SOA and rrset.rdatas:
-            keep, denial_ttl = True, min(denial_ttl, rrset.denial_ttl)
+            keep, denial_ttl, floors[1] = True, min(denial_ttl, rrset.denial_ttl), min_negative_ttl
     signed: Sections = []
     lifetime, has_dnssec = LARGEST_TTL, False
     for at, section in enumerate((result.answer, result.authority, result.additional)):
         for rrset in section:
-            ttl = min(max(min(rrset.ttl, denial_ttl if at == 1 else LARGEST_TTL), min_ttl), max_ttl)
+            ttl = min(max(min(rrset.ttl, denial_ttl if at == 1 else LARGEST_TTL), floors[at]), max_ttl)
             signed.append((at, rrset.lasting(ttl)))
             lifetime = min(lifetime, ttl)
             asked = rrset.signatures if rdtype == _RRSIG else rrset.rdtype == rdtype and rrset.rdatas

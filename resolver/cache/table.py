@@ -114,6 +114,7 @@ class Cache:
 def stale(entry: Entry) -> Entry:
     """An expired entry as a client gets it (RFC 8767). It loses AD, since its signatures may have run out."""
     code = EDECode.STALE_NXDOMAIN_ANSWER if entry.rcode == dns.rcode.NXDOMAIN else EDECode.STALE_ANSWER
+    entry.plain.rotate()
     return Entry(
         entry.rcode,
         entry.plain.with_ttls(repeat(STALE_TTL)),

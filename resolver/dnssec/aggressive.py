@@ -2,6 +2,7 @@
 
 from bisect import bisect_right, insort
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
@@ -76,7 +77,7 @@ class Denials:
         """Takes a secure step, the links of its proof, and the wildcard that its answer was made from, if any."""
         assert step.signed_until is not None
         received, until = step.origin.received, step.signed_until
-        expires = self._store.expiry(received, step.ttl, until)
+        expires = self._store.end_of(replace(step, answer=(), authority=step.rrsets))  # its links deny, whatever it says
         ring = self._rings.get(zone)
         for link in links:
             if link.hashing is None and link.start != names.labels(link.rrset.name):

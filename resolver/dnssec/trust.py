@@ -138,7 +138,7 @@ class Trust:
                 if not isinstance(error, OverBudgetError) and (above := await self._insecure_above(name, effort)):
                     return above
                 raise
-            expires = self._store.expiry(step.origin.received, step.ttl, step.signed_until)
+            expires = self._store.end_of(step)
             if unsigned or step.security is Security.INSECURE:
                 effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
                 return Cut(expires, insecure=True, remark=step.remark)
@@ -189,7 +189,7 @@ class Trust:
         verified = await self._verify(rrset, zone, ring, effort.budget)
         step.limit([verified.original_ttl], verified.until)
         self._sources.answers.put(step)
-        expires = self._store.expiry(step.origin.received, step.ttl, verified.until)
+        expires = self._store.end_of(step)
         if rollover:
             rollover.observe(keys, verified.original_ttl, now)
             expires = min(expires, now + refresh_interval(verified.original_ttl, verified.until - now))

@@ -77,9 +77,7 @@ class Iterator:
     def referral_ds(self, zone: Name) -> Step | None:
         delegation = self._delegations.get(zone)
         step = delegation.ds if delegation else None
-        if step and self._store.now() < self._store.expiry(step.origin.received, step.ttl, step.signed_until):
-            return step
-        return None
+        return step if step and self._store.now() < self._store.end_of(step) else None
 
     async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort, hosts: Hosts) -> list[Step]:
         """`stub` has the servers of the stub zone that the name is in, if there is one."""
@@ -157,8 +155,7 @@ class Iterator:
                 return None
             if step.answer and step.answer[0].rdtype == RdataType.DNAME:
                 return None
-            expires = self._store.expiry(step.origin.received, step.ttl)
-            self._no_cut.put(ancestor, delegation.zone, expires, 0, rdtype)
+            self._no_cut.put(ancestor, delegation.zone, self._store.end_of(step), 0, rdtype)
         return None
 
     async def _ask_whole(

@@ -18,13 +18,13 @@ from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.forwarded import ask_forwarder
 from resolver.resolve.routing import Route, Routes
 from resolver.resolve.sources import Sources
-from resolver.result import Clock, Follow, ResolutionError, Result
+from resolver.result import UNBOUNDED, Clock, Follow, ResolutionError, Result, TtlBounds
 from resolver.rrcache.effort import Budget, Effort, Trace
 from resolver.rrcache.steps import Kind, Security, Step
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
-from resolver.wire.records import LARGEST_TTL, ExtendedError, Key, RRset, split_key
+from resolver.wire.records import ExtendedError, Key, RRset, split_key
 
 RCODES = {Kind.NXDOMAIN: dns.rcode.NXDOMAIN, Kind.OVERFLOW: dns.rcode.YXDOMAIN}
 _UNCHECKED = ExtendedError(EDECode.SIGNATURE_NOT_YET_VALID, "not validated, so that the clock can be set: it is behind")
@@ -45,15 +45,14 @@ class ChainResolver:
         rollover: Rollover | None = None,
         aggressive: bool = True,
         time_servers: Iterable[Name] = (),
-        min_ttl: int = 0,
-        max_ttl: int = LARGEST_TTL,
+        ttls: TtlBounds = UNBOUNDED,
     ) -> None:
         """Without `anchors` nothing is validated. It needs no running loop, and sends nothing yet."""
         self._settings = settings
         self._limits = limits
         self._time_servers = frozenset(time_servers)
         self.routes = Routes(routes)
-        self._store = store = Store(settings.cache_bytes, min_ttl, max_ttl, clock, limits)
+        self._store = store = Store(settings.cache_bytes, ttls, clock, limits)
         iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None

@@ -27,7 +27,7 @@ class Answers:
         step = self._steps.get(name, rdtype)
         if not step and rdtype not in BESIDE_CNAME:
             step = self._steps.get(name, _ANY_ALIAS)
-        if step and for_client and not is_fresh(step.origin.received, self._expiry(step), self._store.now()):
+        if step and for_client and not is_fresh(step.origin.received, self._store.end_of(step), self._store.now()):
             return None
         return step
 
@@ -55,7 +55,7 @@ class Answers:
             if held and held is not step and (not held.aliased or held.security is Security.SECURE):
                 return
         self._steps.drop(step.name, step.rdtype)
-        self._steps.put(step.name, step, self._expiry(step), step.size, _slot(step))
+        self._steps.put(step.name, step, self._store.end_of(step), step.size, _slot(step))
         if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:
             self.put(
                 replace(step, kind=Kind.DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
@@ -64,9 +64,6 @@ class Answers:
     def forget(self, step: Step) -> None:
         if self._steps.get(step.name, _slot(step)) is step:
             self._steps.drop(step.name, _slot(step))
-
-    def _expiry(self, step: Step) -> int:
-        return self._store.expiry(step.origin.received, step.ttl, step.signed_until)
 
 
 _ANY_ALIAS = -1

@@ -3,7 +3,8 @@
 from collections import Counter, OrderedDict
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from resolver.result import Clock
+from resolver.result import Clock, TtlBounds
+from resolver.rrcache.steps import Step
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import OBJECT_BYTES
@@ -21,11 +22,10 @@ class Item(NamedTuple):
 
 
 class Store:
-    def __init__(self, capacity: int, min_ttl: int, max_ttl: int, clock: Clock, acted: Counter[str]) -> None:
+    def __init__(self, capacity: int, ttls: TtlBounds, clock: Clock, acted: Counter[str]) -> None:
         self.capacity = capacity
-        self.max_ttl = max_ttl
+        self._min_ttl, self._min_negative_ttl, self.max_ttl = ttls
         self.size = 0
-        self._min_ttl = min_ttl
         self._clock = clock
         self._latest = 0
         self._acted = acted
@@ -39,10 +39,14 @@ class Store:
             self.size = 0
         return self._latest
 
-    def expiry(self, received: int, ttl: int, signed_until: int | None = None) -> int:
-        """Not even `min_ttl` outlasts a signature."""
-        expires = received + min(max(ttl, self._min_ttl), self.max_ttl)
-        return expires if signed_until is None else min(expires, signed_until)
+    def expiry(self, received: int, ttl: int) -> int:
+        return received + min(max(ttl, self._min_ttl), self.max_ttl)
+
+    def end_of(self, step: Step) -> int:
+        """Not even a raised TTL outlasts a signature."""
+        floor = self._min_ttl if step.answer else self._min_negative_ttl
+        expires = step.origin.received + min(max(step.ttl, floor), self.max_ttl)
+        return expires if step.signed_until is None else min(expires, step.signed_until)
 
     def get(self, key: Key) -> Item | None:
         if item := self._items.get(key):

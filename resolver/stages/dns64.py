@@ -70,6 +70,7 @@ class Dns64:
         denial = unpack(question.key, answer.entry, now).authority
         ceiling = min((rrset.ttl for rrset in denial if rrset.rdtype == RdataType.SOA), default=LONGEST_TTL)
         result = unpack(make_key(question.names[0], RdataType.A), ipv4.entry, now)
+        ipv4.entry.signed.rotate()
         records = [self._translate(rrset, ceiling) if rrset.rdtype == RdataType.A else rrset for rrset in result.answer]
         if not any(rrset.rdatas and rrset.rdtype == RdataType.AAAA for rrset in records):
             return answer

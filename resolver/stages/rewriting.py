@@ -37,6 +37,7 @@ def joined(question: Question, head: Entry, target: Question, tail: Entry, now: 
     if tail.rcode not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN) or tail is TRUNCATE:
         return Entry(tail.rcode, error=tail.error) if tail.plain.offsets else tail
     start, result = unpack(question.key, head, now), unpack(target.key, tail, now)
+    tail.signed.rotate()
     targets = [rrset.target if rrset.rdtype == RdataType.CNAME else b"" for rrset in start.answer]
     result.answer[:0] = start.answer[: targets.index(target.names[0]) + 1]
     result.authoritative = start.authoritative

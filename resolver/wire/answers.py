@@ -73,6 +73,7 @@ class Shaper:
         answer[10], answer[11] = additionals >> 8, additionals & 0xFF
         for at in records.offsets if age else ():
             _put(answer, start + at, _get(records.wire, at) - age)
+        records.rotate()
         return bytes(answer)
 
     def cut_short(self, answer: bytes, flags: QueryFlags, packed: Packed) -> bool:

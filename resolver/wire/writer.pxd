@@ -10,6 +10,13 @@ cdef class Records:
     cdef readonly int64_t answers, authorities, additionals
     cdef readonly bytes wire
     cdef readonly tuple offsets
+    cdef tuple _addresses
+
+    @cython.locals(wire=bytes, first=Py_ssize_t, second=Py_ssize_t, end=Py_ssize_t)
+    cpdef rotate(self)
+
+    @cython.locals(wire=bytes, first=Py_ssize_t, second=Py_ssize_t, end=Py_ssize_t, at=Py_ssize_t)
+    cdef tuple _find_addresses(self)
 
     @cython.locals(at=Py_ssize_t, head=bytes)
     cpdef list aliases(self, bytes key)

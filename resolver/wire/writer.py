@@ -18,19 +18,39 @@ LARGEST = 65535 - 300
 # RFC 3597 §4: only the types of RFC 1035 may have compressed names in their data.
 _COMPRESSIBLE = frozenset((RdataType.NS, RdataType.CNAME, RdataType.SOA, RdataType.PTR, RdataType.MX))
 _CNAME = RdataType.CNAME.to_bytes(2)
+_ADDRESS_TYPES = RdataType.A.to_bytes(2), RdataType.AAAA.to_bytes(2)
 _TTL = struct.Struct("!I")
 
 
 class Records:
     """The three sections after the question. Names in them may point into the question, whatever its letter case."""
 
-    __slots__ = ("additionals", "answers", "authorities", "offsets", "wire")
+    __slots__ = ("_addresses", "additionals", "answers", "authorities", "offsets", "wire")
 
     def __init__(self, counts: Sequence[int], wire: bytes, offsets: tuple[int, ...]) -> None:
         self.answers, self.authorities, self.additionals = counts
         self.wire = wire
         self.offsets = offsets
         """Of each record's TTL."""
+        self._addresses = self._find_addresses() if self.answers > 1 else None
+
+    def rotate(self) -> None:
+        """Moves the first of several addresses behind the others, so that clients spread over them."""
+        if self._addresses is not None:
+            wire, (first, second, end) = self.wire, self._addresses
+            self.wire = b"".join((wire[:first], wire[second:end], wire[first:second], wire[end:]))
+
+    def _find_addresses(self) -> tuple[int, int, int] | None:
+        """Where the first and the second begin, and the last ends. They differ in nothing but their data."""
+        wire, first = self.wire, 0
+        for at in self.offsets[: self.answers]:
+            end = second = at + 6 + int.from_bytes(wire[at + 4 : at + 6])
+            if first < at and wire.startswith(_ADDRESS_TYPES, at - 4):
+                while wire.startswith(wire[first : at + 6], end):
+                    end += second - first
+                return (first, second, end) if second < end <= len(wire) else None
+            first = end
+        return None
 
     @property
     def counts(self) -> tuple[int, int, int]:

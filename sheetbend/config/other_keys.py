@@ -22,6 +22,7 @@ OURS = {
     '[tls] key = "FILE"': "tls-service-key private-key-path key-file private-key",
     "[cache] size = BYTES": "cache-size msg-cache-size rrset-cache-size max-items-count",
     "[cache] min_ttl = SECONDS": "cache-min-ttl min-cache-ttl cache-ttl-min min-time",
+    "[cache] min_negative_ttl = SECONDS": "cache-min-negative-ttl",
     "[cache] max_ttl = SECONDS": "cache-max-ttl max-cache-ttl cache-ttl-max max-time",
     "[cache] serve_stale = SECONDS": """
         serve-expired serve-expired-ttl use-stale-cache cache-optimistic StaleRetentionSec""",

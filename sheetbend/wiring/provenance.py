@@ -8,6 +8,7 @@ from typing import NamedTuple
 import dns.name
 
 from resolver.cache.entry import Entry
+from resolver.result import TtlBounds
 from resolver.wire.names import Name, to_dnspython
 from sheetbend.wiring.resolution import ResolverSpec
 
@@ -31,8 +32,7 @@ class Provenance:
     negative_anchors: frozenset[dns.name.Name]
     sources: Mapping[dns.name.Name, Source]
     """The root always has one."""
-    min_ttl: int
-    max_ttl: int
+    ttls: TtlBounds
     special_use: frozenset[dns.name.Name]
     """The zones that are answered here. They are no part of the fingerprint, whose value is released."""
 
@@ -41,7 +41,9 @@ class Provenance:
         """The same on every machine with these settings. It marks the cache file and the shared cache's keys."""
         negative = sorted(map(str, self.negative_anchors))
         sources = sorted((str(zone), *source) for zone, source in self.sources.items())
-        return hashlib.sha256(repr((self.anchors, negative, sources, self.min_ttl, self.max_ttl)).encode()).digest()
+        least, for_denial, most = self.ttls
+        released = self.anchors, negative, sources, least, most
+        return hashlib.sha256(repr((*released, for_denial) if for_denial else released).encode()).digest()
 
     def outdates_name(self, old: "Provenance", name: Name) -> bool:
         named = to_dnspython(name)
@@ -49,9 +51,9 @@ class Provenance:
 
     def outdates_ttls(self, old: "Provenance", entry: Entry) -> bool:
         """Whether a TTL is now too long, or may have been raised to a floor that is gone."""
-        if self.min_ttl < old.min_ttl and entry.ttl <= old.min_ttl:
+        if any(now < before >= entry.ttl for now, before in zip(self.ttls[:2], old.ttls[:2], strict=True)):
             return True
-        return any(ttl > self.max_ttl for ttl in entry.signed.ttls())
+        return any(ttl > self.ttls.most for ttl in entry.signed.ttls())
 
     def _source(self, name: dns.name.Name) -> Source:
         zone = name
@@ -71,4 +73,4 @@ def provenance_of(spec: ResolverSpec) -> Provenance:
         checks = (trust.authorities or "", *sorted(zone.pins))
         sources[zone.zone] = Source("forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks)
     negative_anchors = frozenset(spec.dnssec.negative_anchors if validating else ())
-    return Provenance(spec.anchors_fingerprint, negative_anchors, sources, spec.min_ttl, spec.max_ttl, spec.special_use)
+    return Provenance(spec.anchors_fingerprint, negative_anchors, sources, spec.ttls, spec.special_use)

@@ -15,6 +15,7 @@ from resolver.dnssec.rollover import Rollover
 from resolver.recursion.hints import ROOT_HINTS, Hints
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route, Upstreams
+from resolver.result import TtlBounds
 from resolver.rrcache.delegation import Address
 from resolver.stages.own.special import withheld
 from resolver.wire import names
@@ -42,8 +43,7 @@ class ResolverSpec:
     anchors: Mapping[Name, list[bytes]]
     """As the data of DS records."""
     state_dir: Path
-    min_ttl: int
-    max_ttl: int
+    ttls: TtlBounds
 
     @classmethod
     def of(cls, config: Config, forwarders: Sequence[ForwarderSpec]) -> Self:
@@ -63,8 +63,7 @@ class ResolverSpec:
             dnssec=config.dnssec,
             anchors=_anchors(config.dnssec),
             state_dir=config.state_dir,
-            min_ttl=config.cache.min_ttl,
-            max_ttl=config.cache.max_ttl,
+            ttls=config.cache.ttls,
         )
 
     @property
@@ -95,8 +94,7 @@ class ResolverSpec:
             rollover=rollover,
             aggressive=self.dnssec.aggressive_nsec,
             time_servers=(zone.to_digestable() for zone in self.dnssec.time_servers),
-            min_ttl=self.min_ttl,
-            max_ttl=self.max_ttl,
+            ttls=self.ttls,
             dial=environment.dial,
             clock=environment.clock,
             random=environment.random,

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from resolver.cache import stored
 from resolver.cache.packing import names_in
+from resolver.result import TtlBounds
 from resolver.wire.answers import Shaper
 from resolver.wire.queries import parse_query
 from tests.parsers.messages import NAMES, TYPES, queries, results
@@ -54,7 +55,8 @@ def expected_records(question, result, dnssec_ok, age=0, min_ttl=0, max_ttl=2**3
 @given(cases(), SHAPERS, st.sampled_from([(0, 86400), (30, 100)]), st.data())
 def test_a_patched_answer_is_the_one_that_dnspython_would_build(case, transport, ttl_bounds, data):
     question, result, query_strategy = case
-    query, entry = data.draw(query_strategy), pack(question, result, EPOCH, *ttl_bounds)
+    bounds = TtlBounds(ttl_bounds[0], *ttl_bounds)
+    query, entry = data.draw(query_strategy), pack(question, result, EPOCH, bounds)
     age = data.draw(st.integers(0, entry.ttl))
     shaper, (_, pads, idle_timeout, nsid) = Shaper(*transport), transport
     key, flags = parse_query(query.to_wire())

@@ -6,7 +6,7 @@ import pytest
 from dns.edns import EDECode
 
 from resolver.result import ResolutionError
-from tests.support.core import address, ede, rrset, with_rig
+from tests.support.core import TCP, UDP, address, ede, rrset, with_rig
 from tests.support.objects import Result
 
 
@@ -38,6 +38,33 @@ async def test_ttls_are_clamped(rig, ttl, served):
     rig.configure(cache={"min_ttl": 60, "max_ttl": 3600})
     rig.script = lambda question: address(question, ttl)
     assert (await rig.ask()).answer[0].ttl == served
+
+
+@pytest.mark.parametrize(("floor", "ttl"), [({}, 60), ({"min_negative_ttl": 100}, 100)])
+@pytest.mark.parametrize("rcode", [dns.rcode.NOERROR, dns.rcode.NXDOMAIN])
+@with_rig
+async def test_a_denial_has_a_floor_of_its_own(rig, rcode, floor, ttl):
+    rig.configure(cache={"min_ttl": 3600, **floor})
+    alias, soa = rrset("a.example. 5 CNAME b.example."), rrset("example. 900 SOA a. b. 1 1 1 1 60")
+    rig.script = lambda _: Result(rcode, [alias], [soa])
+    reply = await rig.ask()
+    assert (reply.answer[0].ttl, reply.authority[0].ttl) == (3600, ttl)
+    await asyncio.sleep(ttl)
+    await rig.ask()
+    assert len(rig.resolved) == 2
+
+
+@pytest.mark.parametrize(("rdtype", "prefix"), [("A", "192.0.2."), ("AAAA", "2001:db8::")])
+@with_rig
+async def test_addresses_take_turns(rig, rdtype, prefix):
+    records = ["a.example. 60 CNAME b.example.", f"b.example. 60 {rdtype} {prefix}1 | {prefix}2 | {prefix}3"]
+    rig.script = lambda _: Result(dns.rcode.NOERROR, list(map(rrset, records)))
+    orders = []
+    for client in (TCP, UDP, TCP, UDP):
+        alias, addresses = (await rig.ask(rdtype=rdtype, client=client)).answer
+        orders.append((alias, "".join(each.address[-1] for each in addresses)))
+        await asyncio.sleep(1)
+    assert orders == [(rrset(records[0]), order) for order in ("123", "231", "312", "123")]
 
 
 @with_rig

@@ -88,7 +88,7 @@ def outcome(exchange, relays, rdtype="A", cache=None):
     st.sampled_from([bytes, bytes, bytes, lambda wire: wire[:-1], lambda wire: Aged(wire, 5)]),
     st.sampled_from([0.01, 0.01, 1.5]),
     st.sampled_from(["A", "A", "A", "MX", "CNAME", "ANY", "RRSIG", "DS"]),
-    st.sampled_from([None, {"min_ttl": 30, "max_ttl": 100}]),
+    st.sampled_from([None, {"min_ttl": 30, "max_ttl": 100}, {"min_ttl": 900, "min_negative_ttl": 90}]),
 )
 @example(([ALIAS, "b.example. 60 CNAME a.example.", A], [], []), 0, bytes, 0.01, "A", None)
 @example((["a.example. 60 CNAME a.corp.", "a.corp. 60 A 10.0.0.1"], [], []), 0, bytes, 0.01, "A", None)

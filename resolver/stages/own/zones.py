@@ -5,6 +5,7 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, failure
+from resolver.stages.addresses import ADDRESS_TYPES
 from resolver.stages.query import Answer
 from resolver.stages.records import NODE_BYTES, DataError, Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
@@ -51,6 +52,8 @@ class Node:
     def answer(self, rdtype: int, nodata: Entry) -> Answer:
         types = self.records if rdtype == RdataType.ANY else [rdtype]
         if records := [record for each in types for record in self.rrset(each)]:
+            if rdtype in ADDRESS_TYPES:  # they take turns
+                self.records[rdtype][records[0].rdata] = self.records[rdtype].pop(records[0].rdata)
             return Answer(fixed(records), self.verdict)
         if records := self.rrset(RdataType.CNAME):
             return Answer(fixed(records), self.verdict, records[0].rdata.lower())

@@ -137,3 +137,16 @@ async def test_nothing_is_synthesised_from_opt_out_or_below_a_delegation_or_when
     plain = internet.resolver(aggressive=False)
     await resolve(plain, "nowhere.good.com")
     assert await cost(internet, plain, "nowhere2.good.com") == 1
+
+
+@pytest.mark.parametrize("zone", ["good.com", "plain.com"])
+@pytest.mark.parametrize(("floor", "asks_again"), [("min_ttl", True), ("min_negative_ttl", False)])
+@in_virtual_time
+async def test_denials_obey_their_own_floor(zone, floor, asks_again):
+    internet = Internet.small()
+    resolver = internet.resolver(**{floor: 3000})
+    await resolve(resolver, f"nowhere.{zone}")
+    await asyncio.sleep(301)
+    internet.sent.clear()
+    await resolve(resolver, f"nowhere.{zone}")
+    assert bool(internet.sent) == asks_again

@@ -159,3 +159,12 @@ def test_a_failed_aaaa_counts_as_empty(nat64):
 
 def test_clients_learn_the_prefix_here(nat64):
     assert (data(nat64.ask("ipv4only.arpa", "AAAA")), nat64.looked_up) == (["64:ff9b::c000:aa", "64:ff9b::c000:ab"], [])
+
+
+def test_own_aliased_and_synthetic_addresses_take_turns(tmp_path):
+    home = Home(tmp_path, 'dns64 = true\nrecords = ["a.lan A 10.0.0.1", "a.lan A 10.0.0.2", "b.lan CNAME c.example."]')
+    home.publish("c.example", "A", "c.example. 60 A 198.18.0.1", "c.example. 60 A 198.18.0.2")
+    home.publish("c.example", "AAAA")
+    for question in (("a.lan", "A"), ("b.lan", "A"), ("c.example", "AAAA")):
+        first, second, third = (data(home.ask(*question))[-2:] for _ in range(3))
+        assert first == second[::-1] == third != second

@@ -22,6 +22,7 @@ from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.result import ResolutionError
 from resolver.rrcache.delegation import Address
+from resolver.settings import CacheSettings
 from resolver.wire import names
 from tests.support import virtual
 from tests.support.hierarchy import sample
@@ -109,6 +110,7 @@ class Internet:
         """A ChainResolver that trusts the root zone's key. `options` go to its constructor."""
         root = self.zones["."]
         anchors = Anchors({names.ROOT: [root.ds().to_digestable()]}, map(name, negative)) if validate else None
+        floors = {key: options.pop(key, 0) for key in ("min_ttl", "min_negative_ttl")}
         parts = {
             "settings": RecursionSettings(**settings or {}),
             "hints": {name(host): (Address(address),) for host, address in root.servers.items()},
@@ -117,6 +119,7 @@ class Internet:
             "clock": self.clock,
             "random": Random(seed),
             "limits": self.limits,
+            "ttls": CacheSettings(max_ttl=options.pop("max_ttl", 2**31 - 1), **floors).ttls,
         }
         return ChainResolver(**parts | options)
 
