@@ -64,7 +64,7 @@ class Relay:
         rdatas: dict[bytes, None] = {}
         for _ in range(wire[7]):
             rdata = reader.record()
-            if reader.owner != name or reader.rdclass != IN or reader.rdtype in _SPECIAL:
+            if reader.owner != name or reader.rdclass != IN or reader.rdtype in _SPECIAL or rdtype in _SPECIAL:
                 return False
             if reader.rdtype == rdtype != _CNAME:
                 rdatas[rdata], ttl = None, min(ttl, reader.ttl)

@@ -77,7 +77,7 @@ class Denials:
         """Takes a secure step, the links of its proof, and the wildcard that its answer was made from, if any."""
         assert step.signed_until is not None
         received, until = step.origin.received, step.signed_until
-        expires = self._store.end_of(replace(step, answer=(), authority=step.rrsets))  # its links deny, whatever it says
+        expires = self._store.end_of(replace(step, answer=(), authority=step.rrsets))  # its links are denials
         ring = self._rings.get(zone)
         for link in links:
             if link.hashing is None and link.start != names.labels(link.rrset.name):

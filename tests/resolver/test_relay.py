@@ -92,6 +92,7 @@ def outcome(exchange, relays, rdtype="A", cache=None):
 )
 @example(([ALIAS, "b.example. 60 CNAME a.example.", A], [], []), 0, bytes, 0.01, "A", None)
 @example((["a.example. 60 CNAME a.corp.", "a.corp. 60 A 10.0.0.1"], [], []), 0, bytes, 0.01, "A", None)
+@example(([ALIAS], [SOA], []), 0, bytes, 0.01, "ANY", None)
 @example(([A, "A.EXAMPLE. 20 A 192.0.2.2", A], [], []), 0, bytes, 0.01, "A", None)
 def test_the_same_bytes_requests_and_counts_with_it_off(sections, rcode, damage, delay, rdtype, cache):
     on, off = (outcome(Repeating(sections, rcode, damage, delay), relays, rdtype, cache)[0] for relays in (True, False))

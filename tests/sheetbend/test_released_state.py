@@ -12,7 +12,7 @@ import pytest
 
 import sheetbend
 from resolver.dnssec.anchors import ROOT_KEYS
-from resolver.dnssec.keys import Key
+from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import HOLD_DOWN, Rollover
 from sheetbend.config.load import load
 from sheetbend.tls.selfmade import self_made
@@ -68,7 +68,7 @@ def test_the_ca_and_the_certificate_stay(folder):
 
 
 def test_the_root_keys_keep_their_trust_and_their_hold_down(folder):
-    trusted, pending = (Key(bytes([1, 1, 3, 15]) + bytes([number]) * 32) for number in (1, 2))
+    trusted, pending = read_keys(bytes([1, 1, 3, 15]) + bytes([number]) * 32 for number in (1, 2))
     rollover = Rollover(ROOT_KEYS, RootKeyFile(folder / "state", writable=True))
     assert [key.rdata for key in rollover.trusted()] == [*ROOT_KEYS, trusted.rdata]
     rollover.observe([trusted, pending], 3600, SAVED_AT + HOLD_DOWN)

@@ -242,7 +242,7 @@ def test_a_broken_zone_names_the_file_and_line(tmp_path, line, cause):
         *((f'{key} = ["missing"]', "missing: No such file") for key in ("zones", "hosts", "blocklists", "rpz")),
         ('allowlists = ["."]', "Is a directory"),
         ('blocklists = ["wide"]', "wide: line 1: not UTF-8"),
-        ('records = ["nas.lan 10.0.0.1"]', "records.*NAME .TTL. TYPE DATA"),
+        ('records = ["nas.lan 10.0.0.1"]', "records.*write .nas.lan A 10.0.0.1"),
         ('blocklists = ["http://127.0.0.1/list"]', "blocklists.*https://"),
         ('dns64_prefix = "64:ff9b::/80"', "dns64_prefix.*/96"),
         ('groups = [{name = "a"}, {name = "a"}]', "two groups have the name a"),
