@@ -16,7 +16,9 @@ class CompileHook(BuildHookInterface):
         self._scratch = tempfile.TemporaryDirectory()
         if version == "editable":
             try_to_build(Path(BUILT))
-        elif try_to_build(folder := Path(self._scratch.name, "built")):
+            return
+        build_data["force_include"]["conf"] = "sheetbend/conf"  # for `sheetbend init`
+        if try_to_build(folder := Path(self._scratch.name, "built")):
             build_data["force_include"][str(folder)] = "sheetbend/compiled/built"
             build_data.update(pure_python=False, infer_tag=True)
 

@@ -21,6 +21,7 @@ STEERING = {
     "refresh": "download the lists now, and read the files of names again",
 }
 COMMANDS = {
+    "init": "write a configuration for a laptop, a home or the public, and the systemd units",
     "serve": "run the resolver in the foreground",
     "check": "check a configuration file, and bind nothing",
     "query": "ask a server one question, or trace a resolution from the root",

@@ -74,10 +74,5 @@ def _networks(config: Config) -> Iterator[tuple[str, str]]:
             if isinstance(network, IPv6Network) and network.subnet_of(MAPPED):
                 ours = IPv4Network((network.network_address.packed[12:], network.prefixlen - 96))
                 yield f"{network} in {key}", f"IPv4 clients go by their own addresses; write {ours}"
-            elif key in groups and not any(_may_overlap(network, allowed) for allowed in config.allow):
+            elif key in groups and not config.allow_attached and not any(map(network.overlaps, config.allow)):
                 yield f"{network} in {key}", "allow leaves it out"
-
-
-def _may_overlap(network: object, allowed: object) -> bool:
-    kinds = IPv4Network | IPv6Network
-    return not (isinstance(network, kinds) and isinstance(allowed, kinds)) or network.overlaps(allowed)

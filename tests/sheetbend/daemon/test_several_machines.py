@@ -45,7 +45,7 @@ def balancer(folder, instances):
     ports = {"tls": free_port(), "https": free_port()}
     text = EXAMPLE.read_text().replace(" :853", f" 127.0.0.1:{ports['tls']}")
     text = text.replace(" :443", f" 127.0.0.1:{ports['https']}")
-    for address, server in zip(("10.0.0.11", "10.0.0.12"), instances, strict=True):
+    for address, server in zip(("172.30.53.11", "172.30.53.12"), instances, strict=True):
         for port, scheme in (8853, "tls"), (8443, "https"):
             text = text.replace(f"{address}:{port} port 8080", f"127.0.0.1:{server.ports[scheme]} port {server.admin}")
     return haproxy(folder, text, ports, folder / "ca" / "ca.pem")

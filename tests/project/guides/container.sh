@@ -1,0 +1,1 @@
+cp -r "$ROOT"/{Dockerfile,compose.yaml,conf} .
