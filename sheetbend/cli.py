@@ -5,10 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from sheetbend import __version__
 from sheetbend.compiled import FORM
-from sheetbend.errors import UserError
+from sheetbend.errors import UserError, without_passwords
 
 SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
 STEERING = {
@@ -56,8 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_passwords(message))
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="sheetbend", description=SUMMARY)
+    parser = _Parser(prog="sheetbend", description=SUMMARY)
     parser.add_argument("--version", action="version", version=f"sheetbend {__version__} ({FORM})")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

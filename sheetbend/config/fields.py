@@ -20,7 +20,7 @@ from pydantic import (
 
 from boundary.networks import Network
 from sheetbend.config.spellings import server_url, zone_names
-from transports.endpoint import Endpoint, parse_server, shown
+from transports.endpoint import Endpoint, is_address, parse_server, shown
 
 NETWORK_WORDS = dict.fromkeys(("*", "any", "all"), '"0.0.0.0/0" and "::/0"') | {"localhost": '"127.0.0.0/8" and "::1"'}
 
@@ -56,7 +56,9 @@ def parse_exact_name(value: object) -> dns.name.Name:
     usual = all(label.translate(None, marks).isalnum() or not label.strip(marks) for label in name.labels)
     if "\\" in typed or (usual and not re.fullmatch(r"\d+(\.\d+)+\.?", typed)):
         return name
-    if re.fullmatch(r"\d[\d./*]*", typed):
+    if is_address(typed):
+        advice = "it is an address"
+    elif re.fullmatch(r"\d[\d./*]*", typed):
         advice = "a network is written as in 192.168.7.0/24"
     elif re.search(r"[\s,;]", typed):
         advice = "give each name a string of its own, in a list"

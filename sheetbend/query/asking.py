@@ -11,7 +11,7 @@ from boundary.waiting import Mailbox
 from resolver.wire.records import Key
 from resolver.wire.requests import matches
 from sheetbend.authorities import read_authorities
-from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.state_dir import state_dir_of
 from sheetbend.errors import UserError
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with
@@ -27,7 +27,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
     if ca_file:
         return Trust(read_authorities(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
-    ours = default_state_dir() / "ca.pem"
+    ours = state_dir_of(None) / "ca.pem"
     if server.encrypted and local and ours.is_file():
         return Trust(read_authorities(ours), system_too=True)
     return Trust()

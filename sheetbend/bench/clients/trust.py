@@ -15,7 +15,7 @@ from OpenSSL._util import ffi, lib
 from boundary.exchange import Cause, Failure
 from sheetbend.authorities import read_authorities
 from sheetbend.bench.plan import Target
-from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.state_dir import state_dir_of
 from sheetbend.errors import ConfigError
 from transports.client.trust import expected_name
 
@@ -54,7 +54,7 @@ class Verifier:
         self._target = target
         self._trusted: set[Hashable] = set()
         # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
-        path = target.ca_file or default_state_dir() / "ca.pem"
+        path = target.ca_file or state_dir_of(None) / "ca.pem"
         self._authorities = read_authorities(path) if not target.insecure and (target.ca_file or path.is_file()) else ""
 
     def check(self, identity: Hashable, chain: Callable[[], Sequence[x509.Certificate]]) -> Failure | None:

@@ -84,6 +84,7 @@ REFUSED = {
     "dnssec.negative_anchors = ['img*.cdn.example']": "a zone holds all names below it, so write cdn.example",
     "local.rebinding_exceptions = ['https://plex.example/web']": "write plex.example",
     "local.server_name = 'dns.example:853'": "write dns.example",
+    "local.server_name = '192.168.1.2'": "it is an address",
     "local.server_name = '*.dns.example'": "write dns.example",
     "stub = [{zone = 'lan, home', servers = ['::1']}]": "in a list",
     "stub = [{zone = '192.168.7', servers = ['::1']}]": "as in 192.168.7.0/24",
@@ -199,6 +200,8 @@ def test_no_message_shows_a_password(check, capsys, monkeypatch, password):
             assert (status, "hunter" in message) == (2, False), message
         assert main(["query", "a.test", "--server", url])
         assert main(["bench", "load", url])
+        with pytest.raises(SystemExit):
+            main(["serve", url.replace(" ", "")])
         with monkeypatch.context() as patch:
             patch.setenv("SHEETBEND_FORWARD__UPSTREAMS", url)
             assert "hunter" not in "".join(capsys.readouterr()) + check("")[1]
