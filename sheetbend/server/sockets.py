@@ -107,8 +107,10 @@ class Sockets:
                         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         for endpoint, sockets in self._bound.items():
             if endpoint.over_udp:
-                with _explained(endpoint):
+                try:
                     steer(sockets[0], len(sockets), quic=endpoint.encrypted)
+                except OSError as error:  # sandboxes such as gVisor
+                    log.warning("clients of %s must reconnect when their address changes: %s", endpoint, error.strerror)
 
     def release(self, keep: set[BindAddress]) -> None:
         """Closes the sockets of removed listeners, except those that a worker still holds."""

@@ -74,6 +74,8 @@ class Renewer:
             outcome = await self._visit()
             if outcome.failure:
                 failures += 1
+                if failures > 1:  # health logs the first
+                    log.warning("still no new certificate: %s", outcome.failure)
                 self._write_hold(outcome)
                 await self._pause(outcome, pause_after(failures, outcome.reached))
                 continue
@@ -89,8 +91,6 @@ class Renewer:
         when = datetime.fromtimestamp(time.time() + max(hold, seconds), UTC)
         cause = outcome.failure.rstrip(".")
         text = f"No new certificate could be obtained: {cause}; the next try is at {when:%Y-%m-%d %H:%M} UTC."
-        if text not in self._health.problems and any(each.startswith(text[:36]) for each in self._health.problems):
-            log.warning("%s", text)  # health logs only the first
         self._health.report(Problem(SUBJECT, text))
         self._retry.clear()
         await _sleep(hold)

@@ -1,5 +1,6 @@
 """`[[clients]]` against the real program. Loopback is not in `allow`, so every client here is a stranger."""
 
+import json
 import ssl
 from datetime import UTC, datetime
 
@@ -25,6 +26,8 @@ TOP = 'allow = ["127.0.0.2/31"]\ndeny = ["127.0.0.3"]'
 TABLES = f"""
 [tls]
 names = ["{NAME}"]
+[history]
+keep = 600
 [log]
 queries = true
 level = "debug"
@@ -186,7 +189,9 @@ def test_ids_are_published_nowhere(server):
     wait_until(lambda: f"xxxxxxxxxx.{NAME}" in server.log, "the phone's own name in the query log")
     names = self_made(server.folder / "state", [NAME, f"*.{NAME}"], datetime.now(UTC)).names
     assert "dohpath" in discovery and names == stats(server)["certificate_names"]
-    assert PHONE not in f"{server.log} {discovery} {stats(server)}".lower()
+    history = wait_until(lambda: json.loads(server.command("history", "--json", "--name", "xxxxxxxxxx").stdout))
+    assert "phone" in history[0].values()
+    assert PHONE not in f"{server.log} {discovery} {stats(server)} {server.command('history').stdout}".lower()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,11 @@ from sheetbend.config.document import Document
 from sheetbend.config.load import load, parse
 from sheetbend.errors import ConfigError
 from sheetbend.server.startup import check
+from sheetbend.tls.acme.job import Job
 from sheetbend.tls.acme.renewer import pause_after
+from sheetbend.tls.acme.visit import visit
+from sheetbend.tls.credentials import to_pem
+from sheetbend.tls.selfmade import _issue
 from tests.support.authority import HOST, Front, pebble
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, wait_until
@@ -146,6 +150,27 @@ async def test_a_failing_hook_keeps_its_output_out_of_the_health(configured, tmp
     async with sheetbend.Server(configured(dns_hook=hook)) as server:
         text = await problem(server)
     assert "dns_hook ended with status 3" in text and "secret" not in text
+
+
+def test_a_stop_during_an_order_takes_the_record_back(tmp_path, upstream, authority):
+    (hook := tmp_path / "hook").write_text('#!/bin/sh\necho $1 >> "$0.log"\n[ $1 = cleanup ] || exec sleep 60')
+    hook.chmod(0o755)
+    tables = f'[tls.acme]\nnames = ["{NAME}"]\nagree_to_terms = true\nca_file = "{authority.ca_file}"\n'
+    tables += f'directory = "https://127.0.0.1:{authority.port}/dir"\ndns_hook = "hook"'
+    with Server(tmp_path, upstream.url, ("tls",), tables=tables) as server:
+        wait_until((calls := tmp_path / "hook.log").exists, "the hook")
+    wait_until(lambda: calls.read_text() == "present\ncleanup\n", "the cleanup")
+    assert server.process.returncode == 0 and "Traceback" not in server.log
+
+
+def test_a_clock_in_the_past_orders_nothing(configured):
+    job = Job.of(parse(Document(values=configured(names=["localhost"], directory=f"https://127.0.0.1:{free_port()}/"))))
+    job.file.parent.mkdir(parents=True)
+    names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+    for days, due in {5: False, -70: True}.items():
+        begin = NOW + timedelta(days)
+        job.file.write_bytes(to_pem(_issue(None, names, begin, begin + timedelta(90))))
+        assert bool(visit(job).failure) == due
 
 
 def test_tls_alpn_01_with_several_workers_and_a_renewal_under_load(tmp_path, upstream):
