@@ -7,6 +7,9 @@ OURS = {
         interface listen-address bind-hosts port ports tls-port https-port quic-port port-dns-over-tls port-https
         port-dns-over-quic DNSStubListener DNSStubListenerExtra""",
     'allow = ["192.168.1.0/24"]': "access-control allowed-clients local-service",
+    'deny = ["203.0.113.0/24"]': "disallowed-clients blackhole",
+    'cookie_secret_file = "FILE"': "cookie-secret",
+    '[tls] ticket_secret_file = "FILE"': "tls-session-ticket-keys",
     "workers = 2": "num-threads threads",
     'user = "NAME"': "username",
     'state_dir = "FOLDER"': "directory",
