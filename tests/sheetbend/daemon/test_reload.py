@@ -182,6 +182,8 @@ def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
         "from sheetbend.lists.table import RuleTable\n"
+        "from sheetbend.lists.built_in import canaries\n"
+        "canaries()  # its table is made once, and stays\n"
         "RuleTable.__new__ = lambda kind, *_, **__: os.write(2, b'%d made\\n' % os.getpid()) and object.__new__(kind)\n"
         "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"
     )
