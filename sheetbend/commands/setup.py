@@ -14,6 +14,7 @@ from sheetbend.config.clients import ClientConfig, clients_file
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
+from sheetbend.tls.acme import NO_CERTIFICATE
 
 OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.fromkeys(
     ("ios", "iphone", "macos", "mobileconfig"), "apple"
@@ -23,7 +24,9 @@ OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.from
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("client", type=_client, choices=RECIPES, metavar="CLIENT", help=", ".join(RECIPES))
     parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file")
-    parser.add_argument("--domain", action="append", default=[], metavar="NAME", help="as it was given to `serve`")
+    parser.add_argument(
+        "--domain", action="append", default=[], metavar="NAME", help="as given to `serve`, if that is not running"
+    )
     parser.add_argument("--name", help="serve the device from any address, as this one of [[clients]]; made if new")
     parser.add_argument("--address", type=ip_address, help="the address at which the client reaches the server")
     parser.add_argument("--group", metavar="NAME", help="put the client in this group")
@@ -31,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load(args.config, domains=args.domain)
+    config = load(args.config, domains=args.domain or ([] if args.config else _running_domains()))
     groups = [group.name for group in config.local.groups if group.by_path or args.name is not None]
     if args.group is not None and args.group not in groups:
         raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")
@@ -45,6 +48,19 @@ def run(args: argparse.Namespace) -> int:
     for note in target.notes:
         print(f"# {note}", file=sys.stderr)
     return 0
+
+
+def _running_domains() -> list[str]:
+    """Those of a server that runs with `--domain` in place of a file. Raises UserError."""
+    try:
+        stats = call(None, "stats")
+    except UserError:
+        return []
+    if "localhost" not in stats["certificate_names"]:
+        return [] if load(None).tls.files else [name for name in stats["certificate_names"] if "*" not in name]
+    if any(problem.startswith(NO_CERTIFICATE) for problem in stats["problems"]):
+        raise UserError("the server has no certificate yet, and `sheetbend stats` says why; to go on, give --domain")
+    return []
 
 
 def _known(config: Config, name: str, group: str | None) -> ClientConfig | None:

@@ -86,7 +86,8 @@ class Keeper:
     def follow_config(self) -> None:
         config = self._running.components.config
         if self._renewer and not self._renewer.follows(config):
-            self.stop()
+            self._renewer.withdraw()
+            self._renewer = None
         if self._renewer:
             self._renewer.retry()
         elif config.tls.acme:
@@ -98,7 +99,6 @@ class Keeper:
     def stop(self) -> None:
         if self._renewer:
             self._renewer.stop()
-        self._renewer = None
 
     async def _publish(self, challenges: Challenges) -> None:
         async with self._lock:  # so that a worker that is being forked misses nothing

@@ -15,6 +15,7 @@ from boundary.tasks import Tasks
 from sheetbend.config.schema import Config
 from sheetbend.files import replacing
 from sheetbend.health.judgement import Health, Problem
+from sheetbend.tls.acme import NO_CERTIFICATE
 from sheetbend.tls.acme.job import Job, Outcome
 from transports.server.credentials import Challenges
 
@@ -64,6 +65,10 @@ class Renewer:
 
     def stop(self) -> None:
         self._task.cancel()
+
+    def withdraw(self) -> None:
+        """Its settings are gone, and so is any trouble with them."""
+        self.stop()
         self._health.clear(SUBJECT)
 
     async def _run(self) -> None:
@@ -90,7 +95,7 @@ class Renewer:
         hold = min(outcome.wait, LONGEST_HOLD)
         when = datetime.fromtimestamp(time.time() + max(hold, seconds), UTC)
         cause = outcome.failure.rstrip(".")
-        text = f"No new certificate could be obtained: {cause}; the next try is at {when:%Y-%m-%d %H:%M} UTC."
+        text = f"{NO_CERTIFICATE}: {cause}; the next try is at {when:%Y-%m-%d %H:%M} UTC."
         self._health.report(Problem(SUBJECT, text))
         self._retry.clear()
         await _sleep(hold)

@@ -124,9 +124,11 @@ async def test_it_serves_while_the_authority_is_down_and_recovers(configured, au
             await certified(server)
 
 
-async def test_failed_validations_show_the_authoritys_reasons(configured):
-    async with sheetbend.Server(configured(["https://127.0.0.1:0", "http://127.0.0.1:0"])) as server:
+async def test_failed_validations_show_the_authoritys_reasons_until_acme_is_turned_off(configured):
+    async with sheetbend.Server(config := configured(["https://127.0.0.1:0", "http://127.0.0.1:0"])) as server:
         text = await problem(server)
+        await server.reload(config | {"tls": {}})
+        assert not (await server.stats())["problems"]
     assert f"http-01 for {NAME} failed" in text and f"tls-alpn-01 for {NAME} failed" in text
     assert "connection refused" in text
 
