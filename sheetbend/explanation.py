@@ -31,6 +31,7 @@ from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
 from sheetbend.wiring.local import Local, build_local
+from transports.endpoint import is_address
 
 STAGES = {
     "admission": "refused",
@@ -62,7 +63,9 @@ class ExplainRequest(NamedTuple):
 
 async def explain(request: ExplainRequest, core: Core, config: Config, local: Local, *, resolves: bool) -> list[str]:
     """One paragraph for the name, and one for each question that it leads to. Raises UserError."""
-    key = _key(request.name, request.rdtype)
+    key = question_of(request.name, request.rdtype)
+    if request.client and not is_address(request.client):
+        raise UserError(f"the client {request.client!r} is not an IP address")
     if request.client and within(request.client, config.deny):
         return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is in `deny`"]
     if request.client and not within(request.client, config.allow):
@@ -105,7 +108,8 @@ async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
     return lines + ["note: no server is running, so no middleware was asked"] * bool(config.middleware)
 
 
-def _key(name: str, rdtype: str) -> Key:
+def question_of(name: str, rdtype: str) -> Key:
+    """From what a person typed. Raises UserError."""
     name = host_of(name)
     try:
         name, usual = ip_address(name).reverse_pointer, "PTR"

@@ -19,7 +19,7 @@ from resolver.result import ResolutionError, Result
 from resolver.rrcache.effort import Event
 from resolver.wire import names
 from resolver.wire.objects import to_objects
-from resolver.wire.records import ExtendedError, Key, RRset, make_key
+from resolver.wire.records import ExtendedError, Key, RRset, make_key, split_key
 from sheetbend.attachment import Attachment
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
@@ -35,8 +35,6 @@ Line = dict[str, Any]
 
 def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, as_json: bool) -> int:
     """The exit status is 1 if a client would get SERVFAIL."""
-    if dns.rdatatype.is_metatype(rdtype) and rdtype != RdataType.ANY:
-        raise UserError(f"{RdataType.to_text(rdtype)} is not a type that a resolver looks up")
     config = load(config_path)
     config = Attachment.read(config).applied_to(config)
     logging.basicConfig(format="%(message)s")
@@ -54,7 +52,16 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     return int(result.rcode == dns.rcode.SERVFAIL)
 
 
+async def run_traced(config: Config, key: Key) -> Line:
+    """The steps and the outcome, as `--json` has them. Raises UserError."""
+    steps: list[Line] = []
+    return {"steps": steps, **_outcome(await _resolve(config, key, steps.append))}
+
+
 async def _resolve(config: Config, key: Key, show: Callable[[Line], None]) -> Result:
+    rdtype = RdataType.make(split_key(key)[1])
+    if dns.rdatatype.is_metatype(rdtype) and rdtype != RdataType.ANY:
+        raise UserError(f"{RdataType.to_text(rdtype)} is not a type that a resolver looks up")
     forwarders = build_forwarders(config, secrets.token_bytes(32))
     resolver = build_resolver(config, forwarders, Counter(), keep_state=False)
     loop = asyncio.get_running_loop()

@@ -1,1 +1,1 @@
-"""What an operator sees and controls: the control socket, metrics and the status page."""
+"""What an operator sees and controls: the control socket, the metrics and the token."""

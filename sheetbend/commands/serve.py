@@ -26,6 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="serve on ports 853 and 443 with a certificate from Let's Encrypt, whose terms you accept; repeatable",
     )
     parser.add_argument("--no-dnssec", action="store_true", help="validate nothing")
+    parser.add_argument(
+        "--console", action="store_true", help="serve the console, keep a day of history, and print the link to it"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
     path = args.config and args.config.absolute()
     flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
-    serve(path, lambda: load(path, **flags))
+    serve(path, lambda: load(path, console=args.console, **flags), show_token=args.console)
     return 0
 
 

@@ -16,6 +16,10 @@ from sheetbend.config.state_dir import default_state_dir
 from sheetbend.config.tls import AcmeConfig
 from sheetbend.config.variables import apply_variables
 from sheetbend.errors import ConfigError
+from transports.endpoint import Endpoint
+
+CONSOLE, CONSOLE_KEEP = Endpoint("http", "127.0.0.1", 8080), 86400
+"""What `--console` takes where the file says nothing."""
 
 
 def load(
@@ -25,6 +29,7 @@ def load(
     forward: Sequence[str] = (),
     dnssec: bool = True,
     domains: Sequence[str] = (),
+    console: bool = False,
 ) -> Config:
     """The keyword arguments are the flags of `serve`. Raises ConfigError."""
     document = Document(path, {"include": [clients_file()]} if os.access(clients_file(), os.F_OK) else None)
@@ -45,6 +50,10 @@ def load(
         config = config.model_copy(update={"forward": (*flagged, *(z for z in config.forward if z is not root))})
     if not dnssec:
         config = config.model_copy(update={"dnssec": config.dnssec.model_copy(update={"enabled": False})})
+    if console:
+        admin = config.admin.model_copy(update={"listen": config.admin.listen or CONSOLE})
+        history = config.history.model_copy(update={"keep": config.history.keep or CONSOLE_KEEP})
+        config = config.model_copy(update={"admin": admin, "history": history})
     return config
 
 

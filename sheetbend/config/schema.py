@@ -135,7 +135,7 @@ class Config(Settings):
     local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")
     middleware: tuple[MiddlewareConfig, ...] = Field(default=(), description="Your own code in the query path.")
     proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
-    admin: AdminConfig = Field(default_factory=AdminConfig, description="The status page and metrics.")
+    admin: AdminConfig = Field(default_factory=AdminConfig, description="The console and metrics.")
     history: HistoryConfig = Field(default_factory=HistoryConfig, description="Past queries.")
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")
 

@@ -67,7 +67,7 @@ class CacheConfig(CacheSettings):
 
 class AdminConfig(Settings):
     listen: Annotated[Endpoint, PlainValidator(_admin_address)] | None = Field(
-        default=None, description="The address and port of the status page, `/metrics`, `/healthz` and `/readyz`."
+        default=None, description="The address and port of the console, `/metrics`, `/healthz` and `/readyz`."
     )
     hosts: tuple[Host, ...] = Field(
         default=(),

@@ -1,6 +1,7 @@
 """The start-up message."""
 
 import shlex
+from dataclasses import replace
 
 from sheetbend import __version__
 from sheetbend.config.schema import Config
@@ -11,14 +12,15 @@ KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "",
 REACHED_AT = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-def banner(config: Config, workers: int) -> str:
+def banner(config: Config, workers: int, token: str = "") -> str:
     by_scheme: dict[str, list[str]] = {}
     for listener in config.listen:
         by_scheme.setdefault(listener.scheme, []).append(str(listener))
     lines = [f"sheetbend {__version__}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
-    if config.admin.listen:
-        lines.append(f"The status page is at {config.admin.listen}/")
+    if admin := config.admin.listen:
+        link = f"{replace(admin, host=REACHED_AT.get(admin.host, admin.host))}/"
+        lines.append(f"The console is at {link}#token={token}" if token else f"The console is at {link}")
     if command := _kdig(config):
         lines += ["Try it:", f"  {command}"]
     return "\n".join(lines)

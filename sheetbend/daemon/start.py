@@ -21,7 +21,7 @@ from sheetbend.server.sockets import Sockets
 from sheetbend.server.startup import acquire
 
 
-def serve(path: Path | None, read: Callable[[], Config]) -> None:
+def serve(path: Path | None, read: Callable[[], Config], show_token: bool = False) -> None:
     """Runs the service until a signal stops it. `read` gives the configuration, now and at each reload."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came to us ignored, no child's end could be seen
     passed = systemd.passed_sockets()
@@ -36,7 +36,7 @@ def serve(path: Path | None, read: Callable[[], Config]) -> None:
             running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)
 
             async def supervise() -> None:
-                await Supervisor(ConfigSource(path, read), running, sockets, limits, log).run()
+                await Supervisor(ConfigSource(path, read), running, sockets, limits, log).run(show_token)
 
             # Not asyncio.run, which would wait for leftover tasks when the time to exit is up.
             asyncio.new_event_loop().run_until_complete(supervise())
@@ -50,8 +50,9 @@ def _import_for_workers(config: Config) -> None:
     import_module("sheetbend.daemon.worker").import_listeners(config.listen)
     if config.user:
         load_deferred()
-        for module in ("sheetbend.history.keeper", "sheetbend.history.recorder") * bool(config.history.keep):
-            import_module(module)
+        history, console = ["history.keeper", "history.recorder"], ["console.listener", "trace"]
+        for module in history * bool(config.history.keep) + console * bool(config.admin.listen):
+            import_module(f"sheetbend.{module}")
 
 
 def worker_count(config: Config) -> int:

@@ -50,7 +50,7 @@ class Supervisor(ControlPlane):
         self._reload_wanted = False
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    async def run(self) -> None:
+    async def run(self, show_token: bool) -> None:
         """Returns after SIGTERM or SIGINT, when the workers have ended. Raises UserError."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
@@ -62,6 +62,9 @@ class Supervisor(ControlPlane):
                 async with self._lock:
                     await self._open()
                     started = self._pool.start()
+                    await asyncio.sleep(0)  # the workers' forks are now next in line for the lock
+                async with self._lock:
+                    await self._follow_admin()
                 self._tasks.spawn(self._run_watchdog(), "the watchdog")
                 await asyncio.wait([started, self._stop], return_when=asyncio.FIRST_COMPLETED)
                 if not self.stopping:
@@ -69,7 +72,8 @@ class Supervisor(ControlPlane):
                         started.result()
                     self._on_serving(self._pool.size)
                     release_memory()
-                    always.info("%s", banner(self.config, self._pool.size))
+                    token = self._console.token if self._console and show_token else ""
+                    always.info("%s", banner(self.config, self._pool.size, token))
                     systemd.notify("READY=1")
                     await self._stop
             finally:
@@ -78,7 +82,7 @@ class Supervisor(ControlPlane):
                 self._pool.signal(signal.SIGTERM)
                 killed_at = loop.time() + KILL_AFTER
                 await self._pool.ended(KILL_AFTER)
-                await self.history.close(patience=max(0.1, killed_at - loop.time()))
+                await asyncio.wait([loop.create_task(self._close_outputs())], timeout=max(0.1, killed_at - loop.time()))
                 self._dnstap.close(patience=0.1)
         totals = as_document(self._pool.metrics())
         outcomes = (totals[f"queries_{outcome}"] for outcome in ("accepted", "answered", "undeliverable"))

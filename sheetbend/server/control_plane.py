@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import dns.name
 
@@ -17,7 +18,6 @@ from boundary.tasks import Tasks
 from sheetbend import __version__
 from sheetbend.admin.control import ControlSocket
 from sheetbend.admin.metrics import Metrics, as_document
-from sheetbend.admin.web import Web
 from sheetbend.cache import cache_file
 from sheetbend.compiled import FORM
 from sheetbend.config.blame import blaming
@@ -50,6 +50,9 @@ from sheetbend.tls.keeper import POLL_SECONDS, Keeper, Renew, Workers
 from sheetbend.wiring.components import Components, build_components
 from sheetbend.wiring.specs import Specs, read_specs
 from transports.server.credentials import Challenges
+
+if TYPE_CHECKING:
+    from sheetbend.console.listener import Console
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +98,7 @@ class ControlPlane(ABC):
         self._control = ControlSocket(self.config.state_dir, commands | others)
         self._dnstap = Dnstap(limits)
         self.history = History(limits)
-        self._web = Web(self.metrics, self.stats, lambda: self._serving() > 0 and not self.stopping)
+        self._console: Console | None = None
         self._watching: asyncio.Task[None] | None = None
         self._following: asyncio.Task[None] | None = None
         self._judging: asyncio.Task[None] | None = None
@@ -107,6 +110,10 @@ class ControlPlane(ABC):
     @property
     def config(self) -> Config:
         return self._running.components.specs.written
+
+    @property
+    def ready(self) -> bool:
+        return self._serving() > 0 and not self.stopping
 
     # The control commands.
 
@@ -363,6 +370,7 @@ class ControlPlane(ABC):
         if specs.provenance != old.specs.provenance or not config.cache.save_interval:
             cache_file.remove_files(config.state_dir)
         await self._follow_config()
+        await self._follow_admin()
 
     async def _follow_config(self) -> None:
         config = self.config
@@ -379,7 +387,24 @@ class ControlPlane(ABC):
             if list_urls(config):
                 work = self._refresher.keep_fresh(config, self._files_changed)
                 self._downloading = self._tasks.spawn(work, "list downloads")
-        await self._web.configure(self._sockets.admin, config.admin.hosts)
+
+    async def _follow_admin(self) -> None:
+        """The caller holds the lock. At the start it comes after the workers' fork, so they lack the web framework."""
+        if self.stopping:
+            return
+        if self._sockets.admin and not self._console:
+            module = await in_thread(lambda: import_module("sheetbend.console.listener"))
+            self._console = None if self.stopping else module.Console(self)
+        if self._console and self._sockets.admin:
+            await self._console.configure(self._sockets.admin, self.config.admin.hosts)
+        elif self._console:
+            self._console.stop()
+            self._tasks.spawn(self._console.close(), "closing the console")  # a request may be waiting for the lock
+            self._console = None
+
+    async def _close_outputs(self) -> None:
+        """The last step of a shutdown."""
+        await asyncio.gather(self.history.close(), *([self._console.close()] if self._console else []))
 
     async def _load_files(self) -> None:
         """Reads the files again, with the configuration in force, whatever its own file says now."""

@@ -108,16 +108,16 @@ class EmbeddedControlPlane(ControlPlane):
         await self._held.enter_async_context(self._control)
         async with self._lock:
             await self._open()
+            await self._follow_admin()
         self._on_serving(workers=1)
 
     async def close(self) -> None:
         """Returns when no task, timer, thread or socket is left."""
         async with self._held:
             await self._tasks.finished()
+            await self._close_outputs()
             async with self._lock:
                 self._sockets.close()
-                await self._web.close()
-                await self.history.close()
                 await in_thread(lambda: self._dnstap.close(DNSTAP_SECONDS))
             await self._requests.finished()
         await self._control.disconnect()

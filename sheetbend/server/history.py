@@ -1,6 +1,5 @@
 """Turns the history on and off as the configuration says. While it is off, nothing of it is imported."""
 
-import asyncio
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -61,9 +60,9 @@ class History:
         if self._keeper:
             await self._keeper.erase()
 
-    async def close(self, patience: float | None = None) -> None:
-        """Writes what is waiting, for at most so many seconds."""
+    async def close(self) -> None:
+        """Writes what is waiting."""
         keeper, self._keeper = self._keeper, None
         if keeper:
             keeper.close()
-            await asyncio.wait([asyncio.ensure_future(self._tasks.finished())], timeout=patience)
+            await self._tasks.finished()

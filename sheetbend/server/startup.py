@@ -47,7 +47,8 @@ def acquire(
 def in_memory(config: Config) -> Config:
     """For a server whose state directory has a stand-in. A saved cache would only take the same memory again."""
     cache = config.cache.model_copy(update={"save_interval": 0})
-    return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache})
+    history = config.history.model_copy(update={"size": min(config.history.size, 16 * 2**20)})
+    return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache, "history": history})
 
 
 def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificates.Certificates, Components]:

@@ -92,8 +92,6 @@ def _is_current(local: Local, specs: Specs) -> bool:
 
 def _import_extras(config: Config) -> None:
     """These are slow to import, so it is done only on need, but never by an event loop that serves."""
-    if config.admin.listen:
-        import_module("sheetbend.admin.prometheus")
     if config.cache.shared:
         try:
             shared_cache = import_module("sheetbend.cache.shared_cache")

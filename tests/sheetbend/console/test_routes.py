@@ -1,7 +1,4 @@
-import json
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,9 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sheetbend.admin.metrics import TABLE
-from sheetbend.admin.web import CONNECTIONS
+from sheetbend.console.listener import CONNECTIONS
 from tests.support.clients.sockets import connect
-from tests.support.programs import PATIENCE, free_port, need, wait_until
+from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import ask_new, assert_serves
 from tests.support.server import Server
 from tests.support.service import fetch, stats
@@ -95,21 +92,11 @@ def test_it_is_read_only_checks_host_and_outlasts_bad_clients(server):
         sock.sendall(b"\x16\x03 not HTTP\r\n\r\n")
         assert sock.recv(100).startswith(b"HTTP/1.1 400 ")
         assert fetch(server.admin, "/healthz")[0] == 200
+    with socket.create_connection(("127.0.0.1", server.admin), PATIENCE) as sock:
+        sock.sendall(b"GET /stats.json HTTP/1.0\r\n\r\n")
+        sock.shutdown(socket.SHUT_WR)
+        assert sock.recv(100).startswith(b"HTTP/1.1 200 ")
     assert "Traceback" not in server.log
-
-
-def test_the_status_page_on_a_phone(tmp_path):
-    programs = need("chromedriver", "chromium-driver"), need("chromium", "chromium"), need("ip", "iproute2")
-    isolate = [need("unshare", "util-linux"), "--net", "--map-root-user"]
-    if subprocess.run([*isolate, "true"], capture_output=True).returncode:
-        pytest.skip("network namespaces are not available")
-    command = [*isolate, sys.executable, "-m", "tests.sheetbend.admin.viewing", tmp_path, *programs]
-    seen = json.loads(subprocess.check_output(command, cwd=ROOT, timeout=170))
-    assert "Answered\n7" in seen["text"]
-    assert "<img/src=x>" in seen["text"]
-    assert (seen["images"], seen["console"], seen["foreign"]) == (0, [], [])
-    assert seen["width"] <= 360
-    assert seen["smallest_font"] >= 14
 
 
 def test_every_metric_is_documented():

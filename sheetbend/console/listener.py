@@ -1,0 +1,110 @@
+"""Serves the application with uvicorn's HTTP/1.1, on the control plane's own loop and socket."""
+
+import asyncio
+import socket
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from uvicorn import Config
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from boundary.tasks import Tasks
+from sheetbend.admin.token import read_token
+from sheetbend.console.guard import Guard
+from sheetbend.console.routes import application
+from sheetbend.console.timeline import Timeline
+
+if TYPE_CHECKING:
+    from sheetbend.server.control_plane import ControlPlane
+
+CONNECTIONS = 64
+"""Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
+CLIENT_SECONDS = 10
+"""For a client to send its request, and again to read the response."""
+HEAD_BYTES = 16384
+
+
+class Console:
+    def __init__(self, plane: "ControlPlane") -> None:
+        timeline = Timeline(plane.config.state_dir, plane.health)
+        self._plane = plane
+        self._guard = Guard(application(plane, timeline))
+        self._settings = Config(
+            self._guard,
+            http=_Connection,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            proxy_headers=False,
+            log_config=None,
+            access_log=False,
+            h11_max_incomplete_event_size=HEAD_BYTES,
+        )
+        self._state = ServerState()
+        self._open: list[_Connection] = []
+        self._socket: socket.socket | None = None
+        self._server: asyncio.Server | None = None
+        self._tasks = Tasks()
+        self._sampling = self._tasks.spawn(timeline.run(), "the console's timeline")
+
+    @property
+    def token(self) -> str:
+        return self._guard.token
+
+    async def configure(self, sock: socket.socket, hosts: Collection[str]) -> None:
+        """It listens on a copy of the socket, which lets it go on answering while the server stops."""
+        self._guard.hosts, self._guard.token = {"localhost", *hosts}, read_token(self._plane.config.state_dir)
+        if sock is not self._socket:
+            if self._server:
+                self._server.close()
+            self._socket = sock
+            self._server = await asyncio.get_running_loop().create_server(self._accept, sock=sock.dup())
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.close()
+        for connection in self._open:
+            connection.transport.abort()
+        self._sampling.cancel()
+
+    async def close(self) -> None:
+        """Stops, and waits for the requests under way."""
+        self.stop()
+        await self._tasks.finished()
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks)
+
+    def _accept(self) -> asyncio.Protocol:
+        connection = _Connection(self._settings, self._state, {})
+        connection.others = self._open
+        return connection
+
+
+class _Connection(H11Protocol):
+    """Carries one request. uvicorn itself would wait for that for ever, and refuse the newest of too many."""
+
+    others: list["_Connection"]
+    """All that are open, the oldest first."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.others.append(self)
+        for oldest in self.others[:-CONNECTIONS]:
+            oldest.transport.abort()
+        self._timer = self.loop.call_later(CLIENT_SECONDS, self._expire)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.others.remove(self)
+        self._timer.cancel()
+
+    def eof_received(self) -> Any:
+        """A client that has half-closed still gets its response."""
+        return bool(self.cycle)
+
+    def _expire(self) -> None:
+        if self.cycle and not self.cycle.response_started:
+            self._timer = self.loop.call_later(CLIENT_SECONDS, self._expire)
+        else:
+            self.transport.abort()

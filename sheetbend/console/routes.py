@@ -1,0 +1,86 @@
+"""The routes that need no token. They change nothing, and show no queried name and no client."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+
+from sheetbend.admin import prometheus
+from sheetbend.admin.metrics import as_document, series
+from sheetbend.console.api import Api
+from sheetbend.console.devices import Devices
+from sheetbend.console.timeline import Timeline
+from sheetbend.errors import UserError
+from transports.endpoint import DOH_PATH
+
+if TYPE_CHECKING:
+    from sheetbend.server.control_plane import ControlPlane
+
+STATIC = Path(__file__).with_name("static")
+TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+}
+FILES = {f"/{path.relative_to(STATIC)}": path.read_bytes() for path in STATIC.rglob("*") if path.suffix in TYPES}
+"""Read now, since `user` may be unable to."""
+
+
+def application(plane: "ControlPlane", timeline: Timeline) -> Starlette:
+    async def healthz(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def readyz(_: Request) -> Response:
+        return PlainTextResponse("ready\n") if plane.ready else PlainTextResponse("not ready\n", 503)
+
+    async def metrics(_: Request) -> Response:
+        return Response(prometheus.render(await plane.metrics()), media_type=prometheus.CONTENT_TYPE)
+
+    async def stats(_: Request) -> Response:
+        document = await plane.stats()
+        # A DoH path of the user's own choosing may be a secret.
+        listeners = [re.sub(rf"(://[^/]*)(?!{DOH_PATH}$)/.*", r"\1/...", url) for url in document["listeners"]]
+        return JSONResponse(document | {"listeners": listeners})
+
+    async def hour(_: Request) -> Response:
+        """Longer spans show when people are at home, so they need the token."""
+        return JSONResponse(timeline.document("hour"))
+
+    async def sessions(_: Request) -> Response:
+        counts = await plane.metrics()
+        tables: dict[str, Any] = {
+            name: [[*labels, count] for labels, count in series(counts, name).items() if count]
+            for name in ("sessions_ended", "answers_after_close")
+        }
+        return JSONResponse(as_document(counts) | {"tables": tables})
+
+    devices = Devices(plane)
+    routes = [
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        Route("/metrics", metrics),
+        Route("/stats.json", stats),
+        Route("/timeline.json", hour),
+        Route("/sessions.json", sessions),
+        Route("/download/{key}/{name}", devices.download),
+        Mount("/api", routes=[*Api(plane, timeline).routes, Route("/setup", devices.setup)]),
+        *(Route(path, _file) for path in ("/", *FILES)),
+    ]
+    app = Starlette(routes=routes, exception_handlers={UserError: _refused})
+    app.router.redirect_slashes = False
+    return app
+
+
+async def _file(request: Request) -> Response:
+    path = request.scope["path"] if request.scope["path"] in FILES else "/index.html"
+    return Response(FILES[path], media_type=TYPES[Path(path).suffix])
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    return JSONResponse({"error": str(error)}, 400)

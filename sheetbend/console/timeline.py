@@ -1,0 +1,89 @@
+"""The counts behind the charts. They come from the metrics, so they hold no name and do not need the history."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sheetbend.files import replacing
+from sheetbend.health.judgement import Health
+from sheetbend.threads import in_thread
+
+log = logging.getLogger(__name__)
+
+FILE, VERSION = "timeline.json", 1
+SPANS = {"hour": (3600, 30), "day": (86400, 600), "week": (7 * 86400, 3600)}
+"""The length of each, and of its buckets."""
+SAMPLE_SECONDS, SAVE_SECONDS = 2, 300
+FIELDS = ("seconds", "failing_seconds", "queries", "blocked", "failed", "wait_microseconds")
+"""Of a bucket. The first is how long the server ran in it; there is no bucket for a time in which it did not."""
+
+
+class Timeline:
+    def __init__(self, state_dir: Path, health: Health) -> None:
+        self._path, self._health = state_dir / FILE, health
+        self._buckets: dict[str, dict[int, list[float]]] = {span: {} for span in SPANS}
+        self._totals = [0, 0, 0, 0]
+        self._sampled_at = time.monotonic()
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # the charts then begin empty
+            self._load()
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        self._totals = self._read_totals()
+        try:
+            while True:
+                for _ in range(SAVE_SECONDS // SAMPLE_SECONDS):
+                    await asyncio.sleep(SAMPLE_SECONDS)
+                    self.sample(time.time())
+                await self.save()
+        finally:
+            self.sample(time.time())
+            await self.save()
+
+    def sample(self, now: float) -> None:
+        totals, before, self._sampled_at = self._read_totals(), self._sampled_at, time.monotonic()
+        seconds = min(self._sampled_at - before, 5 * SAMPLE_SECONDS)
+        rises = [max(0, total - old) for total, old in zip(totals, self._totals, strict=True)]
+        self._totals, values = totals, [seconds, seconds * (self._health.state == "failing"), *rises]
+        for span, (length, step) in SPANS.items():
+            buckets, start = self._buckets[span], int(now // step * step)
+            if start not in buckets:
+                self._buckets[span] = buckets = {at: each for at, each in buckets.items() if abs(start - at) <= length}
+            known = buckets.get(start, [0] * len(FIELDS))
+            buckets[start] = [round(old + new, 3) for old, new in zip(known, values, strict=True)]
+
+    def document(self, span: str) -> dict[str, Any]:
+        self.sample(now := time.time())
+        length, step = SPANS[span]
+        buckets = sorted(item for item in self._buckets[span].items() if now - length <= item[0] <= now)
+        rows = [{"start": start, **dict(zip(FIELDS, values, strict=True))} for start, values in buckets]
+        return {"now": now, "length": length, "step": step, "buckets": rows}
+
+    def _read_totals(self) -> list[int]:
+        metrics = self._health.readings.latest
+        answers = sum(count for key, count in metrics.items() if key[0] == "answers")
+        waited = metrics["query_duration_seconds", "sum"]
+        return [answers, metrics["answers", "blocked"], metrics["answers", "failed"], waited]
+
+    def _load(self) -> None:
+        stored = json.loads(self._path.read_bytes())
+        if stored["version"] == VERSION:
+            self._buckets = {
+                span: {int(at): list(map(float, each)) for at, each in stored[span].items() if len(each) == len(FIELDS)}
+                for span in SPANS
+            }
+
+    async def save(self) -> None:
+        def write() -> None:
+            with replacing(self._path) as file:
+                file.write(text.encode())
+
+        text = json.dumps({"version": VERSION, **self._buckets}, separators=(",", ":"))
+        try:
+            await in_thread(write)
+        except OSError as error:
+            log.warning("cannot save the console's charts to %s: %s", self._path, error.strerror)

@@ -1,0 +1,165 @@
+import json
+import plistlib
+import re
+from collections import Counter
+from urllib.parse import urlencode
+
+import dns.rcode
+import pytest
+
+from sheetbend.config.load import load
+from sheetbend.console.api import Api
+from sheetbend.console.timeline import Timeline
+from sheetbend.health.judgement import Health
+from tests.support.programs import free_port, running, wait_until
+from tests.support.server import SHEETBEND, Server
+from tests.support.service import command, fetch
+from tests.support.upstream import Upstream
+
+OPEN = ("/", "/stats.json", "/metrics", "/timeline.json", "/sessions.json", "/healthz", "/readyz")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Started with --console. Its middleware tells which modules the worker has."""
+    folder, port = tmp_path_factory.mktemp("api"), free_port()
+    (folder / "probe.py").write_text(
+        "import pathlib, sys\nasync def probe(request, call_next):\n"
+        f"    pathlib.Path({str(folder / 'modules')!r}).write_text(' '.join(sys.modules))\n"
+        "    return await call_next(request)\n"
+    )
+    tables = f"[admin]\nlisten = '127.0.0.1:{port}'\n[[middleware]]\ncall = 'probe.py:probe'\nzones = ['localhost']"
+    with Upstream() as upstream:
+        server = Server(folder, upstream.url, ("udp", "https"), tables=tables)
+        server.config.write_text(
+            server.config.read_text().replace(server.url("https"), server.url("https") + "/s3cret")
+        )
+        with running([*SHEETBEND, "serve", "--config", server.config, "--console"], folder / "log"):
+            server.token = wait_until(lambda: re.search(rf"http://127.0.0.1:{port}/#token=(\w+)", server.log))[1]
+            server.admin = port
+            yield server
+        assert "Traceback" not in server.log
+
+
+def api(server, path, method="GET", **given):
+    status, text = fetch(
+        server.admin, f"/api/{path}?{urlencode(given)}", method, Authorization=f"Bearer {server.token}"
+    )
+    return status, json.loads(text)
+
+
+def test_the_flag_gives_a_day_of_history_and_keeps_the_framework_from_the_workers(server):
+    assert api(server, "settings")[1]["keep"] == 86400
+    assert str(load(None, console=True).admin.listen) == "http://127.0.0.1:8080"
+    server.ask("localhost")
+    assert not {"starlette", "uvicorn", "sheetbend.console"} & set((server.folder / "modules").read_text().split())
+
+
+def test_names_need_the_token_and_the_open_routes_show_none(server):
+    server.ask("private.example.com")
+    status, rows = api(server, "history", name="PRIVATE")
+    assert (status, [row["name"] for row in rows]) == (200, ["private.example.com."])
+    assert rows == json.loads(server.command("history", "--json", "--name", "private").stdout)
+    assert ["private.example.com.", 1] in api(server, "top", span="day")[1]["names"]
+    api(server, "block", "POST", name="private.example.com")
+    for path in OPEN:
+        status, text = fetch(server.admin, path)
+        assert status == 200
+        assert not re.search(f"private|s3cret|{server.token}", text), path
+    api(server, "undo", "POST")
+
+
+def test_every_route_is_guarded(server):
+    class Anything:
+        def __getattr__(self, _):
+            return self
+
+    routes = [(route.path, min(route.methods)) for route in Api(Anything(), None).routes]
+    right = {"Authorization": f"Bearer {server.token}"}
+    for path, method in [*routes, ("/setup", "GET"), ("/unknown", "GET")]:
+        for headers, status in (
+            ({}, 401),
+            ({"Authorization": "Bearer"}, 401),
+            ({"Authorization": f"Bearer {server.token[:-1]}\xe9"}, 401),
+            ({"Cookie": f"token={server.token}"}, 401),
+            (right | {"Origin": "http://evil.example"}, 403),
+            (right | {"Origin": "http://127.0.0.1:1"}, 403),
+            (right | {"Origin": "null"}, 403),
+            (right | {"Sec-Fetch-Site": "cross-site"}, 403),
+            (right | {"Host": "evil.example"}, 403),
+        ):
+            assert fetch(server.admin, f"/api{path}?token={server.token}", method, **headers)[0] == status
+    assert {fetch(server.admin, path)[0] for path in ("//api/history", "/%61pi/history", "/x/../api/history")} <= {
+        401,
+        404,
+    }
+    assert fetch(server.admin, "/api/pause?seconds=5", **right)[0] == 405
+    assert fetch(server.admin, "/api/rules", Origin=f"http://127.0.0.1:{server.admin}", **right) == (200, "[]")
+
+
+def test_steering_explaining_and_erasing(server):
+    assert api(server, "block", "POST", name="steered.example.com")[0] == 200
+    assert server.ask("steered.example.com").rcode() == dns.rcode.NXDOMAIN
+    assert "blocked" in api(server, "explain", "POST", name="steered.example.com")[1][0]
+    api(server, "pause", "POST", seconds=600)
+    assert server.ask("steered.example.com").answer
+    api(server, "resume", "POST")
+    api(server, "undo", "POST", name="steered.example.com")
+    assert api(server, "rules") == (200, [])
+    traced = api(server, "trace", "POST", name="steered.example.com")[1]
+    assert (traced["rcode"], len(traced["answer"]), bool(traced["steps"])) == ("NOERROR", 1, True)
+    assert api(server, "history", "DELETE")[0] == 200
+    assert api(server, "history") == (200, [])
+
+
+@pytest.mark.parametrize(
+    ("path", "method", "given"),
+    [
+        *(("history", "GET", {key: "9" * 5000}) for key in ("limit", "before", "name", "since", "verdict")),
+        ("history", "GET", {"limit": 0}),
+        ("timeline", "GET", {"span": "year"}),
+        ("pause", "POST", {"seconds": "soon"}),
+        ("block", "POST", {"name": "<b>'%"}),
+        ("explain", "POST", {"name": "a..b"}),
+        ("explain", "POST", {"name": "example.com", "client": "nobody"}),
+        ("trace", "POST", {"name": "example.com", "type": "AXFR"}),
+        ("setup", "GET", {"kind": "apple", "address": "here"}),
+        ("setup", "GET", {"kind": "android"}),
+    ],
+)
+def test_bad_input_gets_a_sentence(server, path, method, given):
+    status, body = api(server, path, method, **given)
+    assert (status, list(body)) == (400, ["error"])
+
+
+def test_a_device_gets_what_setup_prints_and_downloads_without_the_token(server):
+    _, recipe = api(server, "setup", kind="apple")
+    assert recipe["text"] == server.command("setup", "apple").stdout
+    profile, authority = (fetch(server.admin, f"/{link}")[1] for link in recipe["downloads"].values())
+    assert plistlib.loads(profile.encode())["PayloadType"] == "Configuration"
+    assert authority.strip() == server.ca_file.read_text().strip()
+    assert recipe["image"].startswith("data:image/svg+xml")
+    assert fetch(server.admin, "/download/guess/sheetbend.mobileconfig")[0] == 404
+
+
+def test_removing_the_token_and_reloading_changes_it(server):
+    file = server.folder / "state" / "admin-token"
+    assert (file.read_text(), file.stat().st_mode & 0o777) == (server.token, 0o600)
+    file.unlink()
+    command(server, "reload")
+    assert api(server, "rules")[0] == 401
+    server.token = file.read_text()
+    assert api(server, "rules")[0] == 200
+
+
+async def test_the_timeline_has_a_gap_where_no_server_ran(tmp_path, monkeypatch):
+    for now, blocked in (1000, 3), (1600, 5):
+        health = Health(())
+        timeline = Timeline(tmp_path, health)
+        health.judge(Counter({("answers", "blocked"): blocked, ("answers", "cached"): 10}), 0)
+        monkeypatch.setattr("sheetbend.console.timeline.time.time", lambda now=now: now)
+        buckets = timeline.document("hour")["buckets"]
+        await timeline.save()
+    assert [(each["start"], each["queries"], each["blocked"]) for each in buckets] == [(990, 13, 3), (1590, 15, 5)]
+    (tmp_path / "timeline.json").write_text('{"version": 1, "hour": [')
+    assert len(Timeline(tmp_path, health).document("week")["buckets"]) == 1
