@@ -3,6 +3,7 @@
 import argparse
 import stat
 import sys
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from sheetbend.clients.target import Target
 from sheetbend.config.clients import ClientConfig, clients_file
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
-from sheetbend.errors import UserError
+from sheetbend.errors import ConfigError, UserError
 from sheetbend.tls.acme import NO_CERTIFICATE
 
 OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.fromkeys(
@@ -57,7 +58,10 @@ def _running_domains() -> list[str]:
     except UserError:
         return []
     if "localhost" not in stats["certificate_names"]:
-        return [] if load(None).tls.files else [name for name in stats["certificate_names"] if "*" not in name]
+        with suppress(ConfigError):  # the environment may hold the rest of [tls.acme]
+            if load(None).tls.files:
+                return []
+        return [name for name in stats["certificate_names"] if "*" not in name]
     if any(problem.startswith(NO_CERTIFICATE) for problem in stats["problems"]):
         raise UserError("the server has no certificate yet, and `sheetbend stats` says why; to go on, give --domain")
     return []
