@@ -20,7 +20,7 @@ def inert_settings(config: Config) -> list[str]:
         if inert and getattr(table, key) != type(table).model_fields[key].default
     ]
     found += _networks(config)
-    return list(dict.fromkeys(f"{key} has no effect, since {reason}" for key, reason in found))
+    return [*config._remarks, *dict.fromkeys(f"{key} has no effect, since {reason}" for key, reason in found)]
 
 
 def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str]]:

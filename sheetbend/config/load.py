@@ -35,11 +35,12 @@ def load(
     document = Document(path, {"include": [clients_file()]} if os.access(clients_file(), os.F_OK) else None)
     apply_variables(document, {name: value for name, value in os.environ.items() if name == "SHEETBEND_INCLUDE"})
     document.include()
-    apply_variables(document, os.environ)
+    remarks = apply_variables(document, os.environ)
     document.values.setdefault("state_dir", default_state_dir(path))
     if domains:
         _certify(document.values, domains)
     config = parse(document)
+    config._remarks = tuple(remarks)
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
     if forward:

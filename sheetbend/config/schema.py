@@ -93,6 +93,8 @@ class Limits(TransportLimits, CoreLimits, SessionLimits):
 class Config(Settings):
     _origins: list[Origin] = []  # noqa: RUF012 (pydantic copies it)
     """For messages, if the values have several sources."""
+    _remarks: tuple[str, ...] = ()
+    """On variables that are no keys."""
 
     include: tuple[ConfigPath, ...] = Field(default=(), description="Further files, or folders of `*.toml` files.")
     listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(

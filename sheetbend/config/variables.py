@@ -26,13 +26,18 @@ def key_variables(environment: Mapping[str, str]) -> list[str]:
     return sorted(names, key=lambda name: [part.zfill(9) for part in name.split("__")])
 
 
-def apply_variables(document: Document, environment: Mapping[str, str]) -> None:
-    """Raises ConfigError."""
+def apply_variables(document: Document, environment: Mapping[str, str]) -> list[str]:
+    """Returns a remark on each variable that resembles no key, and so may be a script's own. Raises ConfigError."""
+    remarks = []
     for name in key_variables(environment):
+        if _parts(name)[0] not in keys_of(Config) and not _near_miss(name):
+            remarks.append(f"{name} has no effect, since it is no key; {_advice(name)}")
+            continue
         try:
             document.note(_set(document.values, Config, _parts(name), environment[name].strip(), name), name)
         except ValueError as error:
             raise ConfigError(f"{name}: {error}") from None
+    return remarks
 
 
 def _parts(name: str) -> list[str]:
@@ -79,7 +84,14 @@ def _value(text: str, field: FieldInfo) -> Any:
     return value
 
 
+def _names() -> list[str]:
+    return [key.replace(".", "__").upper() for key in all_keys(Config)]
+
+
+def _near_miss(name: str) -> list[str]:
+    return get_close_matches(name.removeprefix(PREFIX).upper(), _names(), 1, 0.8)
+
+
 def _advice(name: str) -> str:
-    typed, keys = name.removeprefix(PREFIX).upper(), [key.replace(".", "__").upper() for key in all_keys(Config)]
-    close = [key for key in keys if key.endswith(f"__{typed}")] or get_close_matches(typed, keys, 1, 0.75)
-    return f"did you mean {PREFIX}{close[0]}?" if close else f"unset it, or write {PREFIX}KEY or {PREFIX}TABLE__KEY"
+    close = _near_miss(name) or [key for key in _names() if key.endswith(f"__{name.removeprefix(PREFIX).upper()}")]
+    return f"did you mean {PREFIX}{close[0]}?" if close else f"the forms are {PREFIX}KEY and {PREFIX}TABLE__KEY"

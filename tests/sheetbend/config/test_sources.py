@@ -70,6 +70,12 @@ def test_every_key_has_a_variable(monkeypatch):
                 load(None)
 
 
+@pytest.mark.parametrize("name", ["BIN", "VERSION", "HOME", "CONFIG", "IMAGE", "URL", "DIR", "PID", "TTL", "PYTHON"])
+def test_a_variable_that_resembles_no_key_is_only_a_warning(configure, capsys, name):
+    assert main(["check", "--config", str(configure("", f"{name}=1"))]) == 0
+    assert f"warning: SHEETBEND_{name} has no effect" in capsys.readouterr().out
+
+
 def test_flags_beat_variables_which_beat_files(configure):
     text = "include = 'conf.d'\nlisten = ['::1']\nallow = ['::1']\n[cache]\nmax_ttl = 1\nmin_ttl = 1"
     path = configure(text, "CACHE__MAX_TTL=3 & LISTEN=::2 & ALLOW=::3", a="cache.max_ttl = 2\nallow = ['::2']")
@@ -114,7 +120,7 @@ MAIN = "include = ['conf.d']\nforward = [{upstreams = ['::1']}, {zone = 'a', ups
         ("WORKERS=many", "", "SHEETBEND_WORKERS: workers: must be a number"),
         ("WORKRES=2", "", "SHEETBEND_WORKRES: unknown key; did you mean SHEETBEND_WORKERS?"),
         ("CACHE_MAX_TTL=2", "", "SHEETBEND_CACHE_MAX_TTL: unknown key; did you mean SHEETBEND_CACHE__MAX_TTL?"),
-        ("MAX_TTL=2", "", "SHEETBEND_MAX_TTL: unknown key; did you mean SHEETBEND_CACHE__MAX_TTL?"),
+        ("CACHE__COLOUR=2", "", "SHEETBEND_CACHE__COLOUR: unknown key"),
         ("WORKERS__X=2", "", "SHEETBEND_WORKERS__X: unknown key"),
         ("CACHE__SIZE=true", "", "SHEETBEND_CACHE__SIZE: cache.size: must be a number, not true"),
         ("CACHE__MAX_TTL=1\nworkers = 2", "", "SHEETBEND_CACHE__MAX_TTL: cache.max_ttl: must be a valid integer"),
