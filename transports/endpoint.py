@@ -51,6 +51,8 @@ def split_url(url: str) -> SplitResult:
     try:
         parts = urlsplit(url)
         _ = parts.port
+        if re.match(r"\w+://(?!localhost)[^/@.\[]*:\d*[/?#][^=]*@", url):  # user:12/34@host would pass for a port
+            raise ValueError
     except ValueError as error:
         cause = "its port, or a password before its host, is malformed" if "@" in url else error
         raise ValueError(f"{shown(url)!r} is not a valid URL: {cause}") from None

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, Validat
 
 from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, Zones, parse_name, parse_network, text
+from sheetbend.config.fields import ConfigPath, DomainName, Zones, parse_exact_name, parse_network, text
 from sheetbend.config.spellings import record_advice
 from sheetbend.formats.masterfile import read_record
 from transports.endpoint import split_url
@@ -24,7 +24,9 @@ def _source(value: object, info: ValidationInfo) -> Source:
     if "://" not in place:
         return _path(place, info)
     url = split_url(place)
-    if url.hostname and url.port != 0 and url.username is None:
+    if url.username is not None:
+        raise ValueError("a user name or a password cannot be sent; leave it out")
+    if url.hostname and url.port != 0:
         if url.scheme == "https":
             return url.geturl()
         if url.scheme in ("axfr", "ixfr") and info.field_name == "rpz" and url.path.strip("/"):
@@ -37,7 +39,7 @@ def _transfer(url: SplitResult, info: ValidationInfo) -> str:
     if url.query and not url.query.startswith("key="):
         raise ValueError("a zone transfer takes only ?key=FILE, for its TSIG key")
     key = f"?key={quote(str(_path(unquote(url.query[4:]), info)))}" if url.query else ""
-    return f"axfr://{url.netloc}/{parse_name(url.path.strip('/'))}{key}"
+    return f"axfr://{url.netloc}/{parse_exact_name(url.path.strip('/'))}{key}"
 
 
 def _path(place: str, info: ValidationInfo) -> Path:

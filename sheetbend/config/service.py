@@ -2,7 +2,6 @@
 
 from ipaddress import ip_address
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
@@ -10,7 +9,7 @@ from boundary.settings import Settings
 from resolver.settings import CacheSettings
 from sheetbend.config.fields import ConfigPath, parse_name
 from sheetbend.config.spellings import listener_url
-from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown
+from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown, split_url
 
 
 def parse_host(value: str) -> str:
@@ -27,14 +26,13 @@ def parse_host(value: str) -> str:
 def _redis_url(value: str) -> str:
     """The message does not repeat the URL, which may hold a password."""
     try:
-        url = urlsplit(value.strip())
+        url = split_url(value.strip())
         place = url.path if url.scheme == "unix" else url.hostname and url.port != 0
     except ValueError:
         place = None
     if not place or url.scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
-        raise ValueError("must be a URL of the form redis://host[:port][/db], rediss://host or unix:///path")
-    if "@" in url.path + url.fragment and url.scheme != "unix":
-        raise ValueError("a password needs %2F for / and %23 for #")
+        escapes = "; in a password, write %2F for /, %3F for ? and %23 for #" * ("@" in value)
+        raise ValueError(f"must be a URL of the form redis://host[:port][/db], rediss://host or unix:///path{escapes}")
     if url.scheme != "unix" and not (url.path.strip("/") or "0").isdecimal():
         raise ValueError("its path must be the number of a database")
     return url.scheme.replace("valkey", "redis") + value.strip()[len(url.scheme) :]

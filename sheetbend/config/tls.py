@@ -2,14 +2,13 @@
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath
 from sheetbend.config.service import Host, parse_host
-from transports.endpoint import is_address
+from transports.endpoint import is_address, split_url
 
 LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
 
@@ -25,7 +24,7 @@ def _certified_name(text: str) -> str:
 
 
 def _directory(text: str) -> str:
-    url = urlsplit(text.strip())
+    url = split_url(text.strip())
     if url.scheme != "https" or not url.hostname or url.port == 0 or url.username is not None:
         raise ValueError("must be a URL of the form https://host/path")
     return url.geturl()

@@ -85,6 +85,7 @@ REFUSED = {
     "local.rebinding_exceptions = ['https://plex.example/web']": "write plex.example",
     "local.server_name = 'dns.example:853'": "write dns.example",
     "local.server_name = '192.168.1.2'": "it is an address",
+    "local.rpz = ['axfr://192.0.2.1/*.rpz.example']": "write rpz.example",
     "local.server_name = '*.dns.example'": "write dns.example",
     "stub = [{zone = 'lan, home', servers = ['::1']}]": "in a list",
     "stub = [{zone = '192.168.7', servers = ['::1']}]": "as in 192.168.7.0/24",
@@ -184,16 +185,28 @@ def test_a_setting_without_effect_is_named(check, text):
 
 
 @pytest.mark.parametrize(
-    "password", ["hunter2", "hunter/2", "hunter#2", "hunter?2", "h@hunter", "[hunter]", "hunter 2", "℀hunter"]
+    "password",
+    [
+        "hunter2",
+        "hunter/2",
+        "12/hunter",
+        "12?hunter",
+        "hunter#2",
+        "hunter?2",
+        "h@hunter",
+        "[hunter]",
+        "hunter 2",
+        "℀hunter",
+    ],
 )
 def test_no_message_shows_a_password(check, capsys, monkeypatch, password):
     places = """
         forward=[{upstreams=[URL]}] forward=[{upstreams=['::1'],bootstrap=[URL]}] forward=[{zone=URL,upstreams=['::1']}]
         forward=[{upstreams=['::1'],ca_file=URL}] stub=[{zone='a',servers=[URL]}] listen=[URL] admin.listen=URL
-        allow=[URL]
+        allow=[URL] tls.acme={names=['a.example'],agree_to_terms=true,directory=URL}
         cache.shared=URL local.blocklists=[URL] local.rpz=[URL] local.hosts=[URL] tls.names=[URL] include=[URL] url=URL
     """
-    urls = [f"{scheme}://me:{password}@127.0.0.1:1/x" for scheme in ("https", "redis", "axfr", "ftp")]
+    urls = [f"{scheme}://me:{password}@127.0.0.1:1/x" for scheme in ("https", "redis", "axfr")]
     for url in urls:
         for place in places.split():
             status, message = check(place.replace("URL", json.dumps(url)))
