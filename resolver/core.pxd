@@ -19,9 +19,10 @@ cdef class Core:
     cdef object _clock
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
+    @cython.locals(shed=Py_ssize_t, overloading=set)
     cdef _serve(self, session, list queries)
 
-    cdef _shed(self, bytes key, QueryFlags flags, ClientState state)
+    cdef bint _is_new(self, bytes key, QueryFlags flags) except -1
 
     cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, now)
 

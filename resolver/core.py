@@ -103,7 +103,7 @@ class Core:
         """Answers what it can of one batch at once. The rest is delivered by `_deliver`."""
         now, fastpath = int(self._clock()), self.fastpath
         answers: list[items.Answer] = []
-        hits, previous = 0, None
+        hits, shed, previous, overloading = 0, 0, None, self.resolutions.scheduler.shed
         for ticket, wire, client in queries:
             if client is not previous:
                 previous, state = client, self._clients.get(client) or self._meet(client)
@@ -115,11 +115,10 @@ class Core:
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
-            elif (
-                answer := answer
-                or self._shed(key, flags, state)
-                or self._start(session, ticket, wire, key, flags, state, now)
-            ):
+            elif not answer and state.network in overloading and self._is_new(key, flags):
+                entry, verdict, _ = OVERLOADED  # before the stages have cost anything
+                shed += 1
+            elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
                 entry, verdict, _ = answer
                 self._count(verdict)
             else:
@@ -127,20 +126,17 @@ class Core:
             answers.append(self._shape(ticket, wire, key, flags, state, entry, now))
             if self.observer:
                 self.observer(session, ticket, state, wire, answers[-1][1], key, entry, 0.0, verdict)
+        if shed:
+            self._acted["overload"] += shed
+            self.counters.verdicts[REFUSED] += shed
+            self.counters.cache_misses += shed
         if answers:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
             session.deliver(answers)
 
-    def _shed(self, key: Key, flags: QueryFlags, state: ClientState) -> Answer | None:
-        """Refuses a new question of a client that overloads us, before the stages have cost anything."""
-        if state.network not in self.resolutions.scheduler.shed or flags.fault:
-            return None
-        if self.cache.peek(key + UNCHECKED if flags.checking_disabled else key):
-            return None
-        self._acted["overload"] += 1
-        self.counters.cache_misses += 1
-        return OVERLOADED
+    def _is_new(self, key: Key, flags: QueryFlags) -> bool:
+        return not flags.fault and self.cache.peek(key + UNCHECKED if flags.checking_disabled else key) is None
 
     def _start(
         self,

@@ -18,6 +18,8 @@ TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
 """Resolutions started in one turn. After a pause nothing is known of their cost, so the first two begin low."""
+LONGEST = 1800
+"""Starts that may lie ahead of a new miss. They take about TARGET on a fast machine, so the rest need not be timed."""
 
 _EARLY = 0.002
 """A timer may fire this much before its time."""
@@ -74,6 +76,8 @@ class Scheduler:
             else:
                 self._round.append(lane)
                 self._plan_turn()
+        elif len(lane.queue) * len(self._round) > LONGEST:
+            self.shed.add(network)
         return lane
 
     def finished(self, lane: Lane, came: float) -> None:
@@ -100,7 +104,7 @@ class Scheduler:
 
     def _start(self, lane: Lane, now: float) -> None:
         came, _, start = lane.queue.popleft()
-        if not lane.queue or now - lane.queue[0][0] <= TARGET:
+        if not lane.queue or (now - lane.queue[0][0] <= TARGET and len(lane.queue) * len(self._round) <= LONGEST):
             self.shed.discard(lane.network)
         lane.running += 1
         lane.arrivals += came

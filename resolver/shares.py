@@ -11,9 +11,10 @@ class Shares:
 
     def refusal(self, client: str, limit: int, share: float) -> str | None:
         """The name of the limit that keeps this client from taking one more, if any does."""
-        if self._held.get(client, 0) >= limit * share:
+        if (held := self._held.get(client, 0)) >= limit * share:
             return "client_share"
-        return self._name if self.total >= limit else None
+        # Those who hold much are refused before it is full, so that many of them leave some for one who holds little.
+        return self._name if self.total + int(held * (1 - share)) >= limit else None
 
     def take(self, client: str) -> None:
         self.total += 1

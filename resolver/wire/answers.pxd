@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from resolver.wire.queries cimport QueryFlags
 from resolver.wire.writer cimport Records
 
-cdef long AD, CD, OPCODE, QR, RA, RD, TC
+cdef long LONGEST_ERROR_TEXT, AD, CD, OPCODE, QR, RA, RD, TC
 cdef list _BARE_OPT
 
 
@@ -18,7 +18,8 @@ cdef class Packed:
 cdef class Shaper:
     cdef readonly long datagram_size
     cdef bint _pads
-    cdef object _idle_timeout, _nsid
+    cdef object _idle_timeout, _nsid, _explained
+    cdef bytes _explanation
 
     @cython.locals(bits=int64_t, records=Records, start=Py_ssize_t, limit=long, room=long, opt=bytes)
     @cython.locals(answer=bytearray, additionals=long, at=Py_ssize_t)

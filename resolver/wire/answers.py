@@ -44,6 +44,9 @@ class Shaper:
         self._idle_timeout = idle_timeout
         """Announced to clients that ask (RFC 7828), where the transport has no means of its own."""
         self._nsid = nsid
+        self._explained: object = None
+        self._explanation = b""
+        """The last OPT record with only an error in it. Making one is most of the cost of a refusal."""
 
     def shape(self, query: bytes, key: Key, flags: QueryFlags, packed: Packed, age: int, cookie: bytes = b"") -> bytes:
         """The answer to `query`, whose key and flags these are. `age` is taken off each TTL."""
@@ -60,10 +63,13 @@ class Shaper:
             bits |= TC
             records = NO_RECORDS
         opt = b""
-        if flags.edns and (
-            cookie or packed.error or flags.padded or flags.keepalive or flags.nsid or packed.rcode > 0xF
-        ):
-            opt = self._opt(flags, packed, limit, room - len(records.wire), cookie)
+        room -= len(records.wire)
+        if flags.edns and (cookie or flags.padded or flags.keepalive or flags.nsid or packed.rcode > 0xF):
+            opt = self._opt(flags, packed, limit, room, cookie)
+        elif flags.edns and packed.error is not None:
+            if (wanted := (packed.error, flags.dnssec_ok, min(room, LONGEST_ERROR_TEXT + 6))) != self._explained:
+                self._explained, self._explanation = wanted, self._opt(flags, packed, limit, room, cookie)
+            opt = self._explanation
         elif flags.edns:
             opt = _BARE_OPT[flags.dnssec_ok]
         answer = bytearray(query[:start] + records.wire + opt)

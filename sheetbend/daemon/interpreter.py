@@ -35,7 +35,7 @@ def short_switch_interval() -> Iterator[None]:
 
 
 def collect_garbage_seldom() -> None:
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(YOUNG_OBJECTS, 0, 100)  # ten young generations at once would stop the loop for 50 ms
 
 
 def collect_garbage_after(seconds: float) -> None:

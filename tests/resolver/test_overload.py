@@ -59,13 +59,13 @@ class Upstream:
         self.repeats += 1
 
 
-def forward(rig, upstream, *, stream=False, **more):
+def forward(rig, upstream, *, stream=False, limits=(), **more):
     forwarder = Forwarder({"a": upstream}, streams=["a"] * stream)
     parts = {"hints": {}, "anchors": None, "dial": None, "random": Random(0), "limits": rig.limits, "clock": rig.clock}
     resolver = ChainResolver(
         settings=RecursionSettings(), routes=[Route(b"\0", forwarder, sockets=int(not stream))], **parts
     )
-    rig.configure(resolver=resolver, route_of=resolver.route, limits={"queries_per_second": 0}, **more)
+    rig.configure(resolver=resolver, route_of=resolver.route, limits=dict(limits, queries_per_second=0), **more)
     return forwarder
 
 
@@ -118,6 +118,17 @@ async def test_short_of_cpu_it_finishes_what_it_accepts_and_refuses_the_heaviest
     assert max(refused) < 0.03 and rig.limits == {"overload": len(refused)}
     assert flood.total - len(refused) > 0.9 * 500 * 2
     assert (await rig.ask("later.example.", client=crowd(1)[0])).answer
+
+
+@pytest.mark.parametrize("limits", [{}, {"resolutions": 500}], ids=["the queues", "resolutions"])
+@with_rig
+async def test_a_sudden_flood_from_many_clients_does_not_fill(rig, limits):
+    forward(rig, Upstream(cost=0.0001), limits=limits)
+    await rig.ask()
+    flood = Traffic(rig, crowd(50), 10**5, 0.09)
+    _, misses = await beside_good_client(rig, flood, 0.2)
+    assert misses.all_answered_within(0.05)
+    assert max(delay for _, delay in flood.outcomes) < 0.3
 
 
 @with_rig

@@ -8,7 +8,7 @@ from boundary.states import Ending
 from transports.framing import is_query
 from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
-from transports.server.udp_socket import OneByOne, UdpSocket
+from transports.server.udp_socket import BATCH, OneByOne, UdpSocket
 
 try:
     from transports.server.mmsg import Batches
@@ -16,10 +16,12 @@ except ImportError:  # it exists only compiled, and on Linux
     from transports.server.udp_socket import OneByOne as Batches  # type: ignore[assignment]
 
 REMEMBERED_CLIENTS = 16384
+MOST_READ = 8 * BATCH
+"""For one wake-up. What the kernel drops is lost to all clients alike, whereas the core refuses only the heaviest."""
 
 
 class DatagramLink:
-    """Reads one batch for each wake-up. The core empties its queue between two, and bounds the queries that wait."""
+    """Submits one batch for each wake-up. The core empties its queue between two, and bounds the queries that wait."""
 
     def __init__(self, sock: socket.socket, frontend: Frontend) -> None:
         self._udp = UdpSocket(sock)
@@ -68,6 +70,8 @@ class DatagramLink:
         if not self.session.accepting:
             return
         clients, datagrams = self._clients, self._batches.receive()
+        while 0 < len(datagrams) < MOST_READ and not len(datagrams) % BATCH and (more := self._batches.receive()):
+            datagrams += more
         if self._frontend.proxy.protocol_from:
             datagrams = [
                 (route, *unwrap_datagram(data, self._batches.address(host), self._frontend))
