@@ -55,9 +55,9 @@ def run(args: argparse.Namespace) -> int:
     except NoServerError:
         if not (folder / FILE).exists():
             raise
-    rows = search(folder, wanted, limit)
     if args.follow:
-        _follow(folder, wanted, rows, args.json)
+        _follow(folder, wanted, limit, args.json)
+    rows = search(folder, wanted, limit)
     print(
         *([json.dumps(rows, indent=2)] if args.json else map(_line, rows)),
         sep="\n",
@@ -78,14 +78,16 @@ def _erase(config: Path | None, folder: Path) -> None:
     print("erased the history")
 
 
-def _follow(folder: Path, wanted: Filter, rows: list[dict[str, Any]], as_json: bool) -> None:
+def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool) -> None:
+    """Each row is looked at once, whether it matches or not."""
+    seen = 0
     while True:
-        for row in reversed(rows):
+        last = max((row["id"] for row in search(folder, Filter(), 1)), default=0)
+        for row in reversed(search(folder, wanted._replace(after=seen, before=last + 1), limit)):
             print(json.dumps(row) if as_json else _line(row))
         sys.stdout.flush()
-        wanted = wanted._replace(after=max((row["id"] for row in rows), default=wanted.after))
+        seen, limit = last, MOST
         time.sleep(FOLLOW_SECONDS)
-        rows = search(folder, wanted, MOST)
 
 
 def _line(row: dict[str, Any]) -> str:

@@ -84,7 +84,7 @@ function options(chart, latest, setHovered) {
   return {
     width: 300,
     height: HEIGHT,
-    padding: [8, 14, 0, 0],
+    padding: [8, 20, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, sync: { key: "charts" } },
     scales: {

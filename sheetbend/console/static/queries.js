@@ -29,12 +29,14 @@ function useRows(filter, live, erasures) {
     const known = latest.current.asked === asked ? latest.current : null;
     if (known && !live) return;
     try {
-      const fresh = await call("api/history", { ...filter, limit: PAGE, after: known && Math.max(0, ...known.rows.map(row => row.id)) });
+      // Only the rows since the last look are searched, however rare a match is.
+      const last = (await call("api/history", { limit: 1 }))[0]?.id ?? 0;
+      const fresh = await call("api/history", { ...filter, limit: PAGE, after: known?.last, before: last + 1 });
       if (!wanted()) return;
       setState(old => {
-        const joins = known && fresh.length < PAGE && fresh.every(row => old.rows.every(other => other.id < row.id));
+        const joins = known && fresh.length < PAGE && last >= known.last;
         const rows = joins ? [...fresh, ...old.rows] : fresh, room = joins ? Math.max(PAGE, old.rows.length) : PAGE;
-        return { asked, rows: rows.slice(0, room), more: joins ? old.more || rows.length > room : fresh.length === PAGE };
+        return { asked, last, rows: rows.slice(0, room), more: joins ? old.more || rows.length > room : fresh.length === PAGE };
       });
     } catch (error) {
       if (wanted()) setState(old => ({ ...old, error }));
@@ -43,7 +45,7 @@ function useRows(filter, live, erasures) {
   const older = async () => {
     try {
       const rows = await call("api/history", { ...filter, limit: PAGE, before: Math.min(...state.rows.map(row => row.id)) });
-      setState(old => old.rows === state.rows ? { asked, rows: [...old.rows, ...rows], more: rows.length === PAGE } : old);
+      setState(old => old.rows === state.rows ? { ...old, rows: [...old.rows, ...rows], more: rows.length === PAGE } : old);
     } catch (error) {
       setState(old => ({ ...old, error }));
     }
