@@ -23,7 +23,7 @@ from tests.support.server import Server
 from tests.support.upstream import Upstream
 from transports.endpoint import parse_server
 
-RATE, SECONDS, ROUNDS = 5000, 3, 7
+RATE, SECONDS, ROUNDS = 5000, 2, 15
 PAGE = 100
 CONTEXTS = 60
 """In each block: 20 clients with 3 verdicts."""

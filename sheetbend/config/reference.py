@@ -27,7 +27,7 @@ The configuration is one TOML file, given with `--config`. An empty file is vali
 - A zone holds its own name and all below it. `*.lan` means `lan`, and a network means its reverse zones.
 - `check` and the log name settings that have no effect beside the others.
 - The flags of `serve` override all that, also after a reload. `--listen` replaces `listen`, `--forward` replaces the
-  upstreams and pins of the zone `.`, and `--no-dnssec` turns `validate` off.
+  upstreams and pins of the zone `.`, `--no-dnssec` turns `validate` off, and `--console` the [console](console.md) on.
 - A [reload](operating.md#reload) applies every key but `state_dir`, `workers` and `user`.
 """
 
