@@ -6,8 +6,10 @@ import resource
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
+import dns.flags
 import dns.message
 import dns.query
 import dns.rrset
@@ -17,6 +19,8 @@ import sheetbend
 from sheetbend.history.search import Filter, search
 from tests.contract.endings import ENDINGS, IN_FLIGHT
 from tests.support.clients.sockets import connect
+from tests.support.hierarchy.authority import respond
+from tests.support.hierarchy.sample import leaf
 from tests.support.programs import PATIENCE, wait_until
 from tests.support.queries import ask_new, new_name
 from tests.support.server import SHEETBEND, Server
@@ -25,6 +29,7 @@ from tests.support.upstream import Upstream
 
 HOSTILE = "<b>'%\\027[31m.example.com."
 TABLES = "[history]\nkeep = 3600\n[local]\nblocklists = ['ads']\nallowlists = ['fine']"
+TABLES += "\n[[local.groups]]\nname = 'kids'\n[[clients]]\nname = 'phone'\nid = 'k7x2m9qd4w'\ngroup = 'kids'"
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +97,16 @@ def test_it_says_which_answers_were_delivered(shared, kind, ending):
     assert [kept[name] for name in asked.values()] == [
         (False, ending.reason) if ticket in ending.lost else (True, ending.counted_as) for ticket in asked
     ]
+
+
+def test_a_roaming_client_has_its_name_and_never_its_id(shared):
+    server, _ = shared
+    with connect(server, "h2") as connection:
+        connection.client.path = b"/dns-query/k7x2m9qd4w"
+        connection.ask(dns.message.make_query("k7x2m9qd4w.example.com", "A").to_wire())
+        connection.wait_for(1)
+    (row,) = rows_of(server, client="Phone")
+    assert (row["client_name"], row["group"], row["name"]) == ("phone", "kids", "xxxxxxxxxx.example.com.")
 
 
 def test_hostile_text_stays_text_and_follow_follows(shared):
@@ -194,6 +209,49 @@ async def test_addresses_are_shortened_or_left_out(tmp_path, addresses, kept):
     )
     assert [row["client"] for row in rows] == kept
     assert not any(secret in (tmp_path / "history.sqlite").read_bytes() for secret in (b"10.1.2.3", b"laptop"))
+
+
+async def test_the_dnssec_state_agrees_with_the_metrics(tmp_path, upstream):
+    now = int(time.time())
+    zones = [leaf("good.com."), leaf("expired.com."), leaf("plain.com.", denial=None)]
+    for zone in zones[:2]:
+        zone.sign(now, **({"since": -9000000, "until": -8000000} if zone is zones[1] else {}))
+    (tmp_path / "anchors").write_text("".join(f"{zone.origin} DS {zone.ds()}\n" for zone in zones[:2]))
+
+    def reply(query):
+        response = respond(zones, query)
+        response.flags |= dns.flags.RA
+        return response
+
+    upstream.reply = reply
+    config = {
+        "listen": [],
+        "state_dir": tmp_path,
+        "history": {"keep": 3600},
+        "dnssec": {"trust_anchors": tmp_path / "anchors"},
+        "forward": [
+            {"upstreams": [upstream.url]},
+            {"zone": "ns.plain.com", "upstreams": [upstream.url], "dnssec": False},
+        ],
+    }
+    expected = {
+        "www.good.com.": "secure",
+        "www.expired.com.": "bogus",
+        "www.plain.com.": "insecure",
+        "ns.plain.com.": "unchecked",
+    }
+    async with sheetbend.Server(config) as server:
+        for name in expected:
+            await server.resolve(name)
+    assert {row["name"]: row["dnssec"] for row in search(tmp_path, Filter(), 10)} == expected
+    assert (await server.stats())["dnssec_results_by_result"] == dict.fromkeys(expected.values(), 1)
+
+
+async def test_rows_expire_while_no_query_comes(tmp_path):
+    config = {"listen": [], "state_dir": tmp_path, "history": {"keep": 0.5}}
+    assert (await history_of(tmp_path, ["127.0.0.1"]))[0]
+    async with sheetbend.Server(config):
+        await asyncio.to_thread(wait_until, lambda: not search(tmp_path, Filter(), 1))
 
 
 async def test_rows_past_the_rate_are_counted(tmp_path):
