@@ -105,7 +105,7 @@ class Keeper:
                 self._close_store()
                 schema.erase(self._state_dir)
                 self._append(kept)
-        except (sqlite3.Error, OSError, UserError) as error:
+        except (sqlite3.Error, OSError, UserError, UnicodeError) as error:  # a list's path need not be UTF-8
             self._close_store()
             self._limits["history_write"] += rows_in(kept)
             self._failure = getattr(error, "strerror", None) or str(error)

@@ -11,7 +11,7 @@ from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import ask_new, assert_serves
 from tests.support.server import Server
-from tests.support.service import fetch, stats
+from tests.support.service import command, fetch, stats
 
 ROOT = Path(__file__).parents[3]
 
@@ -97,6 +97,17 @@ def test_it_is_read_only_checks_host_and_outlasts_bad_clients(server):
         sock.shutdown(socket.SHUT_WR)
         assert sock.recv(100).startswith(b"HTTP/1.1 200 ")
     assert "Traceback" not in server.log
+
+
+def test_a_reload_closes_the_port_and_opens_it_again(server):
+    written = server.config.read_text()
+    server.configure(top="workers = 2")
+    command(server, "reload")
+    with pytest.raises(ConnectionRefusedError):
+        fetch(server.admin, "/healthz")
+    server.config.write_text(written)
+    command(server, "reload")
+    assert fetch(server.admin, "/readyz")[0] == 200
 
 
 def test_every_metric_is_documented():
