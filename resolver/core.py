@@ -13,7 +13,8 @@ from resolver.config import CoreConfig
 from resolver.counters import Counters
 from resolver.fastpath import FastPath
 from resolver.path import Query, QueryPath
-from resolver.resolutions import Resolutions
+from resolver.resolutions import Resolutions, Resolver, Shortcut
+from resolver.resolve.routing import Route
 from resolver.result import Clock
 from resolver.stages.admission import OVERLOADED, Admission
 from resolver.stages.clients import ClientState
@@ -41,6 +42,7 @@ class Core:
         self.resolutions = Resolutions(self.cache, clock, self.counters, acted, self._break)
         self.middleware = MiddlewareCalls(clock, acted)
         self.fastpath: FastPath | None = FastPath(self.cache)
+        self.resolutions.shortcut = self._shortcut
         self.observer: Observer | None = None
         self._path = QueryPath(self.resolutions, self.middleware, self.counters, clock, self._break)
         self._queries = queries
@@ -170,6 +172,9 @@ class Core:
     def _conclude(self, query: Query, answer: Answer) -> None:
         if self.fastpath and answer.verdict.kind is not FAILED:  # a cached failure is no hit
             self.fastpath.remember(query, answer)
+
+    def _shortcut(self, resolver: Resolver, route: Route, slot: bytes) -> Shortcut | None:
+        return self.fastpath.miss(resolver, route, slot) if self.fastpath else None
 
     def _count(self, verdict: Verdict) -> None:
         kind, stage = verdict.kind, verdict.stage

@@ -3,8 +3,11 @@ from libc.stdint cimport int64_t
 
 from resolver.cache.entry cimport Entry
 from resolver.cache.table cimport Cache
+from resolver.forwarding.forwarder cimport Forwarder
+from resolver.forwarding.query cimport ForwardedQuery
 from resolver.path cimport Query
 from resolver.stages.clients cimport ClientState
+from resolver.wire.copier cimport Copier
 from resolver.wire.queries cimport QueryFlags
 
 
@@ -20,6 +23,16 @@ cdef class FastPath:
 
     @cython.locals(entry=Entry)
     cpdef remember(self, Query query, answer)
+
+    cpdef miss(self, resolver, route, bytes slot)
+
+
+@cython.final
+cdef class ForwardedMiss:
+    cdef object _resolver, _route, _checking_disabled
+    cdef bytes _key
+    cdef Forwarder _forwarder
+    cdef ForwardedQuery _query
 
 
 cdef Py_ssize_t _view(ClientState state, QueryFlags flags) except -1

@@ -1,17 +1,24 @@
-"""The one shortcut: a cached answer that the stages have let pass unchanged need not go through them again.
+"""The two shortcuts. With this module unused, the same queries get the same bytes and verdicts.
 
-The entry remembers the verdict of each view that has passed it. With this module unused, the same queries get the
-same bytes and verdicts.
+A cached answer that the stages have let pass unchanged need not go through them again: the entry remembers the verdict
+of each view that has passed it. A miss that is forwarded and not validated needs no task if it gets the usual reply.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from resolver.cache.entry import Entry
 from resolver.cache.table import UNCHECKED, Cache
+from resolver.forwarding.forwarder import Forwarder
 from resolver.path import Query
+from resolver.resolve.chain import ChainResolver
+from resolver.resolve.routing import Route
+from resolver.result import Follow, Result, TtlBounds
 from resolver.stages.clients import ClientState
 from resolver.stages.query import Answer
 from resolver.verdict import CACHED, RESOLVED, Verdict
+from resolver.wire.copier import Copier
+from resolver.wire.names import Name
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import Key
 
@@ -46,6 +53,42 @@ class FastPath:
         entry.quiet_until = self._cache.refresh_at(entry)
         view = _view(query.state, query.flags)
         entry.passed = _with_view(entry.passed, view, verdict)
+
+    def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
+        forwarder, validated = route.forwarder, route.dnssec and not slot.endswith(UNCHECKED)
+        if isinstance(resolver, ChainResolver) and isinstance(forwarder, Forwarder) and not validated:
+            return ForwardedMiss(resolver, route, forwarder, slot)
+        return None
+
+
+class ForwardedMiss:
+    """A `resolver.resolutions.Shortcut`."""
+
+    def __init__(self, resolver: ChainResolver, route: Route, forwarder: Forwarder, slot: bytes) -> None:
+        self._resolver, self._route, self._forwarder = resolver, route, forwarder
+        self._key, self._checking_disabled = slot.removesuffix(UNCHECKED), slot.endswith(UNCHECKED)
+
+    def begin(self, resolver: object, deadline: float, ready: Callable[[], None]) -> bool:
+        current = resolver is self._resolver
+        self._query = self._forwarder.begin(self._key, self._checking_disabled, deadline, ready) if current else None
+        return self._query is not None
+
+    def entry(self, now: int, ttls: TtlBounds) -> Entry | None:
+        assert self._query
+        reply, copier = self._query.reply, Copier(self._key, ttls[0], ttls[1], ttls[2])
+        try:
+            if reply is None or type(reply.wire) is not bytes or not copier.copy(reply.wire, self._may_follow):
+                return None  # an Aged reply, too, goes the long way
+        except Exception:  # the long way meets the same fault, and knows what to do about it
+            return None
+        return Entry(copier.rcode, copier.writer.records(), stored=now, ttl=copier.ttl, upstream=reply.upstream)
+
+    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
+        assert self._query
+        return await self._resolver.resolve(key, checking_disabled, deadline, follow, begun=self._query.run())
+
+    def _may_follow(self, chain: list[Name], rdtype: int) -> bool:
+        return self._resolver.stays_on(self._route, chain, rdtype)
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,6 @@ import cython
 
 from resolver.cache.entry cimport Entry
 from resolver.cache.table cimport Cache
-from resolver.relay cimport Relay, relay_for
 from resolver.scheduler cimport Lane, Scheduler
 from resolver.shares cimport Shares
 
@@ -17,10 +16,9 @@ cdef class Found:
 @cython.final
 cdef class Resolution:
     cdef public bytes slot
-    cdef public object network, origin, began, deadline, late, patience
+    cdef public object network, origin, began, deadline, late, patience, shortcut
     cdef public Entry fallback, head
     cdef public Lane lane
-    cdef public Relay relay
     cdef public list subscribers
     cdef public bint overdue, disowned
 
@@ -28,8 +26,7 @@ cdef class Resolution:
 @cython.final
 cdef class Resolutions:
     cdef dict __dict__, _running, _joinable
-    cdef public object resolver, route_of, shared, limits, observer
-    cdef public bint relays
+    cdef public object resolver, route_of, shared, limits, observer, shortcut
     cdef readonly Shares waiting
     cdef readonly Scheduler scheduler
     cdef Shares _begun
@@ -50,7 +47,7 @@ cdef class Resolutions:
 
     cpdef _start(self, Resolution resolution)
 
-    cpdef _relayed(self, Resolution resolution)
+    cpdef _go_on(self, Resolution resolution)
 
     cdef _end(self, Resolution resolution, Entry entry)
 

@@ -18,9 +18,8 @@ from resolver.cache.entry import Entry, failure
 from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
-from resolver.relay import Relay, relay_for
 from resolver.resolve.routing import Route
-from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result
+from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result, TtlBounds
 from resolver.scheduler import TARGET, Lane, Scheduler
 from resolver.settings import CoreLimits
 from resolver.shares import Shares
@@ -55,6 +54,15 @@ class Resolver(Protocol):
 
     async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
+
+
+class Shortcut(Resolver, Protocol):
+    """Tries one resolution with no task. If that gives no entry, `resolve` goes on from where it has left off."""
+
+    def begin(self, resolver: Resolver, deadline: float, ready: Callable[[], None]) -> bool:
+        """Whether it has sent the question. If so, it calls `ready` later, by the deadline."""
+
+    def entry(self, now: int, ttls: TtlBounds) -> Entry | None: ...
 
 
 class SharedCache(Protocol):
@@ -101,7 +109,7 @@ class Resolution:
         """An older answer that may stand in."""
         self.late: bool | None = None
         """It lost time in its client's queue. None while it is there."""
-        self.relay: Relay | None = None
+        self.shortcut: Shortcut | None = None
         self.patience: Alarm | None = None
         self.subscribers: list[Subscriber] = []
         self.head: Entry | None = None
@@ -127,8 +135,7 @@ class Resolutions:
         self.scheduler = Scheduler()
         self.observer: Callable[[bytes, Route, Entry], None] = lambda *_: None
         """Sees how each resolution ended. It must neither block nor raise."""
-        self.relays = True
-        """Whether to take the shortcut of `resolver.relay`."""
+        self.shortcut: Callable[[Resolver, Route, bytes], Shortcut | None] = lambda *_: None
         self._begun = Shares("resolutions")
         self._cache = cache
         self._clock = clock
@@ -219,8 +226,8 @@ class Resolutions:
         self._running[resolution] = None
         self._begun.take(query.network)
         self._counters.prefetches += query.is_prefetch
-        if self.relays and not self.shared:
-            resolution.relay = relay_for(self.resolver, route, slot)
+        if not self.shared:
+            resolution.shortcut = self.shortcut(self.resolver, route, slot)
         if fallback:
             resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
         resolution.lane = self.scheduler.submit(query.network, route, now, deadline, partial(self._start, resolution))
@@ -228,14 +235,14 @@ class Resolutions:
 
     def _start(self, resolution: Resolution) -> None:
         resolution.late = asyncio.get_running_loop().time() - resolution.began > TARGET
-        relay, ready = resolution.relay, partial(self._relayed, resolution)
-        if not (relay and relay.resolver is self.resolver and relay.begin(resolution.deadline, ready)):
-            resolution.relay = None
+        shortcut, ready = resolution.shortcut, partial(self._go_on, resolution)
+        if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
+            resolution.shortcut = None
             self._tasks.spawn(self._run(resolution), "resolution")
 
-    def _relayed(self, resolution: Resolution) -> None:
-        assert resolution.relay
-        if entry := resolution.relay.entry(int(self._clock()), self._cache.settings.ttls):
+    def _go_on(self, resolution: Resolution) -> None:
+        assert resolution.shortcut
+        if entry := resolution.shortcut.entry(int(self._clock()), self._cache.settings.ttls):
             self._end(resolution, entry)
         else:
             self._tasks.spawn(self._run(resolution), "resolution")
@@ -244,7 +251,7 @@ class Resolutions:
         self._end(resolution, await self._fetch(resolution, resolution.deadline))
 
     def _end(self, resolution: Resolution, entry: Entry) -> None:
-        resolution.relay = None
+        resolution.shortcut = None
         if resolution.patience:
             resolution.patience.disarm()
         if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
@@ -258,7 +265,7 @@ class Resolutions:
 
     async def _fetch(self, resolution: Resolution, deadline: float) -> Entry:
         """Whatever goes wrong here concerns this question alone."""
-        slot, resolver, shared = resolution.slot, resolution.relay or self.resolver, self.shared
+        slot, resolver, shared = resolution.slot, resolution.shortcut or self.resolver, self.shared
         key, ttl = slot.removesuffix(UNCHECKED), self._cache.settings.failure_ttl
         try:
             if shared and (entry := self._usable_shared(await shared.get(slot, deadline))):

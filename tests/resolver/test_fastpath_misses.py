@@ -1,4 +1,4 @@
-"""The relay changes no answer."""
+"""The fast path changes no answer to a forwarded miss, whatever the upstream replies."""
 
 import asyncio
 from collections import Counter
@@ -60,7 +60,7 @@ class Repeating:
         asyncio.get_running_loop().call_later(self.delay, done, self.damage(reply.to_wire(want_shuffle=False)))
 
 
-def outcome(exchange, relays, rdtype="A", cache=None):
+def outcome(exchange, fast, rdtype="A", cache=None):
     """What can be seen of one miss, and whether it took a task."""
 
     async def run():
@@ -69,7 +69,7 @@ def outcome(exchange, relays, rdtype="A", cache=None):
         parts = {"hints": {}, "anchors": None, "dial": None, "random": Random(0), "limits": Counter()}
         resolver = ChainResolver(settings=RecursionSettings(chain_length=2), routes=routes, clock=rig.clock, **parts)
         rig.configure(resolver=resolver, route_of=resolver.route, cache=cache)
-        rig.core.resolutions.relays = relays
+        rig.core.fastpath = rig.core.fastpath if fast else None
         tasks = []
         asyncio.get_running_loop().set_task_factory(
             lambda loop, work, **_: tasks.append(1) or asyncio.Task(work, loop=loop)
@@ -95,7 +95,7 @@ def outcome(exchange, relays, rdtype="A", cache=None):
 @example(([ALIAS], [SOA], []), 0, bytes, 0.01, "ANY", None)
 @example(([A, "A.EXAMPLE. 20 A 192.0.2.2", A], [], []), 0, bytes, 0.01, "A", None)
 def test_the_same_bytes_requests_and_counts_with_it_off(sections, rcode, damage, delay, rdtype, cache):
-    on, off = (outcome(Repeating(sections, rcode, damage, delay), relays, rdtype, cache)[0] for relays in (True, False))
+    on, off = (outcome(Repeating(sections, rcode, damage, delay), fast, rdtype, cache)[0] for fast in (True, False))
     assert on == off
 
 
