@@ -1,7 +1,6 @@
 """Waiting with a deadline, where the deadline interrupts nobody. Times are those of the event loop."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -67,7 +66,7 @@ class Mailbox(Generic[T]):
     __slots__ = ("_items", "_reader")
 
     def __init__(self) -> None:
-        self._items: deque[T] = deque()
+        self._items: list[T] = []
         self._reader: asyncio.Future[None] | None = None
 
     def put(self, item: T) -> None:
@@ -84,7 +83,7 @@ class Mailbox(Generic[T]):
                 await self._reader
             finally:
                 timer.cancel()
-        return self._items.popleft() if self._items else None
+        return self._items.pop(0) if self._items else None
 
     def _wake(self) -> None:
         if self._reader and not self._reader.done():

@@ -24,11 +24,15 @@ cdef class Core:
 
     cdef bint _is_new(self, bytes key, QueryFlags flags) except -1
 
+    @cython.locals(query=Query)
     cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, now)
 
+    @cython.locals(entry=Entry)
     cpdef _deliver(self, Query query, answer)
 
     cdef _conclude(self, Query query, answer)
+
+    cpdef _shortcut(self, resolver, route, bytes slot)
 
     cdef _count(self, verdict)
 

@@ -121,7 +121,7 @@ class Core:
                 entry, verdict, _ = OVERLOADED  # before the stages have cost anything
                 shed += 1
             elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
-                entry, verdict, _ = answer
+                entry, verdict = answer.entry, answer.verdict
                 self._count(verdict)
             else:
                 continue
@@ -159,7 +159,7 @@ class Core:
     def _deliver(self, query: Query, answer: Answer) -> None:
         self._conclude(query, answer)
         self.counters.waited(waited := asyncio.get_running_loop().time() - query.since)
-        entry, verdict, _ = answer
+        entry, verdict = answer.entry, answer.verdict
         self._count(verdict)
         shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, query.now)
         assert query.session

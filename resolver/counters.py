@@ -15,7 +15,7 @@ class Counters:
     """For each transport, the number of answers with each rcode."""
     local_answers: Counter[str] = field(default_factory=Counter)
     """By the stage in their verdict."""
-    verdicts: Counter[str] = field(default_factory=Counter)
+    verdicts: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     """By kind. Cached answers are all the rest, so that the fast path has nothing more to count."""
     blocked: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By the list's kind and label."""

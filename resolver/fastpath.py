@@ -47,7 +47,7 @@ class FastPath:
         return None
 
     def remember(self, query: Query, answer: Answer) -> None:
-        entry, verdict, _ = answer
+        entry, verdict = answer.entry, answer.verdict
         if not query.repeatable or not entry.stored:
             return
         entry.quiet_until = self._cache.refresh_at(entry)

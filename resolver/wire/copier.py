@@ -26,14 +26,14 @@ class Copier:
 
     def copy(self, wire: bytes, may_follow: Callable[[list[Name], int], bool]) -> bool:
         """False for any other reply. `may_follow` sees each alias, after the names before it. Raises as Reader does."""
-        if wire[6] or wire[8] or wire[10] or wire[7] + wire[9] + wire[11] > MOST_RECORDS:
-            return False
         (name, rdtype, _), reader = split_key(self._key), Reader(wire, 12 + len(self._key))
+        if rdtype in _SPECIAL or wire[6] or wire[8] or wire[10] or wire[7] + wire[9] + wire[11] > MOST_RECORDS:
+            return False
         chain, ttl, self.rcode = [name], LARGEST_TTL, wire[3] & 0xF
         rdatas: dict[bytes, None] = {}
         for _ in range(wire[7]):
             rdata = reader.record()
-            if reader.owner != name or reader.rdclass != IN or reader.rdtype in _SPECIAL:
+            if reader.owner != name or reader.rdclass != IN:
                 return False
             if reader.rdtype == rdtype != _CNAME:
                 rdatas[rdata], ttl = None, min(ttl, reader.ttl)

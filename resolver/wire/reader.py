@@ -114,7 +114,7 @@ class Reader:
             raise MalformedError("it ends too soon")
         start, head = self._at, b""
         if layout := LAYOUTS.get(rdtype):
-            before, count, after = layout
+            before, count, after = layout[:]  # compiled, only a plain tuple unpacks quickly
             self._at = first_name_at(rdtype, self._wire, start) if count else start + before
             head = self._wire[start : self._at]
             for _ in range(count):

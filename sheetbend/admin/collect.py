@@ -38,7 +38,7 @@ def metrics_of_core(gate: Gate, core: Core) -> Metrics:
         "shared_cache_hits": counters.shared_hits,
     }
     metrics: Metrics = Counter({(name,): value for name, value in plain.items()})
-    cached = sum(counters.latency) - counters.verdicts.total()
+    cached = sum(counters.latency) - sum(counters.verdicts.values())
     labelled: dict[str, Mapping[Any, int]] = {
         "answers": {kind: cached if kind is Kind.CACHED else counters.verdicts[kind] for kind in Kind},
         "queries_undeliverable": ledger.undeliverable,

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 
 import dns.rcode
 from dns.edns import EDECode
@@ -28,7 +28,7 @@ _ABOUT_THE_ROOT = re.compile(r"(no DNSKEY of |the DNSKEY of )?\. ")
 class Outcomes:
     def __init__(self) -> None:
         self.validating = True
-        self._outcomes: Counter[tuple[bytes, str]] = Counter()
+        self._outcomes: defaultdict[tuple[bytes, str], int] = defaultdict(int)  # a Counter is slower
         self._failures: Counter[tuple[bytes, str, int]] = Counter()
         self._dnssec = dict.fromkeys(("secure", "insecure", "bogus", "unchecked"), 0)
 

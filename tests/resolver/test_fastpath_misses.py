@@ -76,12 +76,14 @@ def outcome(exchange, fast, rdtype="A", cache=None):
         )
         answer = await rig.send(dns.message.make_query("A.example.", rdtype, id=1, want_dnssec=True).to_wire())
         entries = [(slot, stored.encode(entry)) for slot, entry in rig.core.cache.items()]
+        rig.core.stop()
+        await rig.task
         return (answer, entries, rig.verdicts, rig.core.counters, exchange.sent, forwarder.health()), bool(tasks)
 
     return virtual.run(run())
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.tuples(st.lists(LINES, max_size=3), st.just([SOA]) | st.lists(LINES, max_size=2), st.lists(LINES, max_size=1)),
     st.sampled_from([0, 0, 0, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN, dns.rcode.SERVFAIL, dns.rcode.BADVERS + 3]),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
 from transports.client.ports import running_ports
 from transports.client.sockets import from_error
+from transports.client.syscalls import receive
 from transports.client.tcp import tcp_exchange
 
 _TIMED_OUT = Failure(Cause.TIMEOUT)
@@ -76,7 +77,7 @@ class _Datagram:
 
     def read(self) -> None:
         try:
-            datagram = self._port.socket.recv(65535)
+            datagram = receive(self._port.descriptor)
         except BlockingIOError:
             return
         except OSError as error:

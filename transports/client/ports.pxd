@@ -3,10 +3,7 @@ import cython
 
 @cython.final
 cdef class Port:
-    cdef public object family, socket, timer, user
-    cdef object _poll
-
-    cpdef bint wipe(self) except -1
+    cdef public object descriptor, family, socket, timer, user
 
 
 @cython.final

@@ -1,22 +1,15 @@
 """UDP sockets for one request at a time, each on a port that the kernel has just drawn at random."""
 
 import asyncio
-import ctypes
-import select
 import socket
-import sys
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from transports.client.sockets import connect, family_of
+from transports.client.syscalls import wipe
 
 SWEEP = 0.25
 """The longest that a socket lies spare, or a request goes without a timer of its own."""
-
-_DISCONNECTING_FREES_THE_PORT = sys.platform == "linux"
-_NO_ADDRESS = bytes(16)
-"""Of the family AF_UNSPEC, which `socket.connect` cannot express."""
-_connect = ctypes.PyDLL(None).connect
 
 
 class User(Protocol):
@@ -30,25 +23,19 @@ class User(Protocol):
 class Port:
     """A socket that the event loop watches."""
 
-    __slots__ = ("_poll", "family", "socket", "timer", "user")
+    __slots__ = ("descriptor", "family", "socket", "timer", "user")
 
     def __init__(self, family: int) -> None:
         self.family = family
         self.socket = socket.SocketType(family, socket.SOCK_DGRAM)
         self.socket.setblocking(False)
-        self._poll = select.poll()
-        self._poll.register(self.socket, select.POLLIN)
+        self.descriptor = self.socket.fileno()
         self.user: User | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def readable(self) -> None:
         if self.user:
             self.user.read()
-
-    def wipe(self) -> bool:
-        """Gives up the port. False unless the socket is now as good as new: what the old port got must not be read."""
-        freed = _DISCONNECTING_FREES_THE_PORT and _connect(self.socket.fileno(), _NO_ADDRESS, len(_NO_ADDRESS)) == 0
-        return freed and not self._poll.poll(0)
 
 
 class Ports:
@@ -70,7 +57,7 @@ class Ports:
             port = spare.pop()
         else:
             port = Port(family)
-            self._loop.add_reader(port.socket.fileno(), port.readable)
+            self._loop.add_reader(port.descriptor, port.readable)
         try:
             connect(port.socket, address, number)
         except OSError:
@@ -93,7 +80,7 @@ class Ports:
             port.timer = None
         else:
             self._untimed.remove(port)
-        if self._next_sweep is not None and port.wipe():
+        if self._next_sweep is not None and wipe(port.descriptor):
             self._spare[port.family].append(port)
         else:
             self._close(port)
@@ -109,7 +96,7 @@ class Ports:
                 self._close(spare.pop())
 
     def _close(self, port: Port) -> None:
-        self._loop.remove_reader(port.socket.fileno())
+        self._loop.remove_reader(port.descriptor)
         port.socket.close()
 
 

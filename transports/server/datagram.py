@@ -7,13 +7,9 @@ from boundary.items import Answer, Client
 from boundary.states import Ending
 from transports.framing import is_query
 from transports.server.frontend import Frontend
+from transports.server.mmsg import Batches
 from transports.server.proxy import unwrap_datagram
 from transports.server.udp_socket import BATCH, OneByOne, UdpSocket
-
-try:
-    from transports.server.mmsg import Batches
-except ImportError:  # it exists only compiled, and on Linux
-    from transports.server.udp_socket import OneByOne as Batches  # type: ignore[assignment]
 
 REMEMBERED_CLIENTS = 16384
 MOST_READ = 8 * BATCH

@@ -1,3 +1,0 @@
-from transports.server.udp_socket import OneByOne
-
-class Batches(OneByOne): ...
