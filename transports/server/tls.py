@@ -1,7 +1,7 @@
 """TLS for the listeners, over memory buffers, so that the peer's close_notify or FIN never ends our writing.
 
 pyOpenSSL makes the contexts and connections. Records go through the OpenSSL functions beneath it, since its own
-`recv` ends every read with an exception. All use of its private parts is in this file.
+`recv` ends every read with an exception. Only this file and context_key.py use its private parts.
 """
 
 import hashlib
@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 from cryptography import x509
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
+from transports.server.context_key import KEY_BYTES, NAME_BYTES, ContextKey
 from transports.server.credentials import Challenges, Credentials, key_digest, place_for
 from transports.server.tickets import TICKET_SECONDS, TicketKeys
 
@@ -68,7 +68,7 @@ class ServerTls:
     def renew(self, *certificates: Credentials) -> None:
         """For new sessions. If it raises ValueError, the old credentials stay."""
         contexts = [_context(each) for each in certificates]
-        self.contexts, self._ticket_key = contexts, _TicketKey(contexts[0])
+        self.contexts, self._ticket_key = contexts, ContextKey(contexts[0])
         self.certificates, self.credentials = certificates, certificates[0]
 
     def accept(self, protocols: tuple[bytes, ...]) -> "TlsSession":
@@ -80,7 +80,7 @@ class ServerTls:
         # A ticket from before we asked for certificates would resume without one.
         if (source := (self.tickets.current(), self.asks_for_certificate)) != self._derived[0]:
             purpose = b"TLS session ticket 1 %d" % self.asks_for_certificate
-            self._derived = source, [hashlib.shake_256(key + purpose).digest(_TicketKey.BYTES) for key in source[0]]
+            self._derived = source, [hashlib.shake_256(key + purpose).digest(KEY_BYTES) for key in source[0]]
         handshake = _Handshake(self, protocols, self._ticket_key, self._derived[1])
         connection.set_app_data(handshake)
         return TlsSession(connection, handshake.prepare)
@@ -92,40 +92,16 @@ class _Handshake:
 
     tls: ServerTls
     protocols: tuple[bytes, ...]
-    ticket_key: "_TicketKey"
+    ticket_key: ContextKey
     keys: list[bytes]
     validates: bool = False
     """It offers the protocol of a certificate authority."""
 
     def prepare(self, data: bytes) -> None:
         """Before each step. A ticket begins with its key's name, and new tickets are made a step later."""
-        self.ticket_key.set(next((key for key in self.keys if key[: _TicketKey.NAME_BYTES] in data), self.keys[0]))
+        self.ticket_key.set(next((key for key in self.keys if key[: NAME_BYTES] in data), self.keys[0]))
         if self.tls.challenges.certificates and ACME_PROTOCOL in data:
             self.validates = True
-
-
-class _TicketKey:
-    """The key with which a context makes and opens tickets.
-
-    cryptography leaves out OpenSSL's call to set it, so we write it where that would. Since OpenSSL 1.1.1, `ssl_ctx_st`
-    has in a row: the callback for server names, its argument, the key's name, and a pointer to the key's two halves.
-    """
-
-    NAME_BYTES, BYTES = 16, 80
-
-    def __init__(self, context: SSL.Context) -> None:
-        self._context = context  # which owns the memory
-        self._key = b""
-        words, callback = ffi.cast("char **", context._context), ffi.cast("char *", context._tlsext_servername_callback)
-        argument = words + next(at for at in count(1) if words[at - 1] == callback)
-        self._name = ffi.cast("char *", argument + 1)
-        self._secret = ffi.cast("char **", self._name + self.NAME_BYTES)[0]
-
-    def set(self, key: bytes) -> None:
-        if key is not self._key:
-            self._key = key
-            ffi.memmove(self._name, key, self.NAME_BYTES)
-            ffi.memmove(self._secret, key[self.NAME_BYTES :], self.BYTES - self.NAME_BYTES)
 
 
 class TlsSession:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.clients.tls import Tls, tls_context
 from tests.support.quic_lab import credentials
-from transports.server import tickets
+from transports.server import context_key, tickets
 from transports.server.quic.seal import Seal
 from transports.server.tickets import TICKET_SECONDS, TicketKeys
 from transports.server.tls import ServerTls
@@ -93,3 +93,22 @@ def test_quics_tickets_follow_the_same_keys(clock):
     assert Seal(keys, "test").open(sealed) == b"content" and keys.current()[0] != first
     clock.periods = 2
     assert first not in keys.current()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"SEARCHED_BYTES": 400},  # the name is elsewhere
+        {"NAME_BYTES": 8},  # what follows it is no pointer
+        {"KEY_BYTES": 64},  # the key has another size
+        {"_ticket_of": lambda context, real=context_key._ticket_of: real(context)[:-1]},  # the MAC is wrong
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_with_another_layout_of_openssl_nothing_is_written_and_nobody_resumes(monkeypatch, caplog, visit, change):
+    monkeypatch.setattr(context_key, "_offset", context_key._offset.__wrapped__)
+    for name, value in change.items():
+        monkeypatch.setattr(context_key, name, value)
+    server = ServerTls(credentials())
+    assert not visit(server, visit(server)).session_reused
+    assert server._ticket_key._name is None and "cannot be resumed" in caplog.text
