@@ -26,6 +26,8 @@ from resolver.wire.records import LARGEST_TTL
 
 GENERATED_RECORDS = 65536
 """The most that one $GENERATE line may make."""
+GENERATED_CHARACTERS = 2**23
+"""The most text that one such line may stand for, and in a policy zone all of them together."""
 
 CHUNK_RECORDS = 128
 LINES_PER_RECORD = 64
@@ -62,7 +64,7 @@ def read_runs(
             raise DataError(f"{label}: line {line}", cause) from None
         skip(line)
 
-    reader = _Reader(origin, ttl)
+    reader = _Reader(origin, ttl, is_feed=bool(skip))
     statements = _statements(lines, fail, LINES_PER_RECORD if skip else NODE_BYTES)
     while chunk := list(islice(statements, CHUNK_RECORDS)):
         numbers, texts = zip(*chunk, strict=True)
@@ -131,7 +133,8 @@ def _statements(lines: Iterable[str], fail: Callable[[int, str], None], most_lin
 
 
 class _Reader:
-    def __init__(self, origin: bytes, ttl: int) -> None:
+    def __init__(self, origin: bytes, ttl: int, is_feed: bool = False) -> None:
+        self._is_feed, self._generated = is_feed, 0
         self._origin = origin
         self._origin_given = False
         self._ttl = ttl
@@ -180,14 +183,20 @@ class _Reader:
         span = re.fullmatch(r"(\d+)-(\d+)(/[1-9]\d*)?", numbers)
         if not span or not 0 <= int(span[2]) - int(span[1]) < GENERATED_RECORDS:
             raise ValueError(f"$GENERATE needs a range such as 1-254, of at most {GENERATED_RECORDS} numbers")
+        widths = sum(map(int, re.findall(r"\{[^{},]*,(\d+)", text)))
+        size = (int(span[2]) - int(span[1]) + 1) * (len(text) + widths) + self._generated
+        if size > GENERATED_CHARACTERS:
+            raise ValueError(f"$GENERATE may stand for at most {GENERATED_CHARACTERS} characters")
+        self._generated = size * self._is_feed
         source = f"$ORIGIN {to_dnspython(self._origin)}\n$TTL {self._ttl}\n{text}\n"
         try:
-            zone = dns.zone.from_text(source, dns.name.root, relativize=False, check_origin=False)
+            with dns.exception.ExceptionWrapper(dns.exception.SyntaxError):  # type: ignore[no-untyped-call]
+                zone = dns.zone.from_text(source, dns.name.root, relativize=False, check_origin=False)
         except dns.exception.SyntaxError:
             raise ValueError("$GENERATE needs the form RANGE NAME [TTL] TYPE DATA") from None
         self.apex = self.apex or self._origin
         for name, ttl, rdata in zone.iterate_rdatas():
-            yield Record(name.to_digestable(), rdata.rdtype, ttl, rdata.to_wire() or b"")
+            yield Record(name.to_digestable(), rdata.rdtype, ttl, _wire(rdata))
 
     def owners(self, names: Sequence[str]) -> list[bytes] | None:
         """For plain relative names, of which the last becomes the current owner. None if one is too long."""
@@ -221,9 +230,19 @@ def _fields(text: str, origin: bytes) -> tuple[int | None, int, bytes]:
         rdata = dns.rdata.from_text(
             RdataClass.IN, rdtype, data, to_dnspython(origin), relativize=False, idna_codec=dns.name.IDNA_2008_Practical
         )
+        wire = _wire(rdata)
     except dns.exception.DNSException as error:
         raise ValueError(f"{data.strip()[:80]!r} is not valid {rdtype.name} data ({error})") from None
-    return _ttl(ttl) if ttl else None, rdtype, rdata.to_wire() or b""
+    return _ttl(ttl) if ttl else None, rdtype, wire
+
+
+def _wire(rdata: dns.rdata.Rdata) -> bytes:
+    """dnspython reads some values from text that it cannot write, or read back."""
+    with dns.exception.ExceptionWrapper(dns.exception.SyntaxError):  # type: ignore[no-untyped-call]
+        wire = rdata.to_wire() or b""
+        if rdata.rdtype not in (RdataType.A, RdataType.AAAA, RdataType.CNAME):
+            str(dns.rdata.from_wire(rdata.rdclass, rdata.rdtype, wire, 0, len(wire)))
+    return wire
 
 
 def _ttl(text: str) -> int:

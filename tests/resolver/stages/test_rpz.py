@@ -162,6 +162,8 @@ def test_the_order_of_lists(tmp_path):
                 *("24.1.2.0.192.rpz-ip CNAME .", "rpz-ip CNAME .", f"{'a' * 64}.example CNAME .", "ads.example"),
                 *("ads.example TXT (", "ads.example TXT )", 'ads.example TXT "open', "$INCLUDE other", "$TTL soon"),
                 *("$ORIGIN", "$GENERATE 1-999999 a$ CNAME .", "<html>", "\udcff CNAME .", "a." * 127 + "a CNAME ."),
+                *("a LOC 52 N 4 E -99999999999999m", "a LOC 52 N 4 E -1e999m"),
+                *("$GENERATE 1-9 a${0,999999999,d} CNAME .", f"$GENERATE 1-60000 a$ TXT {'x' * 250}"),
             )
         ),
     ],
@@ -173,6 +175,13 @@ def test_no_line_stops_a_policy_zone(tmp_path, line, reason, after):
     home = Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": text.encode(errors="surrogateescape")})
     assert home.local.report()[0].endswith(f": {after + 1} loaded, 1 skipped (1 {reason}, first on line 3)")
     assert list(map(home.blocks, ("first.example", "n0.example", "ads.example"))) == [True, True, False]
+
+
+def test_generated_records_are_bounded_for_the_whole_feed(tmp_path, monkeypatch):
+    monkeypatch.setattr("sheetbend.formats.masterfile.GENERATED_CHARACTERS", 600)
+    lines = "".join(f"$GENERATE 1-10 {letter}$ CNAME .\n" for letter in "abcde")
+    home = Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": f"{SOA}{lines}last CNAME ."})
+    assert home.local.report()[0].endswith("21 loaded, 3 skipped (3 junk, first on line 4)")
 
 
 def test_records_past_the_limit_of_one_trigger_are_counted(tmp_path):
