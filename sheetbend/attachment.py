@@ -48,7 +48,7 @@ class Attachment:
         follows = portal or any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
         try:
             route = tuple(client_key(source, ()) for source in map(source_address, FAR_AWAY) if source)
-            networks = tuple(sorted(attached_networks(), key=str)) if config.allow_attached else ()
+            networks = tuple(sorted(filter(_is_lan, attached_networks()), key=str)) if config.allow_attached else ()
         except OSError as error:
             raise ConfigError(f"cannot read this machine's addresses: {error.strerror}") from None
         return cls(route, networks, system_resolvers(config) if follows else (), portal)
@@ -72,6 +72,11 @@ class Attachment:
 
 
 DETACHED = Attachment()
+
+
+def _is_lan(network: Network) -> bool:
+    """A public IPv4 subnet holds the provider's other customers, whether we are a router or a rented server."""
+    return network.version == 6 or not network.is_global
 
 
 def source_address(destination: str) -> str | None:

@@ -49,7 +49,7 @@ def test_an_address_that_comes_late_and_one_with_a_scope(laptop, tmp_path):
 
 def test_attached_networks_are_allowed_as_they_come(laptop, tmp_path):
     clients = {"2001:db8:5::9": "::1", "100.99.1.1": "127.0.0.1", "203.0.113.9": "127.0.0.1"}
-    laptop.ip(*(f"address add {client} dev lo" for client in (*clients, "2001:db8:6::9")))
+    laptop.ip(*(f"address add {client} dev lo" for client in (*clients, "2001:db8:6::9", "11.0.0.9")))
 
     def served(client, server="::1"):
         return "status: NOERROR" in laptop.dig(f"@{server}", "-b", client, "localhost")
@@ -58,9 +58,11 @@ def test_attached_networks_are_allowed_as_they_come(laptop, tmp_path):
         assert not any(served(*each) for each in clients.items())
         wait_until(lambda: "refused 2001:db8:5::9, which is not in `allow`" in server.log)
         assert server.log.count("refused") == 1
+        laptop.ip("address add 11.0.0.1/22 dev wifi")  # a provider's subnet
         laptop.ip(*(f"address add {a} dev wifi nodad" for a in ("2001:db8:5::1/64", "100.64.0.7", "203.0.113.1/24")))
         wait_until(lambda: all(served(*each) for each in clients.items()))
         assert not served("2001:db8:6::9")
+        assert "status: REFUSED" in laptop.dig("@127.0.0.1", "-b", "11.0.0.9", "localhost")
         laptop.ip("address del 2001:db8:5::1/64 dev wifi")
         wait_until(lambda: not served("2001:db8:5::9"))
 
