@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from boundary.delay import INTERVAL, TARGET, LoopDelay
 from boundary.handshakes import LONGEST_WAIT, HandshakeQueue
-from boundary.items import Batch
+from boundary.items import Batch, Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
 from boundary.session import Link, Session, Wait
@@ -32,6 +32,8 @@ class Gate:
         """Sessions that the process can afford, exempt ones included."""
         self.lan: Iterable[Network] = ()
         """Our own IPv6 networks, in which each address is a client of its own."""
+        self.name_of: Callable[[Client], str] | None = None
+        """The name of a client that is known by what it shows, or else an empty text."""
         self.delay = LoopDelay()
         self.queries: asyncio.Queue[Batch | None] = asyncio.Queue()
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
@@ -110,10 +112,7 @@ class Gate:
         session = self._start(link, transport)
         self.sessions.add(session)
         if client:
-            self._limited[session] = client
-            self._by_client.setdefault(client, set()).add(session)
-            if self._count(client) >= self._count(self._heaviest):
-                self._heaviest = client
+            self._charge(session, client)
             self._opening[session] = None
         self._idle[session] = None
         self._limit_leaving()
@@ -156,6 +155,15 @@ class Gate:
     def note_established(self, session: Session) -> None:
         self._opening.pop(session, None)
 
+    def note_client(self, session: Session, client: Client) -> None:
+        """A known client's session leaves the share of its address, which strangers may have too, for its own."""
+        if self.name_of and session in self._limited and (name := self.name_of(client)):
+            own = f"client {name}"
+            if self._limited[session] != own and self._make_own_room(own):
+                self._discharge(session)
+                self._charge(session, own)
+                self._limit_leaving()
+
     def note_busy(self, session: Session) -> None:
         self._idle.pop(session, None)
 
@@ -176,6 +184,15 @@ class Gate:
             self.ledger.endings[session.transport, str(session.ending)] += 1
             self._opening.pop(session, None)
             self._idle.pop(session, None)
+        self._discharge(session)
+
+    def _charge(self, session: Session, client: str) -> None:
+        self._limited[session] = client
+        self._by_client.setdefault(client, set()).add(session)
+        if self._count(client) >= self._count(self._heaviest):
+            self._heaviest = client
+
+    def _discharge(self, session: Session) -> None:
         if (client := self._limited.pop(session, None)) is not None:
             self._by_client[client].remove(session)
             if not self._by_client[client]:
@@ -204,8 +221,7 @@ class Gate:
         """`client` is None for an exempt one."""
         limits, idle = self.limits, self._idle
         if client:
-            at_limit = self._count(client) >= limits.sessions_per_client
-            if at_limit and not self._evict("sessions_per_client", self._oldest_of(client, idle)):
+            if not self._make_own_room(client):
                 return False
             if len(self._opening) >= limits.handshakes:
                 self._evict("handshakes", self._choose(self._opening, self._opening))
@@ -213,6 +229,10 @@ class Gate:
             if len(self._limited) >= limits.sessions and not self._evict("sessions", self._choose(limited, idle)):
                 return False
         return len(self.sessions) < self.descriptors or self._evict("descriptors", self._choose(idle, idle))
+
+    def _make_own_room(self, client: str) -> bool:
+        at_limit = self._count(client) >= self.limits.sessions_per_client
+        return not at_limit or self._evict("sessions_per_client", self._oldest_of(client, self._idle))
 
     def _choose(self, oldest_first: Iterable[Session], eligible: Container[Session]) -> Session | None:
         """The oldest, unless another client holds more sessions than that one's does."""

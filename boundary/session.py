@@ -8,7 +8,7 @@ import math
 from enum import IntEnum, auto
 from typing import Protocol
 
-from boundary.items import Answer, Batch, Query, Ticket
+from boundary.items import Answer, Batch, Client, Query, Ticket
 from boundary.ledger import Ledger
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import TRANSITIONS, Ending, Event, State
@@ -52,6 +52,8 @@ class Owner(Protocol):
     def hold(self, session: Session, size: int) -> None: ...
 
     def note_established(self, session: Session) -> None: ...
+
+    def note_client(self, session: Session, client: Client) -> None: ...
 
     def note_busy(self, session: Session) -> None: ...
 
@@ -123,6 +125,8 @@ class Session:
         gate = self.gate
         if not self.pending:
             gate.note_busy(self)
+            if not self.served and queries:
+                gate.note_client(self, queries[0][2])
         self.pending += len(queries)
         gate.ledger.accepted += len(queries)
         gate.queries.put_nowait((self, queries))

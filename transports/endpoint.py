@@ -37,6 +37,11 @@ class Endpoint:
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    @property
+    def public(self) -> str:
+        """A listener's URL for messages and reports. A path of the user's own choosing may be a secret."""
+        return f"{self.scheme}://{self.authority}{self.path if self.path in ('', DOH_PATH) else '/...'}"
+
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}{self.path}" + (f"#{self.server_name}" if self.server_name else "")
 
@@ -76,6 +81,8 @@ def parse_server(url: str) -> Endpoint:
         raise ValueError(f"{url!r} needs a port from 1 to 65535")
     if "{" in parts.netloc + parts.path + parts.query:
         raise ValueError(f"{url!r} has a placeholder other than {{?dns}}; write its value")
+    if re.search(r"\s|,\w+://", text):
+        raise ValueError(f"{url!r} is not one URL; give each a string of its own, with no space in it")
     path = "" if parts.path == "/" else parts.path
     if parts.scheme in ("https", "http", "h3"):
         path = (path or DOH_PATH) + (f"?{parts.query}" if parts.query else "")

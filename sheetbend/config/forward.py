@@ -11,7 +11,7 @@ from boundary.settings import Settings
 from resolver.forwarding.forwarder import Strategy
 from sheetbend.config.fields import ConfigPath, ServerUrl, Zone, parse_name
 from transports.client.trust import expected_name
-from transports.endpoint import DEFAULT_PORTS, Endpoint
+from transports.endpoint import DEFAULT_PORTS, Endpoint, shown
 
 SYSTEM_RESOLVER = Endpoint("udp", "system", 53)
 """What `system` is read as. `Attachment` puts the network's own resolvers in its place."""
@@ -76,7 +76,7 @@ class ForwardZone(Settings):
                 name = f"#{server.server_name or server.host}" if server.encrypted else ""
                 raise ValueError(
                     f"the upstream {server.host} is a host name, which a resolver cannot look up through itself; "
-                    f"write {server.scheme}://ADDRESS{port}{server.path}{name} with its IP address, "
+                    f"write {server.scheme}://ADDRESS{port}{shown(server.path)}{name} with its IP address, "
                     "or set bootstrap in the [[forward]] table to the address of a resolver that can find it"
                 )
         if self.pins and not any(server.encrypted for server in self.upstreams):

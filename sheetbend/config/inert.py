@@ -69,7 +69,8 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
 def _networks(config: Config) -> Iterator[tuple[str, str]]:
     groups = {f"the group {group.name}": group.networks for group in config.local.groups}
     proxies = {f"proxy.{key}": networks for key, networks in config.proxy}
-    for key, networks in {"allow": config.allow, "limits.exempt": config.limits.exempt, **proxies, **groups}.items():
+    access = {"allow": config.allow, "deny": config.deny, "limits.exempt": config.limits.exempt}
+    for key, networks in {**access, **proxies, **groups}.items():
         for network in networks:
             if isinstance(network, IPv6Network) and network.subnet_of(MAPPED):
                 ours = IPv4Network((network.network_address.packed[12:], network.prefixlen - 96))

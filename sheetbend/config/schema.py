@@ -74,7 +74,7 @@ def _listeners(value: object, info: ValidationInfo) -> tuple[Endpoint, ...]:
     endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in _listener(listener_url(url))))
     for one, other in combinations(endpoints, 2):
         if overlap(one, other):
-            raise ValueError(f"{one} and {other} need the same {'UDP' if one.over_udp else 'TCP'} port")
+            raise ValueError(f"{one.public} and {other.public} need the same {'UDP' if one.over_udp else 'TCP'} port")
     return endpoints
 
 
@@ -107,7 +107,7 @@ class Config(Settings):
     deny: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
-    allow_attached: bool = Field(default=False, description="Also serves the networks of this machine's interfaces.")
+    allow_attached: bool = Field(default=False, description="Also serves attached networks, except public IPv4.")
     cookie_secret_file: ConfigPath | None = Field(
         default=None, description="The secret of DNS cookies, for machines that share an address."
     )

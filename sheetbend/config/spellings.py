@@ -9,7 +9,7 @@ import re
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
-from transports.endpoint import is_address
+from transports.endpoint import is_address, shown
 
 SCHEMES = {"tcp-tls": "tls", "dot": "tls", "doh": "https", "doq": "quic", "doh3": "h3", "tcp+udp": "udp", "dns": "udp"}
 SCHEMES |= {scheme: scheme for scheme in ("udp", "tcp", "tls", "https", "http", "quic", "h3")}
@@ -65,7 +65,7 @@ def _refuse_what_is_no_url(text: str) -> None:
         zone = f'"{zones[0]}"' if len(zones) == 1 else str(zones).replace("'", '"')
         servers = str([server_url(each) for each in (routed[2] or routed[4] or "ADDRESS").split()]).replace("'", '"')
         raise ValueError(f"a zone has a [[forward]] table of its own; write zone = {zone} and upstreams = {servers}")
-    words = re.split(r"[\s,;]+", text)
+    words = [shown(word) for word in re.split(r"[\s,;]+", text)]
     if len(words) > 1 and not re.search("[/@]", words[0].partition("://")[2] or words[0]) and "@" not in text:
         raise ValueError(f"give each server a string of its own, as in {str(words).replace(chr(39), chr(34))}")
 

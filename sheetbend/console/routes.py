@@ -1,6 +1,5 @@
 """The routes that need no token. They change nothing, and show no queried name and no client."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,6 @@ from sheetbend.console.api import Api
 from sheetbend.console.devices import Devices
 from sheetbend.console.timeline import Timeline
 from sheetbend.errors import UserError
-from transports.endpoint import DOH_PATH
 
 if TYPE_CHECKING:
     from sheetbend.server.control_plane import ControlPlane
@@ -43,10 +41,7 @@ def application(plane: "ControlPlane", timeline: Timeline) -> Starlette:
         return Response(prometheus.render(await plane.metrics()), media_type=prometheus.CONTENT_TYPE)
 
     async def stats(_: Request) -> Response:
-        document = await plane.stats()
-        # A DoH path of the user's own choosing may be a secret.
-        listeners = [re.sub(rf"(://[^/]*)(?!{DOH_PATH}$)/.*", r"\1/...", url) for url in document["listeners"]]
-        return JSONResponse(document | {"listeners": listeners})
+        return JSONResponse(await plane.stats())
 
     async def hour(_: Request) -> Response:
         """Longer spans show when people are at home, so they need the token."""

@@ -15,7 +15,7 @@ REACHED_AT = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def banner(config: Config, workers: int, token: str = "") -> str:
     by_scheme: dict[str, list[str]] = {}
     for listener in config.listen:
-        by_scheme.setdefault(listener.scheme, []).append(str(listener))
+        by_scheme.setdefault(listener.scheme, []).append(listener.public)
     lines = [f"sheetbend {__version__}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
     if admin := config.admin.listen:
@@ -27,7 +27,8 @@ def banner(config: Config, workers: int, token: str = "") -> str:
 
 
 def _kdig(config: Config) -> str | None:
-    listener = next((each for scheme in KDIG_OPTIONS for each in config.listen if each.scheme == scheme), None)
+    public = [each for each in config.listen if each.public == str(each)]
+    listener = next((each for scheme in KDIG_OPTIONS for each in public if each.scheme == scheme), None)
     if not listener:
         return None
     words = ["kdig", f"@{REACHED_AT.get(listener.host, listener.host)}", "-p", str(listener.port)]

@@ -159,7 +159,7 @@ class ControlPlane(ABC):
             "paused": self.steering.paused,
             "version": __version__,
             "form": FORM,
-            "listeners": list(map(str, self.config.listen)),
+            "listeners": [listener.public for listener in self.config.listen],
             "certificate_names": self._keeper.names,
             "worker_pids": self._worker_pids(),
         }

@@ -249,6 +249,7 @@ class Server:
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
         roster = components.specs.roster
+        gate.name_of = (lambda client: roster.identify(client).name) if config.clients else None
         frontend.client_ids, self._running.tls.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
         self._running.tls.tickets.shared = components.specs.ticket_secret
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)

@@ -205,7 +205,7 @@ def _explained(endpoint: Endpoint) -> Iterator[None]:
         yield
     except OSError as error:
         advice = f"; {ADVICE[error.errno]}" if error.errno in ADVICE else ""
-        raise UserError(f"cannot listen on {endpoint}: {error.strerror}{advice}") from None
+        raise UserError(f"cannot listen on {endpoint.public}: {error.strerror}{advice}") from None
 
 
 def _has_ipv6() -> bool:

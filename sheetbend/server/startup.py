@@ -68,7 +68,7 @@ def check_outputs(config: Config) -> None:
         raise ConfigError(f"{config.state_dir}: it is a file, not a directory")
     for listener in config.listen:
         if config.admin.listen and overlap(listener, config.admin.listen):
-            raise ConfigError(f"admin.listen: {listener} needs the same TCP port")
+            raise ConfigError(f"admin.listen: {listener.public} needs the same TCP port")
     if config.tls.acme:
         from sheetbend.tls.acme.job import Job
 

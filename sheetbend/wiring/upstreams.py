@@ -143,7 +143,7 @@ def _refuse_ourselves(settings: ForwardZone, listeners: Sequence[Endpoint]) -> N
             if _reaches(server, listener):
                 raise ConfigError(
                     f"forward: the zone {settings.zone} would go to {server.scheme}://{server.authority}, "
-                    f"which is this server's own listener {listener}: a forwarding loop"
+                    f"which is this server's own listener {listener.public}: a forwarding loop"
                 )
 
 

@@ -146,3 +146,24 @@ def test_a_session_that_has_been_answered_leaves_with_a_goodbye_while_descriptor
         assert (asyncio.get_running_loop().time(), {link.released for link in links}) == (0.5, {1})
 
     virtual.run(main())
+
+
+def test_a_known_clients_sessions_count_as_its_own_at_any_address():
+    async def main():
+        gate = new_gate(sessions_per_client=2)
+        gate.name_of = lambda _: "phone"
+
+        async def phone_at(address):
+            link = Link(gate, address)
+            link.ask()
+            link.answer()
+            await asyncio.sleep(1)
+            return link
+
+        first = await phone_at("192.0.2.1")
+        strangers = [Link(gate, "192.0.2.1") for _ in range(3)]
+        assert [link.session.ending for link in (first, *strangers)] == [None, Ending.EVICTED, None, None]
+        others = [await phone_at(f"192.0.2.{number}") for number in (2, 3)]
+        assert [link.session.ending for link in (first, *others)] == [Ending.EVICTED, None, None]
+
+    virtual.run(main())

@@ -99,7 +99,7 @@ class _Handshake:
 
     def prepare(self, data: bytes) -> None:
         """Before each step. A ticket begins with its key's name, and new tickets are made a step later."""
-        self.ticket_key.set(next((key for key in self.keys if key[: NAME_BYTES] in data), self.keys[0]))
+        self.ticket_key.set(next((key for key in self.keys if key[:NAME_BYTES] in data), self.keys[0]))
         if self.tls.challenges.certificates and ACME_PROTOCOL in data:
             self.validates = True
 

@@ -172,6 +172,26 @@ def test_a_changed_id_ends_the_service_of_an_open_session(server):
     command(server, "reload")
 
 
+def test_its_sessions_are_limited_across_addresses_and_transports(server):
+    server.configure(top=TOP, tables=f"{TABLES}[limits]\nsessions_per_client = 1\nexempt = []")
+    command(server, "reload")
+    with connect(server, "dot", server_name=f"{PHONE}.{NAME}", source="127.0.0.5") as first:
+        assert ask(first).rcode() == NOERROR
+        with by_path(server, "h3", PHONE, source="127.0.0.6") as second:
+            assert ask(second).rcode() == NOERROR
+            assert stats(server)["limits"]["sessions_per_client"] == 1
+    server.configure(top=TOP, tables=TABLES)
+    command(server, "reload")
+
+
+def test_a_secret_path_is_in_neither_banner_nor_stats(tmp_path):
+    server = Server(tmp_path, None, ["https"])
+    server.config.write_text(server.config.read_text().replace('"]', '/hunter2"]', 1))
+    with server:
+        assert stats(server)["listeners"] == [f"{server.url('https')}/..."]
+    assert "hunter2" not in server.log
+
+
 def test_setup_makes_a_client_that_is_served_at_once(server):
     made = server.command("setup", "android", "--name", 'Zoë\'s "tablet"', "--group", "private")
     with connect(server, "dot", server_name=made.stdout.split()[-1]) as connection:
