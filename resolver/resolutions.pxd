@@ -2,8 +2,8 @@ import cython
 
 from resolver.cache.entry cimport Entry
 from resolver.cache.table cimport Cache
-from resolver.scheduler cimport Lane, Scheduler
-from resolver.shares cimport Shares
+from boundary.scheduler cimport Lane, Scheduler
+from boundary.shares cimport Shares
 
 cdef long _SERVFAIL
 

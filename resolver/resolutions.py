@@ -5,12 +5,14 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 import dns.rcode
 from dns.edns import EDECode
 
 from boundary.items import ReturnAddress
+from boundary.scheduler import TARGET, Lane, Scheduler
+from boundary.shares import Shares
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from resolver.cache import stored
@@ -20,9 +22,7 @@ from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
 from resolver.resolve.routing import Route
 from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result, TtlBounds
-from resolver.scheduler import TARGET, Lane, Scheduler
 from resolver.settings import CoreLimits
-from resolver.shares import Shares
 from resolver.verdict import CACHED, REFUSED, RESOLVED, STALE, Kind
 from resolver.wire.records import ExtendedError, Key
 
@@ -321,7 +321,7 @@ class Resolutions:
         self._begun.give_back(resolution.network)
         self.scheduler.finished(resolution.lane, resolution.began)
         self._counters.resolutions += 1
-        self.observer(resolution.slot, resolution.lane.route, entry)
+        self.observer(resolution.slot, cast(Route, resolution.lane.route), entry)
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1
         if current := self._joinable.get(resolution.slot) is resolution:

@@ -24,6 +24,7 @@ from sheetbend.attachment import Attachment
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
 from sheetbend.errors import UserError
+from sheetbend.health.resolving import NO_ROOT
 from sheetbend.wiring.resolution import build_resolver
 from sheetbend.wiring.upstreams import build_forwarders
 
@@ -43,6 +44,8 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
         _resolve(config, make_key(name.to_digestable(), rdtype), steps.append if as_json else _print_step)
     )
     outcome = _outcome(result)
+    if result.error and result.error.text.startswith("no server for . "):
+        logging.getLogger(__name__).warning(NO_ROOT)
     if as_json:
         print(
             json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), "steps": steps, **outcome}, indent=2)

@@ -73,7 +73,6 @@ class Trust:
         store: Store,
         verifier: Verifier,
         check_ds: CheckDs,
-        on_bogus: Callable[[Step], None],
     ) -> None:
         self._anchors = anchors
         self._rollover = rollover
@@ -81,7 +80,6 @@ class Trust:
         self._store = store
         self._verify = verifier.verify
         self._check_ds = check_ds
-        self._on_bogus = on_bogus
         self._cuts: Shelf[Cut] = Shelf(store)
         self._broken: Shelf[ExtendedError] = Shelf(store)
         self._waiting: dict[Name, list[Mailbox[bool]]] = {}
@@ -151,7 +149,7 @@ class Trust:
             effort.note("insecure", name, remark.text)
             return Cut(expires, insecure=True, remark=remark)
         known = sources.known(name, RdataType.DNSKEY)
-        check = partial(self._accept_keys, ds, effort)
+        check = partial(self._check_keys, ds, effort)
         cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known)
         return cut._replace(expires=min(cut.expires, expires))
 
@@ -163,14 +161,8 @@ class Trust:
                     return cut
         return None
 
-    async def _accept_keys(self, ds: Collection[Ds], effort: Effort, steps: list[Step]) -> Cut:
-        try:
-            return await self._check_keys(steps[0], ds, effort)
-        except RejectedError:
-            self._on_bogus(steps[0])
-            raise
-
-    async def _check_keys(self, step: Step, ds: Collection[Ds], effort: Effort) -> Cut:
+    async def _check_keys(self, ds: Collection[Ds], effort: Effort, steps: list[Step]) -> Cut:
+        step = steps[0]
         zone, now = step.name, self._store.now()
         if step.kind is not Kind.DATA:
             raise RejectedError(EDECode.DNSKEY_MISSING, f"{names.to_text(zone)} should be signed, but has no DNSKEY")

@@ -1,6 +1,5 @@
 """Decides whether a step is secure, insecure or bogus (RFC 4035 §4.3)."""
 
-import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -22,10 +21,6 @@ from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, RRset, holder
 
-log = logging.getLogger(__name__)
-
-WARN_AGAIN = 3600
-
 
 class Validator:
     def __init__(
@@ -34,11 +29,9 @@ class Validator:
         """With `rollover`, that decides which of the root's keys are trusted."""
         self._anchors = anchors
         self._sources = sources
-        self._store = store
         self.verifier = Verifier(store)
-        self._trust = Trust(anchors, rollover, sources, store, self.verifier, self._check_ds, self._warn_if_stripped)
+        self._trust = Trust(anchors, rollover, sources, store, self.verifier, self._check_ds)
         self._denials = Denials(store) if aggressive else None
-        self._quiet_until: dict[str, int] = {}
 
     def flush(self, name: Name) -> None:
         if self._denials:
@@ -113,14 +106,10 @@ class Validator:
             return None
         claimed = {zone for rrset in step.answer[:1] or step.authority for zone in signers(rrset)}
         zones = [zone for zone in claimed if names.within(subject, zone) and names.within(zone, anchor)]
-        try:
-            if not zones:
-                await self._excuse(step, passed[-1] if passed else None, anchor, subject, effort)
-                return None
+        if zones:
             return await self._judge_signed(step, max(zones, key=len), effort, any_denial)
-        except RejectedError:
-            self._warn_if_stripped(step)
-            raise
+        await self._excuse(step, passed[-1] if passed else None, anchor, subject, effort)
+        return None
 
     async def _is_unsigned(self, step: Step, cuts: Iterable[Name], effort: Effort) -> bool:
         """Marks the step insecure if the chain of trust ends at one of these names."""
@@ -191,17 +180,6 @@ class Validator:
             if is_proof:
                 links += filter(None, (read_link(rrset, rdata, checks[-1].owner, zone) for rdata in rrset.rdatas))
         return tuple(kept), links
-
-    def _warn_if_stripped(self, step: Step) -> None:
-        origin, now = step.origin, self._store.now()
-        stripped = origin.forwarded and not any(rrset.signatures for rrset in step.rrsets)
-        if stripped and now >= self._quiet_until.get(origin.server, 0):
-            self._quiet_until[origin.server] = now + WARN_AGAIN
-            log.warning(
-                "the forwarder %s gave no DNSSEC signatures for a signed zone, so the answer failed validation. "
-                "If it strips them, use another, or --no-dnssec; for a private zone, set dnssec = false",
-                origin.server,
-            )
 
 
 def _is_costly(link: Link, effort: Effort) -> bool:

@@ -90,7 +90,7 @@ class Candidates:
         brief = awaiting and wanted is self.glueless
         if awaiting or self.poor or any(other != host for other, _ in wanted):
             effort = effort.hurried(SHARE_BESIDE_QUERY if brief else SHARE_BESIDE_OTHERS)
-        effort = effort.for_server(host)
+        effort = effort._replace(seeking=(*effort.seeking, host))
         found = await self._find(host, rdtype, effort)
         if not found and (host, RdataType.AAAA) in wanted:
             wanted.remove((host, RdataType.AAAA))

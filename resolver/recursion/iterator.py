@@ -1,6 +1,5 @@
 """Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
 
-import logging
 from collections.abc import Callable, Collection
 from random import Random
 from typing import NamedTuple
@@ -10,14 +9,13 @@ from dns.rdatatype import RdataType
 from boundary.exchange import Dial
 from resolver.recursion.candidates import Candidates, Hosts
 from resolver.recursion.edns import EdnsChoice
-from resolver.recursion.hints import Hints
 from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Queries
 from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
 from resolver.recursion.servers import Servers
 from resolver.recursion.settings import RecursionSettings
 from resolver.recursion.zone_query import NoAuthorityError, ZoneQuery
-from resolver.rrcache.delegation import Address, Delegation, read_hosts
+from resolver.rrcache.delegation import Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
 from resolver.rrcache.steps import Kind, Origin, Step
 from resolver.rrcache.store import Shelf, Store
@@ -25,8 +23,6 @@ from resolver.wire import names
 from resolver.wire.names import ROOT, Name
 from resolver.wire.reader import Message
 from resolver.wire.records import holder
-
-log = logging.getLogger(__name__)
 
 # RFC 9156 §2.3: a long name is revealed in at most so many steps, the first few of one label each.
 MINIMISE_STEPS = 10
@@ -38,7 +34,6 @@ WHOLE_NAMES_FOR = 86400
 
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
-WARN_AGAIN = 3600
 
 
 class Subquery(NamedTuple):
@@ -57,6 +52,8 @@ ZoneOf = Callable[[Name, int], Name]
 
 
 class Iterator:
+    hosts: Hosts
+
     def __init__(
         self, zone_of: ZoneOf, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
     ) -> None:
@@ -72,24 +69,23 @@ class Iterator:
         self._whole_names: Shelf[bool] = Shelf(store)
         self._outages = Outages(store, self._queries, self._servers)
         self._stubs: dict[Name, Delegation] = {}
-        self._quiet_until = 0
 
     def referral_ds(self, zone: Name) -> Step | None:
         delegation = self._delegations.get(zone)
         step = delegation.ds if delegation else None
         return step if step and self._store.now() < self._store.end_of(step) else None
 
-    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort, hosts: Hosts) -> list[Step]:
+    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> list[Step]:
         """`stub` has the servers of the stub zone that the name is in, if there is one."""
         self._servers.forget()
-        delegation = self._closest(subquery, stub) or await self._root(effort, hosts)
+        delegation = self._closest(subquery, stub) or await self._root(effort)
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:
             self._outages.admit(delegation.zone)
             verdict = None
             if probe_type == RdataType.NS or (probe_type and not self._whole_names.get(delegation.zone)):
-                verdict = await self._probe(delegation, subquery, probe_type, effort, hosts)
-            verdict = verdict or await self._ask(delegation, subquery, effort, hosts)
+                verdict = await self._probe(delegation, subquery, probe_type, effort)
+            verdict = verdict or await self._query(delegation, subquery, effort).run()
             if isinstance(verdict, Referral):
                 delegation = self._follow(delegation, verdict, effort)
             elif probe_type != RdataType.NS and _may_have_skipped_parent(verdict.steps[0], delegation.zone):
@@ -108,7 +104,7 @@ class Iterator:
                 return delegation
         return self._stubs.setdefault(top, Delegation((top,), configured=stub)) if stub else self._delegations.get(ROOT)
 
-    async def _root(self, effort: Effort, hosts: Hosts) -> Delegation:
+    async def _root(self, effort: Effort) -> Delegation:
         """RFC 8109. The hints stay in use unless the reply gives addresses."""
         hints = Delegation((ROOT,), configured=self._hints)
         if not self._settings.prime:
@@ -116,7 +112,7 @@ class Iterator:
         self._outages.admit(ROOT)
         root, expires = hints, self._store.now() + PRIME_AGAIN
         try:
-            verdict = await self._query(hints, Subquery(ROOT, RdataType.NS), effort.hurried(0.4), hosts).run()
+            verdict = await self._query(hints, Subquery(ROOT, RdataType.NS), effort.hurried(0.4)).run()
         except NoAuthorityError:
             verdict = None
         if isinstance(verdict, Answer) and (step := verdict.steps[0]).kind is Kind.DATA:
@@ -128,20 +124,19 @@ class Iterator:
         return root
 
     async def _probe(
-        self, delegation: Delegation, subquery: Subquery, rdtype: int, effort: Effort, hosts: Hosts
+        self, delegation: Delegation, subquery: Subquery, rdtype: int, effort: Effort
     ) -> Answer | Referral | None:
         """Looks for the next zone cut with ancestors of the name (RFC 9156). None says to ask for the whole name."""
         for ancestor in _revealed(names.descent(delegation.zone, subquery.name)):
             if self._no_cut.get(ancestor, rdtype) == delegation.zone:
                 continue
-            query = self._query(delegation, Subquery(ancestor, rdtype), effort.hurried(0.7), hosts)
+            query = self._query(delegation, Subquery(ancestor, rdtype), effort.hurried(0.7))
             try:
                 verdict = await query.run(MINIMISE_REFUSALS)
             except NoAuthorityError as error:
                 if error.hopeless:
-                    self._warn_if_cut_off(delegation)
                     raise
-                return await self._ask_whole(delegation, subquery, ancestor, effort, hosts)
+                return await self._ask_whole(delegation, subquery, ancestor, effort)
             if isinstance(verdict, Referral):
                 return verdict
             step = verdict.steps[0]
@@ -159,10 +154,10 @@ class Iterator:
         return None
 
     async def _ask_whole(
-        self, delegation: Delegation, subquery: Subquery, failed: Name, effort: Effort, hosts: Hosts
+        self, delegation: Delegation, subquery: Subquery, failed: Name, effort: Effort
     ) -> Answer | Referral:
         """Remembers a zone that ignores empty non-terminals. A passing fault must not cost the privacy of a TLD."""
-        verdict, zone = await self._ask(delegation, subquery, effort, hosts), delegation.zone
+        verdict, zone = await self._query(delegation, subquery, effort).run(), delegation.zone
         if isinstance(verdict, Referral):
             was_empty = names.below(verdict.ns.name, failed)
         else:
@@ -171,15 +166,7 @@ class Iterator:
             self._whole_names.put(zone, True, self._store.now() + WHOLE_NAMES_FOR, 0)
         return verdict
 
-    async def _ask(self, delegation: Delegation, subquery: Subquery, effort: Effort, hosts: Hosts) -> Answer | Referral:
-        try:
-            return await self._query(delegation, subquery, effort, hosts).run()
-        except NoAuthorityError:
-            if not subquery.avoid:
-                self._warn_if_cut_off(delegation)
-            raise
-
-    def _query(self, delegation: Delegation, subquery: Subquery, effort: Effort, hosts: Hosts) -> ZoneQuery:
+    def _query(self, delegation: Delegation, subquery: Subquery, effort: Effort) -> ZoneQuery:
         name, rdtype, zone = subquery.name, subquery.rdtype, delegation.zone
         top = self._zone_of(zone, RdataType.SOA)
 
@@ -193,7 +180,7 @@ class Iterator:
             origin = Origin(server, self._store.now(), delegation.cuts)
             return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
 
-        candidates = Candidates(delegation, subquery.avoid, self._servers, hosts, self._own_glue)
+        candidates = Candidates(delegation, subquery.avoid, self._servers, self.hosts, self._own_glue)
         edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
         return ZoneQuery(
             delegation, (name, rdtype), candidates, edns, judge, self._queries, self._servers, self._outages, effort
@@ -226,18 +213,6 @@ class Iterator:
             if further != delegation.child_hosts:
                 delegation.child_hosts = further
                 self._delegations.put(zone, delegation, delegation.expires, delegation.size)
-
-    def _warn_if_cut_off(self, delegation: Delegation) -> None:
-        if delegation.zone != ROOT or (now := self._store.now()) < self._quiet_until:
-            return
-        healths = [self._servers.health(address) for address in delegation.configured]
-        if any(health.rtt is not None and not health.silences and not health.is_poor(ROOT) for health in healths):
-            return
-        self._quiet_until = now + WARN_AGAIN
-        log.warning(
-            "no root server answers: this network may block port 53. "
-            "To send queries to another resolver instead, use --forward, such as --forward tls://9.9.9.9#dns.quad9.net"
-        )
 
 
 def _revealed(descent: list[Name]) -> list[Name]:

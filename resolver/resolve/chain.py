@@ -12,13 +12,13 @@ from boundary.exchange import Dial
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.validator import Validator
-from resolver.recursion.hints import Hints
 from resolver.recursion.iterator import Iterator, Subquery
 from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.forwarded import ask_forwarder
 from resolver.resolve.routing import Route, Routes
 from resolver.resolve.sources import Sources
 from resolver.result import UNBOUNDED, Clock, Follow, ResolutionError, Result, TtlBounds
+from resolver.rrcache.delegation import Hints
 from resolver.rrcache.effort import Budget, Effort, Trace
 from resolver.rrcache.steps import Kind, Security, Step
 from resolver.rrcache.store import Store

@@ -35,6 +35,10 @@ class Route:
     withheld: bool = False
     """A special-use zone. No server is asked, even if a public NS record points into it: no name exists there."""
 
+    @property
+    def capacity(self) -> float:
+        return self.forwarder.capacity if self.forwarder else float("inf")
+
 
 class Routes:
     def __init__(self, routes: Iterable[Route]) -> None:

@@ -1,5 +1,6 @@
 """Gets the steps for a name from the cache, a forwarder or an authority, and from another if they are bad."""
 
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
@@ -15,8 +16,11 @@ from resolver.rrcache.steps import Kind, Origin, Step
 from resolver.rrcache.store import Store
 from resolver.wire.names import Name
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
+WARN_AGAIN = 3600
 SERVERS_TRIED = 4
 """How many servers' replies to one question are looked at before the fault is taken to be the zone's."""
 
@@ -30,6 +34,8 @@ class Sources:
         self.answers = Answers(store)
         self._iterator = iterator
         self._store = store
+        self._quiet_until: dict[str, int] = {}
+        iterator.hosts = self
 
     def known(self, name: Name, rdtype: int) -> list[Step]:
         """The cached step, if any, for the chain of trust. That can also use what a referral said about DS."""
@@ -57,6 +63,7 @@ class Sources:
                 return await accept(steps)
             except RejectedError as error:
                 self.answers.forget(steps[0])
+                self._warn_if_stripped(steps[0])
                 if steps[0].inferred:
                     infer = False
                 else:
@@ -91,7 +98,18 @@ class Sources:
             return await ask_forwarder(self.routes, route.forwarder, subquery, checking_disabled, effort, self._store)
         if route.withheld:
             return [Step(Kind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
-        steps = await self._iterator.fetch(subquery, route.servers, effort, self)
+        steps = await self._iterator.fetch(subquery, route.servers, effort)
         for step in steps:
             self.answers.put(step)
         return steps
+
+    def _warn_if_stripped(self, step: Step) -> None:
+        origin, now = step.origin, self._store.now()
+        stripped = origin.forwarded and not any(rrset.signatures for rrset in step.rrsets)
+        if stripped and now >= self._quiet_until.get(origin.server, 0):
+            self._quiet_until[origin.server] = now + WARN_AGAIN
+            log.warning(
+                "the forwarder %s gave no DNSSEC signatures for a signed zone, so the answer failed validation. "
+                "If it strips them, use another, or --no-dnssec; for a private zone, set dnssec = false",
+                origin.server,
+            )

@@ -47,9 +47,9 @@ class Answers:
             return
         if step.inferred and step.security is not Security.SECURE:
             return
-        # Until it is validated, any of its signatures may turn out to be the good one.
-        originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
-        step.cap_ttls(min(self._store.max_ttl, max(originals, default=LARGEST_TTL)))
+        if step.security is Security.UNCHECKED:  # any of its signatures may turn out to be the good one
+            originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
+            step.cap_ttls(min(self._store.max_ttl, max(originals, default=LARGEST_TTL)))
         if step.aliased and step.security is not Security.SECURE:
             held = self.get(step.name, step.rdtype, for_client=True)
             if held and held is not step and (not held.aliased or held.security is Security.SECURE):

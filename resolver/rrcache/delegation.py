@@ -32,6 +32,9 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+Hints = dict[Name, tuple[Address, ...]]
+
+
 @dataclass(slots=True)
 class Delegation:
     cuts: tuple[Name, ...]

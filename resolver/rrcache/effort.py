@@ -106,9 +106,6 @@ class Effort(NamedTuple):
         """For work that has an alternative, so that time is left for that."""
         return self._replace(deadline=self.deadline - max(0, self.time_left) * (1 - share))
 
-    def for_server(self, host: Name) -> "Effort":
-        return self._replace(seeking=(*self.seeking, host))
-
     def note(self, kind: EventKind, name: Name, text: str) -> None:
         if self.trace:
             self.trace(Event(kind, name, text, len(self.seeking)))

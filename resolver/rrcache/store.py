@@ -1,7 +1,7 @@
 """What lookups remember, under one bound in bytes. The least recently used item makes room."""
 
 from collections import Counter, OrderedDict
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from resolver.result import Clock, TtlBounds
 from resolver.rrcache.steps import Step
@@ -15,12 +15,6 @@ Key = tuple[object, Name, int]
 """The shelf, a name and a type."""
 
 
-class Item(NamedTuple):
-    value: Any
-    expires: int
-    size: int
-
-
 class Store:
     def __init__(self, capacity: int, ttls: TtlBounds, clock: Clock, acted: Counter[str]) -> None:
         self.capacity = capacity
@@ -29,7 +23,8 @@ class Store:
         self._clock = clock
         self._latest = 0
         self._acted = acted
-        self._items: OrderedDict[Key, Item] = OrderedDict()
+        self._items: OrderedDict[Key, tuple[Any, int, int]] = OrderedDict()
+        """Each value, when it expires, and its size."""
 
     def now(self) -> int:
         """If the clock has been set back, all is dropped: it would be kept for that much too long."""
@@ -48,20 +43,21 @@ class Store:
         expires = step.origin.received + min(max(step.ttl, floor), self.max_ttl)
         return expires if step.signed_until is None else min(expires, step.signed_until)
 
-    def get(self, key: Key) -> Item | None:
-        if item := self._items.get(key):
-            if self._clock() < item.expires:
-                self._items.move_to_end(key)
-                return item
+    def get(self, key: Key) -> Any:
+        if (item := self._items.get(key)) is None:
+            return None
+        if self._clock() >= item[1]:
             self.drop(key)
-        return None
+            return None
+        self._items.move_to_end(key)
+        return item[0]
 
     def put(self, key: Key, value: object, expires: int, size: int) -> None:
         self.drop(key)
         if expires <= self._clock():
             return
         size += len(key[1]) + 6 * OBJECT_BYTES
-        self._items[key] = Item(value, expires, size)
+        self._items[key] = value, expires, size
         self.size += size
         while self.size > self.capacity:
             self._acted["recursion_cache_bytes"] += 1
@@ -69,7 +65,7 @@ class Store:
 
     def drop(self, key: Key) -> None:
         if item := self._items.pop(key, None):
-            self.size -= item.size
+            self.size -= item[2]
 
     def flush(self, name: Name) -> None:
         """Drops everything at and below `name`."""
@@ -84,8 +80,8 @@ class Shelf(Generic[T]):
         self._store = store
 
     def get(self, name: Name, rdtype: int = 0) -> T | None:
-        item = self._store.get((self, name, rdtype))
-        return item.value if item else None
+        found: T | None = self._store.get((self, name, rdtype))
+        return found
 
     def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None:
         self._store.put((self, name, rdtype), value, expires, size)

@@ -12,6 +12,7 @@ import dns.name
 from dns.edns import EDECode
 
 from boundary.items import Client
+from boundary.shares import Shares
 from boundary.waiting import Alarm
 from resolver.cache.entry import failure
 from resolver.cache.packing import pack, unpack
@@ -19,7 +20,6 @@ from resolver.counters import RCODES
 from resolver.resolutions import OVER_LIMIT, STOPPING
 from resolver.result import Clock, Result
 from resolver.settings import CoreLimits
-from resolver.shares import Shares
 from resolver.stages.query import Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire import names, objects

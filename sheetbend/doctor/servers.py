@@ -14,7 +14,6 @@ import dns.rcode
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Cause
-from resolver.recursion.hints import ROOT_HINTS
 from resolver.result import ResolutionError
 from resolver.wire.names import ROOT
 from resolver.wire.records import RD, make_key
@@ -27,6 +26,7 @@ from sheetbend.doctor.machine import SET_THE_CLOCK
 from sheetbend.errors import UserError
 from sheetbend.query.asking import ask_server
 from sheetbend.wiring.resolution import build_resolver
+from sheetbend.wiring.root_data import ROOT_HINTS
 from sheetbend.wiring.specs import Specs
 from sheetbend.wiring.upstreams import build_forwarders
 from transports.client.trust import Trust

@@ -17,6 +17,7 @@ DOMAINS, BOGUS_DOMAINS = 3, 6
 NEARLY_ALL, MANY = 0.8, 0.3
 """Shares of the resolutions. MANY counts only from FEWEST_FOR_MANY failures on."""
 FEWEST_FOR_MANY = 20
+NO_ROOT = "no root server answers: this network may block port 53; try --forward tls://9.9.9.9#dns.quad9.net"
 
 _FAULTS = {
     "down": "does not answer; check its address and the network, or see the log for the cause",
@@ -110,7 +111,7 @@ def _outage(answers: int, failures: Failures, zone: str, *, forwarded: bool) -> 
     if mostly(UNREACHABLE):
         if zone != ROOT:
             return "do not resolve, since none of the zone's servers answers; check those in [[stub]]", True
-        return "do not resolve, since no root server answers; check the network, or use --forward", True
+        return f"do not resolve, since {NO_ROOT}", True
     failed = _beyond_one_domain(failures)
     share = failed / (failed + answers or 1)
     widespread = len({domain for outcome, domain in failures if outcome != BOGUS}) >= DOMAINS

@@ -9,14 +9,13 @@ from typing import Self
 
 import dns.name
 
-from resolver.dnssec.anchors import ROOT_KEYS, Anchors
+from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import Rollover
-from resolver.recursion.hints import ROOT_HINTS, Hints
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route, Upstreams
 from resolver.result import TtlBounds
-from resolver.rrcache.delegation import Address
+from resolver.rrcache.delegation import Address, Hints
 from resolver.stages.own.special import withheld
 from resolver.wire import names
 from resolver.wire.names import ROOT, Name, to_dnspython
@@ -24,6 +23,7 @@ from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.schema import Config
 from sheetbend.errors import ConfigError
 from sheetbend.wiring.environment import SYSTEM, Environment
+from sheetbend.wiring.root_data import ROOT_HINTS, ROOT_KEYS
 from sheetbend.wiring.root_files import RootKeyFile, read_anchors, read_hints
 from sheetbend.wiring.upstreams import ForwarderSpec, forwarder_specs
 

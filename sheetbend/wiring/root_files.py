@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import dns.exception
 import dns.rdata
@@ -12,10 +13,11 @@ import dns.tokenizer
 import dns.zone
 import dns.zonefile
 from dns.rdatatype import RdataType
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from resolver.dnssec.keys import Key
-from resolver.recursion.hints import Hints
-from resolver.rrcache.delegation import Address
+from resolver.dnssec.rollover import KeyStates
+from resolver.rrcache.delegation import Address, Hints
 from resolver.wire import names
 from resolver.wire.dnssec import Dnskey
 from resolver.wire.names import ROOT, Name
@@ -54,30 +56,49 @@ def read_anchors(path: Path) -> dict[Name, list[bytes]]:
     return anchors
 
 
+class _Saved(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
+
+    version: Literal[1] = 1
+    trusted: tuple[bytes, ...] = ()
+    pending: tuple[tuple[bytes, int], ...] = ()
+    revoked: tuple[bytes, ...] = ()
+
+
 class RootKeyFile:
     """A resolver.dnssec.rollover.Storage. Trouble with it must not stop validation, so it is only logged."""
 
     def __init__(self, state_dir: Path, *, writable: bool) -> None:
         self._path = state_dir / "root-keys.json"
         self._writable = writable
+        self._document = b""
+        self._states = KeyStates()
 
-    def load(self) -> bytes | None:
+    @property
+    def states(self) -> KeyStates:
+        """Also takes in what other workers have learnt."""
         try:
-            return self._path.read_bytes()
+            if (document := self._path.read_bytes()) and document != self._document:
+                self._document = document
+                saved = _Saved.model_validate_json(document)
+                self._states = KeyStates(saved.trusted, saved.pending, saved.revoked)
         except FileNotFoundError:
-            return None
+            pass
         except OSError as error:
             log.warning("cannot read %s: %s", self._path, error.strerror)
-            return None
+        except ValidationError:
+            log.warning("the saved state of the root keys is unreadable; starting again from the built-in keys")
+        return self._states
 
-    def save(self, document: bytes) -> None:
-        if not self._writable:
-            return
-        try:
-            with replacing(self._path) as file:
-                file.write(document)
-        except OSError as error:
-            log.warning("cannot write %s: %s", self._path, error.strerror)
+    @states.setter
+    def states(self, states: KeyStates) -> None:
+        changed, self._states = states != self._states, states
+        if changed and self._writable:
+            try:
+                with replacing(self._path) as file:
+                    file.write(_Saved(**states._asdict()).model_dump_json(indent=2).encode())
+            except OSError as error:
+                log.warning("cannot write %s: %s", self._path, error.strerror)
 
 
 def _is_root_ns(name: Name, rdata: dns.rdata.Rdata) -> bool:

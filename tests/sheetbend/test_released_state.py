@@ -11,12 +11,12 @@ import dns.rcode
 import pytest
 
 import sheetbend
-from resolver.dnssec.anchors import ROOT_KEYS
 from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import HOLD_DOWN, Rollover
 from sheetbend.config.load import load
 from sheetbend.tls.selfmade import self_made
 from sheetbend.wiring.environment import Environment
+from sheetbend.wiring.root_data import ROOT_KEYS
 from sheetbend.wiring.root_files import RootKeyFile
 from sheetbend.wiring.specs import read_specs
 from tests.support.upstream import address_of

@@ -10,15 +10,16 @@ from itertools import count
 from typing import NamedTuple
 from unittest.mock import patch
 
+from boundary import scheduler
 from boundary.gate import Gate
+from boundary.scheduler import Scheduler
 from boundary.session import Session
 from boundary.states import TRANSITIONS, Ending, Event, State
-from resolver import fastpath, scheduler
+from resolver import fastpath
 from resolver.cache.table import Cache
 from resolver.core import Core
 from resolver.forwarding import query as forwarding
 from resolver.resolutions import Resolutions
-from resolver.scheduler import Scheduler
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.middleware import MiddlewareCalls
 from sheetbend.cache.caches import Caches

@@ -8,7 +8,7 @@ import dns.rrset
 import pytest
 from dns.edns import EDECode
 
-from resolver.recursion.hints import ROOT_HINTS
+from sheetbend.wiring.root_data import ROOT_HINTS
 from sheetbend.wiring.root_files import read_hints
 from tests.support.hierarchy.internet import Internet, failure, in_virtual_time, rcode, resolve, silence, texts
 from tests.support.hierarchy.sample import LEAF, ROOT, SECOND
@@ -127,21 +127,19 @@ async def test_one_formerr_with_an_opt_record_does_not_cost_a_server_its_signatu
 
 @pytest.mark.parametrize("fault", [silence, rcode(dns.rcode.REFUSED)])
 @in_virtual_time
-async def test_a_network_that_blocks_port_53_is_logged_once_with_the_remedy(fault, caplog):
+async def test_a_network_that_blocks_port_53_is_told_from_a_dead_zone(fault):
     internet = Internet.small()
     internet.faults[ROOT] = fault
     resolver = internet.resolver()
     for host in ("www.good.com", "www.hashed.org"):
-        assert (await failure(resolver, host)).code == EDECode.NO_REACHABLE_AUTHORITY
-    assert caplog.text.count("port 53") == 1
-    assert "--forward" in caplog.text
+        code, text = await failure(resolver, host)
+        assert code == EDECode.NO_REACHABLE_AUTHORITY and text.startswith("no server for . answered")
 
 
 @in_virtual_time
-async def test_no_route_to_any_built_in_root_server_is_logged_at_once(caplog):
+async def test_no_route_to_any_built_in_root_server_fails_at_once():
     await failure(Internet.small().resolver(hints=ROOT_HINTS), "www.good.com")
     assert asyncio.get_running_loop().time() == 0
-    assert "--forward" in caplog.text
 
 
 def test_the_built_in_hints_are_debians():

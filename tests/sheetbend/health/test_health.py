@@ -133,7 +133,7 @@ def test_a_certificate_near_its_end(life, left, failing):
 @pytest.mark.parametrize(
     ("answers", "failures", "state", "words"),
     [
-        (0, {("unreachable", "1"): 1}, "failing", "no root server"),
+        (0, {("unreachable", "1"): 1}, "failing", "may block port 53; try --forward"),
         (0, {("untrusted", "1"): 1}, "failing", "DNSSEC"),
         (0, {("bogus", str(n)): 1 for n in range(6)}, "failing", "DNSSEC"),
         (0, {("bogus", str(n)): 1 for n in range(3)}, "ok", ""),

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from functools import wraps
 from random import Random
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import dns.message
@@ -16,7 +17,7 @@ from dns.edns import EDECode
 from boundary.exchange import Cause, Failure
 from resolver.cache.packing import DNSSEC_TYPES
 from resolver.dnssec.anchors import Anchors
-from resolver.dnssec.rollover import Rollover
+from resolver.dnssec.rollover import KeyStates, Rollover
 from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
@@ -100,7 +101,7 @@ class Internet:
 
     def rollover(self):
         """Follows the root's keys from its present one on, with the state in memory."""
-        return Rollover([self.zones["."].ksks[0].dnskey.to_digestable()], _Memory())
+        return Rollover([self.zones["."].ksks[0].dnskey.to_digestable()], SimpleNamespace(states=KeyStates()))
 
     def forward(self, zone=".", fault=None):
         """A route to a forwarder that resolves in these zones."""
@@ -159,16 +160,6 @@ class _Exchange(NamedTuple):
 
     def close(self):
         """There is no connection."""
-
-
-class _Memory:
-    document = None
-
-    def load(self):
-        return self.document
-
-    def save(self, document):
-        self.document = document
 
 
 def stub(zone, address, *, dnssec=True):

@@ -8,9 +8,9 @@ client that takes most has the longest queue, and is refused first.
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
 from boundary.waiting import Alarm
-from resolver.resolve.routing import Route
 
 TARGET = 0.25
 """Seconds of standing delay. Only the client's own misses wait for it, so it can be long enough to pass any burst."""
@@ -23,6 +23,18 @@ LONGEST = 1800
 
 _EARLY = 0.002
 """A timer may fire this much before its time."""
+
+
+class Route(Protocol):
+    """The way to some upstreams."""
+
+    @property
+    def sockets(self) -> int:
+        """How many descriptors one resolution may well hold at a time."""
+
+    @property
+    def capacity(self) -> float:
+        """How many requests it can have in flight."""
 
 
 class Lane:
@@ -100,7 +112,7 @@ class Scheduler:
         if route.sockets and (held + 1) * route.sockets > self.sockets - self._sockets_held:
             return False
         used = self._running.get(route, 0)
-        return used < MOST or not route.forwarder or held < route.forwarder.capacity - used
+        return used < MOST or held < route.capacity - used
 
     def _start(self, lane: Lane, now: float) -> None:
         came, _, start = lane.queue.popleft()
