@@ -26,6 +26,7 @@ explore: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
 	$(BIN)/python -m tests.simulation explore $(ARGS)
 	$(BIN)/python -m tests.parsers.fuzz $(FUZZ_ARGS)
+	$(BIN)/python -m tests.parsers.forms
 
 compiled: .venv/installed
 	@$(BIN)/python -m sheetbend.compiled.build

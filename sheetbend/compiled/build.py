@@ -47,11 +47,12 @@ def build(folder: Path, options: Sequence[str] = C_OPTIONS) -> None:
     if (folder / compiled.MANIFEST).exists() and (folder / compiled.MANIFEST).read_text() == manifest:
         return
     CACHE.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(lambda source: _compile(source, command), modules))
+    objects = {source: _cached(source, command) for source in modules}
+    if missing := {source: built for source, built in objects.items() if not built.exists()}:
+        _compile(missing, command)
     shutil.rmtree(folder, ignore_errors=True)  # not overwritten, since a running server has them mapped
     folder.mkdir(parents=True)
-    for source, built in zip(modules, objects, strict=True):
+    for source, built in objects.items():
         shutil.copy(built, folder / (_name(source) + compiled.SUFFIX))
     (folder / compiled.MANIFEST).write_text(manifest)
 
@@ -85,21 +86,37 @@ def _inputs(source: Path) -> list[Path]:
     return found
 
 
-def _compile(source: Path, command: list[str]) -> Path:
+def _cached(source: Path, command: list[str]) -> Path:
     recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, [*map(Path.read_bytes, _inputs(source))]
-    built = CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
-    if not built.exists():
-        print(f"compiling {source.relative_to(ROOT)}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            translated, linked = f"{scratch}/module.c", f"{scratch}/module.so"
-            _run(sys.executable, "-m", "cython", *CYTHON_OPTIONS, "-I.", "-o", translated, source.relative_to(ROOT))
-            _run(*command, translated, "-o", linked)
-            Path(linked).replace(built)
-    return built
+    return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
 
 
-def _run(*command: str | Path) -> None:
-    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
+    """From each source to its place in the cache. One Cython translates all: its start takes longer than a module."""
+    print(f"compiling {len(wanted)} of the hot modules", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        for package in PACKAGES:  # it writes beside the sources
+            shutil.copytree(ROOT / package, Path(scratch, package), ignore=shutil.ignore_patterns("__pycache__"))
+        _run(
+            scratch,
+            sys.executable,
+            "-m",
+            "cython",
+            *CYTHON_OPTIONS,
+            "-I.",
+            *(path.relative_to(ROOT) for path in wanted),
+        )
+
+        def link(source: Path) -> None:
+            copy = Path(scratch, source.relative_to(ROOT))
+            _run(scratch, *command, copy.with_suffix(".c"), "-o", copy.with_suffix(".so"))
+            copy.with_suffix(".so").replace(wanted[source])
+
+        list(pool.map(link, wanted))
+
+
+def _run(folder: str, *command: str | Path) -> None:
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if done.returncode:
         raise BuildError(f"this failed: {shlex.join(map(str, command))}\n{done.stdout.strip()}")
 

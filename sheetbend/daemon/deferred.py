@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 DEFERRED: dict[str, tuple[str, ...]] = {
-    "importlib.metadata": ("hyperframe", "pydantic.networks", "pydantic.plugin._loader"),
-    "hpack.huffman_table": ("hpack.hpack",),
-    "difflib": ("sheetbend.config.advice", "sheetbend.config.variables"),
+    "importlib.metadata": ("entry_points", "version"),
+    "hpack.huffman_table": ("decode_huffman",),
+    "difflib": ("get_close_matches",),
     "idna": (),
     "h11": (),
     "certifi": (),
@@ -18,7 +18,7 @@ DEFERRED: dict[str, tuple[str, ...]] = {
     "dns.zone": (),
     "dns.zonefile": (),
 }
-"""With each, the modules that take functions from it by name. They get stand-ins, which load it when called."""
+"""With each, the functions that other modules import from it by name. Their stand-ins load it when called."""
 
 _replacing = threading.Lock()
 
@@ -26,8 +26,8 @@ _replacing = threading.Lock()
 def defer_imports() -> None:
     """For our own processes only, and before their other imports."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # the search for them would load importlib.metadata
-    for name, callers in DEFERRED.items():
-        placeholder = sys.modules.setdefault(name, _placeholder(name, callers))
+    for name, functions in DEFERRED.items():
+        placeholder = sys.modules.setdefault(name, _placeholder(name, functions))
         package, _, module = name.rpartition(".")
         if package in ("importlib", "dns"):  # `import dns.zone` binds `dns`, in which `zone` is then looked up
             setattr(import_module(package), module, placeholder)
@@ -39,7 +39,7 @@ def load_deferred() -> None:
         getattr(sys.modules.get(name), "__file__", None)
 
 
-def _placeholder(name: str, callers: tuple[str, ...]) -> ModuleType:
+def _placeholder(name: str, functions: tuple[str, ...]) -> ModuleType:
     """importlib's LazyLoader will not do: a second `import` statement makes it load."""
     placeholder = ModuleType(name)
 
@@ -51,11 +51,11 @@ def _placeholder(name: str, callers: tuple[str, ...]) -> ModuleType:
         return value
 
     def find(attribute: str) -> Any:
-        if sys._getframe(1).f_globals.get("__name__") not in callers:
-            return load(attribute)
-        if attribute == "__path__":  # every `from ... import` asks for it
+        if attribute in functions:
+            return lambda *args, **keywords: load(attribute)(*args, **keywords)
+        if functions and attribute == "__path__":  # every `from ... import` asks for it
             raise AttributeError(attribute)
-        return lambda *args, **keywords: load(attribute)(*args, **keywords)
+        return load(attribute)
 
     vars(placeholder)["__getattr__"] = find
     return placeholder

@@ -3,24 +3,16 @@
 import asyncio
 import ctypes
 import gc
-import mmap
-import re
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 SWITCH_INTERVAL = 0.0002
 """After each system call the loop waits this long for the interpreter; the usual 5 ms would all but stop it."""
 MOST_DESCRIPTORS = 2**20
 YOUNG_OBJECTS = 20_000
 """Between two collections. With Python's 700, each burst of misses is searched for cycles while it is in flight."""
-
-_CLEAN_MAPPING = re.compile(
-    rb"^(\w+)-(\w+) r-[x-]p .* /.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB\n(?:[A-Z].*\n)*?Swap: +0 kB\n", re.MULTILINE
-)
-"""A read-only mapping of a file in which the loader has changed no page, as proc_pid_smaps(5) shows it."""
 
 
 @contextmanager
@@ -49,19 +41,9 @@ def collect_garbage_after(seconds: float) -> None:
 
 
 def release_memory() -> None:
-    """Gives back what only the start needed: freed heap, and the pages of libraries' code and constants.
-
-    A page that is used again comes back from the page cache. Linux only.
-    """
-    if sys.platform != "linux":
-        return
-    libc = ctypes.CDLL(None)
+    """Gives back the heap that only the start needed."""
     with suppress(AttributeError):  # only glibc has it
-        libc.malloc_trim(0)
-    with suppress(OSError):
-        for found in _CLEAN_MAPPING.finditer(Path("/proc/self/smaps").read_bytes()):
-            start, end = int(found[1], 16), int(found[2], 16)
-            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def raise_descriptor_limit() -> None:

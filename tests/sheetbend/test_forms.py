@@ -10,6 +10,7 @@ import pytest
 
 from sheetbend import compiled
 from sheetbend.compiled import build
+from tests.parsers.forms import compare
 from tests.support.programs import PATIENCE
 from tests.support.server import SHEETBEND
 
@@ -64,3 +65,9 @@ def test_a_pxd_declares_each_attribute_that_its_source_assigns(source):
             ]
             assigned = {each.attr for each in stored if ast.unparse(each.value) == "self"}
             assert assigned <= set(re.findall(r"\w+", declared[node.name]))
+
+
+@pytest.mark.skipif(compiled.FORM != compiled.COMPILED, reason="nothing is compiled")
+def test_both_forms_make_the_same_of_damaged_input():
+    count, different = compare(compiled.BUILT, 1000)
+    assert (count > 2000, different) == (True, [])
