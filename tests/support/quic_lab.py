@@ -49,7 +49,7 @@ def in_virtual_time(test):
         faults = []
         asyncio.get_running_loop().set_exception_handler(lambda _, context: faults.append(context))
         await test(*args, **kwargs)
-        assert not faults
+        assert not faults, faults
 
     return functools.wraps(test)(lambda *args, **kwargs: virtual.run(checked(*args, **kwargs)))
 
@@ -109,6 +109,7 @@ class Lab:
         self.loop.remove_reader = lambda sock: setattr(sock, "_read", lambda: None)
         self.listener = QuicListener(parse_listener(f"{scheme}://127.0.0.1")[0], self, self.frontend)
         self._core = self.loop.create_task(self._resolve())
+        vars(self.loop).setdefault("labs", []).append(self)  # or the collector could take an idle one's task
 
     def peer(self, address="127.0.0.1", **options):
         return Peer(self, (address, next(self._ports)), **options)
