@@ -20,6 +20,7 @@ from resolver.counters import Counters
 from resolver.resolutions import INTERNAL_ERROR, Found, Resolutions
 from resolver.result import Clock
 from resolver.stages import admission
+from resolver.stages.blocking.filters import FORGED
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import Layer, MiddlewareCalls
 from resolver.stages.query import UNFILTERED, Answer, Permit, Question
@@ -125,6 +126,8 @@ class QueryPath:
 
         # 4. Lists, by name.
         if answer := policy.lists.by_name(question, question.names):
+            if dns64 and answer.entry.error == FORGED:
+                return (yield from self._dns64(query, question, answer, inherited))._replace(verdict=answer.verdict)
             return answer
 
         # 5. The public answer, with stages 3 and 4 for each alias in it.

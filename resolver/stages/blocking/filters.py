@@ -19,7 +19,7 @@ from resolver.wire.records import ExtendedError
 from resolver.wire.writer import ASKED
 
 _BLOCKED = ExtendedError(EDECode.BLOCKED, "blocked by a list")
-_FORGED = ExtendedError(EDECode.FORGED_ANSWER, "rewritten by policy")
+FORGED = ExtendedError(EDECode.FORGED_ANSWER, "rewritten by policy")
 _TOO_LONG = failure(EDECode.FORGED_ANSWER, "the policy's answer is too long", dns.rcode.YXDOMAIN)
 
 
@@ -32,7 +32,7 @@ class Filter:
         self._address_tables = [table for table in self._tables if table.has_addresses]
         self._client: frozenset[str] = frozenset()
 
-        denial = [placeholder_soa(ASKED, ttl)]
+        self._denial = denial = [placeholder_soa(ASKED, ttl)]
         self._nodata = fixed(authority=denial, error=_BLOCKED)
         nxdomain = fixed(authority=denial, rcode=dns.rcode.NXDOMAIN, error=_BLOCKED)
         self._entries = {
@@ -120,16 +120,16 @@ class Filter:
             target: Name | None = action.rdata.lower()
             if target and target.startswith(WILDCARD):
                 target = substitute(name, ROOT, target.removeprefix(WILDCARD))
-            if not target:
-                return Answer(_TOO_LONG, verdict)
-            entry = fixed([action._replace(ttl=ttl, rdata=target)], error=_FORGED)
+            if not target or target == name:  # a target may lie under its own trigger
+                return None if target else Answer(_TOO_LONG, verdict)
+            entry = fixed([action._replace(ttl=ttl, rdata=target)], error=FORGED)
             return Answer(entry, verdict, b"" if rdtype in (RdataType.CNAME, RdataType.ANY) else target)
         data = dict.fromkeys(hit.rule.action for hit in hits if self._place(hit) == self._place(hits[0]))
         records = [each for each in data if isinstance(each, Record) and rdtype in (each.rdtype, RdataType.ANY)]
         if sum(len(record.rdata) + 12 for record in records) > NODE_BYTES:
             return Answer(_TOO_LONG, verdict)
         records = records if rule.rank is Rank.RPZ else [record._replace(ttl=ttl) for record in records]
-        return Answer(fixed(records, error=_FORGED) if records else self._nodata, verdict)
+        return Answer(fixed(records, authority=() if records else self._denial, error=FORGED), verdict)
 
 
 def _meaning(hit: Hit) -> tuple[object, ...]:

@@ -168,3 +168,23 @@ def test_own_aliased_and_synthetic_addresses_take_turns(tmp_path):
     for question in (("a.lan", "A"), ("b.lan", "A"), ("c.example", "AAAA")):
         first, second, third = (data(home.ask(*question))[-2:] for _ in range(3))
         assert first == second[::-1] == third != second
+
+
+def test_dns64_translates_a_lists_rewrite_but_passes_no_block(tmp_path):
+    files = {"b": "192.0.2.9 search.example\n||v4.example^$dnstype=AAAA"}
+    home = Home(tmp_path, 'dns64 = true\ndns64_prefix = "2001:db8::/96"\nblocklists = ["b"]', files)
+    assert data(home.ask("search.example", "AAAA")) == ["2001:db8::c000:209"]
+    assert data(home.ask("v4.example", "AAAA")) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "rule"),
+    [
+        ("blocklists", "||search.example^$dnsrewrite=Safe.search.example"),
+        ("rpz", "*.example CNAME safe.search.example."),
+    ],
+)
+def test_a_rewrite_makes_no_alias_of_its_own_target(tmp_path, key, rule):
+    home = Home(tmp_path, f'{key} = ["b"]', {"b": rule})
+    assert data(home.ask("www.search.example"))[0] == "safe.search.example."
+    assert data(home.ask("safe.search.example")) == data(home.ask("www.search.example"))[1:] != []
