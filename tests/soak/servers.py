@@ -41,7 +41,7 @@ class Sheetbend(Server):
 
 
 class Unbound:
-    """Its defaults, but that it takes 1,000 TCP sessions and not 10."""
+    """Its defaults, but that it takes 1,000 TCP sessions and not 10, or else fits into few descriptors."""
 
     title = "Unbound"
     ca_file = None
@@ -50,10 +50,11 @@ class Unbound:
         self.host, self.ports = host, {scheme: free_port() for scheme in ("udp", "tls", "https")}
         self._folder, self._prefix, self._stack = folder, prefix, ExitStack()
         scheme, _, port = re.split("://|:", upstreams[0])
+        room = "outgoing-range: 100" if "prlimit" in prefix else "incoming-num-tcp: 1000"
         interfaces = " ".join(f"interface: {host}@{port}" for port in self.ports.values())
         (folder / "unbound.conf").write_text(f"""
             server: username: "" chroot: "" pidfile: "" directory: "{folder}" use-syslog: no num-threads: 1
-            {interfaces} tls-port: {self.ports["tls"]} https-port: {self.ports["https"]} incoming-num-tcp: 1000
+            {interfaces} tls-port: {self.ports["tls"]} https-port: {self.ports["https"]} {room}
             tls-service-pem: "cert.pem" tls-service-key: "key.pem" module-config: "iterator"
             do-not-query-localhost: no tcp-upstream: {"yes" if scheme == "tcp" else "no"}
             forward-zone: name: "." forward-addr: 127.0.0.1@{port}
