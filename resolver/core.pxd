@@ -16,7 +16,7 @@ cdef class Core:
     cdef public object counters, observer, resolutions
     cdef QueryPath _path
     cdef Admission _admission
-    cdef object _clock
+    cdef object _clock, _loop
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
     @cython.locals(shed=Py_ssize_t, overloading=set)

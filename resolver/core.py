@@ -57,6 +57,7 @@ class Core:
 
         If it raises, the process must end.
         """
+        self._loop = asyncio.get_running_loop()
         while batch := await self._queries.get():
             session, queries = batch
             self._serve(session, queries)
@@ -151,14 +152,14 @@ class Core:
         now: int,
     ) -> Answer | None:
         query = Query(self._path, state, session, wire, key, flags, self._deliver)
-        query.ticket, query.since = ticket, asyncio.get_running_loop().time()
+        query.ticket, query.since = ticket, self._loop.time()
         if answer := self._path.start(query, now):
             self._conclude(query, answer)
         return answer
 
     def _deliver(self, query: Query, answer: Answer) -> None:
         self._conclude(query, answer)
-        self.counters.waited(waited := asyncio.get_running_loop().time() - query.since)
+        self.counters.waited(waited := self._loop.time() - query.since)
         entry, verdict = answer.entry, answer.verdict
         self._count(verdict)
         shaped = self._shape(query.ticket, query.wire, query.key, query.flags, query.state, entry, query.now)

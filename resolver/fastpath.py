@@ -75,7 +75,7 @@ class ForwardedMiss:
 
     def entry(self, now: int, ttls: TtlBounds) -> Entry | None:
         assert self._query
-        reply, copier = self._query.reply, Copier(self._key, ttls[0], ttls[1], ttls[2])
+        reply, copier = self._query.reply, Copier(self._key, ttls.least, ttls.least_for_denial, ttls.most)
         try:
             if reply is None or type(reply.wire) is not bytes or not copier.copy(reply.wire, self._may_follow):
                 return None  # an Aged reply, too, goes the long way

@@ -38,12 +38,12 @@ cdef class Resolutions:
     @cython.locals(resolution=Resolution)
     cpdef look_up(self, bytes slot, query, Entry seen)
 
-    cdef _refusal(self, query, route)
+    cdef _refusal(self, query, route, now)
 
     cdef _subscribe(self, Resolution resolution, query)
 
     @cython.locals(resolution=Resolution)
-    cdef Resolution _begin(self, bytes slot, route, query, Entry fallback)
+    cdef Resolution _begin(self, bytes slot, route, query, Entry fallback, now)
 
     cpdef _start(self, Resolution resolution)
 

@@ -175,9 +175,11 @@ class Resolutions:
         if resolution and resolution.head and resolution.head is not seen:
             return Found(resolution.head, RESOLVED)
         route = None if resolution else self.route_of(slot.removesuffix(UNCHECKED))
-        if refusal := self._refusal(query, route):
+        moment = asyncio.get_running_loop().time()
+        if refusal := self._refusal(query, route, moment):
             return Found(stale(fallback), STALE) if fallback else Found(refusal, REFUSED)
-        return self._subscribe(self._begin(slot, route, query, fallback) if route else self._joinable[slot], query)
+        resolution = self._begin(slot, route, query, fallback, moment) if route else self._joinable[slot]
+        return self._subscribe(resolution, query)
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
@@ -201,7 +203,7 @@ class Resolutions:
     def _held_up(self, resolution: Resolution) -> bool:
         return self.scheduler.holds_up(resolution.lane) if resolution.late is None else resolution.late
 
-    def _refusal(self, query: Subscriber, route: Route | None) -> Entry | None:
+    def _refusal(self, query: Subscriber, route: Route | None, now: float) -> Entry | None:
         """`route` is that of the resolution which the query needs, or None if it can join one."""
         if self._out_of_time:
             return STOPPING
@@ -209,7 +211,7 @@ class Resolutions:
         limit = self.waiting.refusal(query.network, limits.waiting_queries, limits.client_share)
         if not limit and route:
             limit = self._begun.refusal(query.network, limits.resolutions, limits.client_share)
-            limit = limit or self.scheduler.refusal(query.network, route, asyncio.get_running_loop().time())
+            limit = limit or self.scheduler.refusal(query.network, route, now)
         if limit and not query.is_prefetch:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
@@ -219,8 +221,7 @@ class Resolutions:
         self.waiting.take(query.network)
         return None
 
-    def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None) -> Resolution:
-        now = asyncio.get_running_loop().time()
+    def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None, now: float) -> Resolution:
         deadline = now + self.limits.resolution_time * WORKING_SHARE
         resolution = self._joinable[slot] = Resolution(slot, query, fallback, now, deadline)
         self._running[resolution] = None

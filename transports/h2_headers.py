@@ -76,7 +76,10 @@ class Decoder:
 
 def _check_padding(text: bytes, last_byte: int) -> None:
     """A Huffman code is padded with ones (§5.2), which jh2 does not check."""
-    if ~last_byte & ((1 << (-sum(text.translate(_CODE_BITS)) & 7)) - 1):
+    bits, codes = 0, _CODE_BITS
+    for letter in text:
+        bits += codes[letter]
+    if ~last_byte & ((1 << (-bits & 7)) - 1):
         raise BadBlock("bad padding")
 
 
@@ -104,7 +107,7 @@ def _walk(block: bytes) -> tuple[tuple[int, int] | None, list[tuple[int, int, in
         changes = changes or prefix in (0x3F, 0x1F)
         if prefix in (0x3F, 0x0F):  # a literal value, after a literal name if there is no index
             start = at
-            for part in (1,) if index else (0, 1):
+            for part in [1] if index else [0, 1]:
                 length, text = _integer(block, at, 0x7F)
                 if block[at] & 0x80 and text + length <= size:
                     coded.append((fields, part, block[text + length - 1]))

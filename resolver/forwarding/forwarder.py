@@ -70,7 +70,7 @@ class Forwarder:
         self, key: Key, checking_disabled: bool, deadline: float, ready: Callable[[], None]
     ) -> ForwardedQuery | None:
         """The first step of `ask`, which needs no task. None if the question needs more care than that."""
-        if loops.PREFIX in key or not (order := self._order(()))[0].up:
+        if key.find(loops.PREFIX) >= 0 or not (order := self._order(()))[0].up:
             return None
         query = ForwardedQuery(key, RD | CD if checking_disabled else RD, order, deadline)
         query.begin(self._waiters, ready)

@@ -64,7 +64,7 @@ class ForwardedQuery:
         self._queue = list(upstreams)
         self._deadline = deadline
         self._loop = asyncio.get_running_loop()
-        self._mailbox: Mailbox[tuple[_Attempts, bool, Reply | Outcome]] = Mailbox()
+        self._mailbox: Mailbox[tuple[_Attempts, bool, Reply | Outcome]] | None = None
         self._lines: dict[Upstream, _Attempts] = {}
         self._errors: dict[str, str] = {}
         self._code: EDECode | None = None
@@ -80,10 +80,13 @@ class ForwardedQuery:
         self._ask_next()
 
     async def run(self) -> Reply:
+        if self.reply:
+            return self.reply
+        mailbox = self._mailbox = self._mailbox or Mailbox()
         if not self._lines:
             self._ask_next()
         while self._still_hoping():
-            letter = await self._mailbox.get(min(self._next_step, self._deadline))
+            letter = await mailbox.get(min(self._next_step, self._deadline))
             if letter is None:
                 if self._next_step >= self._deadline - PATIENCE / 100:
                     break
@@ -140,10 +143,12 @@ class ForwardedQuery:
                 upstream.answers += 1
                 line.repeat = None  # it leads back here, and a cycle would be left to the collector
                 self.reply = self.reply or Reply(outcome, upstream.name)
-                self._mailbox.put((line, edns, self.reply))
+                if self._mailbox:
+                    self._mailbox.put((line, edns, self.reply))
                 return
             upstream.declined(self._loop.time())
         upstream.failures += 1
+        self._mailbox = self._mailbox or Mailbox()
         self._mailbox.put((line, edns, outcome))
 
     def _widen(self) -> None:

@@ -1,7 +1,7 @@
 import cython
 from libc.stdint cimport int64_t
 
-cdef long IN, LARGEST_TTL, _OPT, _RRSIG
+cdef long IN, LONGEST, MOST_LABELS, LARGEST_TTL, _OPT, _RRSIG
 
 
 @cython.final

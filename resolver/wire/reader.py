@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from dns.rdatatype import RdataType
 
-from resolver.wire import names
-from resolver.wire.names import Name
+from resolver.wire.names import LONGEST, Name
 from resolver.wire.records import HEADER, IN, LARGEST_TTL, LAYOUTS, RRset, first_name_at
 
 MOST_LABELS = 32_768
@@ -84,8 +83,8 @@ class Reader:
             name = wire[start : at + 1]
         else:
             self._at = at + 2
-            name = wire[start:at] + self._suffix(at, start, names.LONGEST // 2)
-        if len(name) > names.LONGEST:
+            name = wire[start:at] + self._suffix(at, start, LONGEST // 2)
+        if len(name) > LONGEST:
             raise MalformedError("a name is too long")
         if self._labels > MOST_LABELS:
             raise MalformedError(f"its names have more than {MOST_LABELS} labels")

@@ -114,6 +114,7 @@ def core_waiting_on_a_full_session_queue(around, _):
         session.places, session.slow = asyncio.Queue(1), False
 
     async def run(_, core):
+        core._loop = asyncio.get_running_loop()
         while batch := await core._queries.get():
             if getattr(batch[0], "slow", False):
                 await batch[0].places.put(None)

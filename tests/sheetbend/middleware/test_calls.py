@@ -172,6 +172,7 @@ async def test_a_burst_from_one_client_is_served(upstream):
     assert {reply.rcode() for reply in replies} == {NOERROR}
 
 
+@pytest.mark.plain
 async def test_only_names_in_its_zones_leave_the_fast_path(upstream, monkeypatch):
     async def noting(request, call_next):
         seen.append(request.message.question[0].name.to_text().lower())

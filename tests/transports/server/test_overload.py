@@ -64,6 +64,7 @@ async def tls_listener(**options):
     return gate, sock, await listen(parse_server("tls://203.0.113.1"), sock, frontend)
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("descriptors", [50, 10_000])
 @pytest.mark.parametrize("first_piece", [1, 10_000])
 def test_a_flood_of_client_hellos_keeps_nobody_else_out(costs, descriptors, first_piece):

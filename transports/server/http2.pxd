@@ -1,0 +1,1 @@
+from transports.framing cimport is_query
