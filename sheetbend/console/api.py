@@ -37,7 +37,7 @@ class Api:
             "GET /settings": self._settings,
             "GET /timeline": self._counts,
             "GET /history": self._history,
-            "DELETE /history": lambda _: plane.erase_history(),
+            "DELETE /history": lambda _: plane.history.erase(),
             "GET /top": self._top,
             "POST /explain": lambda given: plane.explain(*_texts(given, "name", "type", "client", "group")),
             "POST /trace": self._trace,
@@ -70,12 +70,12 @@ class Api:
             raise UserError(f"limit must be from 1 to {LONGEST_PAGE}; go on with before, the lowest id so far")
         wanted = wanted._replace(after=_number(given, "after", 0), before=_number(given, "before", wanted.before))
         async with self._reading:
-            wanted = wanted._replace(since=max(wanted.since, time.time() - await self._plane.write_history()))
+            wanted = wanted._replace(since=max(wanted.since, time.time() - await self._plane.history.write()))
             return await in_thread(lambda: search.search(self._plane.config.state_dir, wanted, limit))
 
     async def _top(self, given: QueryParams) -> dict[str, Any]:
         async with self._reading:
-            since = time.time() - min(SPANS[_span(given)][0], await self._plane.write_history())
+            since = time.time() - min(SPANS[_span(given)][0], await self._plane.history.write())
             return await in_thread(lambda: search.top(self._plane.config.state_dir, since))
 
     async def _trace(self, given: QueryParams) -> dict[str, Any]:

@@ -38,17 +38,17 @@ def application(plane: "ControlPlane", timeline: Timeline) -> Starlette:
         return PlainTextResponse("ready\n") if plane.ready else PlainTextResponse("not ready\n", 503)
 
     async def metrics(_: Request) -> Response:
-        return Response(prometheus.render(await plane.metrics()), media_type=prometheus.CONTENT_TYPE)
+        return Response(prometheus.render(await plane.status.metrics()), media_type=prometheus.CONTENT_TYPE)
 
     async def stats(_: Request) -> Response:
-        return JSONResponse(await plane.stats())
+        return JSONResponse(await plane.status.stats())
 
     async def hour(_: Request) -> Response:
         """Longer spans show when people are at home, so they need the token."""
         return JSONResponse(timeline.document("hour"))
 
     async def sessions(_: Request) -> Response:
-        counts = await plane.metrics()
+        counts = await plane.status.metrics()
         tables: dict[str, Any] = {
             name: [[*labels, count] for labels, count in series(counts, name).items() if count]
             for name in ("sessions_ended", "answers_after_close")

@@ -50,7 +50,7 @@ def _import_for_workers(config: Config) -> None:
     import_module("sheetbend.daemon.worker").import_listeners(config.listen)
     if config.user:
         load_deferred()
-        history, console = ["history.keeper", "history.recorder"], ["console.listener", "trace"]
+        history, console = ["history.writer", "history.recorder"], ["console.listener", "trace"]
         for module in history * bool(config.history.keep) + console * bool(config.admin.listen):
             import_module(f"sheetbend.{module}")
 

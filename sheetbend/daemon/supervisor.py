@@ -72,7 +72,7 @@ class Supervisor(ControlPlane):
                         started.result()
                     self._on_serving(self._pool.size)
                     release_memory()
-                    token = self._console.token if self._console and show_token else ""
+                    token = self._admin.token if show_token else ""
                     always.info("%s", banner(self.config, self._pool.size, token))
                     systemd.notify("READY=1")
                     await self._stop

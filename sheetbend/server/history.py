@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from boundary.tasks import Tasks
@@ -13,27 +13,30 @@ from sheetbend.logs.records import HistoryRows
 from sheetbend.wiring.components import Components
 
 if TYPE_CHECKING:
-    from sheetbend.history.keeper import Keeper
+    from sheetbend.history.writer import Writer
 
 log = logging.getLogger(__name__)
 
 
 class History:
-    def __init__(self, limits: Counter[str]) -> None:
-        self._limits = limits
+    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]]) -> None:
+        """`collect` has the workers hand in their rows."""
+        self._limits, self._collect = limits, collect
+        self._keep = 0.0
         self._tasks = Tasks()
-        self._keeper: Keeper | None = None
+        self._writer: Writer | None = None
 
     async def configure(self, components: Components) -> None:
         """Without `keep` the file is erased, since nothing would remove its rows as they grow old."""
         config = components.config
-        if config.history.keep:
-            from sheetbend.history.keeper import Keeper
+        self._keep = config.history.keep
+        if self._keep:
+            from sheetbend.history.writer import Writer
 
-            if not self._keeper:
-                self._keeper = Keeper(config.state_dir, self._limits)
-                self._tasks.spawn(self._keeper.run(), "writing the history")
-            self._keeper.configure(components)
+            if not self._writer:
+                self._writer = Writer(config.state_dir, self._limits)
+                self._tasks.spawn(self._writer.run(), "writing the history")
+            self._writer.configure(components)
             return
         await self.close()
         if (config.state_dir / FILE).exists():
@@ -46,23 +49,28 @@ class History:
                 log.warning("%s", error)
 
     def put(self, rows: HistoryRows) -> None:
-        if self._keeper:
-            self._keeper.put(rows)
+        if self._writer:
+            self._writer.put(rows)
 
     def problems(self) -> Iterator[Problem]:
-        yield from self._keeper.problems() if self._keeper else ()
+        yield from self._writer.problems() if self._writer else ()
 
-    async def write(self) -> None:
-        if self._keeper:
-            await self._keeper.write()
+    async def write(self) -> float:
+        """Brings the file up to date for a reader, and returns `keep`."""
+        if self._keep:
+            await self._collect()
+        if self._writer:
+            await self._writer.write()
+        return self._keep
 
     async def erase(self) -> None:
-        if self._keeper:
-            await self._keeper.erase()
+        await self._collect()
+        if self._writer:
+            await self._writer.erase()
 
     async def close(self) -> None:
         """Writes what is waiting."""
-        keeper, self._keeper = self._keeper, None
-        if keeper:
-            keeper.close()
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()
             await self._tasks.finished()

@@ -3,12 +3,16 @@
 import asyncio
 from ipaddress import ip_address
 
+import dns.flags
 import dns.message
+import dns.name
+import dns.rdatatype
 
 from boundary.gate import Gate
 from boundary.items import Answer, Client
 from boundary.session import Session
 from boundary.states import Ending
+from sheetbend.config.fields import parse_name
 from transports.framing import is_query
 
 TRANSPORT = "library"
@@ -62,3 +66,12 @@ class LocalSession:
         for reply in waiting:
             if not reply.cancelled():
                 reply.set_exception(RuntimeError("the server ended before it answered"))
+
+
+def make_query(name: str | dns.name.Name, rdtype: str | int) -> dns.message.Message:
+    """With AD and EDNS, so that the reply says whether it was validated, or why it failed (RFC 6840 §5.7, RFC 8914)."""
+    try:
+        kind = dns.rdatatype.RdataType.make(rdtype)
+        return dns.message.make_query(parse_name(str(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)
+    except dns.rdatatype.UnknownRdatatype:
+        raise ValueError(f"{rdtype!r} is not a record type") from None

@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import dns.exception
-import dns.flags
 import dns.message
 import dns.name
-import dns.rdatatype
 
 from boundary.gate import Gate
 from resolver.config import CoreConfig
@@ -24,7 +22,6 @@ from resolver.stages.middleware import Handler
 from sheetbend.admin.collect import metrics_of_components, metrics_of_core
 from sheetbend.admin.metrics import Metrics, counters_only
 from sheetbend.cache.caches import Caches
-from sheetbend.config.fields import parse_name
 from sheetbend.explanation import ExplainRequest, explain
 from sheetbend.health.outcomes import Outcomes
 from sheetbend.logs.queries import QueryLog
@@ -32,7 +29,7 @@ from sheetbend.logs.records import Records
 from sheetbend.server.descriptors import share_descriptors
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
 from sheetbend.server.listeners import Listeners
-from sheetbend.server.local_session import LocalSession
+from sheetbend.server.local_session import LocalSession, make_query
 from sheetbend.server.running import RunningConfig
 from sheetbend.steering import Steering
 from sheetbend.tls.selfmade import CA_FILE
@@ -169,7 +166,7 @@ class Server:
         A failure to resolve is a reply with that rcode. A name, type or address that is none raises ValueError.
         """
         self._check_serving()
-        query = name if isinstance(name, dns.message.Message) else _make_query(name, rdtype)
+        query = name if isinstance(name, dns.message.Message) else make_query(name, rdtype)
         return dns.message.from_wire(await self._local_session.ask(query.to_wire(), client))
 
     async def reload(self, config: ConfigLike | None = None) -> list[str]:
@@ -187,7 +184,7 @@ class Server:
         """The counters that `sheetbend stats --json` prints. They can still be read after the stop."""
         self._check_started()
         assert self._plane
-        return await self._plane.stats()
+        return await self._plane.status.stats()
 
     # The rest is not public. A worker and the simulator override the first three methods, and reload with `_apply`.
 
@@ -322,12 +319,3 @@ class Server:
         self._check_loop()
         if self._stopping:
             raise RuntimeError("the server has been stopped")
-
-
-def _make_query(name: str | dns.name.Name, rdtype: str | int) -> dns.message.Message:
-    """With AD and EDNS, so that the reply says whether it was validated, or why it failed (RFC 6840 §5.7, RFC 8914)."""
-    try:
-        kind = dns.rdatatype.RdataType.make(rdtype)
-        return dns.message.make_query(parse_name(str(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)
-    except dns.rdatatype.UnknownRdatatype:
-        raise ValueError(f"{rdtype!r} is not a record type") from None

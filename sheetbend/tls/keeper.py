@@ -40,7 +40,7 @@ class Workers(NamedTuple):
     """Of a host, as they resolve it."""
 
 
-class Keeper:
+class CertificateKeeper:
     def __init__(self, running: RunningConfig, lock: asyncio.Lock, health: Health, tasks: Tasks, workers: Workers):
         self._running, self._lock, self._health, self._tasks, self._workers = running, lock, health, tasks, workers
         self._renewals = certificates.Renewals()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from boundary.exchange import Cause, Failure
-from transports.client.multiplex import Connection
+from transports.client.connection import Connection
 from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 from transports.framing import LARGEST_MESSAGE

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import h11
 
 from boundary.exchange import Cause, Failure
+from transports.client.connection import Connection, Owner
 from transports.client.doh import Posts
 from transports.client.http2 import Http2Connection
-from transports.client.multiplex import Connection, Owner
 from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
 from transports.endpoint import Endpoint

@@ -8,8 +8,8 @@ from h2.exceptions import H2Error
 from h2.settings import SettingCodes, Settings
 
 from boundary.exchange import Cause, Failure
+from transports.client.connection import IN_FLIGHT, Owner
 from transports.client.doh import Posts
-from transports.client.multiplex import IN_FLIGHT, Owner
 from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
 from transports.endpoint import Endpoint

@@ -5,8 +5,8 @@ from aioquic.h3.connection import ErrorCode, H3Connection
 from aioquic.quic.events import QuicEvent
 
 from boundary.exchange import Cause, Failure
+from transports.client.connection import Owner
 from transports.client.doh import Posts
-from transports.client.multiplex import Owner
 from transports.client.quic import QuicClient, QuicPeer
 from transports.endpoint import Endpoint
 

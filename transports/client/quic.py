@@ -19,7 +19,7 @@ from cryptography import x509
 from OpenSSL import crypto
 
 from boundary.exchange import Cause, Failure
-from transports.client.multiplex import IN_FLIGHT, Connection, Owner
+from transports.client.connection import IN_FLIGHT, Connection, Owner
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import Trust
 

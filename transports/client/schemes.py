@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from boundary.exchange import Exchange
-from transports.client.multiplex import Connection, Multiplexer
+from transports.client.connection import Connection
+from transports.client.multiplex import Multiplexer
 from transports.client.plain import UdpExchange
 from transports.client.tcp import Pipeline, tcp_exchange
 from transports.client.tls import TlsPeer

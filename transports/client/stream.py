@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Protocol, cast
 
 from boundary.exchange import Cause, Failure
-from transports.client.multiplex import Connection, Owner
+from transports.client.connection import Connection, Owner
 from transports.client.sockets import from_error
 from transports.client.tls import TlsChannel, TlsPeer
 

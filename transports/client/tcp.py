@@ -2,7 +2,8 @@
 
 import secrets
 
-from transports.client.multiplex import IN_FLIGHT, Multiplexer
+from transports.client.connection import IN_FLIGHT
+from transports.client.multiplex import Multiplexer
 from transports.client.stream import StreamConnection
 from transports.framing import frame, split
 

@@ -2,8 +2,8 @@
 
 from base64 import urlsafe_b64encode
 
+from transports.client.connection import Connection
 from transports.client.doh import Posts
-from transports.client.multiplex import Connection
 from transports.endpoint import Endpoint
 
 BAD_STATUS = "HTTP status"

@@ -12,9 +12,9 @@ from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, Ends
 from sheetbend.bench.clients.trust import Tickets, Verifier
 from sheetbend.bench.plan import Ending, Target
+from transports.client.connection import Owner
 from transports.client.doq import DoqConnection
 from transports.client.http3 import Http3Connection
-from transports.client.multiplex import Owner
 from transports.client.quic import QuicClient, QuicPeer
 from transports.client.trust import Trust
 

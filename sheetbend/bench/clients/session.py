@@ -7,7 +7,7 @@ from boundary.exchange import Failure
 from boundary.exchange import Outcome as Reply
 from sheetbend.bench.clients.base import Client, Outcome, cause_of
 from sheetbend.bench.plan import Ending, Target
-from transports.client.multiplex import Connection, Owner, Request
+from transports.client.connection import Connection, Owner, Request
 
 UNLIMITED = 65_536
 _AWAITED = Request(b"", bool, lambda _: None)

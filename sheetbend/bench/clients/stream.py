@@ -10,8 +10,8 @@ from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, Ends
 from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.plan import Ending, Target
+from transports.client.connection import Owner
 from transports.client.http2 import Http2Connection
-from transports.client.multiplex import Owner
 from transports.client.stream import StreamConnection
 from transports.client.tcp import Pipeline
 from transports.framing import frame

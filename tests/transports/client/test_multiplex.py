@@ -15,7 +15,8 @@ from tests.support import virtual
 from tests.support.objects import Question
 from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
-from transports.client.multiplex import CONNECTIONS, Connection, Multiplexer
+from transports.client.connection import Connection
+from transports.client.multiplex import CONNECTIONS, Multiplexer
 
 DEAD = dns.message.make_query("dead.", "A").to_wire()
 """No server answers it."""

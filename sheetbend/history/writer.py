@@ -30,7 +30,7 @@ DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 """The last is what a missing table gives."""
 
 
-class Keeper:
+class Writer:
     def __init__(self, state_dir: Path, limits: Counter[str]) -> None:
         self._limits = limits
         self._state_dir = state_dir
