@@ -6,6 +6,7 @@ client that takes most has the longest queue, and is refused first.
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol
@@ -112,7 +113,7 @@ class Scheduler:
         if route.sockets and (held + 1) * route.sockets > self.sockets - self._sockets_held:
             return False
         used = self._running.get(route, 0)
-        return used < MOST or held < route.capacity - used
+        return max(held, used) < MOST or held < route.capacity - used
 
     def _start(self, lane: Lane, now: float) -> None:
         came, _, start = lane.queue.popleft()
@@ -142,6 +143,7 @@ class Scheduler:
                 passed_over = 0
             else:
                 self.shed.discard(lane.network)
+                lane.served = math.inf  # how long it waits for a slot says nothing about the CPU
                 passed_over += 1
             if lane.queue:
                 self._round.append(lane)

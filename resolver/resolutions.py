@@ -331,7 +331,8 @@ class Resolutions:
             fallback.retry_at = entry.stored + entry.ttl
             self._release(resolution, Found(stale(fallback), STALE))
             return
-        if current or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
+        # A failure that says nothing about the name must not displace what is known of it.
+        if (current and entry.ttl) or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
             self._cache.put(resolution.slot, entry)
         self._release(resolution, Found(entry, RESOLVED))
 

@@ -32,11 +32,11 @@ class Excuse(Enum):
     SHARE = "its client's share of work in flight, or all of it, was taken", 5
     BACKLOG = "its client's own earlier misses had waited too long", 1
     SLOTS = "its client held as many descriptors or upstream slots as were free", 1
-    STOPPING = "the shutdown could not wait for its resolution", 0.2
+    STOPPING = "the shutdown could not wait for its resolution", 0.4
     SLOW_UPSTREAM = "the forwarders were too slow with its name", 7
     FAULTY_UPSTREAM = "the forwarders failed twice, with its name or a probe", 1
     HOPELESS = "no forwarder ever replies for its name", 11
-    OUTAGE = "no forwarder was replying", 2
+    OUTAGE = "no forwarder was replying", 2.5
     BAD_AUTHORITY = "name servers were slow or failed before it was answered", 1
     STALE = "an expired answer stood in for one that was late or refused", 2.5
     # The answer was late.

@@ -77,3 +77,23 @@ def test_a_connection_in_the_backlog_of_a_listener_that_closes_is_owed_nothing()
     visits = [Visit(), Visit(), Visit(at=1000, latency=10)]
     world = simulate(Schedule(visits=visits, reloads=[Reload(listeners=True)], shutdown=1010))
     assert [each.got_in for each in world.visitors] == [False, False, True]
+
+
+FLOODS = {
+    "a datagram waits as its listener closes": """{"visits":[{"asks":[{"after":100}]},{"asks":[{"count":21}]},
+        {"asks":[{},{"after":10}]},{"kind":"udp","asks":[{"after":100}]}],"shortage":{"cpu":10},
+        "reloads":[{"at":100,"upstreams":true,"listeners":true}],"seed":246}""",
+    "a queue that waits for slots is no sign of overload": """{"visits":[{"asks":[{"after":1000},{"count":3},
+        {"name":"bare","count":3}]},{"asks":[{"name":"hopeless","count":26}],"host":2}],
+        "shortage":{"descriptors":120}}""",
+    "a flooder's queue is about to run out of slots": """{"visits":[{"asks":[{"name":"bare"}]},
+        {"kind":"udp","asks":[{"count":80},{"name":"bare"}],"host":2}],"shortage":{"slots":160}}""",
+    "a prefetch that was never sent displaces nothing": """{"visits":[{"asks":[{"after":6000,"count":12},
+        {"name":"bare"}]},{}],"cached":"expiring","shortage":{"outage":6500},"policy":{"lists":{"block":["two"]}}}""",
+}
+
+
+@pytest.mark.parametrize("story", FLOODS)
+def test_floods_that_once_broke_the_promise(story):
+    world = simulate(Schedule.model_validate_json(FLOODS[story]))
+    assert world.gate.ledger.answered == len(world.asked)

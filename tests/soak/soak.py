@@ -112,6 +112,7 @@ def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: Tru
                         print(f"{elapsed:5.0f} s: {_progress(rig.stats(), worker, pace)}", flush=True)
             finally:
                 stop.set()
+                flapping.reply = standard_reply  # or its requests would hold connections until the rig's long deadline
         for visitor, future in zip(visitors, running, strict=True):
             future.result()
             visitor.leave()

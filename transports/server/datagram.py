@@ -45,6 +45,7 @@ class DatagramLink:
         self.session.answered(sent)
 
     def stop_input(self) -> None:
+        self._read()  # what has arrived would be lost with the socket
         self._loop.remove_reader(self._udp.socket)
         self.session.end_input()
 
