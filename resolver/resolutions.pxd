@@ -47,7 +47,7 @@ cdef class Resolutions:
 
     cpdef _start(self, Resolution resolution)
 
-    cpdef _go_on(self, Resolution resolution)
+    cpdef _take_shortcuts_reply(self, Resolution resolution)
 
     cdef _end(self, Resolution resolution, Entry entry)
 

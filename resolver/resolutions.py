@@ -236,12 +236,12 @@ class Resolutions:
 
     def _start(self, resolution: Resolution) -> None:
         resolution.late = asyncio.get_running_loop().time() - resolution.began > TARGET
-        shortcut, ready = resolution.shortcut, partial(self._go_on, resolution)
+        shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
             self._tasks.spawn(self._run(resolution), "resolution")
 
-    def _go_on(self, resolution: Resolution) -> None:
+    def _take_shortcuts_reply(self, resolution: Resolution) -> None:
         assert resolution.shortcut
         if entry := resolution.shortcut.entry(int(self._clock()), self._cache.settings.ttls):
             self._end(resolution, entry)

@@ -52,14 +52,11 @@ class ChainResolver:
         self._limits = limits
         self._time_servers = frozenset(time_servers)
         self.routes = Routes(routes)
+        self.route = self.routes.of
         self._store = store = Store(settings.cache_bytes, ttls, clock, limits)
         iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
-
-    def route(self, key: Key) -> Route:
-        name, rdtype, _ = split_key(key)
-        return self.routes.find(name, rdtype)
 
     def stays_on(self, route: Route, chain: list[Name], rdtype: int) -> bool:
         """Whether the last alias of the chain may be followed, and is asked for on the same route."""

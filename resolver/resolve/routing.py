@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from resolver.rrcache.delegation import Address
-from resolver.wire import names
-from resolver.wire.names import ROOT, Name
-from resolver.wire.records import Key, holder
+from resolver.wire.names import ROOT, Name, closest
+from resolver.wire.records import Key, holder, split_key
 
 
 class Upstreams(Protocol):
@@ -47,5 +46,9 @@ class Routes:
     def find(self, name: Name, rdtype: int) -> Route:
         return self._routes[self.zone_of(name, rdtype)]
 
+    def of(self, key: Key) -> Route:
+        name, rdtype, _ = split_key(key)
+        return self.find(name, rdtype)
+
     def zone_of(self, name: Name, rdtype: int) -> Name:
-        return names.closest(holder(name, rdtype), self._routes) or ROOT
+        return closest(holder(name, rdtype), self._routes) or ROOT

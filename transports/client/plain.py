@@ -1,6 +1,5 @@
 """DNS over UDP, with TCP when a reply is truncated."""
 
-import os
 from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
@@ -57,8 +56,8 @@ class _Datagram:
         self._request = request
         self._accept = accept
         self._done = done
-        self._sent = os.urandom(2) + request[2:]
         self._ports = running_ports()
+        self._sent = self._ports.draw_id() + request[2:]
         self._port = self._ports.take(exchange.address, exchange.port, self)
         try:
             self._port.socket.send(self._sent)

@@ -11,6 +11,10 @@ cdef class Ports:
     cdef object __weakref__, _loop, _next_sweep
     cdef dict _spare
     cdef set _untimed
+    cdef bytes _random
+
+    @cython.locals(random=bytes)
+    cpdef bytes draw_id(self)
 
     @cython.locals(port=Port)
     cpdef Port take(self, address, number, user)

@@ -1,12 +1,14 @@
 """UDP sockets for one request at a time, each on a port that the kernel has just drawn at random."""
 
 import asyncio
+import os
 import socket
+from functools import partial
 from typing import Protocol
-from weakref import WeakValueDictionary
+from weakref import ref
 
-from transports.client.sockets import connect, family_of
-from transports.client.syscalls import wipe
+from transports.client.sockets import family_of
+from transports.client.syscalls import connect, wipe
 
 SWEEP = 0.25
 """The longest that a socket lies spare, or a request goes without a timer of its own."""
@@ -49,6 +51,13 @@ class Ports:
         self._spare: dict[int, list[Port]] = {socket.AF_INET: [], socket.AF_INET6: []}
         self._untimed: set[Port] = set()
         self._next_sweep: float | None = None
+        self._random = b""
+
+    def draw_id(self) -> bytes:
+        """Two random bytes. One system call serves many requests."""
+        random = self._random or os.urandom(128)
+        self._random = random[2:]
+        return random[:2]
 
     def take(self, address: str, number: int, user: User) -> Port:
         """A connected socket. Until it is given back, `user` is told of datagrams and of its deadline."""
@@ -100,12 +109,14 @@ class Ports:
         port.socket.close()
 
 
-_BY_LOOP: WeakValueDictionary[int, Ports] = WeakValueDictionary()
+_BY_LOOP: dict[int, ref[Ports]] = {}
 """Each is kept alive by its requests and its timer, and keeps its loop alive."""
 
 
 def running_ports() -> Ports:
     loop = asyncio.get_running_loop()
-    if (ports := _BY_LOOP.get(id(loop))) is None:
-        ports = _BY_LOOP[id(loop)] = Ports(loop)
+    known = _BY_LOOP.get(id(loop))
+    if (ports := known() if known else None) is None:
+        ports = Ports(loop)
+        _BY_LOOP[id(loop)] = ref(ports, partial(_BY_LOOP.pop, id(loop)))
     return ports

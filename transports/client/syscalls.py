@@ -1,8 +1,12 @@
-"""Two calls on a connected UDP socket that each upstream request makes. syscalls.pyx does the same at half the cost."""
+"""The calls on a UDP socket that each upstream request makes. syscalls.pyx does the same at half the cost."""
 
 import ctypes
 import os
 import sys
+
+from transports.client.sockets import connect
+
+__all__ = ["connect", "receive", "wipe"]
 
 _NO_ADDRESS = bytes(16)
 """Of the family AF_UNSPEC, which `socket.connect` cannot express."""

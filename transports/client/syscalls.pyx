@@ -2,19 +2,33 @@
 
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.errno cimport EAGAIN, errno
+from libc.string cimport memset
 
-cdef extern from "<sys/socket.h>":
-    struct sockaddr:
-        unsigned short sa_family
-        char sa_data[14]
+from transports.client import sockets
 
-    int AF_UNSPEC
-    int connect(int, sockaddr *, unsigned)
+cdef extern from "<arpa/inet.h>":
+    struct sockaddr_in:
+        unsigned short sin_family, sin_port
+        unsigned sin_addr
+
+    int AF_INET, AF_UNSPEC
+    int inet_pton(int, const char *, void *)
+    unsigned short htons(unsigned short)
+    int connect_to "connect"(int, void *, unsigned)
     Py_ssize_t recv(int, void *, size_t, int)
 
 cdef char _datagram[65535]  # threads can share it, since nothing here releases the GIL
-cdef sockaddr _no_address
-_no_address.sa_family = AF_UNSPEC
+
+
+def connect(sock, address, unsigned short port):
+    cdef sockaddr_in peer
+    memset(&peer, 0, sizeof(peer))
+    peer.sin_family, peer.sin_port = AF_INET, htons(port)
+    text = address.encode()
+    if inet_pton(AF_INET, text, &peer.sin_addr) != 1:
+        sockets.connect(sock, address, port)
+    elif connect_to(sock.fileno(), &peer, sizeof(peer)) < 0:
+        PyErr_SetFromErrno(OSError)
 
 
 def receive(int descriptor):
@@ -25,6 +39,9 @@ def receive(int descriptor):
 
 
 def wipe(int descriptor):
-    if connect(descriptor, &_no_address, sizeof(_no_address)) < 0:
+    cdef sockaddr_in nobody
+    memset(&nobody, 0, sizeof(nobody))
+    nobody.sin_family = AF_UNSPEC
+    if connect_to(descriptor, &nobody, sizeof(nobody)) < 0:
         return False
     return recv(descriptor, _datagram, 1, 0) < 0 and errno == EAGAIN

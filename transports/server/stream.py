@@ -50,6 +50,7 @@ class StreamLink:
         self._peer_done = False
         self._paused = False
         self._encumbered = False
+        """Bytes or a deadline may be on the books, so `_review` must look even if all is calm now."""
         self._blocked: deque[tuple[bytes, int]] | None = None
         """While the kernel takes no more: the writes that wait, each with the number of answers that it completes."""
         self._blocked_bytes = 0
