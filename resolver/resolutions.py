@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, cast
+from typing import Protocol
 
 import dns.rcode
 from dns.edns import EDECode
@@ -322,7 +322,7 @@ class Resolutions:
         self._begun.give_back(resolution.network)
         self.scheduler.finished(resolution.lane, resolution.began)
         self._counters.resolutions += 1
-        self.observer(resolution.slot, cast(Route, resolution.lane.route), entry)
+        self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1
         if current := self._joinable.get(resolution.slot) is resolution:
