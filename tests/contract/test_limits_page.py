@@ -10,11 +10,7 @@ from sheetbend.config.schema import Config
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "limits.md").read_text()
-ROWS = {
-    key: (default, counter)
-    for key, default, counter in re.findall(r"^\| `([a-z.0-9_]+)` \| ([^|]+) \| ([^|]+) \|[^|]+\|[^|]+\|$", PAGE, re.M)
-}
-SETTINGS = [key for key in ROWS if "." in key or key in Config.model_fields]
+ROWS = {key: (default, text) for key, default, text in re.findall(r"^\| `([\w.]+)` \| ([^|]+) \| (.+) \|$", PAGE, re.M)}
 UNITS = {"": 1, "s": 1, "KiB": 2**10, "MiB": 2**20}
 
 
@@ -26,7 +22,7 @@ def test_every_limit_and_deadline_has_a_row():
 
 
 def test_each_row_has_its_settings_default():
-    for key in SETTINGS:
+    for key in ROWS:
         number, _, unit = ROWS[key][0].partition(" ")
         assert float(number.replace(",", "")) * UNITS[unit] == reduce(getattr, key.split("."), Config()), key
 
@@ -38,10 +34,9 @@ def test_the_counters_are_those_in_the_source():
         for path in (ROOT / package).rglob("*.py")
     )
     counted = set(re.findall(r'(?:(?:limits|acted)\[|_evict\(|\.spend\()"(\w+)"', source))
-    documented = set(re.findall(r"`(\w+)`", PAGE))
+    documented = set(re.findall(r"[`.](\w+)`", PAGE))
     assert len(counted) > 20
     assert counted <= documented
-    for key, (_, counter) in ROWS.items():
-        assert "`" in counter or key not in SETTINGS, f"{key} has no counter"
-        for name in re.findall(r"`(\w+)`", counter):
-            assert f'"{name}"' in source or name in set(Ending), name
+    for key, (_, text) in ROWS.items():
+        counters = re.findall(r"`(\w+)`", text) or [key.rpartition(".")[2]]
+        assert all(f'"{name}"' in source or name in set(Ending) for name in counters), key
