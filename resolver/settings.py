@@ -1,4 +1,4 @@
-"""The settings tables of the query path."""
+"""The settings tables of the query path and of recursion."""
 
 from functools import cached_property
 from typing import Self
@@ -61,4 +61,39 @@ class CoreLimits(Settings):
     )
     udp_answer_bytes: int = Field(
         default=4096, ge=512, le=65000, description="The largest UDP answer, whatever the client offers. More gets TC."
+    )
+
+
+class WorkLimits(Settings):
+    upstream_queries: int = Field(default=150, ge=1, description="Queries that one question may cause.")
+    chain_length: int = Field(default=16, ge=1, description="CNAME and DNAME records that one answer may follow.")
+    lookup_depth: int = Field(
+        default=6, ge=1, le=32, description="How deep lookups of name servers' addresses may nest."
+    )
+    missing_servers: int = Field(
+        default=8, ge=1, description="Lookups of name servers' addresses that may find nothing, for one question."
+    )
+    trust_links: int = Field(
+        default=64, ge=1, le=80, description="Names whose place in the chain of trust one question may look up."
+    )
+    signature_checks: int = Field(default=128, ge=1, description="Signatures checked for one question.")
+    signature_failures: int = Field(default=16, ge=1, description="Signature checks that may fail, for one question.")
+    nsec3_hashes: int = Field(default=256, ge=1, description="NSEC3 hashes computed for one question.")
+    nsec3_iterations: int = Field(
+        default=150, ge=0, description="A proof with more NSEC3 iterations makes its answer insecure (RFC 9276)."
+    )
+
+
+class RecursionSettings(WorkLimits):
+    prime: bool = Field(default=True, description="Asks a root server for the current root servers on first use.")
+    qname_minimisation: bool = Field(
+        default=True, description="Tells each server only as much of a name as it needs (RFC 9156)."
+    )
+    ipv4: bool = Field(default=True, description="Reaches authoritative servers over IPv4.")
+    ipv6: bool = Field(default=True, description="Reaches authoritative servers over IPv6.")
+    allow_loopback: bool = Field(default=False, description="Follows referrals to loopback addresses.")
+    cache_bytes: int = Field(
+        default=32 * 2**20,
+        ge=2**16,
+        description="Memory for delegations, keys, records and proofs, in each worker. The least used make room.",
     )

@@ -39,14 +39,14 @@ KEY_BYTES = 2048
 _NOT_BOGUS = (EDECode.OTHER, EDECode.NO_REACHABLE_AUTHORITY, EDECode.NETWORK_ERROR)
 
 
-class Sources(Protocol):
+class KeySource(Protocol):
     """Where DS and DNSKEY records come from. `resolver.resolve.sources` describes the methods."""
 
     answers: Answers
 
     def known(self, name: Name, rdtype: int) -> list[Step]: ...
 
-    async def obtain(
+    async def fetch_accepted(
         self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
     ) -> T: ...
 
@@ -69,7 +69,7 @@ class Trust:
         self,
         anchors: Anchors,
         rollover: Rollover | None,
-        sources: Sources,
+        sources: KeySource,
         store: Store,
         verifier: Verifier,
         check_ds: CheckDs,
@@ -131,7 +131,7 @@ class Trust:
 
             known = sources.known(name, RdataType.DS)
             try:
-                step, unsigned = await sources.obtain(name, RdataType.DS, effort, accept, known)
+                step, unsigned = await sources.fetch_accepted(name, RdataType.DS, effort, accept, known)
             except ResolutionError as error:
                 if not isinstance(error, OverBudgetError) and (above := await self._insecure_above(name, effort)):
                     return above
@@ -150,7 +150,7 @@ class Trust:
             return Cut(expires, insecure=True, remark=remark)
         known = sources.known(name, RdataType.DNSKEY)
         check = partial(self._check_keys, ds, effort)
-        cut = await sources.obtain(name, RdataType.DNSKEY, effort, check, known)
+        cut = await sources.fetch_accepted(name, RdataType.DNSKEY, effort, check, known)
         return cut._replace(expires=min(cut.expires, expires))
 
     async def _insecure_above(self, name: Name, effort: Effort) -> Cut | None:

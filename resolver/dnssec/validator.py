@@ -12,7 +12,7 @@ from resolver.dnssec.links import Link, read_link
 from resolver.dnssec.proofs import Proof, Prover
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.signatures import Keyring, Verified, Verifier, signers
-from resolver.dnssec.trust import Sources, Trust
+from resolver.dnssec.trust import KeySource, Trust
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
 from resolver.rrcache.steps import PROOF_TYPES, Kind, Security, Step, summary
@@ -24,7 +24,7 @@ from resolver.wire.records import ExtendedError, RRset, holder
 
 class Validator:
     def __init__(
-        self, anchors: Anchors, rollover: Rollover | None, sources: Sources, store: Store, *, aggressive: bool = True
+        self, anchors: Anchors, rollover: Rollover | None, sources: KeySource, store: Store, *, aggressive: bool = True
     ) -> None:
         """With `rollover`, that decides which of the root's keys are trusted."""
         self._anchors = anchors

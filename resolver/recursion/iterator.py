@@ -13,12 +13,12 @@ from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Queries
 from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
 from resolver.recursion.servers import Servers
-from resolver.recursion.settings import RecursionSettings
 from resolver.recursion.zone_query import NoAuthorityError, ZoneQuery
 from resolver.rrcache.delegation import Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
 from resolver.rrcache.steps import Kind, Origin, Step
 from resolver.rrcache.store import Shelf, Store
+from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import ROOT, Name
 from resolver.wire.reader import Message

@@ -10,8 +10,8 @@ from random import Random
 
 from dns.rdatatype import RdataType
 
-from resolver.recursion.settings import RecursionSettings
 from resolver.rrcache.delegation import Address
+from resolver.settings import RecursionSettings
 from resolver.wire.names import Name
 
 SERVERS_KEPT = 10_000

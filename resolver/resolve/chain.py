@@ -1,7 +1,7 @@
 """Resolves a question: follows its chain of aliases from zone to zone, and has each step validated."""
 
 from collections import Counter
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from random import Random
 
@@ -13,15 +13,14 @@ from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.validator import Validator
 from resolver.recursion.iterator import Iterator, Subquery
-from resolver.recursion.settings import RecursionSettings
-from resolver.resolve.forwarded import ask_forwarder
 from resolver.resolve.routing import Route, Routes
-from resolver.resolve.sources import Sources
+from resolver.resolve.sources import Begun, Sources
 from resolver.result import UNBOUNDED, Clock, Follow, ResolutionError, Result, TtlBounds
 from resolver.rrcache.delegation import Hints
 from resolver.rrcache.effort import Budget, Effort, Trace
 from resolver.rrcache.steps import Kind, Security, Step
 from resolver.rrcache.store import Store
+from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, Key, RRset, split_key
@@ -85,38 +84,30 @@ class ChainResolver:
         deadline: float,
         follow: Follow | None = None,
         trace: Trace | None = None,
-        begun: Awaitable[tuple[bytes, str]] | None = None,
+        begun: Begun = None,
     ) -> Result:
-        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError.
-
-        `begun` gives the forwarder's reply, if the question has been sent already.
-        """
+        """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
         effort = Effort(Budget(self._settings, self._limits), deadline, trace)
         result = Result(dns.rcode.NOERROR, secure=True)
         name, rdtype, _ = split_key(key)
         asked, visited, validating = name, {name}, not checking_disabled
         self._store.now()  # notices a clock that was set back
-        beside: tuple[RRset, ...] = ()
+        beside: tuple[RRset, ...] = ()  # the proofs that came with the last alias
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
-        if begun and (forwarder := self.route(key).forwarder):
-            subquery = Subquery(name, rdtype)
-            ahead = await ask_forwarder(self.routes, forwarder, subquery, checking_disabled, effort, self._store, begun)
+        if begun:
+            ahead = await self._sources.fetch(Subquery(name, rdtype), effort, checking_disabled, begun)
         while True:
             route = self.routes.find(name, rdtype)
             validator = self._validator if route.dnssec and validating else None
             if result.unfinished and (validator or not ahead) and follow and not follow(result):
                 return result
-            if (
-                not ahead
-                and not route.forwarder
-                and (known := self._sources.answers.get(name, rdtype, for_client=True))
-            ):
-                ahead = [known]
+            if not (ahead or route.forwarder) and (kept := self._sources.answers.get(name, rdtype, for_client=True)):
+                ahead = [kept]
             if validator:
                 ahead = ahead or await validator.synthesise(name, rdtype, route.zone, effort)
                 try:
                     accept = partial(_accept, validator, effort, beside)
-                    ahead = await self._sources.obtain(name, rdtype, effort, accept, ahead)
+                    ahead = await self._sources.fetch_accepted(name, rdtype, effort, accept, ahead)
                 except ResolutionError as error:
                     if not (names.closest(asked, self._time_servers) and _is_early(validator, name, error)):
                         raise

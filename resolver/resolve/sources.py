@@ -4,21 +4,27 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
+import dns.rcode
+from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
+from boundary.aged import Aged
 from resolver.recursion.iterator import Iterator, Subquery
-from resolver.resolve.forwarded import ask_forwarder
-from resolver.resolve.routing import Routes
+from resolver.resolve.routing import Routes, Upstreams
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import Kind, Origin, Step
+from resolver.rrcache.steps import Kind, Origin, Step, of_type, read_steps, summary
 from resolver.rrcache.store import Store
-from resolver.wire.names import Name
+from resolver.wire.names import ROOT, Name
+from resolver.wire.reader import MalformedError, Message, parse
+from resolver.wire.records import AA, RA, make_key
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Begun = Awaitable[tuple[bytes, str]] | None
+"""The reply to come, and its upstream, if the fast path has sent the question to its forwarder already."""
 
 WARN_AGAIN = 3600
 SERVERS_TRIED = 4
@@ -42,7 +48,7 @@ class Sources:
         step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.referral_ds(name))
         return [step] if step else []
 
-    async def obtain(
+    async def fetch_accepted(
         self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
     ) -> T:
         """What `accept` makes of the first reply for which it does not raise RejectedError. `known` is tried first."""
@@ -53,7 +59,7 @@ class Sources:
             subquery = Subquery(name, rdtype, avoid, infer)
             try:
                 # RFC 6840 §5.9: with CD, a validating forwarder lets us see for ourselves what is wrong.
-                steps = steps or await self.fetch(subquery, effort, checking_disabled=True)
+                steps = steps or await self.fetch(subquery, effort, unchecked=True)
             except OverBudgetError:
                 raise
             except ResolutionError as error:
@@ -91,17 +97,48 @@ class Sources:
             host = step.answer[-1].target
         return None
 
-    async def fetch(self, subquery: Subquery, effort: Effort, checking_disabled: bool) -> list[Step]:
-        """Asks upstream. The steps are not validated."""
+    async def fetch(self, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun = None) -> list[Step]:
+        """Asks upstream, a forwarder with CD if `unchecked`. The steps are not validated."""
         route = self.routes.find(subquery.name, subquery.rdtype)
         if route.forwarder:
-            return await ask_forwarder(self.routes, route.forwarder, subquery, checking_disabled, effort, self._store)
+            return await self._forward(route.forwarder, subquery, effort, unchecked, begun)
         if route.withheld:
             return [Step(Kind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
         steps = await self._iterator.fetch(subquery, route.servers, effort)
         for step in steps:
             self.answers.put(step)
         return steps
+
+    async def _forward(
+        self, forwarder: Upstreams, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun
+    ) -> list[Step]:
+        """An upstream whose reply cannot be used is passed over."""
+        name, rdtype, avoid, _ = subquery
+        fault = None
+
+        def speaks_for(alias: Name) -> bool:
+            return self.routes.find(alias, rdtype).forwarder is forwarder
+
+        while True:
+            effort.budget.spend("upstream_queries")
+            try:
+                wire, upstream = await (
+                    begun or forwarder.ask(make_key(name, rdtype), unchecked, effort.deadline, avoid)
+                )
+            except ResolutionError as error:
+                raise (fault or error) from None
+            origin = Origin(upstream, self._store.now() - (wire.age if isinstance(wire, Aged) else 0))
+            try:
+                reply = parse(wire)
+                steps = read_steps(reply, name, rdtype, origin, speaks_for, effort.budget.limits.chain_length + 1)
+                _check_forwarded(reply, steps)
+            except MalformedError as error:
+                fault = ResolutionError(EDECode.INVALID_DATA, f"the forwarder's reply is unusable: {error}")
+                avoid, begun = (*avoid, upstream), None
+            else:
+                if effort.trace:
+                    effort.note("reply", name, f"{upstream}: {summary(steps)}")
+                return steps
 
     def _warn_if_stripped(self, step: Step) -> None:
         origin, now = step.origin, self._store.now()
@@ -113,3 +150,11 @@ class Sources:
                 "If it strips them, use another, or --no-dnssec; for a private zone, set dnssec = false",
                 origin.server,
             )
+
+
+def _check_forwarded(reply: Message, steps: list[Step]) -> None:
+    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
+        raise MalformedError("it says YXDOMAIN without a DNAME that overflows")
+    refers = not reply.flags & (AA | RA) and any(of_type(reply.authority, RdataType.NS, ROOT))
+    if refers and steps[0].kind is Kind.NODATA and not steps[0].soa:
+        raise MalformedError("it is a referral; an authoritative server belongs in a [[stub]] table")

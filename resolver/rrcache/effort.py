@@ -7,32 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from dns.edns import EDECode
-from pydantic import Field
 
-from boundary.settings import Settings
 from resolver.result import ResolutionError
+from resolver.settings import WorkLimits
 from resolver.wire.names import Name
-
-
-class WorkLimits(Settings):
-    upstream_queries: int = Field(default=150, ge=1, description="Queries that one question may cause.")
-    chain_length: int = Field(default=16, ge=1, description="CNAME and DNAME records that one answer may follow.")
-    lookup_depth: int = Field(
-        default=6, ge=1, le=32, description="How deep lookups of name servers' addresses may nest."
-    )
-    missing_servers: int = Field(
-        default=8, ge=1, description="Lookups of name servers' addresses that may find nothing, for one question."
-    )
-    trust_links: int = Field(
-        default=64, ge=1, le=80, description="Names whose place in the chain of trust one question may look up."
-    )
-    signature_checks: int = Field(default=128, ge=1, description="Signatures checked for one question.")
-    signature_failures: int = Field(default=16, ge=1, description="Signature checks that may fail, for one question.")
-    nsec3_hashes: int = Field(default=256, ge=1, description="NSEC3 hashes computed for one question.")
-    nsec3_iterations: int = Field(
-        default=150, ge=0, description="A proof with more NSEC3 iterations makes its answer insecure (RFC 9276)."
-    )
-
 
 Work = Literal[
     "upstream_queries", "chain_length", "trust_links", "signature_checks", "signature_failures", "nsec3_hashes"

@@ -7,7 +7,7 @@ import dns.name
 from pydantic import Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
-from resolver.recursion.settings import RecursionSettings
+from resolver.settings import RecursionSettings
 from sheetbend.config.fields import ConfigPath, Zone, Zones, parse_url
 from transports.endpoint import Endpoint
 

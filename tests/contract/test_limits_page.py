@@ -5,7 +5,7 @@ from functools import reduce
 from pathlib import Path
 
 from boundary.states import Ending
-from resolver.rrcache.effort import WorkLimits
+from resolver.settings import WorkLimits
 from sheetbend.config.schema import Config
 
 ROOT = Path(__file__).parents[2]

@@ -16,10 +16,10 @@ from dns.edns import OptionType
 from resolver.cache import packing, stored
 from resolver.cache.packing import names_in
 from resolver.cache.table import stale
-from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.result import ResolutionError
+from resolver.settings import RecursionSettings
 from resolver.stages.admission import check_message
 from resolver.wire import names, reader, requests
 from resolver.wire.answers import Shaper

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from boundary.aged import Aged
 from resolver.cache import stored
 from resolver.forwarding.forwarder import Forwarder
-from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
+from resolver.settings import RecursionSettings
 from tests.support import virtual
 from tests.support.core import Rig, rrset
 

@@ -13,9 +13,9 @@ from boundary.aged import Aged
 from boundary.exchange import Cause, Failure
 from boundary.networks import client_key
 from resolver.forwarding.forwarder import Forwarder
-from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
+from resolver.settings import RecursionSettings
 from resolver.wire.names import from_text
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query

@@ -8,10 +8,10 @@ import dns.message
 import dns.rcode
 from dns.edns import EDECode
 
-from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.result import ResolutionError
+from resolver.settings import RecursionSettings
 from tests.support.core import rrset
 from tests.support.objects import Question
 

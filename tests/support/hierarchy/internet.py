@@ -18,12 +18,11 @@ from boundary.exchange import Cause, Failure
 from resolver.cache.packing import DNSSEC_TYPES
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import KeyStates, Rollover
-from resolver.recursion.settings import RecursionSettings
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.result import ResolutionError
 from resolver.rrcache.delegation import Address
-from resolver.settings import CacheSettings
+from resolver.settings import CacheSettings, RecursionSettings
 from resolver.wire import names
 from tests.support import virtual
 from tests.support.hierarchy import sample
