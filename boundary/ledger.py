@@ -1,16 +1,16 @@
 """The account of every accepted query and every session."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from boundary.items import Ticket
 
-Witness = Callable[[Any, int, str, Ticket], None]
+Witness = Callable[[Any, int, str, Sequence[Ticket]], None]
 """Gets a session, a number of its answers, and why they were not delivered, which is empty if they were.
 
-They are the oldest that it holds, unless the last argument is the ticket of one.
+They are the oldest that it holds, unless the last argument has their tickets.
 """
 
 

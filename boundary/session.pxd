@@ -13,7 +13,7 @@ cdef class Session:
 
     cpdef submit(self, list queries)
 
-    cpdef answered(self, count)
+    cpdef answered(self, count, tickets=*)
 
     cpdef expect(self, wait)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Protocol
 
@@ -131,21 +132,21 @@ class Session:
         gate.ledger.accepted += len(queries)
         gate.queries.put_nowait((self, queries))
 
-    def answered(self, count: int) -> None:
+    def answered(self, count: int, tickets: Sequence[Ticket] = ()) -> None:
+        """`tickets` say which answers, where they need not be the oldest."""
         if self.pending:
             self.gate.ledger.answered += count
             if self.ending is not None:
                 self.gate.ledger.answered_late[self.transport, self.ending] += count
             if witness := self.gate.ledger.witness:
-                witness(self, count, "", None)
+                witness(self, count, "", tickets)
             self._settle(count)
 
-    def withheld(self, count: int, reason: Ending, ticket: Ticket = None) -> None:
-        """`ticket` says which answer, where it need not be the oldest."""
+    def withheld(self, count: int, reason: Ending, tickets: Sequence[Ticket] = ()) -> None:
         if self.pending:
             self.gate.ledger.undeliverable[reason] += count
             if witness := self.gate.ledger.witness:
-                witness(self, count, reason, ticket)
+                witness(self, count, reason, tickets)
             self._settle(count)
 
     def end_input(self, ending: Ending | None = None) -> None:
@@ -232,7 +233,7 @@ class Session:
         if self.pending:
             self.gate.ledger.undeliverable[reason] += self.pending
             if witness := self.gate.ledger.witness:
-                witness(self, self.pending, reason, None)
+                witness(self, self.pending, reason, ())
             self.pending = 0
         if self._timer:
             self._timer.cancel()

@@ -1,5 +1,6 @@
 """Reading the user's files, and writing our own so that a crash never leaves half of one."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -48,3 +49,8 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object, indent: int | None = None) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=indent).encode())

@@ -1,6 +1,5 @@
 """What the operator has ordered since the configuration was written: own rules and pauses, kept in `steering.json`."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -8,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ValidationError
 
 from sheetbend.errors import UserError
-from sheetbend.files import replacing
+from sheetbend.files import write_json
 
 FILE = "steering.json"
 FORMAT = 1
@@ -97,5 +96,4 @@ def save(state_dir: Path, steering: Steering) -> None:
         load(state_dir)
     except UserError:  # it may still be mended
         (state_dir / FILE).replace(state_dir / f"{FILE}.damaged")
-    with replacing(state_dir / FILE) as file:
-        file.write(json.dumps({"version": FORMAT, "rules": rules, "pauses": pauses}, indent=1).encode())
+    write_json(state_dir / FILE, {"version": FORMAT, "rules": rules, "pauses": pauses}, indent=1)

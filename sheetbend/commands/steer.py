@@ -2,18 +2,16 @@
 
 import argparse
 import json
-import re
 import time
 
 from sheetbend.admin.control import add_config_flag, call
-
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+from sheetbend.durations import parse_duration
 
 
 def seconds(text: str) -> float:
-    if not (parts := re.fullmatch(r"(\d+\.?\d*)([smhd]?)", text.strip().lower())):
+    if (duration := parse_duration(text)) is None:
         raise argparse.ArgumentTypeError("give seconds, or a time such as 90s, 5m or 2h")
-    return float(parts[1]) * _UNITS[parts[2]]
+    return duration
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,11 @@ import json
 import logging
 import time
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from sheetbend.files import replacing
+from sheetbend.files import write_json
 from sheetbend.health.judgement import Health
 from sheetbend.threads import in_thread
 
@@ -78,12 +79,8 @@ class Timeline:
             }
 
     async def save(self) -> None:
-        def write() -> None:
-            with replacing(self._path) as file:
-                file.write(text.encode())
-
-        text = json.dumps({"version": VERSION, **self._buckets}, separators=(",", ":"))
+        document = {"version": VERSION, **deepcopy(self._buckets)}
         try:
-            await in_thread(write)
+            await in_thread(lambda: write_json(self._path, document))
         except OSError as error:
             log.warning("cannot save the console's charts to %s: %s", self._path, error.strerror)

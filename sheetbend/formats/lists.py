@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
-from ipaddress import ip_network
 from itertools import compress, islice
 from operator import add, not_
 
+from boundary.networks import parse_network
 from resolver.stages.blocking.rules import Action, Rank, Reach, Rule
 from resolver.stages.blocking.tally import BROWSER_ONLY, JUNK, UNSUPPORTED, Tally
 from resolver.stages.records import Record
@@ -118,11 +117,9 @@ def _plain_line(word: str) -> Line | None:
         return Line([name], "*.\0", TREE)
     if name := dotted_name(word):
         return Line([name], "\0")
-    if word[0].isalnum():
-        with suppress(ValueError):
-            network = ip_network(word, strict=False)
-            if answering(str(network.network_address)) is not Action.BLOCK:  # which is half a line of a hosts file
-                return Line(network, "\0")
+    network = parse_network(word) if word[0].isalnum() else None
+    if network and answering(str(network.network_address)) is not Action.BLOCK:  # which is half a line of a hosts file
+        return Line(network, "\0")
     return None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from time import time
 from typing import Any
@@ -74,15 +74,14 @@ class Recorder:
         else:
             self._held[session] = [seen]
 
-    def witness(self, session: Any, count: int, reason: str, ticket: Ticket) -> None:
+    def witness(self, session: Any, count: int, reason: str, tickets: Sequence[Ticket]) -> None:
         """The ledger's `Witness`."""
-        if reason is _DROPPED or not (held := self._held.pop(session, None)):
+        if reason is _DROPPED or not count or not (held := self._held.pop(session, None)):
             return
-        if ticket is not None:
-            self._held[session] = [seen for seen in held if seen[0] != ticket]
-            held = [seen for seen in held if seen[0] == ticket]
-            if not self._held[session]:
-                del self._held[session]
+        if tickets and count < len(held):
+            these = set(tickets)
+            self._held[session] = [seen for seen in held if seen[0] not in these]
+            held = [seen for seen in held if seen[0] in these]
         elif count < len(held):
             held, self._held[session] = held[:count], held[count:]
         self._settle(held, not reason, reason or session.ending)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from resolver.verdict import Kind
 from sheetbend.config.fields import parse_name
 from sheetbend.config.history import FILE
+from sheetbend.durations import parse_duration
 from sheetbend.errors import UserError
 from sheetbend.history.rows import Context
 from sheetbend.history.schema import BLOCK, VERSION
@@ -27,7 +28,6 @@ SAMPLE = 50000
 TOP = 10
 LONGEST_NAME = 1024
 """As text, with each byte escaped."""
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 _COLUMNS = ", ".join(f'"{field}"' for field in Context._fields)
 _LITERAL = {ord(each): f"[{each}]" for each in "*?["}
@@ -66,9 +66,8 @@ def parse_filter(
 def _time(text: str, now: float, default: float) -> float:
     if not (text := text.strip()):
         return default
-    with suppress(ValueError, KeyError):
-        if (seconds := float(text[:-1]) * UNITS[text[-1].lower()]) >= 0:
-            return now - seconds
+    if text[-1].isalpha() and (age := parse_duration(text)) is not None:  # digits alone may be a date
+        return now - age
     try:
         return datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
@@ -86,8 +85,7 @@ def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
         last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
         if wanted.after > last:  # the history has been emptied, and its IDs began again
             wanted = wanted._replace(after=0)
-        wanted = wanted._replace(name=f"*{wanted.name.translate(_LITERAL)}*")  # GLOB is twice as quick as instr()
-        values = wanted._asdict()
+        values = wanted._asdict() | {"name": _containing(wanted.name), "part": _containing(_rare_end(db, wanted.name))}
         who = ["(client = :client OR client_name = :client)"] * bool(wanted.client)
         who += ["verdict = :verdict"] * bool(wanted.verdict)
         conditions = ["queries.id BETWEEN :first AND :last", "name GLOB :name", "time BETWEEN :since AND :until"]
@@ -95,7 +93,7 @@ def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
             conditions.insert(1, f"context IN (SELECT id FROM contexts WHERE block = :block AND {' AND '.join(who)})")
         statement = f"""SELECT time, queries.id, name, seconds, {_COLUMNS} FROM {_JOINED}
             WHERE {" AND ".join(conditions)} ORDER BY queries.id DESC LIMIT :limit"""
-        for block in _blocks(db, wanted, who, last // BLOCK):
+        for block in _blocks(db, values, who, last // BLOCK):
             ids = {"first": max(block * BLOCK, wanted.after + 1), "last": min((block + 1) * BLOCK, wanted.before) - 1}
             found += db.execute(statement, values | ids | {"block": block, "limit": limit - len(found)})
             if len(found) >= limit:
@@ -103,16 +101,27 @@ def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
         return [_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)]
 
 
-def _blocks(db: sqlite3.Connection, wanted: Filter, who: list[str], newest: int) -> Iterator[int]:
+def _containing(text: str) -> str:
+    """GLOB is twice as quick as instr()."""
+    return f"*{text.translate(_LITERAL)}*"
+
+
+def _rare_end(db: sqlite3.Connection, name: str) -> str:
+    """From its rarest letter on. GLOB stops wherever a pattern's first letter stands, and skims over the rest."""
+    sample = "".join(each for (each,) in db.execute("SELECT name FROM queries ORDER BY id DESC LIMIT 1000"))
+    return name[min(range(max(1, len(name) - 2)), key=lambda at: sample.count(name[at : at + 1])) :]
+
+
+def _blocks(db: sqlite3.Connection, values: dict[str, Any], who: list[str], newest: int) -> Iterator[int]:
     """Those that may hold a match, from the newest on."""
     yield newest
-    conditions = [*who, "latest >= :since", "earliest <= :until", "names GLOB :name"]
+    conditions = [*who, "latest >= :since", "earliest <= :until", "names GLOB :part", "names GLOB :name"]
     statement = f"""SELECT DISTINCT block FROM digests WHERE block BETWEEN :low AND :high
         AND {" AND ".join(conditions)} ORDER BY block DESC"""
-    oldest = max(db.execute("SELECT coalesce(min(id), 0) FROM queries").fetchone()[0], wanted.after) // BLOCK
-    for high in range(min(newest - 1, wanted.before // BLOCK), oldest - 1, -BLOCKS_AT_ONCE):
+    oldest = max(db.execute("SELECT coalesce(min(id), 0) FROM queries").fetchone()[0], values["after"]) // BLOCK
+    for high in range(min(newest - 1, values["before"] // BLOCK), oldest - 1, -BLOCKS_AT_ONCE):
         span = {"low": max(oldest, high - BLOCKS_AT_ONCE + 1), "high": high}
-        yield from (block for (block,) in db.execute(statement, wanted._asdict() | span).fetchall())
+        yield from (block for (block,) in db.execute(statement, values | span).fetchall())
 
 
 def _document(time: float, number: int, name: str, seconds: float, *context: Any) -> dict[str, Any]:

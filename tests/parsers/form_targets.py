@@ -69,7 +69,7 @@ def datagrams(data):
             server.recv(1, socket.MSG_PEEK)
             server.setblocking(False)
             received += batches.receive()
-        assert batches.send([(route, wire, 0) for route, wire, _ in received]) == len(pieces)
+        assert batches.send([(route, wire, 0) for route, wire, _ in received]) == []
         echoes = [syscalls.receive(client.fileno()) for _ in pieces]
         return echoes, [batches.address(host) for *_, host in received]
 

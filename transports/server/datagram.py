@@ -39,10 +39,12 @@ class DatagramLink:
         spoken = [answer for answer in answers if answer[1]]
         if len(spoken) < len(answers):
             self.session.withheld(len(answers) - len(spoken), Ending.DROPPED)
-        sent = self._batches.send(spoken)
-        if sent < len(spoken):
-            self.session.withheld(len(spoken) - sent, Ending.SEND_FAILED)
-        self.session.answered(sent)
+        reported = 0
+        for at in self._batches.send(spoken):  # in their order, since one route may have several
+            self.session.answered(at - reported)
+            self.session.withheld(1, Ending.SEND_FAILED)
+            reported = at + 1
+        self.session.answered(len(spoken) - reported)
 
     def stop_input(self) -> None:
         self._read()  # what has arrived would be lost with the socket

@@ -1,9 +1,10 @@
 """What is spoken over a byte stream: length-prefixed DNS, HTTP/1.1 or HTTP/2."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Protocol
 
-from boundary.items import Answer, Client
+from boundary.items import Answer, Client, Ticket
 from boundary.session import Session
 from boundary.states import Ending
 from transports.endpoint import Endpoint
@@ -20,8 +21,8 @@ class Stream(Protocol):
     endpoint: Endpoint
     frontend: Frontend
 
-    def write(self, data: bytes, answers: int = 0) -> None:
-        """`answers` is how many answers are complete with these bytes."""
+    def write(self, data: bytes, answers: int = 0, tickets: Sequence[Ticket] = ()) -> None:
+        """`answers` is how many answers are complete with these bytes, and `tickets` which, if not the oldest."""
 
 
 class Dialect(ABC):

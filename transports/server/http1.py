@@ -22,7 +22,7 @@ PIECE_BYTES = 2048
 """Fed to the parser at once. What it has not used is copied to the next request's parser, so this is small."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Turn:
     """A response's place in the order."""
 
@@ -177,7 +177,7 @@ class Http1(Dialect):
                 headers.append((b"connection", b"close"))
             head = b"".join(b"%s: %s\r\n" % header for header in headers)
             response = b"HTTP/1.1 %d %s\r\n%s\r\n%s" % (status, status.phrase.encode(), head, turn.body)
-            link.write(response, int(turn.lifetime is not None))
+            link.write(response, int(turn.lifetime is not None), [turn])
         self.held = len(self._buffer) + self._fed + self._answer_bytes
         return len(turns) < waiting
 

@@ -59,8 +59,8 @@ class Http2(Dialect):
         self._queries: list[Query] = []
         self._unsent: dict[int, bytes] = {}
         """The rest of each answer that waits for credit."""
-        self._completed = 0
-        """Answers whose last frame is in the engine's output."""
+        self._completed: list[int] = []
+        """Streams whose last frame is in the engine's output."""
         self._error: int = ErrorCodes.NO_ERROR
         self._allowance = Allowance(link.frontend, asyncio.get_running_loop().time())
 
@@ -88,7 +88,7 @@ class Http2(Dialect):
         for stream_id, wire, lifetime in answers:
             rest = engine.respond(stream_id, _content_block(len(wire), h3_port) + _lifetime_block(lifetime), wire)
             if rest is None:
-                self._session.withheld(1, Ending.STREAM_RESET, stream_id)
+                self._session.withheld(1, Ending.STREAM_RESET, [stream_id])
             else:
                 self._sent(stream_id, wire, rest)
         self._flush()
@@ -237,7 +237,7 @@ class Http2(Dialect):
         self._engine.forget_if_closed(stream_id)
         self._arriving.pop(stream_id, None)
         if self._unsent.pop(stream_id, None):
-            self._session.withheld(1, Ending.STREAM_RESET, stream_id)
+            self._session.withheld(1, Ending.STREAM_RESET, [stream_id])
 
     def _use_credit(self) -> None:
         for stream_id, body in list(self._unsent.items()):
@@ -250,7 +250,7 @@ class Http2(Dialect):
         if rest:
             self._unsent[stream_id] = rest
         else:
-            self._completed += 1
+            self._completed.append(stream_id)
             if self._engine.output_bytes > WRITE_BYTES:
                 self._flush()
         progress = len(rest) < len(body)
@@ -277,9 +277,9 @@ class Http2(Dialect):
                 self._forget(stream_id)
 
     def _flush(self) -> None:
-        completed, self._completed = self._completed, 0
+        completed, self._completed = self._completed, []
         if data := self._engine.data_to_send():
-            self._link.write(data, completed)
+            self._link.write(data, len(completed), completed)
         arriving = self._engine.partial_bytes
         if self._arriving:
             arriving += sum(REQUEST_BYTES + len(request.body) for request in self._arriving.values())

@@ -84,14 +84,15 @@ cdef class Batches:
         return socket.inet_ntop(self._family, host)
 
     def send(self, list answers):
-        """Each begins with its route and its bytes. Returns how many the system took."""
-        cdef Py_ssize_t start, sent = 0
+        """Each begins with its route and its bytes. Returns the positions of those that the system did not take."""
+        cdef Py_ssize_t start
+        cdef list failed = []
         for start in range(0, len(answers), self._batch):
-            sent += self._send(answers[start : start + self._batch])
-        return sent
+            self._send(answers[start : start + self._batch], start, failed)
+        return failed
 
-    cdef Py_ssize_t _send(self, list answers) except -1:
-        cdef Py_ssize_t at, taken, sent = 0, count = len(answers)
+    cdef _send(self, list answers, Py_ssize_t start, list failed):
+        cdef Py_ssize_t at, taken, count = len(answers)
         cdef tuple answer
         cdef bytes route, data
         try:
@@ -105,12 +106,12 @@ cdef class Batches:
             at = 0
             while at < count:
                 taken = sendmmsg(self._descriptor, self._headers + at, count - at, 0)
-                sent += max(taken, 0)
+                if taken <= 0:
+                    failed.append(start + at)
                 at += max(taken, 1)  # past the one that failed
         finally:
             for at in range(count):
                 self._prepare_to_receive(at)
-        return sent
 
     cdef void _prepare_to_receive(self, Py_ssize_t at) noexcept:
         self._point(at, self._data + at * self._largest, self._largest)

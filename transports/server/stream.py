@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from typing import cast
 
-from boundary.items import Answer, Client
+from boundary.items import Answer, Client, Ticket
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
 from transports.endpoint import Endpoint
@@ -51,8 +52,8 @@ class StreamLink:
         self._paused = False
         self._encumbered = False
         """Bytes or a deadline may be on the books, so `_review` must look even if all is calm now."""
-        self._blocked: deque[tuple[bytes, int]] | None = None
-        """While the kernel takes no more: the writes that wait, each with the number of answers that it completes."""
+        self._blocked: deque[tuple[bytes, int, Sequence[Ticket]]] | None = None
+        """While the kernel takes no more: the writes that wait, each with the answers that it completes."""
         self._blocked_bytes = 0
 
     # The event loop's side.
@@ -137,15 +138,15 @@ class StreamLink:
 
     # The dialect's side: transports.server.dialect.Stream.
 
-    def write(self, data: bytes, answers: int = 0) -> None:
+    def write(self, data: bytes, answers: int = 0, tickets: Sequence[Ticket] = ()) -> None:
         if self._blocked is not None:
-            self._blocked.append((data, answers))
+            self._blocked.append((data, answers, tickets))
             self._blocked_bytes += len(data)
         elif self._put(self._tls.encrypt(data) if self._tls else data) and answers:
             if self._blocked is None:
-                self.session.answered(answers)
+                self.session.answered(answers, tickets)
             else:
-                self._blocked.append((b"", answers))
+                self._blocked.append((b"", answers, tickets))
 
     def _take(self, data: bytes) -> None:
         if not self._live or not self._listening:
@@ -228,9 +229,9 @@ class StreamLink:
             self.session.received(Wait.READER)
             waiting, self._blocked = self._blocked, None
             while waiting and (self._blocked is None or not waiting[0][0]):
-                data, answers = waiting.popleft()
+                data, answers, tickets = waiting.popleft()
                 self._blocked_bytes -= len(data)
-                self.write(data, answers)
+                self.write(data, answers, tickets)
             if self._blocked is not None:
                 self._blocked += waiting
             elif self.session.state is State.CLOSING:

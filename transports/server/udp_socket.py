@@ -73,9 +73,9 @@ class OneByOne:
     def address(self, host: Any) -> str:
         return str(host)
 
-    def send(self, answers: list[Answer]) -> int:
-        """Returns how many the system took."""
-        return sum([self._udp.send(data, route) for route, data, _ in answers])
+    def send(self, answers: list[Answer]) -> list[int]:
+        """Returns the positions of those that the system did not take."""
+        return [at for at, (route, data, _) in enumerate(answers) if not self._udp.send(data, route)]
 
 
 def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:

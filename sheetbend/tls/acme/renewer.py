@@ -13,7 +13,7 @@ from subprocess import PIPE
 
 from boundary.tasks import Tasks
 from sheetbend.config.schema import Config
-from sheetbend.files import replacing
+from sheetbend.files import write_json
 from sheetbend.health.judgement import Health, Problem
 from sheetbend.tls.acme import NO_CERTIFICATE
 from sheetbend.tls.acme.job import Job, Outcome
@@ -114,8 +114,8 @@ class Renewer:
     def _write_hold(self, outcome: Outcome) -> None:
         hold = {"names": self._job.settings.names, "until": time.time() + outcome.wait, "failure": outcome.failure}
         if outcome.wait:
-            with suppress(OSError), replacing(self._hold_file) as file:
-                file.write(json.dumps(hold).encode())
+            with suppress(OSError):
+                write_json(self._hold_file, hold)
 
     async def _visit(self) -> Outcome:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import resource
 import signal
+import socket
 import sqlite3
 import subprocess
 import time
@@ -22,10 +23,12 @@ from tests.support.clients.sockets import connect
 from tests.support.hierarchy.authority import respond
 from tests.support.hierarchy.sample import leaf
 from tests.support.programs import PATIENCE, wait_until
-from tests.support.queries import ask_new, new_name
+from tests.support.queries import ask_new, big_query, new_name, query
 from tests.support.server import SHEETBEND, Server
 from tests.support.service import command, stats
-from tests.support.upstream import Upstream
+from tests.support.upstream import Upstream, standard_reply
+from transports.server import datagram
+from transports.server.udp_socket import OneByOne, UdpSocket
 
 HOSTILE = "<b>'%\\027[31m.example.com."
 TABLES = "[history]\nkeep = 3600\n[local]\nblocklists = ['ads']\nallowlists = ['fine']"
@@ -279,3 +282,52 @@ async def test_a_file_of_a_later_release_is_left_alone(tmp_path):
     with pytest.raises(sheetbend.UserError, match="version 2"):
         await history_of(tmp_path, ["127.0.0.1"])
     assert (tmp_path / "history.sqlite").read_bytes() == before
+
+
+def outcomes_of(server, *names):
+    wait_until(lambda: {row["name"] for row in rows_of(server)} >= set(names))
+    delivered = {row["name"]: row["delivered"] for row in rows_of(server)}
+    return [delivered[name] for name in names]
+
+
+def test_an_answer_that_overtakes_a_stalled_one_is_the_delivered_one(shared):
+    server, _ = shared
+    large, small = big_query(), new_name()
+    with connect(server, "h2", window=1000, grants=False) as connection:
+        ticket = connection.ask(large)
+        connection.until(lambda: connection.bodies)
+        connection.exchange(query(small))
+        connection.cancel(ticket)
+        assert outcomes_of(server, dns.message.from_wire(large).question[0].name.to_text(), small) == [False, True]
+
+
+def test_a_pipelined_answer_that_never_had_its_turn_is_the_undelivered_one(shared, monkeypatch):
+    server, upstream = shared
+    first, slow, behind = new_name(), new_name(), "behind.localhost."
+    monkeypatch.setattr(upstream, "reply", lambda asked: None if slow in str(asked) else standard_reply(asked))
+    upstream.hold()
+    with connect(server, "https1") as connection:
+        for name in (first, slow, behind):
+            connection.ask(query(name))
+        connection.until(lambda: stats(server)["queries_pending"] == 3)
+        upstream.release()
+        connection.wait_for(1)
+        connection.reset()
+    monkeypatch.undo()
+    assert outcomes_of(server, first, slow, behind) == [True, False, False]
+
+
+async def test_a_datagram_that_the_system_refuses_is_the_undelivered_one(tmp_path, monkeypatch):
+    send = UdpSocket.send
+    monkeypatch.setattr(datagram, "Batches", OneByOne)
+    monkeypatch.setattr(UdpSocket, "send", lambda self, data, route: b"lost" not in data and send(self, data, route))
+    names = [f"{label}.localhost." for label in ("a", "lost1", "lost2", "b", "c", "lost3", "d")]
+    config = {"listen": ["udp://127.0.0.1:0"], "state_dir": str(tmp_path), "history": {"keep": 60}}
+    async with sheetbend.Server(config) as server:
+        with socket.socket(type=socket.SOCK_DGRAM) as client:
+            for name in names:
+                client.sendto(query(name), ("127.0.0.1", int(server.urls[0].rpartition(":")[2])))
+            while (await server.stats())["queries_answered"] < 4:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+    kept = {row["name"]: row["delivered"] for row in search(tmp_path, Filter(), 10)}
+    assert kept == {name: "lost" not in name for name in names}

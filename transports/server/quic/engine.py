@@ -135,14 +135,14 @@ class Engine(QuicConnection):
         if space.ack_at is not None:
             space.ack_at = now - CLOCK_TICK
 
-    def collect_sent(self) -> tuple[int, int]:
-        """How many answers have gone out whole since the last call, and how many were cancelled before that."""
-        sent = cancelled = 0
+    def collect_sent(self) -> tuple[list[int], list[int]]:
+        """The streams whose answers have gone out whole since the last call, and those cancelled before that."""
+        sent, cancelled = [], []
         for stream_id, sender in list(self.unsent.items()):
             if sender.highest_offset == sender._buffer_fin:
-                sent += 1
+                sent.append(stream_id)
             elif sender._reset_error_code is not None:
-                cancelled += 1
+                cancelled.append(stream_id)
             else:
                 continue
             del self.unsent[stream_id]

@@ -100,7 +100,7 @@ class QuicLink:
         for stream_id, wire, lifetime in answers:
             engine.owed.remove(stream_id)
             if not engine.respond(stream_id, response(wire, lifetime), answer=True):
-                self.session.withheld(1, Ending.STREAM_RESET, stream_id)
+                self.session.withheld(1, Ending.STREAM_RESET, [stream_id])
         engine.acknowledge_now(self._tick())
         self._transmit()
         self._review()
@@ -201,9 +201,9 @@ class QuicLink:
         if engine.unsent:
             sent, cancelled = engine.collect_sent()
             if sent:
-                self.session.answered(sent)
+                self.session.answered(len(sent), sent)
             if cancelled:
-                self.session.withheld(cancelled, Ending.STREAM_RESET)
+                self.session.withheld(len(cancelled), Ending.STREAM_RESET, cancelled)
 
     def _farewell(self) -> list[tuple[bytes, Route]]:
         """Our CONNECTION_CLOSE. There is none after the client's own, or after QUIC's idle timeout."""
