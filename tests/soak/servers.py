@@ -22,6 +22,8 @@ class Sheetbend(Server):
         lines = [f"{key} = {json.dumps(value)}" for key, value in ({"exempt": []} | limits).items()]
         trust = 'ca_file = "cert.pem"' if upstreams[0].startswith(("tls", "https")) else ""
         forward = f'[[forward]]\nzone = "."\nupstreams = {json.dumps(upstreams)}\ndnssec = false\n{trust}'
+        if upstreams[0].startswith("stub"):
+            forward = f'[[stub]]\nzone = "example.com"\nservers = ["{upstreams[0][7:]}"]\ndnssec = false'
         tables = "\n".join([forward, "[limits]", *lines])
         top = 'allow = ["127.0.0.0/8", "::1", "2001:db8::/32"]'
         super().__init__(folder, None, ("udp", "tcp", "tls", "https", "quic"), top=top, tables=tables, host=host)

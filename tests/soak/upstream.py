@@ -31,7 +31,7 @@ class FastUpstream:
 
     def __init__(self, folder):
         self.ports = {scheme: free_port() for scheme in ("udp", "tls", "https", "spare")}
-        self.ports["tcp"] = self.ports["udp"]
+        self.ports["tcp"] = self.ports["stub"] = self.ports["udp"]
         self.silent = FORK.RawValue("b")
         self.replies = FORK.RawValue("q")
         self._folder = folder

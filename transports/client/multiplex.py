@@ -36,6 +36,8 @@ class Multiplexer:
         self, connect: Callable[["Multiplexer"], Connection], *, encrypted: bool, limits: Counter[str] | None = None
     ) -> None:
         self.encrypted = encrypted
+        self.hedges = True
+        """Whether what a silent connection holds is repeated on another."""
         self._limits = limits
         self._connect = connect
         self._connections: list[Connection] = []
@@ -190,7 +192,7 @@ class Multiplexer:
             waited = 0.0 if connection.unanswered_since is None else now - connection.unanswered_since
             if not connection.ready and waited >= CONNECT_TIMEOUT:
                 self.drop(connection, Failure(Cause.UNREACHABLE, "no answer to the handshake"))
-            elif waited >= SILENCE:
+            elif waited >= SILENCE and self.hedges:
                 self._doubt(connection)
             elif waited >= SILENCE / 3 and len(connection.pending) >= CROWD:
                 self._test(connection, now)

@@ -108,5 +108,6 @@ def dial(address: str, port: int, *, stream: bool = False) -> Exchange:
     if not stream:
         return UdpExchange(address, port)
     exchange = tcp_exchange(address, port)
+    exchange.hedges = False  # a second connection would be a descriptor that nobody has counted
     exchange.close()  # so that its connection ends with its requests
     return exchange

@@ -17,6 +17,7 @@ from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
 from transports.client.connection import Connection
 from transports.client.multiplex import CONNECTIONS, Multiplexer
+from transports.client.plain import dial
 
 DEAD = dns.message.make_query("dead.", "A").to_wire()
 """No server answers it."""
@@ -92,6 +93,16 @@ def test_a_connection_that_goes_silent_costs_two_seconds_and_marks_nothing_down(
         await asyncio.sleep(10)
         assert server.open == [False, True]
         assert not caplog.messages
+
+    virtual.run(main())
+
+
+def test_a_silent_authority_costs_one_connection():
+    async def main():
+        server = Server(lambda _: 60)
+        server.exchange.hedges = dial("192.0.2.1", 53, stream=True).hedges
+        assert (await once(server.exchange)).cause is Cause.TIMEOUT
+        assert len(server.connections) == 1
 
     virtual.run(main())
 
