@@ -81,8 +81,12 @@ def _erase(config: Path | None, folder: Path) -> None:
 def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool) -> None:
     """Each row is looked at once, whether it matches or not."""
     seen = 0
+    newest: list[dict[str, Any]] = []
     while True:
-        last = max((row["id"] for row in search(folder, Filter(), 1)), default=0)
+        before, newest = newest, search(folder, Filter(), 1)
+        if search(folder, Filter(before=seen + 1), 1) != before:  # it was erased, and the IDs began again
+            seen = 0
+        last = max((row["id"] for row in newest), default=0)
         for row in reversed(search(folder, wanted._replace(after=seen, before=last + 1), limit)):
             print(json.dumps(row) if as_json else _line(row))
         sys.stdout.flush()

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from resolver.verdict import Kind
-from sheetbend.config.fields import parse_name
+from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.history import FILE
 from sheetbend.durations import parse_duration
 from sheetbend.errors import UserError
@@ -57,10 +58,17 @@ def parse_filter(
     if verdict and verdict.lower() not in list(Kind):
         raise UserError(f"{verdict!r} is not a verdict; use one of {', '.join(Kind)}")
     with suppress(ValueError):
-        name = name if name.isascii() else parse_name(name).to_text(omit_final_dot=True)
-    with suppress(ValueError):
         client = str(ip_address(client))
-    return Filter(name.lower(), client, verdict.lower(), _time(since, now, 0), _time(until, now, math.inf))
+    return Filter(_as_kept(name), client, verdict.lower(), _time(since, now, 0), _time(until, now, math.inf))
+
+
+def _as_kept(text: str) -> str:
+    """A part of a name, or a pasted URL's host, as the rows spell it. With a backslash it is taken to be so already."""
+    text = host_of(text) if "://" in text else text
+    with suppress(ValueError):
+        text = text if text.isascii() else parse_name(text).to_text(omit_final_dot=True)
+    text = text if "\\" in text else re.sub(r'["();@$]', r"\\\g<0>", text)
+    return re.sub(r"[\0- \x7f]", lambda found: f"\\{ord(found[0]):03}", text).lower()
 
 
 def _time(text: str, now: float, default: float) -> float:

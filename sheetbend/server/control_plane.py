@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -126,7 +126,7 @@ class ControlPlane(WorkerLink):
 
     async def refresh(self) -> list[str]:
         self._check_running()
-        return await self._downloads.refresh(self._load_files)
+        return await self._downloads.refresh(self._load_lists)
 
     def record(self, records: Records) -> None:
         """Takes what a worker has for dnstap or the history."""
@@ -272,14 +272,19 @@ class ControlPlane(WorkerLink):
             with blaming(self._source.path, self.config):
                 await self._change(self.config, self._certificates.given)
 
+    async def _load_lists(self) -> None:
+        try:
+            await self._load_files()
+        except UserError as error:
+            if not self.stopping:
+                log.error("the lists and names in use stay: %s", error)
+                self.health.report(FILES_UNUSABLE)
+            raise
+
     def _files_changed(self) -> None:
         async def load() -> None:
-            try:
-                await self._load_files()
-            except UserError as error:
-                if not self.stopping:
-                    log.error("the lists and names in use stay: %s", error)
-                    self.health.report(FILES_UNUSABLE)
+            with suppress(UserError):
+                await self._load_lists()
 
         self._tasks.spawn(load(), "loading lists")
 

@@ -68,10 +68,16 @@ class LocalSession:
                 reply.set_exception(RuntimeError("the server ended before it answered"))
 
 
+def name_text(name: object) -> str:
+    if not isinstance(name, str | dns.name.Name):  # as text, None or bytes would pass for a name
+        raise ValueError(f"{name!r} is not a str or a dns.name.Name")
+    return str(name)
+
+
 def make_query(name: str | dns.name.Name, rdtype: str | int) -> dns.message.Message:
     """With AD and EDNS, so that the reply says whether it was validated, or why it failed (RFC 6840 §5.7, RFC 8914)."""
     try:
         kind = dns.rdatatype.RdataType.make(rdtype)
-        return dns.message.make_query(parse_name(str(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)
+        return dns.message.make_query(parse_name(name_text(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)
     except dns.rdatatype.UnknownRdatatype:
         raise ValueError(f"{rdtype!r} is not a record type") from None

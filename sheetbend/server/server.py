@@ -29,7 +29,7 @@ from sheetbend.logs.records import Records
 from sheetbend.server.descriptors import share_descriptors
 from sheetbend.server.embedded import ConfigLike, EmbeddedControlPlane, source_of
 from sheetbend.server.listeners import Listeners
-from sheetbend.server.local_session import LocalSession, make_query
+from sheetbend.server.local_session import LocalSession, make_query, name_text
 from sheetbend.server.running import RunningConfig
 from sheetbend.steering import Steering
 from sheetbend.tls.selfmade import CA_FILE
@@ -75,6 +75,7 @@ class Server:
         self._layers = Layers(middleware)
         self._plane: EmbeddedControlPlane | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting = asyncio.Lock()
         self._started = False
         self._stopping: asyncio.Task[None] | None = None
         self._stopped = asyncio.Event()
@@ -108,44 +109,23 @@ class Server:
         if self._loop:
             raise RuntimeError("a Server starts only once; make another")
         self._loop = asyncio.get_running_loop()
-        self._running, sockets, record, slot = await self._acquire()
-        components = self._running.components
-        self._gate = gate = Gate(components.config.session, components.config.limits)
-        gate.ledger.limits = components.limits
-        gate.lan = Lan()
-        self._frontend = Frontend(
-            gate=gate, tls=self._running.tls, secret=components.secret, workers=self._running.workers
-        )
-        self._core = Core(
-            gate.queries, components.limits, self._core_config(components, None), components.environment.clock
-        )
-        self._caches = Caches(self._core, components, self._core_config, slot, self._running.flushes, self._spawn)
-        self._outcomes = Outcomes()
-        self._core.resolutions.observer = self._outcomes.count
-        self._query_log = QueryLog(record, gate.ledger)
-        self._listeners = Listeners(self._frontend)
-        self._local_session = LocalSession(gate)
-        self._core_task = self._spawn(self._core.run(), "core")
-        self._started = True
-        try:
-            self._configure()
-            self._caches.load()
-            await self._listeners.change_to(sockets)
-            if self._plane:
-                await self._plane.open(self)
-        except BaseException:
-            await self.stop()
-            raise
+        async with self._starting:
+            try:
+                await self._start()
+            except BaseException:
+                await self._stop_and_wait()
+                raise
 
     async def stop(self) -> None:
         """Stops accepting, delivers the answers that are owed, saves the cache and gives everything back.
 
         Cancelling the caller does not interrupt it. If the server broke while it ran, this raises the cause.
         """
-        if self._started:
+        if self._starting.locked():  # that start ends first
             self._check_loop()
-            self._begin_stop()
-            await self.wait_stopped()
+            async with self._starting:
+                pass
+        await self._stop_and_wait()
 
     async def wait_stopped(self) -> None:
         """Waits until the server has stopped. If it broke while it ran, this raises the cause."""
@@ -178,7 +158,7 @@ class Server:
 
     async def flush(self, name: str | dns.name.Name = ".") -> int:
         """Forgets the name, the names below it and the aliases that lead there. Returns the number of answers."""
-        return await self._control_plane().flush(str(name))
+        return await self._control_plane().flush(name_text(name))
 
     async def stats(self) -> dict[str, Any]:
         """The counters that `sheetbend stats --json` prints. They can still be read after the stop."""
@@ -207,6 +187,32 @@ class Server:
         log.error("the server is broken, and stops", exc_info=error)
         self._fault = self._fault or error
         self._begin_stop()
+
+    async def _start(self) -> None:
+        self._running, sockets, record, slot = await self._acquire()
+        components = self._running.components
+        self._gate = gate = Gate(components.config.session, components.config.limits)
+        gate.ledger.limits = components.limits
+        gate.lan = Lan()
+        self._frontend = Frontend(
+            gate=gate, tls=self._running.tls, secret=components.secret, workers=self._running.workers
+        )
+        self._core = Core(
+            gate.queries, components.limits, self._core_config(components, None), components.environment.clock
+        )
+        self._caches = Caches(self._core, components, self._core_config, slot, self._running.flushes, self._spawn)
+        self._outcomes = Outcomes()
+        self._core.resolutions.observer = self._outcomes.count
+        self._query_log = QueryLog(record, gate.ledger)
+        self._listeners = Listeners(self._frontend)
+        self._local_session = LocalSession(gate)
+        self._core_task = self._spawn(self._core.run(), "core")
+        self._started = True
+        self._configure()
+        self._caches.load()
+        await self._listeners.change_to(sockets)
+        if self._plane:
+            await self._plane.open(self)
 
     async def _apply(self, new: Components, sockets: dict[Endpoint, socket.socket]) -> None:
         """The swap of a reload. It cannot fail, and takes over the sockets."""
@@ -261,6 +267,12 @@ class Server:
         if self._caches.shared:
             metrics["shared_cache_up",] = int(self._caches.shared.up)
         return metrics
+
+    async def _stop_and_wait(self) -> None:
+        if self._started:
+            self._check_loop()
+            self._begin_stop()
+            await self.wait_stopped()
 
     def _begin_stop(self) -> None:
         def stopped(task: asyncio.Task[None]) -> None:

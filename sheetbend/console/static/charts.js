@@ -92,7 +92,7 @@ function options(chart, latest, setHovered) {
       y: { range: (_, low, high) => [0, Math.min(chart.axis === percent ? 100 : Infinity, Math.max(chart.least, 1.1 * high))] },
     },
     axes: [
-      { ...axis, size: 26, grid: { show: false }, space: () => latest.current.length > 86400 ? 30 : 56,
+      { ...axis, size: 28, gap: 9, grid: { show: false }, space: () => latest.current.length > 86400 ? 30 : 56,
         incrs: () => latest.current.length > 86400 ? [86400, 172800] : [600, 900, 1800, 10800, 21600, 43200], values: (_, times) => times.map(tick) },
       { ...axis, size: 54, space: 34, incrs: [0, 1, 2, 3, 4, 5, 6, 7].flatMap(power => [1, 2, 5].map(each => each * 10 ** power)),
         grid: { stroke: color("--line"), width: 1 }, values: (_, ticks) => ticks.map(value => chart.axis(value)) },

@@ -74,6 +74,8 @@ export function RuleButton({ name, blocked, group }) {
   const { settings, act } = useServer();
   const [onlyGroup, setOnlyGroup] = useState(false);
   const host = bare(name);
+  // The server reads a rule as people type one, so it would take *.com or bank.example/x.net for another name.
+  if (!/^[\w.-]+$/.test(host)) return html`<div class="rule"><p>This is no host name, so only a pattern in a list can block or allow it.</p></div>`;
   const covers = rule => `.${host}`.endsWith(`.${rule.name}`) && ["", group].includes(rule.group);
   const rule = settings.rules.filter(covers).sort((a, b) => b.name.length - a.name.length || b.group.length - a.group.length)[0];
   const allows = rule ? rule.action === "block" : blocked, exact = rule?.name === host;

@@ -18,6 +18,9 @@ const REASONS = {
 };
 const STAGES = { own_rule: "You blocked it with a rule of your own.", blocklist: "A blocklist has a rule against it.", rpz: "A response policy zone has a rule for it." };
 
+/** Escapes what would make a name read as a URL. */
+const literal = name => name.replace(/[/:]/g, mark => `\\0${mark.charCodeAt(0)}`);
+
 export const Queries = ({ given }) => useServer().settings.keep ? html`<${History} given=${given} />` : html`<${HistoryOff} />`;
 
 /** The rows that match. While `live`, new ones join at the top. */
@@ -135,7 +138,7 @@ function Explanation({ row, close }) {
         ]} />
         ${steerable ? html`<${RuleButton} name=${row.name} blocked=${row.verdict === "blocked"} group=${row.group ?? ""} />` : null}
         <div role="status">${notice?.failed && notice !== before.current ? html`<p class="failure">${notice.text}</p>` : null}</div>
-        ${row.name ? html`<a href="#try?${new URLSearchParams({ name: bare(row.name), type: row.type, group: row.group ?? "" })}">Try this name now</a>` : null}
+        ${row.name ? html`<a href="#try?${new URLSearchParams({ name: literal(bare(row.name)), type: row.type, group: row.group ?? "" })}">Try this name now</a>` : null}
       </div>
     </dialog>`;
 }

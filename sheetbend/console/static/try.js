@@ -46,7 +46,7 @@ function Outcome({ given }) {
   const blocked = steps.some(step => step.text.startsWith("blocked")), resolved = /^(resolved|forwarded|asked of)/.test(steps[0].text);
   return html`
     ${steps.map((step, at) => html`
-      <${Card} title=${step.question}>
+      <${Card} title=${step.question === "note" ? "Note" : step.question}>
         <p><${Prose} text=${sentence(step.text)} /></p>
         <${Facts} rows=${step.rows} />
         ${at === 0 && (blocked || resolved) ? html`<${RuleButton} name=${name} blocked=${blocked} group=${given.group} />` : null}

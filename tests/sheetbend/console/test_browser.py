@@ -75,6 +75,10 @@ def visit(folder, ip):
             expect(page.locator("tbody button:focus")).to_have_text("ads.example.com")
             page.get_by_label("Name", exact=True).fill("'%")
             expect(page.locator("tbody tr")).to_have_count(1)
+            press("button", HOSTILE)
+            expect(page.get_by_text("This is no host name")).to_be_visible()
+            press("link", "Try this name now")
+            expect(page.get_by_role("heading", name=HOSTILE)).to_be_visible()
 
             page.set_viewport_size(DESK)
             page.emulate_media(color_scheme="light")

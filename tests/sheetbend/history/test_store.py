@@ -1,14 +1,17 @@
+import json
 import random
 from contextlib import closing
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 from resolver.wire.names import from_text
 from resolver.wire.records import make_key
+from sheetbend.commands import history
 from sheetbend.errors import UserError
 from sheetbend.history.rows import Context
-from sheetbend.history.schema import BLOCK
+from sheetbend.history.schema import BLOCK, erase
 from sheetbend.history.search import Filter, parse_filter, search, top
 from sheetbend.history.store import Store
 
@@ -87,3 +90,32 @@ def test_a_filter_is_read_as_people_type_it():
     for wrong in {"verdict": "gone"}, {"since": "yesterday"}, {"until": "-1h"}, {"since": "nanh"}:
         with pytest.raises(UserError):
             parse_filter(0, **wrong)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("alert(1);", r"<script>alert\(1\)\;</script>.example."),
+        (r"alert\(1", r"<script>alert\(1\)\;</script>.example."),
+        ("Living Room", r"living\032room._ipp._tcp.example."),
+        ('"me@$', r"\"me\@\$.example."),
+        ("\0", r"a\000.example."),
+        ("https://Shop.example:8443/basket?a=1", "shop.example."),
+    ],
+)
+def test_a_name_is_found_as_it_was_asked_or_as_it_is_shown(tmp_path, store, typed, name):
+    add(store, [(1, name, "c", "cached"), (2, "other.example.", "c", "cached")])
+    assert [row["name"] for row in search(tmp_path, parse_filter(0, typed), 10)] == [name]
+
+
+def test_following_misses_nothing_when_an_erased_history_has_grown_again(tmp_path, monkeypatch, capsys):
+    def write(*names):
+        with closing(Store(tmp_path / "history.sqlite")) as store:
+            add(store, [(ord(name), f"{name}.", "c", "cached") for name in names])
+
+    steps = iter([lambda: (erase(tmp_path), write("b", "c")), lambda: None, lambda: write("d")])
+    monkeypatch.setattr(history, "time", SimpleNamespace(sleep=lambda _: next(steps)()))
+    write("a")
+    with pytest.raises(StopIteration):
+        history._follow(tmp_path, Filter(), 10, as_json=True)
+    assert [json.loads(line)["name"] for line in capsys.readouterr().out.splitlines()] == ["a.", "b.", "c.", "d."]

@@ -232,7 +232,7 @@ async def test_resolve_is_a_client_like_any_other(upstream):
         query = dns.message.make_query("nx.example", "MX")
         reply = await server.resolve(query)
         assert query.is_response(reply)
-        for faulty in [("a..b",), ("a", "NOPE"), (reply,)]:
+        for faulty in [("a..b",), ("a", "NOPE"), (reply,), (None,), (b"a.example",)]:
             with pytest.raises(ValueError, match="not a"):
                 await server.resolve(*faulty)
 
@@ -314,3 +314,27 @@ def test_files_in_the_current_folder_hide_none_of_our_packages(tmp_path, command
     (tmp_path / "dns.toml").write_text("")
     result = subprocess.run([*command, "check", "--config", "dns.toml"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("dns.toml is good\n", "")
+
+
+async def test_a_stop_during_the_start_stops_it():
+    before = process_state()
+    server = sheetbend.Server({"listen": listening("udp")})
+    starting = asyncio.create_task(server.start())
+    await asyncio.sleep(0)
+    await server.stop()
+    await starting
+    with pytest.raises(RuntimeError, match="has been stopped"):
+        await server.resolve("localhost")
+    assert process_state() == before
+
+
+async def test_a_refresh_that_finds_a_list_gone_shows_in_the_health(tmp_path):
+    (ads := tmp_path / "ads").write_text("ads.example\n")
+    async with sheetbend.Server({"listen": [], "local": {"blocklists": [str(ads)]}}) as server:
+        ads.unlink()
+        with pytest.raises(sheetbend.UserError, match="No such file"):
+            await server._plane.refresh()
+        assert (await server.stats())["health"] == "degraded"
+        ads.write_text("ads.example\n")
+        await server._plane.refresh()
+        assert (await server.stats())["health"] == "ok"
