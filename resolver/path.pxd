@@ -1,6 +1,8 @@
 import cython
 
+from resolver.resolutions cimport Found
 from resolver.stages.clients cimport ClientState
+from resolver.stages.query cimport Question
 from resolver.wire.queries cimport QueryFlags
 
 
@@ -20,8 +22,6 @@ cdef class QueryPath:
     cdef dict __dict__
     cdef public object layers
     cdef object _resolutions, _counters, _clock
-
-    cpdef start(self, Query query, now)
 
     cpdef resume(self, Query query, value)
 

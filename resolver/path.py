@@ -1,8 +1,12 @@
+# cython: annotation_typing=True
+# A .pxd cannot give types to a generator's arguments, so here the annotations do.
 """The query path: the stages in their order, and the one driver that runs them.
 
 The path is a generator. Where it needs a resolution or a middleware it says so with `yield`, and the query goes on
 from there when the answer comes. It runs once for each query, in no task of its own.
 """
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Generator, Sequence
@@ -56,13 +60,13 @@ class Query:
 
     def __init__(
         self,
-        path: "QueryPath",
+        path: QueryPath,
         state: ClientState,
         session: ReturnAddress | None,
         wire: bytes,
         key: Key,
         flags: QueryFlags,
-        done: Callable[["Query", Answer], None],
+        done: Callable[[Query, Answer], None],
     ) -> None:
         self.path, self.state, self.session, self.done = path, state, session, done
         self.client, self.network = state.client, state.network

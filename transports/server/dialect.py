@@ -1,6 +1,5 @@
 """What is spoken over a byte stream: length-prefixed DNS, HTTP/1.1 or HTTP/2."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -25,29 +24,28 @@ class Stream(Protocol):
         """`answers` is how many answers are complete with these bytes, and `tickets` which, if not the oldest."""
 
 
-class Dialect(ABC):
+class Dialect:
     """Turns bytes into queries for the session, and answers into writes. The link reads the four flags."""
-
-    held = 0
-    """Bytes in its buffers; never zero while `partial` or `stalled` is set."""
-    partial = False
-    """A message has begun, and the client owes the rest."""
-    full = False
-    """It wants no input now. Once the session has room, it is called with no bytes."""
-    stalled = False
-    """Answers wait for the client to grant credit."""
 
     def __init__(self, link: Stream, client: Client) -> None:
         self._link = link
         self._session = link.session
         self._client = client
         self._ending: Ending | None = None
+        self.held = 0
+        """Bytes in its buffers; never zero while `partial` or `stalled` is set."""
+        self.partial = False
+        """A message has begun, and the client owes the rest."""
+        self.full = False
+        """It wants no input now. Once the session has room, it is called with no bytes."""
+        self.stalled = False
+        """Answers wait for the client to grant credit."""
 
-    @abstractmethod
-    def receive(self, data: bytes) -> None: ...
+    def receive(self, data: bytes) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def send(self, answers: list[Answer]) -> None: ...
+    def send(self, answers: list[Answer]) -> None:
+        raise NotImplementedError
 
     def end_input(self, ending: Ending) -> None:
         """No more bytes count. Whole queries that are still in the buffer are accepted first."""
@@ -58,5 +56,5 @@ class Dialect(ABC):
         """We are ending the session."""
         self.end_input(Ending.SHUTDOWN)
 
-    def say_goodbye(self) -> None:  # noqa: B027
+    def say_goodbye(self) -> None:
         """The last write, if the protocol has one."""

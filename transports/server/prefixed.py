@@ -1,13 +1,15 @@
 """DNS over TCP and TLS (RFC 7766, 7858): pipelined, and answered in any order."""
 
-from boundary.items import Answer
+from boundary.items import Answer, Client
 from boundary.session import Wait
 from transports.framing import frame, is_query, split
-from transports.server.dialect import WRITE_BYTES, Dialect
+from transports.server.dialect import WRITE_BYTES, Dialect, Stream
 
 
 class LengthPrefixed(Dialect):
-    _buffer = b""
+    def __init__(self, link: Stream, client: Client) -> None:
+        super().__init__(link, client)
+        self._buffer = b""
 
     def receive(self, data: bytes) -> None:
         session, client = self._session, self._client

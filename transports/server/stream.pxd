@@ -1,6 +1,7 @@
 import cython
 
 from boundary.session cimport Session
+from transports.server.dialect cimport Dialect
 from transports.server.tls cimport TlsSession
 
 
@@ -8,7 +9,8 @@ from transports.server.tls cimport TlsSession
 cdef class StreamLink:
     cdef public Session session
     cdef readonly object endpoint, frontend
-    cdef object _address, _socket, _dialect, _blocked
+    cdef object _address, _socket, _blocked
+    cdef Dialect _dialect
     cdef TlsSession _tls
     cdef bytes _opening, _backlog
     cdef bint _turn_due, _awaits_hello, _live, _listening, _peer_done, _paused, _encumbered
@@ -20,8 +22,10 @@ cdef class StreamLink:
 
     cdef _receive_records(self, TlsSession tls, bytes data)
 
+    @cython.locals(dialect=Dialect)
     cdef _receive(self, bytes data)
 
+    @cython.locals(dialect=Dialect, session=Session)
     cdef _review(self)
 
     cdef _read(self, bint wanted)

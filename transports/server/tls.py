@@ -40,6 +40,10 @@ _HELLO_RETRY = hashlib.sha256(b"HelloRetryRequest").digest()
 _ANY_ISSUER = ffi.callback("int (*)(int, X509_STORE_CTX *)", lambda good, store: 1)
 """A client's certificate counts only for its key, and the handshake proves that the client holds that."""
 
+_SSL_read, _SSL_write, _NULL = lib.SSL_read, lib.SSL_write, ffi.NULL
+_BIO_read, _BIO_write, _BIO_get_mem_data = lib.BIO_read, lib.BIO_write, lib.BIO_get_mem_data
+"""Each record needs these, and `lib` is slow to search."""
+
 _SCRATCH_BYTES = 2 * RECORD_BYTES
 
 
@@ -145,18 +149,17 @@ class TlsSession:
 
     def decrypt(self, data: bytes) -> bytes:
         """Afterwards, send `output()`. OpenSSL is never told of the end of input: it would refuse to write."""
-        ssl, read = self._ssl, lib.SSL_read
-        plain = []
+        ssl, plain = self._ssl, []
         for piece in _pieces(data):  # a memory buffer keeps the largest size that it has had
-            lib.BIO_write(self._incoming, piece, len(piece))
+            _BIO_write(self._incoming, piece, len(piece))
             if not self.established and self._prepare:
                 self._prepare(piece)
             result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
-                while (result := read(ssl, self._scratch, RECORD_BYTES)) > 0:
+                while (result := _SSL_read(ssl, self._scratch, RECORD_BYTES)) > 0:
                     plain.append(self._view[:result])
-                    if not lib.BIO_get_mem_data(self._incoming, ffi.NULL):  # cheaper than a read that fails
+                    if not _BIO_get_mem_data(self._incoming, _NULL):  # cheaper than a read that fails
                         break
             if result <= 0 and (error := lib.SSL_get_error(ssl, result)) != lib.SSL_ERROR_WANT_READ:
                 self.closed = error == lib.SSL_ERROR_ZERO_RETURN
@@ -168,7 +171,7 @@ class TlsSession:
     def encrypt(self, data: bytes) -> bytes:
         records = []
         for piece in _pieces(data):
-            if lib.SSL_write(self._ssl, piece, len(piece)) <= 0:
+            if _SSL_write(self._ssl, piece, len(piece)) <= 0:
                 lib.ERR_clear_error()
                 self.failed = True
                 break
@@ -176,7 +179,7 @@ class TlsSession:
         return b"".join(records)
 
     def output(self) -> bytes:
-        size = lib.BIO_read(self._outgoing, self._scratch, _SCRATCH_BYTES)
+        size = _BIO_read(self._outgoing, self._scratch, _SCRATCH_BYTES)
         if size <= 0:
             return b""
         data: bytes = self._view[:size]
