@@ -115,9 +115,10 @@ def _containing(text: str) -> str:
 
 
 def _rare_end(db: sqlite3.Connection, name: str) -> str:
-    """From its rarest letter on. GLOB stops wherever a pattern's first letter stands, and skims over the rest."""
+    """An end that few names have, from a rare letter on. GLOB skims to wherever its first letter stands."""
     sample = "".join(each for (each,) in db.execute("SELECT name FROM queries ORDER BY id DESC LIMIT 1000"))
-    return name[min(range(max(1, len(name) - 2)), key=lambda at: sample.count(name[at : at + 1])) :]
+    ends = [name[at:] for at in range(len(name)) if name[at:] not in sample]
+    return min(ends, key=lambda end: sample.count(end[0]), default=name)
 
 
 def _blocks(db: sqlite3.Connection, values: dict[str, Any], who: list[str], newest: int) -> Iterator[int]:
