@@ -5,7 +5,7 @@ import ctypes
 import gc
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 SWITCH_INTERVAL = 0.0002
@@ -26,8 +26,14 @@ def short_switch_interval() -> Iterator[None]:
         sys.setswitchinterval(usual)
 
 
-def collect_garbage_seldom() -> None:
-    gc.set_threshold(YOUNG_OBJECTS, 0, 100)  # ten young generations at once would stop the loop for 50 ms
+def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
+    """A full collection frees ended sessions. It searches all work in flight too, so it is put off while `busy`."""
+
+    def plan(*_: object) -> None:
+        gc.set_threshold(YOUNG_OBJECTS, 0, 100 if busy() else 1)  # ten young generations at once would take 50 ms
+
+    gc.callbacks.append(plan)
+    plan()
 
 
 def collect_garbage_after(seconds: float) -> None:

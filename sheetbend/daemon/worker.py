@@ -47,6 +47,7 @@ from transports.server.credentials import Challenges
 from transports.server.listen import import_listeners
 
 HEARTBEAT_SECONDS = 0.5
+BUSY_RESOLUTIONS = 256
 
 
 def run_worker(args: WorkerArgs, line: socket.socket, log: Log) -> None:
@@ -75,7 +76,7 @@ class Worker(Server):
             return
         await self.start()
         release_memory()
-        collect_garbage_seldom()
+        collect_garbage_seldom(lambda: len(self._core.resolutions) > BUSY_RESOLUTIONS)
         self._spawn(self._obey(), "the supervisor's orders")
         self._spawn(self._beat(), "heartbeat")
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._begin_stop)

@@ -90,7 +90,9 @@ class WellBehaved(Visitor):
                 assert not each.closed, f"the well-behaved {kind} session was closed: {each.closed}"
                 assert each not in waiting or time.monotonic() < began + PATIENCE, f"no answer came over {kind}"
         for connection, asked in flights:
-            self.counts.update(tally(connection, asked))
+            self.counts.update(counts := tally(connection, asked))
+            if counts["lost"]:
+                print(f"the well-behaved client got {connection.answers} {connection.failures}", flush=True)
             connection.answers.clear()
             connection.heads.clear()
             connection.failures.clear()
