@@ -149,18 +149,22 @@ def test_abandoned_resolutions_count_against_their_client(rig):
     assert rig.counters().limits == {"client_share": 1}
 
 
+SHARED = new_name()
+
+
 @pytest.mark.parametrize(
     ("limit", "names", "reason"),
     [
-        ("resolutions", lambda: [new_name() for _ in range(20)], "the server has too many resolutions in flight"),
-        ("waiting_queries", lambda: [new_name()] * 40, "the server has too many queries in flight"),
+        ("resolutions", lambda: [new_name(), new_name()], "the server has too many resolutions in flight"),
+        ("waiting_queries", lambda: [SHARED] * 2, "the server has too many queries in flight"),
     ],
 )
 def test_a_saturated_core_answers_hits_and_fails_misses_at_once(rig, limit, names, reason):
     cached, connection = new_name(), rig.connect("dot")
     connection.exchange(query(cached))
     rig.upstream.hold()
-    fillers = [rig.connect("tcp", source=f"127.0.0.{number}") for number in (30 + len(limit), 60 + len(limit))]
+    # Many light clients, since a heavy one is refused before the limit is full.
+    fillers = [rig.connect("udp", source=f"127.0.1.{1 + n}") for n in range(20 if limit == "resolutions" else 40)]
     asked = [{filler.ask(query(name)): name for name in names()} for filler in fillers]
     rig.until(lambda: rig.counters().pending == sum(map(len, asked)))
 
