@@ -164,7 +164,7 @@ def test_a_saturated_core_answers_hits_and_fails_misses_at_once(rig, limit, name
     connection.exchange(query(cached))
     rig.upstream.hold()
     # Many light clients, since a heavy one is refused before the limit is full.
-    fillers = [rig.connect("udp", source=f"127.0.1.{1 + n}") for n in range(20 if limit == "resolutions" else 40)]
+    fillers = [rig.connect("udp", source=f"127.0.0.{101 + n}") for n in range(20 if limit == "resolutions" else 40)]
     asked = [{filler.ask(query(name)): name for name in names()} for filler in fillers]
     rig.until(lambda: rig.counters().pending == sum(map(len, asked)))
 
