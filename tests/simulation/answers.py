@@ -135,8 +135,8 @@ def _check_cached(world, answered):
         if not outcome.lookup or outcome.lookup.kind == "uncached" or asked.floor != world.floor_by(world.loop.time()):
             continue
         entry = cached.get(outcome.lookup.key)
-        blameless = KNOWN_DOWN in asked.reason or asked.excuses & {Excuse.QUEUED, Excuse.SLOTS}
-        if entry is None and blameless and asked.verdict.kind == "failed":
+        blameless = KNOWN_DOWN in asked.reason or Excuse.QUEUED in asked.excuses
+        if entry is None and asked.verdict.kind == "failed" and (blameless or causes.of_slots(world, asked)):
             continue  # such a failure says nothing about the name
         if entry is None:
             missing.add(outcome.lookup)  # each eviction that was counted excuses one name

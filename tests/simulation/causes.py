@@ -37,7 +37,7 @@ def of_refusal(world, asked):
     if OVERLOADED in asked.reason:
         excuse = _of_backlog(world, asked)
     elif NO_SLOT in asked.reason:
-        excuse = _of_slots(world, asked)
+        excuse = of_slots(world, asked)
     else:
         excuse = _of_share(world, asked)
     return excuse if excuse is Excuse.STOPPING or asked.resolved <= asked.started + world.moment else None
@@ -55,7 +55,7 @@ def _of_rate(world, asked):
 
 def of_shortage(world, asked):
     """No resolution could be begun or awaited for it."""
-    return _of_share(world, asked) or _of_slots(world, asked) or _of_backlog(world, asked)
+    return _of_share(world, asked) or of_slots(world, asked) or _of_backlog(world, asked)
 
 
 def _of_share(world, asked):
@@ -67,7 +67,7 @@ def _of_share(world, asked):
     return Excuse.SHARE if len(own) >= limit * CLIENT_SHARE or held >= limit else None
 
 
-def _of_slots(world, asked):
+def of_slots(world, asked):
     """A client that holds nothing is never short, however others flood."""
     shortage, (own, held) = world.schedule.shortage, _holders(world, asked, asked.started + world.moment)
     slots = shortage.slots // 2 if shortage.slots else shortage.descriptors // 3  # a stream may carry a question twice
@@ -104,7 +104,7 @@ def of_queueing(world, asked, wait):
     sharers = [each for each in askers if each.started <= asked.started <= each.resolved]  # it may be in their queue
     ahead = max(len(_holders(world, each, each.started + world.moment)[0]) for each in sharers)
     fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
-    return Excuse.QUEUED if wait <= fair or _of_slots(world, asked) else None
+    return Excuse.QUEUED if wait <= fair or of_slots(world, asked) else None
 
 
 def _holders(world, asked, by):
@@ -147,7 +147,7 @@ def of_failure(world, asked, outcome, ever=False):
     if mishaps > 1:
         return Excuse.FAULTY_UPSTREAM
     wait = time_in_queue(world, asked)
-    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else _of_slots(world, asked)
+    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else of_slots(world, asked)
 
 
 def _met_outage(world, asked, outcome, earliest):
