@@ -90,7 +90,8 @@ def time_in_queue(world, asked):
     question = _question(asked)
     sent = world.upstreams.by_name[question.name]
     replied = max((each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started), default=-1)
-    since = max(asked.started - RESOLUTION_TIME, replied if not question.target else -1)
+    joined = min((each.started for each in _sharers(world, asked)), default=replied)
+    since = max(asked.started - RESOLUTION_TIME, min(replied, joined) if not question.target else -1)
     return max(0, min([asked.resolved, *(each.at for each in sent if each.at >= since)]) - asked.started)
 
 
@@ -98,10 +99,15 @@ def _question(asked):
     return redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
 
 
+def _sharers(world, asked):
+    """The queries for the same question that were waiting when this one came, and itself."""
+    askers = (each for each in world.asked.values() if each.verdict and _question(each) == _question(asked))
+    return [each for each in askers if each.started <= asked.started <= each.resolved]
+
+
 def of_queueing(world, asked, wait):
     """Clients take turns at the CPU, so each miss of its own may cost a client one of everybody's."""
-    askers = [each for each in world.asked.values() if each.verdict and _question(each) == _question(asked)]
-    sharers = [each for each in askers if each.started <= asked.started <= each.resolved]  # it may be in their queue
+    sharers = _sharers(world, asked)  # it may be in their queue
     ahead = max(len(_holders(world, each, each.started + world.moment)[0]) for each in sharers)
     fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
     return Excuse.QUEUED if wait <= fair or of_slots(world, asked) else None

@@ -54,7 +54,7 @@ def _turned_away(world, asked, failure):
     """Why the server had the right not to accept the query, if it had."""
     visitor, session = asked.visitor, _session_of(world, asked)
     if session is None:
-        if asked.arrived >= visitor.listener.retired_at:
+        if asked.arrived >= visitor.listener.retired_at - world.busy * (visitor.scheme != "udp"):
             return Excuse.LISTENER_CLOSED
         return Excuse.NO_ROOM if (visitor.scheme, visitor.peer[0]) in world.kept_out else None
     was_full = session.most_pending >= world.tightest("queries_per_session")
@@ -65,7 +65,7 @@ def _turned_away(world, asked, failure):
         idle_for = session.stopped_at - session.active_at
         if idle_for <= 4 * visitor.latency + ACK_DELAY:
             return Excuse.STREAM_LIMIT
-    if asked.arrived >= session.stopped_at:
+    if asked.arrived >= session.stopped_at - world.busy * (visitor.scheme != "udp"):
         return Excuse.TOO_LATE
     cut_short = world.shutdown_at <= session.closed_at and (was_full or _is_slow(visitor))
     return Excuse.HELD_BACK if cut_short or visitor.lost_datagrams else None

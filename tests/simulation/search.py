@@ -37,7 +37,7 @@ def _simpler(value):
     if isinstance(value, Plan):
         for name, field in type(value).model_fields.items():
             if (part := getattr(value, name)) != field.default:
-                plainer = [field.default] if name != "kind" or value.ending == "stays" else []
+                plainer = [field.default] if name != "kind" or _suits_tcp(value) else []
                 for simpler in (*plainer, *(() if name == "pause" else _simpler(part))):
                     yield value.model_copy(update={name: simpler})
     elif isinstance(value, tuple):
@@ -46,6 +46,10 @@ def _simpler(value):
                 yield value[:at] + value[at + 1 :]
             for simpler in _simpler(part) if isinstance(part, Plan) else ():
                 yield (*value[:at], simpler, *value[at + 1 :])
+
+
+def _suits_tcp(visit):
+    return visit.ending == "stays" and all(ask.cancel_after is None for ask in visit.asks)
 
 
 def _met(world):

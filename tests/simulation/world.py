@@ -54,8 +54,10 @@ class World:
     def __init__(self, schedule):
         self.schedule = schedule
         self.loop = SimulatedLoop(schedule.seed, HORIZON)
-        self.moment = 0.001 + schedule.shortage.cpu / 1000 * (invariants.LONGEST_TURN + 4)
-        """What counts as "at once": one long turn of the loop and two short ones."""
+        self.busy = schedule.shortage.cpu / 1000 * (invariants.LONGEST_TURN + 4)
+        """For how long input can lie unread: one long turn of the loop and two short ones."""
+        self.moment = 0.001 + self.busy
+        """What counts as "at once"."""
         self.hosts = len({0, *(visit.host for visit in schedule.visits)})
         self.faults = []
         self.errors = []
@@ -250,7 +252,11 @@ class World:
         if deployment.policy not in self.policies:
             self.policies.append(deployment.policy)
             for asked in self.asked.values():
-                if asked.accepted == self.loop.time() and asked.resolved is None:
+                if (
+                    asked.resolved is None
+                    and asked.accepted is not None
+                    and asked.accepted >= self.loop.time() - self.busy
+                ):
                     asked.policies.append(deployment.policy)
         await self.server.change_to(deployment)
         self.policies = [deployment.policy]
