@@ -87,7 +87,7 @@ def time_in_queue(world, asked):
         return 0
     if asked.seen_by_middleware and asked.act in ("answers", "hangs"):
         return 0
-    question = _question(asked)
+    question = question_sent(asked)
     sent = world.upstreams.by_name[question.name]
     replied = max((each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started), default=-1)
     joined = min((each.started for each in _sharers(world, asked)), default=replied)
@@ -95,13 +95,13 @@ def time_in_queue(world, asked):
     return max(0, min([asked.resolved, *(each.at for each in sent if each.at >= since)]) - asked.started)
 
 
-def _question(asked):
+def question_sent(asked):
     return redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
 
 
 def _sharers(world, asked):
     """The queries for the same question that were waiting when this one came, and itself."""
-    askers = (each for each in world.asked.values() if each.verdict and _question(each) == _question(asked))
+    askers = (each for each in world.asked.values() if each.verdict and question_sent(each) == question_sent(asked))
     return [each for each in askers if each.started <= asked.started <= each.resolved]
 
 

@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 from boundary.states import Ending, State
 from tests.simulation.answers import check_answers
-from tests.simulation.causes import KNOWN_DOWN
+from tests.simulation.causes import KNOWN_DOWN, question_sent
 from tests.simulation.delivery import check_delivery
 from tests.simulation.excuses import Excuse
 
@@ -123,7 +123,7 @@ def _check_refusals_are_counted(world):
         made = sum(excuse in asked.excuses for asked in refused)
         counted = sum(world.gate.ledger.limits[limit] for limit in limits)
         world.require(made <= counted, f"{made} queries were refused, but {counted} counted under {limits}")
-    spared = {(asked.truth, asked.resolved) for asked in world.asked.values() if KNOWN_DOWN in asked.reason}
+    spared = {(question_sent(each), each.resolved) for each in world.asked.values() if KNOWN_DOWN in each.reason}
     counted = world.gate.ledger.limits["upstream_down"]
     world.require(len(spared) <= counted, f"{len(spared)} questions were not sent, but {counted} counted")
 
