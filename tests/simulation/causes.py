@@ -62,7 +62,8 @@ def _of_share(world, asked):
     if asked.resolved >= world.released_at:
         return Excuse.STOPPING
     own, held = _holders(world, asked, asked.resolved)
-    names = ("middleware_calls",) if asked.verdict.stage == "middleware" else ("resolutions", "waiting_queries")
+    by_middleware = asked.verdict[:2] == ("refused", "middleware")
+    names = ("middleware_calls",) if by_middleware else ("resolutions", "waiting_queries")
     limit = min(map(world.tightest, names))
     return Excuse.SHARE if len(own) >= limit * CLIENT_SHARE or held >= limit else None
 
