@@ -16,6 +16,8 @@ LONGEST_ERROR_TEXT = 200
 _OPT = struct.Struct("!xHHIH")
 _COOKIE = OptionType.COOKIE.to_bytes(2)
 _BARE_OPT = [_OPT.pack(RdataType.OPT, EDNS_SIZE, ttl, 0) for ttl in (0, DO)]
+_MUTABLE = bytearray()
+"""A sum has the type of its left side. That converts in half the time that calling the type takes."""
 
 
 class Packed:
@@ -72,7 +74,7 @@ class Shaper:
             opt = self._explanation
         elif flags.edns:
             opt = _BARE_OPT[flags.dnssec_ok]
-        answer = bytearray(query[:start] + records.wire + opt)
+        answer = _MUTABLE + (query[:start] + records.wire + opt)
         _put(answer, 2, bits << 16 | (start > 12))
         _put(answer, 6, records.answers << 16 | records.authorities)
         additionals = records.additionals + flags.edns
@@ -80,7 +82,7 @@ class Shaper:
         for at in records.offsets if age else ():
             _put(answer, start + at, _get(records.wire, at) - age)
         records.rotate()
-        return bytes(answer)
+        return b"" + answer
 
     def cut_short(self, answer: bytes, flags: QueryFlags, packed: Packed) -> bool:
         """Whether the answer was truncated by our own limit on datagrams, and not by the client's."""
