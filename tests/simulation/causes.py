@@ -100,15 +100,16 @@ def question_sent(asked):
     return redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
 
 
-def _sharers(world, asked):
+def _sharers(world, asked, lately=0):
     """The queries for the same question that were waiting when this one came, and itself."""
     askers = (each for each in world.asked.values() if each.verdict and question_sent(each) == question_sent(asked))
-    return [each for each in askers if each.started <= asked.started <= each.resolved]
+    return [each for each in askers if each.started <= asked.started <= each.resolved + lately]
 
 
 def of_queueing(world, asked, wait):
     """Clients take turns at the CPU, so each miss of its own may cost a client one of everybody's."""
-    sharers = _sharers(world, asked)  # it may be in their queue
+    # It may be in their queue, or in that of one who began a prefetch.
+    sharers = _sharers(world, asked, RESOLUTION_TIME * (question_sent(asked) in world.warmed))
     ahead = max(len(_holders(world, each, each.started + world.moment)[0]) for each in sharers)
     fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
     return Excuse.QUEUED if wait <= fair or of_slots(world, asked) else None
