@@ -20,7 +20,7 @@ SIDE_ROUNDS = 3
 RESENT = 1.2
 """A server may ask the upstream this much more often than it misses, since it resends what it thinks lost."""
 COLLIDING = 0.001
-"""The share of hits that may reach the upstream: dnsdist does not cache a query whose hash is another's."""
+"""The share of dnsdist's hits that may reach the upstream: it does not cache a query whose hash is another's."""
 
 
 class Goal(NamedTuple):
@@ -78,10 +78,10 @@ MEMORY_TITLE = "Memory at rest, one worker, all transports"
 MEMORY_MIB = Goal(80, 50)
 
 
-def checked(cost: Cost, misses: float) -> Cost:
+def checked(cost: Cost, misses: float, colliding: float = 0) -> Cost:
     """Refuses a round in which the upstream saw more or fewer queries than the row claims."""
     expected = math.floor(misses * cost.units)
-    if not expected <= cost.forwarded <= RESENT * expected + COLLIDING * cost.units:
+    if not expected <= cost.forwarded <= RESENT * expected + math.ceil(colliding * cost.units):
         raise UnsoundError(f"the upstream got {cost.forwarded:,} of {cost.units:,} queries, and not {expected:,}")
     return cost
 
@@ -98,7 +98,8 @@ async def run_row(row: Row, servers: Sequence[Server], rounds: int, seconds: flo
                         await loads.warm(servers[index], row.scheme, row.cached)
                     else:
                         cost = await row.measure(Round(servers[index], row.scheme, number, seconds))
-                        costs[index].append(checked(cost, row.misses))
+                        colliding = COLLIDING * (servers[index].name == "dnsdist")
+                        costs[index].append(checked(cost, row.misses, colliding))
                 except UnsoundError as error:
                     errors[index] = str(error)
     return [{"error": errors[index]} if index in errors else medians(own) for index, own in enumerate(costs)]
