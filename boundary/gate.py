@@ -50,7 +50,7 @@ class Gate:
         self._buffered: dict[Session, int] = {}
         # Exempt sessions are in none of these three.
         self._limited: dict[Session, str] = {}
-        self._by_client: dict[str, set[Session]] = {}
+        self._by_client: dict[str, dict[Session, None]] = {}
         self._opening: OrderedDict[Session, None] = OrderedDict()
         self._heaviest = ""
         """The client that had most sessions when one was last opened."""
@@ -188,13 +188,13 @@ class Gate:
 
     def _charge(self, session: Session, client: str) -> None:
         self._limited[session] = client
-        self._by_client.setdefault(client, set()).add(session)
+        self._by_client.setdefault(client, {})[session] = None
         if self._count(client) >= self._count(self._heaviest):
             self._heaviest = client
 
     def _discharge(self, session: Session) -> None:
         if (client := self._limited.pop(session, None)) is not None:
-            self._by_client[client].remove(session)
+            del self._by_client[client][session]
             if not self._by_client[client]:
                 del self._by_client[client]
 
