@@ -16,6 +16,7 @@ cdef class Scheduler:
     cdef object _round
     cdef Py_ssize_t _sockets_held, _starts_left
     cdef bint _turn_due
+    cdef double _late_since, _late_at
 
     @cython.locals(lane=Lane)
     cpdef refusal(self, network, route, double now)
@@ -24,6 +25,8 @@ cdef class Scheduler:
     cpdef Lane submit(self, network, route, now, deadline, start)
 
     cpdef finished(self, Lane lane, double came)
+
+    cdef bint _stands(self, double since, double now) except -1
 
     @cython.locals(used=Py_ssize_t)
     cdef bint _has_slot(self, Py_ssize_t held, route) except -1

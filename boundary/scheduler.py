@@ -11,10 +11,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
+from boundary.delay import INTERVAL
 from boundary.waiting import Alarm
 
 TARGET = 0.25
 """Seconds of standing delay. Only the client's own misses wait for it, so it can be long enough to pass any burst."""
+CALM = 1.0
+"""Seconds without such a delay, after which the next one may be a single stall."""
 TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
@@ -64,6 +67,7 @@ class Scheduler:
         self._sockets_held = 0
         self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
+        self._late_since = self._late_at = -math.inf
         self._alarm: Alarm | None = None
 
     def refusal(self, network: str, route: Route, now: float) -> str | None:
@@ -72,11 +76,11 @@ class Scheduler:
         if not self._has_slot(lane.running if lane else 0, route):
             turning_over = lane and lane.running and now - lane.arrivals / lane.running < TARGET
             return None if turning_over else "upstream_slots"
-        if lane and lane.queue and now - lane.queue[0][0] > TARGET:
+        if lane and lane.queue and self._stands(lane.queue[0][0], now):
             self.shed.add(network)
             return "overload"
         # So many clients wait that one round takes too long.
-        return "overload" if self._turn_due and self._round and now - self._round[0].served > TARGET else None
+        return "overload" if self._turn_due and self._round and self._stands(self._round[0].served, now) else None
 
     def submit(self, network: str, route: Route, now: float, deadline: float, start: Callable[[], None]) -> Lane:
         """Calls `start`, now or later, and by the deadline at the latest. The caller reports the end to `finished`."""
@@ -107,6 +111,15 @@ class Scheduler:
     def holds_up(self, lane: Lane) -> bool:
         """Whether its queue is long, or the slots will run out before it is empty."""
         return len(lane.queue) > MOST or not self._has_slot(lane.running + 2 * len(lane.queue), lane.route)
+
+    def _stands(self, since: float, now: float) -> bool:
+        """Whether a wait is too long, and waits have been so for an INTERVAL. What one stall leaves is gone by then."""
+        if now - since <= TARGET:
+            return False
+        if now - self._late_at > CALM:
+            self._late_since = now
+        self._late_at = now
+        return now - self._late_since >= INTERVAL
 
     def _has_slot(self, held: int, route: Route) -> bool:
         """A client may hold as many slots as are still free. So however many flood, some are left for the next one."""

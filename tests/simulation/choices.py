@@ -87,7 +87,7 @@ class _Chooser:
         # Each shortage with the least flood that brings it about: a name, a burst, and the wait before more come.
         shortage, hosts, name, burst, pause = self._among(
             (
-                (Shortage(cpu=10), hosts, "new", 42 // hosts, 260),
+                (Shortage(cpu=10), hosts, "new", 54 // hosts, 260),
                 (Shortage(descriptors=120), hosts, self._among(FRESH), 24 // hosts + 2, self._among((10, 260))),
                 (Shortage(slots=160), 1, "hopeless", 80, 260),
                 (Shortage(outage=6500), 1, "new", 1, 6000),
@@ -97,6 +97,8 @@ class _Chooser:
         for host in range(2, 2 + hosts):
             asks = [Ask(name=known), Ask(after=begins, name=name, count=burst)]
             asks += [Ask(name=self._among(self._names)), Ask(after=pause, name=name, count=12 if burst == 1 else 3)]
+            if shortage.cpu:  # the first sight of a delay may be a stall, and refuses nothing
+                asks.append(Ask(after=110, name=name, count=3))
             asks += [Ask(after=self._among((0, 10)), name=each) for each in (known, self._among(self._names))]
             visits.append(Visit(kind=self._among(("udp", "tcp")), host=host, asks=asks))
         waits = (100, 200, 3300, 1000, 100, self._among((100, 4000)))

@@ -1,0 +1,43 @@
+import asyncio
+from collections import namedtuple
+
+import pytest
+
+from boundary.scheduler import Scheduler
+from tests.support import virtual
+
+ROUTE = namedtuple("Route", "sockets capacity")(0, 10_000)
+
+
+def spend(seconds):
+    asyncio.get_running_loop()._jump.now += seconds
+
+
+async def refusals(scheduler, asking, stall, cost):
+    """When `asking` is refused, in the second after a stall that came while one client had 100 misses queued."""
+    loop, refused = asyncio.get_running_loop(), []
+    for _ in range(100):
+        scheduler.submit("queued", ROUTE, loop.time(), loop.time() + 60, lambda: loop.call_soon(spend, cost))
+    spend(stall)
+    resumed = loop.time()
+    while loop.time() < resumed + 1:
+        if limit := scheduler.refusal(asking, ROUTE, loop.time()):
+            refused.append((limit, loop.time() - resumed))
+        await asyncio.sleep(0.001)
+    return refused
+
+
+@pytest.mark.parametrize("asking", ["queued", "another"])
+@pytest.mark.parametrize("stall", [0.3, 3])
+def test_a_stall_now_and_then_refuses_nobody(asking, stall):
+    async def main():
+        scheduler = Scheduler()
+        return [await refusals(scheduler, asking, stall, 0.0001) for _ in range(3)]
+
+    assert virtual.run(main()) == [[], [], []]
+
+
+def test_a_queue_that_stands_refuses_its_own_client_only():
+    limit, when = virtual.run(refusals(Scheduler(), "queued", 0, 0.005))[0]
+    assert (limit, when) == ("overload", pytest.approx(0.35, abs=0.05))
+    assert virtual.run(refusals(Scheduler(), "another", 0, 0.005)) == []
