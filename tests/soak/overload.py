@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from hyperframe.frame import SettingsFrame
+
 from benchmarks.configs import write_certificate
 from resolver.settings import CoreLimits
 from tests.soak import bystander, floods
@@ -180,7 +182,13 @@ def burst(program, seconds, size=500):
         for number, kind in enumerate(("udp", "dot", "h2")):
             with connect(scene.server, kind, source=f"127.0.0.{2 + number}") as session:
                 session.exchange(CACHED)
-                asked, began = [session.ask(new_query()) for _ in range(size)], time.monotonic()
+                # An HTTP/2 client must keep within the streams that the server allows (RFC 9113 §5.1.2).
+                at_once = session.settings[SettingsFrame.MAX_CONCURRENT_STREAMS] if kind == "h2" else size
+                asked, began = [], time.monotonic()
+                while len(asked) < size:
+                    if len(asked) >= at_once:
+                        session.wait_for(len(asked) + 2 - at_once)
+                    asked.append(session.ask(new_query()))
                 session.until(lambda: session.settled > size or time.monotonic() > began + seconds)  # noqa: B023
                 good = sum(bystander.has_address(session.answers.get(ticket, bytes(12))) for ticket in asked)
             yield Figure(f"{kind}: lost or failed", size - good, under=1)
