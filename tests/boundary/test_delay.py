@@ -11,7 +11,7 @@ async def turns(delay, *lengths):
     said = []
     for seconds in lengths:
         said.append(delay.standing())
-        asyncio.get_running_loop()._jump.now += seconds
+        virtual.spend(seconds)
         await asyncio.sleep(0)
     return said
 

@@ -13,10 +13,6 @@ from tests.support import virtual
 HONEST = "192.0.2.1"
 
 
-def spend(seconds):
-    asyncio.get_running_loop()._jump.now += seconds
-
-
 class Door:
     def __init__(self):
         self.gate = Gate(SessionTimes(), SessionLimits())
@@ -28,7 +24,7 @@ class Door:
 
         def work():
             self.waits[address].append(self.clock() - since)
-            spend(0.001)
+            virtual.spend(0.001)
 
         if self.gate.sheds(address):
             self.refused[address] += 1
@@ -45,7 +41,7 @@ class Door:
             if visits < now * 10:
                 self.knock(HONEST)
                 visits += 1
-            spend(other_work or 0.0001)
+            virtual.spend(other_work or 0.0001)
             await asyncio.sleep(0)
             self.turns.append(self.clock() - now)
         await asyncio.sleep(2)

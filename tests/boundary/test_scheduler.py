@@ -9,16 +9,12 @@ from tests.support import virtual
 ROUTE = namedtuple("Route", "sockets capacity")(0, 10_000)
 
 
-def spend(seconds):
-    asyncio.get_running_loop()._jump.now += seconds
-
-
 async def refusals(scheduler, asking, stall, cost):
     """When `asking` is refused, in the second after a stall that came while one client had 100 misses queued."""
     loop, refused = asyncio.get_running_loop(), []
     for _ in range(100):
-        scheduler.submit("queued", ROUTE, loop.time(), loop.time() + 60, lambda: loop.call_soon(spend, cost))
-    spend(stall)
+        scheduler.submit("queued", ROUTE, loop.time(), loop.time() + 60, lambda: loop.call_soon(virtual.spend, cost))
+    virtual.spend(stall)
     resumed = loop.time()
     while loop.time() < resumed + 1:
         if limit := scheduler.refusal(asking, ROUTE, loop.time()):

@@ -19,6 +19,7 @@ from resolver.settings import RecursionSettings
 from resolver.wire.names import from_text
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
+from tests.support import virtual
 from tests.support.core import UDP, with_rig
 
 GOOD = UDP._replace(address="192.0.2.200")
@@ -36,7 +37,7 @@ class Upstream:
 
     def send(self, request, deadline, accept, done):
         loop = asyncio.get_running_loop()
-        loop._jump.now += self.cost
+        virtual.spend(self.cost)
         self.requests += 1
         if self.in_flight >= self.capacity:
             return done(Failure(Cause.EXHAUSTED))

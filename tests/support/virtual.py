@@ -29,6 +29,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self._jump.now
 
 
+def spend(seconds):
+    """Time passes within this turn of the running loop, as it does while a CPU works."""
+    asyncio.get_running_loop()._jump.now += seconds
+
+
 def run(main):
     """Runs a coroutine in virtual time, which begins at zero."""
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:

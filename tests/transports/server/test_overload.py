@@ -13,6 +13,7 @@ from boundary.settings import SessionLimits, SessionTimes
 from tests.simulation.loop import SimulatedLoop
 from tests.simulation.sockets import Listening
 from tests.soak.floods import QuicHello, client_hello
+from tests.support import virtual
 from tests.support.quic_lab import ANSWER, LATENCY, Lab, credentials, in_virtual_time
 from transports.endpoint import parse_server
 from transports.server.frontend import Frontend
@@ -32,7 +33,7 @@ def costs(monkeypatch):
         real = getattr(owner, method)
 
         def costly(*arguments):
-            asyncio.get_running_loop()._jump.now += seconds
+            virtual.spend(seconds)
             return real(*arguments)
 
         monkeypatch.setattr(owner, method, costly)
@@ -105,7 +106,7 @@ def test_a_flood_of_silent_connections_keeps_nobody_else_out(addresses):
                 sent += 1
             if len(honest) < loop.time() * 2:
                 honest.append(Caller(sock, HONEST, client_hello()))
-            loop._jump.now += 0.004
+            virtual.spend(0.004)
             await asyncio.sleep(0)
         assert all(caller.waited < 0.1 and not caller.end for caller in honest)
         assert gate.ledger.limits["tcp_backlog"] > sent / 4
@@ -180,7 +181,7 @@ async def test_a_flood_of_initials_delays_no_open_session(costs, monkeypatch, ad
     send = lab.sendto
 
     def costly_send(data, address):
-        lab.loop._jump.now += retry_cost
+        virtual.spend(retry_cost)
         send(data, address)
 
     lab.sendto = costly_send
