@@ -21,7 +21,7 @@ from resolver.wire.names import from_text
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import make_key
 from sheetbend.config.schema import Config
-from sheetbend.wiring.local import build_local
+from sheetbend.policy.local import build_local
 
 FORMATS = {"hosts": "0.0.0.0 {}\n", "Adblock": "||{}^\n", "RPZ": "{} CNAME .\n"}
 PATTERNS = (

@@ -24,9 +24,9 @@ from benchmarks.records import RECORDS, Setting
 from benchmarks.rows import ROWS, run_row
 from benchmarks.servers import PEERS, PLAIN, SHEETBEND, Program
 from benchmarks.tools import UnsoundError, output_of
+from sheetbend.base.errors import UserError
 from sheetbend.bench.measure import run_to_end
 from sheetbend.bench.upstream import running_upstream
-from sheetbend.errors import UserError
 
 TOOLS = {"dnsperf": "dnsperf", "h2load": "nghttp2-client", "taskset": "util-linux"}
 HIERARCHY_TOOLS = {"nsd": "nsd", "ip": "iproute2"}

@@ -13,8 +13,8 @@ from typing import NoReturn
 
 from benchmarks.configs import Root
 from benchmarks.tools import output_of
+from sheetbend.base.errors import UserError
 from sheetbend.bench.server import running_server
-from sheetbend.errors import UserError
 from transports.endpoint import parse_server
 
 with warnings.catch_warnings(action="ignore"):  # dnspython's signing names DSA, which cryptography deprecates

@@ -15,10 +15,10 @@ import psutil
 
 from benchmarks.tools import dnsperf, write_questions
 from benchmarks.traffic import zipf
-from sheetbend.admin.control import call
 from sheetbend.config.history import FILE
-from sheetbend.history.schema import BLOCK, DIGEST, SCHEMA
-from sheetbend.history.search import Filter, search
+from sheetbend.control.control_socket import call
+from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
+from sheetbend.control.history.search import Filter, search
 from tests.support.server import Server
 from tests.support.upstream import Upstream
 from transports.endpoint import parse_server

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from sheetbend import compiled  # noqa: F401 (it must come before any module that may be compiled)
-from sheetbend.errors import ConfigError, UserError
+from sheetbend.base.errors import ConfigError, UserError
 
 __version__ = "0.1.0"
 __all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserError"]
@@ -11,12 +11,12 @@ __all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserEr
 TYPE_CHECKING = False  # `typing` itself is slow to import
 if TYPE_CHECKING:
     from resolver.stages.middleware import CallNext, Request
-    from sheetbend.server.server import Server
-    from sheetbend.wiring.middleware import Middleware
+    from sheetbend.node.wiring.middleware import Middleware
+    from sheetbend.server import Server
 else:
     _HOMES = {
-        "Server": "sheetbend.server.server",
-        "Middleware": "sheetbend.wiring.middleware",
+        "Server": "sheetbend.server",
+        "Middleware": "sheetbend.node.wiring.middleware",
         "Request": "resolver.stages.middleware",
         "CallNext": "resolver.stages.middleware",
     }

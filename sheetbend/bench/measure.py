@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import uvloop
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.audit import Resolutions, audit_resolutions
 from sheetbend.bench.clients.base import UNTRUSTED, SessionError
 from sheetbend.bench.clients.dialer import Dialer
@@ -20,7 +21,6 @@ from sheetbend.bench.tally import Tally
 from sheetbend.bench.upstream import Upstream
 from sheetbend.bench.usage import ProcessTree, Usage
 from sheetbend.bench.worker import PROGRESS_EVERY, Worker
-from sheetbend.errors import UserError
 
 T = TypeVar("T")
 

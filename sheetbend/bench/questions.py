@@ -9,9 +9,9 @@ import dns.exception
 import dns.name
 import dns.rdatatype
 
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import read_text
 from sheetbend.bench.plan import Plan
-from sheetbend.errors import ConfigError
-from sheetbend.files import read_text
 
 HEADER = bytes.fromhex("0000 0100 0001 0000 0000 0000")  # ID 0, RD, one question
 OPT = bytes.fromhex("00 0029 04d0 00000000 0000")  # 1,232 bytes, no flags, no options

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import psutil
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Target
 from sheetbend.bench.questions import ZONE, make_query, rcode
 from sheetbend.bench.usage import ProcessTree
 from sheetbend.config.variables import key_variables
-from sheetbend.errors import UserError
 from transports.endpoint import Endpoint, parse_server
 
 LOOPBACK = "127.0.0.1"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.measure import Subject, reach
@@ -17,7 +18,6 @@ from sheetbend.bench.questions import ZONE, new_query
 from sheetbend.bench.server import LOOPBACK, PROGRAM, free_endpoints, read_stats, running_server, sheetbend_config
 from sheetbend.bench.upstream import ADDRESS, Upstream
 from sheetbend.bench.usage import find_server
-from sheetbend.errors import UserError
 
 PROBE_PAUSE = 0.5
 """Between tries, while a server may still think the upstream down: it was, until the benchmark began."""

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from typing import Any, cast
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.questions import HEADER, OPT
 from sheetbend.bench.server import LOOPBACK, free_port
 from sheetbend.bench.tally import FRESH_KEPT
-from sheetbend.errors import UserError
 from transports.endpoint import Endpoint
 
 ADDRESS = socket.inet_aton("192.0.2.1")

@@ -12,11 +12,11 @@ from typing import Any
 
 import uvloop
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.churn import Churn
 from sheetbend.bench.load import Load
 from sheetbend.bench.plan import Plan
 from sheetbend.bench.tally import Tally
-from sheetbend.errors import UserError
 
 PROGRESS_EVERY = 0.25
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.bench.measure import Progress, run_to_end, running_bench
 from sheetbend.bench.page import render_page
 from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
@@ -20,7 +21,6 @@ from sheetbend.bench.subjects import given_server, own_server
 from sheetbend.bench.terminal import print_reports, progress_bar
 from sheetbend.bench.upstream import running_upstream
 from sheetbend.config.fields import parse_url
-from sheetbend.errors import ConfigError, UserError
 from transports.endpoint import Endpoint, parse_listener
 
 CONCURRENCY = 32

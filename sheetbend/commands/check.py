@@ -6,8 +6,8 @@ from pathlib import Path
 from sheetbend.config.blame import blaming
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.load import load
-from sheetbend.server.startup import check
-from sheetbend.wiring.middleware import Layers
+from sheetbend.control.startup import check
+from sheetbend.node.wiring.middleware import Layers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

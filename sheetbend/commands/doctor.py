@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 
-from sheetbend.admin.control import NoServerError, add_config_flag, call
+from sheetbend.base.errors import UserError
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
+from sheetbend.control.control_socket import NoServerError, add_config_flag, call
+from sheetbend.control.sockets import Sockets
+from sheetbend.control.startup import check
 from sheetbend.doctor import machine
 from sheetbend.doctor.finding import Finding, note
 from sheetbend.doctor.servers import server_checks
-from sheetbend.errors import UserError
-from sheetbend.server.sockets import Sockets
-from sheetbend.server.startup import check
-from sheetbend.wiring.components import Components
+from sheetbend.node.wiring.components import Components
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import asyncio
 from ipaddress import ip_address
 from pathlib import Path
 
-from sheetbend.admin.control import NoServerError, call
 from sheetbend.config.load import load
-from sheetbend.explanation import ExplainRequest, explain_offline
+from sheetbend.control.control_socket import NoServerError, call
+from sheetbend.node.explanation import ExplainRequest, explain_offline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from resolver.verdict import Kind
-from sheetbend.admin.control import NoServerError, add_config_flag, call
+from sheetbend.base.errors import UserError
 from sheetbend.config.history import FILE
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.errors import UserError
-from sheetbend.history import schema
-from sheetbend.history.search import PAGE, Filter, parse_filter, search
+from sheetbend.control.control_socket import NoServerError, add_config_flag, call
+from sheetbend.control.history import schema
+from sheetbend.control.history.search import PAGE, Filter, parse_filter, search
 
 SCREEN = 50
 FOLLOW_SECONDS = 0.5

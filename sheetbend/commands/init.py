@@ -10,12 +10,12 @@ from ipaddress import IPv4Address
 from pathlib import Path
 
 import sheetbend
-from sheetbend.attachment import FAR_AWAY, source_address
+from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.document import Document
 from sheetbend.config.fields import parse_exact_name
+from sheetbend.config.host_network import FAR_AWAY, source_address
 from sheetbend.config.load import parse
 from sheetbend.config.state_dir import SERVICE_FOLDER
-from sheetbend.errors import ConfigError, UserError
 
 KINDS = {
     "laptop": "this machine alone",

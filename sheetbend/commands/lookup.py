@@ -2,7 +2,7 @@
 
 import argparse
 
-from sheetbend.admin.control import add_config_flag, call
+from sheetbend.control.control_socket import add_config_flag, call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from sheetbend.admin.control import add_config_flag, call
 from sheetbend.commands.steer import seconds
+from sheetbend.control.control_socket import add_config_flag, call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

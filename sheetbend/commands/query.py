@@ -17,10 +17,10 @@ from dns.rdatatype import RdataType
 
 from resolver.wire.records import AD, CD, RD, make_key
 from resolver.wire.requests import write_query
+from sheetbend.base.errors import UserError
+from sheetbend.commands.query_report import as_json, as_text
 from sheetbend.config.fields import parse_name, parse_url
-from sheetbend.errors import UserError
-from sheetbend.query.asking import ask_server, trust_for
-from sheetbend.query.report import as_json, as_text
+from sheetbend.doctor.asking import ask_server, trust_for
 from transports.client.trust import expected_name
 
 DEFAULT_SERVER = "udp://127.0.0.1:8053"
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     except ValueError as error:
         raise UserError(str(error)) from None
     if args.trace:
-        from sheetbend.trace import run_trace
+        from sheetbend.node.trace import run_trace
 
         return run_trace(name, rdtype, args.config, args.json)
     if args.config:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from sheetbend.admin.control import NoServerError, add_config_flag, call
+from sheetbend.control.control_socket import NoServerError, add_config_flag, call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

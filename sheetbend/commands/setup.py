@@ -7,15 +7,15 @@ from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
-from sheetbend.admin.control import NoServerError, call
-from sheetbend.clients.enrolment import append, new_client
-from sheetbend.clients.recipes import RECIPES
-from sheetbend.clients.target import Target
+from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.clients import ClientConfig, clients_file
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
-from sheetbend.errors import ConfigError, UserError
-from sheetbend.tls.acme import NO_CERTIFICATE
+from sheetbend.control.control_socket import NoServerError, call
+from sheetbend.control.devices.enrolment import append, new_client
+from sheetbend.control.devices.recipes import RECIPES
+from sheetbend.control.devices.target import Target
+from sheetbend.control.tls.acme import NO_CERTIFICATE
 
 OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.fromkeys(
     ("ios", "iphone", "macos", "mobileconfig"), "apple"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from sheetbend.admin.control import add_config_flag, call
+from sheetbend.control.control_socket import add_config_flag, call
 
 TIMES = {"certificate_expiry_timestamp_seconds": "certificate_expiry", "start_time_seconds": "start_time"}
 

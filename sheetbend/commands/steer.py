@@ -4,8 +4,8 @@ import argparse
 import json
 import time
 
-from sheetbend.admin.control import add_config_flag, call
-from sheetbend.durations import parse_duration
+from sheetbend.base.durations import parse_duration
+from sheetbend.control.control_socket import add_config_flag, call
 
 
 def seconds(text: str) -> float:

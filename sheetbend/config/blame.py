@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from sheetbend.base.errors import ConfigError
 from sheetbend.config.document import located
 from sheetbend.config.schema import Config
-from sheetbend.errors import ConfigError
 
 
 @contextmanager

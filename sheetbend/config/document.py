@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import expanded, read_text
 from sheetbend.config.other_keys import advice_for_line
-from sheetbend.errors import ConfigError
-from sheetbend.files import expanded, read_text
 
 
 class Origin(NamedTuple):

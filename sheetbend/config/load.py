@@ -8,6 +8,7 @@ from typing import Any
 import dns.name
 from pydantic import BaseModel, ValidationError
 
+from sheetbend.base.errors import ConfigError
 from sheetbend.config.advice import cause_of, place_of
 from sheetbend.config.clients import clients_file
 from sheetbend.config.document import Document, located
@@ -15,7 +16,6 @@ from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir
 from sheetbend.config.tls import AcmeConfig
 from sheetbend.config.variables import apply_variables
-from sheetbend.errors import ConfigError
 from transports.endpoint import Endpoint
 
 CONSOLE, CONSOLE_KEEP = Endpoint("http", "127.0.0.1", 8080), 86400

@@ -7,9 +7,9 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import expanded, read_text
 from sheetbend.config.document import Document
-from sheetbend.errors import ConfigError
-from sheetbend.files import expanded, read_text
 
 SERVICE_FOLDER, SERVICE_STATE = Path("/etc/sheetbend"), Path("/var/lib/sheetbend")
 """Those of conf/sheetbend.service."""

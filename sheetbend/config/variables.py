@@ -9,10 +9,10 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from sheetbend.base.errors import ConfigError
 from sheetbend.config.document import Document
 from sheetbend.config.keys import all_keys, is_list, keys_of, table_in
 from sheetbend.config.schema import Config
-from sheetbend.errors import ConfigError
 
 PREFIX = "SHEETBEND_"
 NO_KEYS = re.compile(r"PLAIN|NO_SKIPS|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")

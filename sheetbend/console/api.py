@@ -10,15 +10,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from sheetbend.clients.recipes import RECIPES
+from sheetbend.base.errors import UserError
+from sheetbend.base.threads import in_thread
 from sheetbend.console.timeline import SPANS, Timeline
-from sheetbend.errors import UserError
-from sheetbend.explanation import question_of
-from sheetbend.history import search
-from sheetbend.threads import in_thread
+from sheetbend.control.devices.recipes import RECIPES
+from sheetbend.control.history import search
+from sheetbend.node.explanation import question_of
 
 if TYPE_CHECKING:
-    from sheetbend.server.control_plane import ControlPlane
+    from sheetbend.control.plane import ControlPlane
 
 LONGEST_PAGE = 10000
 
@@ -79,7 +79,7 @@ class Api:
             return await in_thread(lambda: search.top(self._plane.config.state_dir, since))
 
     async def _trace(self, given: QueryParams) -> dict[str, Any]:
-        from sheetbend.trace import run_traced  # it needs the upstreams' transports
+        from sheetbend.node.trace import run_traced  # it needs the upstreams' transports
 
         async with self._tracing:
             return await run_traced(self._plane.config, question_of(*_texts(given, "name", "type")))

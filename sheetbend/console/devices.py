@@ -10,13 +10,13 @@ import segno
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from sheetbend.authorities import read_authorities
-from sheetbend.clients.recipes import RECIPES
-from sheetbend.clients.target import Target, url_of
-from sheetbend.errors import UserError
+from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.errors import UserError
+from sheetbend.control.devices.recipes import RECIPES
+from sheetbend.control.devices.target import Target, url_of
 
 if TYPE_CHECKING:
-    from sheetbend.server.control_plane import ControlPlane
+    from sheetbend.control.plane import ControlPlane
 
 LINK_SECONDS = 600
 LINKS = 64

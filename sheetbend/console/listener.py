@@ -10,13 +10,13 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from boundary.tasks import Tasks
-from sheetbend.admin.token import read_token
 from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application
 from sheetbend.console.timeline import Timeline
+from sheetbend.console.token import read_token
 
 if TYPE_CHECKING:
-    from sheetbend.server.control_plane import ControlPlane
+    from sheetbend.control.plane import ControlPlane
 
 CONNECTIONS = 64
 """Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""

@@ -8,15 +8,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 
-from sheetbend.admin import prometheus
-from sheetbend.admin.metrics import as_document, series
+from sheetbend.base.errors import UserError
 from sheetbend.console.api import Api
 from sheetbend.console.devices import Devices
 from sheetbend.console.timeline import Timeline
-from sheetbend.errors import UserError
+from sheetbend.observe import prometheus
+from sheetbend.observe.metrics import as_document, series
 
 if TYPE_CHECKING:
-    from sheetbend.server.control_plane import ControlPlane
+    from sheetbend.control.plane import ControlPlane
 
 STATIC = Path(__file__).with_name("static")
 TYPES = {

@@ -9,9 +9,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from sheetbend.files import write_json
-from sheetbend.health.judgement import Health
-from sheetbend.threads import in_thread
+from sheetbend.base.files import write_json
+from sheetbend.base.threads import in_thread
+from sheetbend.control.health.judgement import Health
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sheetbend import __version__
 from sheetbend.config.schema import Config
-from sheetbend.tls.selfmade import CA_FILE
+from sheetbend.control.tls.selfmade import CA_FILE
 
 KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "", "tcp": "+tcp"}
 """In order of preference."""

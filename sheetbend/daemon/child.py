@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from typing import NoReturn
 
 from sheetbend.config.service import LogConfig
-from sheetbend.logs.handler import Log
+from sheetbend.observe.log import Log
 
 log = logging.getLogger(__name__)
 

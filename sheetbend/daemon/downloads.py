@@ -10,10 +10,10 @@ from collections import Counter
 from functools import partial
 
 from sheetbend.config.schema import Config
+from sheetbend.control.downloads.copies import Outcome, refresh_copy
 from sheetbend.daemon.child import Child, accept_sigterm
-from sheetbend.lists.downloads import Outcome, refresh_copy
-from sheetbend.lists.sources import ListSource
-from sheetbend.logs.handler import Log
+from sheetbend.observe.log import Log
+from sheetbend.policy.lists.sources import ListSource
 
 
 async def download_in_child(source: ListSource, config: Config, fork_lock: asyncio.Lock) -> Outcome:

@@ -6,13 +6,13 @@ from typing import Any
 
 import dns.name
 
-from sheetbend.admin.metrics import Metrics
-from sheetbend.explanation import ExplainRequest
-from sheetbend.server.running import RunningConfig
-from sheetbend.server.sockets import BindAddress
-from sheetbend.steering import Steering
-from sheetbend.tls.keeper import Renew
-from sheetbend.wiring.specs import Specs
+from sheetbend.control.sockets import BindAddress
+from sheetbend.control.tls.keeper import Renew
+from sheetbend.node.explanation import ExplainRequest
+from sheetbend.node.running import RunningConfig
+from sheetbend.node.wiring.specs import Specs
+from sheetbend.observe.metrics import Metrics
+from sheetbend.policy.steering import Steering
 from transports.endpoint import Endpoint
 from transports.server.credentials import Challenges
 

@@ -12,14 +12,14 @@ from itertools import count
 from typing import Any
 
 from boundary.tasks import Tasks
-from sheetbend.admin.metrics import Metrics, counters_only, merged
+from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.control.sockets import BindAddress
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import Child
 from sheetbend.daemon.messages import Heartbeat, Order, Reply, Report, WorkerArgs
-from sheetbend.errors import ConfigError, UserError
-from sheetbend.logs.handler import Log
-from sheetbend.logs.records import DnstapFrames, HistoryRows, Records
-from sheetbend.server.sockets import BindAddress
+from sheetbend.observe.log import Log
+from sheetbend.observe.metrics import Metrics, counters_only, merged
+from sheetbend.observe.records import DnstapFrames, HistoryRows, Records
 
 log = logging.getLogger(__name__)
 

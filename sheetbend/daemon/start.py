@@ -11,14 +11,14 @@ from importlib import import_module
 from pathlib import Path
 
 from sheetbend.config.schema import Config
+from sheetbend.control.plane import ConfigSource
+from sheetbend.control.sockets import Sockets
+from sheetbend.control.startup import acquire
 from sheetbend.daemon import systemd
 from sheetbend.daemon.deferred import load_deferred
 from sheetbend.daemon.interpreter import raise_descriptor_limit
 from sheetbend.daemon.supervisor import Supervisor
-from sheetbend.logs.handler import Log
-from sheetbend.server.control_plane import ConfigSource
-from sheetbend.server.sockets import Sockets
-from sheetbend.server.startup import acquire
+from sheetbend.observe.log import Log
 
 
 def serve(path: Path | None, read: Callable[[], Config], show_token: bool = False) -> None:

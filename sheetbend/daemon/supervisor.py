@@ -10,10 +10,13 @@ from contextlib import ExitStack, suppress
 
 import dns.name
 
-from sheetbend.admin.metrics import Metrics, as_document
-from sheetbend.cache import cache_file
+from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.blame import blaming
 from sheetbend.config.schema import Config
+from sheetbend.control.downloads.copies import Outcome
+from sheetbend.control.plane import ConfigSource, ControlPlane
+from sheetbend.control.sockets import BindAddress, Sockets
+from sheetbend.control.tls.keeper import Renew
 from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.child import SIGNALS
@@ -21,18 +24,15 @@ from sheetbend.daemon.downloads import download_in_child
 from sheetbend.daemon.interpreter import collect_garbage_after, release_memory, short_switch_interval
 from sheetbend.daemon.messages import Addresses, Commit, Discard, Flush, Lookup, Prepare, WorkerArgs
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
-from sheetbend.errors import ConfigError, UserError
-from sheetbend.explanation import ExplainRequest
-from sheetbend.lists.downloads import Outcome
-from sheetbend.lists.sources import ListSource
-from sheetbend.logs.handler import Log, always
-from sheetbend.server.control_plane import ConfigSource, ControlPlane
-from sheetbend.server.running import RunningConfig
-from sheetbend.server.sockets import BindAddress, Sockets
-from sheetbend.steering import Steering
-from sheetbend.tls.keeper import Renew
-from sheetbend.wiring.components import Components
-from sheetbend.wiring.specs import Specs
+from sheetbend.node.cache import cache_file
+from sheetbend.node.explanation import ExplainRequest
+from sheetbend.node.running import RunningConfig
+from sheetbend.node.wiring.components import Components
+from sheetbend.node.wiring.specs import Specs
+from sheetbend.observe.log import Log, always
+from sheetbend.observe.metrics import Metrics, as_document
+from sheetbend.policy.lists.sources import ListSource
+from sheetbend.policy.steering import Steering
 from transports.server.credentials import Challenges
 
 log = logging.getLogger(__name__)

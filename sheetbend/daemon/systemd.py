@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-from sheetbend.errors import UserError
+from sheetbend.base.errors import UserError
 
 FIRST_DESCRIPTOR = 3
 

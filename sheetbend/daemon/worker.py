@@ -8,7 +8,11 @@ from contextlib import suppress
 
 import uvloop
 
+from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import MOST_LISTENERS
+from sheetbend.control.tls.credentials import from_pem
+from sheetbend.control.tls.keeper import Renew
 from sheetbend.daemon.channel import Channel
 from sheetbend.daemon.child import accept_sigterm
 from sheetbend.daemon.interpreter import (
@@ -30,18 +34,14 @@ from sheetbend.daemon.messages import (
     Report,
     WorkerArgs,
 )
-from sheetbend.errors import ConfigError, UserError
-from sheetbend.explanation import ExplainRequest
-from sheetbend.logs import dnstap
-from sheetbend.logs.handler import Log
-from sheetbend.logs.records import Records
-from sheetbend.server.server import Resources, Server
-from sheetbend.steering import Steering
-from sheetbend.threads import in_thread
-from sheetbend.tls.credentials import from_pem
-from sheetbend.tls.keeper import Renew
-from sheetbend.wiring.components import Components, build_components
-from sheetbend.wiring.specs import Specs
+from sheetbend.node.explanation import ExplainRequest
+from sheetbend.node.wiring.components import Components, build_components
+from sheetbend.node.wiring.specs import Specs
+from sheetbend.observe import dnstap
+from sheetbend.observe.log import Log
+from sheetbend.observe.records import Records
+from sheetbend.policy.steering import Steering
+from sheetbend.server import Resources, Server
 from transports.endpoint import Endpoint
 from transports.server.credentials import Challenges
 from transports.server.listen import import_listeners

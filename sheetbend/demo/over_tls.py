@@ -11,14 +11,14 @@ from pathlib import Path
 
 import dns.message
 
+from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import Asked, SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Ending, Target
+from sheetbend.control.tls.credentials import to_pem
+from sheetbend.control.tls.selfmade import CA_FILE, self_made
 from sheetbend.demo.resolving import LOOPBACK, bind, number_of, query, running_server
 from sheetbend.demo.script import PATIENCE, Record, Script
-from sheetbend.errors import UserError
-from sheetbend.tls.credentials import to_pem
-from sheetbend.tls.selfmade import CA_FILE, self_made
 from transports.endpoint import Endpoint, parse_server
 
 

@@ -12,10 +12,10 @@ import dns.rrset
 
 from boundary.gate import Gate
 from boundary.tasks import Tasks
+from sheetbend.base.errors import UserError
 from sheetbend.bench.questions import make_query
 from sheetbend.demo.script import PATIENCE, Script
-from sheetbend.errors import UserError
-from sheetbend.server.server import Server
+from sheetbend.server import Server
 
 LOOPBACK = "127.0.0.1"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sheetbend.errors import UserError
+from sheetbend.base.errors import UserError
 
 REQUESTS = range(1, 11)
 TICK = 5

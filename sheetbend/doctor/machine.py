@@ -15,15 +15,15 @@ from typing import Any
 import psutil
 
 from resolver.stages.blocking.tally import Tally
-from sheetbend.admin.control import call
-from sheetbend.attachment import RESOLVED_STUBS, RESOLVER_FILES, is_own, name_servers, reaches_us
+from sheetbend.base.errors import UserError
+from sheetbend.base.threads import in_thread, start_thread
+from sheetbend.config.host_network import RESOLVED_STUBS, RESOLVER_FILES, is_own, name_servers, reaches_us
 from sheetbend.config.schema import Config, overlap
+from sheetbend.control.control_socket import call
+from sheetbend.control.downloads.copies import refresh_copy
+from sheetbend.control.sockets import Sockets
 from sheetbend.doctor.finding import Finding, fault, note, ok
-from sheetbend.errors import UserError
-from sheetbend.lists.downloads import refresh_copy
-from sheetbend.lists.sources import ListSource
-from sheetbend.server.sockets import Sockets
-from sheetbend.threads import in_thread, start_thread
+from sheetbend.policy.lists.sources import ListSource
 from transports.endpoint import Endpoint
 
 Stats = dict[str, Any]

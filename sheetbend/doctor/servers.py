@@ -18,17 +18,17 @@ from resolver.result import ResolutionError
 from resolver.wire.names import ROOT
 from resolver.wire.records import RD, make_key
 from resolver.wire.requests import write_query
-from sheetbend.attachment import RESOLVER_FILES, source_address
+from sheetbend.base.errors import UserError
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
+from sheetbend.config.host_network import RESOLVER_FILES, source_address
 from sheetbend.config.schema import Config
+from sheetbend.doctor.asking import ask_server
 from sheetbend.doctor.finding import Finding, fault, note, ok
 from sheetbend.doctor.machine import SET_THE_CLOCK
-from sheetbend.errors import UserError
-from sheetbend.query.asking import ask_server
-from sheetbend.wiring.resolution import build_resolver
-from sheetbend.wiring.root_data import ROOT_HINTS
-from sheetbend.wiring.specs import Specs
-from sheetbend.wiring.upstreams import build_forwarders
+from sheetbend.node.wiring.resolution import build_resolver
+from sheetbend.node.wiring.root_data import ROOT_HINTS
+from sheetbend.node.wiring.specs import Specs
+from sheetbend.node.wiring.upstreams import build_forwarders
 from transports.client.trust import Trust
 from transports.endpoint import Endpoint
 

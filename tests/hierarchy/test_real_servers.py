@@ -14,7 +14,7 @@ import pytest
 from dns.edns import EDECode
 from dns.rdatatype import NSEC, RRSIG, SOA
 
-from sheetbend.admin.control import call
+from sheetbend.control.control_socket import call
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import texts
 from tests.support.hierarchy.real import served

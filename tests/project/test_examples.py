@@ -14,7 +14,7 @@ import dns.rcode
 import pytest
 
 import sheetbend
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from tests.support.programs import PATIENCE, running, wait_until
 from tests.support.upstream import address_of
 

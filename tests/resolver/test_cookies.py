@@ -10,7 +10,7 @@ import pytest
 from dns.edns import GenericOption, OptionType
 
 import sheetbend
-from sheetbend.cookies import Cookies
+from sheetbend.node.cookies import Cookies
 from tests.support.core import UDP, rrset, with_rig
 from tests.support.objects import Result
 from tests.support.programs import PATIENCE, need

@@ -14,11 +14,11 @@ import sheetbend
 from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import HOLD_DOWN, Rollover
 from sheetbend.config.load import load
-from sheetbend.tls.selfmade import self_made
-from sheetbend.wiring.environment import Environment
-from sheetbend.wiring.root_data import ROOT_KEYS
-from sheetbend.wiring.root_files import RootKeyFile
-from sheetbend.wiring.specs import read_specs
+from sheetbend.control.tls.selfmade import self_made
+from sheetbend.node.wiring.environment import Environment
+from sheetbend.node.wiring.root_data import ROOT_KEYS
+from sheetbend.node.wiring.root_files import RootKeyFile
+from sheetbend.node.wiring.specs import read_specs
 from tests.support.upstream import address_of
 
 DATA = Path(__file__).parents[1] / "data" / "state-0.1.0"
@@ -44,7 +44,7 @@ class NoUpstream:
 
 async def test_the_cache_and_the_list_copy_serve(folder, monkeypatch, caplog):
     then = Environment(clock=lambda: SAVED_AT + 10, dial=None, exchanges_with=lambda *_: lambda _: NoUpstream())
-    monkeypatch.setattr("sheetbend.server.upstream_requests.SYSTEM", then)
+    monkeypatch.setattr("sheetbend.node.upstream_requests.SYSTEM", then)
     async with sheetbend.Server(folder / "sheetbend.toml") as server:
         assert (await server.stats())["cache_entries"] == 4
         unchecked = dns.message.make_query("cd.example.com", "A", flags=dns.flags.RD | dns.flags.CD)

@@ -22,7 +22,7 @@ from resolver.forwarding import query as forwarding
 from resolver.resolutions import Resolutions
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.middleware import MiddlewareCalls
-from sheetbend.cache.caches import Caches
+from sheetbend.node.cache.caches import Caches
 from tests.simulation.schedule import Shortage
 from transports.server.prefixed import LengthPrefixed
 

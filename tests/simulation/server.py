@@ -11,10 +11,10 @@ import dns.name
 
 from sheetbend.config.document import Document
 from sheetbend.config.load import parse
-from sheetbend.server.running import RunningConfig
-from sheetbend.server.server import Resources, Server
-from sheetbend.wiring.components import build_components
-from sheetbend.wiring.specs import read_specs
+from sheetbend.node.running import RunningConfig
+from sheetbend.node.wiring.components import build_components
+from sheetbend.node.wiring.specs import read_specs
+from sheetbend.server import Resources, Server
 from tests.simulation.credentials import server_tls
 from tests.simulation.model import GROUP_HOST, SOME_ZONES, listed
 from tests.simulation.schedule import LISTS, Limits, Policy

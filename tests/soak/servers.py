@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import psutil
 
-from sheetbend.admin.control import call
+from sheetbend.control.control_socket import call
 from tests.support.programs import answers, free_port, running, wait_until
 from tests.support.rig import Counters
 from tests.support.server import Server

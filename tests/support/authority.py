@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from sheetbend.tls.selfmade import self_made
+from sheetbend.control.tls.selfmade import self_made
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
 
 HOST = "acme.example.net"

@@ -4,8 +4,8 @@ import asyncio
 import threading
 from collections import Counter
 
-from sheetbend.lists.downloads import refresh_copy
-from sheetbend.lists.refresher import Refresher, list_urls
+from sheetbend.control.downloads.copies import refresh_copy
+from sheetbend.control.downloads.refresher import Refresher, list_urls
 
 
 async def _download(source, config):

@@ -19,7 +19,7 @@ from resolver.verdict import Kind
 from resolver.wire.records import CD, make_key
 from resolver.wire.requests import write_query
 from sheetbend.config.load import load
-from sheetbend.wiring.local import build_local
+from sheetbend.policy.local import build_local
 from tests.support import virtual
 from tests.support.objects import Question, Result, pack, unpack
 

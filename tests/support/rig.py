@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import dns.edns
 import psutil
 
-from sheetbend.admin.control import call
+from sheetbend.control.control_socket import call
 from tests.support.clients import SCHEMES
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import psutil
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from sheetbend.admin.control import call
-from sheetbend.tls.selfmade import self_made
+from sheetbend.control.control_socket import call
+from sheetbend.control.tls.selfmade import self_made
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
 
 

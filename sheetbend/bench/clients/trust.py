@@ -13,10 +13,10 @@ from OpenSSL import crypto
 from OpenSSL._util import ffi, lib
 
 from boundary.exchange import Cause, Failure
-from sheetbend.authorities import read_authorities
+from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.errors import ConfigError
 from sheetbend.bench.plan import Target
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.errors import ConfigError
 from transports.client.trust import expected_name
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 # Pebble stands in for Let's Encrypt and the system trusts it. Loopback is not allowed, so only an ID gets an answer.
 mkdir pebble && cd pebble
-python -c 'import datetime, pathlib; from sheetbend.tls.selfmade import self_made
+python -c 'import datetime, pathlib; from sheetbend.control.tls.selfmade import self_made
 self_made(pathlib.Path(), [], datetime.datetime.now(datetime.UTC))'
 echo '{"pebble": {"listenAddress": "127.0.0.1:14000", "managementListenAddress": "127.0.0.1:15000", "tlsPort": 443,
   "certificate": "server-key.pem", "privateKey": "server-key.pem"}}' > pebble.json

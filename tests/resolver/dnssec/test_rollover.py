@@ -9,8 +9,8 @@ from dns.rdatatype import DNSKEY
 from resolver.dnssec.keys import read_keys
 from resolver.dnssec.rollover import Rollover
 from resolver.result import ResolutionError
-from sheetbend.wiring.root_data import ROOT_KEYS
-from sheetbend.wiring.root_files import RootKeyFile, read_anchors
+from sheetbend.node.wiring.root_data import ROOT_KEYS
+from sheetbend.node.wiring.root_files import RootKeyFile, read_anchors
 from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, resolve
 from tests.support.hierarchy.zones import DAY, SigningKey
 

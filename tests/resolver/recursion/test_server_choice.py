@@ -8,8 +8,8 @@ import dns.rrset
 import pytest
 from dns.edns import EDECode
 
-from sheetbend.wiring.root_data import ROOT_HINTS
-from sheetbend.wiring.root_files import read_hints
+from sheetbend.node.wiring.root_data import ROOT_HINTS
+from sheetbend.node.wiring.root_files import read_hints
 from tests.support.hierarchy.internet import Internet, failure, in_virtual_time, rcode, resolve, silence, texts
 from tests.support.hierarchy.sample import LEAF, ROOT, SECOND
 

@@ -4,7 +4,7 @@ import pytest
 from dns.rcode import NOERROR, NXDOMAIN, REFUSED, SERVFAIL
 
 from resolver.verdict import Kind
-from sheetbend.wiring.local import build_local
+from sheetbend.policy.local import build_local
 from tests.support.local import PUBLIC, Home, configured, data
 
 NAMES = ("cdn.example", "img2.cdn.example", "www.cdn.example", "mycdn.example", "cdn.example.net")

@@ -8,8 +8,8 @@ from dns.edns import EDECode
 from dns.rcode import NOERROR, NXDOMAIN, SERVFAIL
 
 from resolver.wire.names import from_text
-from sheetbend.errors import ConfigError
-from sheetbend.formats.masterfile import read_records
+from sheetbend.base.errors import ConfigError
+from sheetbend.policy.formats.masterfile import read_records
 from tests.support.local import PUBLIC, SOA, Home, data, texts
 
 HOSTS = """\

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from sheetbend.bench.plan import ENDINGS
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from tests.support.careless import Careless
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.server import SHEETBEND, Server, sheetbend

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import sheetbend
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from tests.support.local import SOA, configured, rrsets
 from tests.support.upstream import standard_reply
 

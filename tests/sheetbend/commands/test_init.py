@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from sheetbend.config.load import load
 from tests.support.programs import need
 

@@ -7,7 +7,7 @@ import dns.message
 import dns.rcode
 import pytest
 
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from tests.support.programs import free_port
 from tests.support.scripted import Identity, Scripted
 from tests.support.upstream import address_of, standard_reply

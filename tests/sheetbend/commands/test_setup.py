@@ -8,8 +8,8 @@ import dns.query
 import pytest
 from cryptography import x509
 
-from sheetbend.cli import main
-from sheetbend.tls.selfmade import self_made
+from sheetbend.commands.cli import main
+from sheetbend.control.tls.selfmade import self_made
 from tests.support.local import configured, data
 from tests.support.programs import PATIENCE, answers, free_port, need, running, wait_until
 from tests.support.server import Server

@@ -11,9 +11,9 @@ import dns.rcode
 import pytest
 
 import sheetbend
-from sheetbend import steering
-from sheetbend.cli import main
-from sheetbend.steering import OwnRule, Pause, Steering
+from sheetbend.commands.cli import main
+from sheetbend.policy import steering
+from sheetbend.policy.steering import OwnRule, Pause, Steering
 from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import Server
 from tests.support.service import stats

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from sheetbend.cli import main
+from sheetbend.base.errors import ConfigError
+from sheetbend.commands.cli import main
 from sheetbend.config.load import load
 from sheetbend.config.reference import reference
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.errors import ConfigError
 from tests.support.programs import need
 from tests.support.service import issue
 

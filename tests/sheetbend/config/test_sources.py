@@ -6,12 +6,12 @@ from ipaddress import ip_network
 import pytest
 
 import sheetbend
-from sheetbend.cli import main
+from sheetbend.base.errors import ConfigError
+from sheetbend.commands.cli import main
 from sheetbend.config.keys import all_keys
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.errors import ConfigError
 
 
 @pytest.fixture

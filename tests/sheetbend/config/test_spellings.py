@@ -8,7 +8,7 @@ import dns.rcode
 import pytest
 
 import sheetbend
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from sheetbend.config.document import Document
 from sheetbend.config.fields import parse_url, parse_zones
 from sheetbend.config.load import parse

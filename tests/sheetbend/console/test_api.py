@@ -10,7 +10,7 @@ import pytest
 from sheetbend.config.load import load
 from sheetbend.console.api import Api
 from sheetbend.console.timeline import Timeline
-from sheetbend.health.judgement import Health
+from sheetbend.control.health.judgement import Health
 from tests.support.programs import free_port, running, wait_until
 from tests.support.server import SHEETBEND, Server
 from tests.support.service import command, fetch

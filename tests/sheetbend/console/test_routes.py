@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sheetbend.admin.metrics import TABLE
 from sheetbend.console.listener import CONNECTIONS
+from sheetbend.observe.metrics import TABLE
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import ask_new, assert_serves

@@ -15,7 +15,7 @@ import pytest
 import sheetbend
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import stand_in_for
-from sheetbend.server.sockets import Sockets
+from sheetbend.control.sockets import Sockets
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
 from tests.support.queries import assert_serves

@@ -21,18 +21,18 @@ OF_FEATURES_THAT_ARE_OFF = [
     "starlette",
     "uvicorn",
     "sheetbend.acme",
-    "sheetbend.admin.prometheus",
+    "sheetbend.observe.prometheus",
     "sheetbend.bench",
-    "sheetbend.cache.shared_cache",
+    "sheetbend.node.cache.shared_cache",
     "sheetbend.console",
     "sheetbend.doctor",
-    "sheetbend.history",
-    "sheetbend.wiring.local_https",
+    "sheetbend.control.history.store",
+    "sheetbend.control.downloads.https",
     "transports.client.doh",
     "transports.client.quic",
 ]
 """Add a new feature's package and libraries here. Its settings belong in sheetbend.config, which is always imported."""
-OF_WORKERS_ONLY = ["aioquic", "h2", "uvloop", "sheetbend.server.server", "transports.server.stream"]
+OF_WORKERS_ONLY = ["aioquic", "h2", "uvloop", "sheetbend.server", "transports.server.stream"]
 
 
 def imported(log):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from cryptography import x509
 
-from sheetbend.tls.selfmade import self_made
+from sheetbend.control.tls.selfmade import self_made
 from tests.support.clients.sockets import connect
 from tests.support.programs import wait_until
 from tests.support.queries import assert_serves

@@ -6,7 +6,7 @@ import dns.query
 import psutil
 import pytest
 
-from sheetbend.errors import UserError
+from sheetbend.base.errors import UserError
 from tests.support.clients.sockets import connect
 from tests.support.local import rrsets
 from tests.support.programs import PATIENCE, free_port, wait_until
@@ -181,8 +181,8 @@ def test_only_what_a_change_makes_wrong_leaves_the_cache(tmp_path, upstream):
 def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
-        "from sheetbend.lists.table import RuleTable\n"
-        "from sheetbend.lists.built_in import canaries\n"
+        "from sheetbend.policy.lists.table import RuleTable\n"
+        "from sheetbend.policy.lists.built_in import canaries\n"
         "canaries()  # its table is made once, and stays\n"
         "RuleTable.__new__ = lambda kind, *_, **__: os.write(2, b'%d made\\n' % os.getpid()) and object.__new__(kind)\n"
         "RuleTable.__del__ = lambda _: os.write(2, b'%d freed its lists\\n' % os.getpid())\n"

@@ -6,9 +6,9 @@ from contextlib import closing
 import psutil
 import pytest
 
+from sheetbend.base.errors import UserError
 from sheetbend.config.schema import Config
-from sheetbend.errors import UserError
-from sheetbend.server.sockets import Sockets
+from sheetbend.control.sockets import Sockets
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import ask_new, assert_answered, assert_serves

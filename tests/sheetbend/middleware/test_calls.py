@@ -12,7 +12,7 @@ import pytest
 from dns.rcode import NOERROR, NXDOMAIN, SERVFAIL
 
 import sheetbend
-from sheetbend.explanation import ExplainRequest
+from sheetbend.node.explanation import ExplainRequest
 from tests.support.programs import PATIENCE
 from tests.support.upstream import address_of, standard_reply
 
@@ -313,7 +313,7 @@ async def test_a_call_runs_through_a_reload_and_a_stop(upstream):
 
 
 async def test_a_stop_answers_for_a_hung_call_and_leaves_no_task(upstream, monkeypatch):
-    monkeypatch.setattr("sheetbend.server.server.ANSWERED_BY", 0.01)
+    monkeypatch.setattr("sheetbend.server.ANSWERED_BY", 0.01)
     before = asyncio.all_tasks()
     async with serving(upstream, held := Held()) as server:
         owed = asyncio.create_task(server.resolve("a.example"))

@@ -8,7 +8,7 @@ import dns.rcode
 import pytest
 
 import sheetbend
-from sheetbend.cli import main
+from sheetbend.commands.cli import main
 from tests.support.clients.sockets import connect
 from tests.support.programs import wait_until
 from tests.support.queries import query

@@ -6,7 +6,7 @@ from aioquic.asyncio import connect
 from aioquic.quic.configuration import QuicConfiguration
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sheetbend.tls.credentials import to_pem
+from sheetbend.control.tls.credentials import to_pem
 from tests.support.programs import PATIENCE
 from tests.support.quic_lab import QUERY, credentials
 from tests.support.server import Server

@@ -1,0 +1,56 @@
+"""Reading the user's files, and writing our own so that a crash never leaves half of one."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from sheetbend.base.errors import ConfigError
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a BOM, and with any line ends."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for a user without a home)
+
+
+def read_secret(path: Path | None) -> bytes:
+    """From a file of 16 to 64 bytes in hexadecimal. Empty without a path."""
+    if not path:
+        return b""
+    with suppress(ValueError):
+        if 16 <= len(secret := bytes.fromhex(read_text(path))) <= 64:
+            return secret
+    raise ConfigError(f"{path}: it must hold 32 to 128 hexadecimal digits; `openssl rand -hex 16` makes them")
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` once it is whole and on disk."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
+        draft = Path(file.name)
+        try:
+            yield file
+            file.flush()
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object, indent: int | None = None) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=indent).encode())

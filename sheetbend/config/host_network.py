@@ -1,0 +1,129 @@
+"""How the machine is attached to the network just now. It is an input of the specs, so a change acts as a reload."""
+
+import errno
+import re
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+
+import dns.name
+
+from boundary.exchange import Cause
+from boundary.networks import Network, client_key
+from sheetbend.base.errors import ConfigError
+from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
+from sheetbend.config.schema import Config
+from transports.client.sockets import connected_socket, from_error
+from transports.endpoint import Endpoint
+from transports.server.lan import attached_networks
+
+RESOLVER_FILES = (
+    "/run/systemd/resolve/resolv.conf",
+    "/run/NetworkManager/no-stub-resolv.conf",
+    "/run/NetworkManager/resolv.conf",
+    "/etc/resolv.conf",
+)
+"""The first three still name the network's resolvers when the last names us."""
+RESOLVED_STUBS = ("127.0.0.53", "127.0.0.54")
+"""systemd-resolved, which may well send the query back to us."""
+FAR_AWAY = ("192.0.2.1", "2001:db8::1")
+"""Addresses that only a default route leads to."""
+
+
+@dataclass(frozen=True)
+class Attachment:
+    route: tuple[str, ...] = ()
+    """Where our packets come from. When it changes, so has the network, and what failed there may work here."""
+    networks: tuple[Network, ...] = ()
+    resolvers: tuple[Endpoint, ...] = ()
+    portal: bool = False
+    """All names go to the network's own resolver, so that its login page can be reached."""
+
+    @classmethod
+    def read(cls, config: Config, portal: bool = False) -> Self:
+        """Only what the configuration needs. It sends nothing. Raises ConfigError."""
+        follows = portal or any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
+        try:
+            route = tuple(client_key(source, ()) for source in map(source_address, FAR_AWAY) if source)
+            networks = tuple(sorted(filter(_is_lan, attached_networks()), key=str)) if config.allow_attached else ()
+        except OSError as error:
+            raise ConfigError(f"cannot read this machine's addresses: {error.strerror}") from None
+        return cls(route, networks, system_resolvers(config) if follows else (), portal)
+
+    def applied_to(self, config: Config) -> Config:
+        forward, changes = config.forward, {"allow": config.allow + self.networks}
+        if self.portal:  # a portal forges answers, with private addresses in them
+            others = (table for table in forward if table.zone != dns.name.root)
+            forward = (*others, ForwardZone.model_construct(upstreams=(SYSTEM_RESOLVER,), dnssec=False))
+            stubs = tuple(stub for stub in config.stub if stub.zone != dns.name.root)
+            local = config.local.model_copy(update={"rebinding_protection": False})
+            config = config.model_copy(update={"stub": stubs, "local": local})
+        return config.model_copy(update={**changes, "forward": tuple(map(self._followed, forward))})
+
+    def _followed(self, table: ForwardZone) -> ForwardZone:
+        """Where the network names no resolver, `system` stays, as an upstream that is down."""
+        servers = [
+            self.resolvers if each == SYSTEM_RESOLVER and self.resolvers else (each,) for each in table.upstreams
+        ]
+        return table.model_copy(update={"upstreams": sum(servers, ())})
+
+
+DETACHED = Attachment()
+
+
+def _is_lan(network: Network) -> bool:
+    """A public IPv4 subnet holds the provider's other customers, whether we are a router or a rented server."""
+    return network.version == 6 or not network.is_global
+
+
+def source_address(destination: str) -> str | None:
+    """None if there is no route. Raises OSError if we lack a descriptor."""
+    try:
+        sock = connected_socket(destination, 53)
+    except OSError as error:
+        if from_error(error).cause is Cause.EXHAUSTED:
+            raise
+        return None
+    source: str = sock.getsockname()[0]
+    sock.close()
+    return source
+
+
+def is_own(address: str) -> bool:
+    """Whether the machine has that address now."""
+    try:
+        family, kind, *_, place = socket.getaddrinfo(address, 0, 0, socket.SOCK_DGRAM, 0, socket.AI_NUMERICHOST)[0]
+        with socket.socket(family, kind) as probe:
+            probe.bind(place)
+    except OSError as error:
+        return error.errno not in (errno.EADDRNOTAVAIL, errno.ENODEV, socket.EAI_NONAME)
+    return True
+
+
+def name_servers(file: str) -> list[str]:
+    """Those of a resolv.conf."""
+    found = []
+    with suppress(OSError):
+        for word in re.findall(r"^nameserver[ \t]+([^\s#;]+)", Path(file).read_text("utf-8-sig", "replace"), re.M):
+            with suppress(ValueError):
+                found.append(str(ip_address(word)))
+    return found
+
+
+def reaches_us(address: str, config: Config) -> bool:
+    """Whether a stub resolver that is given this address would ask us."""
+    target = ip_address(address)
+    bound = [ip_address(each.host) for each in config.listen if each.port == 53 and not each.encrypted]
+    wildcard = any(host.is_unspecified and host.version == target.version for host in bound)
+    return target in bound or (wildcard and is_own(address)) or (bool(bound) and target.is_unspecified)
+
+
+def system_resolvers(config: Config) -> tuple[Endpoint, ...]:
+    """From the first file that names any but ourselves."""
+    for addresses in map(name_servers, RESOLVER_FILES):
+        if others := [each for each in addresses if each not in RESOLVED_STUBS and not reaches_us(each, config)]:
+            return tuple(Endpoint("udp", address, 53) for address in dict.fromkeys(others))
+    return ()

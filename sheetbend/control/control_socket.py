@@ -1,0 +1,125 @@
+"""The control socket in the state directory: a line of JSON in, and a line of JSON back."""
+
+import argparse
+import asyncio
+import json
+import logging
+import os
+import socket
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.config.state_dir import state_dir_of
+from sheetbend.control.connections import Connections
+
+log = logging.getLogger(__name__)
+
+FILE = "control.sock"
+LONGEST_ADDRESS = 100
+"""A Unix socket's address holds 104 or 108 bytes."""
+PATIENCE = 300
+"""A reload of very large lists takes a while."""
+
+
+class NoServerError(UserError):
+    pass
+
+
+def add_config_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if it has one")
+
+
+def call(config: Path | None, command: str, *arguments: str) -> Any:
+    """Gives the running server a command. Raises UserError."""
+    folder = state_dir_of(config)
+    try:
+        with connect_unix(folder / FILE, PATIENCE) as sock, sock.makefile("rb") as reader:
+            sock.sendall(json.dumps([command, *arguments]).encode() + b"\n")
+            reply = json.loads(reader.readline())
+    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        hint = "" if config else "; if it has a configuration file, give that with --config"
+        raise NoServerError(f"no server is running with the state directory {folder}{hint}") from None
+    except PermissionError:
+        raise UserError(f"{folder / FILE}: permission denied; only the server's own user and root may use it") from None
+    except (OSError, ValueError):
+        raise UserError(f"the server with the state directory {folder} did not reply") from None
+    if "error" in reply:
+        raise (ConfigError if reply["in_config"] else UserError)(reply["error"])
+    return reply["result"]
+
+
+def connect_unix(path: Path, timeout: float) -> socket.socket:
+    with ExitStack() as undo, _address(path) as address:
+        sock = undo.enter_context(socket.socket(socket.AF_UNIX))
+        sock.settimeout(timeout)
+        sock.connect(address)
+        undo.pop_all()
+    return sock
+
+
+class ControlSocket:
+    """Serves within an `async with`. The caller holds the state directory's lock."""
+
+    def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
+        self._path = folder / FILE
+        self._commands: Mapping[str, Callable[..., Awaitable[object]]] = commands
+        self._connections = Connections(self._serve)
+
+    async def __aenter__(self) -> None:
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            self._path.unlink(missing_ok=True)
+            with _address(self._path) as address:
+                sock.bind(address)
+            self._path.chmod(0o600)  # nobody can connect yet, as it does not listen
+        except OSError as error:
+            sock.close()
+            raise UserError(f"cannot make the control socket {self._path}: {error.strerror}") from None
+        self._server = await asyncio.start_server(self._connections.accept, sock=sock)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._server.close()
+        with suppress(OSError):
+            self._path.unlink()
+
+    async def disconnect(self) -> None:
+        """Ends the open connections, and waits for their commands."""
+        await self._connections.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            command, *arguments = json.loads(await reader.readline())
+            work = self._commands[command](*arguments)
+        except (OSError, ValueError, TypeError, KeyError):
+            reply: dict[str, object] = {"error": "the server does not know this command", "in_config": False}
+        else:
+            reply = await _outcome(work)
+        if not writer.is_closing():
+            writer.write(json.dumps(reply).encode() + b"\n")
+        writer.close()
+
+
+async def _outcome(work: Awaitable[object]) -> dict[str, object]:
+    try:
+        return {"result": await work}
+    except UserError as error:
+        return {"error": str(error), "in_config": isinstance(error, ConfigError)}
+    except Exception:
+        log.exception("a control command failed")
+        return {"error": "internal error; the server's log has the details", "in_config": False}
+
+
+@contextmanager
+def _address(path: Path) -> Iterator[str]:
+    """A path that is too long is reached through a descriptor of its directory."""
+    if len(bytes(path)) <= LONGEST_ADDRESS:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""Downloads the lists that have a URL, and keeps the last good copy of each."""

@@ -1,0 +1,89 @@
+"""Decides when each list URL is downloaded, and remembers the failures."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+from sheetbend.config.schema import Config
+from sheetbend.control.downloads.copies import Outcome
+from sheetbend.policy.lists.sources import ListSource, TransferHeader, all_lists
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY = 15
+"""Seconds. The pause doubles with each failure, up to the last."""
+LAST_RETRY = 3600
+QUICKEST_TRANSFERS = 60
+"""Whatever the zone's SOA record says, since each change compiles the lists again."""
+LONGEST_SLEEP = 60
+"""Between looks at whether a list is due. The clock that times a sleep may stand still during a suspension."""
+AT_ONCE = 4
+
+Download = Callable[[ListSource, Config], Awaitable[Outcome]]
+
+
+def list_urls(config: Config) -> list[ListSource]:
+    return [source for source in all_lists(config.local) if isinstance(source.place, str)]
+
+
+class Refresher:
+    def __init__(self, download: Download, limits: Counter[str]) -> None:
+        self.errors: dict[Path, str] = {}
+        """Why the last download failed, by the copy's path."""
+        self._retries: dict[Path, tuple[float, float]] = {}
+        """For the same copies: when it failed, and how long to wait from then."""
+        self._download = download
+        self._limits = limits
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def keep_fresh(self, config: Config, changed: Callable[[], None]) -> None:
+        """Runs until it is cancelled."""
+        self._retries.clear()  # new settings may be the cure
+        while True:
+            waits = {source: self.wait(source, config) for source in list_urls(config)}
+            if not (due := [source for source, wait in waits.items() if not wait]):
+                await asyncio.sleep(min([*waits.values(), LONGEST_SLEEP]))
+                continue
+            any_changed = True  # if this is cancelled, it may have replaced some copies already
+            try:
+                any_changed = any(outcome.changed for outcome in await self.refresh(due, config))
+            finally:
+                if any_changed:
+                    changed()
+
+    async def refresh(self, sources: Iterable[ListSource], config: Config) -> list[Outcome]:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._refresh(source, config)) for source in sources]
+        return [task.result() for task in tasks]
+
+    def wait(self, source: ListSource, config: Config) -> float:
+        """Seconds until it is due."""
+        copy, period = source.path(config.state_dir), config.local.refresh
+        if source.is_transfer and (header := TransferHeader.of(copy)):
+            period = min(period, max(header.refresh, QUICKEST_TRANSFERS))
+        if copy in self._retries:
+            failed, pause = self._retries[copy]
+            return max(0, failed + min(pause, period) - time.monotonic())
+        try:
+            age = time.time() - copy.stat().st_mtime
+        except OSError:
+            return 0
+        return max(0, period - abs(age))  # a clock that was set back must not put the refresh off
+
+    async def _refresh(self, source: ListSource, config: Config) -> Outcome:
+        async with self._turns:
+            outcome = await self._download(source, config)
+        copy = source.path(config.state_dir)
+        self.errors.pop(copy, None)
+        _, pause = self._retries.pop(copy, (0, 0))
+        if outcome.error:
+            self.errors[copy] = outcome.error
+            self._retries[copy] = time.monotonic(), min(2 * pause, LAST_RETRY) or FIRST_RETRY
+            self._limits.update([outcome.limit] if outcome.limit else [])
+            result = "the last good copy stays in use" if os.access(copy, os.R_OK) else "there is no copy to use yet"
+            log.warning("cannot refresh %s: %r; %s", source.label, outcome.error, result)
+        return outcome

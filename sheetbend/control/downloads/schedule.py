@@ -1,0 +1,47 @@
+"""Keeps the lists with a URL fresh as the configuration says, and downloads them on command."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from boundary.tasks import Tasks
+from sheetbend.base.errors import UserError
+from sheetbend.control.downloads.refresher import Refresher, list_urls
+from sheetbend.control.health.lists import ListStatus, list_statuses
+from sheetbend.node.running import RunningConfig
+
+
+class ListDownloads:
+    def __init__(self, running: RunningConfig, refresher: Refresher, changed: Callable[[], None], tasks: Tasks) -> None:
+        """`changed` is called when a download on schedule has replaced a copy."""
+        self._running, self._refresher, self._changed, self._tasks = running, refresher, changed, tasks
+        self._task: asyncio.Task[None] | None = None
+        self._settings: object = None
+
+    def statuses(self) -> list[ListStatus]:
+        """Of all lists, files too."""
+        return list(list_statuses(self._running.components, self._refresher.errors))
+
+    def follow_config(self) -> None:
+        config = self._running.components.specs.written
+        if (config.local, config.log) != self._settings:
+            self._settings = config.local, config.log
+            self.stop()
+            if list_urls(config):
+                self._task = self._tasks.spawn(self._refresher.keep_fresh(config, self._changed), "list downloads")
+
+    async def refresh(self, load_files: Callable[[], Awaitable[None]]) -> list[str]:
+        """Downloads every list URL and loads all files again. If one fails, the others are in force all the same."""
+        config = self._running.components.specs.written
+        sources = list_urls(config)
+        outcomes = await self._refresher.refresh(sources, config)
+        await load_files()
+        failed = [
+            f"{source.label}: {each.error!r}" for source, each in zip(sources, outcomes, strict=True) if each.error
+        ]
+        if failed:
+            raise UserError(f"cannot refresh {'; '.join(failed)}")
+        return self._running.components.local.report() or ["there are no lists"]
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()

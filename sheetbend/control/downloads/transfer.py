@@ -1,0 +1,160 @@
+"""A policy zone by zone transfer: IXFR (RFC 1995) against our copy if that works, and else AXFR, signed with TSIG.
+
+The copy is a zone file with one record on a line, so that neither kind needs the zone in memory.
+"""
+
+import re
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, cast
+from urllib.parse import parse_qs, urlsplit
+
+import dns.exception
+import dns.message
+import dns.name
+import dns.query
+import dns.rdata
+import dns.rdataset
+import dns.transaction
+import dns.tsig
+from dns.rdataclass import RdataClass
+from dns.rdatatype import RdataType
+
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import read_text
+from sheetbend.config.fields import parse_name
+from sheetbend.config.local import LocalConfig
+from sheetbend.policy.lists.sources import BadDownloadError, TransferHeader
+
+SILENCE_SECONDS = 10
+"""For connecting, and for each message. Nothing can interrupt this wait."""
+
+_BIND_KEY = re.compile(
+    r"""key\s+"?(?P<name>[^\s"{]+)"?\s*\{
+    (?=[^}]*?algorithm\s+"?(?P<algorithm>[\w.-]+))(?=[^}]*?secret\s+"(?P<secret>[^"]+)")""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_DIG_KEY = re.compile(r"^\s*(?P<algorithm>[\w.-]+):(?P<name>[^:\s]+):(?P<secret>\S+)\s*$", re.MULTILINE)
+
+
+def read_key(url: str) -> dns.tsig.Key | None:
+    """From the file that the URL names. Raises ConfigError."""
+    if not (files := parse_qs(urlsplit(url).query).get("key")):
+        return None
+    text = read_text(Path(files[0]))
+    with suppress(ValueError, NotImplementedError, dns.exception.DNSException):
+        if found := _BIND_KEY.search(text) or _DIG_KEY.search(text):
+            algorithm = found["algorithm"].lower()
+            key = dns.tsig.Key(found["name"], found["secret"], dns.tsig.HMAC_MD5 if "md5" in algorithm else algorithm)
+            dns.tsig.get_context(key)  # type: ignore[no-untyped-call]
+            return key
+    raise ConfigError(f"{files[0]}: not a TSIG key; it needs BIND's key statement, or hmac-sha256:NAME:SECRET")
+
+
+def transfer(url: str, copy: Path, draft: IO[bytes], local: LocalConfig, stop: threading.Event) -> None:
+    """Raises BadDownloadError, ConfigError or OSError."""
+    place, key, deadline = urlsplit(url), read_key(url), time.monotonic() + local.download_timeout
+    zone, header = parse_name(place.path[1:]), TransferHeader.of(copy)
+    addresses = socket.getaddrinfo(place.hostname, place.port or 53, type=socket.SOCK_STREAM)
+    for *_, (address, port, *_) in addresses:
+        for since in (header, None) if header else (None,):
+            query = dns.message.make_query(zone, "IXFR" if since else "AXFR")
+            if since:
+                soa = dns.rdata.from_text(RdataClass.IN, RdataType.SOA, f". . {since.serial} 0 0 0 0")
+                query.find_rrset(query.authority, zone, soa.rdclass, soa.rdtype, create=True).add(soa, 0)
+            if key:
+                query.use_tsig(key)
+            try:
+                receiver = _Receiver(zone, draft, local.download_bytes, stop)
+                lifetime = max(deadline - time.monotonic(), 0.001)
+                dns.query.inbound_xfr(str(address), receiver, query, int(port), SILENCE_SECONDS, lifetime)
+                return receiver.finish(copy)
+            except (OSError, EOFError, dns.exception.DNSException) as error:
+                if stop.is_set():
+                    raise InterruptedError from None
+                cause = str(error) or "the connection was closed early"
+    if time.monotonic() >= deadline:
+        raise BadDownloadError(
+            f"it took longer than download_timeout ({local.download_timeout:g} s)", "download_timeout"
+        )
+    raise BadDownloadError(cause)
+
+
+class _Receiver(dns.transaction.TransactionManager):
+    """Stands in for a zone, and for the few methods of its transaction that a transfer calls."""
+
+    def __init__(self, zone: dns.name.Name, draft: IO[bytes], most_bytes: int, stop: threading.Event) -> None:
+        self._zone, self._draft, self._room, self._stop = zone, draft, most_bytes, stop
+        self._soa: dns.rdataset.Rdataset | None = None
+        self._added: dict[bytes, bytes] = {}
+        self._deleted: set[bytes] = set()
+
+    def origin_information(self) -> tuple[dns.name.Name, bool, dns.name.Name]:
+        return self._zone, False, self._zone
+
+    def writer(self, replacement: bool = False) -> dns.transaction.Transaction:
+        self._is_whole = replacement
+        self._draft.seek(0)
+        self._draft.truncate()
+        self._draft.write(bytes(TransferHeader(0, 0)) + f"$ORIGIN {self._zone}\n".encode())
+        return cast(Any, self)  # type: ignore[no-any-return]
+
+    def add(self, name: dns.name.Name, rdataset: dns.rdataset.Rdataset) -> None:
+        for line in self._lines(name, rdataset):
+            if self._is_whole:
+                self._draft.write(line)
+            else:
+                self._added[_identity(line)] = line
+
+    def delete_exact(self, name: dns.name.Name, rdataset: dns.rdataset.Rdataset) -> None:
+        for line in self._lines(name, rdataset):
+            if not self._added.pop(_identity(line), None):
+                self._deleted.add(_identity(line))
+
+    def replace(self, _: dns.name.Name, soa: dns.rdataset.Rdataset) -> None:
+        self._soa = soa
+
+    def commit(self) -> None:
+        """The draft takes the copy's place only when all is well, so there is nothing to do here."""
+
+    rollback = commit
+
+    def finish(self, copy: Path) -> None:
+        if not self._is_whole:
+            with copy.open("rb") as old:
+                header, _ = old.readline(), old.readline()
+                for line in old:
+                    if (identity := _identity(line)) in self._deleted:
+                        self._deleted.remove(identity)
+                    elif identity not in self._added and not (self._soa and identity.startswith(b"@ soa ")):
+                        self._spend(line)
+                        self._draft.write(line)
+            if self._deleted:
+                raise dns.exception.FormError("the changes do not fit our copy")  # type: ignore[no-untyped-call]
+            self._draft.writelines(self._added.values())
+        if self._soa:
+            self._draft.writelines(self._lines(self._zone, self._soa))
+            header = bytes(TransferHeader(self._soa[0].serial, self._soa[0].refresh))
+        self._draft.seek(0)
+        self._draft.write(header)
+
+    def _lines(self, name: dns.name.Name, rdataset: dns.rdataset.Rdataset) -> list[bytes]:
+        start = f"{name.relativize(self._zone)} {rdataset.ttl} {RdataType.to_text(rdataset.rdtype)}"
+        return [self._spend(f"{start} {rdata}\n".encode()) for rdata in rdataset]
+
+    def _spend(self, line: bytes) -> bytes:
+        if self._stop.is_set():
+            raise InterruptedError
+        self._room -= len(line)
+        if self._room < 0:
+            raise BadDownloadError("it is larger than download_bytes", "download_bytes")
+        return line
+
+
+def _identity(line: bytes) -> bytes:
+    """A record is the same with another TTL, or with its names in other letter case."""
+    owner, _, rest = line.lower().partition(b" ")
+    return owner + b" " + rest.partition(b" ")[2]

@@ -1,0 +1,50 @@
+"""The problems that show in the metrics."""
+
+from collections.abc import Iterator
+
+from sheetbend.control.health.judgement import Condition, Problem
+from sheetbend.control.health.readings import Readings
+from sheetbend.control.health.resolving import resolving
+
+REPLACEMENT_SECONDS = 15
+"""A replacement is over at once, so it is shown for long enough to be seen."""
+OVERLOAD_SECONDS = 5
+OVERLOAD_LIMITS = ("overload", "resolutions", "waiting_queries", "middleware_calls")
+"""Those of the whole server. A client that runs into its own share is no fault of ours."""
+
+
+def replaced_worker(readings: Readings) -> Iterator[Problem]:
+    if readings.since("worker_replacements") <= REPLACEMENT_SECONDS:
+        text = "A worker died or stood still and was replaced, which ended its sessions; see the log for the cause."
+        yield Problem("replaced workers", text)
+
+
+def overload(readings: Readings) -> Iterator[Problem]:
+    if acted := [name for name in OVERLOAD_LIMITS if readings.since("limits", name) <= OVERLOAD_SECONDS]:
+        limits = ", ".join(acted)
+        text = f"The server is overloaded and turns clients away (limit: {limits}); add workers, or see docs/limits.md."
+        yield Problem("overload", text)
+
+
+def clock(readings: Readings) -> Iterator[Problem]:
+    if error := readings.latest.get(("clock_error_seconds",)):
+        hours = abs(error) // 3600
+        span = f"{hours // 24} days" if hours >= 48 else f"{hours} h"
+        side, help_ = ("ahead", "") if error > 0 else ("behind", " Names in dnssec.time_servers resolve meanwhile.")
+        text = f"DNSSEC validation fails, since the root's signatures show the clock to be at least {span} {side}"
+        yield Problem("the clock", f"{text}; set the clock.{help_}", failing=True)
+
+
+def shared_cache(readings: Readings) -> Iterator[Problem]:
+    if readings.latest.get(("shared_cache_up",)) == 0:
+        text = "The shared cache cannot be used, so each worker resolves alone; check its server and cache.shared."
+        yield Problem("the shared cache", text)
+
+
+def dropped_rows(readings: Readings) -> Iterator[Problem]:
+    for limit, advice in ("history_rate", "raise history.rate"), ("history_buffer", "give it a faster disk"):
+        if readings.since("limits", limit) <= OVERLOAD_SECONDS:
+            yield Problem(f"the limit {limit}", f"The history cannot keep up, and leaves queries out; {advice}.")
+
+
+CONDITIONS: tuple[Condition, ...] = (clock, resolving, replaced_worker, overload, dropped_rows, shared_cache)

@@ -1,0 +1,84 @@
+"""What is known of each blocklist, allowlist and policy zone."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from resolver.stages.blocking.tally import Tally
+from sheetbend.control.health.judgement import Problem
+from sheetbend.node.wiring.components import Components
+from sheetbend.observe.metrics import Metrics
+
+LONGEST_CAUSE = 200
+
+
+class ListStatus(NamedTuple):
+    name: str
+    """Fit for the open routes. A URL's path may hold an account's secret, so it is the host, numbered if need be."""
+    tally: Tally
+    file: Path
+    error: str | None
+    """Why its last download failed."""
+
+    @property
+    def problem(self) -> Problem | None:
+        subject = f"the {self.tally.kind} {self.name}"
+        if self.error:
+            effect = "has no effect" if self.tally.absent else "is growing old"
+            return Problem(subject, f"T{subject[1:]} cannot be downloaded ({self.error}) and {effect}; check its URL.")
+        if self.tally.absent:
+            return Problem(subject, f"T{subject[1:]} has no effect yet; wait for its first download.", quiet=True)
+        if not self.tally.loaded and (self.tally.kind != "allowlist" or self.tally.skipped):  # it may well be empty
+            return Problem(subject, f"T{subject[1:]} has no usable rule; check its format, or remove it.")
+        return None
+
+    def updated(self) -> int | None:
+        """When the file was last written, or the URL last fetched."""
+        try:
+            return int(self.file.stat().st_mtime)
+        except OSError:
+            return None
+
+    def hits(self, metrics: Metrics) -> int:
+        return metrics["blocked", self.tally.kind, self.tally.label]
+
+    def metrics(self, of_workers: Metrics) -> Metrics:
+        values = {
+            "list_up": int(not self.problem),
+            "list_rules": self.tally.loaded,
+            "list_skipped_lines": self.tally.skipped.total(),
+            "list_hits": self.hits(of_workers),
+            "list_updated_timestamp_seconds": self.updated(),
+        }
+        return Counter({(name, self.tally.kind, self.name): n for name, n in values.items() if n is not None})
+
+    def document(self, metrics: Metrics, now: float) -> dict[str, Any]:
+        updated, problem = self.updated(), self.problem
+        return {
+            "kind": self.tally.kind,
+            "list": self.name,
+            "rules": self.tally.loaded,
+            "skipped": self.tally.skipped.total(),
+            "age_seconds": None if updated is None else max(0, int(now) - updated),
+            "hits": self.hits(metrics),
+            "error": problem.text if problem else None,
+        }
+
+
+def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterator[ListStatus]:
+    """`errors` is by the copy whose download failed."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for source, tally in components.local.lists.tallies.items():
+        name = f"https://{urlsplit(source.place).netloc}" if isinstance(source.place, str) else str(source.place)
+        seen[source.kind, name] += 1
+        number, file = seen[source.kind, name], source.path(components.config.state_dir)
+        error = _presentable(errors[file]) if file in errors else None
+        yield ListStatus(f"{name} ({number})" if number > 1 else name, tally, file, error)
+
+
+def _presentable(cause: str) -> str:
+    """It may quote a URL, or the words of the list's server."""
+    return re.sub(r"[^ -~]", "?", re.sub(r"\w+://\S+", "URL", cause))[:LONGEST_CAUSE]

@@ -1,0 +1,55 @@
+"""The file's layout.
+
+An index on names would cost more than all the rest of writing a row. So the queries are cut into blocks by their IDs,
+and each block but the newest has digests, which say what names each client asked there with each verdict. A search
+reads the digests, and then only the blocks that hold a match. Contexts belong to a block too, and go with it.
+"""
+
+from pathlib import Path
+
+from sheetbend.base.errors import UserError
+from sheetbend.config.history import FILE
+
+VERSION = 1
+"""The file's `user_version`."""
+BLOCK = 4096
+
+SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+BEGIN;
+CREATE TABLE queries (id INTEGER PRIMARY KEY, time REAL, name TEXT, context INTEGER, seconds REAL);
+CREATE TABLE contexts (
+    id INTEGER PRIMARY KEY, block INTEGER, client TEXT, client_name TEXT COLLATE NOCASE, "group" TEXT, transport TEXT,
+    type TEXT, rcode TEXT, verdict TEXT, stage TEXT, source TEXT, rule TEXT, alias TEXT, upstream TEXT, dnssec TEXT,
+    error TEXT, delivered INTEGER, ending TEXT
+);
+CREATE INDEX contexts_by_block ON contexts (block);
+CREATE TABLE digests (
+    block INTEGER, client TEXT, client_name TEXT COLLATE NOCASE, verdict TEXT, earliest REAL, latest REAL, names TEXT
+);
+CREATE INDEX digests_by_block ON digests (block);
+CREATE INDEX digests_by_age ON digests (earliest);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+IN_BLOCK = f"queries.id BETWEEN :block * {BLOCK} AND :block * {BLOCK} + {BLOCK - 1}"
+
+DIGEST = f"""
+INSERT INTO digests
+SELECT :block, client, client_name, verdict, min(earliest), max(latest), group_concat(names)
+FROM (
+    SELECT context, min(time) AS earliest, max(time) AS latest, group_concat(DISTINCT name) AS names
+    FROM queries WHERE {IN_BLOCK} GROUP BY context
+) JOIN contexts ON contexts.id = context
+GROUP BY client, client_name, verdict
+"""
+
+
+def erase(state_dir: Path) -> None:
+    """Raises UserError."""
+    try:
+        for name in (FILE, f"{FILE}-journal"):
+            (state_dir / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot erase {error.filename}: {error.strerror}") from None

@@ -1,0 +1,129 @@
+"""Writes the history, and keeps it within its age and size. Each method blocks, and may raise sqlite3.Error or OSError.
+
+It uses a rollback journal. A write-ahead log maps its index into memory, where damage to it would kill the process.
+"""
+
+import sqlite3
+import string
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from pathlib import Path
+
+from resolver.wire import names
+from resolver.wire.records import Key
+from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, SCHEMA, VERSION
+from sheetbend.observe.history_rows import Batch, Context
+
+LOCK_SECONDS = 3
+"""How long a write waits for a reader."""
+HEADROOM = 2 * 2**20
+"""Of the size, for the journal and the rows being written."""
+ROWS_AT_ONCE = 64
+"""In one statement, which costs a third of what one for each row does."""
+
+_ADD_CONTEXT = f"INSERT INTO contexts VALUES (NULL, ?{', ?' * len(Context._fields)})"
+_PLAIN = f"{string.ascii_lowercase}{string.digits}-_".encode()
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        path.touch(0o600)
+        self._path, self._inode = path, path.stat().st_ino
+        with ExitStack() as undo:
+            self._db = db = sqlite3.connect(path, LOCK_SECONDS, check_same_thread=False)
+            undo.callback(db.close)
+            if (version := self._one("PRAGMA user_version")) == 0:
+                db.executescript(SCHEMA)
+            elif version != VERSION:
+                raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
+            db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")
+            undo.pop_all()
+        self._contexts: dict[Context, int] = {}
+        """Those of the newest block. One that is missing here is merely stored again."""
+
+    @property
+    def detached(self) -> bool:
+        """Whether the file has been removed or replaced."""
+        return not self._path.exists() or self._path.stat().st_ino != self._inode
+
+    def close(self) -> None:
+        self._db.close()
+
+    def append(self, batch: Batch, size: int) -> None:
+        rows = [(at, _text(key), number, wait) for number, (_, each) in enumerate(batch) for at, key, wait in each]
+        rows.sort(key=itemgetter(0))
+        while rows:
+            block, taken = divmod(self._one("SELECT coalesce(max(id), 0) + 1 FROM queries"), BLOCK)
+            part, rows = rows[: BLOCK - taken], rows[BLOCK - taken :]
+            with self._db:
+                if not taken:
+                    self._digest(block - 1)
+                    self._contexts.clear()
+                self._insert(block, part, batch)
+            self.shrink(size)
+
+    def shrink(self, size: int) -> None:
+        """Removes the oldest rows until the file fits."""
+        while self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > size - HEADROOM:
+            first, last = self._ends()
+            if not last:
+                return
+            self._forget(first // BLOCK, "id <= :bound", (first + last) // 2)
+
+    def expire(self, before: float) -> None:
+        """Removes the rows from before that time, wherever a change of the clock has put them."""
+        old = self._db.execute("SELECT DISTINCT +block FROM digests WHERE earliest < ? ORDER BY 1", [before]).fetchall()
+        for (block,) in (*old, (self._ends()[1] // BLOCK,)):
+            self._forget(block, "time < :bound", before)
+
+    def _insert(self, block: int, rows: Sequence[tuple[float, str, int, float]], batch: Batch) -> None:
+        values: list[object] = list(chain.from_iterable(rows))
+        numbers = list(map(itemgetter(2), rows))
+        ids = {number: self._context_id(block, batch[number][0]) for number in set(numbers)}
+        values[2::4] = map(ids.__getitem__, numbers)
+        for at in range(0, len(values), 4 * ROWS_AT_ONCE):
+            some = values[at : at + 4 * ROWS_AT_ONCE]
+            self._db.execute(f"INSERT INTO queries VALUES {','.join(['(NULL,?,?,?,?)'] * (len(some) // 4))}", some)
+
+    def _context_id(self, block: int, context: Context) -> int:
+        if context not in self._contexts:
+            self._contexts[context] = self._db.execute(_ADD_CONTEXT, (block, *context)).lastrowid or 0
+        return self._contexts[context]
+
+    def _digest(self, block: int) -> None:
+        self._db.execute("DELETE FROM digests WHERE block = ?", [block])
+        self._db.execute(DIGEST, {"block": block})
+
+    def _forget(self, block: int, condition: str, bound: float) -> None:
+        """Leaves nothing of those rows in the block's contexts and digests."""
+        values = {"block": block, "bound": bound}
+        with self._db as db:
+            if db.execute(f"DELETE FROM queries WHERE {IN_BLOCK} AND {condition}", values).rowcount:
+                used = f"SELECT context FROM queries WHERE {IN_BLOCK}"
+                db.execute(f"DELETE FROM contexts WHERE block = :block AND id NOT IN ({used})", values)
+                self._contexts.clear()
+                newest = self._ends()[1] // BLOCK
+                if block < newest:
+                    self._digest(block)
+                db.execute("DELETE FROM digests WHERE block >= ?", [newest])
+
+    def _ends(self) -> tuple[int, int]:
+        """The first and the last ID, or zeros."""
+        return self._one("SELECT min(id) FROM queries"), self._one("SELECT max(id) FROM queries")
+
+    def _one(self, statement: str) -> int:
+        return self._db.execute(statement).fetchall()[0][0] or 0
+
+
+@lru_cache(maxsize=8192)
+def _text(key: Key) -> str:
+    """The name as in a zone file, so in printable ASCII. dnspython takes long, and is left the unusual ones."""
+    if not key:
+        return ""
+    labels, at = [], 0
+    while length := key[at]:
+        labels.append(key[at + 1 : (at := at + 1 + length)])
+    return names.to_text(key[:-4]) if b"".join(labels).translate(None, _PLAIN) else b".".join(labels).decode() + "."

@@ -1,0 +1,82 @@
+"""Follows the machine from one network to the next, and opens the way to a login page on command."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from sheetbend.base.errors import UserError
+from sheetbend.config.host_network import Attachment, is_own, system_resolvers
+from sheetbend.config.schema import Config
+from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.node.running import RunningConfig
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 1
+RETRY_SECONDS = 10
+"""After a change could not be followed, because some file is broken."""
+LONGEST_PORTAL = 3600
+
+PORTAL = Problem(
+    "the portal",
+    "Queries go to the network's own resolver, unencrypted and unvalidated; log in, then run `sheetbend portal off`.",
+    quiet=True,
+)
+
+
+class NetworkWatch:
+    def __init__(self, running: RunningConfig, load: Callable[[], Awaitable[None]], health: Health) -> None:
+        """`load` builds the configuration in force again, with the result of `read`."""
+        self._running, self._load, self._health = running, load, health
+        self._portal = 0.0, 0.0
+        """From and until, by the wall clock, which goes on while a laptop sleeps."""
+        self._missing: set[str] = set()
+
+    def read(self, config: Config) -> Attachment:
+        return Attachment.read(config, portal=self._portal[0] <= time.time() < self._portal[1])
+
+    async def portal(self, seconds: float | str) -> list[str]:
+        """Zero ends it."""
+        if not 0 <= (seconds := float(seconds)) <= LONGEST_PORTAL:
+            raise UserError(f"the way to a portal stays open for at most {LONGEST_PORTAL} seconds")
+        resolvers = ", ".join(each.host for each in system_resolvers(self._running.components.specs.written))
+        if seconds and not resolvers:
+            raise UserError("the system names no resolver but this one; `sheetbend doctor` says where we look")
+        self._portal = (now := time.time()) - 1, now + seconds
+        await self._follow()
+        if not seconds:
+            return ["queries go where the configuration says"]
+        return [f"for {seconds:g} s, queries go to {resolvers}, unencrypted and unvalidated; log in now"]
+
+    async def run(self) -> None:
+        while True:
+            self._check_listeners()
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                await self._follow()
+            except UserError as error:
+                log.error("cannot follow the change of network: %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        specs = self._running.components.specs
+        if (new := self.read(specs.written)) != specs.attachment:
+            await self._load()
+            if new.route != specs.attachment.route:
+                log.info("the network has changed; failures of upstream servers are forgotten")
+        if self._running.components.specs.attachment.portal:
+            self._health.report(PORTAL)
+        else:
+            self._health.clear(PORTAL.subject)
+
+    def _check_listeners(self) -> None:
+        """Their sockets are bound all the same, and serve as soon as the address comes."""
+        hosts = {each.host for each in self._running.components.config.listen} - {"0.0.0.0", "::", "127.0.0.1"}
+        missing = {host for host in hosts if not is_own(host)}
+        for host in self._missing - missing:
+            self._health.clear(f"the address {host}")
+        for host in sorted(missing):
+            text = f"This machine lacks the address {host} now; it is served when it comes, or correct `listen`."
+            self._health.report(Problem(f"the address {host}", text))
+        self._missing = missing

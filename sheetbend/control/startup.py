@@ -1,0 +1,81 @@
+"""What happens once, before anything is served: checking a configuration, and taking its ports and state directory."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from sheetbend.base.errors import ConfigError
+from sheetbend.config.blame import blaming
+from sheetbend.config.host_network import Attachment
+from sheetbend.config.schema import Config, overlap
+from sheetbend.config.state_dir import stand_in_for
+from sheetbend.control import state_directory
+from sheetbend.control.sockets import Sockets
+from sheetbend.control.tls import certificates
+from sheetbend.node.running import RunningConfig
+from sheetbend.node.wiring.components import Components, build_components
+from sheetbend.node.wiring.environment import SYSTEM, Environment
+from sheetbend.node.wiring.specs import read_specs
+from transports.server.tls import ServerTls
+
+
+def acquire(
+    path: Path | None, config: Config, unbound: Sockets, held: ExitStack, environment: Environment = SYSTEM
+) -> tuple[RunningConfig, Sockets]:
+    """Reads the files, binds the ports, becomes `user` and locks the state directory: the order that privileges demand.
+
+    `path` is the configuration's file, for messages. Closing `held` gives all back. Raises UserError.
+    """
+    config = config.model_copy(update={"listen": unbound.listeners_for(config)})
+    with blaming(path, config):
+        given, components = check(config, environment)
+        sockets = unbound.rebound(config)
+        held.callback(sockets.close)
+        if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
+            bound = config.model_copy(update={"listen": sockets.listeners})
+            components = build_components(
+                read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
+            )
+    if (
+        held.enter_context(state_directory.enter(config.state_dir, state_directory.find_user(config.user)))
+        != config.state_dir
+    ):
+        with blaming(path, config := in_memory(components.config)):
+            specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
+            components = build_components(specs, components)
+    components.local.store()
+    return RunningConfig(components, ServerTls(*certificates.complete(config, given)), sockets.workers), sockets
+
+
+def in_memory(config: Config) -> Config:
+    """For a server whose state directory has a stand-in. A saved cache would only take the same memory again."""
+    cache = config.cache.model_copy(update={"save_interval": 0})
+    history = config.history.model_copy(update={"size": min(config.history.size, 16 * 2**20)})
+    return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache, "history": history})
+
+
+def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificates.Certificates, Components]:
+    """Finds all that can be found wrong before anything is bound. Raises ConfigError.
+
+    Returns the certificates that `[tls]` names, and the built configuration.
+    """
+    state_directory.find_user(config.user)
+    check_outputs(config)
+    given = certificates.given(config)
+    specs = read_specs(config, certificates.names_for(config, given), Attachment.read(config))
+    return given, build_components(specs, None, environment)
+
+
+def check_outputs(config: Config) -> None:
+    if os.path.isfile(config.state_dir):  # noqa: PTH113 (Path.is_file raises where we may not look)
+        raise ConfigError(f"{config.state_dir}: it is a file, not a directory")
+    for listener in config.listen:
+        if config.admin.listen and overlap(listener, config.admin.listen):
+            raise ConfigError(f"admin.listen: {listener.public} needs the same TCP port")
+    if config.tls.acme:
+        from sheetbend.control.tls.acme.job import Job
+
+        Job.of(config).check_files()
+    file = config.log.dnstap_file
+    if file and file.parent != config.state_dir and not os.path.isdir(file.parent):  # noqa: PTH112
+        raise ConfigError(f"{file}: its directory does not exist")

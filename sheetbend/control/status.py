@@ -1,0 +1,99 @@
+"""The metrics, `stats` and the health: the workers' counts, with the control plane's own."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sheetbend import __version__
+from sheetbend.compiled import FORM
+from sheetbend.control.downloads.schedule import ListDownloads
+from sheetbend.control.health.judgement import STATES, Health, Problem
+from sheetbend.control.health.resolving import upstream_metrics
+from sheetbend.control.health.service import expiry, missing_workers
+from sheetbend.control.history.switch import History
+from sheetbend.control.steering import SteeringCommands
+from sheetbend.control.tls.keeper import CertificateKeeper
+from sheetbend.node.running import RunningConfig
+from sheetbend.observe.metrics import Metrics, as_document
+
+JUDGE_SECONDS = 1
+
+
+class Reports(NamedTuple):
+    """What the workers tell. `WorkerLink` describes each."""
+
+    serving: Callable[[], int]
+    pids: Callable[[], list[int]]
+    metrics: Callable[[], Metrics]
+    refresh: Callable[[], Awaitable[None]]
+
+
+@dataclass
+class Status:
+    _running: RunningConfig
+    _workers: Reports
+    _limits: Counter[str]
+    """The control plane's own counts. Those of the components are the workers'."""
+    _health: Health
+    _judges: Callable[[], bool]
+    """Not while it starts or stops, when missing workers are no fault."""
+    _certificates: CertificateKeeper
+    _downloads: ListDownloads
+    _history: History
+    _steering: SteeringCommands
+    _began: float = field(default_factory=time.time)
+    reloads: Counter[str] = field(default_factory=Counter)
+
+    async def metrics(self) -> Metrics:
+        await self._workers.refresh()
+        metrics = self._judge()
+        metrics.update(upstream_metrics(self._health.readings))
+        for status in self._downloads.statuses():
+            metrics.update(status.metrics(metrics))
+        return metrics
+
+    def _judge(self) -> Metrics:
+        """Brings the health up to date with what the workers last reported, and returns that with our own counts."""
+        metrics = self._workers.metrics()
+        metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
+        metrics.update({("reloads", outcome): self.reloads[outcome] for outcome in ("done", "failed")})
+        metrics["workers",] = self._workers.serving()
+        metrics["start_time_seconds",] = int(self._began)
+        valid_until = self._certificates.first_to_expire.not_valid_after_utc
+        metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
+        if self._judges():
+            self._health.judge(metrics.copy(), asyncio.get_running_loop().time(), self._problems())
+        metrics.update({("health", state): int(state == self._health.state) for state in STATES})
+        metrics["health_problems",] = len(self._health.problems)
+        return metrics
+
+    def _problems(self) -> Iterator[Problem]:
+        yield from missing_workers(self._workers.serving(), self._running.workers)
+        yield from expiry(self._certificates.first_to_expire, datetime.now(UTC))
+        yield from filter(None, (status.problem for status in self._downloads.statuses()))
+        yield from self._history.problems()
+
+    async def stats(self) -> dict[str, Any]:
+        metrics = await self.metrics()
+        return {
+            "health": self._health.state,
+            "problems": self._health.problems,
+            **as_document(metrics),
+            "lists": [status.document(metrics, time.time()) for status in self._downloads.statuses()],
+            "paused": self._steering.paused,
+            "version": __version__,
+            "form": FORM,
+            "listeners": [listener.public for listener in self._running.components.specs.written.listen],
+            "certificate_names": self._certificates.names,
+            "worker_pids": self._workers.pids(),
+        }
+
+    async def keep_judging(self) -> None:
+        """So that the log tells of a problem even if nobody asks."""
+        while True:
+            self._judge()
+            await asyncio.sleep(JUDGE_SECONDS)

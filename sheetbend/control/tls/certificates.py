@@ -1,0 +1,127 @@
+"""Which certificates are in use, and noticing that one has been renewed.
+
+The first is our own (self-made, or from an authority) if the configuration has such a one. The given ones follow.
+"""
+
+import hashlib
+import logging
+import os
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+
+from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.config.schema import Config
+from sheetbend.config.tls import AcmeConfig
+from sheetbend.control.tls.credentials import read_credentials, stored
+from sheetbend.control.tls.selfmade import LOOPBACK_NAMES, due, self_made
+from transports.endpoint import is_address
+from transports.server.credentials import Credentials
+from transports.server.quic.keys import check_key
+
+log = logging.getLogger(__name__)
+
+Certificates = tuple[Credentials, ...]
+
+
+def given(config: Config) -> Certificates:
+    """Those whose files `[tls]` names. Raises ConfigError."""
+    found = []
+    for cert, key in config.tls.files:
+        found.append(read_credentials(cert, key))
+        if any(listener.over_udp and listener.encrypted for listener in config.listen):
+            try:
+                check_key(found[-1])
+            except ValueError as error:
+                raise ConfigError(f"{key}: {error}") from None
+    return tuple(found)
+
+
+def given_among(config: Config, certificates: Certificates) -> Certificates:
+    return certificates[len(certificates) - len(config.tls.files) :]
+
+
+def complete(config: Config, given: Certificates) -> Certificates:
+    """Until the authority has issued one, a self-made certificate stands in. Raises UserError."""
+    if not (config.tls.acme or config.tls.self_made):
+        return given
+    issued = config.tls.acme and issued_by_authority(config.state_dir, config.tls.acme)
+    return issued or self_made(config.state_dir, _self_made_names(config), datetime.now(UTC)), *given
+
+
+def names_for(config: Config, given: Certificates) -> list[str]:
+    """The names that the certificates have or will have."""
+    own = [*LOOPBACK_NAMES, *_self_made_names(config)] if config.tls.self_made else []
+    return [*own, *(config.tls.acme.names if config.tls.acme else ()), *chain(*(each.names for each in given))]
+
+
+def _self_made_names(config: Config) -> list[str]:
+    """Wildcards cover the clients' TLS names without showing them."""
+    with_ids = any(client.id for client in config.clients)
+    return [*config.tls.names, *(f"*.{name}" for name in config.tls.names if with_ids and not is_address(name))]
+
+
+def issued_file(state_dir: Path, acme: AcmeConfig) -> Path:
+    """Each authority has a folder, so a certificate from a staging service is never taken for the real one."""
+    return state_dir / "acme-1" / hashlib.sha256(acme.directory.encode()).hexdigest()[:16] / "certificate.pem"
+
+
+def issued_by_authority(state_dir: Path, acme: AcmeConfig) -> Credentials | None:
+    """Raises UserError."""
+    try:
+        return stored(issued_file(state_dir, acme))
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def out_of_reach(config: Config) -> bool:
+    """Whether the files are there but closed to us, as those that only root may read are once we are `user`."""
+    for path in chain(*config.tls.files):
+        try:
+            os.close(os.open(path, os.O_RDONLY))
+        except OSError as error:
+            return isinstance(error, PermissionError)
+    return False
+
+
+def warn_if_expired(certificates: Certificates) -> None:
+    if (end := min(each.chain[0].not_valid_after_utc for each in certificates)) < datetime.now(UTC):
+        log.warning("the certificate expired on %s; clients that verify it will fail", end.date())
+
+
+def differ(these: Certificates, those: Certificates) -> bool:
+    return [each.chain for each in these] != [each.chain for each in those]
+
+
+class Renewals:
+    """Compares the files' content, since times and inodes mislead when links are swapped or files are restored."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Path, bytes] = {}
+        self._complaint = ""
+
+    def poll(self, config: Config, current: Certificates) -> Certificates | None:
+        """New certificates, if there are any that can be used. A fault is logged once."""
+        theirs = given_among(config, current)
+        own = current[: len(current) - len(theirs)]
+        try:
+            if config.tls.acme and self._changed([issued_file(config.state_dir, config.tls.acme)]):
+                own = complete(config, ())
+            if config.tls.self_made and due(own[0], datetime.now(UTC)):
+                own = complete(config, ())
+            if self._changed(list(chain(*config.tls.files))):
+                theirs, self._complaint = given(config), ""
+        except UserError as error:
+            if str(error) != self._complaint:
+                log.warning("%s; the certificate in use stays", error)
+            self._complaint = str(error)
+        return own + theirs if differ(own + theirs, current) else None
+
+    def _changed(self, paths: list[Path]) -> bool:
+        before = dict(self._seen)
+        for path in paths:
+            try:
+                self._seen[path] = hashlib.sha256(path.read_bytes()).digest()
+            except OSError as error:
+                self._seen[path] = str(error).encode()
+        return self._seen != before

@@ -1,0 +1,77 @@
+"""One request to one server, with errors for a person to read."""
+
+import asyncio
+import socket
+from functools import partial
+from ipaddress import ip_address
+from pathlib import Path
+
+from boundary.exchange import Cause, Exchange, Failure, Outcome
+from boundary.waiting import Mailbox
+from resolver.wire.records import Key
+from resolver.wire.requests import matches
+from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.errors import UserError
+from sheetbend.config.state_dir import state_dir_of
+from transports.client.addresses import NamedExchange
+from transports.client.schemes import exchanges_with
+from transports.client.trust import Trust
+from transports.endpoint import Endpoint
+
+RETRANSMIT = 1.5
+RECONNECTIONS = 2
+
+
+def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
+    """A server on this machine may well be ours, with the certificate that it made itself."""
+    if ca_file:
+        return Trust(read_authorities(ca_file))
+    local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
+    ours = state_dir_of(None) / "ca.pem"
+    if server.encrypted and local and ours.is_file():
+        return Trust(read_authorities(ours), system_too=True)
+    return Trust()
+
+
+async def ask_server(server: Endpoint, trust: Trust, key: Key, query: bytes, seconds: float) -> bytes:
+    """Raises UserError if no reply comes."""
+    exchange_at = exchanges_with(server, trust)
+    if server.numeric:
+        exchange = exchange_at(server.host)
+    else:
+        exchange = NamedExchange(partial(_find, server.host), exchange_at, encrypted=server.encrypted)
+    try:
+        outcome = await _persist(exchange, key, query, seconds, RETRANSMIT if server.scheme == "udp" else seconds)
+    finally:
+        exchange.close()
+    if isinstance(outcome, Failure):
+        raise UserError(f"no answer from {server}: {outcome}{_advice(outcome)}")
+    return outcome
+
+
+async def _persist(exchange: Exchange, key: Key, query: bytes, seconds: float, patience: float) -> Outcome:
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    outcomes: Mailbox[Outcome] = Mailbox()
+    reconnections = RECONNECTIONS
+    while True:
+        exchange.send(query, deadline, partial(matches, key), outcomes.put)
+        outcome = await outcomes.get(loop.time() + patience)
+        if isinstance(outcome, Failure) and outcome.cause is Cause.INTERRUPTED and reconnections:
+            reconnections -= 1
+        elif outcome is not None:
+            return outcome
+
+
+async def _find(host: str) -> tuple[list[str], float] | Failure:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        return Failure(Cause.UNREACHABLE, f"{host} was not found: {getattr(error, 'strerror', error)}")
+    return list(dict.fromkeys(str(each[4][0]) for each in found)), 60
+
+
+def _advice(failure: Failure) -> str:
+    if failure.cause is Cause.UNTRUSTED:
+        return ". Give its authority with --ca-file, or the name in its certificate as URL#name"
+    return ""

@@ -1,1 +1,0 @@
-"""The log, the query log and dnstap."""

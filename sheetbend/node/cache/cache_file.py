@@ -1,0 +1,117 @@
+"""The cache on disk, a file for each worker. docs/operating.md describes the format."""
+
+import asyncio
+import hashlib
+import logging
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import dns.rcode
+
+from resolver.cache import stored
+from resolver.cache.entry import Entry
+from resolver.cache.table import Cache
+from sheetbend.base.files import replacing
+from sheetbend.base.threads import in_thread
+from sheetbend.node.cache.scan import in_turns
+
+log = logging.getLogger(__name__)
+
+MAGIC = b"sheetbend cache\n"
+VERSION = 1
+_HEAD = struct.Struct("!16sH32s")
+_LENGTHS = struct.Struct("!HI")
+_DIGEST_BYTES = 32
+
+
+def path_of(folder: Path, slot: int) -> Path:
+    return folder / f"cache-{slot}.bin"
+
+
+def remove_files(folder: Path, keep: int = 0) -> None:
+    """All but those of the first `keep` workers."""
+    for path in set(_files(folder)) - {path_of(folder, slot) for slot in range(keep)}:
+        remove_file(path)
+
+
+def remove_file(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> None:
+    """Queries are served meanwhile. What the deadline (loop time) cuts off is the oldest."""
+    pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
+    async for turn in in_turns(cache):
+        entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
+        pieces.append(b"".join(_LENGTHS.pack(len(slot), len(data)) + slot + data for slot, data in entries))
+        if asyncio.get_running_loop().time() > deadline:
+            break
+    try:
+        await in_thread(lambda: _write(path, pieces))
+    except OSError as error:
+        log.warning("cannot save the cache to %s: %s", path, error.strerror)
+
+
+def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
+    """Takes this worker's file and then the others', while there is room: a client may reach any worker."""
+    loaded: dict[bytes, None] = {}
+    for path in sorted(_files(folder), key=lambda each: each != path_of(folder, slot)):
+        try:
+            for key, data in _read(path, fingerprint):
+                if cache.bytes + 4 * len(data) + 1024 > cache.settings.size:
+                    break
+                if key not in loaded and _worth_keeping(cache, entry := stored.decode(data), now):
+                    cache.put(key, entry)
+                    loaded[key] = None
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError, struct.error) as error:
+            if slot == 0:  # every worker reads every file, and one warning will do
+                log.warning("ignoring the cache file %s: %s", path, getattr(error, "strerror", error))
+    for key in reversed(loaded):  # restores their order
+        cache.make_newest(key)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    return folder.glob("cache-*.bin")
+
+
+def _worth_keeping(cache: Cache, entry: Entry, now: int) -> bool:
+    usable = entry.fresh(now) or cache.may_serve_stale(entry, now)
+    return usable and entry.stored <= now and entry.rcode != dns.rcode.SERVFAIL and not entry.unfinished
+
+
+def _write(path: Path, pieces: list[bytes]) -> None:
+    if not any(pieces[1:]):
+        path.unlink(missing_ok=True)
+        return
+    digest = hashlib.sha256()
+    with replacing(path) as file:
+        for piece in pieces:
+            digest.update(piece)
+            file.write(piece)
+        file.write(digest.digest())
+
+
+def _read(path: Path, fingerprint: bytes) -> Iterator[tuple[bytes, bytes]]:
+    data = path.read_bytes()
+    end = len(data) - _DIGEST_BYTES
+    if end < _HEAD.size or not data.startswith(MAGIC):
+        raise ValueError("it is damaged")
+    _, version, origin = _HEAD.unpack_from(data)
+    if version != VERSION:
+        raise ValueError(f"it has format {version}, and this release reads format {VERSION}")
+    if hashlib.sha256(memoryview(data)[:end]).digest() != data[end:]:
+        raise ValueError("it is damaged")
+    if origin != fingerprint:
+        raise ValueError("it was saved with other trust, forwarding or TTL settings")
+    at = _HEAD.size
+    while at < end:
+        key_length, entry_length = _LENGTHS.unpack_from(data, at)
+        middle = at + _LENGTHS.size + key_length
+        yield data[at + _LENGTHS.size : middle], data[middle : middle + entry_length]
+        at = middle + entry_length

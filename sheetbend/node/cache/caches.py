@@ -1,0 +1,184 @@
+"""A server's care of its caches: saving, flushing, looking in, and dropping what a reload makes wrong."""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import dns.flags
+import dns.name
+import dns.rcode
+
+from resolver.cache.entry import Entry
+from resolver.cache.packing import names_in, unpack
+from resolver.cache.table import UNCHECKED
+from resolver.config import CoreConfig
+from resolver.core import Core
+from resolver.resolutions import SharedCache
+from resolver.wire import names
+from resolver.wire.objects import to_lines
+from resolver.wire.records import describe, split_key
+from sheetbend.node.cache import cache_file
+from sheetbend.node.cache.flushes import Flushes
+from sheetbend.node.cache.scan import in_turns
+from sheetbend.node.wiring.components import Components
+from sheetbend.node.wiring.provenance import Provenance
+
+if TYPE_CHECKING:
+    from sheetbend.node.cache.shared_cache import RedisCache
+
+
+Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
+Configure = Callable[[Components, SharedCache | None], CoreConfig]
+
+
+class Caches:
+    def __init__(
+        self, core: Core, components: Components, configure: Configure, slot: int, flushes: Flushes, spawn: Spawn
+    ) -> None:
+        self._configure = configure
+        self.shared: RedisCache | None = None
+        self._core = core
+        self._components = components
+        self._slot = slot
+        self._flushes = flushes
+        self._spawn = spawn
+        self._saver: asyncio.Task[None] | None = None
+        self._closed = False
+        self._saved_after: int | None = 0
+        """How many resolutions had ended at the last save; None if the file may have been removed since."""
+        self._whole = asyncio.Lock()
+        """Held while going through the cache, so that a file never has entries that are about to be dropped."""
+        self._connect()
+        core.apply(configure(components, self.shared))
+
+    def load(self) -> None:
+        """Fills the cache from the state directory, and begins to save it there from time to time."""
+        config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
+        if config.cache.save_interval:
+            cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, self._now())
+        self._keep_saving()
+
+    async def close(self, deadline: float) -> None:
+        """Saves the cache a last time, as far as `deadline` (loop time) allows, and leaves the shared one."""
+        self._closed = True
+        if self._saver:
+            self._saver.cancel()
+        await self._save(deadline)
+        if self.shared:
+            self._spawn(self.shared.close(), "closing the shared cache")
+
+    async def apply(self, new: Components) -> None:
+        """Hands the core the new configuration, and drops the answers that it outdates."""
+        async with self._whole:
+            old, self._components = self._components.specs, new
+            if old.shared_cache != new.specs.shared_cache:
+                self._connect()
+            self._core.apply(self._configure(new, self.shared))
+            if new.specs.provenance != old.provenance:
+                await self._drop_outdated(old.provenance, new.specs.provenance)
+            if new.specs.attachment.route != old.attachment.route:
+                await self._forget_failures()
+            self._saved_after = None
+        self._keep_saving()
+
+    async def flush(self, top: dns.name.Name, at: int) -> int:
+        self._flushes.note(top, at)
+        async with self._whole:
+            self._components.resolver.flush(zone := top.to_digestable())
+            if top == dns.name.root:
+                removed = self._core.flush()
+            else:
+                self._core.resolutions.disown(lambda slot: names.within(names.read(slot), zone))
+                removed = await self._sweep(lambda *item: any(names.within(name, zone) for name in names_in(*item)))
+            cache_file.remove_file(cache_file.path_of(self._components.config.state_dir, self._slot))
+            self._saved_after = None
+        if self.shared and self._slot == 0:
+            await self.shared.remove(top)
+        return removed
+
+    async def describe(self, name: dns.name.Name) -> dict[str, list[str]]:
+        """For each cached question with this name, its state and then its records."""
+        wire, found = name.to_digestable(), {}
+        async for turn in in_turns(self._core.cache):
+            for slot, entry in turn:
+                if slot.startswith(wire):
+                    key = slot.removesuffix(UNCHECKED)
+                    unchecked = " (for clients that set CD)" if slot.endswith(UNCHECKED) else ""
+                    found[describe(*split_key(key)[:2]) + unchecked] = _describe(key, entry, self._now())
+        return found
+
+    def _now(self) -> int:
+        return int(self._components.environment.clock())
+
+    def _keep_saving(self) -> None:
+        if self._components.config.cache.save_interval and not (self._saver or self._closed):
+            self._saver = self._spawn(self._save_periodically(), "saving the cache")
+
+    async def _save_periodically(self) -> None:
+        loop = asyncio.get_running_loop()
+        saved_at = loop.time()
+        while interval := self._components.config.cache.save_interval:
+            if self._core.counters.resolutions != self._saved_after and loop.time() - saved_at >= interval:
+                saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
+                await self._save()
+            await asyncio.sleep(1)
+        self._saver = None
+
+    async def _save(self, deadline: float = math.inf) -> None:
+        async with self._whole:
+            config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
+            if config.cache.save_interval:
+                path = cache_file.path_of(config.state_dir, self._slot)
+                await cache_file.save(self._core.cache, path, fingerprint, self._now(), deadline)
+
+    def _connect(self) -> None:
+        if self.shared:
+            self._spawn(self.shared.close(), "closing the shared cache")
+        self.shared = None
+        if spec := self._components.specs.shared_cache:
+            from sheetbend.node.cache.shared_cache import RedisCache  # redis-py is optional
+
+            self.shared = RedisCache(spec, self._flushes, self._components.limits)
+
+    async def _drop_outdated(self, old: Provenance, new: Provenance) -> None:
+        if new.anchors != old.anchors:
+            self._core.flush()
+            return
+
+        def outdated(slot: bytes, entry: Entry) -> bool:
+            if entry.rcode == dns.rcode.SERVFAIL or new.outdates_ttls(old, entry):
+                return True
+            return any(new.outdates_name(old, name) for name in names_in(slot, entry))
+
+        # Which aliases a resolution under way will meet is not known yet, so the cache keeps none of them.
+        self._core.resolutions.disown(lambda _: True)
+        await self._sweep(outdated)
+
+    async def _forget_failures(self) -> None:
+        def has_failed(_: bytes, entry: Entry) -> bool:
+            entry.retry_at = 0
+            return entry.rcode == dns.rcode.SERVFAIL
+
+        self._core.resolutions.disown(lambda _: True)
+        await self._sweep(has_failed)
+
+    async def _sweep(self, doomed: Callable[[bytes, Entry], bool]) -> int:
+        """Removes those entries. Queries are served meanwhile."""
+        cache, removed = self._core.cache, 0
+        async for turn in in_turns(cache):
+            for slot, entry in turn:
+                if doomed(slot, entry):
+                    cache.remove(slot)
+                    removed += 1
+        return removed
+
+
+def _describe(key: bytes, entry: Entry, now: int) -> list[str]:
+    left = entry.stored + entry.ttl - now
+    state = [dns.rcode.Rcode.to_text(entry.rcode), f"expires in {left} s" if left > 0 else f"expired {-left} s ago"]
+    state += ["validated"] if entry.flags & dns.flags.AD else []
+    state += [entry.error.text] if entry.error and entry.error.text else []
+    state += ["its last alias was not followed"] if entry.unfinished else []
+    result = unpack(key, entry, now)
+    return [", ".join(state), *to_lines(result.answer + result.authority)]

@@ -1,0 +1,73 @@
+"""A server's listeners, through reloads."""
+
+import asyncio
+import socket
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from sheetbend.control.sockets import BindAddress, bind_address
+from transports.endpoint import Endpoint
+from transports.server.frontend import Frontend, Listener
+from transports.server.listen import listen
+
+if TYPE_CHECKING:
+    from transports.server.quic.listener import QuicListener
+
+
+class _Bound(NamedTuple):
+    endpoint: Endpoint
+    socket: socket.socket
+    listener: Listener
+
+
+class Listeners:
+    def __init__(self, frontend: Frontend) -> None:
+        self._frontend = frontend
+        self._changing = asyncio.Lock()
+        self._ended = False
+        self._open: dict[Endpoint, _Bound] = {}
+        self._closed: list[_Bound] = []
+        """Over UDP, a closed listener keeps its socket until its sessions have ended."""
+
+    def addresses(self) -> set[BindAddress]:
+        """Where this server holds a socket."""
+        self._closed = [bound for bound in self._closed if bound.socket.fileno() >= 0]
+        return {bind_address(bound.endpoint) for bound in (*self._open.values(), *self._closed)}
+
+    async def change_to(self, sockets: dict[Endpoint, socket.socket]) -> None:
+        """Takes over the sockets. The sessions of a listener that goes are served to their end."""
+        async with self._changing:
+            await self._change_to(sockets)
+
+    async def close(self) -> None:
+        """Closes all, for good: a reload that is under way opens no other."""
+        self._ended = True
+        await self.change_to({})
+
+    async def _change_to(self, sockets: dict[Endpoint, socket.socket]) -> None:
+        for endpoint in [each for each in self._open if each not in sockets]:
+            bound = self._open.pop(endpoint)
+            bound.listener.close()
+            if endpoint.over_udp:
+                self._closed.append(bound)
+        for endpoint, sock in sockets.items():
+            if endpoint in self._open or self._ended or self._reopen(endpoint):
+                sock.close()
+            else:
+                self._open[endpoint] = _Bound(endpoint, sock, await listen(endpoint, sock, self._frontend))
+
+    def _reopen(self, endpoint: Endpoint) -> bool:
+        """A closed QUIC listener still reads, and two readers of one socket would take each other's datagrams."""
+        for bound in self._closed:
+            if (
+                bound.endpoint.encrypted
+                and bind_address(bound.endpoint) == bind_address(endpoint)
+                and bound.socket.fileno() >= 0
+            ):
+                quic = cast("QuicListener", bound.listener)
+                if endpoint.encrypted:
+                    quic.open(endpoint)
+                    self._closed.remove(bound)
+                    self._open[endpoint] = bound._replace(endpoint=endpoint)
+                    return True
+                quic.stop_reading()
+        return False

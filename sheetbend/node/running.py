@@ -1,0 +1,20 @@
+"""The running configuration."""
+
+from dataclasses import dataclass, field
+
+from sheetbend.node.cache.flushes import Flushes
+from sheetbend.node.wiring.components import Components
+from transports.server.tls import ServerTls
+
+
+@dataclass
+class RunningConfig:
+    """What is in force now. A worker gets its copy through the fork, so it reads no file that may be broken by now.
+
+    Nothing else may keep the components: the supervisor's frames live on in a worker, and would hold on to old lists.
+    """
+
+    components: Components
+    tls: ServerTls
+    workers: int = 1
+    flushes: Flushes = field(default_factory=Flushes)

@@ -1,0 +1,100 @@
+"""The parts that specs are built into. Building binds and sends nothing, so it can be done beside a running server."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Self
+
+from resolver.config import CoreConfig
+from resolver.resolutions import SharedCache
+from resolver.resolve.chain import ChainResolver
+from sheetbend.base.errors import ConfigError
+from sheetbend.config.schema import Config
+from sheetbend.node.cookies import Cookies
+from sheetbend.node.wiring.environment import SYSTEM, Environment
+from sheetbend.node.wiring.specs import Specs
+from sheetbend.node.wiring.upstreams import Forwarders
+from sheetbend.observe.strangers import noting_strangers
+from sheetbend.policy.local import Local, build_local
+from sheetbend.policy.steering import Steering
+
+
+@dataclass(frozen=True)
+class Components:
+    specs: Specs
+    forwarders: Forwarders
+    resolver: ChainResolver
+    local: Local
+    # These three pass through every reload.
+    environment: Environment
+    secret: bytes
+    limits: Counter[str]
+    """How often each limit acted."""
+
+    @property
+    def config(self) -> Config:
+        return self.specs.config
+
+    def match(self, specs: Specs) -> bool:
+        """Whether building these specs would change nothing."""
+        return self.specs == specs and _is_current(self.local, specs)
+
+    def steered(self, steering: Steering) -> Self:
+        return replace(self, local=replace(self.local, steering=steering))
+
+    def core_config(self, shared: SharedCache | None) -> CoreConfig:
+        """What the core takes of them."""
+        config = self.config
+        return CoreConfig(
+            resolver=self.resolver,
+            route_of=self.resolver.route,
+            policies=self.local.groups.of,
+            allow=config.allow,
+            deny=config.deny,
+            cookies=Cookies(self.secret, self.specs.cookie_secret).reply,
+            identify=noting_strangers(self.specs.roster.identify, config),
+            rates={
+                f"client {c.name}": c.queries_per_second for c in config.clients if c.queries_per_second is not None
+            },
+            exempt=config.limits.exempt,
+            cache=config.cache,
+            limits=config.limits,
+            shared=shared,
+            idle_timeout=config.session.idle_timeout,
+            nsid=self.local.nsid,
+        )
+
+
+def build_components(specs: Specs, old: Components | None = None, environment: Environment = SYSTEM) -> Components:
+    """Takes over each part of `old` whose spec is the same, with its connections and caches. Raises ConfigError."""
+    _import_extras(specs.config)
+    environment = old.environment if old else environment
+    secret = old.secret if old else environment.random.randbytes(32)
+    limits: Counter[str] = old.limits if old else Counter()
+    # Connections, and all that was learnt of servers, hold for one network.
+    here = old if old and old.specs.attachment.route == specs.attachment.route else None
+    forwarders = Forwarders(specs.forwarders, secret, here.forwarders if here else None, limits, environment)
+    if here and here.specs.resolver == specs.resolver:
+        resolver = here.resolver
+    else:
+        resolver = specs.resolver.build(forwarders, limits, environment)
+    if old and _is_current(old.local, specs):
+        local = old.local
+    else:
+        local = build_local(specs.config, specs.certificate_names, old.local if old else None)
+    return Components(specs, forwarders, resolver, local, environment, secret, limits)
+
+
+def _is_current(local: Local, specs: Specs) -> bool:
+    """Its files are too large for a spec to hold, so it has its own record of what it read."""
+    return local.inputs == specs.local and local.lists.serves(specs.local.lists)
+
+
+def _import_extras(config: Config) -> None:
+    """These are slow to import, so it is done only on need, but never by an event loop that serves."""
+    if config.cache.shared:
+        try:
+            shared_cache = import_module("sheetbend.node.cache.shared_cache")
+        except ModuleNotFoundError:
+            raise ConfigError("cache.shared: it needs redis-py; install sheetbend[redis]") from None
+        shared_cache.check_url(config.cache.shared)

@@ -1,0 +1,76 @@
+"""Where cached answers came from, and so which of them another configuration makes wrong."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import dns.name
+
+from resolver.cache.entry import Entry
+from resolver.result import TtlBounds
+from resolver.wire.names import Name, to_dnspython
+from sheetbend.node.wiring.resolution import ResolverSpec
+
+
+class Source(NamedTuple):
+    """Who answers for a zone."""
+
+    kind: str
+    servers: tuple[str, ...]
+    validated: bool
+    verified_by: tuple[str, ...] = ()
+
+    def continues(self, old: "Source") -> bool:
+        """Further servers at the end of the list make no answer wrong."""
+        return self._replace(servers=self.servers[: len(old.servers)]) == old
+
+
+@dataclass(frozen=True)
+class Provenance:
+    anchors: str
+    negative_anchors: frozenset[dns.name.Name]
+    sources: Mapping[dns.name.Name, Source]
+    """The root always has one."""
+    ttls: TtlBounds
+    special_use: frozenset[dns.name.Name]
+    """The zones that are answered here. They are no part of the fingerprint, whose value is released."""
+
+    @property
+    def fingerprint(self) -> bytes:
+        """The same on every machine with these settings. It marks the cache file and the shared cache's keys."""
+        negative = sorted(map(str, self.negative_anchors))
+        sources = sorted((str(zone), *source) for zone, source in self.sources.items())
+        least, for_denial, most = self.ttls
+        released = self.anchors, negative, sources, least, most
+        return hashlib.sha256(repr((*released, for_denial) if for_denial else released).encode()).digest()
+
+    def outdates_name(self, old: "Provenance", name: Name) -> bool:
+        named = to_dnspython(name)
+        return not self._source(named).continues(old._source(named))
+
+    def outdates_ttls(self, old: "Provenance", entry: Entry) -> bool:
+        """Whether a TTL is now too long, or may have been raised to a floor that is gone."""
+        if any(now < before >= entry.ttl for now, before in zip(self.ttls[:2], old.ttls[:2], strict=True)):
+            return True
+        return any(ttl > self.ttls.most for ttl in entry.signed.ttls())
+
+    def _source(self, name: dns.name.Name) -> Source:
+        zone = name
+        while zone not in self.sources and zone not in self.special_use:
+            zone = zone.parent()
+        source = Source("special_use", (), False) if zone in self.special_use else self.sources[zone]
+        return source._replace(validated=False) if any(map(name.is_subdomain, self.negative_anchors)) else source
+
+
+def provenance_of(spec: ResolverSpec) -> Provenance:
+    validating = spec.dnssec.enabled
+    roots = tuple(sorted(address.host for addresses in (spec.hints or {}).values() for address in addresses))
+    sources = {dns.name.root: Source("recursion", (), validating, roots)}
+    for stub in spec.stubs:
+        sources[stub.zone] = Source("stub", tuple(map(str, stub.servers)), validating and stub.dnssec)
+    for zone, trust in spec.forwarders:
+        checks = (trust.authorities or "", *sorted(zone.pins))
+        sources[zone.zone] = Source("forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks)
+    negative_anchors = frozenset(spec.dnssec.negative_anchors if validating else ())
+    return Provenance(spec.anchors_fingerprint, negative_anchors, sources, spec.ttls, spec.special_use)

@@ -1,0 +1,122 @@
+"""The files that recursion and validation start from: root hints, trust anchors and the root keys' saved state."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import dns.exception
+import dns.rdata
+import dns.rdataclass
+import dns.tokenizer
+import dns.zone
+import dns.zonefile
+from dns.rdatatype import RdataType
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from resolver.dnssec.keys import Key
+from resolver.dnssec.rollover import KeyStates
+from resolver.rrcache.delegation import Address, Hints
+from resolver.wire import names
+from resolver.wire.dnssec import Dnskey
+from resolver.wire.names import ROOT, Name
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import read_text, replacing
+
+log = logging.getLogger(__name__)
+
+
+def read_hints(path: Path) -> Hints:
+    records = list(_records(path))
+    hosts = [rdata.to_digestable() for name, rdata in records if _is_root_ns(name, rdata)]
+    addresses = [(name, rdata) for name, rdata in records if rdata.rdtype in (RdataType.A, RdataType.AAAA)]
+    hints = {host: tuple(Address(rdata.to_text()) for name, rdata in addresses if name == host) for host in hosts}
+    if not any(hints.values()):
+        raise ConfigError(f'{path}: no root server: it needs an NS record for "." and an A or AAAA record for its host')
+    return hints
+
+
+def read_anchors(path: Path) -> dict[Name, list[bytes]]:
+    """Each as the data of a DS record."""
+    anchors: dict[Name, list[bytes]] = {}
+    for name, rdata in _records(path):
+        wire = rdata.to_digestable()
+        if rdata.rdtype not in (RdataType.DS, RdataType.DNSKEY, RdataType.RRSIG):
+            raise ConfigError(
+                f"{path}: {names.to_text(name)} has a record of type {RdataType.to_text(rdata.rdtype)}, "
+                "but a trust anchor is a DS or DNSKEY record"
+            )
+        if not (fields := Dnskey.read(wire)):  # a DS has as many bytes before its digest
+            raise ConfigError(f"{path}: the trust anchor for {names.to_text(name)} lacks its key or digest")
+        if rdata.rdtype != RdataType.RRSIG:
+            anchors.setdefault(name, []).append(wire if rdata.rdtype == RdataType.DS else Key(fields).ds(name).write())
+    if not anchors:
+        raise ConfigError(f"{path}: no DS or DNSKEY record; to turn validation off, set validate = false in [dnssec]")
+    return anchors
+
+
+class _Saved(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", defer_build=True)
+
+    version: Literal[1] = 1
+    trusted: tuple[bytes, ...] = ()
+    pending: tuple[tuple[bytes, int], ...] = ()
+    revoked: tuple[bytes, ...] = ()
+
+
+class RootKeyFile:
+    """A resolver.dnssec.rollover.Storage. Trouble with it must not stop validation, so it is only logged."""
+
+    def __init__(self, state_dir: Path, *, writable: bool) -> None:
+        self._path = state_dir / "root-keys.json"
+        self._writable = writable
+        self._document = b""
+        self._states = KeyStates()
+
+    @property
+    def states(self) -> KeyStates:
+        """Also takes in what other workers have learnt."""
+        try:
+            if (document := self._path.read_bytes()) and document != self._document:
+                self._document = document
+                saved = _Saved.model_validate_json(document)
+                self._states = KeyStates(saved.trusted, saved.pending, saved.revoked)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            log.warning("cannot read %s: %s", self._path, error.strerror)
+        except ValidationError:
+            log.warning("the saved state of the root keys is unreadable; starting again from the built-in keys")
+        return self._states
+
+    @states.setter
+    def states(self, states: KeyStates) -> None:
+        changed, self._states = states != self._states, states
+        if changed and self._writable:
+            try:
+                with replacing(self._path) as file:
+                    file.write(_Saved(**states._asdict()).model_dump_json(indent=2).encode())
+            except OSError as error:
+                log.warning("cannot write %s: %s", self._path, error.strerror)
+
+
+def _is_root_ns(name: Name, rdata: dns.rdata.Rdata) -> bool:
+    return name == ROOT and rdata.rdtype == RdataType.NS
+
+
+def _records(path: Path) -> Iterator[tuple[Name, dns.rdata.Rdata]]:
+    """TTLs are optional, and names start at the root."""
+    tokens = dns.tokenizer.Tokenizer(text := read_text(path), "")
+    zone = dns.zone.Zone(".", relativize=False)
+    try:
+        with zone.writer() as writer:
+            directives = ("$ORIGIN", "$TTL")
+            dns.zonefile.Reader(tokens, dns.rdataclass.IN, writer, allow_directives=directives, default_ttl=0).read()
+    except (dns.exception.DNSException, ValueError) as error:
+        # The tokenizer may already have passed the end of the faulty line.
+        line = text.count("\n", 0, len(text[: tokens.file.tell()].rstrip())) + 1
+        cause = re.sub(r"^.*?:\d+: ", "", str(error))
+        raise ConfigError(f"{path}: line {line}: {cause}") from None
+    for name, _, rdata in zone.iterate_rdatas():
+        yield name.to_digestable(), rdata

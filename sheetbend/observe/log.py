@@ -1,0 +1,73 @@
+"""The log, on standard error. Lines that a slow reader has no room for are dropped and counted."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from sheetbend.config.service import LogConfig
+from sheetbend.observe.spool import Spool
+
+BUFFER_BYTES = 2**20
+PACKAGES = ("boundary", "transports", "resolver", "sheetbend")
+
+always = logging.getLogger("sheetbend.always")
+"""For the start-up message, which is written whatever the level. So is the query log."""
+
+
+class TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        return f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M:%S} {level}{record.message}"
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "pid": record.process,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+class Log(logging.Handler):
+    """The one handler of a process. A forked child makes its own."""
+
+    def __init__(self, settings: LogConfig, limits: Counter[str]) -> None:
+        super().__init__()
+        self._limits = limits
+        self._spool = Spool(_write, BUFFER_BYTES)
+        logging.root.handlers = [self]
+        logging.captureWarnings(True)
+        self.configure(settings)
+
+    def configure(self, settings: LogConfig) -> None:
+        self.setFormatter(JsonFormatter() if settings.format == "json" else TextFormatter())
+        logging.root.setLevel(logging.ERROR)  # below that, libraries log what clients send them
+        always.setLevel(logging.INFO)
+        logging.getLogger("sheetbend.queries").setLevel(logging.INFO)
+        for package in PACKAGES:
+            logging.getLogger(package).setLevel(settings.level.upper())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._spool.put(f"{self.format(record)}\n".encode(errors="backslashreplace")):
+            self._limits["log_buffer"] += 1
+
+    def finish(self) -> None:
+        self._spool.close(patience=0.1)
+
+
+def _write(lines: Iterator[bytes]) -> None:
+    """One write for each line, so that the lines of several processes do not mix."""
+    for line in lines:
+        with suppress(OSError):
+            while line:
+                line = line[os.write(2, line) :]

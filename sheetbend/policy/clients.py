@@ -1,0 +1,74 @@
+"""Tells which of `[[clients]]` a query comes from, and keeps their IDs from going any further."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from boundary.items import Client
+from resolver.core import Observer
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import read_text
+from sheetbend.config.clients import ClientConfig
+from sheetbend.config.schema import Config
+from transports.server.credentials import key_digest
+
+
+@dataclass(frozen=True, repr=False)
+class Roster:
+    by_id: dict[str, ClientConfig]
+    by_key: dict[bytes, ClientConfig]
+    server_names: frozenset[str]
+    """Those that may follow an ID in a TLS name."""
+
+    @classmethod
+    def of(cls, config: Config, certificate_names: Sequence[str]) -> Self:
+        """Raises ConfigError."""
+        by_key: dict[bytes, ClientConfig] = {}
+        for client in config.clients:
+            if client.cert and (other := by_key.setdefault(_read_key(client.cert), client)) is not client:
+                raise ConfigError(f"{client.cert}: the clients {other.name} and {client.name} have the same key")
+        names = {name.lower().removeprefix("*.") for name in certificate_names}
+        if config.local.server_name:
+            names.add(config.local.server_name.to_text(omit_final_dot=True))
+        return cls({client.id: client for client in config.clients if client.id}, by_key, frozenset(names))
+
+    def identify(self, client: Client) -> Client:
+        """Gives it its name and group in exchange for what it showed: the certificate, else the path, else the name."""
+        if not client.encrypted and not client.path:
+            return client
+        base, _, last = client.path.rpartition("/")
+        label, _, server_name = client.server_name.removesuffix(".").partition(".")
+        by_path = self.by_id.get(last.lower())
+        by_name = self.by_id.get(label) if server_name in self.server_names else None
+        known = self.by_key.get(client.key) or by_path or by_name
+        name, group = (known.name, known.group or "") if known else ("", "")
+        return client._replace(path=base if by_path else client.path, server_name="", key=b"", name=name, group=group)
+
+    def masking(self, observer: Observer | None) -> Observer | None:
+        """At home, a phone looks up its own TLS name here. The observer gets that with x in place of the ID."""
+        if not observer or not self.by_id:
+            return observer
+        labels = re.compile(b"|".join(re.escape(b"%c%b" % (len(each), each.encode())) for each in self.by_id), re.I)
+
+        def observe(*seen: Any) -> None:
+            if labels.search(seen[5]):
+                seen = (*seen[:3], *(labels.sub(_masked, part) for part in seen[3:6]), *seen[6:])  # query, answer, key
+            observer(*seen)
+
+        return observe
+
+
+def _masked(label: re.Match[bytes]) -> bytes:
+    return label[0][:1].ljust(len(label[0]), b"x")
+
+
+def _read_key(path: Path) -> bytes:
+    try:
+        return key_digest(x509.load_pem_x509_certificate(read_text(path).encode()))
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise ConfigError(f"{path}: it holds no whole certificate in PEM form (BEGIN CERTIFICATE)") from None

@@ -1,0 +1,179 @@
+"""Reading lists, hosts files and zones from disk, without holding up the threads that serve."""
+
+import hashlib
+import io
+import re
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from resolver.stages.blocking.rules import Rank
+from resolver.stages.blocking.tally import Tally
+from resolver.wire.names import host_name
+from sheetbend.base.errors import ConfigError
+from sheetbend.config.local import ListsConfig, LocalConfig, Source
+from sheetbend.policy.formats.lists import read_list
+from sheetbend.policy.formats.own_names import UNNAMED
+from sheetbend.policy.formats.rpz import read_rpz
+from sheetbend.policy.lists.table import RuleTable
+
+COPY_FORMAT = 1
+CHUNK_CHARACTERS = 8192
+"""About a millisecond of work."""
+
+_ZONE_FILE = re.compile(r"db\.(.+)|(.+)\.(?:zone|db)")
+_FILE_WORDS = {
+    *("db", "zone", "named", "hosts", "txt", "conf", "signed", "unsigned", "bak", "old", "new", "orig"),
+    *("fwd", "forward", "rev", "reverse", "master", "primary"),
+}
+"""At either end, more likely part of the file's name than of the zone's."""
+
+Digests = dict[Path, str]
+"""The SHA-256 of files' contents. Size and time of change would not do: an edit can keep both."""
+
+
+class BadDownloadError(Exception):
+    def __init__(self, cause: str, limit: str = "") -> None:
+        super().__init__(cause)
+        self.limit = limit
+        """The setting that the download ran into, if any."""
+
+
+class TransferHeader(NamedTuple):
+    """The first line of a transferred zone's copy. Its width is fixed, as it is written last."""
+
+    serial: int
+    refresh: int
+
+    def __bytes__(self) -> bytes:
+        return b"; serial %10d refresh %10d\n" % self
+
+    @classmethod
+    def of(cls, copy: Path) -> Self | None:
+        try:
+            with copy.open("rb") as file:
+                return cls(*map(int, file.readline(80).split()[2::2]))
+        except (OSError, ValueError, TypeError):
+            return None
+
+
+class ListSource(NamedTuple):
+    kind: str
+    place: Source
+
+    @property
+    def label(self) -> str:
+        """A URL's query often holds an access key, so it is not shown."""
+        return self.place.partition("?")[0] if isinstance(self.place, str) else str(self.place)
+
+    @property
+    def is_transfer(self) -> bool:
+        return isinstance(self.place, str) and self.place.startswith("axfr:")
+
+    def path(self, state_dir: Path) -> Path:
+        """The file itself, or the last good copy of a URL."""
+        if isinstance(self.place, Path):
+            return self.place
+        digest = hashlib.sha256(f"{self.kind} {self.place}".encode()).hexdigest()[:32]
+        return state_dir / "lists" / f"{digest}.v{COPY_FORMAT}"
+
+    def read(self, lines: Iterator[str], table: RuleTable, ttl: int) -> Tally:
+        """Adds the list's rules to the table."""
+        tally = Tally(self.kind, self.label)
+        if self.kind == "rpz":
+            name = self.place.name if isinstance(self.place, Path) else PurePosixPath(urlsplit(self.place).path).name
+            # Triggers are relative to the origin, so a wrong guess does no harm.
+            origin = host_name(re.sub(r"^db\.|\.(zone|db|txt)$", "", name.lower())) or UNNAMED
+            read_rpz(lines, tally, table, origin, ttl)
+        else:
+            read_list(lines, tally, table, Rank.ALLOWLIST if self.kind == "allowlist" else None)
+        return tally
+
+
+def lists_of(table: ListsConfig) -> list[ListSource]:
+    kinds = {"allowlist": table.allowlists, "rpz": table.rpz, "blocklist": table.blocklists}
+    return [ListSource(kind, place) for kind, places in kinds.items() for place in places]
+
+
+def all_lists(local: LocalConfig) -> list[ListSource]:
+    """Each once, however many groups use it."""
+    return list(dict.fromkeys(source for table in (local, *local.groups) for source in lists_of(table)))
+
+
+def origin_from(file_name: str) -> bytes | None:
+    """`home.arpa.zone`, `home.arpa.db` and `db.home.arpa` are all home.arpa. None if there is any doubt."""
+    form = _ZONE_FILE.fullmatch(file_name.lower())
+    name = form[1] or form[2] if form else ""
+    labels = name.split(".")
+    return host_name(name) if len(labels) > 1 and _FILE_WORDS.isdisjoint((labels[0], labels[-1])) else None
+
+
+def new_table(paths: Iterable[Path]) -> RuleTable:
+    """An empty table with room for these files, and a secret prime that is one digit of a Python integer."""
+    size = 0
+    for path in paths:
+        with _blaming(path):
+            size += path.stat().st_size
+    candidates = count(2**29 + secrets.randbits(28) | 1, 2)
+    return RuleTable(size, next(number for number in candidates if pow(2, number - 1, number) == 1))  # Fermat's test
+
+
+def digest_of(path: Path) -> str:
+    """Empty for a pipe, which can be read only once. Raises ConfigError."""
+    with _blaming(path):
+        if path.is_fifo():
+            return ""
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def lines_of(path: Path, strict: bool = False, read: Digests | None = None) -> Iterator[str]:
+    """A byte that is not UTF-8 spoils only its own line, which is then junk; with `strict` it is an error.
+
+    `read` gets the digest of the very bytes that the lines came from, as the file may be changing.
+    """
+    with _blaming(path), _DigestedFile(path) as raw:
+        with io.TextIOWrapper(io.BufferedReader(raw), encoding="utf-8-sig", errors="replace") as file:
+            yield from paced(file, str(path), strict)
+        if read is not None:
+            read[path] = raw.digest.hexdigest()
+
+
+class _DigestedFile(io.FileIO):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.digest = hashlib.sha256()
+
+    def readinto(self, buffer: Any) -> int:
+        size = super().readinto(buffer) or 0
+        self.digest.update(buffer[:size])
+        return size
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def paced(file: IO[str], label: str, strict: bool) -> Iterator[str]:
+    """In a thread, hands the interpreter's lock over after each chunk. Left alone, it would do so every 5 ms."""
+    in_thread = threading.current_thread() is not threading.main_thread()
+    before = 0
+    while lines := file.readlines(CHUNK_CHARACTERS):
+        for number, line in enumerate(lines if strict else lines[:1], before + 1):
+            utf16 = number == 1 and line.startswith("\ufffd\ufffd") and "\0" in line
+            if utf16 or (strict and "\ufffd" in line.partition(";")[0]):
+                raise ConfigError(f"{label}: line {number}: not UTF-8 text; save the file as UTF-8")
+        yield from lines
+        before += len(lines)
+        if in_thread:
+            time.sleep(1e-5)

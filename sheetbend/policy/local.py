@@ -1,0 +1,181 @@
+"""From the `[local]` table to the policy of each client."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import dns.name
+
+from resolver.stages.blocking.filters import Filter
+from resolver.stages.blocking.tally import Tally
+from resolver.stages.dns64 import Dns64
+from resolver.stages.own.identity import Service, chaos, discovery
+from resolver.stages.own.special import zone_cuts
+from resolver.stages.own.zones import LOCALHOST, OwnNames, Zone
+from resolver.stages.policy import Groups, Policy
+from resolver.stages.query import Answer
+from resolver.stages.rebinding import Rebinding
+from resolver.stages.records import DataError
+from resolver.wire.names import host_name, to_dnspython
+from sheetbend.base.errors import ConfigError
+from sheetbend.config.clients import without_ids
+from sheetbend.config.local import LocalConfig
+from sheetbend.control.downloads.copies import prepare_downloads
+from sheetbend.policy.formats.masterfile import read_record
+from sheetbend.policy.formats.own_names import read_hosts, read_zone
+from sheetbend.policy.groups import build_groups
+from sheetbend.policy.lists.compiled import CompiledLists, ListInputs, compiled_lists
+from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
+from sheetbend.policy.steering import Steering
+from transports.endpoint import DOH_PATH, Endpoint
+
+if TYPE_CHECKING:
+    from sheetbend.config.schema import Config
+
+ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
+"""The encrypted schemes, in the order in which clients are told to prefer them."""
+
+
+@dataclass(frozen=True)
+class LocalInputs:
+    """All that a `Local` is built from. Files count by their content."""
+
+    settings: LocalConfig
+    server_name: dns.name.Name | None
+    services: tuple[Service, ...]
+    doh_listeners: tuple[Endpoint, ...]
+    routed: tuple[bytes, ...]
+    """The forward and stub zones."""
+    own_files: frozenset[tuple[Path, str]]
+    """Each hosts file and zone, with its digest."""
+    lists: ListInputs
+
+
+@dataclass(frozen=True)
+class Local:
+    inputs: LocalInputs
+    lists: CompiledLists
+    unfiltered: Policy
+    nsid: bytes
+    doh_groups: tuple[str, ...]
+    """The names that may follow a listener's DoH path."""
+    tallies: list[Tally]
+    steering: Steering
+    """It passes through every reload."""
+
+    @cached_property
+    def groups(self) -> Groups:
+        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.steering, self.inputs.doh_listeners)
+
+    def report(self) -> list[str]:
+        return [str(tally) for tally in self.tallies]
+
+    def store(self) -> None:
+        """Moves the lists into a file, for workers and the next start. Call it once the state directory is ours."""
+        self.lists.store()
+
+
+def local_inputs(config: "Config", certificate_names: Sequence[str]) -> LocalInputs:
+    """Reads each file, but parses none. Raises ConfigError."""
+    local = config.local
+    own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
+    paths = {source: source.path(config.state_dir) for source in all_lists(local)}
+    lists = tuple(
+        (source, digest_of(path) if path == source.place or os.access(path, os.R_OK) else None)
+        for source, path in paths.items()
+    )
+    return LocalInputs(
+        local,
+        server_name(config, certificate_names),
+        tuple(_services(config.listen)),
+        tuple(listener for listener in config.listen if listener.path),
+        tuple(route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes),
+        own_files,
+        ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source in paths) else 0, lists),
+    )
+
+
+def build_local(config: "Config", certificate_names: Sequence[str], old: Local | None = None) -> Local:
+    """Reads local files and the last good copies of URLs. Blocks, and raises ConfigError.
+
+    Without `old` it writes nothing. A reload passes `old`, and gets it back if nothing differs; lists that have changed
+    are compiled into the state directory.
+    """
+    prepare_downloads(config.local)
+    inputs = local_inputs(config, certificate_names)
+    if old and old.inputs == inputs and old.lists.serves(inputs.lists):
+        return old
+    return _build(inputs, old)
+
+
+def _build(inputs: LocalInputs, old: Local | None) -> Local:
+    local = inputs.settings
+    dns64 = Dns64(local.dns64_prefix) if local.dns64 else None
+    read: Digests = {}
+    try:
+        own, own_tallies = _own_names(inputs, dns64, read)
+        lists = old.lists if old and old.lists.serves(inputs.lists) else compiled_lists(inputs.lists, store=bool(old))
+    except DataError as error:
+        raise ConfigError(str(error)) from None
+    exceptions = [zone.to_digestable() for zone in local.rebinding_exceptions]
+    rebinding = Rebinding(exceptions, local.dns64_prefix, local.ttl) if local.rebinding_protection else None
+    return Local(
+        replace(inputs, own_files=frozenset(read.items()), lists=lists.inputs),
+        lists,
+        Policy(_identity(inputs), own, Filter({}, local.ttl, local.null_address), rebinding, dns64),
+        local.nsid.encode(),
+        tuple(group.name for group in local.groups if group.by_path),
+        [*own_tallies, *lists.tallies.values()],
+        old.steering if old else Steering(),
+    )
+
+
+def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:
+    """The name under which clients should reach us. A wildcard or an address in the certificate is none."""
+    public = without_ids(certificate_names, config.clients)
+    names = sorted((name for name in map(host_name, public) if name), key=lambda name: name == LOCALHOST)
+    return config.local.server_name or (to_dnspython(names[0]) if names else None)
+
+
+def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple[OwnNames, list[Tally]]:
+    local = inputs.settings
+    tallies = []
+    zones: dict[bytes, Zone] = {}
+    for path in dict.fromkeys(local.zones):
+        tallies.append(Tally("zone", str(path)))
+        zone = read_zone(lines_of(path, strict=True, read=read), tallies[-1], origin_from(path.name), local.ttl)
+        if (other := zones.setdefault(zone.apex, zone)) is not zone:
+            raise DataError(
+                zone.verdict.source, f"the zone {to_dnspython(zone.apex)} is also in {other.verdict.source}"
+            )
+    built_in = [dns64.prefix_zone()] if dns64 else []
+    own = OwnNames(zone_cuts([*built_in, *zones.values()], inputs.routed, local.special_use), local.ttl)
+    for text in local.records:
+        own.add(read_record(text, local.ttl), "records", f"local.records: {text!r}")
+    for path in local.hosts:
+        tallies.append(Tally("hosts", str(path)))
+        read_hosts(lines_of(path, read=read), tallies[-1], own, local.ttl)
+    return own, tallies
+
+
+def _identity(inputs: LocalInputs) -> dict[bytes, Answer]:
+    answers = chaos(inputs.settings.version, inputs.settings.nsid)
+    if inputs.settings.discovery and inputs.server_name:
+        answers |= discovery(inputs.server_name, inputs.services)
+    return answers
+
+
+def _services(listeners: Sequence[Endpoint]) -> list[Service]:
+    hosts: dict[tuple[str, int, str], list[str]] = {}
+    for scheme in ALPN:
+        for listener in listeners:
+            if listener.scheme == scheme and listener.path in ("", DOH_PATH):  # another path may be a secret
+                hosts.setdefault((scheme, listener.port, listener.path), []).append(listener.host)
+    return [
+        Service(ALPN[scheme], port, path, () if any(ip_address(host).is_unspecified for host in at) else tuple(at))
+        for (scheme, port, path), at in hosts.items()
+    ]
