@@ -24,7 +24,7 @@ OF_FEATURES_THAT_ARE_OFF = [
     "sheetbend.observe.prometheus",
     "sheetbend.bench",
     "sheetbend.node.cache.shared_cache",
-    "sheetbend.console",
+    "sheetbend.console.listener",
     "sheetbend.doctor",
     "sheetbend.control.history.store",
     "sheetbend.control.downloads.https",
