@@ -1,0 +1,111 @@
+"""Compares how long pages wait for their names with sheetbend, Unbound, Knot Resolver and PowerDNS Recursor."""
+
+import argparse
+import json
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.configs import write_certificate
+from benchmarks.pages.lane import Plan
+from benchmarks.pages.report import MODES, ROOT, Results, plot, publish, render
+from benchmarks.pages.resolvers import RESOLVERS
+from benchmarks.pages.world import SHAPES, Shape, World, level_of
+
+UNSHARE = ("unshare", "--map-root-user", "--net")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.pages", description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="from which the Internet and the pages are made (default: 1)")
+    add("--shape", choices=SHAPES, default="standard", help="the kind of Internet and household (default: standard)")
+    add("--seconds", type=float, help="cut the run short, with as many pages in a second")
+    add("--resolvers", nargs="+", choices=RESOLVERS, default=list(RESOLVERS))
+    add("--modes", nargs="+", choices=MODES, default=list(MODES))
+    add(
+        "--json", type=Path, default=ROOT / "build/page-waits.json", help="the plot goes beside it (default: in build/)"
+    )
+    add("--publish", action="store_true", help="rewrite the results in docs/ and README.md")
+    return parser.parse_args()
+
+
+def write_world(folder: Path, seed: int, shape: Shape) -> None:
+    world = World(seed, shape, time.time())
+    for zone in world.zones:
+        (level := folder / level_of(zone, world.servers)).mkdir(exist_ok=True)
+        (level / f"{zone.origin}zone").write_text(zone.to_text())
+    (folder / "root.hints").write_text(world.hints)
+    (folder / "anchors.zone").write_text(f"{world.anchor}\n")
+    (folder / "plan").write_bytes(pickle.dumps(Plan(seed, shape, world.servers, world.hosts, world.pages)))
+    write_certificate(folder)
+
+
+def run_lanes(folder: Path, modes: list[str], names: list[str]) -> Results:
+    """All run at the same time, a little out of step, so that they seldom want a core at the same moment."""
+    found: Results = {mode: {} for mode in modes}
+    with ExitStack() as stack:
+        lanes = {}
+        for mode in modes:
+            for name in names:
+                command = [*UNSHARE, sys.executable, "-m", "benchmarks.pages.lane", str(folder), name, mode]
+                lane = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT)
+                lanes[mode, name] = stack.enter_context(lane)
+        for (mode, name), lane in lanes.items():
+            _read_line(lane, f"{name} did not start for {mode}")
+        for lane in lanes.values():
+            print(file=lane.stdin, flush=True)
+            time.sleep(0.137)
+        for (mode, name), lane in lanes.items():
+            found[mode][name] = json.loads(_read_line(lane, f"{name} did not finish its {mode}"))
+    return found
+
+
+def _read_line(lane: subprocess.Popen[str], complaint: str) -> str:
+    if not (lane.stdout and (line := lane.stdout.readline())):
+        raise SystemExit(complaint)
+    return line
+
+
+def title_with_version(name: str) -> str:
+    said = subprocess.run(RESOLVERS[name].version, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    if name == "sheetbend":
+        return "sheetbend, plain Python" if "plain Python" in said else name
+    found = re.search(r"\d+\.\d+", said)
+    return f"{RESOLVERS[name].title} {found[0] if found else ''}".strip()
+
+
+def main() -> None:
+    args = parse_arguments()
+    os.environ["PATH"] += os.pathsep + "/usr/sbin"
+    needed = {"nsd", "ip", "unshare", *args.resolvers, *(["unbound"] if "forwarding" in args.modes else [])}
+    if missing := sorted(program for program in needed - {"sheetbend"} if not shutil.which(program)):
+        raise SystemExit(f"install these programs first: {', '.join(missing)}")
+    if subprocess.run([*UNSHARE, "true"]).returncode:
+        raise SystemExit("this benchmark needs user and network namespaces")
+    shape = SHAPES[args.shape]
+    if args.seconds:
+        shape = replace(shape, seconds=args.seconds, pages=max(2, round(shape.pages * args.seconds / shape.seconds)))
+    results: Results = {"format": 1, "seed": args.seed, "shape": args.shape, "pages": shape.pages}
+    results["resolvers"] = {name: title_with_version(name) for name in args.resolvers}
+    with tempfile.TemporaryDirectory(prefix="page-waits-") as folder:
+        write_world(Path(folder), args.seed, shape)
+        results["modes"] = run_lanes(Path(folder), args.modes, args.resolvers)
+    args.json.parent.mkdir(parents=True, exist_ok=True)
+    args.json.write_text(json.dumps(results, indent=1) + "\n")
+    args.json.with_suffix(".svg").write_text(plot(results) + "\n")
+    print(render(results))
+    if args.publish:
+        publish(results)
+
+
+if __name__ == "__main__":
+    main()

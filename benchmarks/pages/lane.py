@@ -1,0 +1,122 @@
+"""One resolver with its own copy of the Internet, in a network namespace that the caller has made.
+
+It prints a line once its servers are up, begins when it reads one, and ends by printing its figures as JSON.
+"""
+
+import asyncio
+import gc
+import json
+import pickle
+import ssl
+import subprocess
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+from random import Random
+from typing import NamedTuple, get_args
+
+from benchmarks.pages import resolvers
+from benchmarks.pages.relay import Backend, Relay
+from benchmarks.pages.tally import Figures, Traffic, figures, query_for
+from benchmarks.pages.visits import Visits
+from benchmarks.pages.world import (
+    NETWORK,
+    UPSTREAM,
+    UPSTREAM_IDLE,
+    UPSTREAM_ROUND_TRIP,
+    Host,
+    Level,
+    NameServer,
+    Page,
+    Shape,
+)
+from sheetbend.bench.server import LOOPBACK, RunningServer, running_server
+from transports.endpoint import parse_server
+
+
+class Plan(NamedTuple):
+    """What a lane needs of the world, beside the zone files."""
+
+    seed: int
+    shape: Shape
+    servers: dict[str, NameServer]
+    hosts: dict[str, Host]
+    pages: list[Page]
+
+
+class Lane:
+    def __init__(self, shared: Path, name: str, mode: str, stack: AsyncExitStack) -> None:
+        self._shared, self._name, self._forwarding, self._stack = shared, name, mode == "forwarding", stack
+        self._folder = shared / f"{name}-{mode}"
+        self._plan: Plan = pickle.loads((shared / "plan").read_bytes())
+        self._traffic = Traffic()
+
+    async def run(self) -> Figures:
+        plan = self._plan
+        await self._start_internet()
+        folder = self._new_folder("resolver")
+        command = resolvers.RESOLVERS[self._name].start(folder, self._shared, self._forwarding)
+        server = await self._start(command, folder, resolvers.PORT)
+        resolver = Backend(resolvers.PORT)
+        visits = Visits(lambda name, rdtype: resolver.ask(query_for(name, rdtype)), plan.shape.pause)
+        for host in plan.hosts:
+            for rdtype in ("A", "AAAA", "HTTPS"):
+                query_for(host, rdtype)
+        gc.freeze()
+        print("ready", flush=True)
+        if not await asyncio.to_thread(sys.stdin.readline):
+            raise SystemExit(1)
+        before = server.tree.usage().cpu
+        await visits.load(plan.pages)
+        cpu = server.tree.usage().cpu - before
+        return figures(visits, self._traffic, plan.hosts) | {"cpu_seconds": cpu}
+
+    async def _start_internet(self) -> None:
+        """An upstream is the only server at a distance. It reaches the name servers at once, as if it knew all."""
+        plan = self._plan
+        measured = Relay(self._traffic, plan.shape.loss, Random(plan.seed))
+        relay = Relay(Traffic(), 0, Random()) if self._forwarding else measured
+        backends = {level: await self._start_nsd(level, port) for port, level in enumerate(get_args(Level), 5300)}
+        for address, server in plan.servers.items():
+            seen = NameServer(server.level, 0) if self._forwarding else server
+            await relay.serve_name_server(address, seen, backends[server.level])
+        if self._forwarding:
+            folder, port = self._new_folder("upstream"), resolvers.UPSTREAM_PORT
+            await self._start(resolvers.upstream(folder, self._shared), folder, port)
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(self._shared / "cert.pem", self._shared / "key.pem")
+            await measured.serve_stream(UPSTREAM, 853, UPSTREAM_ROUND_TRIP, port, tls, UPSTREAM_IDLE)
+
+    async def _start_nsd(self, level: Level, port: int) -> Backend:
+        """One NSD stands for all the servers of a level, so it must follow no alias into another zone."""
+        folder, files = self._new_folder(level), sorted((self._shared / level).iterdir())
+        config = [
+            f'server: ip-address: {LOOPBACK}@{port} username: "" chroot: "" database: "" zonesdir: "{folder}"',
+            f'pidfile: "" zonelistfile: "list" xfrdfile: "" xfrdir: "{folder}" rrl-ratelimit: 0 confine-to-zone: yes',
+            "remote-control: control-enable: no",
+            *(f'zone: name: "{path.name.removesuffix("zone")}" zonefile: "{path}"' for path in files),
+        ]
+        (folder / "config").write_text("\n".join(config) + "\n")
+        await self._start(["nsd", "-d", "-c", str(folder / "config")], folder, port, files[0].name.removesuffix("zone"))
+        return Backend(port)
+
+    async def _start(self, command: list[str], folder: Path, port: int, name: str = "localhost.") -> RunningServer:
+        """Every resolver knows `localhost` itself, so asking for it leaves the cache cold."""
+        probe = parse_server(f"tcp://{LOOPBACK}:{port}")
+        return await self._stack.enter_async_context(running_server(command, folder, probe, name))
+
+    def _new_folder(self, name: str) -> Path:
+        (folder := self._folder / name).mkdir(parents=True)
+        return folder
+
+
+async def main(shared: str, name: str, mode: str) -> None:
+    async with AsyncExitStack() as stack:
+        print(json.dumps(await Lane(Path(shared), name, mode, stack).run()), flush=True)
+
+
+if __name__ == "__main__":
+    subprocess.run(
+        ["ip", "-batch", "-"], input=f"link set lo up\nroute add local {NETWORK} dev lo", text=True, check=True
+    )
+    asyncio.run(main(*sys.argv[1:]))

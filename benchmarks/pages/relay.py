@@ -1,0 +1,159 @@
+"""Puts distance and loss between a resolver and the real servers that answer it, and notes what passes."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import cycle
+from random import Random
+
+from benchmarks.pages.tally import Traffic
+from benchmarks.pages.world import NameServer
+
+LOOPBACK = "127.0.0.1"
+_REFUSED = 5
+
+
+class Backend:
+    """A server on loopback that is asked over one UDP socket."""
+
+    def __init__(self, port: int) -> None:
+        self._socket = socket.socket(type=socket.SOCK_DGRAM)
+        self._socket.connect((LOOPBACK, port))
+        self._ids = cycle(number.to_bytes(2) for number in range(2**16))
+        self._waiting: dict[bytes, tuple[bytes, Callable[[bytes], object]]] = {}
+        self.port = port
+        asyncio.get_running_loop().add_reader(self._socket, self._read)
+
+    def send(self, query: bytes, done: Callable[[bytes], object]) -> None:
+        self._waiting[ours := next(self._ids)] = query[:2], done
+        self._socket.send(ours + query[2:])
+
+    async def ask(self, query: bytes) -> bytes:
+        replies: asyncio.Queue[bytes] = asyncio.Queue()
+        self.send(query, replies.put_nowait)
+        return await replies.get()
+
+    def _read(self) -> None:
+        reply = self._socket.recv(65535)
+        if waiting := self._waiting.pop(reply[:2], None):
+            waiting[1](waiting[0] + reply[2:])
+
+
+def refusal(query: bytes) -> bytes:
+    """What a lame server says."""
+    return query[:2] + bytes((0x80 | query[2], _REFUSED)) + query[4:]
+
+
+class Relay:
+    """Only datagrams are lost. A TCP connection takes one more round trip to open."""
+
+    def __init__(self, traffic: Traffic, loss: float, random: Random) -> None:
+        self._traffic, self._loss, self._random = traffic, loss, random
+        self._loop = asyncio.get_running_loop()
+
+    async def serve_name_server(self, address: str, server: NameServer, backend: Backend) -> None:
+        listener = socket.socket(type=socket.SOCK_DGRAM)
+        listener.bind((address, 53))
+        self._loop.add_reader(listener, self._datagram, listener, server, backend)
+        if not server.fault:
+            await self.serve_stream(address, 53, server.round_trip, backend.port)
+
+    async def serve_stream(
+        self,
+        address: str,
+        port: int,
+        round_trip: float,
+        backend: int,
+        tls: ssl.SSLContext | None = None,
+        idle: float | None = None,
+    ) -> None:
+        """The bytes are delayed below TLS, so that its handshake takes its round trip too."""
+        tap = await asyncio.start_server(partial(self._tap, round_trip, backend, idle), LOOPBACK, 0, ssl=tls)
+        await asyncio.start_server(partial(self._delay, round_trip, tap.sockets[0].getsockname()[1]), address, port)
+
+    def _datagram(self, listener: socket.socket, server: NameServer, backend: Backend) -> None:
+        query, sender = listener.recvfrom(65535)
+        self._traffic.queries += 1
+        if server.fault == "silent" or self._random.random() < self._loss:
+            return
+        arrival = self._loop.time() + server.round_trip
+
+        def reply_with(reply: bytes) -> None:
+            self._traffic.replies.append((arrival, reply))
+            self._loop.call_at(arrival, listener.sendto, reply, sender)
+
+        if server.fault == "lame":
+            reply_with(refusal(query))
+        else:
+            backend.send(query, reply_with)
+
+    async def _delay(
+        self, round_trip: float, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._traffic.connections += 1
+        opened = self._loop.time() + round_trip
+        inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
+        await asyncio.gather(
+            self._carry(reader, inner_writer, round_trip / 2, opened),
+            self._carry(inner_reader, writer, round_trip / 2, opened),
+        )
+
+    async def _carry(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float, opened: float
+    ) -> None:
+        """Carries one direction's bytes and their end, in order."""
+        under_way: asyncio.Queue[bytes] = asyncio.Queue()
+
+        def arrive() -> None:
+            if not (data := under_way.get_nowait()):
+                writer.close()
+            elif not writer.is_closing():
+                writer.write(data)
+
+        data = b"none yet"
+        while data:
+            data = b""
+            with suppress(OSError):
+                data = await reader.read(65536)
+            under_way.put_nowait(data)
+            self._loop.call_at(max(self._loop.time(), opened) + delay, arrive)
+
+    async def _tap(
+        self,
+        round_trip: float,
+        port: int,
+        idle: float | None,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        """Passes whole messages on, and closes once nothing has passed for `idle` seconds."""
+        inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
+
+        async def pass_on(
+            source: asyncio.StreamReader, sink: asyncio.StreamWriter, note: Callable[[bytes], None]
+        ) -> None:
+            while True:
+                length = await source.readexactly(2)
+                note(message := await source.readexactly(int.from_bytes(length)))
+                sink.write(length + message)
+                if idle:
+                    timeout.reschedule(self._loop.time() + idle)
+
+        def note_query(_: bytes) -> None:
+            self._traffic.queries += 1
+
+        def note_reply(reply: bytes) -> None:
+            self._traffic.replies.append((self._loop.time() + round_trip / 2, reply))
+
+        try:
+            async with asyncio.timeout(idle) as timeout, asyncio.TaskGroup() as tasks:
+                tasks.create_task(pass_on(reader, inner_writer, note_query))
+                tasks.create_task(pass_on(inner_reader, writer, note_reply))
+        except* (OSError, EOFError):
+            pass
+        finally:
+            writer.close()
+            inner_writer.close()

@@ -1,0 +1,218 @@
+"""The same Internet and pages in virtual time, for sheetbend alone. A run takes a few seconds, and needs no peer."""
+
+import argparse
+import asyncio
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import dns.message
+
+from benchmarks.configs import write_certificate
+from benchmarks.pages.relay import refusal
+from benchmarks.pages.report import MODES
+from benchmarks.pages.resolvers import sheetbend_config
+from benchmarks.pages.tally import Figures, Traffic, figures, query_for
+from benchmarks.pages.visits import Visits
+from benchmarks.pages.world import SHAPES, UPSTREAM_IDLE, UPSTREAM_ROUND_TRIP, NameServer, World
+from boundary.exchange import Accept, Cause, Failure, Outcome, Repeat
+from boundary.items import Answer, Batch, Client
+from resolver.core import Core
+from sheetbend.config.load import load
+from sheetbend.node.wiring.components import build_components
+from sheetbend.node.wiring.environment import Environment
+from sheetbend.node.wiring.specs import read_specs
+from tests.support import virtual
+from tests.support.hierarchy.authority import respond
+from transports.client.connection import IN_FLIGHT, Connection, Owner
+from transports.client.multiplex import Multiplexer
+
+EPOCH = 1_800_000_000
+CLIENT = Client("127.0.0.1", "tcp")
+LIKE_A_PUBLIC_RESOLVER = "[cache]\nprefetch = false\n[limits]\nqueries_per_second = 0\n"
+
+
+class Authorities:
+    """Answers from the world's zones. Each reply is made once, since dnspython is slow."""
+
+    def __init__(self, world: World) -> None:
+        self._zones = defaultdict(list)
+        for zone in world.zones:
+            for address in zone.servers.values():
+                self._zones[address].append(zone)
+        self._first = {address: next(iter(zones[0].servers.values())) for address, zones in self._zones.items()}
+        self._reply = cache(self._make_reply)
+
+    def reply(self, address: str, query: bytes) -> bytes:
+        return query[:2] + self._reply(self._first[address], query[2:])
+
+    def _make_reply(self, address: str, without_id: bytes) -> bytes:
+        reply: dns.message.Message = respond(self._zones[address], dns.message.from_wire(b"\0\0" + without_id))
+        return reply.to_wire(max_size=65535, want_shuffle=False)[2:]
+
+
+class Wire:
+    """The exchange with one name server."""
+
+    encrypted, capacity = False, 16384
+
+    def __init__(
+        self, reply: Callable[[bytes], bytes], server: NameServer, lost: Callable[[], bool], traffic: Traffic, tcp: bool
+    ) -> None:
+        self._reply = refusal if server.fault == "lame" else reply
+        self._server, self._lost, self._traffic, self._tcp = server, lost, traffic, tcp
+
+    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+        loop, waiting = asyncio.get_running_loop(), [done]
+
+        def finish(outcome: Outcome) -> None:
+            if waiting:
+                if isinstance(outcome, bytes):
+                    self._traffic.replies.append((loop.time(), outcome))
+                waiting.pop()(outcome)
+
+        def transmit() -> None:
+            if waiting:
+                self._traffic.queries += 1
+                if self._server.fault != "silent" and (self._tcp or not self._lost()):
+                    loop.call_later(self._server.round_trip * (1 + self._tcp), finish, self._reply(request))
+
+        loop.call_at(deadline, finish, Failure(Cause.TIMEOUT))
+        transmit()
+        return None if self._tcp else transmit
+
+    def close(self) -> None:
+        """There is no connection."""
+
+
+class Resolver:
+    """sheetbend's core, built from a configuration file, and the one session through which it is asked."""
+
+    gone = None
+
+    def __init__(self, path: Path, environment: Environment) -> None:
+        components = build_components(read_specs(load(path), ()), None, environment)
+        self._queries: asyncio.Queue[Batch | None] = asyncio.Queue()
+        self.core = Core(self._queries, components.limits, components.core_config(None), environment.clock)
+        self.task = asyncio.create_task(self.core.run())
+
+    def send(self, query: bytes, done: Callable[[bytes], object]) -> None:
+        self._queries.put_nowait((self, [(done, query, CLIENT)]))
+
+    def deliver(self, answers: list[Answer]) -> None:
+        for done, answer, _ in answers:
+            done(answer)
+
+    async def ask(self, name: str, rdtype: str) -> bytes:
+        answers: asyncio.Queue[bytes] = asyncio.Queue()
+        self.send(query_for(name, rdtype), answers.put_nowait)
+        return await answers.get()
+
+
+class UpstreamConnection(Connection):
+    """DoT to a distant resolver: two round trips to open, and closed by the far end when it is idle."""
+
+    limit = IN_FLIGHT
+
+    def __init__(self, upstream: Resolver, traffic: Traffic, owner: Owner) -> None:
+        super().__init__(owner)
+        traffic.connections += 1
+        self._upstream, self._traffic, self._keys = upstream, traffic, count()
+        self._timer = self.loop.call_later(2 * UPSTREAM_ROUND_TRIP, self._opened)
+
+    def transmit(self, wire: bytes) -> int:
+        self._traffic.queries += 1
+        key = next(self._keys)
+        reply_later = partial(self.loop.call_later, UPSTREAM_ROUND_TRIP / 2, self._arrived, key)
+        self.loop.call_later(UPSTREAM_ROUND_TRIP / 2, self._upstream.send, wire, reply_later)
+        return key
+
+    def abandon(self, key: int) -> None:
+        """The reply is ignored when it comes."""
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self.ready = False
+
+    def _opened(self) -> None:
+        self._close_when_idle()
+        self.established()
+
+    def _arrived(self, key: int, reply: bytes) -> None:
+        if self.ready:
+            self._traffic.replies.append((self.loop.time(), reply))
+            self._close_when_idle()
+            self.replied(key, reply)
+
+    def _close_when_idle(self) -> None:
+        self._timer.cancel()
+        self._timer = self.loop.call_later(UPSTREAM_IDLE, self.ended, Failure(Cause.INTERRUPTED))
+
+
+class Run:
+    """`settings` are further tables for the configuration file."""
+
+    def __init__(self, world: World, seed: int, settings: str = "") -> None:
+        self._world, self._seed, self._settings = world, seed, settings
+        self._authorities = Authorities(world)
+
+    def figures(self, mode: str) -> Figures:
+        with tempfile.TemporaryDirectory(prefix="page-waits-") as folder:
+            found: Figures = virtual.run(self._measure(Path(folder), mode == "forwarding"))
+        return found
+
+    async def _measure(self, folder: Path, forwarding: bool) -> Figures:
+        world, traffic = self._world, Traffic()
+        (folder / "root.hints").write_text(world.hints)
+        (folder / "anchors.zone").write_text(f"{world.anchor}\n")
+        write_certificate(folder)
+        (folder / "ours").write_text(sheetbend_config(folder, forwarding) + self._settings)
+        (folder / "upstream").write_text(sheetbend_config(folder, False) + LIKE_A_PUBLIC_RESOLVER)
+        upstream = Resolver(folder / "upstream", self._environment(Traffic(), distant=False))
+        connect = partial(UpstreamConnection, upstream, traffic)
+        ours = Resolver(
+            folder / "ours",
+            self._environment(traffic, exchanges_with=lambda *_: lambda _: Multiplexer(connect, encrypted=True)),
+        )
+        visits = Visits(ours.ask, world.shape.pause)
+        await visits.load(world.pages)
+        for resolver in (ours, upstream):
+            resolver.core.stop()
+            await resolver.task
+        return figures(visits, traffic, world.hosts)
+
+    def _environment(self, traffic: Traffic, distant: bool = True, **more: Any) -> Environment:
+        world, random, loop = self._world, Random(self._seed), asyncio.get_running_loop()
+
+        def lost() -> bool:
+            return distant and random.random() < world.shape.loss
+
+        def dial(address: str, port: int, *, stream: bool = False) -> Wire:
+            server = world.servers[address] if distant else NameServer(world.servers[address].level, 0.0001)
+            return Wire(partial(self._authorities.reply, address), server, lost, traffic, stream)
+
+        return Environment(lambda: EPOCH + loop.time(), Random(self._seed), dial, **more)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.pages.virtual", description=__doc__)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["standard"])
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--settings", default="", help="further tables of the configuration, as TOML")
+    args = parser.parse_args()
+    for shape in args.shapes:
+        for seed in args.seeds:
+            run = Run(World(seed, SHAPES[shape], EPOCH), seed, args.settings)
+            for mode in args.modes:
+                found = " ".join(f"{key}={value:.{key.endswith('ms'):d}f}" for key, value in run.figures(mode).items())
+                print(f"{shape} seed={seed} {mode}: {found}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
