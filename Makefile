@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compiled run test lint compare soak explore
+.PHONY: compiled run test lint compare page-waits soak explore
 
 run: compiled
 	exec $(BIN)/sheetbend serve $(ARGS)
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 
 compare: compiled
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.pages --publish)
+
+page-waits: compiled
+	$(BIN)/python -m benchmarks.pages $(ARGS)
 
 soak: .venv/installed-dev compiled
 	$(BIN)/python -m tests.soak $(ARGS)
