@@ -128,7 +128,10 @@ class UpstreamConnection(Connection):
     def transmit(self, wire: bytes) -> int:
         self._traffic.queries += 1
         key = next(self._keys)
-        reply_later = partial(self.loop.call_later, UPSTREAM_ROUND_TRIP / 2, self._arrived, key)
+
+        def reply_later(reply: bytes) -> None:
+            self.loop.call_later(UPSTREAM_ROUND_TRIP / 2, self._arrived, key, reply)
+
         self.loop.call_later(UPSTREAM_ROUND_TRIP / 2, self._upstream.send, wire, reply_later)
         return key
 
