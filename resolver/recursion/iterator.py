@@ -82,6 +82,8 @@ class Iterator:
         probe_type = RdataType.A if self._settings.qname_minimisation else None
         while True:
             self._outages.admit(delegation.zone)
+            if effort.entering and not effort.seeking:
+                effort.entering(delegation, effort)
             verdict = None
             if probe_type == RdataType.NS or (probe_type and not self._whole_names.get(delegation.zone)):
                 verdict = await self._probe(delegation, subquery, probe_type, effort)

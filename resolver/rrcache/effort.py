@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dns.edns import EDECode
 
+from boundary.tasks import Tasks
 from resolver.result import ResolutionError
+from resolver.rrcache.delegation import Delegation
 from resolver.settings import WorkLimits
 from resolver.wire.names import Name
 
@@ -44,6 +47,8 @@ class Budget:
     limits: WorkLimits
     acted: Counter[str]
     """How often each limit has acted, in the whole process."""
+    tasks: Tasks = field(default_factory=Tasks)
+    """Owns the work that runs beside the question, which may outlast it."""
     spent: dict[Work, int] = field(default_factory=dict)
     missing_servers: int = 0
 
@@ -75,6 +80,8 @@ class Effort(NamedTuple):
     trace: Trace | None = None
     seeking: tuple[Name, ...] = ()
     """The name servers whose addresses this part is needed for, outermost first. A repeat is a cycle."""
+    entering: "Callable[[Delegation, Effort], None] | None" = None
+    """Is told of each zone that is about to be asked, except while a name server's address is looked up."""
 
     @property
     def time_left(self) -> float:
@@ -83,6 +90,15 @@ class Effort(NamedTuple):
     def hurried(self, share: float) -> "Effort":
         """For work that has an alternative, so that time is left for that."""
         return self._replace(deadline=self.deadline - max(0, self.time_left) * (1 - share))
+
+    def beside(self, work: Coroutine[Any, Any, object]) -> None:
+        """Runs `work` in a task of its own. It leaves what it finds in the caches, and its failure fails nobody."""
+
+        async def run() -> None:
+            with suppress(ResolutionError):
+                await work
+
+        self.budget.tasks.spawn(run(), "work beside a resolution")
 
     def note(self, kind: EventKind, name: Name, text: str) -> None:
         if self.trace:
