@@ -1,8 +1,8 @@
 """Decides when each resolution starts, and which are refused, by what runs out: CPU, descriptors and upstream slots.
 
 Each client has a queue for each route. The queues take turns, and a turn of the event loop starts only as many as keep
-it short, so cached answers never wait long. As in FQ-CoDel (RFC 8290), a queue whose delay stands takes no more. The
-client that takes most has the longest queue, and is refused first.
+it short, so cached answers never wait long. One measure decides every refusal: the backlog, which is how long a new
+miss would wait in its client's queue. The client that takes most has the longest backlog, and is refused first.
 """
 
 import asyncio
@@ -11,19 +11,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from boundary.delay import INTERVAL
 from boundary.waiting import Alarm
 
 TARGET = 0.25
-"""Seconds of standing delay. Only the client's own misses wait for it, so it can be long enough to pass any burst."""
-CALM = 1.0
-"""Seconds without such a delay, after which the next one may be a single stall."""
+"""Seconds of backlog that are always allowed. A queue that never empties is held to this."""
 TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
 """Resolutions started in one turn. After a pause nothing is known of their cost, so the first two begin low."""
-LONGEST = 1800
-"""Starts that may lie ahead of a new miss. They take about TARGET on a fast machine, so the rest need not be timed."""
+LEAST_COST = 0.00025
+"""Seconds that a start is reckoned to take at least. This bounds the memory of the queues on a fast machine."""
 
 _EARLY = 0.002
 """A timer may fire this much before its time."""
@@ -46,60 +43,63 @@ class Lane:
 
     def __init__(self, network: str, route: Route) -> None:
         self.network, self.route = network, route
-        self.queue: deque[tuple[float, float, Callable[[], None]]] = deque()
-        """When each came, its deadline, and what starts it."""
+        self.queue: deque[tuple[float, Callable[[float], None]]] = deque()
+        """The deadline of each, and what starts it."""
+        self.formed = 0.0
+        """When the queue was last empty."""
         self.running = 0
-        self.arrivals = 0.0
-        """The sum of the times at which the running ones came."""
-        self.served = 0.0
-        """When it last had its turn."""
+        self.starts = 0.0
+        """The sum of the times at which the running ones started."""
 
 
 class Scheduler:
     def __init__(self) -> None:
         self.sockets = 4096
         """The descriptors that upstream requests may hold. A reload assigns it."""
-        self.shed: set[str] = set()
-        """Clients whose queue stands for lack of CPU."""
         self._lanes: dict[tuple[str, Route], Lane] = {}
         self._round: deque[Lane] = deque()
         self._running: dict[Route, int] = {}
-        self._sockets_held = 0
+        self._sockets_held = self._queued = 0
+        self._cost = LEAST_COST
+        """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
         self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
-        self._late_since = self._late_at = -math.inf
         self._alarm: Alarm | None = None
 
-    def refusal(self, network: str, route: Route, now: float) -> str | None:
-        """The name of the limit that refuses this client a further resolution, if any does."""
-        lane = self._lanes.get((network, route))
-        if not self._has_slot(lane.running if lane else 0, route):
-            turning_over = lane and lane.running and now - lane.arrivals / lane.running < TARGET
-            return None if turning_over else "upstream_slots"
-        if lane and lane.queue and self._stands(lane.queue[0][0], now):
-            self.shed.add(network)
-            return "overload"
-        # So many clients wait that one round takes too long.
-        return "overload" if self._turn_due and self._round and self._stands(self._round[0].served, now) else None
+    def refusal(self, network: str, route: Route, now: float, patience: float) -> str | None:
+        """The name of the limit that refuses this client a further resolution, if any does.
 
-    def submit(self, network: str, route: Route, now: float, deadline: float, start: Callable[[], None]) -> Lane:
-        """Calls `start`, now or later, and by the deadline at the latest. The caller reports the end to `finished`."""
+        A burst may wait if all of it can start within `patience` seconds of its beginning. What lasts longer is a
+        flood, which a long queue would only make slower.
+        """
+        lane = self._lanes.get((network, route))
+        if lane is None:
+            for_cpu, for_slot = self._cpu_backlog(0), 0.0 if self._free_slots(0, route) > 0 else math.inf
+        else:
+            for_cpu, for_slot = self._cpu_backlog(len(lane.queue)), self._slot_backlog(lane, now)
+            if lane.queue:
+                patience -= now - lane.formed
+        if max(for_cpu, for_slot) <= max(patience, TARGET):
+            return None
+        return "upstream_slots" if for_slot > for_cpu else "overload"
+
+    def submit(self, network: str, route: Route, now: float, deadline: float, start: Callable[[float], None]) -> Lane:
+        """Calls `start`, now or later, and by the deadline at the latest. It gets the time, for `finished`."""
         lane = self._lanes.get((network, route)) or self._lanes.setdefault((network, route), Lane(network, route))
-        lane.queue.append((now, deadline, start))
+        lane.queue.append((deadline, start))
+        self._queued += 1
         if len(lane.queue) == 1:
-            lane.served = now
-            if self._starts_left and not self._turn_due and self._has_slot(lane.running, route):
+            lane.formed = now
+            if self._starts_left and not self._turn_due and self._free_slots(lane.running, route) > 0:
                 self._start(lane, now)
             else:
                 self._round.append(lane)
                 self._plan_turn()
-        elif len(lane.queue) * len(self._round) > LONGEST:
-            self.shed.add(network)
         return lane
 
-    def finished(self, lane: Lane, came: float) -> None:
+    def finished(self, lane: Lane, started: float) -> None:
         lane.running -= 1
-        lane.arrivals -= came
+        lane.starts -= started
         self._sockets_held -= lane.route.sockets
         if left := self._running.pop(lane.route) - 1:
             self._running[lane.route] = left
@@ -108,36 +108,41 @@ class Scheduler:
         if self._round:
             self._plan_turn()
 
-    def holds_up(self, lane: Lane) -> bool:
-        """Whether its queue is long, or the slots will run out before it is empty."""
-        return len(lane.queue) > MOST or not self._has_slot(lane.running + 2 * len(lane.queue), lane.route)
+    def is_brief(self, lane: Lane) -> bool:
+        """Whether all of its queue will start within a few turns, so that another client may wait for one of them."""
+        return len(lane.queue) <= min(MOST, self._free_slots(lane.running, lane.route))
 
-    def _stands(self, since: float, now: float) -> bool:
-        """Whether a wait is too long, and waits have been so for an INTERVAL. What one stall leaves is gone by then."""
-        if now - since <= TARGET:
-            return False
-        if now - self._late_at > CALM:
-            self._late_since = now
-        self._late_at = now
-        return now - self._late_since >= INTERVAL
+    def _cpu_backlog(self, queued: int) -> float:
+        """Seconds until a miss has its turn, behind so many of its own client's and as many of each other's."""
+        return min(self._queued, (queued + 1) * len(self._round)) * self._cost
 
-    def _has_slot(self, held: int, route: Route) -> bool:
-        """A client may hold as many slots as are still free. So however many flood, some are left for the next one."""
-        if route.sockets and (held + 1) * route.sockets > self.sockets - self._sockets_held:
-            return False
-        used = self._running.get(route, 0)
-        return max(held, used) < MOST or held < route.capacity - used
+    def _slot_backlog(self, lane: Lane, now: float) -> float:
+        """Seconds until a slot is free for one more. On average, a running resolution is half way through."""
+        free = max(0, self._free_slots(lane.running, lane.route))
+        slots, without_slot = lane.running + free, len(lane.queue) + 1 - free
+        if without_slot <= 0:
+            return 0.0
+        if not slots:
+            return math.inf
+        holding_time = 2 * (lane.running * now - lane.starts) / slots
+        return without_slot * holding_time / slots
+
+    def _free_slots(self, held: int, route: Route) -> int:
+        """How many more a client may start. It may hold as many as stay free, so a flood leaves some for others."""
+        used, sockets, capacity = self._running.get(route, 0), route.sockets, int(min(route.capacity, 2**30))
+        # A few slots are not worth dividing, and a client that holds none may try the next upstream.
+        free = max((min(MOST, capacity) if held else MOST) - used, (capacity - used - held + 1) // 2)
+        return min(free, ((self.sockets - self._sockets_held) // sockets - held + 1) // 2) if sockets else free
 
     def _start(self, lane: Lane, now: float) -> None:
-        came, _, start = lane.queue.popleft()
-        if not lane.queue or (now - lane.queue[0][0] <= TARGET and len(lane.queue) * len(self._round) <= LONGEST):
-            self.shed.discard(lane.network)
+        _, start = lane.queue.popleft()
+        self._queued -= 1
         lane.running += 1
-        lane.arrivals += came
+        lane.starts += now
         self._sockets_held += lane.route.sockets
         self._running[lane.route] = self._running.get(lane.route, 0) + 1
         self._starts_left -= 1
-        start()
+        start(now)
 
     def _plan_turn(self) -> None:
         if not self._turn_due:
@@ -146,17 +151,17 @@ class Scheduler:
 
     def _take_turn(self, planned: float) -> None:
         now = asyncio.get_running_loop().time()
+        # One stall says little about the next turn, so a sample counts as four times the estimate at most.
+        sample = min((now - planned) / max(1, self._pace), 4 * self._cost) if not self._starts_left else 0.0
+        self._cost = max(LEAST_COST, self._cost + (sample - self._cost) / 8)
         self._pace = self._starts_left = max(FEWEST, min(MOST, int(self._pace * TURN / max(now - planned, TURN / 2))))
         self._turn_due, passed_over = False, 0
         while self._starts_left and passed_over < len(self._round):
             lane = self._round.popleft()
-            lane.served = now
-            if self._has_slot(lane.running, lane.route) or now >= lane.queue[0][1] - _EARLY:
+            if self._free_slots(lane.running, lane.route) > 0 or now >= lane.queue[0][0] - _EARLY:
                 self._start(lane, now)
                 passed_over = 0
             else:
-                self.shed.discard(lane.network)
-                lane.served = math.inf  # how long it waits for a slot says nothing about the CPU
                 passed_over += 1
             if lane.queue:
                 self._round.append(lane)
@@ -165,6 +170,7 @@ class Scheduler:
         if self._round and not self._starts_left:
             self._plan_turn()
         elif self._round:  # all wait for slots
-            self._alarm = Alarm(min([lane.queue[0][1] for lane in self._round]), self._plan_turn)
+            self._alarm = Alarm(min([lane.queue[0][0] for lane in self._round]), self._plan_turn)
         else:
             self._pace, self._starts_left = min(self._pace, FIRST // 2), min(self._pace, FIRST)
+            self._cost = LEAST_COST

@@ -19,10 +19,7 @@ cdef class Core:
     cdef object _clock, _loop
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
-    @cython.locals(shed=Py_ssize_t, overloading=set)
     cdef _serve(self, session, list queries)
-
-    cdef bint _is_new(self, bytes key, QueryFlags flags) except -1
 
     @cython.locals(query=Query)
     cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, now)

@@ -8,7 +8,7 @@ from itertools import count
 from boundary import items
 from boundary.items import Batch, Client, ReturnAddress, Ticket
 from resolver.cache.entry import Entry
-from resolver.cache.table import UNCHECKED, Cache
+from resolver.cache.table import Cache
 from resolver.config import CoreConfig
 from resolver.counters import Counters
 from resolver.fastpath import FastPath
@@ -16,7 +16,7 @@ from resolver.path import Query, QueryPath
 from resolver.resolutions import Resolutions, Resolver, Shortcut
 from resolver.resolve.routing import Route
 from resolver.result import Clock
-from resolver.stages.admission import OVERLOADED, Admission
+from resolver.stages.admission import Admission
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import MiddlewareCalls
 from resolver.stages.policy import Policy
@@ -106,7 +106,7 @@ class Core:
         """Answers what it can of one batch at once. The rest is delivered by `_deliver`."""
         now, fastpath = int(self._clock()), self.fastpath
         answers: list[items.Answer] = []
-        hits, shed, previous, overloading = 0, 0, None, self.resolutions.scheduler.shed
+        hits, previous = 0, None
         for ticket, wire, client in queries:
             if client is not previous:
                 previous, state = client, self._clients.get(client) or self._meet(client)
@@ -118,9 +118,6 @@ class Core:
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
-            elif not answer and state.network in overloading and self._is_new(key, flags):
-                entry, verdict, _ = OVERLOADED  # before the stages have cost anything
-                shed += 1
             elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
                 entry, verdict = answer.entry, answer.verdict
                 self._count(verdict)
@@ -129,17 +126,10 @@ class Core:
             answers.append(self._shape(ticket, wire, key, flags, state, entry, now))
             if self.observer:
                 self.observer(session, ticket, state, wire, answers[-1][1], key, entry, 0.0, verdict)
-        if shed:
-            self._acted["overload"] += shed
-            self.counters.verdicts[REFUSED] += shed
-            self.counters.cache_misses += shed
         if answers:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
             session.deliver(answers)
-
-    def _is_new(self, key: Key, flags: QueryFlags) -> bool:
-        return not flags.fault and self.cache.peek(key + UNCHECKED if flags.checking_disabled else key) is None
 
     def _start(
         self,

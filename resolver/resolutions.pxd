@@ -16,7 +16,7 @@ cdef class Found:
 @cython.final
 cdef class Resolution:
     cdef public bytes slot
-    cdef public object network, origin, began, deadline, late, patience, shortcut
+    cdef public object network, origin, began, started, deadline, late, patience, shortcut
     cdef public Entry fallback, head
     cdef public Lane lane
     cdef public list subscribers
@@ -45,7 +45,7 @@ cdef class Resolutions:
     @cython.locals(resolution=Resolution)
     cdef Resolution _begin(self, bytes slot, route, query, Entry fallback, now)
 
-    cpdef _start(self, Resolution resolution)
+    cpdef _start(self, Resolution resolution, now)
 
     cpdef _take_shortcuts_reply(self, Resolution resolution)
 

@@ -10,7 +10,7 @@ from typing import Protocol
 import dns.rcode
 from dns.edns import EDECode
 
-from boundary.items import ReturnAddress
+from boundary.items import Client, ReturnAddress
 from boundary.scheduler import TARGET, Lane, Scheduler
 from boundary.shares import Shares
 from boundary.tasks import Tasks
@@ -30,6 +30,12 @@ log = logging.getLogger(__name__)
 
 WORKING_SHARE = 0.97
 """Of a resolution's time. The rest lets a SERVFAIL reach a client that waits just as long, as dig does."""
+
+QUEUEING_SHARE = 0.5
+"""Of a resolution's time, the part that a burst may spend in its client's queue. The rest is left for the work."""
+
+LIBRARY = "library"
+"""The transport of a caller in this process. It waits for its turn before it asks, and so is never refused here."""
 
 LAST_MOMENT = 0.02
 """Seconds. A failure this close to the deadline is put down to it: timers are coarse, and no step fits in less."""
@@ -87,6 +93,7 @@ class Subscriber(Protocol):
     """A query, as far as a resolution sees it."""
 
     session: ReturnAddress | None
+    client: Client
     network: str
     """Whose share of the limits it takes."""
     now: int
@@ -100,6 +107,7 @@ class Subscriber(Protocol):
 
 class Resolution:
     lane: Lane
+    started: float
 
     def __init__(self, slot: bytes, query: Subscriber, fallback: Entry | None, began: float, deadline: float) -> None:
         self.slot, self.began, self.deadline = slot, began, deadline
@@ -201,17 +209,19 @@ class Resolutions:
             await self._tasks.finished()
 
     def _held_up(self, resolution: Resolution) -> bool:
-        return self.scheduler.holds_up(resolution.lane) if resolution.late is None else resolution.late
+        return not self.scheduler.is_brief(resolution.lane) if resolution.late is None else resolution.late
 
     def _refusal(self, query: Subscriber, route: Route | None, now: float) -> Entry | None:
         """`route` is that of the resolution which the query needs, or None if it can join one."""
         if self._out_of_time:
             return STOPPING
+        if query.client.transport == LIBRARY and not query.is_prefetch:
+            return None
         limits = self.limits
         limit = self.waiting.refusal(query.network, limits.waiting_queries, limits.client_share)
         if not limit and route:
             limit = self._begun.refusal(query.network, limits.resolutions, limits.client_share)
-            limit = limit or self.scheduler.refusal(query.network, route, now)
+            limit = limit or self.scheduler.refusal(query.network, route, now, limits.resolution_time * QUEUEING_SHARE)
         if limit and not query.is_prefetch:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
@@ -234,8 +244,8 @@ class Resolutions:
         resolution.lane = self.scheduler.submit(query.network, route, now, deadline, partial(self._start, resolution))
         return resolution
 
-    def _start(self, resolution: Resolution) -> None:
-        resolution.late = asyncio.get_running_loop().time() - resolution.began > TARGET
+    def _start(self, resolution: Resolution, now: float) -> None:
+        resolution.started, resolution.late = now, now - resolution.began > TARGET
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
@@ -320,7 +330,7 @@ class Resolutions:
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
         del self._running[resolution]
         self._begun.give_back(resolution.network)
-        self.scheduler.finished(resolution.lane, resolution.began)
+        self.scheduler.finished(resolution.lane, resolution.started)
         self._counters.resolutions += 1
         self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]
         if resolution.origin and (ending := resolution.origin.gone):

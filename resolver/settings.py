@@ -41,7 +41,9 @@ class CacheSettings(Settings):
 
 class CoreLimits(Settings):
     resolution_time: float = Field(default=5, gt=0, le=60, description="Time for one resolution; then it is SERVFAIL.")
-    resolutions: int = Field(default=8192, ge=1, description="Resolutions in flight. A further miss gets SERVFAIL.")
+    resolutions: int = Field(
+        default=32768, ge=1, description="Resolutions in flight or waiting to start. A further miss gets SERVFAIL."
+    )
     waiting_queries: int = Field(
         default=65536, ge=1, description="Queries that wait for resolutions. A further miss gets SERVFAIL."
     )

@@ -11,7 +11,6 @@ from dns.rdatatype import RdataType
 from boundary.items import Client
 from boundary.networks import Network, within
 from resolver.cache.entry import Entry, failure
-from resolver.resolutions import OVER_LIMIT
 from resolver.stages.query import TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire.queries import Fault, QueryFlags
@@ -36,7 +35,6 @@ TOO_FAST = _refusal(
     failure(EDECode.OTHER, "too many queries a second from this client", dns.rcode.REFUSED), "queries_per_second"
 )
 USE_TCP = _refusal(TRUNCATE, "queries_per_second")
-OVERLOADED = _refusal(OVER_LIMIT["overload"], "overload")
 MALFORMED = _refusal(Entry(dns.rcode.FORMERR))
 BAD_COOKIE = _refusal(Entry(dns.rcode.BADCOOKIE))
 OTHER_CLASS = _unsupported("only class IN is resolved", dns.rcode.REFUSED)

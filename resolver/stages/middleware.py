@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -29,6 +30,8 @@ from resolver.wire.records import AA, AD, DO, QR, TC, ExtendedError, Key, descri
 log = logging.getLogger(__name__)
 
 STAGE = "middleware"
+IN_MIDDLEWARE = ContextVar("in_middleware", default=False)
+"""True in the task of a middleware call, and in the tasks that it starts."""
 _FAILED = failure(EDECode.OTHER, "a middleware failed; the server's log has the details")
 
 
@@ -122,6 +125,7 @@ class MiddlewareCalls:
             await self._settled.wait()
 
     async def _run(self, call: _Call) -> None:
+        IN_MIDDLEWARE.set(True)
         try:
             request = Request(objects.read_query(call.query.wire, call.query.flags), call.query.client)
             answer = self._answer(call, await call.layer.call(request, lambda request: self._call_next(call, request)))

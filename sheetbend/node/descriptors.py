@@ -19,6 +19,6 @@ class Descriptors(NamedTuple):
 def share_descriptors(config: Config) -> Descriptors:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     limit = limit if limit != resource.RLIM_INFINITY else 2**20
-    upstreams = min(limit // 3, max(UPSTREAM_SOCKETS, config.limits.resolutions // 2))
+    upstreams = min(limit // 3, max(UPSTREAM_SOCKETS, config.limits.resolutions // 8))
     listeners = 2 * len(config.listen)  # during a reload, each is there twice
     return Descriptors(upstreams, max(1, limit - upstreams - listeners - min(RESERVED, limit // 2)))

@@ -1,6 +1,7 @@
 """The session through which `Server.resolve` asks, so that its queries are served and counted like any client's."""
 
 import asyncio
+from collections import deque
 from ipaddress import ip_address
 
 import dns.flags
@@ -9,31 +10,38 @@ import dns.name
 import dns.rdatatype
 
 from boundary.gate import Gate
-from boundary.items import Answer, Client
+from boundary.items import Answer, Client, Query
 from boundary.session import Session
 from boundary.states import Ending
+from resolver.resolutions import LIBRARY
+from resolver.stages.middleware import IN_MIDDLEWARE
 from sheetbend.config.fields import parse_name
 from transports.framing import is_query
 
-TRANSPORT = "library"
-
 
 class LocalSession:
-    """A boundary.session.Link whose tickets are futures. It opens at the first query."""
+    """A boundary.session.Link whose tickets are futures. It opens at the first query.
+
+    Like any session it has `limits.queries_per_session` in flight at most. Further callers wait for their turn.
+    """
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._session: Session | None = None
         self._waiting: set[asyncio.Future[bytes]] = set()
+        self._unsent: deque[Query] = deque()
 
     async def ask(self, query: bytes, address: str, name: str = "") -> bytes:
-        client = Client(str(ip_address(address)), TRANSPORT, name=name)
+        client = Client(str(ip_address(address)), LIBRARY, name=name)
         if not is_query(query):
             raise ValueError("the message is a response, not a query")
-        self._session = self._session or self._gate.open_permanent(self, TRANSPORT)
+        self._session = self._session or self._gate.open_permanent(self, LIBRARY)
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._waiting.add(reply)
-        self._session.submit([(reply, query, client)])
+        if name or IN_MIDDLEWARE.get():  # the queries in flight may be waiting for this one
+            self._submit((reply, query, client))
+        else:
+            self._unsent.append((reply, query, client))
+            self._fill(self._gate.limits.queries_per_session)
         return await reply
 
     async def addresses(self, host: str) -> list[str]:
@@ -52,9 +60,11 @@ class LocalSession:
             else:
                 reply.set_result(wire)
                 self._session.answered(1)
+        self._fill(self._gate.limits.queries_per_session)
 
     def stop_input(self) -> None:
         assert self._session
+        self._fill(len(self._waiting) + len(self._unsent))
         self._session.end_input()
 
     def finish(self) -> None:
@@ -63,9 +73,21 @@ class LocalSession:
 
     def release(self) -> None:
         waiting, self._waiting, self._session = self._waiting, set(), None
+        waiting.update(reply for reply, _, _ in self._unsent)
+        self._unsent.clear()
         for reply in waiting:
             if not reply.cancelled():
                 reply.set_exception(RuntimeError("the server ended before it answered"))
+
+    def _fill(self, most: int) -> None:
+        while self._unsent and len(self._waiting) < most:
+            if not (query := self._unsent.popleft())[0].cancelled():
+                self._submit(query)
+
+    def _submit(self, query: Query) -> None:
+        assert self._session
+        self._waiting.add(query[0])
+        self._session.submit([query])
 
 
 def name_text(name: object) -> str:

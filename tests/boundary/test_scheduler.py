@@ -9,15 +9,15 @@ from tests.support import virtual
 ROUTE = namedtuple("Route", "sockets capacity")(0, 10_000)
 
 
-async def refusals(scheduler, asking, stall, cost):
+async def refusals(scheduler, asking, stall, cost, patience=2.5):
     """When `asking` is refused, in the second after a stall that came while one client had 100 misses queued."""
     loop, refused = asyncio.get_running_loop(), []
     for _ in range(100):
-        scheduler.submit("queued", ROUTE, loop.time(), loop.time() + 60, lambda: loop.call_soon(virtual.spend, cost))
+        scheduler.submit("queued", ROUTE, loop.time(), loop.time() + 60, lambda _: loop.call_soon(virtual.spend, cost))
     virtual.spend(stall)
     resumed = loop.time()
     while loop.time() < resumed + 1:
-        if limit := scheduler.refusal(asking, ROUTE, loop.time()):
+        if limit := scheduler.refusal(asking, ROUTE, loop.time(), patience):
             refused.append((limit, loop.time() - resumed))
         await asyncio.sleep(0.001)
     return refused
@@ -33,7 +33,8 @@ def test_a_stall_now_and_then_refuses_nobody(asking, stall):
     assert virtual.run(main()) == [[], [], []]
 
 
-def test_a_queue_that_stands_refuses_its_own_client_only():
-    limit, when = virtual.run(refusals(Scheduler(), "queued", 0, 0.005))[0]
-    assert (limit, when) == ("overload", pytest.approx(0.35, abs=0.05))
-    assert virtual.run(refusals(Scheduler(), "another", 0, 0.005)) == []
+def test_a_backlog_beyond_the_patience_refuses_its_own_client_only():
+    limit, when = virtual.run(refusals(Scheduler(), "queued", 0, 0.02, patience=1))[0]
+    assert limit == "overload" and when < 0.6
+    assert virtual.run(refusals(Scheduler(), "another", 0, 0.02, patience=1)) == []
+    assert virtual.run(refusals(Scheduler(), "queued", 0, 0.02, patience=2.5)) == []

@@ -1,6 +1,7 @@
 """Floods of misses, in virtual time. A resolution's CPU is spent by moving the clock."""
 
 import asyncio
+from dataclasses import replace
 from ipaddress import ip_network
 from itertools import count
 from random import Random
@@ -12,15 +13,18 @@ import pytest
 from boundary.aged import Aged
 from boundary.exchange import Cause, Failure
 from boundary.networks import client_key
+from resolver.cache.entry import Entry
 from resolver.forwarding.forwarder import Forwarder
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.settings import RecursionSettings
+from resolver.stages.query import Answer
+from resolver.verdict import Kind, Verdict
 from resolver.wire.names import from_text
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
 from tests.support import virtual
-from tests.support.core import UDP, with_rig
+from tests.support.core import PASSING, UDP, with_rig
 
 GOOD = UDP._replace(address="192.0.2.200")
 ADDRESS = bytes.fromhex("c00c 0001 0001 00000258 0004 c0000207")
@@ -121,23 +125,37 @@ async def test_short_of_cpu_it_finishes_what_it_accepts_and_refuses_the_heaviest
     assert (await rig.ask("later.example.", client=crowd(1)[0])).answer
 
 
-@pytest.mark.parametrize("limits", [{}, {"resolutions": 500}], ids=["the queues", "resolutions"])
+@pytest.mark.parametrize(("limits", "wait"), [({"resolution_time": 0.6}, 0.3), ({"resolutions": 500}, 0.1)])
 @with_rig
-async def test_a_sudden_flood_from_many_clients_does_not_fill(rig, limits):
+async def test_a_sudden_flood_from_many_clients_leaves_room_for_others(rig, limits, wait):
     forward(rig, Upstream(cost=0.0001), limits=limits)
     await rig.ask()
     flood = Traffic(rig, crowd(50), 10**5, 0.09)
     _, misses = await beside_good_client(rig, flood, 0.2)
     assert misses.all_answered_within(0.05)
-    assert max(delay for _, delay in flood.outcomes) < 0.3
+    assert max(delay for _, delay in flood.outcomes) < wait
+
+
+@pytest.mark.parametrize(
+    ("size", "clients", "capacity", "cost"),
+    [(1000, 1, 400, 0.001), (5000, 1, 16384, 0.0003), (2000, 1, 32, 0.0001), (2000, 50, 400, 0.0006)],
+)
+@with_rig
+async def test_a_burst_that_can_be_served_in_time_waits(rig, size, clients, capacity, cost):
+    forward(rig, Upstream(capacity=capacity, cost=cost), stream=True)
+    burst = Traffic(rig, crowd(clients), size * 100, 0.01)
+    await burst.task
+    assert burst.all_answered_within(2) and not rig.limits
 
 
 @with_rig
-async def test_a_burst_is_no_overload(rig):
-    forward(rig, Upstream(capacity=400, cost=0.001), stream=True)
-    burst = Traffic(rig, [GOOD], 10**6, 0.001)
-    await burst.task
-    assert burst.all_answered_within(1.5)
+async def test_a_flooders_own_names_are_answered_as_usual(rig):
+    own = Answer(Entry(dns.rcode.NOERROR), Verdict(Kind.LOCAL, "hosts"))
+    policy = replace(PASSING, identity={make_key(from_text("nas.example"), 1): own})
+    forward(rig, Upstream(cost=0.002), policies=lambda _: policy)
+    flood, local = Traffic(rig, [UDP], 2500, 1), Traffic(rig, [UDP], 40, 1, "nas.example")
+    await asyncio.gather(flood.task, local.task)
+    assert rig.limits["overload"] > 1000 and local.all_answered_within(0.03)
 
 
 @pytest.mark.parametrize("clients", [1, 20])
