@@ -4,8 +4,9 @@ from importlib import import_module
 
 from sheetbend import compiled  # noqa: F401 (it must come before any module that may be compiled)
 from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.version import VERSION
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["CallNext", "ConfigError", "Middleware", "Request", "Server", "UserError"]
 
 TYPE_CHECKING = False  # `typing` itself is slow to import

@@ -10,6 +10,9 @@ DOH_PATH = "/dns-query"
 _TEMPLATE = re.compile(r"\{[?&](\w+,)*dns(,\w+)*\}")
 """For a POST no variable is defined, so this expands to nothing (RFC 8484 §4.1)."""
 
+BindAddress = tuple[bool, str, int]
+"""What a listener occupies: whether it is UDP, the address and the port."""
+
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
@@ -23,6 +26,10 @@ class Endpoint:
     @property
     def encrypted(self) -> bool:
         return self.scheme in ("tls", "https", "quic", "h3")
+
+    @property
+    def bind_address(self) -> BindAddress:
+        return self.over_udp, self.host, self.port
 
     @property
     def over_udp(self) -> bool:

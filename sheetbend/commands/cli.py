@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from sheetbend import __version__
 from sheetbend.base.errors import UserError, without_passwords
+from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
 
 SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
@@ -64,7 +64,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="sheetbend", description=SUMMARY)
-    parser.add_argument("--version", action="version", version=f"sheetbend {__version__} ({FORM})")
+    parser.add_argument("--version", action="version", version=f"sheetbend {VERSION} ({FORM})")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

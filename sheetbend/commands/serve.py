@@ -36,9 +36,6 @@ def run(args: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit)
-    from sheetbend.daemon.deferred import defer_imports
-
-    defer_imports()
     from sheetbend.config.load import load
     from sheetbend.daemon.start import serve
 

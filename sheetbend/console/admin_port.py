@@ -1,28 +1,28 @@
 """Turns the admin port on and off as the configuration says. While it is off, the web framework is not imported."""
 
-import socket
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from boundary.tasks import Tasks
 from sheetbend.base.threads import in_thread
+from sheetbend.control.plane import ControlPlane
 
 if TYPE_CHECKING:
     from sheetbend.console.listener import Console
-    from sheetbend.control.plane import ControlPlane
 
 
 class AdminPort:
-    def __init__(self, plane: "ControlPlane", tasks: Tasks) -> None:
-        self._plane, self._tasks = plane, tasks
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane = plane
+        plane.followers.append(self.follow)
         self._console: Console | None = None
 
     @property
     def token(self) -> str:
         return self._console.token if self._console else ""
 
-    async def follow(self, sock: socket.socket | None) -> None:
-        plane = self._plane
+    async def follow(self) -> None:
+        """The caller holds the control plane's lock."""
+        plane, sock = self._plane, self._plane.sockets.admin
         if plane.stopping:
             return
         if sock and not self._console:
@@ -32,7 +32,7 @@ class AdminPort:
             await self._console.configure(sock, plane.config.admin.hosts)
         elif self._console:
             self._console.stop()
-            self._tasks.spawn(self._console.close(), "closing the console")  # a request may be waiting for the lock
+            plane.tasks.spawn(self._console.close(), "closing the console")  # a request may be waiting for the lock
             self._console = None
 
     async def close(self) -> None:

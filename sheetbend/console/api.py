@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
@@ -15,10 +15,8 @@ from sheetbend.base.threads import in_thread
 from sheetbend.console.timeline import SPANS, Timeline
 from sheetbend.control.devices.recipes import RECIPES
 from sheetbend.control.history import search
+from sheetbend.control.plane import ControlPlane
 from sheetbend.node.explanation import question_of
-
-if TYPE_CHECKING:
-    from sheetbend.control.plane import ControlPlane
 
 LONGEST_PAGE = 10000
 
@@ -26,7 +24,7 @@ Handler = Callable[[QueryParams], Awaitable[object]]
 
 
 class Api:
-    def __init__(self, plane: "ControlPlane", timeline: Timeline) -> None:
+    def __init__(self, plane: ControlPlane, timeline: Timeline) -> None:
         self._plane, self._timeline = plane, timeline
         self._reading, self._tracing = asyncio.Semaphore(2), asyncio.Lock()
 

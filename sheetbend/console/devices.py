@@ -4,7 +4,7 @@ import secrets
 import time
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import segno
 from starlette.requests import Request
@@ -14,9 +14,7 @@ from sheetbend.base.ca_files import read_authorities
 from sheetbend.base.errors import UserError
 from sheetbend.control.devices.recipes import RECIPES
 from sheetbend.control.devices.target import Target, url_of
-
-if TYPE_CHECKING:
-    from sheetbend.control.plane import ControlPlane
+from sheetbend.control.plane import ControlPlane
 
 LINK_SECONDS = 600
 LINKS = 64
@@ -32,7 +30,7 @@ class Download(NamedTuple):
 class Devices:
     """A download has a secret link that lasts a few minutes, so a phone needs no token to follow the QR code."""
 
-    def __init__(self, plane: "ControlPlane") -> None:
+    def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
         self._downloads: dict[tuple[str, str], Download] = {}
 

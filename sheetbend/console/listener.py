@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -14,9 +14,7 @@ from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application
 from sheetbend.console.timeline import Timeline
 from sheetbend.console.token import read_token
-
-if TYPE_CHECKING:
-    from sheetbend.control.plane import ControlPlane
+from sheetbend.control.plane import ControlPlane
 
 CONNECTIONS = 64
 """Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
@@ -26,7 +24,7 @@ HEAD_BYTES = 16384
 
 
 class Console:
-    def __init__(self, plane: "ControlPlane") -> None:
+    def __init__(self, plane: ControlPlane) -> None:
         timeline = Timeline(plane.config.state_dir, plane.health)
         self._plane = plane
         self._guard = Guard(application(plane, timeline))

@@ -1,7 +1,7 @@
 """The routes that need no token. They change nothing, and show no queried name and no client."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -12,11 +12,9 @@ from sheetbend.base.errors import UserError
 from sheetbend.console.api import Api
 from sheetbend.console.devices import Devices
 from sheetbend.console.timeline import Timeline
+from sheetbend.control.plane import ControlPlane
 from sheetbend.observe import prometheus
 from sheetbend.observe.metrics import as_document, series
-
-if TYPE_CHECKING:
-    from sheetbend.control.plane import ControlPlane
 
 STATIC = Path(__file__).with_name("static")
 TYPES = {
@@ -30,7 +28,7 @@ FILES = {f"/{path.relative_to(STATIC)}": path.read_bytes() for path in STATIC.rg
 """Read now, since `user` may be unable to."""
 
 
-def application(plane: "ControlPlane", timeline: Timeline) -> Starlette:
+def application(plane: ControlPlane, timeline: Timeline) -> Starlette:
     async def healthz(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 

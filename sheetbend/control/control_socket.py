@@ -4,22 +4,20 @@ import argparse
 import asyncio
 import json
 import logging
-import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.unix_socket import connect_unix, unix_address
 from sheetbend.config.state_dir import state_dir_of
 from sheetbend.control.connections import Connections
 
 log = logging.getLogger(__name__)
 
 FILE = "control.sock"
-LONGEST_ADDRESS = 100
-"""A Unix socket's address holds 104 or 108 bytes."""
 PATIENCE = 300
 """A reload of very large lists takes a while."""
 
@@ -51,15 +49,6 @@ def call(config: Path | None, command: str, *arguments: str) -> Any:
     return reply["result"]
 
 
-def connect_unix(path: Path, timeout: float) -> socket.socket:
-    with ExitStack() as undo, _address(path) as address:
-        sock = undo.enter_context(socket.socket(socket.AF_UNIX))
-        sock.settimeout(timeout)
-        sock.connect(address)
-        undo.pop_all()
-    return sock
-
-
 class ControlSocket:
     """Serves within an `async with`. The caller holds the state directory's lock."""
 
@@ -72,7 +61,7 @@ class ControlSocket:
         sock = socket.socket(socket.AF_UNIX)
         try:
             self._path.unlink(missing_ok=True)
-            with _address(self._path) as address:
+            with unix_address(self._path) as address:
                 sock.bind(address)
             self._path.chmod(0o600)  # nobody can connect yet, as it does not listen
         except OSError as error:
@@ -110,16 +99,3 @@ async def _outcome(work: Awaitable[object]) -> dict[str, object]:
     except Exception:
         log.exception("a control command failed")
         return {"error": "internal error; the server's log has the details", "in_config": False}
-
-
-@contextmanager
-def _address(path: Path) -> Iterator[str]:
-    """A path that is too long is reached through a descriptor of its directory."""
-    if len(bytes(path)) <= LONGEST_ADDRESS:
-        yield str(path)
-        return
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)

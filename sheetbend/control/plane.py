@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 import time
-from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,8 +20,8 @@ from sheetbend.config.fields import parse_name
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import stand_in_for
-from sheetbend.console.admin_port import AdminPort
 from sheetbend.control.control_socket import ControlSocket
+from sheetbend.control.downloads.copies import Outcome, prepare_downloads, refresh_copy
 from sheetbend.control.downloads.refresher import Refresher
 from sheetbend.control.downloads.schedule import ListDownloads
 from sheetbend.control.health.conditions import CONDITIONS
@@ -28,20 +29,24 @@ from sheetbend.control.health.judgement import Health
 from sheetbend.control.health.service import DRAINING, FILES_UNUSABLE, RELOAD_FAILED
 from sheetbend.control.history.switch import History
 from sheetbend.control.network import NetworkWatch
+from sheetbend.control.nodes import Nodes, replies
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import check_outputs, in_memory
-from sheetbend.control.status import Reports, Status
+from sheetbend.control.status import Status
 from sheetbend.control.steering import SteeringCommands
 from sheetbend.control.tls import certificates
-from sheetbend.control.tls.keeper import POLL_SECONDS, CertificateKeeper, Workers
-from sheetbend.control.worker_link import WorkerLink
+from sheetbend.control.tls.keeper import POLL_SECONDS, CertificateKeeper
 from sheetbend.node.cache import cache_file
 from sheetbend.node.explanation import ExplainRequest
+from sheetbend.node.host import Host
+from sheetbend.node.node import Node
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import Components, build_components
 from sheetbend.node.wiring.specs import Specs, read_specs
 from sheetbend.observe.dnstap import Dnstap
 from sheetbend.observe.records import DnstapFrames, Records
+from sheetbend.policy.lists.sources import ListSource
+from sheetbend.policy.steering import Steering
 
 log = logging.getLogger(__name__)
 
@@ -56,73 +61,90 @@ class ConfigSource(NamedTuple):
     read: Callable[[], Config]
 
 
-class ControlPlane(WorkerLink):
-    """Starts and stops the parts, and changes the configuration. A subclass supplies the `WorkerLink`."""
+class ControlPlane:
+    """Starts and stops the parts, and changes the configuration. Its owner starts the nodes, and adds them to `nodes`.
 
-    def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, limits: Counter[str]) -> None:
+    The public methods below `ready` are what the commands and the console call.
+    """
+
+    def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, host: Host) -> None:
+        self.source, self.running, self.sockets, self._host = source, running, sockets, host
+        self.lock = lock = host.lock
         self.stopping = False
-        self.health = Health(CONDITIONS)
-        self._source = source
-        self._running = running
-        self._sockets = sockets
-        self._lock = asyncio.Lock()
-        """Held to change the running configuration."""
-        self._tasks = tasks = Tasks()
+        self.nodes = nodes = Nodes()
+        self.health = health = Health(CONDITIONS)
+        self.tasks = tasks = Tasks()
+        self.followers: list[Callable[[], Awaitable[None]]] = []
+        """Are called after each change of the configuration, while the lock is held."""
         self._watchers: list[asyncio.Task[None]] = []
-        """Empty until the workers serve."""
-        self._certificates = CertificateKeeper(
-            running, self._lock, self.health, tasks, Workers(self._change_tls, self._addresses)
-        )
-        self._downloads = ListDownloads(running, Refresher(self._download, limits), self._files_changed, tasks)
-        self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), self.health)
-        self._admin = AdminPort(self, tasks)
-        self._dnstap = Dnstap(limits)
-        self.history = History(limits, self._refresh_metrics)
-        self.steering = SteeringCommands(running, self._lock, self._steer, self.health, tasks)
+        """Empty until the nodes serve."""
+        self._certificates = CertificateKeeper(running, lock, health, tasks, nodes)
+        self._downloads = ListDownloads(running, Refresher(self._download, host.limits), self._files_changed, tasks)
+        self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), health)
+        self.dnstap = Dnstap(host.limits)
+        self.history = History(host.limits, nodes.catch_up)
+        self.steering = SteeringCommands(running, lock, self._steer, health, tasks)
         self.status = Status(
             running,
-            Reports(self._serving, self._worker_pids, self._worker_metrics, self._refresh_metrics),
-            limits,
-            self.health,
+            nodes,
+            host.limits,
+            health,
             lambda: bool(self._watchers) and not self.stopping,
             self._certificates,
             self._downloads,
             self.history,
             self.steering,
         )
-        own = self.status.stats, self.reload, self.flush, self.lookup, self.explain, self.refresh, self._network.portal
-        history = {"write_history": self.history.write, "erase_history": self.history.erase}
-        commands = {each.__name__: each for each in own} | history | self.steering.commands
-        self._control = ControlSocket(self.config.state_dir, commands)
+        own = self.status.stats, self.flush, self.lookup, self.explain, self.refresh, self._network.portal
+        named = {
+            "reload": lambda: self.reload(),
+            "write_history": self.history.write,
+            "erase_history": self.history.erase,
+        }
+        commands = {each.__name__: each for each in own} | named | self.steering.commands
+        self.control_socket = ControlSocket(self.config.state_dir, commands)
 
     @property
     def config(self) -> Config:
-        return self._running.components.specs.written
+        return self.running.components.specs.written
 
     @property
     def ready(self) -> bool:
-        return self._serving() > 0 and not self.stopping
+        return bool(self.nodes.responsive) and not self.stopping
 
     # The control commands.
 
-    async def reload(self) -> list[str]:
-        """Reads the configuration again, and returns remarks. If it raises UserError, nothing has changed."""
-        async with self._lock:
-            return await self._reload(self._source)
+    async def reload(self, source: ConfigSource | None = None) -> list[str]:
+        """Reads the configuration again, or another, and returns remarks. On UserError, nothing has changed."""
+
+        async def change() -> list[str]:
+            async with self.lock:
+                with self._host.reloading():
+                    return await self._reload(source or self.source)
+
+        return await self._uninterrupted(change())
 
     async def flush(self, name: str) -> int:
         """Removes the answers at and below the name, and returns their number."""
-        top, now = _name(name), int(time.time())
-        async with self._lock:
-            self._running.flushes.note(top, now)
-            return await self._flush(top, now)
+
+        async def remove(top: dns.name.Name, now: int) -> int:
+            async with self.lock:
+                self.running.flushes.note(top, now)
+                removed = await self.nodes.call_all(Node.flush, top, now)
+                if len(removed) < self.running.workers:  # a node that lives removes its own file
+                    cache_file.remove_files(self.config.state_dir)
+                return sum(removed)
+
+        return await self._uninterrupted(remove(_name(name), int(time.time())))
 
     async def lookup(self, name: str) -> dict[str, list[str]]:
-        return await self._lookup(_name(name))
+        """Describes what the nodes have cached for the name, by question."""
+        found = await self.nodes.call_all(Node.lookup, _name(name))
+        return {question: lines for each in found for question, lines in each.items()}
 
     async def explain(self, *request: str) -> list[str]:
-        """Has a worker answer the question, and returns the lines that say why it answered so."""
-        return await self._explain(ExplainRequest(*request))
+        """Has a node answer the question, and returns the lines that say why it answered so."""
+        return await self.nodes.call_one(Node.explain, ExplainRequest(*request))
 
     async def refresh(self) -> list[str]:
         self._check_running()
@@ -131,29 +153,30 @@ class ControlPlane(WorkerLink):
     def record(self, records: Records) -> None:
         """Takes what a worker has for dnstap or the history."""
         if isinstance(records, DnstapFrames):
-            self._dnstap.put(records.frames, records.queries)
+            self.dnstap.put(records.frames, records.queries)
         else:
             self.history.put(records)
 
     # Starting and stopping.
 
-    async def _open(self) -> None:
-        """From here on, clients wait for their worker. Raises UserError."""
-        self._sockets.listen()
+    async def open(self) -> None:
+        """From here on, clients wait for their node. The caller holds the lock. Raises UserError."""
+        self.sockets.listen()
         await self._follow_config()
 
-    def _on_serving(self, workers: int) -> None:
-        cache_file.remove_files(self.config.state_dir, keep=workers)
+    def on_serving(self) -> None:
+        """The last step of a start, once every node serves."""
+        cache_file.remove_files(self.config.state_dir, keep=self.running.workers)
         self.steering.time_pauses()
         self._watchers = [
-            self._tasks.spawn(self._watch(), "watching the certificate"),
-            self._tasks.spawn(self._network.run(), "following the network"),
-            self._tasks.spawn(self.status.keep_judging(), "judging the health"),
+            self.tasks.spawn(self._watch(), "watching the certificate"),
+            self.tasks.spawn(self._network.run(), "following the network"),
+            self.tasks.spawn(self.status.keep_judging(), "judging the health"),
         ]
         self._certificates.start()
         for remark in inert_settings(self.config):
             log.warning("%s", remark)
-        for tally in self._running.components.local.report():
+        for tally in self.running.components.local.report():
             log.info("%s", tally)
 
     def stop_accepting(self) -> None:
@@ -164,7 +187,7 @@ class ControlPlane(WorkerLink):
         self._downloads.stop()
         if self._watchers:
             self.health.report(DRAINING)
-        self._sockets.close()  # or connections would gather in their queues, with nobody to accept them
+        self.sockets.close()  # or connections would gather in their queues, with nobody to accept them
         for task in self._watchers:
             task.cancel()
 
@@ -175,7 +198,7 @@ class ControlPlane(WorkerLink):
         async def own() -> None:
             await asyncio.gather(task, return_exceptions=True)
 
-        self._tasks.spawn(own(), "a control command")
+        self.tasks.spawn(own(), "a control command")
         return await asyncio.shield(task)
 
     def _check_running(self) -> None:
@@ -183,26 +206,40 @@ class ControlPlane(WorkerLink):
             raise UserError("the server is stopping")
 
     def _release_sockets(self) -> None:
-        self._sockets.release(keep=self._held_addresses())
+        self.sockets.release(keep={address for node in self.nodes.handles for address in node.report.addresses})
 
     # Changing the configuration. The callers of `_reload` and `_change` hold the lock.
 
-    def _read(self, source: ConfigSource) -> Config:
-        return source.read()
-
     async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
-        """Builds the new components beside the running ones. `undo` is closed if they will not be committed."""
-        return await in_thread(lambda: build_components(specs, self._running.components))
+        """Builds here first, for the workers that will be forked later, and so that lists are compiled only once."""
+        with self._host.computing():
+            new = await in_thread(lambda: build_components(specs, self.running.components))
+        undo.callback(self.nodes.notify_all, Node.discard)
+        here = os.getpid()
+        await replies(
+            [node.call(Node.prepare, specs, new if node.pid == here else None) for node in self.nodes.handles]
+        )
+        return new
+
+    async def _commit(self, new: Components) -> None:
+        self.running.components = new
+        self._host.reconfigured(new.config)
+        handles, sockets = self.nodes.handles, self.sockets
+        await replies([node.call(Node.commit, node.hand_over(sockets.of_worker(node.slot))) for node in handles])
+
+    async def _steer(self, steering: Steering) -> None:
+        self.running.components = self.running.components.steered(steering)
+        await self.nodes.call_all(Node.steer, steering)
 
     async def _reload(self, source: ConfigSource) -> list[str]:
         try:
-            config = self._read(source)
+            config = source.read()
             if self.config.state_dir == stand_in_for(config.state_dir):
                 config = in_memory(config)
             fixed = {key: getattr(self.config, key) for key in NEED_RESTART}
             remarks = [f"the change of {key} takes a restart" for key in fixed if getattr(config, key) != fixed[key]]
             self._check_running()
-            config = config.model_copy(update={**fixed, "listen": self._sockets.listeners_for(config)})
+            config = config.model_copy(update={**fixed, "listen": self.sockets.listeners_for(config)})
             with blaming(source.path, config):
                 keep = config.tls == self.config.tls and certificates.out_of_reach(config)
                 await self._change(config, self._certificates.given if keep else certificates.given(config))
@@ -213,7 +250,7 @@ class ControlPlane(WorkerLink):
                 self.health.report(RELOAD_FAILED)
             raise
         self.health.clear(RELOAD_FAILED.subject)
-        self._source = source
+        self.source = source
         self.status.reloads["done"] += 1
         for remark in (*remarks, *inert_settings(config)):
             log.warning("%s", remark)
@@ -222,11 +259,12 @@ class ControlPlane(WorkerLink):
 
     async def _change(self, config: Config, given: certificates.Certificates) -> None:
         """First all that can fail, here and in every worker; then the swap. `given` are those of `[tls]`."""
-        old = self._running.components
+        old = self.running.components
         with ExitStack() as undo:
             check_outputs(config)
-            sockets = self._sockets.rebound(config)
-            undo.callback(sockets.close, keep=self._sockets)
+            await in_thread(lambda: prepare_downloads(config.local))
+            sockets = self.sockets.rebound(config)
+            undo.callback(sockets.close, keep=self.sockets)
             config = config.model_copy(update={"listen": sockets.listeners})
             attachment = self._network.read(config)
             specs = await in_thread(lambda: read_specs(config, certificates.names_for(config, given), attachment))
@@ -235,8 +273,8 @@ class ControlPlane(WorkerLink):
             sockets.listen()
             credentials = certificates.complete(config, given)
             undo.pop_all()
-        self._sockets.close(keep=sockets)
-        self._sockets = sockets
+        self.sockets.close(keep=sockets)
+        self.sockets = sockets
         self._certificates.use(credentials)
         if new:
             await self._commit(new)
@@ -245,31 +283,32 @@ class ControlPlane(WorkerLink):
         if specs.provenance != old.specs.provenance or not config.cache.save_interval:
             cache_file.remove_files(config.state_dir)
         await self._follow_config()
-        await self._follow_admin()
+        for follow in self.followers:
+            await follow()
 
     async def _follow_config(self) -> None:
         config = self.config
-        self._dnstap.configure(config.log)
+        self.dnstap.configure(config.log)
         if self.stopping:
             return
         if self._watchers:
             self._certificates.follow_config()
-        await self.history.configure(self._running.components)
+        await self.history.configure(self.running.components)
         self._downloads.follow_config()
 
-    async def _follow_admin(self) -> None:
-        """The caller holds the lock. At the start it comes after the workers' fork, so they lack the web framework."""
-        await self._admin.follow(self._sockets.admin)
-
-    async def _close_outputs(self) -> None:
-        """The last step of a shutdown."""
-        await asyncio.gather(self.history.close(), self._admin.close())
+    async def _download(self, source: ListSource, config: Config) -> Outcome:
+        try:
+            return await self._host.run_apart(
+                partial(refresh_copy, source, source.path(config.state_dir), config.local)
+            )
+        except OSError as error:
+            return Outcome(error=f"a process cannot be started: {error.strerror}" if error.errno else str(error))
 
     async def _load_files(self) -> None:
         """Reads the files again, with the configuration in force, whatever its own file says now."""
-        async with self._lock:
+        async with self.lock:
             self._check_running()
-            with blaming(self._source.path, self.config):
+            with blaming(self.source.path, self.config):
                 await self._change(self.config, self._certificates.given)
 
     async def _load_lists(self) -> None:
@@ -286,13 +325,13 @@ class ControlPlane(WorkerLink):
             with suppress(UserError):
                 await self._load_lists()
 
-        self._tasks.spawn(load(), "loading lists")
+        self.tasks.spawn(load(), "loading lists")
 
     async def _watch(self) -> None:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            async with self._lock:
+            async with self.lock:
                 self._release_sockets()
                 if self._certificates.poll():  # discovery announces one of the names
                     self._files_changed()

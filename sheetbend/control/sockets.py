@@ -13,7 +13,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.host_network import is_own
 from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
-from transports.endpoint import DOH_PATH, Endpoint
+from transports.endpoint import DOH_PATH, BindAddress, Endpoint
 from transports.server.affinity import steer
 from transports.server.options import BACKLOG
 
@@ -29,13 +29,6 @@ ADVICE = {
     errno.EADDRNOTAVAIL: "this machine does not have that address",
     socket.EAI_NONAME: "this machine has no such interface",
 }
-
-BindAddress = tuple[bool, str, int]
-"""Whether it is UDP, the address and the port."""
-
-
-def bind_address(endpoint: Endpoint) -> BindAddress:
-    return endpoint.over_udp, endpoint.host, endpoint.port
 
 
 class Sockets:
@@ -67,14 +60,14 @@ class Sockets:
         new = Sockets(self.workers, self._passed)
         known = {_place(sock): [sock] for sock, _ in self._passed}
         earlier = self._retired | self._bound
-        known |= {bind_address(endpoint): sockets for endpoint, sockets in earlier.items()}
+        known |= {endpoint.bind_address: sockets for endpoint, sockets in earlier.items()}
         with ExitStack() as undo:
             undo.callback(new.close, keep=self)
             new._chosen = {usual: port for usual, port in self._chosen.items() if any(e.port == port for e in earlier)}
             new.listeners = new._choose_ports(config.listen)
-            known |= {bind_address(endpoint): sockets for endpoint, sockets in new._bound.items()}
+            known |= {endpoint.bind_address: sockets for endpoint, sockets in new._bound.items()}
             for endpoint in new.listeners:
-                sockets = new._bound[endpoint] = known.get(bind_address(endpoint), [])
+                sockets = new._bound[endpoint] = known.get(endpoint.bind_address, [])
                 neighbours = {old.host: socks for old, socks in earlier.items() if overlap(old, endpoint)}
                 if not sockets:
                     self._bind_all(endpoint, sockets, [sock for socks in neighbours.values() for sock in socks])
@@ -83,9 +76,9 @@ class Sockets:
                     new._bound |= {replace(endpoint, host=host): socks for host, socks in neighbours.items()}
             if len(new._bound) > MOST_LISTENERS:
                 raise UserError("changing so many listeners takes a restart")
-            staying = set(map(bind_address, new._bound))
+            staying = set(each.bind_address for each in new._bound)
             new._retired = {
-                old: each for old, each in earlier.items() if old.over_udp and bind_address(old) not in staying
+                old: each for old, each in earlier.items() if old.over_udp and old.bind_address not in staying
             }
             new._admin_at = at = config.admin.listen
             if at == self._admin_at:
@@ -114,7 +107,7 @@ class Sockets:
 
     def release(self, keep: set[BindAddress]) -> None:
         """Closes the sockets of removed listeners, except those that a worker still holds."""
-        for endpoint in [each for each in self._retired if bind_address(each) not in keep]:
+        for endpoint in [each for each in self._retired if each.bind_address not in keep]:
             for sock in self._retired.pop(endpoint):
                 sock.close()
 

@@ -10,6 +10,7 @@ from sheetbend.config.host_network import Attachment
 from sheetbend.config.schema import Config, overlap
 from sheetbend.config.state_dir import stand_in_for
 from sheetbend.control import state_directory
+from sheetbend.control.downloads.copies import prepare_downloads
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.tls import certificates
 from sheetbend.node.running import RunningConfig
@@ -36,10 +37,8 @@ def acquire(
             components = build_components(
                 read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
             )
-    if (
-        held.enter_context(state_directory.enter(config.state_dir, state_directory.find_user(config.user)))
-        != config.state_dir
-    ):
+    user = state_directory.find_user(config.user)
+    if held.enter_context(state_directory.enter(config.state_dir, user)) != config.state_dir:
         with blaming(path, config := in_memory(components.config)):
             specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
             components = build_components(specs, components)
@@ -61,6 +60,7 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificat
     """
     state_directory.find_user(config.user)
     check_outputs(config)
+    prepare_downloads(config.local)
     given = certificates.given(config)
     specs = read_specs(config, certificates.names_for(config, given), Attachment.read(config))
     return given, build_components(specs, None, environment)

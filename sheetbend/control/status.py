@@ -3,18 +3,19 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from sheetbend import __version__
+from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
 from sheetbend.control.downloads.schedule import ListDownloads
 from sheetbend.control.health.judgement import STATES, Health, Problem
 from sheetbend.control.health.resolving import upstream_metrics
 from sheetbend.control.health.service import expiry, missing_workers
 from sheetbend.control.history.switch import History
+from sheetbend.control.nodes import Nodes
 from sheetbend.control.steering import SteeringCommands
 from sheetbend.control.tls.keeper import CertificateKeeper
 from sheetbend.node.running import RunningConfig
@@ -23,19 +24,10 @@ from sheetbend.observe.metrics import Metrics, as_document
 JUDGE_SECONDS = 1
 
 
-class Reports(NamedTuple):
-    """What the workers tell. `WorkerLink` describes each."""
-
-    serving: Callable[[], int]
-    pids: Callable[[], list[int]]
-    metrics: Callable[[], Metrics]
-    refresh: Callable[[], Awaitable[None]]
-
-
 @dataclass
 class Status:
     _running: RunningConfig
-    _workers: Reports
+    _nodes: Nodes
     _limits: Counter[str]
     """The control plane's own counts. Those of the components are the workers'."""
     _health: Health
@@ -49,7 +41,7 @@ class Status:
     reloads: Counter[str] = field(default_factory=Counter)
 
     async def metrics(self) -> Metrics:
-        await self._workers.refresh()
+        await self._nodes.catch_up()
         metrics = self._judge()
         metrics.update(upstream_metrics(self._health.readings))
         for status in self._downloads.statuses():
@@ -58,10 +50,10 @@ class Status:
 
     def _judge(self) -> Metrics:
         """Brings the health up to date with what the workers last reported, and returns that with our own counts."""
-        metrics = self._workers.metrics()
+        metrics = self._nodes.metrics()
         metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
         metrics.update({("reloads", outcome): self.reloads[outcome] for outcome in ("done", "failed")})
-        metrics["workers",] = self._workers.serving()
+        metrics["workers",] = len(self._nodes.responsive)
         metrics["start_time_seconds",] = int(self._began)
         valid_until = self._certificates.first_to_expire.not_valid_after_utc
         metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
@@ -72,7 +64,7 @@ class Status:
         return metrics
 
     def _problems(self) -> Iterator[Problem]:
-        yield from missing_workers(self._workers.serving(), self._running.workers)
+        yield from missing_workers(len(self._nodes.responsive), self._running.workers)
         yield from expiry(self._certificates.first_to_expire, datetime.now(UTC))
         yield from filter(None, (status.problem for status in self._downloads.statuses()))
         yield from self._history.problems()
@@ -85,11 +77,11 @@ class Status:
             **as_document(metrics),
             "lists": [status.document(metrics, time.time()) for status in self._downloads.statuses()],
             "paused": self._steering.paused,
-            "version": __version__,
+            "version": VERSION,
             "form": FORM,
             "listeners": [listener.public for listener in self._running.components.specs.written.listen],
             "certificate_names": self._certificates.names,
-            "worker_pids": self._workers.pids(),
+            "worker_pids": [node.pid for node in self._nodes.handles],
         }
 
     async def keep_judging(self) -> None:

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import replace
 
-from sheetbend import __version__
+from sheetbend.base.version import VERSION
 from sheetbend.config.schema import Config
 from sheetbend.control.tls.selfmade import CA_FILE
 
@@ -16,7 +16,7 @@ def banner(config: Config, workers: int, token: str = "") -> str:
     by_scheme: dict[str, list[str]] = {}
     for listener in config.listen:
         by_scheme.setdefault(listener.scheme, []).append(listener.public)
-    lines = [f"sheetbend {__version__}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
+    lines = [f"sheetbend {VERSION}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
     if admin := config.admin.listen:
         link = f"{replace(admin, host=REACHED_AT.get(admin.host, admin.host))}/"

@@ -11,14 +11,15 @@ from importlib import import_module
 from pathlib import Path
 
 from sheetbend.config.schema import Config
-from sheetbend.control.plane import ConfigSource
+from sheetbend.control.plane import ConfigSource, ControlPlane
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
 from sheetbend.daemon import systemd
-from sheetbend.daemon.deferred import load_deferred
+from sheetbend.daemon.host import OwnProcess
 from sheetbend.daemon.interpreter import raise_descriptor_limit
 from sheetbend.daemon.supervisor import Supervisor
 from sheetbend.observe.log import Log
+from transports.server.listen import import_listeners
 
 
 def serve(path: Path | None, read: Callable[[], Config], show_token: bool = False) -> None:
@@ -29,14 +30,14 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
     if config.user or worker_count(config) > 1:
         _import_for_workers(config)
     raise_descriptor_limit()
-    limits: Counter[str] = Counter()
-    log = Log(config.log, limits)
+    log = Log(config.log, Counter())
     try:
         with ExitStack() as held:
             running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)
 
             async def supervise() -> None:
-                await Supervisor(ConfigSource(path, read), running, sockets, limits, log).run(show_token)
+                host = OwnProcess(log)
+                await Supervisor(ControlPlane(ConfigSource(path, read), running, sockets, host), host).run(show_token)
 
             # Not asyncio.run, which would wait for leftover tasks when the time to exit is up.
             asyncio.new_event_loop().run_until_complete(supervise())
@@ -47,10 +48,10 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
 
 def _import_for_workers(config: Config) -> None:
     """Several workers share what was imported before the fork, and `user` may be unable to read the installation."""
-    import_module("sheetbend.daemon.worker").import_listeners(config.listen)
+    import_module("uvloop")
+    import_listeners(config.listen)
     if config.user:
-        load_deferred()
-        history, console = ["history.writer", "history.recorder"], ["console.listener", "trace"]
+        history, console = ["control.history.writer", "observe.history_recorder"], ["console.listener"]
         for module in history * bool(config.history.keep) + console * bool(config.admin.listen):
             import_module(f"sheetbend.{module}")
 

@@ -1,178 +1,164 @@
-"""A worker process: a `Server` under the supervisor's orders."""
+"""A worker: a child process with one node, and the supervisor's handle on it."""
 
 import asyncio
 import os
 import signal
 import socket
+from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
-import uvloop
-
-from sheetbend.base.errors import ConfigError, UserError
-from sheetbend.base.threads import in_thread
+from sheetbend.base.channel import Channel
+from sheetbend.base.errors import ConfigError
 from sheetbend.config.schema import MOST_LISTENERS
-from sheetbend.control.tls.credentials import from_pem
-from sheetbend.control.tls.keeper import Renew
-from sheetbend.daemon.channel import Channel
-from sheetbend.daemon.child import accept_sigterm
-from sheetbend.daemon.interpreter import (
-    collect_garbage_after,
-    collect_garbage_seldom,
-    release_memory,
-    short_switch_interval,
-)
-from sheetbend.daemon.messages import (
-    Addresses,
-    Commit,
-    Discard,
-    Flush,
-    Heartbeat,
-    Lookup,
-    Order,
-    Prepare,
-    Reply,
-    Report,
-    WorkerArgs,
-)
-from sheetbend.node.explanation import ExplainRequest
-from sheetbend.node.wiring.components import Components, build_components
-from sheetbend.node.wiring.specs import Specs
+from sheetbend.control.nodes import REPORT_SECONDS
+from sheetbend.daemon.fork import ForkedChild
+from sheetbend.daemon.host import OwnProcess
+from sheetbend.daemon.interpreter import collect_garbage_seldom, release_memory
+from sheetbend.node.node import ListeningSockets, Node, Outputs, Report
+from sheetbend.node.running import RunningConfig
+from sheetbend.node.wiring.middleware import Layers
 from sheetbend.observe import dnstap
 from sheetbend.observe.log import Log
 from sheetbend.observe.records import Records
-from sheetbend.policy.steering import Steering
-from sheetbend.server import Resources, Server
 from transports.endpoint import Endpoint
-from transports.server.credentials import Challenges
 from transports.server.listen import import_listeners
+
+T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 0.5
 BUSY_RESOLUTIONS = 256
 
 
-def run_worker(args: WorkerArgs, line: socket.socket, log: Log) -> None:
+class WorkerHandle:
+    """The supervisor's end: a `NodeHandle` that passes each order on to the node in the child."""
+
+    def __init__(
+        self, slot: int, running: RunningConfig, sockets: ListeningSockets, record: Callable[[Records], None]
+    ) -> None:
+        """Forks the worker. Raises OSError."""
+        self.slot, self._record = slot, record
+        self.report = Report(Counter(), set())
+        self.serving = asyncio.Event()
+        self.fault: ConfigError | None = None
+        """Why it could not start."""
+        self.silence = 0.0
+        """Seconds, counted in the supervisor's own ticks: a clock that jumps, or a laptop's sleep, adds only one."""
+        self._socket_line, theirs = socket.socketpair()
+        with theirs:
+            self._their_line = theirs.fileno()
+            work, components = partial(_run_worker, slot, running, sockets), running.components
+            self.child = ForkedChild(work, [theirs, *sockets.values()], components.config.log, components.limits)
+        self.pid = self.child.pid
+
+    @property
+    def responsive(self) -> bool:
+        return self.serving.is_set() and self.silence <= 2 * REPORT_SECONDS
+
+    async def connect(self) -> None:
+        self.channel = await Channel.over(self.child.line)
+
+    def close(self) -> None:
+        self._socket_line.close()
+
+    def call(self, order: Callable[..., Awaitable[T]], /, *args: Any, **_: Any) -> Awaitable[T]:
+        return self.channel.call(order, *args)
+
+    def notify(self, order: Callable[..., None], /, *args: Any, **_: Any) -> None:
+        self.channel.notify(order, *args)
+
+    def hand_over(self, sockets: ListeningSockets) -> Callable[[], ListeningSockets]:
+        with suppress(ConnectionError):
+            socket.send_fds(self._socket_line, [b"."], [sock.fileno() for sock in sockets.values()])
+        return partial(_receive_sockets, self._their_line, list(sockets))
+
+    # The worker's calls.
+
+    def take_report(self, report: Report) -> None:
+        """A report shows that the worker's event loop turns. The first one says that it serves."""
+        self.report, self.silence = report, 0
+        self.serving.set()
+
+    def take_records(self, records: Records) -> None:
+        self._record(records)
+
+    def take_fault(self, error: ConfigError) -> None:
+        self.fault = error
+
+
+def _receive_sockets(line: int, listeners: list[Endpoint]) -> ListeningSockets:
+    with socket.socket(fileno=os.dup(line)) as sock:
+        _, descriptors, *_ = socket.recv_fds(sock, 1, MOST_LISTENERS)
+    return {endpoint: socket.socket(fileno=fd) for endpoint, fd in zip(listeners, descriptors, strict=True)}
+
+
+def _run_worker(slot: int, running: RunningConfig, sockets: ListeningSockets, line: socket.socket, log: Log) -> None:
+    import uvloop  # after the fork: the supervisor has no use for what serves
+
     async def main() -> None:
-        await Worker(args, await Channel.over(line), log).run()
+        channel, layers = await Channel.over(line), Layers()
+        import_listeners(sockets)
+        try:
+            layers.prepare(running.components.specs.middleware)
+        except ConfigError as error:
+            channel.notify(WorkerHandle.take_fault, error)
+        else:
+            await _Worker(channel, running, layers, log, slot).run(sockets)
+        with suppress(OSError):
+            await channel.sent()
 
     uvloop.new_event_loop().run_until_complete(main())
 
 
-class Worker(Server):
-    def __init__(self, args: WorkerArgs, channel: Channel, log: Log) -> None:
-        super().__init__(args.running.components.config)
-        self._args = args
+class _Worker:
+    """The child's end. It waits for no resolution after the drain, since the process ends."""
+
+    def __init__(self, channel: Channel, running: RunningConfig, layers: Layers, log: Log, slot: int) -> None:
         self._channel = channel
-        self._log = log
-        self._prepared: Components | None = None
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._node = Node(running, layers, OwnProcess(log), Outputs(self._record, self._end, self._report), slot)
 
-    async def run(self) -> None:
-        """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the worker does."""
-        import_listeners(self._args.sockets)
-        try:
-            self._layers.prepare(self._args.running.components.specs.middleware)
-        except ConfigError as error:
-            self._channel.send(error)
-            await self._channel.sent()
-            return
-        await self.start()
+    async def run(self, sockets: ListeningSockets) -> None:
+        """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the node does."""
+        node, stop = self._node, asyncio.Event()
+        await node.start(sockets)
         release_memory()
-        collect_garbage_seldom(lambda: len(self._core.resolutions) > BUSY_RESOLUTIONS)
-        self._spawn(self._obey(), "the supervisor's orders")
-        self._spawn(self._beat(), "heartbeat")
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._begin_stop)
-        accept_sigterm()
-        await self.wait_stopped()
+        collect_garbage_seldom(lambda: len(node.core.resolutions) > BUSY_RESOLUTIONS)
+        node.spawn(self._obey(), "the supervisor's orders")
+        node.spawn(self._beat(), "heartbeat")
+        node.spawn(self._drain_after(stop), "stop")
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+        await self._ended
 
-    async def _acquire(self) -> Resources:
-        return Resources(self._args.running, self._args.sockets, self._send_records, self._args.slot)
-
-    async def _release(self) -> None:
-        """Waits for no resolution, since the process ends."""
-        self._report()
-        with suppress(OSError):
-            await self._channel.sent()
-
-    def _on_fault(self, error: BaseException) -> None:
-        """Ends the process at once, without a drain, so that the supervisor replaces it."""
-        self._fault = self._fault or error
-        self._stopped.set()
-
-    def _send_records(self, records: Records) -> None:
-        if self._channel.unsent > dnstap.BUFFER_BYTES:
-            self._running.components.limits[records.limit] += records.queries
-        else:
-            self._channel.send(records)
+    async def _obey(self) -> None:
+        await self._channel.serve(self._node, self._node.spawn)
+        os._exit(1)  # the supervisor is dead, and its successor needs the ports
 
     async def _beat(self) -> None:
         while True:
             self._report()
-            self._running.tls.tickets.current()
+            self._node.running.tls.tickets.current()
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    def _report(self) -> None:
-        self._channel.send(Heartbeat(self._metrics(), self._listeners.addresses()))
-
-    async def _obey(self) -> None:
-        async def answer(serial: int, order: Order) -> None:
-            self._channel.send(Reply(serial, await self._carry_out(order)))
-
-        while message := await self._channel.receive():
-            self._spawn(answer(*message), "an order")
-        os._exit(1)  # the supervisor is dead, and its successor needs the ports
-
-    async def _carry_out(self, order: Order) -> object:
-        match order:
-            case Prepare(specs):
-                return await self._prepare(specs)
-            case Commit(listeners):
-                await self._commit(listeners)
-            case Discard():
-                self._prepared = None
-            case Renew() | Challenges():
-                self._change_tls(order)
-            case Addresses(host):
-                return await self._addresses(host)
-            case Flush(name, at):
-                return await self._caches.flush(name, at)
-            case Lookup(name):
-                return await self._caches.describe(name)
-            case ExplainRequest():
-                return await self._explanation(order)
-            case Steering():
-                await self._steer(order)
-            case Report():
-                self._query_log.flush()
-                self._report()
-        return None
-
-    def _change_tls(self, order: Renew | Challenges) -> None:
-        if isinstance(order, Renew):
-            self._running.tls.renew(*(from_pem(pem, pem) for pem in order.pems))
-        else:
-            self._running.tls.challenges = order
-
-    async def _explanation(self, request: ExplainRequest) -> list[str] | UserError:
-        try:
-            return await self._explain(request)
-        except UserError as error:
-            return error
-
-    async def _prepare(self, specs: Specs) -> str | None:
-        try:
-            with short_switch_interval():
-                await in_thread(lambda: import_listeners(specs.config.listen))
-                self._prepared = await in_thread(lambda: build_components(specs, self._running.components))
-            self._layers.prepare(specs.middleware)
-        except Exception as error:  # nothing in use was touched
-            return str(error) if isinstance(error, UserError) else repr(error)
-        return None
-
-    async def _commit(self, listeners: list[Endpoint]) -> None:
-        _, descriptors, *_ = socket.recv_fds(self._args.fd_channel, 1, MOST_LISTENERS)
-        sockets = {endpoint: socket.socket(fileno=fd) for endpoint, fd in zip(listeners, descriptors, strict=True)}
-        new, self._prepared = self._prepared, None
-        assert new
-        collect_garbage_after(self._running.components.config.limits.resolution_time + 1)
-        self._log.configure(new.config.log)
-        await self._apply(new, sockets)
+    async def _drain_after(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        await self._node.drain()
         self._report()
+        self._end()
+
+    def _end(self, error: BaseException | None = None) -> None:
+        """With an error, the process ends at once and without a drain, so that the supervisor replaces it."""
+        if not self._ended.done():
+            self._ended.set_exception(error) if error else self._ended.set_result(None)
+
+    def _report(self) -> None:
+        self._channel.notify(WorkerHandle.take_report, self._node.report())
+
+    def _record(self, records: Records) -> None:
+        if self._channel.unsent > dnstap.BUFFER_BYTES:
+            self._node.running.components.limits[records.limit] += records.queries
+        else:
+            self._channel.notify(WorkerHandle.take_records, records)

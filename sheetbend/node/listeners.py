@@ -4,8 +4,7 @@ import asyncio
 import socket
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from sheetbend.control.sockets import BindAddress, bind_address
-from transports.endpoint import Endpoint
+from transports.endpoint import BindAddress, Endpoint
 from transports.server.frontend import Frontend, Listener
 from transports.server.listen import listen
 
@@ -31,7 +30,7 @@ class Listeners:
     def addresses(self) -> set[BindAddress]:
         """Where this server holds a socket."""
         self._closed = [bound for bound in self._closed if bound.socket.fileno() >= 0]
-        return {bind_address(bound.endpoint) for bound in (*self._open.values(), *self._closed)}
+        return {bound.endpoint.bind_address for bound in (*self._open.values(), *self._closed)}
 
     async def change_to(self, sockets: dict[Endpoint, socket.socket]) -> None:
         """Takes over the sockets. The sessions of a listener that goes are served to their end."""
@@ -60,7 +59,7 @@ class Listeners:
         for bound in self._closed:
             if (
                 bound.endpoint.encrypted
-                and bind_address(bound.endpoint) == bind_address(endpoint)
+                and bound.endpoint.bind_address == endpoint.bind_address
                 and bound.socket.fileno() >= 0
             ):
                 quic = cast("QuicListener", bound.listener)

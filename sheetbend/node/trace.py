@@ -24,9 +24,9 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.host_network import Attachment
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
-from sheetbend.control.health.resolving import NO_ROOT
 from sheetbend.node.wiring.resolution import build_resolver
 from sheetbend.node.wiring.upstreams import build_forwarders
+from sheetbend.observe.outcomes import NO_ROOT
 
 SECONDS = 15
 """Longer than a server allows, since the cache is empty and a person is watching."""

@@ -14,8 +14,8 @@ from itertools import chain
 from pathlib import Path
 
 from boundary.items import Client
+from sheetbend.base.unix_socket import connect_unix
 from sheetbend.config.service import LogConfig
-from sheetbend.control.control_socket import connect_unix
 from sheetbend.observe.spool import Spool
 
 log = logging.getLogger(__name__)

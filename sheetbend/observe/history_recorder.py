@@ -13,11 +13,12 @@ from dns.rdatatype import RdataType
 from boundary.items import ReturnAddress, Ticket
 from boundary.states import Ending
 from resolver.cache.entry import Entry
+from resolver.resolve.routing import Route
 from resolver.stages.clients import ClientState
 from resolver.verdict import Kind, Verdict
 from resolver.wire import names
 from resolver.wire.records import AD, CD, ExtendedError, Key, make_key
-from sheetbend.node.wiring.components import Components
+from sheetbend.config.schema import Config
 from sheetbend.observe.history_rows import Context, Row, rows_in
 from sheetbend.observe.outcomes import BOGUS_CODES
 from sheetbend.observe.records import HistoryRows
@@ -42,8 +43,7 @@ class Recorder:
         self._room = 0.0
         self._filled_at = self._loop.time() - 1
 
-    def configure(self, components: Components) -> None:
-        config, route = components.config, components.resolver.route
+    def configure(self, config: Config, route: Callable[[Key], Route]) -> None:
         self._rate = config.history.rate
         self._validating = config.dnssec.enabled and route(_ROOT_KEY).dnssec
         flags = {each.dnssec for each in config.forward} | {each.dnssec for each in config.stub}

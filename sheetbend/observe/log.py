@@ -43,13 +43,14 @@ class Log(logging.Handler):
 
     def __init__(self, settings: LogConfig, limits: Counter[str]) -> None:
         super().__init__()
-        self._limits = limits
+        self.limits = limits
         self._spool = Spool(_write, BUFFER_BYTES)
         logging.root.handlers = [self]
         logging.captureWarnings(True)
         self.configure(settings)
 
     def configure(self, settings: LogConfig) -> None:
+        self.settings = settings
         self.setFormatter(JsonFormatter() if settings.format == "json" else TextFormatter())
         logging.root.setLevel(logging.ERROR)  # below that, libraries log what clients send them
         always.setLevel(logging.INFO)
@@ -59,7 +60,7 @@ class Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not self._spool.put(f"{self.format(record)}\n".encode(errors="backslashreplace")):
-            self._limits["log_buffer"] += 1
+            self.limits["log_buffer"] += 1
 
     def finish(self) -> None:
         self._spool.close(patience=0.1)

@@ -24,6 +24,8 @@ _SERVFAIL = dns.rcode.SERVFAIL.value
 BOGUS_CODES = range(EDECode.DNSSEC_BOGUS, EDECode.NSEC_MISSING + 1)
 _ABOUT_THE_ROOT = re.compile(r"(no DNSKEY of |the DNSKEY of )?\. ")
 
+NO_ROOT = "no root server answers: this network may block port 53; try --forward tls://9.9.9.9#dns.quad9.net"
+
 
 class Outcomes:
     def __init__(self) -> None:

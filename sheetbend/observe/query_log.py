@@ -12,9 +12,10 @@ import dns.rcode
 from boundary.items import Client
 from boundary.ledger import Ledger
 from resolver.core import Observer
+from resolver.resolve.routing import Route
 from resolver.verdict import Verdict
 from resolver.wire.records import Key, describe, split_key
-from sheetbend.node.wiring.components import Components
+from sheetbend.config.schema import Config
 from sheetbend.observe import dnstap
 from sheetbend.observe.records import DnstapFrames, Records
 
@@ -36,16 +37,16 @@ class QueryLog:
         self._frames: list[bytes] = []
         self._recorder: Recorder | None = None
 
-    def configure(self, components: Components) -> Observer | None:
+    def configure(self, config: Config, route: Callable[[Key], Route]) -> Observer | None:
         """Returns the core's observer. None when all are off, which costs the hot path nothing."""
         self.flush()
-        settings = components.config.log
+        settings = config.log
         self._logging, self._tapping = settings.queries, bool(settings.dnstap_file or settings.dnstap_socket)
-        if components.config.history.keep:
+        if config.history.keep:
             from sheetbend.observe.history_recorder import Recorder
 
             self._recorder = self._recorder or Recorder(self._send, self._ledger.limits)
-            self._recorder.configure(components)
+            self._recorder.configure(config, route)
         else:
             self._recorder = None
         self._ledger.witness = self._recorder.witness if self._recorder else None

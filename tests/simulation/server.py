@@ -1,4 +1,4 @@
-"""`sheetbend.Server` on in-memory sockets, and the configurations that a schedule gives it."""
+"""A node on in-memory sockets, and the configurations that a schedule gives it."""
 
 import atexit
 import shutil
@@ -11,10 +11,12 @@ import dns.name
 
 from sheetbend.config.document import Document
 from sheetbend.config.load import parse
+from sheetbend.node.host import Host
+from sheetbend.node.node import Node, Outputs
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import build_components
+from sheetbend.node.wiring.middleware import Layers
 from sheetbend.node.wiring.specs import read_specs
-from sheetbend.server import Resources, Server
 from tests.simulation.credentials import server_tls
 from tests.simulation.model import GROUP_HOST, SOME_ZONES, listed
 from tests.simulation.schedule import LISTS, Limits, Policy
@@ -39,44 +41,37 @@ class Deployment(NamedTuple):
     """Their generation. Each has other addresses."""
 
 
-class SimulatedServer(Server):
+class SimulatedServer(Node):
     """Starts, reloads and stops with the product's own code. Like a worker, it is handed what it would open."""
 
     def __init__(self, deployment, environment, observe, broken):
-        super().__init__({})
         self.deployment = deployment
         self.sockets = {}
         """By scheme."""
         self._environment, self._observe, self._broken = environment, observe, broken
 
-    @property
-    def gate(self):
-        return self._gate
+    async def start(self):
+        components = build_components(_specs(self.deployment), None, self._environment)
+        outputs = Outputs(lambda _: None, self._broken)
+        super().__init__(RunningConfig(components, server_tls()), Layers(), Host(), outputs)
+        await super().start(self._bind(components.config, new=True))
 
-    @property
-    def core(self):
-        return self._core
+    async def stop(self):
+        await self.drain()
+        await self.finished()
 
     async def change_to(self, deployment):
-        components = build_components(_specs(deployment), self._running.components)
+        components = build_components(_specs(deployment), self.running.components)
         new = deployment.listeners != self.deployment.listeners
         self.deployment = deployment
-        await self._apply(components, self._bind(components.config, new))
+        await self.apply(components, self._bind(components.config, new))
 
     async def empty_cache(self):
-        await self._caches.flush(dns.name.root, int(self._environment.clock()))
-
-    async def _acquire(self):
-        components = build_components(_specs(self.deployment), None, self._environment)
-        return Resources(RunningConfig(components, server_tls()), self._bind(components.config, new=True))
+        await self.flush(dns.name.root, int(self._environment.clock()))
 
     def _configure(self):
         super()._configure()
-        self._core.observer = lambda *seen: self._observe(seen[2].client, seen[3], seen[4], seen[-1])
-
-    def _on_fault(self, error):
-        self._broken(error)
-        super()._on_fault(error)
+        self.core.observer = lambda *seen: self._observe(seen[2].client, seen[3], seen[4], seen[-1])
 
     def _bind(self, config, new):
         """The server closes those that it has already, as a worker does with its duplicates."""

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from boundary.items import Client
+from sheetbend.node.node import ANSWERED_BY, DRAINED_BY
 from sheetbend.node.wiring.environment import Environment
-from sheetbend.server import ANSWERED_BY, DRAINED_BY
 from tests.simulation import invariants
 from tests.simulation.excuses import Excuse
 from tests.simulation.loop import DIGITS, Deadlock, SimulatedLoop

@@ -4,10 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_der_private_key,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,16 @@ class Credentials:
             return []
         hosts = map(str.lower, names.get_values_for_type(x509.DNSName))
         return [*hosts, *map(str, names.get_values_for_type(x509.IPAddress))]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets the control plane send them to a worker. The library's own objects cannot be pickled."""
+        key = self.key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption())
+        return _from_der, ([each.public_bytes(Encoding.DER) for each in self.chain], key)
+
+
+def _from_der(chain: list[bytes], key: bytes) -> Credentials:
+    private = cast(CertificateIssuerPrivateKeyTypes, load_der_private_key(key, None))
+    return Credentials(tuple(map(x509.load_der_x509_certificate, chain)), private)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.health.readings import Readings
 from sheetbend.observe.metrics import UPSTREAM_STATES, Metrics
-from sheetbend.observe.outcomes import ANSWERED, BOGUS, UNREACHABLE, UNTRUSTED
+from sheetbend.observe.outcomes import ANSWERED, BOGUS, NO_ROOT, UNREACHABLE, UNTRUSTED
 
 ROOT = "."
 SETTLE_SECONDS = 3
@@ -17,7 +17,6 @@ DOMAINS, BOGUS_DOMAINS = 3, 6
 NEARLY_ALL, MANY = 0.8, 0.3
 """Shares of the resolutions. MANY counts only from FEWEST_FOR_MANY failures on."""
 FEWEST_FOR_MANY = 20
-NO_ROOT = "no root server answers: this network may block port 53; try --forward tls://9.9.9.9#dns.quad9.net"
 
 _FAULTS = {
     "down": "does not answer; check its address and the network, or see the log for the cause",

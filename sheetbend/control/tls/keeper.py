@@ -2,18 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from cryptography import x509
 
 from boundary.tasks import Tasks
 from sheetbend.config.clients import without_ids
 from sheetbend.control.health.judgement import Health
+from sheetbend.control.nodes import Nodes
 from sheetbend.control.tls import certificates
 from sheetbend.control.tls.certificates import Certificates
-from sheetbend.control.tls.credentials import to_pem
+from sheetbend.node.node import Node
 from sheetbend.node.running import RunningConfig
 from transports.server.credentials import Challenges
 
@@ -25,24 +24,9 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 2
 
 
-@dataclass
-class Renew:
-    """Each certificate with its key."""
-
-    pems: list[bytes]
-
-
-class Workers(NamedTuple):
-    """The ways to those who serve."""
-
-    tell: Callable[[Renew | Challenges], Awaitable[Any]]
-    addresses: Callable[[str], Awaitable[list[str]]]
-    """Of a host, as they resolve it."""
-
-
 class CertificateKeeper:
-    def __init__(self, running: RunningConfig, lock: asyncio.Lock, health: Health, tasks: Tasks, workers: Workers):
-        self._running, self._lock, self._health, self._tasks, self._workers = running, lock, health, tasks, workers
+    def __init__(self, running: RunningConfig, lock: asyncio.Lock, health: Health, tasks: Tasks, nodes: Nodes):
+        self._running, self._lock, self._health, self._tasks, self._nodes = running, lock, health, tasks, nodes
         self._renewals = certificates.Renewals()
         self._renewer: Renewer | None = None
 
@@ -70,7 +54,7 @@ class CertificateKeeper:
         old = self._running.tls.certificates
         if certificates.differ(new, old):
             self._running.tls.renew(*new)
-            self._workers.tell(Renew(list(map(to_pem, new))))
+            self._nodes.notify_all(Node.use_certificates, new)
             for end in (each.chain[0].not_valid_after_utc for each in new if each.chain not in [o.chain for o in old]):
                 log.info("using a new certificate, valid until %s", end.date())
             certificates.warn_if_expired(new)
@@ -93,7 +77,7 @@ class CertificateKeeper:
         elif config.tls.acme:
             from sheetbend.control.tls.acme.renewer import Renewer
 
-            self._renewer = Renewer(config, self._health, self._publish, self._workers.addresses, self._issued)
+            self._renewer = Renewer(config, self._health, self._publish, self._nodes.addresses, self._issued)
             self._renewer.start(self._tasks)
 
     def stop(self) -> None:
@@ -103,7 +87,7 @@ class CertificateKeeper:
     async def _publish(self, challenges: Challenges) -> None:
         async with self._lock:  # so that a worker that is being forked misses nothing
             self._running.tls.challenges = challenges
-            told = self._workers.tell(challenges)
+            told = self._nodes.call_all(Node.answer_challenges, challenges)
         await told
 
     async def _issued(self) -> None:

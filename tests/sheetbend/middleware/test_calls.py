@@ -143,7 +143,7 @@ async def test_a_call_that_misses_its_deadline_goes_on_and_holds_its_place(upstr
         assert "too many" in (await server.resolve("b.localhost")).extended_errors()[0].text
         assert (await server.stats())["middleware_calls"] == 1
         held.open.set()
-        await until(lambda: not server._core.middleware.tasks)
+        await until(lambda: not server._node.core.middleware.tasks)
     stats = await server.stats()
     assert (held.ended, len(errors(caplog)), stats["limits"]["resolution_time"]) == (["released"], 1, 1)
     assert (stats["queries_accepted"], stats["queries_answered"], stats["middleware_failures"]) == (2, 2, 1)
@@ -183,8 +183,10 @@ async def test_only_names_in_its_zones_leave_the_fast_path(upstream, monkeypatch
     async with serving(upstream, sheetbend.Middleware(noting, ["IN.example", "bücher.example."])) as server:
         for name in inside + outside:
             await server.resolve(dns.message.make_query(name.upper(), "A"))
-        start = server._core._path.start
-        monkeypatch.setattr(server._core._path, "start", lambda query, now: slow.append(query) or start(query, now))
+        start = server._node.core._path.start
+        monkeypatch.setattr(
+            server._node.core._path, "start", lambda query, now: slow.append(query) or start(query, now)
+        )
         for name in inside + outside:
             assert addresses(await server.resolve(name)) == [address_of(name)]
     assert (seen, len(slow)) == (inside * 2, len(inside))
@@ -275,9 +277,11 @@ async def test_allow_comes_before_it_and_the_lists_after_it(upstream, tmp_path):
         assert not seen
         blocked = await server.resolve("ads.example")
         assert (blocked.rcode(), blocked.extended_errors()[0].code) == (NXDOMAIN, 15)
-        assert (await server._explain(ExplainRequest("ads.example")))[0] == "ads.example. A: blocked by a blocklist"
+        assert (await server._node.explain(ExplainRequest("ads.example")))[
+            0
+        ] == "ads.example. A: blocked by a blocklist"
         assert (await server.resolve("a.example")).rcode() == NXDOMAIN
-        lines = await server._explain(ExplainRequest("a.example"))
+        lines = await server._node.explain(ExplainRequest("a.example"))
         headings = [line for line in lines if not line.startswith(" ")]
         assert headings == ["a.example. A: answered by a middleware", "ads.example. A: blocked by a blocklist"]
     assert not upstream.asked
@@ -313,7 +317,7 @@ async def test_a_call_runs_through_a_reload_and_a_stop(upstream):
 
 
 async def test_a_stop_answers_for_a_hung_call_and_leaves_no_task(upstream, monkeypatch):
-    monkeypatch.setattr("sheetbend.server.ANSWERED_BY", 0.01)
+    monkeypatch.setattr("sheetbend.node.node.ANSWERED_BY", 0.01)
     before = asyncio.all_tasks()
     async with serving(upstream, held := Held()) as server:
         owed = asyncio.create_task(server.resolve("a.example"))

@@ -146,7 +146,7 @@ async def test_an_alias_target_stays_here_once_special_use_is_on(tmp_path, upstr
 )
 async def test_a_part_is_rebuilt_exactly_when_its_spec_differs(tmp_path, upstreams, change, rebuilt):
     def parts():
-        now = server._running.components
+        now = server._node.running.components
         (forwarder,) = now.forwarders.values()
         return dict(components=now, forwarder=forwarder, resolver=now.resolver, local=now.local, lists=now.local.lists)  # noqa: C408
 

@@ -271,7 +271,7 @@ async def test_a_stop_delivers_what_is_owed_even_if_its_caller_is_cancelled(upst
 async def test_a_broken_core_stops_the_server_and_its_cause_is_raised():
     before, server = process_state(), sheetbend.Server({"listen": listening("udp")})
     await server.start()
-    server._gate.queries.put_nowait("no batch")
+    server._node.gate.queries.put_nowait("no batch")
     with pytest.raises(RuntimeError, match="ended before it answered"):
         await server.resolve("localhost")
     with pytest.raises((TypeError, ValueError)):

@@ -18,8 +18,8 @@ PROOFS = {"dns.example.net": ["token.thumbprint"]}
 
 async def with_challenge(kind, client):
     async with sheetbend.Server({"listen": ["https://127.0.0.1:0", "http://127.0.0.1:0"]}) as server:
-        server._running.tls.challenges = for_listeners(kind, PROOFS)
-        ports = {each.scheme: each.port for each in server._running.components.config.listen}
+        server._node.running.tls.challenges = for_listeners(kind, PROOFS)
+        ports = {each.scheme: each.port for each in server._node.running.components.config.listen}
         await asyncio.to_thread(client, SimpleNamespace(host="127.0.0.1", ports=ports, ca_file=None))
         return (await server.stats())["queries_answered"]
 

@@ -21,10 +21,10 @@ SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 PR_SET_PDEATHSIG = 1
 
 Work = Callable[[socket.socket, Log], None]
-"""Gets its end of the line to the supervisor. SIGTERM is blocked until it calls `accept_sigterm`."""
+"""Gets its end of the line to the supervisor. SIGTERM is blocked until it unblocks that."""
 
 
-class Child:
+class ForkedChild:
     def __init__(self, work: Work, keep: Collection[socket.socket], settings: LogConfig, limits: Counter[str]) -> None:
         """Of the supervisor's descriptors, the child has only `keep` and the standard streams. Raises OSError."""
         self.line, theirs = socket.socketpair()
@@ -55,10 +55,6 @@ class Child:
             else:
                 await asyncio.sleep(0.005)
         return self._status
-
-
-def accept_sigterm() -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 def _main(

@@ -1,0 +1,62 @@
+"""What only a process of our own may do for the node or the control plane in it."""
+
+import asyncio
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+from boundary.tasks import Tasks
+from sheetbend.base.channel import BlockingChannel, Channel, ChannelClosedError
+from sheetbend.base.child import do_one_job
+from sheetbend.config.schema import Config
+from sheetbend.daemon import systemd
+from sheetbend.daemon.fork import ForkedChild
+from sheetbend.daemon.interpreter import collect_garbage_after, short_switch_interval
+from sheetbend.node.host import Host
+from sheetbend.observe.log import Log
+
+T = TypeVar("T")
+
+
+class OwnProcess(Host):
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log, self.limits = log, log.limits
+        self.stopping = False
+
+    def computing(self) -> AbstractContextManager[None]:
+        return short_switch_interval()
+
+    @contextmanager
+    def reloading(self) -> Iterator[None]:
+        systemd.notify_reloading()
+        try:
+            yield
+        finally:
+            systemd.notify("STOPPING=1" if self.stopping else "READY=1")
+
+    def reconfigured(self, config: Config) -> None:
+        collect_garbage_after(config.limits.resolution_time + 1)
+        self._log.configure(config.log)
+
+    async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
+        """Forks, since the work may hang, and a busy thread would make the supervisor unfit to fork a worker."""
+        async with self.lock:
+            child = ForkedChild(lambda line, _: do_one_job(line), (), self._log.settings, Counter())
+        tasks = Tasks()
+        try:
+            channel = await Channel.over(child.line)
+            tasks.spawn(channel.serve(None, tasks.spawn), "serving a child process")
+            return await channel.call(_run, work)
+        except ChannelClosedError:
+            raise ChildProcessError(f"its process ended with status {await child.ended()}") from None
+        finally:
+            child.signal(signal.SIGTERM)
+            await asyncio.shield(asyncio.gather(child.ended(), tasks.finished()))
+
+
+def _run(_: BlockingChannel, work: Callable[[threading.Event], T]) -> T:
+    return work(threading.Event())  # SIGTERM stops it, so the event is never set

@@ -1,0 +1,43 @@
+"""What a node and the control plane leave to the process in which they run."""
+
+import asyncio
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from sheetbend.base.threads import in_thread
+from sheetbend.config.schema import Config
+
+T = TypeVar("T")
+
+
+class Host:
+    """A user's program, whose interpreter and log are not ours to change. Our own processes have a subclass."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        """Held to change the running configuration, and to fork. So a new worker misses no change."""
+        self.limits: Counter[str] = Counter()
+        """How often each limit acted outside the nodes."""
+
+    def computing(self) -> AbstractContextManager[None]:
+        """Surrounds the time in which a thread computes beside the event loop."""
+        return nullcontext()
+
+    def reloading(self) -> AbstractContextManager[None]:
+        """Surrounds a reload, whether it succeeds or not."""
+        return nullcontext()
+
+    def reconfigured(self, config: Config) -> None:
+        """Is called when another configuration has come into force."""
+
+    async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
+        """Runs long, blocking work away from the event loop. A cancellation sets the event, and waits for the work.
+
+        The work and its result must be picklable, since our own processes run it in a child. That raises OSError if
+        the child cannot be started, or ends without a result.
+        """
+        stop = threading.Event()
+        return await in_thread(lambda: work(stop), stop)
