@@ -76,7 +76,7 @@ class Sockets:
                     new._bound |= {replace(endpoint, host=host): socks for host, socks in neighbours.items()}
             if len(new._bound) > MOST_LISTENERS:
                 raise UserError("changing so many listeners takes a restart")
-            staying = set(each.bind_address for each in new._bound)
+            staying = {each.bind_address for each in new._bound}
             new._retired = {
                 old: each for old, each in earlier.items() if old.over_udp and old.bind_address not in staying
             }

@@ -49,8 +49,8 @@ class WorkerHandle:
         self._socket_line, theirs = socket.socketpair()
         with theirs:
             self._their_line = theirs.fileno()
-            work, components = partial(_run_worker, slot, running, sockets), running.components
-            self.child = ForkedChild(work, [theirs, *sockets.values()], components.config.log, components.limits)
+            work, keep = partial(_run_worker, slot, running, sockets), [theirs, *sockets.values()]
+            self.child = ForkedChild(work, keep, running.components.config.log, running.components.limits)
         self.pid = self.child.pid
 
     @property

@@ -32,7 +32,8 @@ OF_FEATURES_THAT_ARE_OFF = [
     "transports.client.quic",
 ]
 """Add a new feature's package and libraries here. Its settings belong in sheetbend.config, which is always imported."""
-OF_WORKERS_ONLY = ["aioquic", "h2", "uvloop", "transports.server.stream"]
+OF_WORKERS_ONLY = ["aioquic", "uvloop"]
+"""The supervisor does import `Node`, whose methods are its orders. The workers share those pages."""
 
 
 def imported(log):
@@ -54,7 +55,7 @@ def test_nothing_is_imported_for_a_feature_that_is_off(server):
     assert not modules.intersection(OF_FEATURES_THAT_ARE_OFF)
 
 
-def test_the_supervisor_imports_nothing_that_serves():
+def test_the_supervisor_imports_no_library_that_only_workers_use():
     program = "import sys, sheetbend.daemon.start; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=PATIENCE).split()
     assert "sheetbend.daemon.supervisor" in modules

@@ -114,7 +114,7 @@ def test_a_then_b_equals_b(upstreams, a, steps):
                     assert all(map(operator.le, got[question][1], ttls)), question
                 await reloaded.flush()
                 assert await answers(reloaded) == expected
-                assert reloaded._gate.limits == fresh._gate.limits
+                assert reloaded._node.gate.limits == fresh._node.gate.limits
 
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(main(Path(folder)))
