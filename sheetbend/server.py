@@ -163,7 +163,7 @@ class Server:
             self._admin = AdminPort(plane)
             self._node = Node(replace(running), self._layers, host, Outputs(plane.record, self._on_fault))
             self._held.enter_context(held.pop_all())
-        self._started = True
+        self._started, self._gate = True, self._node.gate
         plane.nodes.handles.append(handle := LocalNode(self._node))
         await self._node.start(handle.hand_over(sockets.of_worker(0))())
         await self._held.enter_async_context(plane.control_socket)
