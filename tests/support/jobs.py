@@ -1,0 +1,29 @@
+"""Jobs for a child process, which must be able to import them."""
+
+import asyncio
+import operator
+import os
+import signal
+
+from sheetbend.base.errors import ConfigError
+
+
+def refuse(_, reason):
+    raise ConfigError(reason)
+
+
+def add_to_the_parents(parent, number):
+    return parent.call(operator.add, number)
+
+
+def die(_):
+    os._exit(1)
+
+
+def wait_for_ever(parent, trace):
+    try:
+        parent.call(asyncio.Queue.put, os.getpid())
+        while True:
+            signal.sigtimedwait([], 0.05)
+    finally:
+        trace.touch()
