@@ -9,6 +9,21 @@ Network = IPv4Network | IPv6Network
 SUBNET_BITS = 64
 """An IPv6 host may take any number of addresses in its subnet (RFC 8981)."""
 
+LOCAL = tuple(
+    map(
+        ip_network,
+        (
+            *("127.0.0.0/8", "::1/128", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"),
+            *("fc00::/7", "fe80::/10"),
+        ),
+    )
+)
+"""The private networks in which nobody is a stranger: loopback, RFC 1918, link-local and unique local."""
+SHARED = ip_network("100.64.0.0/10")
+"""It holds a mesh VPN's peers, or a provider's other customers (RFC 6598)."""
+PRIVATE = (*LOCAL, SHARED, *map(ip_network, ("0.0.0.0/8", "::/128", "fec0::/10")))
+"""Every address that leads to one's own machine or network, and not across the Internet."""
+
 # Link-local and unique local addresses are never a stranger's. The others stand for IPv4 hosts (RFC 6052, 8215).
 _SEPARATE_HOSTS = tuple(map(IPv6Network, ("::1", "fe80::/10", "fc00::/7", "64:ff9b::/96", "64:ff9b:1::/48")))
 
@@ -28,6 +43,10 @@ def client_key(address: str, lan: Iterable[Network]) -> str:
     if parsed.version == 4 or within(address, _SEPARATE_HOSTS) or within(address, lan):
         return str(parsed)
     return f"{parsed.packed[: SUBNET_BITS // 8].hex(':', 2)}::/{SUBNET_BITS}"
+
+
+def is_private(address: str) -> bool:
+    return within(address, PRIVATE)
 
 
 def within(address: str, networks: Iterable[Network]) -> bool:

@@ -24,9 +24,11 @@ from resolver.counters import Counters
 from resolver.resolutions import INTERNAL_ERROR, Found, Resolutions
 from resolver.result import Clock
 from resolver.stages import admission
+from resolver.stages.addresses import ADDRESS_TYPES
 from resolver.stages.blocking.filters import FORGED
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import Layer, MiddlewareCalls
+from resolver.stages.own.identity import lacks_addresses, with_addresses
 from resolver.stages.query import UNFILTERED, Answer, Permit, Question
 from resolver.stages.rewriting import joined
 from resolver.verdict import BLOCKED, FAILED, REFUSED, STALE, Kind, Verdict
@@ -124,6 +126,8 @@ class QueryPath:
 
         # 3. Own names, the reverse names of DNS64 first.
         if answer := (dns64 and dns64.pointer(question)) or policy.own_answer(question):
+            if lacks_addresses(answer):
+                return (yield from self._with_own_addresses(query, question, answer))
             return (yield from self._dns64(query, question, answer, inherited)) if dns64 else answer
         if question.rdclass != IN:
             return admission.OTHER_CLASS
@@ -136,7 +140,7 @@ class QueryPath:
 
         # 5. The public answer, with stages 3 and 4 for each alias in it.
         answer = yield from self._public_answer(query, question)
-        if answer.verdict.kind is BLOCKED or answer.alias:
+        if answer.verdict.kind is BLOCKED or answer.alias or answer.verdict.alias:
             return answer
 
         # 6. Lists, by address.
@@ -149,6 +153,16 @@ class QueryPath:
 
         # 8. DNS64.
         return (yield from self._dns64(query, question, answer, inherited)) if dns64 else answer
+
+    def _with_own_addresses(self, query: Query, question: Question, answer: Answer) -> Steps[Answer]:
+        found = []
+        for rdtype in ADDRESS_TYPES:
+            asked = question.leading_to(query.state.policy.server_name, rdtype, UNFILTERED)
+            addresses = yield from self._ask(query, asked)
+            found.append((asked.key, addresses.entry))
+            if addresses.entry.rcode:  # the other type would fail too, and the client has waited already
+                break
+        return with_addresses(question, answer, found, query.now)
 
     def _dns64(self, query: Query, question: Question, answer: Answer, inherited: Permit) -> Steps[Answer]:
         if not (dns64 := query.state.policy.dns64) or answer.alias:

@@ -1,12 +1,15 @@
-"""Private addresses, and IPv4 addresses inside a NAT64 prefix. All are 128-bit numbers, with IPv4 mapped."""
+"""The addresses in answers, as 128-bit numbers with IPv4 mapped, and IPv4 addresses inside a NAT64 prefix."""
 
-from ipaddress import IPv6Network, ip_network
+from ipaddress import IPv6Network
 
 from dns.rdatatype import RdataType
 
+from boundary import networks
 from resolver.cache.entry import Entry
+from resolver.wire.records import address_hints
 
 ADDRESS_TYPES = (RdataType.A, RdataType.AAAA)
+BINDING_TYPES = (RdataType.SVCB, RdataType.HTTPS)
 
 MAPPED = 0xFFFF << 32
 """::ffff:0:0/96."""
@@ -26,20 +29,21 @@ def is_ipv4(address: int) -> bool:
     return address >> 32 == MAPPED >> 32
 
 
-_PRIVATE = [
-    range(as_number(network.network_address.packed), as_number(network.broadcast_address.packed) + 1)
-    for network in map(
-        ip_network,
-        (
-            *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
-            *("192.168.0.0/16", "::/127", "fc00::/7", "fe80::/10", "fec0::/10"),
-        ),
-    )
-]
+def destinations(rdtype: int, data: bytes, nat64_prefix: IPv6Network) -> list[int] | None:
+    """Returns the addresses to which a record leads a client, or None if it is too broken to tell.
+
+    These are an address record's, or the hints of an HTTPS record, and the IPv4 address behind each NAT64 one.
+    """
+    found = [data] if rdtype in ADDRESS_TYPES else address_hints(data) if rdtype in BINDING_TYPES else []
+    if found is None:
+        return None
+    return [as_number(each) for address in found for each in (address, extract(nat64_prefix, address)) if each]
+
+
+_PRIVATE = [range(as_number(each[0].packed), as_number(each[-1].packed) + 1) for each in networks.PRIVATE]
 
 
 def is_private(address: int) -> bool:
-    """Whether it leads to the client's own machine or network."""
     return any(address in block for block in _PRIVATE)
 
 

@@ -12,7 +12,7 @@ from resolver.stages.dns64 import Dns64
 from resolver.stages.own.zones import OwnNames
 from resolver.stages.query import Answer, Question
 from resolver.stages.rebinding import Rebinding
-from resolver.wire.names import from_text
+from resolver.wire.names import Name, from_text
 from resolver.wire.records import IN, Key, make_key
 
 _HOME_ARPA_DS = make_key(from_text("home.arpa."), RdataType.DS)
@@ -27,9 +27,14 @@ class Policy:
     lists: Filter
     rebinding: Rebinding | None = None
     dns64: Dns64 | None = None
+    server_name: Name = b""
+    """The name that discovery announces."""
     group: str = ""
     networks: tuple[Network, ...] = ()
     paths: tuple[str, ...] = ()
+    """The DoH paths through which a client that is in no group joins this one."""
+    path_wins: bool = False
+    """Those paths take a client out of any other group too."""
 
     def own_answer(self, question: Question) -> Answer | None:
         if question.key in self.identity or question.rdclass != IN:
@@ -41,7 +46,7 @@ class Policy:
 
 
 class Groups:
-    """The DoH path decides, then the longest network. Every other client gets the default policy."""
+    """Finds a client's policy: by its identity, else its longest network, else its DoH path, else the default."""
 
     def __init__(self, default: Policy, groups: Sequence[Policy] = (), named: frozenset[str] = frozenset()) -> None:
         """`named` has the networks and names by which rules pick their clients."""
@@ -54,7 +59,7 @@ class Groups:
         self._variants: dict[tuple[Policy, frozenset[str]], Policy] = {}
 
     def of(self, client: Client, group: str = "") -> Policy:
-        policy = self.by_name.get(group or client.group) or self._of_group(client)
+        policy = self.by_name.get(group) or self._of_group(client)
         if not self._named:
             return policy
         networks = [text for text, each in self._named_networks.items() if each and within(client.address, [each])]
@@ -64,6 +69,8 @@ class Groups:
         return self._variants[policy, values]
 
     def _of_group(self, client: Client) -> Policy:
-        if client.path in self._by_path:
-            return self._by_path[client.path]
-        return next((policy for network, policy in self._by_network if within(client.address, [network])), self.default)
+        chosen = self._by_path.get(client.path, self.default)
+        if chosen.path_wins:
+            return chosen
+        by_network = (policy for network, policy in self._by_network if within(client.address, [network]))
+        return self.by_name.get(client.group) or next(by_network, chosen)

@@ -7,13 +7,13 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.packing import unpack
-from resolver.stages.addresses import ADDRESS_TYPES, as_number, extract, is_private
+from resolver.stages.addresses import destinations, is_private
 from resolver.stages.query import Answer, Question
 from resolver.stages.records import fixed, placeholder_soa
 from resolver.stages.rewriting import altered, kept
 from resolver.verdict import Kind
 from resolver.wire.names import Name
-from resolver.wire.records import ExtendedError, address_hints
+from resolver.wire.records import ExtendedError
 from resolver.wire.writer import ASKED
 
 _REMOVED = ExtendedError(EDECode.BLOCKED, "private addresses were removed (rebinding protection)")
@@ -42,9 +42,5 @@ class Rebinding:
         return Answer(altered(question.key, result), verdict)
 
     def _leads_inside(self, rdtype: int, data: bytes) -> bool:
-        if rdtype in ADDRESS_TYPES:
-            return is_private(as_number(extract(self._nat64_prefix, data) or data))
-        if rdtype in (RdataType.SVCB, RdataType.HTTPS):
-            hints = address_hints(data)  # if it is broken, there is no telling what a client would find in it
-            return hints is None or any(self._leads_inside(RdataType.A, hint) for hint in hints)
-        return False
+        addresses = destinations(rdtype, data, self._nat64_prefix)
+        return addresses is None or any(map(is_private, addresses))  # a client might find anything in a broken record

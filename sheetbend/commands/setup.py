@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     config = load(args.config, domains=args.domain or ([] if args.config else _running_domains()))
-    groups = [group.name for group in config.local.groups if group.by_path or args.name is not None]
+    groups = [group.name for group in config.local.groups if config.is_open(group) or args.name is not None]
     if args.group is not None and args.group not in groups:
         raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")
     client = None if args.name is None else _known(config, args.name, args.group) or new_client(args.name, args.group)

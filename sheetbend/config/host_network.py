@@ -12,7 +12,7 @@ from typing import Self
 import dns.name
 
 from boundary.exchange import Cause
-from boundary.networks import Network, client_key
+from boundary.networks import Network, client_key, is_private
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
 from sheetbend.config.schema import Config
@@ -76,7 +76,7 @@ DETACHED = Attachment()
 
 def _is_lan(network: Network) -> bool:
     """A public IPv4 subnet holds the provider's other customers, whether we are a router or a rented server."""
-    return network.version == 6 or not network.is_global
+    return network.version == 6 or (is_private(str(network[0])) and is_private(str(network[-1])))
 
 
 def source_address(destination: str) -> str | None:

@@ -6,6 +6,7 @@ from ipaddress import IPv4Network, IPv6Network
 import dns.name
 from pydantic import BaseModel
 
+from sheetbend.config.local import Source
 from sheetbend.config.schema import Config
 
 MAPPED = IPv6Network("::ffff:0:0/96")
@@ -20,6 +21,8 @@ def inert_settings(config: Config) -> list[str]:
         if inert and getattr(table, key) != type(table).model_fields[key].default
     ]
     found += _networks(config)
+    if not set(config.local.trusted_lists) <= set(_lists(config)):
+        found.append(("a URL in local.trusted_lists", "no list has exactly that URL"))
     return [*config._remarks, *dict.fromkeys(f"{key} has no effect, since {reason}" for key, reason in found)]
 
 
@@ -41,8 +44,7 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
     yield "cache", cache, "stale_wait", not cache.serve_stale, "cache.serve_stale is 0"
     yield "local", local, "dns64_prefix", not local.dns64, "local.dns64 is off"
     yield "local", local, "rebinding_exceptions", not local.rebinding_protection, "local.rebinding_protection is off"
-    lists = [each for table in (local, *local.groups) for each in (*table.blocklists, *table.allowlists, *table.rpz)]
-    no_url, downloading = not any(isinstance(each, str) for each in lists), "download_timeout download_bytes"
+    no_url, downloading = not any(isinstance(each, str) for each in _lists(config)), "download_timeout download_bytes"
     yield (
         "local",
         local,
@@ -64,6 +66,11 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
     yield "limits", config.limits, "http_header_bytes", no_http, "no listener speaks HTTP"
     yield "limits", config.limits, "quic_unproven", not schemes & {"quic", "h3"}, "no listener speaks QUIC"
     yield "limits", config.limits, "udp_answer_bytes", "udp" not in schemes, "no listener is udp://"
+
+
+def _lists(config: Config) -> list[Source]:
+    tables = (config.local, *config.local.groups)
+    return [each for table in tables for each in (*table.blocklists, *table.allowlists, *table.rpz)]
 
 
 def _networks(config: Config) -> Iterator[tuple[str, str]]:

@@ -26,12 +26,13 @@ def _source(value: object, info: ValidationInfo) -> Source:
     url = split_url(place)
     if url.username is not None:
         raise ValueError("a user name or a password cannot be sent; leave it out")
+    may_transfer = info.field_name in ("rpz", "trusted_lists")
     if url.hostname and url.port != 0:
         if url.scheme == "https":
             return url.geturl()
-        if url.scheme in ("axfr", "ixfr") and info.field_name == "rpz" and url.path.strip("/"):
+        if url.scheme in ("axfr", "ixfr") and may_transfer and url.path.strip("/"):
             return _transfer(url, info)
-    transfer = " or axfr://host/zone?key=FILE" * (info.field_name == "rpz")
+    transfer = " or axfr://host/zone?key=FILE" * may_transfer
     raise ValueError(f"must be a file, or a URL of the form https://host/path{transfer}")
 
 
@@ -85,8 +86,19 @@ class GroupConfig(ListsConfig):
     networks: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="The addresses and networks of its clients; the longest match among groups wins."
     )
-    by_path: bool = Field(default=True, description="Whether any client may join the group through its DoH path.")
-    inherit: bool = Field(default=False, description="Whether the lists of [local] apply too, after the group's own.")
+    by_path: bool | None = Field(
+        default=None,
+        description="Whether its DoH path lets in any client or none; unset, only clients that are in no other group.",
+    )
+    inherit: bool | None = Field(
+        default=None,
+        description="Whether the lists of [local] apply after its own; unset, they do if it has a list or safe search.",
+    )
+
+    @property
+    def inherits(self) -> bool:
+        filters = bool(self.blocklists or self.allowlists or self.rpz or self.safe_search)
+        return filters if self.inherit is None else self.inherit
 
 
 class LocalConfig(ListsConfig):
@@ -107,6 +119,9 @@ class LocalConfig(ListsConfig):
     )
     groups: tuple[GroupConfig, ...] = Field(default=(), description="Clients that get lists of their own.")
 
+    trusted_lists: Sources = Field(
+        default=(), description="URLs, from among the lists, that may give names other addresses, as files may."
+    )
     refresh: float = Field(default=86400, ge=1, description="The time between downloads of each list URL.")
     download_timeout: float = Field(default=60, gt=0, le=3600, description="The time that one download may take.")
     download_bytes: int = Field(default=128 * 2**20, ge=1, description="The largest list that is downloaded.")

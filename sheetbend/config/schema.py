@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import replace
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model_validator
 
-from boundary.networks import Network
+from boundary.networks import LOCAL, Network
 from boundary.settings import SessionLimits, SessionTimes, Settings
 from resolver.settings import CoreLimits
 from sheetbend.config.clients import ClientConfig, check_clients
@@ -16,7 +16,7 @@ from sheetbend.config.document import Origin
 from sheetbend.config.fields import ConfigPath, each_zone, parse_network
 from sheetbend.config.forward import ForwardZone
 from sheetbend.config.history import HistoryConfig
-from sheetbend.config.local import LocalConfig
+from sheetbend.config.local import GroupConfig, LocalConfig
 from sheetbend.config.middleware import MiddlewareConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig
@@ -41,7 +41,6 @@ PUBLIC_LISTEN = tuple(
     parse_listener(f"{scheme}://{host}")[0] for scheme in ("tls", "quic", "https", "h3") for host in ("0.0.0.0", "[::]")
 )
 """The default with `[tls.acme]`, as the authority has to reach us."""
-PRIVATE = "127.0.0.0/8 ::1/128 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 fc00::/7 fe80::/10"
 
 
 def overlap(one: Endpoint, other: Endpoint) -> bool:
@@ -102,7 +101,7 @@ class Config(Settings):
         description="The URLs to serve; a bare address means UDP and TCP, and port 0 any free port.",
     )
     allow: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
-        default=tuple(map(ip_network, PRIVATE.split())), description="The clients that are served; others get REFUSED."
+        default=LOCAL, description="The clients that are served; others get REFUSED."
     )
     deny: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
@@ -153,6 +152,20 @@ class Config(Settings):
         published = [*(self.tls.acme or self.tls).names, str(self.local.server_name)]
         check_clients(self.clients, [group.name for group in groups], published)
         for group in groups:
-            if not (group.networks or group.by_path or any(client.group == group.name for client in self.clients)):
+            if group.by_path is False and not self.has_members(group):
                 raise ValueError(f"local: no client can join the group {group.name}: give it networks, or set by_path")
         return self
+
+    def has_members(self, group: GroupConfig) -> bool:
+        """Whether a network or one of `[[clients]]` is assigned to the group."""
+        return bool(group.networks) or any(client.group == group.name for client in self.clients)
+
+    def is_open(self, group: GroupConfig) -> bool:
+        """Whether a client that is in no group may join this one through its DoH path.
+
+        By default it may, unless the group lifts some of the common lists for members of its own.
+        """
+        if group.by_path is not None:
+            return group.by_path
+        common = self.local.blocklists or self.local.rpz or self.local.safe_search
+        return not (common and (group.allowlists or not group.inherits) and self.has_members(group))

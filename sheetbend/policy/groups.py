@@ -1,12 +1,13 @@
 """Which lists each group of clients gets: those of the configuration, our own two, and the operator's own rules."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.blocking.rules import Rank
 from resolver.stages.policy import Groups, Policy
 from sheetbend.config.local import ListsConfig, LocalConfig
+from sheetbend.config.schema import Config
 from sheetbend.policy.lists import built_in
 from sheetbend.policy.lists.compiled import CompiledLists
 from sheetbend.policy.lists.sources import lists_of
@@ -15,11 +16,14 @@ from transports.endpoint import Endpoint
 
 OWN_RULES = "own rules"
 
+GroupPaths = Mapping[str, tuple[str, ...]]
+"""By a group's name, the DoH paths through which clients may join it."""
+
 
 def build_groups(
-    local: LocalConfig, unfiltered: Policy, compiled: CompiledLists, steering: Steering, doh: Sequence[Endpoint]
+    local: LocalConfig, unfiltered: Policy, compiled: CompiledLists, steering: Steering, paths: GroupPaths
 ) -> Groups:
-    """Reads no file and compiles no list, so it is quick. `doh` has the listeners with a path."""
+    """Builds each group's policy. It reads no file and compiles no list, so it is quick."""
     own = {
         group: built_in.small_list(
             "own_rule",
@@ -31,7 +35,7 @@ def build_groups(
     }
 
     def policy(group: str, *tables: ListsConfig) -> Policy:
-        sources = [source for table in tables for source in lists_of(table)]
+        sources = [source for table in tables for source in lists_of(table, local)]
         lists: built_in.Lists = {}
         if not steering.is_paused(group):
             lists = own.get(group, {}) | own.get(EVERYONE, {})
@@ -41,17 +45,25 @@ def build_groups(
             lists |= built_in.safe_search()
         if local.canaries and (blocks or safe or any(source.kind != "allowlist" for source in sources)):
             lists |= built_in.canaries()  # also in a pause: a browser that has left does not come back by itself
-        return replace(unfiltered, lists=Filter(lists, local.ttl, local.null_address), group=group)
+        return replace(unfiltered, lists=Filter(lists, local.ttl, local.null_address, local.dns64_prefix), group=group)
 
     groups = [
         replace(
-            policy(group.name, group, *[local] * group.inherit),
+            policy(group.name, group, *[local] * group.inherits),
             networks=group.networks,
-            paths=tuple(group_path(listener, group.name) for listener in doh if group.by_path),
+            paths=paths[group.name],
+            path_wins=bool(group.by_path),
         )
         for group in local.groups
     ]
     return Groups(policy(EVERYONE, local), groups, compiled.table.clients)
+
+
+def group_paths(config: Config) -> GroupPaths:
+    return {
+        group.name: tuple(group_path(each, group.name) for each in config.listen if each.path and config.is_open(group))
+        for group in config.local.groups
+    }
 
 
 def group_path(listener: Endpoint, group: str) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import dns.name
 
+from boundary.networks import is_private, parse_network
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.dns64 import Dns64
@@ -27,17 +28,18 @@ from sheetbend.config.local import LocalConfig
 from sheetbend.control.downloads.copies import prepare_downloads
 from sheetbend.policy.formats.masterfile import read_record
 from sheetbend.policy.formats.own_names import read_hosts, read_zone
-from sheetbend.policy.groups import build_groups
+from sheetbend.policy.groups import GroupPaths, build_groups, group_paths
 from sheetbend.policy.lists.compiled import CompiledLists, ListInputs, compiled_lists
 from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
 from sheetbend.policy.steering import Steering
-from transports.endpoint import DOH_PATH, Endpoint
+from transports.endpoint import DOH_PATH, Endpoint, is_address
 
 if TYPE_CHECKING:
     from sheetbend.config.schema import Config
 
 ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
 """The encrypted schemes, in the order in which clients are told to prefer them."""
+MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,15 @@ class LocalInputs:
     settings: LocalConfig
     server_name: dns.name.Name | None
     services: tuple[Service, ...]
-    doh_listeners: tuple[Endpoint, ...]
+    certified: tuple[str, ...]
+    """The addresses in the certificate, but for loopback."""
+    group_paths: GroupPaths
+    client_names: frozenset[str]
+    """The names that a rule's `$client` may give, in lower case."""
     routed: tuple[bytes, ...]
     """The forward and stub zones."""
+    inside: tuple[bytes, ...]
+    """Those of them whose servers are all in the private network, and so may give its addresses."""
     own_files: frozenset[tuple[Path, str]]
     """Each hosts file and zone, with its digest."""
     lists: ListInputs
@@ -69,10 +77,21 @@ class Local:
 
     @cached_property
     def groups(self) -> Groups:
-        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.steering, self.inputs.doh_listeners)
+        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.steering, self.inputs.group_paths)
 
     def report(self) -> list[str]:
-        return [str(tally) for tally in self.tallies]
+        """Returns a line on each file and list, and one on each unknown client that a list names."""
+        unknown = {
+            (rule.origin.label, name)
+            for rule in self.lists.table.rules
+            if rule.scope
+            for name in rule.scope.clients | rule.scope.not_clients
+            if name not in self.inputs.client_names and not parse_network(name)
+        }
+        return [str(tally) for tally in self.tallies] + [
+            f"warning: {label}: $client names the unknown client {name!r}; add it to [[clients]], or give its address"
+            for label, name in sorted(unknown)[:MOST_WARNINGS]
+        ]
 
     def store(self) -> None:
         """Moves the lists into a file, for workers and the next start. Call it once the state directory is ours."""
@@ -92,8 +111,11 @@ def local_inputs(config: "Config", certificate_names: Sequence[str]) -> LocalInp
         local,
         server_name(config, certificate_names),
         tuple(_services(config.listen)),
-        tuple(listener for listener in config.listen if listener.path),
+        tuple(name for name in certificate_names if is_address(name) and not ip_address(name).is_loopback),
+        group_paths(config),
+        frozenset(each.name.lower() for table in (config.clients, local.groups) for each in table),
         tuple(route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes),
+        tuple(_inside(config)),
         own_files,
         ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source in paths) else 0, lists),
     )
@@ -121,14 +143,15 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
         lists = old.lists if old and old.lists.serves(inputs.lists) else compiled_lists(inputs.lists, store=bool(old))
     except DataError as error:
         raise ConfigError(str(error)) from None
-    exceptions = [zone.to_digestable() for zone in local.rebinding_exceptions]
+    name = inputs.server_name.to_digestable() if inputs.server_name else b""
+    exceptions = [*(zone.to_digestable() for zone in local.rebinding_exceptions), *inputs.inside, name]
     rebinding = Rebinding(exceptions, local.dns64_prefix, local.ttl) if local.rebinding_protection else None
     return Local(
         replace(inputs, own_files=frozenset(read.items()), lists=lists.inputs),
         lists,
-        Policy(_identity(inputs), own, Filter({}, local.ttl, local.null_address), rebinding, dns64),
+        Policy(_identity(inputs), own, Filter({}, local.ttl, local.null_address), rebinding, dns64, name),
         local.nsid.encode(),
-        tuple(group.name for group in local.groups if group.by_path),
+        tuple(group.name for group in local.groups if group.by_path is not False),
         [*own_tallies, *lists.tallies.values()],
         old.steering if old else Steering(),
     )
@@ -139,6 +162,17 @@ def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.
     public = without_ids(certificate_names, config.clients)
     names = sorted((name for name in map(host_name, public) if name), key=lambda name: name == LOCALHOST)
     return config.local.server_name or (to_dnspython(names[0]) if names else None)
+
+
+def _inside(config: "Config") -> list[bytes]:
+    routes = [(each.zone, each.upstreams) for each in config.forward] + [
+        (each.zone, each.servers) for each in config.stub
+    ]
+    return [
+        zone.to_digestable()
+        for zone, servers in routes
+        if zone != dns.name.root and all(server.numeric and is_private(server.host) for server in servers)
+    ]
 
 
 def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple[OwnNames, list[Tally]]:
@@ -165,7 +199,7 @@ def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple
 def _identity(inputs: LocalInputs) -> dict[bytes, Answer]:
     answers = chaos(inputs.settings.version, inputs.settings.nsid)
     if inputs.settings.discovery and inputs.server_name:
-        answers |= discovery(inputs.server_name, inputs.services)
+        answers |= discovery(inputs.server_name, inputs.services, inputs.certified)
     return answers
 
 

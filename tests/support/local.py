@@ -80,10 +80,10 @@ class Home:
             self.publish(str(name), rdtype.name, *[f"{name} 300 A {PUBLIC}"] * (rdtype == dns.rdatatype.A))
         return Found(self.cache[key], Kind.CACHED)
 
-    def entry(self, name, rdtype="A", rdclass="IN", client="127.0.0.1", path="", datagram=True, do=False, cd=False):
+    def entry(self, name, rdtype="A", rdclass="IN", client="127.0.0.1", datagram=True, do=False, cd=False, **known):
         kind = dns.rdatatype.from_text(rdtype), dns.rdataclass.from_text(rdclass)
         key = make_key(dns.name.from_text(name).to_digestable(), *kind)
-        client = Client(client, "udp", datagram=datagram, path=path)
+        client = Client(client, "udp", datagram=datagram, **known)
         query = write_query(key, CD * cd, dnssec_ok=do)
         (entry, self.verdict, _), _ = virtual.run(self._core.explain(query, client, self.local.groups.of(client)))
         return key, entry

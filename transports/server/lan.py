@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
-from boundary.networks import SUBNET_BITS, Network, within
+from boundary.networks import SHARED, SUBNET_BITS, Network, within
 
 REFRESH_SECONDS = 60
 """Providers renumber their customers, and interfaces come up after we have started."""
-SHARED = ip_network("100.64.0.0/10")
 
 
 class Lan:

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from copy import copy
+from ipaddress import IPv6Network
 
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, failure
-from resolver.stages.addresses import addresses_in
-from resolver.stages.blocking.rules import Action, Hit, Rank, Rules
+from resolver.stages.addresses import ADDRESS_TYPES, BINDING_TYPES, WELL_KNOWN_PREFIX, destinations
+from resolver.stages.blocking.rules import Action, Hit, Rank, Rule, Rules, leads_nowhere
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.query import DROP, TRUNCATE, Answer, Permit, Question
 from resolver.stages.records import NODE_BYTES, Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
-from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, substitute
+from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, from_text, substitute
 from resolver.wire.records import ExtendedError
 from resolver.wire.writer import ASKED
 
@@ -22,11 +23,17 @@ _BLOCKED = ExtendedError(EDECode.BLOCKED, "blocked by a list")
 FORGED = ExtendedError(EDECode.FORGED_ANSWER, "rewritten by policy")
 _TOO_LONG = failure(EDECode.FORGED_ANSWER, "the policy's answer is too long", dns.rcode.YXDOMAIN)
 
+CANARIES = ("use-application-dns.net", "mask.icloud.com", "mask-h2.icloud.com")
+"""NXDOMAIN for the first keeps Firefox from turning on its own DoH, and for the others turns off Private Relay."""
+_CANARIES = frozenset(map(from_text, CANARIES))
+
 
 class Filter:
-    def __init__(self, lists: Mapping[Tally, Rules], ttl: int, null_address: bool) -> None:
+    def __init__(
+        self, lists: Mapping[Tally, Rules], ttl: int, null_address: bool, nat64_prefix: IPv6Network = WELL_KNOWN_PREFIX
+    ) -> None:
         """`lists` are in their order, each with the table that holds its rules."""
-        self._lists, self._ttl = lists, ttl
+        self._lists, self._ttl, self._nat64_prefix = lists, ttl, nat64_prefix
         self._order = {origin: at for at, origin in enumerate(lists)}
         self._tables = list(dict.fromkeys(table for origin, table in lists.items() if origin.loaded))
         self._address_tables = [table for table in self._tables if table.has_addresses]
@@ -61,6 +68,9 @@ class Filter:
         if not (hits := [hit for table in self._tables for hit in table.by_name(names)]):
             return None
         hits = self._in_force(hits, names, question.rdtype if names is question.names else RdataType.CNAME)
+        if question.rdtype == RdataType.DS or (question.rdtype == RdataType.DNSKEY and question.flags.dnssec_ok):
+            # A client that validates needs these of a blocked domain to accept an allowed name below it.
+            hits = [hit for hit in hits if _names_type(hit.rule, question.rdtype)]
         if hits and hits[0].rule.action is Action.TCP_ONLY and not question.datagram:
             # The policy zones have had their way, which leaves the blocklists.
             hits = [hit for hit in hits if hit.rule.rank > Rank.RPZ]
@@ -72,13 +82,23 @@ class Filter:
         return self._answer(enforced, names[0], question) if enforced else None
 
     def by_address(self, question: Question, entry: Entry) -> Answer | None:
+        """Applies the lists to every address that the answer would lead the client to."""
         if not self._address_tables:
             return None
-        hits = [hit for table in self._address_tables for hit in table.by_address(addresses_in(entry))]
-        hits = self._in_force(hits, question.names, question.rdtype)
+        records = entry.plain.data(all_sections=question.rdtype in BINDING_TYPES)
+        addresses = [each for record in records for each in destinations(*record, self._nat64_prefix) or ()]
+        hits = self._address_hits(question, addresses)
+        if hits and hits[0].rule.action is Action.PASS and hits[0].rule.rank is not Rank.RPZ:
+            # An exception holds for its own address alone. In a policy zone the best match decides for all.
+            each = (self._address_hits(question, [address]) for address in addresses)
+            hits = next((found for found in each if found and found[0].rule.action is not Action.PASS), [])
         if not hits or hits[0].rule.rank >= question.permit.rank:
             return None
         return self._answer(hits, question.names[0], question)
+
+    def _address_hits(self, question: Question, addresses: list[int]) -> list[Hit]:
+        hits = [hit for table in self._address_tables for hit in table.by_address(addresses)]
+        return self._in_force(hits, question.names, question.rdtype)
 
     def _in_force(self, hits: list[Hit], names: Lineage, rdtype: int) -> list[Hit]:
         """The best first: by rank, then by the order of the lists, then the longest name or prefix."""
@@ -107,9 +127,10 @@ class Filter:
         if (action := rule.action) is Action.PASS or (action is Action.TCP_ONLY and not question.datagram):
             return None
         source, line = self._cite(hits[0])
-        kind = Kind.LOCAL if rule.rank is Rank.SAFE_SEARCH else Kind.BLOCKED
-        verdict = Verdict(kind, rule.origin.kind, source, rule=line)
+        verdict = Verdict(Kind.BLOCKED if _blocks(action) else Kind.LOCAL, rule.origin.kind, source, rule=line)
         if not isinstance(action, Record):
+            if action is Action.BLOCK and name in _CANARIES:
+                action = Action.NXDOMAIN  # a null address would tell the program that nothing is filtered here
             if action is Action.BLOCK and rdtype in self._null_addresses:
                 return Answer(self._null_addresses[rdtype], verdict)
             if action is Action.BLOCK and rule.scope and (rule.scope.types or rule.scope.not_types):
@@ -130,6 +151,16 @@ class Filter:
             return Answer(_TOO_LONG, verdict)
         records = records if rule.rank is Rank.RPZ else [record._replace(ttl=ttl) for record in records]
         return Answer(fixed(records, authority=() if records else self._denial, error=FORGED), verdict)
+
+
+def _names_type(rule: Rule, rdtype: int) -> bool:
+    """Whether the rule's `$dnstype` or its own data singles out that type."""
+    has_data = isinstance(rule.action, Record) and rule.action.rdtype == rdtype
+    return has_data or bool(rule.scope and rdtype in rule.scope.types)
+
+
+def _blocks(action: Action | Record) -> bool:
+    return not isinstance(action, Record) or (action.rdtype in ADDRESS_TYPES and leads_nowhere(action.rdata))
 
 
 def _meaning(hit: Hit) -> tuple[object, ...]:

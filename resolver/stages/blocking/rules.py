@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import Enum, IntEnum, IntFlag, auto
 from typing import NamedTuple, Protocol
 
+from resolver.stages.addresses import MAPPED, as_number, is_ipv4
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
 from resolver.wire.names import Lineage, Name
@@ -40,6 +41,13 @@ class Action(Enum):
     SERVFAIL = auto()
     DROP = auto()
     TCP_ONLY = auto()
+
+
+def leads_nowhere(address: bytes) -> bool:
+    """Whether lists give this address to a name in order to block it: unspecified, loopback or broadcast."""
+    number = as_number(address)
+    number ^= MAPPED if is_ipv4(number) else 0
+    return number >> 24 in (0, 127) or number == 0xFFFFFFFF
 
 
 class Scope(NamedTuple):

@@ -20,6 +20,8 @@ class Tally:
     first_skipped: dict[str, int] = field(default_factory=dict)
     absent: bool = False
     """A URL of which there is no copy yet."""
+    untrusted: int = 0
+    """Rewrites that were loaded as blocks, because the list is not trusted."""
 
     def skip(self, reason: str, line: int) -> None:
         self.skipped[reason] += 1
@@ -36,4 +38,5 @@ class Tally:
         )
         title = f"{self.kind} {self.apex} in" if self.kind == "zone" else self.kind
         counts = f"{title} {self.label}: {self.loaded} loaded, {self.skipped.total()} skipped"
-        return f"{counts} ({reasons})" if reasons else counts
+        note = f"; {self.untrusted} rewrites block instead, as it is not in local.trusted_lists" * bool(self.untrusted)
+        return (f"{counts} ({reasons})" if reasons else counts) + note

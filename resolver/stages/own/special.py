@@ -6,8 +6,9 @@ from ipaddress import ip_address
 from dns.rdatatype import RdataType
 
 from resolver.stages.own.zones import LOCALHOST, Zone
+from resolver.stages.query import Answer
 from resolver.stages.records import Record, placeholder_soa
-from resolver.wire.names import ROOT, WILDCARD, Name, from_text, lineage
+from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, from_text, lineage
 
 STAGE = "special_use"
 TTL = 10800
@@ -32,6 +33,24 @@ _FORWARDED_ON_REQUEST = {
     **{from_text(f"{prefix}.ip6.arpa."): "RFC 6303" for prefix in _PRIVATE_IPV6},
     **{from_text(f"{second}.100.in-addr.arpa."): "RFC 7793" for second in range(64, 128)},
 }
+
+_ABSENT = {from_text(name) for name in ("alt.", "invalid.", "local.", "onion.", "test.")}
+
+
+class _Absent(Zone):
+    """A top-level domain that does not exist, unless the user has put names into it. It never has an SOA record.
+
+    nss-mdns asks for `local SOA`, and uses multicast only if there is none.
+    """
+
+    def __init__(self, soa: Record, stage: str, source: str) -> None:
+        super().__init__(soa, stage, source)
+        self.make(self.apex).records.clear()
+
+    def answer(self, names: Lineage, rdtype: int) -> Answer | None:
+        if len(self._nodes) == 1 and not self.has_records(self.apex):
+            return Answer(self._nxdomain, self.verdict)
+        return super().answer(names, rdtype)
 
 
 def zone_cuts(own: Iterable[Zone], routed: Collection[Name], special_use: bool) -> dict[Name, Zone | None]:
@@ -61,13 +80,16 @@ def _special(special_use: bool) -> dict[Name, str]:
 
 
 def _built_in(special: dict[Name, str]) -> dict[Name, Zone]:
-    zones = {apex: Zone(placeholder_soa(apex, TTL), STAGE, rfc) for apex, rfc in special.items()}
+    zones = {
+        apex: (_Absent if apex in _ABSENT else Zone)(placeholder_soa(apex, TTL), STAGE, rfc)
+        for apex, rfc in special.items()
+    }
 
     def add(owner: Name, rdtype: int, rdata: bytes) -> None:
         if zone := next((zones[name] for name in lineage(owner) if name in zones), None):
             zone.add(Record(owner, rdtype, TTL, rdata))
 
-    for apex in zones.keys() - {_RESOLVER_ARPA}:
+    for apex in zones.keys() - {_RESOLVER_ARPA, *_ABSENT}:
         add(apex, RdataType.NS, LOCALHOST)
     for rdtype, address in _LOOPBACK.items():
         add(LOCALHOST, rdtype, address.packed)

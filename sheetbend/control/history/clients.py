@@ -14,7 +14,7 @@ import dns.name
 import dns.reversename
 from dns.rdatatype import RdataType
 
-from boundary.networks import parse_network, within
+from boundary.networks import is_private, parse_network, within
 from resolver.cache.packing import unpack
 from resolver.stages.own.zones import OwnNames
 from resolver.wire import names
@@ -109,7 +109,7 @@ class Clients:
 
     def _router_of(self, address: str) -> Endpoint | None:
         """`router`, or the plain upstream of a forward zone for such reverse names. It hears of no stranger."""
-        if self._settings.router and ip_address(address).is_private:
+        if self._settings.router and is_private(address):
             return self._settings.router
         zones = [each for each in self._forward if len(each.zone) > 3 and _reverse(address).is_subdomain(each.zone)]
         servers = max(zones, key=lambda each: len(each.zone)).upstreams if zones else ()

@@ -17,7 +17,7 @@ from sheetbend.policy.formats.masterfile import read_record
 from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError
 
 _RULE = re.compile(r"(@@)?(/.+/|[^$\s]*)(?:\$([a-z].*))?", re.IGNORECASE)
-_MASK = re.compile(r"(\|\||\||://|)([\w.*-]*|\[?[0-9a-f:]+\]?)(\^\*?\|?|\||)", re.IGNORECASE)
+_MASK = re.compile(r"(\|\||\||://|)([\w.*-]*|\[?[0-9a-f:*]+\]?)(\^\*?\|?|\||)", re.IGNORECASE)
 _FRAGMENT = re.compile(r"\.[^.]+\..+|[.-].+[.-]")
 """Such as `.ads.example` or `-tracker-`, which have no other sign of being a rule."""
 _STARTS = {"||": r"(?:^|\.)", "|": "^", "://": "^", "": ""}
@@ -78,7 +78,7 @@ def _subject(mask: str, marked: bool, narrowed: bool) -> tuple[list[Name] | Netw
         return [name], Reach.BELOW if below else TREE if start == "||" else Reach.NAME, word
     is_rule = start or end or marked or "*" in body or _FRAGMENT.fullmatch(body)
     too_wide = sum(map(str.isalnum, body)) < (1 if start else 3) and not narrowed
-    if not is_rule or too_wide or not body.isascii() or ":" in body:
+    if not is_rule or too_wide or not body.isascii() or (":" in body and "*" not in body) or body[:1] == "[":
         return None
     return _STARTS[start] + re.sub(r"\*+", ".*", body.lower().replace(".", r"\.")) + "$" * bool(end), TREE, ""
 

@@ -44,9 +44,14 @@ _USUAL_FORMS = {
 }
 
 
-def read_list(lines: Iterable[str], tally: Tally, table: RuleTable, rank: Rank | None = None) -> None:
-    """`lines` have their line ends. `rank` replaces the rules' own; at an allowlist's, every rule allows."""
-    reader = _Reader(tally, table, rank)
+def read_list(
+    lines: Iterable[str], tally: Tally, table: RuleTable, rank: Rank | None = None, trusted: bool = True
+) -> None:
+    """Adds the rules of `lines`, which have their line ends, to the table.
+
+    `rank` replaces the rules' own; at an allowlist's, every rule allows. Unless it is `trusted`, a rewrite blocks.
+    """
+    reader = _Reader(tally, table, rank, trusted or rank is Rank.ALLOWLIST)
     usual_tags = {start: reader.tag(line) for start, line in _USUAL_FORMS.items()}
     source = iter(lines)
     first = 1
@@ -62,8 +67,8 @@ def read_list(lines: Iterable[str], tally: Tally, table: RuleTable, rank: Rank |
 
 
 class _Reader:
-    def __init__(self, tally: Tally, table: RuleTable, rank: Rank | None) -> None:
-        self._tally, self._table, self._rank = tally, table, rank
+    def __init__(self, tally: Tally, table: RuleTable, rank: Rank | None, trusted: bool) -> None:
+        self._tally, self._table, self._rank, self._trusted = tally, table, rank, trusted
         self._settings = SettingReader()
 
     def read(self, text: str, number: int) -> None:
@@ -87,12 +92,17 @@ class _Reader:
         return self._table.tag(Rule(self._tally, rank, line.reach, line.action, line.form, *narrowing))
 
     def _add(self, line: Line, number: int) -> None:
+        if not self._trusted:
+            self._tally.untrusted += isinstance(line.action, Record) and bool(line.subject)
+            line = _without_rewrite(line)
         subject, table = line.subject, self._table
         if isinstance(subject, str):
-            from sheetbend.policy.lists.patterns import MOST_PATTERNS, is_usable
+            from sheetbend.policy.lists.patterns import LARGEST_TOTAL, MOST_PATTERNS, size_of
 
-            if len(table.patterns) >= MOST_PATTERNS or not is_usable(subject):
+            size = size_of(subject) if len(table.patterns) < MOST_PATTERNS else None
+            if size is None or table.pattern_size + size > LARGEST_TOTAL:
                 raise UnsupportedError
+            table.pattern_size += size
             table.patterns.append((subject, self.tag(line), number))
             self._tally.loaded += 1
         elif keys := subject if isinstance(subject, list) else [table.address_key(subject)]:
@@ -110,6 +120,17 @@ class _Reader:
             return self._settings.read(*setting.groups())
         line = _plain_line(rule) or read_adblock(rule)
         return [line] if line else None
+
+
+def _without_rewrite(line: Line) -> Line:
+    """Turns a rewrite into a block, and its exception into a plain one, which leaves other lists' rewrites alone."""
+    is_important = line.rank is Rank.IMPORTANT_REWRITE
+    if line.is_unrewrite:
+        rank = Rank.IMPORTANT_EXCEPTION if is_important else Rank.EXCEPTION
+        return line._replace(action=Action.PASS, rank=rank, is_unrewrite=False)
+    if is_important or line.rank is Rank.REWRITE:
+        line = line._replace(rank=Rank.IMPORTANT_BLOCK if is_important else Rank.BLOCK)
+    return line._replace(action=Action.BLOCK) if isinstance(line.action, Record) else line
 
 
 def _plain_line(word: str) -> Line | None:

@@ -33,9 +33,11 @@ _OTHER_TRIGGERS = (from_text("rpz-client-ip."), from_text("rpz-nsdname."), from_
 _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.NSEC3}
 
 
-def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int) -> None:
-    """`origin` is a guess, for a file that gives none."""
-    tags_of = cache(partial(_tags, tally, table))
+def read_rpz(
+    lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int, trusted: bool = True
+) -> None:
+    """`origin` is a guess, for a file that gives none. Unless the zone is `trusted`, its own data blocks."""
+    tags_of = cache(partial(_tags, tally, table, trusted))
     for run in read_runs(lines, tally.label, origin, ttl, skip=partial(tally.skip, JUNK)):
         if run.record.rdtype == RdataType.SOA:
             tally.apex = to_dnspython(run.apex).to_text()
@@ -49,6 +51,7 @@ def read_rpz(lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes
         if target not in _ACTIONS and not target.startswith(WILDCARD) and target in keys:
             # The older spelling of rpz-passthru is a CNAME to the name itself.
             chosen[keys.index(target)] = table.tag(Rule(tally, Rank.RPZ, Reach.NAME, Action.PASS, "\0 CNAME \0."))
+        tally.untrusted += sum(table.rules[tag].action is Action.BLOCK for tag in chosen)
         table.add([key.removeprefix(WILDCARD) for key in keys], chosen, numbers)
 
 
@@ -72,12 +75,12 @@ def _triggers(run: Run, tally: Tally, table: RuleTable) -> tuple[list[bytes], li
     return keys, lines
 
 
-def _tags(tally: Tally, table: RuleTable, rdtype: int, ttl: int, rdata: bytes) -> tuple[int, int]:
+def _tags(tally: Tally, table: RuleTable, trusted: bool, rdtype: int, ttl: int, rdata: bytes) -> tuple[int, int]:
     """For a name, and for a wildcard."""
     action = (_ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None) or Record(ASKED, rdtype, ttl, rdata)
     data = dns.rdata.from_wire(RdataClass.IN, RdataType.make(rdtype), rdata, 0, len(rdata))
     form = f"\0 {RdataType.to_text(rdtype)} {data}"
-    rule = Rule(tally, Rank.RPZ, Reach.NAME, action, form)
+    rule = Rule(tally, Rank.RPZ, Reach.NAME, action if trusted or isinstance(action, Action) else Action.BLOCK, form)
     return table.tag(rule), table.tag(rule._replace(reach=Reach.BELOW, form=f"*.{form}"))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dns.rdatatype import RdataType
 
 from boundary.networks import Network
-from resolver.stages.blocking.rules import Action, Rank, Reach, Scope
+from resolver.stages.blocking.rules import Action, Rank, Reach, Scope, leads_nowhere
 from resolver.stages.records import Record
 from resolver.wire.names import Name, host_name
 from resolver.wire.writer import ASKED
@@ -34,8 +34,7 @@ class Line(NamedTuple):
 def answering(address: str) -> Action | Record:
     """An address that leads nowhere is a block. Any other is a rewrite. Raises ValueError."""
     parsed = ip_address("0.0.0.0" if address == "0" else address.partition("%")[0])  # some lists shorten 0.0.0.0
-    number = int(getattr(parsed, "ipv4_mapped", None) or parsed)
-    if number >> 24 in (0, 127) or number == 0xFFFFFFFF:
+    if leads_nowhere(parsed.packed):
         return Action.BLOCK
     return Record(ASKED, RdataType.A if parsed.version == 4 else RdataType.AAAA, 0, parsed.packed)
 

@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 from functools import cache
 
+from resolver.stages.blocking.filters import CANARIES
 from resolver.stages.blocking.rules import Rank, Rules
 from resolver.stages.blocking.tally import Tally
 from sheetbend.policy.formats.lists import read_list
 from sheetbend.policy.lists.table import RuleTable
 
 Lists = dict[Tally, Rules]
-
-CANARIES = ("use-application-dns.net", "mask.icloud.com", "mask-h2.icloud.com")
-"""NXDOMAIN for the first keeps Firefox from turning on its own DoH, and for the others turns off Private Relay."""
 
 _GOOGLE_COUNTRIES = """
     ad ae al am as at az ba be bf bg bi bj bs bt by ca cat cd cf cg ch ci cl cm cn com cv cz de dj dk dm dz ee es fi fm

@@ -41,7 +41,7 @@ class ListInputs:
 
     @property
     def identity(self) -> str:
-        sources = [(source.kind, str(source.place), digest) for source, digest in self.sources]
+        sources = [(source.kind, str(source.place), source.trusted, digest) for source, digest in self.sources]
         return hashlib.sha256(ascii((COMPILER, self.ttl, sources)).encode()).hexdigest()
 
     @property

@@ -1,66 +1,167 @@
-"""Matches a name against many regular expressions at once, in time linear in its length.
+"""Matches a name or an address against many regular expressions, in time linear in its length.
 
-RE2's filter looks for the literal parts of all patterns in one pass, and then tries only those whose parts it saw.
-One automaton for all of them is quicker once it is warm, but patterns with a star keep it from ever getting so.
+The engine is Rust's `regex`, as pydantic offers it: it never backtracks, and is built for every platform that we run
+on. Most patterns need some fixed text, so each is filed under three characters of that, and tried only on names that
+have them. One automaton for all would be quicker once it is warm, but patterns with a star keep it from getting so.
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
 
-import re2
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 MOST_PATTERNS = 20_000
 """In all lists together."""
 LONGEST_PATTERN = 1024
+LARGEST_PATTERN = 2048
+"""Its size is its length with every counted repetition written out. Each character of a name may cost so many steps."""
+LARGEST_TOTAL = 1_000_000
+"""The sizes of all patterns together."""
 
-_OPTIONS = re2.Options()
-_OPTIONS.encoding = re2.Options.Encoding.LATIN1  # a label may hold any bytes
-_OPTIONS.case_sensitive = _OPTIONS.log_errors = False
-_OPTIONS.dot_nl = _OPTIONS.never_capture = True
-_OPTIONS.max_mem = 128 * 1024
+KEY_LENGTH = 3
+BUNDLE = 32
+"""Patterns with no fixed text are tried so many at a time, as one."""
 
-_OF_ADDRESSES = re.compile(r"(?=.*\d\\\.)(?:\\d|[^a-z])*", re.IGNORECASE)
+_TOKEN = re.compile(
+    r"""(?P<flags>  \(\?[imsU-]+\) )
+      | (?P<open>   \( (?: (\?[imsU-]*:) | \?P?<\w+> )? )
+      | (?P<repeat> (?: [*+?] | \{ (?P<least>\d+) (?:,(?P<most>\d*))? \} ) \?? )
+      | (?P<set>    \[\^? (?P<members> \]? (?: \[:\^?\w+:\] | \\. | [^]\\] )*+ ) \] )
+      | (?P<fixed>  [\w-] | \\[._-] )
+      | \\x[0-9a-fA-F]{2} | \\. | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_MEMBER = re.compile(r"\[:\^?\w+:\]|\\x[0-9a-fA-F]{2}|\\.|.", re.DOTALL)
+_CLASSES = {
+    **{rf"\{name[0]}": f"[[:{name}:]]" for name in ("digit", "space", "word")},
+    **{rf"\{name[0].upper()}": f"[[:^{name}:]]" for name in ("digit", "space", "word")},
+}
+"""Rust's own take in all of Unicode, which makes them hundreds of times as large."""
+_SPELLINGS = _CLASSES | {"{": r"\{"} | {rf"\{letter}": rf"(?-u:\{letter})" for letter in "bB<>"}
+_MEMBER_SPELLINGS = _CLASSES | {sign: rf"\{sign}" for sign in "[&~"}
+_UNICODE = {r"\p", r"\P", r"\u", r"\U", r"\x"}
+
+_OF_IPV4 = re.compile(r"(?=.*\d\\\.)(?:\\d|[^a-z])*", re.IGNORECASE)
 """It spells out part of a dotted number, and has no letter."""
 
-_Filters = list[tuple[Sequence[int], re2.Filter]]
+
+class _Pattern(NamedTuple):
+    expression: str
+    """In Rust's syntax."""
+    size: int
+    fixed: list[str]
+    """Every match has each of these texts."""
+    is_for_addresses: bool
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for text in self.fixed for key in _keys(text)]
 
 
-def is_usable(source: str) -> bool:
-    """RE2 has no look-around or back-references, which would take more than linear time."""
+def size_of(source: str) -> int | None:
+    """Returns the pattern's size, or None if it is too large, malformed, or has look-around or back-references."""
+    if not source.isascii() or len(source) > LONGEST_PATTERN:
+        return None
     try:
-        return source.isascii() and len(source) <= LONGEST_PATTERN and re2.Filter().Add(source.encode(), _OPTIONS) == 0
-    except re2.error:
-        return False
+        if (pattern := _read(source)).size > LARGEST_PATTERN:
+            return None
+        _matcher(pattern.expression)
+    except (SchemaError, ValueError):
+        return None
+    return pattern.size
 
 
 class Patterns:
-    """Both searches give the indexes of the patterns that match."""
+    """Takes patterns that have a `size_of`. Both searches give the indexes of those that match."""
 
     def __init__(self, sources: Sequence[str]) -> None:
-        self._names = _compile(sources, range(len(sources)))
-        self._addresses = _compile(sources, [at for at, each in enumerate(sources) if _OF_ADDRESSES.fullmatch(each)])
-        self.has_addresses = bool(self._addresses)
-
-    def of_name(self, name: bytes) -> list[int]:
-        return _search(self._names, name)
-
-    def of_address(self, address: str) -> list[int]:
-        return _search(self._addresses, address.encode())
+        patterns = list(enumerate(map(_read, sources)))
+        of_addresses = [(at, pattern) for at, pattern in patterns if pattern.is_for_addresses]
+        self.of_name, self.of_address = _Index(patterns).search, _Index(of_addresses).search
+        self.has_addresses = bool(of_addresses)
 
 
-def _compile(sources: Sequence[str], chosen: Sequence[int]) -> _Filters:
-    if not chosen:
-        return []
-    compiled = re2.Filter()
-    for at in chosen:
-        compiled.Add(sources[at].encode(), _OPTIONS)
+class _Index:
+    def __init__(self, patterns: Sequence[tuple[int, _Pattern]]) -> None:
+        self._matcher = cache(_matcher)  # most patterns are never tried
+        self._by_key: dict[str, list[tuple[int, _Pattern]]] = {}
+        counts = Counter(key for _, pattern in patterns for key in pattern.keys)
+        for at, pattern in patterns:
+            self._by_key.setdefault(min(pattern.keys, key=counts.__getitem__, default=""), []).append((at, pattern))
+        others = self._by_key.pop("", [])
+        bundles = (others[start : start + BUNDLE] for start in range(0, len(others), BUNDLE))
+        self._bundles = [(_bundled(each.expression for _, each in bundle), bundle) for bundle in bundles]
+
+    def search(self, text: str) -> list[int]:
+        keys = self._by_key.keys() & _keys(text) if self._by_key else ()
+        likely = [self._by_key[key] for key in keys] + [bundle for matches, bundle in self._bundles if matches(text)]
+        return [
+            at
+            for at, pattern in chain.from_iterable(likely)
+            if all(map(text.__contains__, pattern.fixed)) and self._matcher(pattern.expression)(text)
+        ]
+
+
+def _keys(text: str) -> list[str]:
+    return [text[at : at + KEY_LENGTH] for at in range(len(text) - KEY_LENGTH + 1)]
+
+
+def _matcher(expression: str) -> Callable[[str], bool]:
+    """Names come in lower case, and ignoring case makes a matcher several times as large."""
+    flags = "s" if expression.islower() and r"\x" not in expression else "is"
+    schema = core_schema.str_schema(pattern=f"(?{flags}){expression}", regex_engine="rust-regex")
+    return SchemaValidator(schema).isinstance_python
+
+
+def _bundled(expressions: Iterable[str]) -> Callable[[str], bool]:
+    """Returns a test that passes whatever one of the expressions matches."""
     try:
-        compiled.Compile()
-    except re2.error:  # the literal parts are too many for one automaton
-        half = len(chosen) // 2
-        return _compile(sources, chosen[:half]) + _compile(sources, chosen[half:]) if half else []
-    return [(chosen, compiled)]
+        return _matcher("|".join(f"(?:{each})" for each in expressions))
+    except SchemaError:  # together they are too large for the engine
+        return lambda _: True
 
 
-def _search(filters: _Filters, text: bytes) -> list[int]:
-    return [chosen[at] for chosen, compiled in filters for at in compiled.Match(text) or ()]
+def _read(source: str) -> _Pattern:
+    """Raises ValueError for some of the faults; the engine finds the others."""
+    tokens = list(_TOKEN.finditer(source))
+    sizes, last = [0], 0  # of each open group, and of the item that a repetition would apply to
+    runs, has_choice = [""], False  # the stretches of fixed text outside all groups
+    for token in tokens:
+        if token["repeat"] and not last:
+            raise ValueError("it has look-around, an unknown flag, or nothing to repeat")
+        if token["repeat"]:
+            times = max(int(token["most"] or token["least"] or 1), 1)
+            sizes[-1] += last * (times - 1) + 1
+            last *= times
+            runs[-1] = runs[-1][:-1]
+        elif token["open"]:
+            sizes.append(0)
+            last = 0
+        elif token[0] == ")" and len(sizes) == 1:
+            raise ValueError("a bracket closes no group")
+        else:
+            last = sizes.pop() + 1 if token[0] == ")" else 1
+            sizes[-1] += last
+        has_choice |= token[0] == "|" and len(sizes) == 1
+        if token["fixed"] and len(sizes) == 1:
+            runs[-1] += token[0][-1].lower()
+        else:
+            runs.append("")
+    fixed = [] if has_choice else list(filter(None, runs))
+    of_addresses = bool(_OF_IPV4.fullmatch(source)) or any(token[0] in (":", r"\:") for token in tokens)
+    return _Pattern("".join(map(_spelling, tokens)), sizes[0], fixed, of_addresses)
+
+
+def _spelling(token: re.Match[str]) -> str:
+    """Returns the token as Rust must read it to match what it does in RE2, for which the lists are written."""
+    members = _MEMBER.findall(token["members"] or "")
+    if not _UNICODE.isdisjoint([token[0], *members]):
+        raise ValueError("names have no Unicode characters")
+    if token["set"]:
+        start = token.string[token.start() : token.start("members")]
+        return f"{start}{''.join(_MEMBER_SPELLINGS.get(each, each) for each in members)}]"
+    return f"({token[3] or '?:'}" if token["open"] else _SPELLINGS.get(token[0], token[0])

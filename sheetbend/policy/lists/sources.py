@@ -66,6 +66,8 @@ class TransferHeader(NamedTuple):
 class ListSource(NamedTuple):
     kind: str
     place: Source
+    trusted: bool = False
+    """Whether it may rewrite answers. Any other list can only block and allow."""
 
     @property
     def label(self) -> str:
@@ -90,20 +92,25 @@ class ListSource(NamedTuple):
             name = self.place.name if isinstance(self.place, Path) else PurePosixPath(urlsplit(self.place).path).name
             # Triggers are relative to the origin, so a wrong guess does no harm.
             origin = host_name(re.sub(r"^db\.|\.(zone|db|txt)$", "", name.lower())) or UNNAMED
-            read_rpz(lines, tally, table, origin, ttl)
+            read_rpz(lines, tally, table, origin, ttl, self.trusted)
         else:
-            read_list(lines, tally, table, Rank.ALLOWLIST if self.kind == "allowlist" else None)
+            read_list(lines, tally, table, Rank.ALLOWLIST if self.kind == "allowlist" else None, self.trusted)
         return tally
 
 
-def lists_of(table: ListsConfig) -> list[ListSource]:
+def lists_of(table: ListsConfig, local: LocalConfig) -> list[ListSource]:
+    """Returns the lists of `[local]` or of one group. A file is the user's own, and so trusted."""
     kinds = {"allowlist": table.allowlists, "rpz": table.rpz, "blocklist": table.blocklists}
-    return [ListSource(kind, place) for kind, places in kinds.items() for place in places]
+    return [
+        ListSource(kind, place, isinstance(place, Path) or place in local.trusted_lists)
+        for kind, places in kinds.items()
+        for place in places
+    ]
 
 
 def all_lists(local: LocalConfig) -> list[ListSource]:
     """Each once, however many groups use it."""
-    return list(dict.fromkeys(source for table in (local, *local.groups) for source in lists_of(table)))
+    return list(dict.fromkeys(source for table in (local, *local.groups) for source in lists_of(table, local)))
 
 
 def origin_from(file_name: str) -> bytes | None:

@@ -42,6 +42,8 @@ class RuleTable:
         """Those of the address keys, the longest first."""
         self.patterns: list[tuple[str, int, int]] = []
         """Rules that no key can stand for: a regular expression, a tag and a line number."""
+        self.pattern_size = 0
+        """The sum of the patterns' sizes, which bounds the work for one name."""
         self._tags: dict[Rule, int] = {}
         self._matcher: Patterns | None = None
 
@@ -120,7 +122,7 @@ class RuleTable:
     def by_name(self, names: Lineage) -> list[Hit]:
         if hits := self.find(names):
             hits = [hit for hit in hits if hit.rule.reach.value & (_BELOW if hit.distance else _NAME)]
-        if self._matcher and (matched := self._matcher.of_name(dotted(names))):
+        if self._matcher and (matched := self._matcher.of_name(dotted(names).decode("latin-1"))):
             hits += self._pattern_hits(matched, len(names))
         return hits
 
@@ -134,8 +136,9 @@ class RuleTable:
         ]
         hits = self.find(keys)
         if self._matcher and self._matcher.has_addresses:
-            for address in filter(is_ipv4, addresses):
-                hits += self._pattern_hits(self._matcher.of_address(str(IPv4Address(address ^ MAPPED))), len(keys))
+            for address in addresses:
+                text = str(IPv4Address(address ^ MAPPED) if is_ipv4(address) else IPv6Address(address))
+                hits += self._pattern_hits(self._matcher.of_address(text), len(keys))
         return hits
 
     def spell(self, hit: Hit) -> str:

@@ -174,8 +174,8 @@ def test_groups(tmp_path):
     assert blocked() == blocked(path="/dns-query") == blocked(path="/dns-query/staff") == ["ads"]
     for client in ("10.2.0.1", "::ffff:10.2.0.1", "fd00::1"):
         assert blocked(client=client) == ["ads", "games"]
-    assert blocked(client="10.1.0.1") == []
-    assert blocked(client="10.1.0.1", path="/dns-query/work") == ["games"]
+    assert blocked(client="10.1.0.1") == blocked(client="10.1.0.1", path="/dns-query/work") == []
+    assert blocked(path="/dns-query/work") == ["ads", "games"]
     assert home.local.doh_groups == ("kids", "work")
     assert len(home.local.report()) == 2
 

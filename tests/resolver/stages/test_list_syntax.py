@@ -135,6 +135,10 @@ def test_rewrites(listing, text, rdtype, rcode, answer):
         ("||203.0.113.*^", ["203.0.113.7", "203.0.113.70"]),
         ("/^203\\.0\\.113\\.[0-9]{2}$/", ["203.0.113.70"]),
         ("||2001:db8::7^", ["2001:db8::7"]),
+        ("/^2001:db8:/", ["2001:db8::7"]),
+        ("/^2[0-9a-f]{3}:/\n/^[0-9a-f]{4}/", ["2001:db8::7"]),
+        ("|2001:db8:*^", ["2001:db8::7"]),
+        ("/^(?:2001|203)/", []),
         ("||203.0.113.7^\n@@||a.example^", []),
     ],
 )
@@ -144,7 +148,13 @@ def test_address_rules(listing, text, blocked):
     def blocks(address):
         rdtype = "AAAA" if ":" in address else "A"
         home.publish("a.example", rdtype, f"a.example. 60 {rdtype} {address}")
-        return home.blocks("a.example", rdtype=rdtype)
+        home.publish("a.example", "HTTPS", f"a.example. 60 HTTPS 1 . ipv{6 if ':' in address else 4}hint={address}")
+        verdicts = {home.blocks("a.example", rdtype=each) for each in (rdtype, "HTTPS")}
+        for prefix in ("::ffff:", "64:ff9b::") * (rdtype == "A"):
+            home.publish("a.example", "AAAA", f"a.example. 60 AAAA {prefix}{address}")
+            verdicts.add(home.blocks("a.example", rdtype="AAAA"))
+        (verdict,) = verdicts
+        return verdict
 
     assert list(filter(blocks, ("203.0.113.7", "203.0.113.70", "2001:db8::7", PUBLIC))) == blocked
 
@@ -164,6 +174,46 @@ def test_the_verdict_has_the_line(listing, tmp_path, line):
 
 def test_a_pattern_that_would_backtrack_for_ever_does_not(listing):
     assert not listing("/^(a+)+b/\n/(a|aa)+b$/").blocks(f"{'a' * 63}.{'a' * 63}.example")
+
+
+def test_an_excepted_address_carries_no_blocked_one_along(listing):
+    home = listing("203.0.113.0/24\n@@||203.0.113.7^")
+    home.publish("a.example", "A", "a.example. 60 A 203.0.113.7|203.0.113.70")
+    assert home.blocks("a.example")
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        *((line, Kind.LOCAL) for line in ("10.0.0.1 a.example", "||a.example^$dnsrewrite=b.example")),
+        *((f"||a.example^$dnsrewrite={to}", Kind.BLOCKED) for to in ("0.0.0.0", "::", "127.0.0.1", "NXDOMAIN")),
+    ],
+)
+def test_a_rewrite_to_a_real_address_is_no_block(listing, line, kind):
+    home = listing(line)
+    home.ask("a.example")
+    assert home.verdict.kind is kind
+
+
+def test_the_users_rewrite_of_an_alias_passes_rebinding_protection(listing):
+    home = listing("10.0.0.1 a.example", "rebinding_protection = true")
+    home.publish("b.example", "A", "b.example. 60 CNAME a.example.", f"a.example. 60 A {PUBLIC}")
+    assert (data(home.ask("b.example")), home.verdict.kind) == (["10.0.0.1"], Kind.LOCAL)
+
+
+@pytest.mark.parametrize("line", ["0.0.0.0 {}", "||{}^$important", "/^use-app|^mask/"])
+def test_a_listed_canary_gets_no_null_address(listing, line):
+    names = ("use-application-dns.net", "mask.icloud.com", "mask-h2.icloud.com")
+    home = listing("\n".join(map(line.format, names)), "null_address = true")
+    assert {home.ask(name, rdtype).rcode for name in names for rdtype in ("A", "AAAA", "HTTPS")} == {NXDOMAIN}
+
+
+def test_a_validating_client_gets_the_keys_of_a_blocked_domain(listing):
+    home = listing("||a.example^\n@@||www.sub.a.example^\n||b.example^$dnstype=DS")
+    for name in ("a.example", "sub.a.example"):
+        assert [rdtype for rdtype in ("DS", "DNSKEY", "A") if home.blocks(name, rdtype=rdtype, do=True)] == ["A"]
+    assert home.blocks("a.example", rdtype="DNSKEY")
+    assert home.blocks("b.example", rdtype="DS")
 
 
 def test_an_allowlist_takes_every_form(tmp_path):

@@ -188,3 +188,19 @@ def test_a_rewrite_makes_no_alias_of_its_own_target(tmp_path, key, rule):
     home = Home(tmp_path, f'{key} = ["b"]', {"b": rule})
     assert data(home.ask("www.search.example"))[0] == "safe.search.example."
     assert data(home.ask("safe.search.example")) == data(home.ask("www.search.example"))[1:] != []
+
+
+@pytest.mark.parametrize(
+    ("route", "name", "stays"),
+    [
+        ('[[forward]]\nzone = "lan"\nupstreams = ["192.168.1.1"]', "nas.lan", True),
+        ('[[stub]]\nzone = "corp.example"\nservers = ["100.64.0.1", "fd00::1"]', "nas.corp.example", True),
+        ("", "dns.example.net", True),
+        ('[[forward]]\nzone = "."\nupstreams = ["192.168.1.1"]', "site.example", False),
+        ('[[forward]]\nzone = "example"\nupstreams = ["192.168.1.1", "192.0.2.1"]', "site.example", False),
+    ],
+)
+def test_zones_that_are_served_inside_and_our_own_name_keep_private_addresses(tmp_path, route, name, stays):
+    home = Home(tmp_path, "rebinding_protection = true", top=route)
+    home.publish(name, "A", f"{name}. 60 A 192.168.1.5")
+    assert data(home.ask(name)) == ["192.168.1.5"] * stays

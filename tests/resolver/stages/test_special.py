@@ -64,3 +64,19 @@ def test_a_validating_client_gets_the_public_ds_of_home_arpa(tmp_path):
     assert home.looked_up == []
     home.ask("home.arpa", "DS", do=True)
     assert home.looked_up == ["home.arpa."]
+
+
+@pytest.mark.parametrize("name", ["local", "invalid", "test", "onion", "alt"])
+def test_a_reserved_top_level_domain_does_not_exist(tmp_path, name):
+    home = Home(tmp_path)
+    assert {home.ask(name, rdtype).rcode for rdtype in ("SOA", "NS", "A")} == {NXDOMAIN}
+    assert home.looked_up == []
+
+
+@pytest.mark.parametrize("setup", [{"local": 'records = ["nas.local A 10.0.0.5"]'}, {"top": forward("nas.local")}])
+def test_with_names_in_it_local_exists_but_has_no_soa_to_stop_multicast(tmp_path, setup):
+    home = Home(tmp_path, **setup)
+    result = home.ask("local", "SOA")
+    assert (result.rcode, result.answer) == (NOERROR, [])
+    assert data(home.ask("nas.local"))
+    assert home.ask("printer.local").rcode == NXDOMAIN
