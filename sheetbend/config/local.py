@@ -12,7 +12,7 @@ from boundary.networks import Network
 from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath, DomainName, Zones, parse_exact_name, parse_network, text
 from sheetbend.config.spellings import record_advice
-from sheetbend.policy.formats.masterfile import read_record
+from sheetbend.config.zone_file import read_record
 from transports.endpoint import split_url
 
 Source = Path | str

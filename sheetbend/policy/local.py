@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import dns.name
 
@@ -25,17 +24,14 @@ from resolver.wire.names import host_name, to_dnspython
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.clients import without_ids
 from sheetbend.config.local import LocalConfig
-from sheetbend.control.downloads.copies import prepare_downloads
-from sheetbend.policy.formats.masterfile import read_record
+from sheetbend.config.schema import Config
+from sheetbend.config.zone_file import read_record
 from sheetbend.policy.formats.own_names import read_hosts, read_zone
 from sheetbend.policy.groups import GroupPaths, build_groups, group_paths
 from sheetbend.policy.lists.compiled import CompiledLists, ListInputs, compiled_lists
 from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
 from sheetbend.policy.steering import Steering
 from transports.endpoint import DOH_PATH, Endpoint, is_address
-
-if TYPE_CHECKING:
-    from sheetbend.config.schema import Config
 
 ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
 """The encrypted schemes, in the order in which clients are told to prefer them."""
@@ -98,7 +94,7 @@ class Local:
         self.lists.store()
 
 
-def local_inputs(config: "Config", certificate_names: Sequence[str]) -> LocalInputs:
+def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInputs:
     """Reads each file, but parses none. Raises ConfigError."""
     local = config.local
     own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
@@ -121,13 +117,12 @@ def local_inputs(config: "Config", certificate_names: Sequence[str]) -> LocalInp
     )
 
 
-def build_local(config: "Config", certificate_names: Sequence[str], old: Local | None = None) -> Local:
+def build_local(config: Config, certificate_names: Sequence[str], old: Local | None = None) -> Local:
     """Reads local files and the last good copies of URLs. Blocks, and raises ConfigError.
 
     Without `old` it writes nothing. A reload passes `old`, and gets it back if nothing differs; lists that have changed
     are compiled into the state directory.
     """
-    prepare_downloads(config.local)
     inputs = local_inputs(config, certificate_names)
     if old and old.inputs == inputs and old.lists.serves(inputs.lists):
         return old
@@ -157,14 +152,14 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
     )
 
 
-def server_name(config: "Config", certificate_names: Sequence[str]) -> dns.name.Name | None:
+def server_name(config: Config, certificate_names: Sequence[str]) -> dns.name.Name | None:
     """The name under which clients should reach us. A wildcard or an address in the certificate is none."""
     public = without_ids(certificate_names, config.clients)
     names = sorted((name for name in map(host_name, public) if name), key=lambda name: name == LOCALHOST)
     return config.local.server_name or (to_dnspython(names[0]) if names else None)
 
 
-def _inside(config: "Config") -> list[bytes]:
+def _inside(config: Config) -> list[bytes]:
     routes = [(each.zone, each.upstreams) for each in config.forward] + [
         (each.zone, each.servers) for each in config.stub
     ]

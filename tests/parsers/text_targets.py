@@ -8,10 +8,10 @@ import dns.rdata
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import DataError
 from resolver.wire.names import from_text, host_name, lineage
+from sheetbend.config.zone_file import read_records
 from sheetbend.policy.formats.lists import read_list
-from sheetbend.policy.formats.masterfile import read_records
 from sheetbend.policy.formats.rpz import read_rpz
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 from tests.parsers.targets import target
 
 ORIGIN = from_text("example.")

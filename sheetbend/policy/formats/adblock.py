@@ -13,7 +13,7 @@ from resolver.stages.blocking.rules import Action, Rank, Reach, Scope
 from resolver.stages.records import Record
 from resolver.wire.names import Name, host_name
 from resolver.wire.writer import ASKED
-from sheetbend.policy.formats.masterfile import read_record
+from sheetbend.config.zone_file import read_record
 from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError
 
 _RULE = re.compile(r"(@@)?(/.+/|[^$\s]*)(?:\$([a-z].*))?", re.IGNORECASE)

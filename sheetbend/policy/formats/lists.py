@@ -14,7 +14,7 @@ from resolver.wire.names import from_texts, host_name
 from sheetbend.policy.formats.adblock import read_adblock
 from sheetbend.policy.formats.resolvers import SETTING, SettingReader
 from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError, answering, dotted_name
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 
 LONGEST_LINE = 8192
 CHUNK_LINES = 256
@@ -97,7 +97,7 @@ class _Reader:
             line = _without_rewrite(line)
         subject, table = line.subject, self._table
         if isinstance(subject, str):
-            from sheetbend.policy.lists.patterns import LARGEST_TOTAL, MOST_PATTERNS, size_of
+            from sheetbend.policy.patterns import LARGEST_TOTAL, MOST_PATTERNS, size_of
 
             size = size_of(subject) if len(table.patterns) < MOST_PATTERNS else None
             if size is None or table.pattern_size + size > LARGEST_TOTAL:

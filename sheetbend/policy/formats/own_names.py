@@ -10,7 +10,7 @@ from resolver.stages.blocking.tally import JUNK, Tally
 from resolver.stages.own.zones import OwnNames, Zone
 from resolver.stages.records import DataError, Record
 from resolver.wire.names import WILDCARD, from_text, host_name, lineage, to_dnspython
-from sheetbend.policy.formats.masterfile import read_records
+from sheetbend.config.zone_file import read_records
 
 UNNAMED = from_text("unnamed.invalid.")
 """The origin of a file that gives none."""

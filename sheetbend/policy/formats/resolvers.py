@@ -9,7 +9,7 @@ from resolver.stages.blocking.rules import Action, Rank, Reach
 from resolver.stages.records import Record
 from resolver.wire.names import ROOT, host_name
 from resolver.wire.writer import ASKED
-from sheetbend.policy.formats.masterfile import read_record
+from sheetbend.config.zone_file import read_record
 from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError, answering
 
 SETTING = re.compile(r"(?:--)?([a-z][a-z-]+)(?:\s*=|:(?!//))\s*(.*)", re.IGNORECASE)

@@ -16,8 +16,8 @@ from resolver.stages.blocking.tally import JUNK, UNSUPPORTED, Tally
 from resolver.stages.records import Record
 from resolver.wire.names import ROOT, WILDCARD, from_text, to_dnspython, within
 from resolver.wire.writer import ASKED
-from sheetbend.policy.formats.masterfile import Run, read_runs
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.config.zone_file import Run, read_runs
+from sheetbend.policy.table import RuleTable
 
 OUTSIDE = "outside the zone"
 

@@ -7,7 +7,7 @@ from resolver.stages.blocking.filters import CANARIES
 from resolver.stages.blocking.rules import Rank, Rules
 from resolver.stages.blocking.tally import Tally
 from sheetbend.policy.formats.lists import read_list
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 
 Lists = dict[Tally, Rules]
 

@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from resolver.stages.blocking.tally import Tally
-from sheetbend import __version__
 from sheetbend.base.files import replacing
+from sheetbend.base.version import VERSION
 from sheetbend.policy.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
 from sheetbend.policy.lists.sources import Digests, ListSource, lines_of, new_table
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 
 log = logging.getLogger(__name__)
 
-COMPILER = FORMAT, __version__, sys.byteorder
+COMPILER = FORMAT, VERSION, sys.byteorder
 """Another release may read the same list differently."""
 
 

@@ -20,7 +20,7 @@ from resolver.stages.blocking.rules import Action, Rank, Reach, Rule, Scope
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.records import Record
 from resolver.wire.writer import ASKED
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 
 FORMAT = 1
 """Raise it when the layout changes, or what a line of a list means."""

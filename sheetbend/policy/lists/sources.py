@@ -21,7 +21,7 @@ from sheetbend.config.local import ListsConfig, LocalConfig, Source
 from sheetbend.policy.formats.lists import read_list
 from sheetbend.policy.formats.own_names import UNNAMED
 from sheetbend.policy.formats.rpz import read_rpz
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 
 COPY_FORMAT = 1
 CHUNK_CHARACTERS = 8192

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import from_text, lineage
 from sheetbend.policy.formats.lists import read_list
-from sheetbend.policy.lists.table import RuleTable
+from sheetbend.policy.table import RuleTable
 from tests.support.local import PUBLIC, Home, data
 
 NAMES = ("example", "ads.example", "x.ads.example", "bads.example")

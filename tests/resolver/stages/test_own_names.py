@@ -9,7 +9,7 @@ from dns.rcode import NOERROR, NXDOMAIN, SERVFAIL
 
 from resolver.wire.names import from_text
 from sheetbend.base.errors import ConfigError
-from sheetbend.policy.formats.masterfile import read_records
+from sheetbend.config.zone_file import read_records
 from tests.support.local import PUBLIC, SOA, Home, data, texts
 
 HOSTS = """\

@@ -178,7 +178,7 @@ def test_no_line_stops_a_policy_zone(tmp_path, line, reason, after):
 
 
 def test_generated_records_are_bounded_for_the_whole_feed(tmp_path, monkeypatch):
-    monkeypatch.setattr("sheetbend.policy.formats.masterfile.GENERATED_CHARACTERS", 600)
+    monkeypatch.setattr("sheetbend.config.zone_file.GENERATED_CHARACTERS", 600)
     lines = "".join(f"$GENERATE 1-10 {letter}$ CNAME .\n" for letter in "abcde")
     home = Home(tmp_path, 'rpz = ["p.rpz"]', {"p.rpz": f"{SOA}{lines}last CNAME ."})
     assert home.local.report()[0].endswith("21 loaded, 3 skipped (3 junk, first on line 4)")

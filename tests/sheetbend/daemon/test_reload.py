@@ -181,7 +181,7 @@ def test_only_what_a_change_makes_wrong_leaves_the_cache(tmp_path, upstream):
 def test_old_lists_are_freed(tmp_path, upstream, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\n"
-        "from sheetbend.policy.lists.table import RuleTable\n"
+        "from sheetbend.policy.table import RuleTable\n"
         "from sheetbend.policy.lists.built_in import canaries\n"
         "canaries()  # its table is made once, and stays\n"
         "RuleTable.__new__ = lambda kind, *_, **__: os.write(2, b'%d made\\n' % os.getpid()) and object.__new__(kind)\n"

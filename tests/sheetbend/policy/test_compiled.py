@@ -10,8 +10,8 @@ from resolver.stages.blocking.tally import Tally
 from resolver.wire.names import from_text
 from sheetbend.policy.formats.lists import read_list
 from sheetbend.policy.lists import compiled
-from sheetbend.policy.lists.table import RuleTable
 from sheetbend.policy.local import build_local, local_inputs
+from sheetbend.policy.table import RuleTable
 from tests.support.local import SOA, configured
 
 LISTS = 'blocklists = ["ads", "https://127.0.0.1/absent"]\nallowlists = ["allow"]\nrpz = ["policy"]\nhosts = ["hosts"]'

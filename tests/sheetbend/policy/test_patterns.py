@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sheetbend.policy.lists import patterns
-from sheetbend.policy.lists.patterns import Patterns, size_of
+from sheetbend.policy import patterns
+from sheetbend.policy.patterns import Patterns, size_of
 from tests.support.local import Home
 
 ITEMS = ["a", "b", "abc", "Ab", r"\.", "-", ".", r"\d", r"\w", r"\W", "[ab]", "[^a.]", r"[\d&]", "(a|bc)", "(?:abc)"]

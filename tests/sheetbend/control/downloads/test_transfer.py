@@ -8,6 +8,7 @@ import dns.query
 import pytest
 
 from sheetbend.base.errors import ConfigError
+from sheetbend.control.startup import check
 from sheetbend.policy.lists.sources import TransferHeader
 from tests.support.lists import Lists
 from tests.support.local import Home, configured, data
@@ -83,7 +84,8 @@ def test_a_zone_comes_whole_and_then_as_changes(tmp_path, primary, asked):
     primary.publish("gone.example CNAME .", "data.example A 10.0.0.2")
     primary.publish("*.New.example CNAME .", "data.example 30 A 10.0.0.2", "data.example 30 A 10.0.0.3")
     assert lists.refresh() == [(True, "", "")]
-    home = Home(tmp_path, primary.setting())
+    assert Home(tmp_path, primary.setting()).blocks("data.example")
+    home = Home(tmp_path, f"{primary.setting()}\n{primary.setting().replace('rpz', 'trusted_lists')}")
     assert [name for name in ("old", "gone", "a.new", "n2999") if home.blocks(f"{name}.example")] == ["a.new", "n2999"]
     assert sorted(data(home.ask("data.example"))) == ["10.0.0.2", "10.0.0.3"]
     assert home.local.report() == [f"rpz axfr://127.0.0.1:{primary.port}/feed.test.: 3003 loaded, 0 skipped"]
@@ -137,4 +139,4 @@ def test_failures_have_a_cause(tmp_path, primary):
 )
 def test_mistakes_are_refused_at_once(tmp_path, setting, message):
     with pytest.raises(ConfigError, match=message):
-        Home(tmp_path, setting, KEYS)
+        check(configured(tmp_path, setting, KEYS))

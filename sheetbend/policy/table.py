@@ -12,7 +12,7 @@ from resolver.stages.blocking.rules import Hit, Reach, Rule
 from resolver.wire.names import Lineage, dotted, lineage
 
 if TYPE_CHECKING:
-    from sheetbend.policy.lists.patterns import Patterns
+    from sheetbend.policy.patterns import Patterns
 
 SOURCE_BYTES_PER_SLOT = 12
 """Two or three slots for each line of a usual list, so that most chains are empty."""
@@ -92,7 +92,7 @@ class RuleTable:
         """After the last rule is added, and before the first search."""
         self._tags.clear()
         if self.patterns:
-            from sheetbend.policy.lists.patterns import Patterns
+            from sheetbend.policy.patterns import Patterns
 
             self._matcher = Patterns([source for source, _, _ in self.patterns])
 
