@@ -1,4 +1,4 @@
-"""Each server's configuration: one thread, a cache that holds every name, and no servers to ask but ours."""
+"""Each server's configuration: one thread, validation, a cache that holds every name, and no server to ask but ours."""
 
 import datetime
 import json
@@ -12,27 +12,39 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from sheetbend.bench.server import LOOPBACK
-
-Ports = Mapping[str, int]
-"""By scheme. TCP shares the port of UDP."""
+from sheetbend.bench.questions import LOOPBACK
 
 
 class Root(NamedTuple):
-    """What a resolver must be told of a hierarchy."""
+    """The root server of a hierarchy, and the DS record of its key."""
 
     host: str
     address: str
     anchor: str
-    """A DS record."""
 
 
-Source = int | Root
-"""The port of an upstream to forward to without validation, or a root to resolve from with it."""
+class Forward(NamedTuple):
+    """The port of an upstream on loopback, and the DS record of the root key that signs its answers."""
+
+    port: int
+    anchor: str
+
+
+class Setup(NamedTuple):
+    """What differs between two starts of the same program."""
+
+    folder: Path
+    ports: Mapping[str, int]
+    """By scheme. TCP shares the port of UDP."""
+    source: Root | Forward
+    idle_timeout: int | None = None
+    """Seconds, in place of the program's default."""
+    sessions: int = 400
+    """How many sessions the server must be able to hold."""
 
 
 def write_certificate(folder: Path) -> None:
-    """cert.pem and key.pem: P-256, self-signed."""
+    """Writes a self-signed P-256 certificate to cert.pem, and its key to key.pem."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=localhost")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
@@ -46,41 +58,46 @@ def write_certificate(folder: Path) -> None:
     (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
-def write_root(folder: Path, root: Root) -> None:
-    (folder / "root.hints").write_text(f". 86400 NS {root.host}\n{root.host} 86400 A {root.address}\n")
-    (folder / "anchors.zone").write_text(f"{root.anchor}\n")
-
-
-def sheetbend(folder: Path, ports: Ports, source: Source) -> str:
-    """More top-level keys may go before it, and more tables after."""
+def write_source(folder: Path, source: Root | Forward) -> None:
+    (folder / "anchors.zone").write_text(f"{source.anchor}\n")
     if isinstance(source, Root):
-        asking = '[recursion]\nroot_hints = "root.hints"\nipv6 = false\n[dnssec]\ntrust_anchors = "anchors.zone"'
+        (folder / "root.hints").write_text(f". 86400 NS {source.host}\n{source.host} 86400 A {source.address}\n")
+
+
+def sheetbend(setup: Setup) -> str:
+    """Everything that is not named here has its default. More tables may follow."""
+    if isinstance(setup.source, Root):
+        asking = '[recursion]\nroot_hints = "root.hints"\nipv6 = false'
     else:
-        asking = f'[[forward]]\nzone = "."\nupstreams = ["udp://{LOOPBACK}:{source}"]\ndnssec = false'
+        asking = f'[[forward]]\nzone = "."\nupstreams = ["udp://{LOOPBACK}:{setup.source.port}"]'
     return f"""\
-listen = {json.dumps([f"{scheme}://{LOOPBACK}:{port}" for scheme, port in ports.items()])}
+listen = {json.dumps([f"{scheme}://{LOOPBACK}:{port}" for scheme, port in setup.ports.items()])}
 state_dir = "state"
 tls = {{cert = "cert.pem", key = "key.pem"}}
+dnssec = {{trust_anchors = "anchors.zone"}}
+{f"session = {{idle_timeout = {setup.idle_timeout}}}" if setup.idle_timeout else ""}
 {asking}
 """
 
 
-def unbound(folder: Path, ports: Ports, source: Source) -> str:
-    if isinstance(source, Root):
-        asking = 'root-hints: "root.hints" trust-anchor-file: "anchors.zone" trust-anchor-signaling: no do-ip6: no'
+def unbound(setup: Setup) -> str:
+    ports = setup.ports
+    if isinstance(setup.source, Root):
+        asking = 'root-hints: "root.hints" do-ip6: no'
     else:
-        asking = (
-            'module-config: "iterator" do-not-query-localhost: no\n'
-            f'forward-zone: name: "." forward-addr: {LOOPBACK}@{source}'
-        )
+        asking = f'do-not-query-localhost: no\nforward-zone: name: "." forward-addr: {LOOPBACK}@{setup.source.port}'
+    # It shortens the idle timeout once half of `incoming-num-tcp` is in use.
     return f"""\
 server:
     username: ""
     chroot: ""
     pidfile: ""
-    directory: "{folder}"
+    directory: "{setup.folder}"
     use-syslog: no
     num-threads: 1
+    module-config: "validator iterator"
+    trust-anchor-file: "anchors.zone"
+    trust-anchor-signaling: no
     interface: {LOOPBACK}@{ports["udp"]}
     interface: {LOOPBACK}@{ports["tls"]}
     interface: {LOOPBACK}@{ports["https"]}
@@ -88,44 +105,48 @@ server:
     https-port: {ports["https"]}
     tls-service-pem: "cert.pem"
     tls-service-key: "key.pem"
-    incoming-num-tcp: 1000
+    incoming-num-tcp: {setup.sessions * 5 // 2}
+    {f"tcp-idle-timeout: {setup.idle_timeout * 1000}" if setup.idle_timeout else ""}
     msg-cache-size: 256m
     rrset-cache-size: 512m
     {asking}
 """
 
 
-def kresd(folder: Path, ports: Ports, source: Source) -> str:
+def kresd(setup: Setup) -> str:
+    ports, source = setup.ports, setup.source
     if isinstance(source, Root):
-        asking = (
-            f"net.ipv6 = false modules.load('hints > iterate') hints.root({{['{source.host}'] = '{source.address}'}})\n"
-            f"trust_anchors.add('{source.anchor}')"
-        )
+        hints = f"hints.root({{['{source.host}'] = '{source.address}'}})"
+        asking = f"net.ipv6 = false modules.load('hints > iterate') {hints}"
     else:
-        # It keeps a stub's reply that has an OPT record for only its least TTL, which is 5 s by default.
-        asking = f"cache.min_ttl(3600) policy.add(policy.all(policy.STUB('{LOOPBACK}@{source}')))"
+        asking = f"policy.add(policy.all(policy.FORWARD('{LOOPBACK}@{source.port}')))"
     return f"""\
 -- These would ask for the root's records.
 for _, name in ipairs({{'priming', 'detect_time_skew', 'ta_signal_query', 'ta_sentinel'}}) do modules.unload(name) end
 trust_anchors.remove('.')
+trust_anchors.add('{source.anchor}')
 net.listen('{LOOPBACK}', {ports["udp"]}, {{kind = 'dns'}})
 net.listen('{LOOPBACK}', {ports["tls"]}, {{kind = 'tls'}})
 net.listen('{LOOPBACK}', {ports["https"]}, {{kind = 'doh2'}})
-net.tls('cert.pem', 'key.pem')
-cache.size = 256 * MB
+{f"net.listen('{LOOPBACK}', {ports['quic']}, {{kind = 'doq'}})" if "quic" in ports else ""}
+net.tls('{setup.folder}/cert.pem', '{setup.folder}/key.pem')
+{f"net.tcp_in_idle({setup.idle_timeout * 1000})" if setup.idle_timeout else ""}
+cache.open(256 * MB, 'lmdb://{setup.folder}')
 {asking}
 """
 
 
-def dnsdist(folder: Path, ports: Ports, source: Source) -> str:
-    """dnsdist only forwards. It has threads for each listener, all pinned to the one core."""
-    assert isinstance(source, int)
+def dnsdist(setup: Setup) -> str:
+    """dnsdist only forwards, and does not validate. It has threads for each listener, all pinned to the one core."""
+    ports, keys = setup.ports, f"'{setup.folder}/cert.pem', '{setup.folder}/key.pem'"
+    assert isinstance(setup.source, Forward)
     return f"""\
 setSecurityPollSuffix('')
 setMaxTCPClientThreads(1)
+{f"setTCPRecvTimeout({setup.idle_timeout})" if setup.idle_timeout else ""}
 setLocal('{LOOPBACK}:{ports["udp"]}', {{maxInFlight = 100}})
-addTLSLocal('{LOOPBACK}:{ports["tls"]}', 'cert.pem', 'key.pem', {{maxInFlight = 100}})
-addDOHLocal('{LOOPBACK}:{ports["https"]}', 'cert.pem', 'key.pem', '/dns-query')
-newServer({{address = '{LOOPBACK}:{source}', maxInFlight = 100}}):setUp()
+addTLSLocal('{LOOPBACK}:{ports["tls"]}', {keys}, {{maxInFlight = 100}})
+addDOHLocal('{LOOPBACK}:{ports["https"]}', {keys}, '/dns-query')
+newServer({{address = '{LOOPBACK}:{setup.source.port}', maxInFlight = 100}}):setUp()
 getPool(''):setCache(newPacketCache(1000000))
 """

@@ -36,16 +36,11 @@ def zones_in_com(round_: int) -> list[str]:
     return [f"zone{round_}-{number}.com." for number in range(LOOKUPS)]
 
 
-def zones_in_new_tlds(round_: int) -> list[str]:
-    return [f"zone.tld{round_}-{number}." for number in range(LOOKUPS)]
-
-
 @asynccontextmanager
 async def running_hierarchy(origins: Sequence[str]) -> AsyncIterator[Root]:
     """Serves `www` in each of these zones. The root has RSA-2048 keys, and the zones below it ECDSA P-256."""
-    tlds = {origin.split(".", 1)[1] for origin in origins} - {"com."}
-    extra = [*(sample.leaf(tld, "", sample.ORG) for tld in tlds), *map(sample.leaf, origins)]
-    extra.append(sample.leaf("example.", "* A 192.0.2.1"))  # by which a resolver is known to have started
+    # A resolver is known to have started once it answers for a name under example.
+    extra = [*map(sample.leaf, origins), sample.leaf("example.", "* A 192.0.2.1")]
     zones = sample.build(time.time(), extra, whole=False)
     async with AsyncExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="compare-zones-")))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import dns.flags
 
 from benchmarks import traffic
-from benchmarks.servers import Server
+from benchmarks.servers import Contender
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
 from benchmarks.traffic import FEW, SHUFFLED
 from sheetbend.bench.churn import Churn
@@ -20,19 +20,17 @@ from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.load import Load
 from sheetbend.bench.plan import Plan
-from sheetbend.bench.questions import make_query, rcode
-from sheetbend.bench.upstream import ADDRESS
+from sheetbend.bench.questions import ZONE, has_address, make_query
 
 CONNECTIONS = 10
 IN_FLIGHT = 100
 HOUSEHOLD_RATE = 300
-MISSES_PER_SECOND = 10_000
-CHECKED = 200
-"""Answers that are read before a row."""
+MISSES_PER_SECOND = 3000
+"""The new names for each second of a round."""
 
 
 class Round(NamedTuple):
-    server: Server
+    server: Contender
     scheme: str
     number: int
     seconds: float
@@ -54,35 +52,61 @@ class Cost(NamedTuple):
 Measure = Callable[[Round], Awaitable[Cost]]
 
 
-async def cost_of(server: Server, work: Awaitable[int]) -> Cost:
-    asked, cpu, began = server.upstream.queries, server.process.tree.usage().cpu, time.monotonic()
+async def cost_of(server: Contender, work: Awaitable[int]) -> Cost:
+    asked, cpu, began = server.upstream.lookups, server.process.tree.cpu(), time.monotonic()
     units = await work
     seconds = time.monotonic() - began
     await asyncio.sleep(0.02)  # the server has yet to close its side
-    return Cost(units, server.process.tree.usage().cpu - cpu, seconds, server.upstream.queries - asked)
+    return Cost(units, server.process.tree.cpu() - cpu, seconds, server.upstream.lookups - asked)
 
 
-async def warm(server: Server, scheme: str, questions: Sequence[str]) -> None:
+async def warm(server: Contender, scheme: str, questions: Sequence[str]) -> None:
     """Gets the questions cached, and checks some answers. dnsdist caches by transport and by the query's bytes."""
-    await ask_checked(server, scheme, FEW if questions is FEW else FEW[:CHECKED] if questions else ())
-    if questions and questions is not FEW:
-        if scheme in ("quic", "h3"):
-            scheme = "tls"
-        send = _h2load if scheme == "https" else _dnsperf
-        if (await send(server, scheme, questions)).units < len(questions) and scheme == "udp":
-            await send(server, scheme, questions)
+    if not questions:
+        return
+    await ask_checked(server, scheme, FEW)
+    if server.program.validates:
+        await ask_validated(server, scheme, [f"validated.{ZONE}"])
+    cache_key = (len(questions), questions[0], "" if server.program.validates else scheme)
+    if questions is not FEW and cache_key not in server.warmed:
+        server.warmed.add(cache_key)
+        if server.program.validates:
+            await send_all(server, "tls", questions)  # where no query is dropped
+        elif scheme == "https":
+            await _h2load(server, scheme, questions)
+        elif await send_all(server, scheme, questions) < len(questions):
+            await send_all(server, scheme, questions)
         server.last_pass = time.monotonic()
 
 
-async def ask_checked(server: Server, scheme: str, questions: Sequence[str]) -> None:
-    """Each answer must hold the upstream's address."""
+async def send_all(server: Contender, scheme: str, questions: Sequence[str], *options: object) -> int:
+    """Asks each question once, outside any measurement, and returns the number of answers."""
+    return await dnsperf(server.endpoints[scheme], write_questions(server.folder / "asked", questions), *options)
+
+
+async def ask_checked(server: Contender, scheme: str, questions: Sequence[str]) -> None:
+    """Asks the questions, each of which must get the upstream's address."""
+    await _addresses(server, scheme, queries(tuple(questions)), at_once=50)
+
+
+async def ask_validated(server: Contender, scheme: str, names: Sequence[str]) -> int:
+    """Asks for the names one at a time. The server must say that it has validated each answer."""
+    # The AD bit of a query asks for the AD bit of its answer (RFC 6840 §5.7).
+    asked = [query[:3] + b"\x20" + query[4:] for query in map(make_query, names)]
+    for answer in await _addresses(server, scheme, asked, at_once=1):
+        if not int.from_bytes(answer[2:4]) & dns.flags.AD:
+            raise UnsoundError(f"not a validated answer: {answer!r}")
+    return len(asked)
+
+
+async def _addresses(server: Contender, scheme: str, asked: Sequence[bytes], at_once: int) -> list[bytes]:
     try:
-        answers = await Dialer(server.target(scheme)).ask_all(queries(tuple(questions)))
+        results = await Dialer(server.target(scheme)).ask_all(asked, at_once)
     except SessionError as error:
         raise UnsoundError(str(error)) from None
-    for query, answer in answers.items():
-        if isinstance(answer, str) or rcode(answer) or ADDRESS not in answer[len(query) :]:
-            raise UnsoundError(f"a wrong answer: {answer!r}")
+    if wrong := [result for query, result in results.items() if not has_address(query, result)]:
+        raise UnsoundError(f"a wrong answer: {wrong[0]!r}")
+    return [result for result in results.values() if isinstance(result, bytes)]
 
 
 @cache
@@ -98,17 +122,13 @@ async def shuffled_doh(turn: Round) -> Cost:
     return await _one_pass(turn.server, _h2load(turn.server, turn.scheme, SHUFFLED))
 
 
-async def repeated_doh(turn: Round) -> Cost:
-    return await _h2load(turn.server, turn.scheme, FEW * 20)
-
-
 async def household(turn: Round) -> Cost:
     questions = random.sample(SHUFFLED, min(len(SHUFFLED), 2 + round(HOUSEHOLD_RATE * turn.seconds)))
     work = _dnsperf(turn.server, turn.scheme, questions, "-Q", HOUSEHOLD_RATE, connections=1, in_flight=1)
     return await _one_pass(turn.server, work)
 
 
-async def _one_pass(server: Server, work: Awaitable[Cost]) -> Cost:
+async def _one_pass(server: Contender, work: Awaitable[Cost]) -> Cost:
     """Begins a second after the last pass, so that no name is asked twice in a second."""
     await asyncio.sleep(max(0, server.last_pass + 1 - time.monotonic()))
     cost = await work
@@ -120,25 +140,16 @@ async def zipf(turn: Round) -> Cost:
     return await _dnsperf(turn.server, turn.scheme, traffic.zipf(turn.number))
 
 
-async def misses(turn: Round) -> Cost:
-    names = itertools.islice(traffic.new_names(), max(1, round(MISSES_PER_SECOND * turn.seconds)))
-    return await _dnsperf(turn.server, turn.scheme, [f"{name} A" for name in names], "-l", turn.seconds)
+async def misses(turn: Round, zone: str = ZONE) -> Cost:
+    names = itertools.islice(traffic.new_names(zone), max(1, round(MISSES_PER_SECOND * turn.seconds)))
+    return await _dnsperf(turn.server, turn.scheme, [f"{name} A" for name in names])
 
 
 async def cold(zones: Callable[[int], list[str]], turn: Round) -> Cost:
     """One lookup at a time, each in a zone that the resolver has not met."""
-    # The AD bit of a query asks for the AD bit of its answer (RFC 6840 §5.7).
-    asked = [query[:3] + b"\x20" + query[4:] for query in (make_query(f"www.{zone}") for zone in zones(turn.number))]
-    dialer = Dialer(turn.server.target(turn.scheme))
-    await dialer.ask_all([make_query("www.good.com")])  # for the keys of the root and of com.
-
-    async def work() -> int:
-        for answer in (await dialer.ask_all(asked, at_once=1)).values():
-            if isinstance(answer, str) or ADDRESS not in answer or not int.from_bytes(answer[2:4]) & dns.flags.AD:
-                raise UnsoundError(f"not a validated answer: {answer!r}")
-        return len(asked)
-
-    return await cost_of(turn.server, work())
+    await ask_validated(turn.server, turn.scheme, ["www.good.com"])  # for the keys of the root and of com.
+    names = [f"www.{zone}" for zone in zones(turn.number)]
+    return await cost_of(turn.server, ask_validated(turn.server, turn.scheme, names))
 
 
 async def sessions(turn: Round, resume: bool = False, groups: str = "X25519") -> Cost:
@@ -153,7 +164,7 @@ async def own_load(turn: Round) -> Cost:
     return await _one_pass(turn.server, _drive(turn.server, Load(plan, 0)))
 
 
-async def _drive(server: Server, driver: Churn | Load) -> Cost:
+async def _drive(server: Contender, driver: Churn | Load) -> Cost:
     async def work() -> int:
         tally = await driver.run()
         if tally.failed or tally.lost or set(tally.rcodes) != {0}:
@@ -167,7 +178,7 @@ async def _drive(server: Server, driver: Churn | Load) -> Cost:
 
 
 async def _dnsperf(
-    server: Server,
+    server: Contender,
     scheme: str,
     questions: Sequence[str],
     *options: object,
@@ -175,16 +186,14 @@ async def _dnsperf(
     in_flight: int = IN_FLIGHT,
 ) -> Cost:
     """Without the cost of handshakes."""
-    endpoint = server.endpoints[scheme]
-    options += ("-c", connections if endpoint.encrypted else 1, "-q", in_flight)
-    cost = await cost_of(server, dnsperf(endpoint, write_questions(server.folder / "asked", questions), *options))
-    if not endpoint.encrypted:
+    options += ("-c", 1 if scheme == "udp" else connections, "-q", in_flight)
+    cost = await cost_of(server, send_all(server, scheme, questions, *options))
+    if scheme == "udp":
         return cost
-    few = write_questions(server.folder / "asked", FEW[:connections])
-    return cost.without(await cost_of(server, dnsperf(endpoint, few, *options)))
+    return cost.without(await cost_of(server, send_all(server, scheme, FEW[:connections], *options)))
 
 
-async def _h2load(server: Server, scheme: str, questions: Sequence[str]) -> Cost:
+async def _h2load(server: Contender, scheme: str, questions: Sequence[str]) -> Cost:
     """Without the cost of handshakes. Each connection has its own h2load, in which all would ask the same names."""
 
     async def send(asked: Sequence[str]) -> Cost:

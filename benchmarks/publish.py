@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rows import MEMORY_MIB, MEMORY_TITLE, ROWS, Goal
+from benchmarks.commands import SIZES
+from benchmarks.rows import ROWS, Goal
 from benchmarks.servers import PEERS
 from sheetbend.bench.plots import bar_plot
 
@@ -45,7 +46,7 @@ def without(results: Results, names: Collection[str]) -> Results:
 
 def render(results: Results) -> str:
     sections = [_costs(results), _at_rest(results)]
-    records = {"losses": _losses, "workers": _workers, "cache": _cache}
+    records = {"commands": _commands, "losses": _losses}
     sections += [section(results) for key, section in records.items() if _has(results, key)]
     return "\n\n".join(filter(None, [*sections, _machine(results)]))
 
@@ -56,8 +57,6 @@ def headline(results: Results) -> str:
         for title, figures, goal in _goal_rows(results)
         if all(_ratio(figures, name, goal) for name in _builds(results))
     ]
-    if _has(results, "memory"):
-        rows.append([MEMORY_TITLE, *(_mib(results["memory"][name]["bytes"]) for name in _builds(results))])
     return _table(["Work", *_builds(results).values()], rows)
 
 
@@ -72,7 +71,7 @@ def plot(results: Results) -> str:
 
 
 def _has(results: Results, key: str) -> bool:
-    return key in results and "error" not in results[key]
+    return bool(results.get(key)) and "error" not in results[key]
 
 
 def _builds(results: Results) -> dict[str, str]:
@@ -98,8 +97,8 @@ def _peer(goal: Goal) -> str:
     return PEERS[goal.peer].title if goal.peer else "the best peer"
 
 
-def _ratio(figures: Results, name: str, goal: Goal) -> float | None:
-    costs = [figures.get(peer, {}).get("cpu_us") for peer in ([goal.peer] if goal.peer else PEERS)]
+def _ratio(figures: Results, name: str, goal: Goal | None) -> float | None:
+    costs = [figures.get(peer, {}).get("cpu_us") for peer in ([goal.peer] if goal and goal.peer else PEERS)]
     ours, theirs = figures.get(name, {}).get("cpu_us"), min(filter(None, costs), default=None)
     return ours / theirs if ours and theirs else None
 
@@ -111,28 +110,45 @@ def _verdict(value: float, goal: Goal) -> str:
 def _costs(results: Results) -> str:
     def cell(figures: Results, name: str, goal: Goal | None) -> str:
         cpu = _cpu(figures.get(name))
-        if goal and name not in PEERS and (ratio := _ratio(figures, name, goal)):
-            return f"{cpu} ({ratio:.2f}x, {_verdict(ratio, goal)})"
+        if name not in PEERS and (ratio := _ratio(figures, name, goal)):
+            return f"{cpu} ({ratio:.2f}x, {_verdict(ratio, goal)})" if goal else f"{cpu} ({ratio:.2f}x)"
         return cpu
 
-    servers, rows = results["servers"], []
+    rows = []
     for key, figures in results["rows"].items():
         goal = ROWS[key].goal
         target = f"{goal.must:g}x, {goal.beyond:g}x {PEERS[goal.peer].title if goal.peer else 'best'}" if goal else ""
-        rows.append([ROWS[key].title, *(cell(figures, name, goal) for name in servers), target])
-    table = _table(["Server CPU for each, µs", *servers.values(), "Target, goal"], rows)
-    return table if rows else ""
+        rows.append([ROWS[key].title, *(cell(figures, name, goal) for name in results["servers"]), target])
+    return _table(["Server CPU for each, µs", *_titles(results), "Target, goal"], rows) if rows else ""
+
+
+def _titles(results: Results) -> list[str]:
+    """Returns the servers' column headings, with each peer's version."""
+    versions = results["versions"]
+    return [
+        f"{title} {versions[title]}" if name in PEERS and title in versions else title
+        for name, title in results["servers"].items()
+    ]
 
 
 def _at_rest(results: Results) -> str:
-    servers, rows = results["servers"], []
-    if _has(results, "memory"):
-        sizes = {name: results["memory"][name]["bytes"] for name in servers}
-        cells = [_mib(n) + f" ({_verdict(n / 2**20, MEMORY_MIB)})" * (name not in PEERS) for name, n in sizes.items()]
-        rows.append([f"{MEMORY_TITLE} (target {MEMORY_MIB.must:g}, goal {MEMORY_MIB.beyond:g})", *cells])
-    if _has(results, "start-up"):
-        rows.append(["Start to first answer", *(f"{results['start-up'][name]:.2f} s" for name in servers)])
-    return _table(["", *servers.values()], rows) if rows else ""
+    rows = []
+    if _has(results, "at-rest"):
+        figures = results["at-rest"].values()
+        rows.append(["Start to first answer", *(f"{figure['start_seconds']:.2f} s" for figure in figures)])
+        rows.append(["Memory at rest (PSS)", *(_mib(figure["bytes"]) for figure in figures)])
+    if _has(results, "idle"):
+        first, *_ = figures = results["idle"].values()
+        title = f"More for {first['sessions']:,} idle DoT sessions"
+        rows.append([title, *(_mib(figure["bytes"]) for figure in figures)])
+    return _table(["", *_titles(results)], rows) if rows else ""
+
+
+def _commands(results: Results) -> str:
+    sizes = results["commands"]
+    header = ["{:,} names listed, {:,} cached, {:,} queries in the history".format(*SIZES[size]) for size in sizes]
+    rows = [[step, *(f"{seconds[step]:.2f} s" for seconds in sizes.values())] for step in sizes["small"]]
+    return _table(["Wait for sheetbend", *header], rows)
 
 
 def _losses(results: Results) -> str:
@@ -148,25 +164,9 @@ def _losses(results: Results) -> str:
     servers = results["servers"]
     body = [[key, *(row.get(name, "-") for name in servers)] for key, row in rows.items() if set(row.values()) != {"0"}]
     return (
-        f"{_table(['Answers, resolutions lost', *servers.values()], body)}\n\n"
+        f"{_table(['Answers, resolutions lost', *_titles(results)], body)}\n\n"
         f"Nothing was lost at the other {len(rows) - len(body)} endings. These are no faults in the peers: "
         "RFC 7766 §6.2.4 tells them to drop a closed client's answers."
-    )
-
-
-def _workers(results: Results) -> str:
-    one, two = (f"{own.get('per_second', 0):,}" for own in results["workers"].values())
-    shared = ", sharing a core with the load" if results["machine"]["cores"] < 3 else ""
-    return f"One worker gives {one} cached DoH answers a second, and two give {two}{shared}."
-
-
-def _cache(results: Results) -> str:
-    sizes, limit = results["cache"]["sizes"], results["cache"]["limit"]
-    rows = [[f"{size['names']:,}", _mib(size["memory_bytes"]), _cpu(size)] for size in sizes]
-    empty, *_, last = limit["memory_bytes"]
-    return (
-        f"{_table(['Cached names', 'Memory', 'Random UDP hit, µs'], rows)}\n\nWith `cache.size` at "
-        f"{_mib(limit['bytes'])}, memory grew by {_mib(last - empty)} over {limit['names'][-1]:,} names."
     )
 
 

@@ -3,13 +3,16 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import hierarchy, loads
+from benchmarks import loads
+from benchmarks.hierarchy import zones_in_com
 from benchmarks.loads import Cost, Measure, Round
-from benchmarks.servers import Server
+from benchmarks.servers import Contender, Program
+from benchmarks.signed import UNSIGNED_ZONE
 from benchmarks.tools import UnsoundError
 from benchmarks.traffic import EVERY_POPULAR, FEW, NEW_EVERY, SHUFFLED
 
@@ -36,6 +39,8 @@ class Row:
     title: str
     scheme: str
     measure: Measure
+    rival: str | None
+    """The peer that is usually the best at it, or that its goal names. `--quick` runs no other."""
     goal: Goal | None = None
     cached: Sequence[str] = FEW
     """Questions to put in the cache first."""
@@ -49,33 +54,42 @@ class Row:
     def turns(self, rounds: int, seconds: float) -> int:
         return (rounds if self.goal else min(rounds, SIDE_ROUNDS)) * max(1, math.ceil(self.passes * seconds))
 
+    def suits(self, program: Program, quick: bool = False) -> bool:
+        """Tells whether the program runs this row. One that does not validate would do less work on a miss."""
+        able = self.scheme in program.schemes and (program.validates or not (self.misses or self.zones))
+        return able and not (quick and program.package and program.name != self.rival)
 
-def _cold(title: str, zones: Callable[[int], list[str]], goal: Goal | None = None) -> Row:
-    return Row(title, "udp", partial(loads.cold, zones), goal, cached=(), zones=zones)
+
+def _zipf(title: str, scheme: str, must: float) -> Row:
+    return Row(title, scheme, loads.zipf, "unbound", Goal(must, 0.5, "unbound"), EVERY_POPULAR, 1 / NEW_EVERY, 1)
 
 
-_cached = partial(Row, cached=SHUFFLED, passes=1)
-_zipf = partial(Row, measure=loads.zipf, cached=EVERY_POPULAR, misses=1 / NEW_EVERY, passes=1)
+_cached = partial(Row, cached=SHUFFLED)
+_resumed = partial(loads.sessions, resume=True)
+_unsigned = partial(loads.misses, zone=UNSIGNED_ZONE)
 ROWS = {
-    "udp": _cached("Cached, UDP", "udp", loads.shuffled, Goal(1.3, 0.9), passes=2),
-    "dot": _cached("Cached, DoT, pipelined", "tls", loads.shuffled, Goal(0.9, 0.6)),
-    "doh": _cached("Cached, DoH GET", "https", loads.shuffled_doh, Goal(2, 1)),
-    "household": Row("Cached, DoT, one at a time at 300 a second", "tls", loads.household, Goal(1.6, 1), SHUFFLED),
-    "zipf-udp": _zipf("Zipf with a tenth new, UDP", "udp", goal=Goal(1.5, 0.9, "unbound")),
-    "zipf-dot": _zipf("Zipf with a tenth new, DoT", "tls", goal=Goal(1.1, 0.7, "unbound")),
-    "miss": Row("Forwarded miss", "udp", loads.misses, Goal(2, 1, "unbound"), misses=1),
-    "cold": _cold("Cold recursion with validation", hierarchy.zones_in_com, Goal(2, 1.2, "unbound")),
-    "session": Row("DoT session, X25519", "tls", loads.sessions, Goal(1.2, 0.9)),
-    "cold-tld": _cold("Cold recursion with validation, in a new TLD", hierarchy.zones_in_new_tlds),
-    "any-group": Row("DoT session, post-quantum key offered", "tls", partial(loads.sessions, groups=BROWSER)),
-    "resumed": Row("DoT session, resumed", "tls", partial(loads.sessions, resume=True)),
-    "doq-session": Row("DoQ session", "quic", loads.sessions),
-    "doq": Row("Cached, DoQ", "quic", loads.own_load, cached=SHUFFLED),
-    "h3-session": Row("DoH3 session", "h3", loads.sessions),
-    "h3": Row("Cached, DoH3", "h3", loads.own_load, cached=SHUFFLED),
+    "dot-session": Row("DoT session", "tls", loads.sessions, "kresd", Goal(1.1, 0.5)),
+    "doh-session": Row("DoH session", "https", loads.sessions, "unbound", Goal(1.25, 0.5)),
+    "doq-session": Row("DoQ session", "quic", loads.sessions, "kresd", Goal(2.5, 1, "kresd")),
+    "doq": _cached("Cached, DoQ", "quic", loads.own_load, "kresd", Goal(1.7, 1, "kresd")),
+    "household": _cached("Cached, DoT, one at a time", "tls", loads.household, "unbound", Goal(1.6, 1)),
+    "udp": _cached("Cached, UDP", "udp", loads.shuffled, "unbound", Goal(1.1, 0.5), passes=2),
+    "dot": _cached("Cached, DoT, pipelined", "tls", loads.shuffled, "dnsdist", Goal(0.8, 0.5), passes=1),
+    "doh": _cached("Cached, DoH", "https", loads.shuffled_doh, "dnsdist", Goal(1, 0.5), passes=1),
+    "zipf-udp": _zipf("A tenth new, UDP", "udp", 1.3),
+    "zipf-dot": _zipf("A tenth new, DoT", "tls", 0.9),
+    "miss": Row("Forwarded miss, validated", "udp", loads.misses, "unbound", Goal(2, 1, "unbound"), misses=1),
+    "miss-unsigned": Row("Forwarded miss, unsigned zone", "udp", _unsigned, "unbound", misses=1),
+    "cold": Row(
+        "Cold recursion, validated", "udp", partial(loads.cold, zones_in_com), "unbound", cached=(), zones=zones_in_com
+    ),
+    "dot-resumed": Row("DoT session, resumed", "tls", _resumed, "kresd"),
+    "doh-resumed": Row("DoH session, resumed", "https", _resumed, "kresd"),
+    "doq-resumed": Row("DoQ session, resumed", "quic", _resumed, "kresd"),
+    "post-quantum": Row("DoT session, post-quantum", "tls", partial(loads.sessions, groups=BROWSER), "kresd"),
+    "h3-session": Row("DoH3 session", "h3", loads.sessions, None),
+    "h3": _cached("Cached, DoH3", "h3", loads.own_load, None),
 }
-MEMORY_TITLE = "Memory at rest, one worker, all transports"
-MEMORY_MIB = Goal(80, 50)
 
 
 def checked(cost: Cost, misses: float, colliding: float = 0) -> Cost:
@@ -86,23 +100,34 @@ def checked(cost: Cost, misses: float, colliding: float = 0) -> Cost:
     return cost
 
 
-async def run_row(row: Row, servers: Sequence[Server], rounds: int, seconds: float) -> list[dict[str, Any]]:
-    """Each server's medians, or its error. The servers take turns, and each round another goes first."""
-    costs: list[list[Cost]] = [[] for _ in servers]
-    errors: dict[int, str] = {}
-    for number in range(-1, row.turns(rounds, seconds)):
-        for turn in range(len(servers)):
-            if (index := (turn + number) % len(servers)) not in errors:
-                try:
-                    if number < 0:
-                        await loads.warm(servers[index], row.scheme, row.cached)
-                    else:
-                        cost = await row.measure(Round(servers[index], row.scheme, number, seconds))
-                        colliding = COLLIDING * (servers[index].name == "dnsdist")
-                        costs[index].append(checked(cost, row.misses, colliding))
-                except UnsoundError as error:
-                    errors[index] = str(error)
-    return [{"error": errors[index]} if index in errors else medians(own) for index, own in enumerate(costs)]
+async def run_row(
+    row: Row,
+    servers: Sequence[Contender],
+    rounds: int,
+    seconds: float,
+    profiler: AbstractAsyncContextManager[None] | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Returns each server's medians, or its error. The servers take turns, and each round another goes first."""
+    costs: dict[str, list[Cost]] = {server.name: [] for server in servers}
+    errors: dict[str, dict[str, Any]] = {}
+
+    async def turn(server: Contender, number: int | None) -> None:
+        try:
+            if number is None:
+                await loads.warm(server, row.scheme, row.cached)
+            elif server.name not in errors:
+                cost = await row.measure(Round(server, row.scheme, number, seconds))
+                costs[server.name].append(checked(cost, row.misses, COLLIDING * (server.name == "dnsdist")))
+        except UnsoundError as error:
+            errors[server.name] = {"error": str(error)}
+
+    for server in servers:
+        await turn(server, None)
+    async with profiler or nullcontext():
+        for number in range(row.turns(rounds, seconds)):
+            for place in range(len(servers)):
+                await turn(servers[(place + number) % len(servers)], number)
+    return {name: errors.get(name) or medians(own) for name, own in costs.items()}
 
 
 def medians(costs: Sequence[Cost]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ PASS = 20_000
 """Queries in one pass of the cached and Zipf rows."""
 SHUFFLED = random.Random(0).sample([f"host{number}.site{number % 997}.{ZONE} A" for number in range(PASS)], PASS)
 
-FEW = tuple(f"{name} A" for name in cached_names(1000))
+FEW = tuple(f"{name} A" for name in cached_names(200))
 """For sessions, whose cost is the handshake."""
 
 POPULAR = [f"www.popular{rank}.{ZONE}" for rank in range(3000)]
@@ -21,9 +21,9 @@ EVERY_POPULAR = [f"{name} {rdtype}" for name in POPULAR for rdtype in TYPES]
 NEW_EVERY = 10
 
 
-def new_names() -> Iterator[str]:
+def new_names(zone: str = ZONE) -> Iterator[str]:
     batch = secrets.token_hex(4)
-    return (f"m{number}-{batch}.{ZONE}" for number in itertools.count())
+    return (f"m{number}-{batch}.{zone}" for number in itertools.count())
 
 
 def zipf(round_: int) -> list[str]:

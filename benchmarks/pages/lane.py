@@ -30,7 +30,8 @@ from benchmarks.pages.world import (
     Page,
     Shape,
 )
-from sheetbend.bench.server import LOOPBACK, RunningServer, running_server
+from sheetbend.bench.questions import LOOPBACK
+from sheetbend.bench.server import RunningServer, running_server
 from transports.endpoint import parse_server
 
 

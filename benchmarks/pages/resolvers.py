@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.pages.world import UPSTREAM
-from sheetbend.bench.server import LOOPBACK, PROGRAM
+from sheetbend.bench.questions import LOOPBACK
+from sheetbend.bench.server import PROGRAM
 
 PORT, UPSTREAM_PORT = 8053, 8054
 Start = Callable[[Path, Path, bool], list[str]]

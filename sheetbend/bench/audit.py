@@ -7,42 +7,45 @@ from dataclasses import dataclass, field
 
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.plan import Ending, Target
-from sheetbend.bench.tally import Tally
-from sheetbend.bench.upstream import ADDRESS, LATE_ADDRESS, Upstream
+from sheetbend.bench.plan import ClientEnding, Destination
+from sheetbend.bench.questions import ADDRESS, LATE_ADDRESS, has_address
+from sheetbend.bench.tally import LoadCounts
+from sheetbend.bench.upstream import BuiltinUpstream
 
 TRIES = 20
 """For each worker: the sessions in a row that must find no further name cached."""
 
 
 @dataclass
-class Resolutions:
+class CacheAudit:
     """What became of the new names, by the ending of the session that asked."""
 
-    started: Counter[Ending] = field(default_factory=Counter)
+    started: Counter[ClientEnding] = field(default_factory=Counter)
     """The upstream was asked."""
-    lost: Counter[Ending] = field(default_factory=Counter)
+    lost: Counter[ClientEnding] = field(default_factory=Counter)
     """Started, and afterwards not in the cache."""
-    not_started: Counter[Ending] = field(default_factory=Counter)
+    not_started: Counter[ClientEnding] = field(default_factory=Counter)
     """The server refused the query, dropped it, or had not read it when the client left."""
     failure: str = ""
     """Why the server could not be asked again."""
 
-    def add(self, other: "Resolutions") -> None:
+    def add(self, other: "CacheAudit") -> None:
         self.started += other.started
         self.lost += other.lost
         self.not_started += other.not_started
         self.failure = self.failure or other.failure
 
 
-async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target, workers: int = 1) -> Resolutions:
+async def audit_resolutions(
+    tally: LoadCounts, upstream: BuiltinUpstream, server: Destination, workers: int = 1
+) -> CacheAudit:
     """Asks each new name again while the upstream gives another address. Only a cached result has the old one."""
     seen = -1
     deadline = time.monotonic() + server.timeout + upstream.delay
     while tally.fresh and (upstream.owed or upstream.queries != seen) and time.monotonic() < deadline:
         seen = upstream.queries
         await asyncio.sleep(0.2)
-    resolutions = Resolutions()
+    resolutions = CacheAudit()
     missing = {query: ending for ending, query in tally.fresh if upstream.was_asked(query)}
     resolutions.started.update(missing.values())
     resolutions.not_started.update(ending for ending, query in tally.fresh if query not in missing)
@@ -57,12 +60,12 @@ async def audit_resolutions(tally: Tally, upstream: Upstream, server: Target, wo
     return resolutions
 
 
-async def _strike_cached(missing: dict[bytes, Ending], server: Target, tries: int) -> None:
+async def _strike_cached(missing: dict[bytes, ClientEnding], server: Destination, tries: int) -> None:
     """Each of a server's workers may have its own cache, and the system picks one for each session."""
     dialer, fruitless, deadline = Dialer(server), 0, time.monotonic() + server.timeout
     while missing and fruitless < tries and time.monotonic() < deadline:
         fruitless += 1
         for query, answer in (await dialer.ask_all(list(missing))).items():
-            if isinstance(answer, bytes) and ADDRESS in answer[len(query) :]:
+            if has_address(query, answer):
                 del missing[query]
                 fruitless, deadline = 0, time.monotonic() + server.timeout

@@ -8,7 +8,7 @@ from functools import partial
 
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.driver import Driver
-from sheetbend.bench.plan import Ending, Plan
+from sheetbend.bench.plan import ClientEnding, Plan
 
 
 class Churn(Driver):
@@ -45,11 +45,11 @@ class Churn(Driver):
             return
         opened = time.monotonic()
         self.ask(client, ending, opened - late, min(self.plan.queries, client.capacity))
-        if self.plan.patience and ending in (Ending.RESET, Ending.ABORT):
+        if self.plan.patience and ending in (ClientEnding.RESET, ClientEnding.ABORT):
             client.flush()
             await asyncio.sleep(self.plan.patience)
         self.tally.abandoned[ending] += client.end(ending)
-        if ending is not Ending.ABORT:
+        if ending is not ClientEnding.ABORT:
             await client.drain()
             client.close()
         self.mark_finished(max(opened, client.last_answer))

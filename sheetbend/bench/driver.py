@@ -11,9 +11,9 @@ from typing import Any
 
 from sheetbend.bench.clients.base import Asked, Client, Outcome, SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.plan import Ending, Plan
+from sheetbend.bench.plan import ClientEnding, Plan
 from sheetbend.bench.questions import question_stream, rcode
-from sheetbend.bench.tally import FRESH_KEPT, Tally, timeline_step, working_time
+from sheetbend.bench.tally import FRESH_KEPT, LoadCounts, timeline_step, working_time
 from sheetbend.bench.usage import busy_seconds
 
 GRACE = 1.0
@@ -26,7 +26,7 @@ class Driver(ABC):
     def __init__(self, plan: Plan, process: int) -> None:
         self.plan = plan
         self.process = process
-        self.tally = Tally()
+        self.tally = LoadCounts()
         self.dialer = Dialer(plan.target, plan.resume)
         self.start = self.end = math.inf
         self._questions = question_stream(plan, process)
@@ -42,9 +42,9 @@ class Driver(ABC):
 
     def again(self, **changes: Any) -> None:
         """Readies another round, which goes on with the questions, endings and tickets of the last."""
-        self.plan, self.tally, self._overdue = replace(self.plan, **changes), Tally(), []
+        self.plan, self.tally, self._overdue = replace(self.plan, **changes), LoadCounts(), []
 
-    async def run(self) -> Tally:
+    async def run(self) -> LoadCounts:
         busy, seconds = busy_seconds(), self.plan.round_seconds
         self.start = time.monotonic()
         self.end = self.start + seconds
@@ -74,7 +74,7 @@ class Driver(ABC):
                 await asyncio.sleep(0)
             yield due
 
-    async def open(self, outcome: Outcome, ending: Ending, due: float) -> Client | None:
+    async def open(self, outcome: Outcome, ending: ClientEnding, due: float) -> Client | None:
         try:
             client = await self.dialer.open(outcome)
         except SessionError as error:
@@ -86,7 +86,7 @@ class Driver(ABC):
         self.tally.resumed += client.resumed
         return client
 
-    def ask(self, client: Client, ending: Ending, due: float, count: int = 1) -> None:
+    def ask(self, client: Client, ending: ClientEnding, due: float, count: int = 1) -> None:
         for query, fresh in itertools.islice(self._questions, count):
             client.ask(query, due)
             if fresh:
@@ -94,7 +94,7 @@ class Driver(ABC):
                 if len(self.tally.fresh) * self.plan.processes > FRESH_KEPT:
                     self.tally.fresh.popleft()
 
-    def count(self, ending: Ending, asked: Asked, result: bytes | str) -> None:
+    def count(self, ending: ClientEnding, asked: Asked, result: bytes | str) -> None:
         if isinstance(result, str):
             self.tally.lost[ending] += 1
             self.tally.loss_causes[result] += 1

@@ -8,7 +8,7 @@ from functools import partial
 
 from sheetbend.bench.clients.base import Asked, Client
 from sheetbend.bench.driver import GRACE, Driver
-from sheetbend.bench.plan import Ending, Plan
+from sheetbend.bench.plan import ClientEnding, Plan
 
 TICK = 0.05
 """How often a session is checked for queries that have timed out, and for the end of the run."""
@@ -38,10 +38,10 @@ class Load(Driver):
             self._asking = False
 
     async def _open(self) -> Client | None:
-        return await self.open(self._outcome, Ending.WAIT, time.monotonic())
+        return await self.open(self._outcome, ClientEnding.WAIT, time.monotonic())
 
     def _outcome(self, asked: Asked, result: bytes | str) -> None:
-        self.count(Ending.WAIT, asked, result)
+        self.count(ClientEnding.WAIT, asked, result)
         if isinstance(result, bytes):
             self.mark_finished(time.monotonic())
 
@@ -72,7 +72,7 @@ class Load(Driver):
 
     def _fill(self, client: Client) -> None:
         if (now := time.monotonic()) < self.end:
-            self.ask(client, Ending.WAIT, now, self._free(client))
+            self.ask(client, ClientEnding.WAIT, now, self._free(client))
 
     async def _place(self, due: float) -> None:
         """Sends one query on the next session that has room, as soon as there is one."""
@@ -80,7 +80,7 @@ class Load(Driver):
             for _ in range(len(self._clients)):
                 self._clients.rotate()
                 if self._free(client := self._clients[0]):
-                    self.ask(client, Ending.WAIT, due)
+                    self.ask(client, ClientEnding.WAIT, due)
                     asyncio.get_running_loop().call_soon(client.flush)  # with all else that is due by then
                     return
             self._room.clear()

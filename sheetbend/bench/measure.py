@@ -12,13 +12,13 @@ from typing import Any, Protocol, TypeVar
 import uvloop
 
 from sheetbend.base.errors import UserError
-from sheetbend.bench.audit import Resolutions, audit_resolutions
+from sheetbend.bench.audit import CacheAudit, audit_resolutions
 from sheetbend.bench.clients.base import UNTRUSTED, SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.clients.http import BAD_STATUS
-from sheetbend.bench.plan import Plan, Target
-from sheetbend.bench.tally import Tally
-from sheetbend.bench.upstream import Upstream
+from sheetbend.bench.plan import Destination, Plan
+from sheetbend.bench.tally import LoadCounts
+from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.bench.usage import ProcessTree, Usage
 from sheetbend.bench.worker import PROGRESS_EVERY, Worker
 
@@ -47,10 +47,10 @@ class Subject:
 @dataclass
 class Measurement:
     plan: Plan
-    tally: Tally = field(default_factory=Tally)
+    tally: LoadCounts = field(default_factory=LoadCounts)
     usage: list[tuple[float, Usage]] = field(default_factory=list)
     """The server's, from just before each round to just after it. Empty if it is not on this machine."""
-    resolutions: Resolutions | None = None
+    resolutions: CacheAudit | None = None
     server_counters: dict[str, int] | None = None
     server_cpu: float = 0
     program: str | None = None
@@ -85,7 +85,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
         raise KeyboardInterrupt from None
 
 
-async def reach(target: Target, query: bytes) -> Target:
+async def reach(target: Destination, query: bytes) -> Destination:
     """The target at the first of its host's addresses that takes a session. This also gets `query` cached."""
     endpoint = target.endpoint
     try:
@@ -115,7 +115,11 @@ class Bench:
     """The client processes, and the servers that they take turns at."""
 
     def __init__(
-        self, subjects: Sequence[Subject], workers: Sequence[Worker], upstream: Upstream | None, progress: Progress
+        self,
+        subjects: Sequence[Subject],
+        workers: Sequence[Worker],
+        upstream: BuiltinUpstream | None,
+        progress: Progress,
     ) -> None:
         self.subjects, self._workers, self._upstream, self._progress = subjects, workers, upstream, progress
 
@@ -172,7 +176,7 @@ class Bench:
 
 @asynccontextmanager
 async def running_bench(
-    subjects: Sequence[Subject], upstream: Upstream | None, progress: Progress
+    subjects: Sequence[Subject], upstream: BuiltinUpstream | None, progress: Progress
 ) -> AsyncIterator[Bench]:
     async with AsyncExitStack() as stack:
         workers = []

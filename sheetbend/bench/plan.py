@@ -8,7 +8,7 @@ from typing import Literal
 from transports.endpoint import Endpoint
 
 
-class Ending(StrEnum):
+class ClientEnding(StrEnum):
     """What a client does once it has sent its queries. After all but ABORT it stays and reads."""
 
     WAIT = "wait"
@@ -21,18 +21,18 @@ class Ending(StrEnum):
 
 
 ENDINGS = {
-    "udp": (Ending.WAIT,),
-    "tcp": (Ending.WAIT, Ending.HALF_CLOSE, Ending.ABORT),
-    "tls": (Ending.WAIT, Ending.HALF_CLOSE, Ending.CLOSE_NOTIFY, Ending.ABORT),
-    "http": (Ending.WAIT, Ending.HALF_CLOSE, Ending.GOAWAY, Ending.RESET, Ending.ABORT),
-    "https": tuple(Ending),
-    "quic": (Ending.WAIT, Ending.RESET, Ending.ABORT),
-    "h3": (Ending.WAIT, Ending.GOAWAY, Ending.RESET, Ending.ABORT),
+    "udp": (ClientEnding.WAIT,),
+    "tcp": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.ABORT),
+    "tls": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.CLOSE_NOTIFY, ClientEnding.ABORT),
+    "http": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.GOAWAY, ClientEnding.RESET, ClientEnding.ABORT),
+    "https": tuple(ClientEnding),
+    "quic": (ClientEnding.WAIT, ClientEnding.RESET, ClientEnding.ABORT),
+    "h3": (ClientEnding.WAIT, ClientEnding.GOAWAY, ClientEnding.RESET, ClientEnding.ABORT),
 }
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     endpoint: Endpoint
     address: str
     """The host's address, looked up once so that no session pays for it."""
@@ -47,7 +47,7 @@ class Target:
 @dataclass(frozen=True)
 class Plan:
     kind: Literal["churn", "load"]
-    target: Target
+    target: Destination
     questions: tuple[bytes, ...]
     """Whole queries, asked in turn."""
     seconds: float
@@ -58,7 +58,7 @@ class Plan:
     """For churn, the queries of one session. For load, those in flight on it."""
     rate: float | None = None
     """Sessions (churn) or queries (load) a second. None is as many as the server takes."""
-    endings: tuple[Ending, ...] = (Ending.WAIT,)
+    endings: tuple[ClientEnding, ...] = (ClientEnding.WAIT,)
     resume: bool = False
     fresh: float = 0
     """The share of queries that ask a new name instead. Only for a server whose upstream is ours."""

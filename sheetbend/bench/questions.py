@@ -17,6 +17,9 @@ HEADER = bytes.fromhex("0000 0100 0001 0000 0000 0000")  # ID 0, RD, one questio
 OPT = bytes.fromhex("00 0029 04d0 00000000 0000")  # 1,232 bytes, no flags, no options
 PUBLIC_NAME = "example.com"
 ZONE = "bench.example"
+LOOPBACK = "127.0.0.1"
+ADDRESS, LATE_ADDRESS = bytes((192, 0, 2, 1)), bytes((192, 0, 2, 2))
+"""What the built-in upstream answers during a run, and what it answers afterwards."""
 
 
 def make_query(name: str, rdtype: str = "A") -> bytes:
@@ -74,6 +77,11 @@ def answers(query: bytes, message: bytes) -> bool:
         return False
     echoed, question = message[len(HEADER) : len(query)], query[len(HEADER) :]
     return echoed == question or echoed.lower() == question.lower() or (message[4:6] == b"\0\0" and rcode(message) > 0)
+
+
+def has_address(query: bytes, result: bytes | str) -> bool:
+    """Tells whether the result is an answer with the address that the built-in upstream gives during a run."""
+    return isinstance(result, bytes) and ADDRESS in result[len(query) :]
 
 
 def rcode(message: bytes) -> int:

@@ -16,7 +16,7 @@ TRIES = 2
 CLIENT = "the client"
 
 
-class Step(NamedTuple):
+class RampStep(NamedTuple):
     rate: float
     p99_ms: float | None
     """Of answers or, for churn, of handshakes if that is higher."""
@@ -34,7 +34,7 @@ class Ramp:
         self.next_rate: float | None = rate
         self.limit = limit
         """Milliseconds, at the 99th percentile."""
-        self.steps: list[Step] = []
+        self.steps: list[RampStep] = []
         self.held: float | None = None
         self.limited_by: str | None = None
         self._failed = math.inf
@@ -58,7 +58,7 @@ class Ramp:
         else:
             self.next_rate = None
 
-    def _judge(self, result: Measurement) -> Step:
+    def _judge(self, result: Measurement) -> RampStep:
         plan, tally = result.plan, result.tally
         assert plan.rate
         timed = (tally.answer, tally.handshake) if plan.kind == "churn" else (tally.answer,)
@@ -69,7 +69,7 @@ class Ramp:
             "error responses": tally.errors,
             "latency": tally.missed or p99 is None or p99 > self.limit,
         }
-        return Step(plan.rate, p99, next((name for name, found in faults.items() if found), None))
+        return RampStep(plan.rate, p99, next((name for name, found in faults.items() if found), None))
 
 
 def _rounded(rate: float) -> float:

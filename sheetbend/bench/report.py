@@ -14,7 +14,7 @@ from OpenSSL import SSL
 
 from sheetbend.bench.clients.base import OUT_OF_DESCRIPTORS, OUT_OF_PORTS
 from sheetbend.bench.measure import Measurement
-from sheetbend.bench.plan import Ending
+from sheetbend.bench.plan import ClientEnding
 from sheetbend.bench.ramp import Ramp
 from sheetbend.bench.tally import BUSY, Histogram, timeline_step
 
@@ -98,7 +98,7 @@ def _latency(histogram: Histogram) -> dict[str, float | None]:
     return {"max" if rank == 100 else f"p{rank}": histogram.milliseconds(rank) for rank in PERCENTILES}
 
 
-def _ending(result: Measurement, ending: Ending) -> dict[str, int | None]:
+def _ending(result: Measurement, ending: ClientEnding) -> dict[str, int | None]:
     tally, resolutions = result.tally, result.resolutions
     return {
         "sessions": tally.sessions[ending],

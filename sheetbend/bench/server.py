@@ -18,13 +18,12 @@ import psutil
 from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.plan import Target
-from sheetbend.bench.questions import ZONE, make_query, rcode
+from sheetbend.bench.plan import Destination
+from sheetbend.bench.questions import LOOPBACK, ZONE, make_query, rcode
 from sheetbend.bench.usage import ProcessTree
 from sheetbend.config.variables import key_variables
 from transports.endpoint import Endpoint, parse_server
 
-LOOPBACK = "127.0.0.1"
 PROGRAM = (sys.executable, "-P", "-m", "sheetbend")
 START_TIMEOUT = 60
 STOP_TIMEOUT = 3
@@ -104,7 +103,7 @@ async def running_server(
 
 async def _answering(probe: Endpoint, name: str) -> bool:
     try:
-        results = await Dialer(Target(probe, probe.host)).ask_all([make_query(name)])
+        results = await Dialer(Destination(probe, probe.host)).ask_all([make_query(name)])
     except SessionError:
         return False
     return all(isinstance(answer, bytes) and rcode(answer) == 0 for answer in results.values())

@@ -13,17 +13,17 @@ from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.measure import Subject, reach
-from sheetbend.bench.plan import Plan, Target
-from sheetbend.bench.questions import ZONE, new_query
-from sheetbend.bench.server import LOOPBACK, PROGRAM, free_endpoints, read_stats, running_server, sheetbend_config
-from sheetbend.bench.upstream import ADDRESS, Upstream
+from sheetbend.bench.plan import Destination, Plan
+from sheetbend.bench.questions import LOOPBACK, ZONE, has_address, new_query
+from sheetbend.bench.server import PROGRAM, free_endpoints, read_stats, running_server, sheetbend_config
+from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.bench.usage import find_server
 
 PROBE_PAUSE = 0.5
 """Between tries, while a server may still think the upstream down: it was, until the benchmark began."""
 
 
-async def given_server(plan: Plan, upstream: Upstream | None) -> Subject:
+async def given_server(plan: Plan, upstream: BuiltinUpstream | None) -> Subject:
     target = await reach(plan.target, new_query() if upstream else plan.questions[0])
     if upstream:
         try:
@@ -34,13 +34,13 @@ async def given_server(plan: Plan, upstream: Upstream | None) -> Subject:
     return Subject(replace(plan, target=target), find_server(target))
 
 
-async def _check_forwarding(target: Target, upstream: Upstream) -> None:
+async def _check_forwarding(target: Destination, upstream: BuiltinUpstream) -> None:
     """A server that asks anybody else would pass the flood of new names on to them."""
     deadline, forwards = time.monotonic() + target.timeout, False
     while True:
         query = new_query()
         answer = (await Dialer(target).ask_all([query]))[query]
-        if upstream.was_asked(query) and (isinstance(answer, str) or ADDRESS in answer[len(query) :]):
+        if upstream.was_asked(query) and (isinstance(answer, str) or has_address(query, answer)):
             return
         forwards |= upstream.was_asked(query)
         if time.monotonic() + PROBE_PAUSE > deadline:
@@ -54,10 +54,10 @@ async def _check_forwarding(target: Target, upstream: Upstream) -> None:
 
 
 @asynccontextmanager
-async def own_server(plan: Plan, upstream: Upstream, workers: int) -> AsyncIterator[Subject]:
+async def own_server(plan: Plan, upstream: BuiltinUpstream, workers: int) -> AsyncIterator[Subject]:
     """Of the plan's target, only the scheme and the timeout count."""
     endpoints = free_endpoints({"tcp", plan.target.endpoint.scheme})
-    plain = Target(endpoints["tcp"], LOOPBACK, timeout=plan.target.timeout)
+    plain = Destination(endpoints["tcp"], LOOPBACK, timeout=plan.target.timeout)
     with tempfile.TemporaryDirectory(prefix="sheetbend-bench-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         config = folder / "sheetbend.toml"

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from sheetbend.bench.plan import Ending
+from sheetbend.bench.plan import ClientEnding
 
 FRESH_KEPT = 20_000
 """New names that are checked after a run: the latest ones, few enough that no cache has had to evict them."""
@@ -29,12 +29,12 @@ class Histogram(Counter[int]):
 
 
 @dataclass
-class Tally:
-    sessions: Counter[Ending] = field(default_factory=Counter)
+class LoadCounts:
+    sessions: Counter[ClientEnding] = field(default_factory=Counter)
     """Those that opened, whatever became of their answers."""
-    answered: Counter[Ending] = field(default_factory=Counter)
-    lost: Counter[Ending] = field(default_factory=Counter)
-    abandoned: Counter[Ending] = field(default_factory=Counter)
+    answered: Counter[ClientEnding] = field(default_factory=Counter)
+    lost: Counter[ClientEnding] = field(default_factory=Counter)
+    abandoned: Counter[ClientEnding] = field(default_factory=Counter)
     """Queries whose answers the client did not stay for."""
     failed: Counter[str] = field(default_factory=Counter)
     """Sessions that did not open, by cause."""
@@ -44,7 +44,7 @@ class Tally:
     answer: Histogram = field(default_factory=Histogram)
     timeline: Counter[int] = field(default_factory=Counter)
     """Sessions (churn) or answers (load) finished in each step of time."""
-    fresh: deque[tuple[Ending, bytes]] = field(default_factory=deque)
+    fresh: deque[tuple[ClientEnding, bytes]] = field(default_factory=deque)
     resumed: int = 0
     missed: int = 0
     """Sessions or queries that a set rate called for, and that were never started."""
@@ -58,7 +58,7 @@ class Tally:
         """Answers that are neither NOERROR nor NXDOMAIN."""
         return self.answered.total() - self.rcodes[0] - self.rcodes[3]
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "LoadCounts") -> None:
         """Of another process in the same round."""
         for name in (item.name for item in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
@@ -68,7 +68,7 @@ class Tally:
                 ours += theirs
                 setattr(self, name, ours)
 
-    def extend(self, later: "Tally") -> None:
+    def extend(self, later: "LoadCounts") -> None:
         """By another round."""
         seconds, busy = self.seconds + later.seconds, self.busy * self.seconds + later.busy * later.seconds
         self.add(later)

@@ -1,5 +1,6 @@
 """What processes cost: CPU, memory and descriptors."""
 
+import resource
 import sys
 import time
 from contextlib import suppress
@@ -9,14 +10,14 @@ from typing import NamedTuple
 
 import psutil
 
-from sheetbend.bench.plan import Target
+from sheetbend.bench.plan import Destination
 
 
 class Usage(NamedTuple):
     cpu: float
     """Seconds, user and system."""
     memory: int
-    """Resident bytes."""
+    """Bytes. On Linux it is the proportional set size (PSS), in which a page that processes share counts once."""
     descriptors: int
 
 
@@ -37,14 +38,19 @@ class ProcessTree:
             return list(set(members) - {bench, *bench.children(recursive=True)})
         return members
 
+    def cpu(self) -> float:
+        for process in self.members():
+            with suppress(psutil.Error, OSError):
+                self._cpu[process] = _cpu_seconds(process)
+        return sum(self._cpu.values())
+
     def usage(self) -> Usage:
         memory = descriptors = 0
         for process in self.members():
             with suppress(psutil.Error, OSError):
-                self._cpu[process] = _cpu_seconds(process)
-                memory += process.memory_info().rss
+                memory += process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss
                 descriptors += process.num_fds()
-        return Usage(sum(self._cpu.values()), memory, descriptors)
+        return Usage(self.cpu(), memory, descriptors)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
@@ -53,6 +59,12 @@ def _cpu_seconds(process: psutil.Process) -> float:
         return time.clock_gettime(~process.pid << 3 | 2)
     times = process.cpu_times()
     return times.user + times.system
+
+
+def raise_descriptor_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def busy_seconds() -> float:
@@ -64,7 +76,7 @@ def busy_seconds() -> float:
     return time.process_time() + waited
 
 
-def find_server(target: Target) -> ProcessTree | None:
+def find_server(target: Destination) -> ProcessTree | None:
     """The processes behind a loopback address, if we may see them."""
     if not ip_address(target.address).is_loopback:
         return None

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import os
 import pickle
-import resource
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +15,8 @@ from sheetbend.base.errors import UserError
 from sheetbend.bench.churn import Churn
 from sheetbend.bench.load import Load
 from sheetbend.bench.plan import Plan
-from sheetbend.bench.tally import Tally
+from sheetbend.bench.tally import LoadCounts
+from sheetbend.bench.usage import raise_descriptor_limit
 
 PROGRESS_EVERY = 0.25
 
@@ -42,9 +42,9 @@ class Worker:
         self._stdin.write(_pack((index, {"round": plan.round, "rate": plan.rate})))
         await self._read()
 
-    async def run(self) -> Tally:
+    async def run(self) -> LoadCounts:
         self._stdin.write(_pack("go"))
-        while not isinstance(message := await self._read(), Tally):
+        while not isinstance(message := await self._read(), LoadCounts):
             self.finished, self.lost = message
         return message
 
@@ -99,7 +99,5 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    raise_descriptor_limit()
     uvloop.run(_serve())

@@ -12,14 +12,13 @@ from pathlib import Path
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.bench.measure import Progress, run_to_end, running_bench
 from sheetbend.bench.page import render_page
-from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
-from sheetbend.bench.questions import PUBLIC_NAME, cached_names, make_query, read_questions
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.questions import LOOPBACK, PUBLIC_NAME, cached_names, make_query, read_questions
 from sheetbend.bench.ramp import climb
 from sheetbend.bench.report import Report, build_report, describe_run
-from sheetbend.bench.server import LOOPBACK
 from sheetbend.bench.subjects import given_server, own_server
 from sheetbend.bench.terminal import print_reports, progress_bar
-from sheetbend.bench.upstream import running_upstream
+from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.config.fields import parse_url
 from transports.endpoint import Endpoint, parse_listener
 
@@ -49,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--ending",
         action="append",
         metavar="LIST",
-        help=f"{', '.join(Ending)}, or several with commas (default: mix, all that the transport has)",
+        help=f"{', '.join(ClientEnding)}, or several with commas (default: mix, all that the transport has)",
     )
     churn.add_argument("--resume", action="store_true", help="resume TLS sessions (default: full handshakes)")
 
@@ -200,7 +199,7 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
         raise ConfigError(f"{endpoint.scheme}:// has no handshake to resume")
     return Plan(
         kind=args.kind,
-        target=Target(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout),
+        target=Destination(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout),
         questions=questions,
         seconds=args.seconds,
         concurrency=args.concurrency,
@@ -215,10 +214,10 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
     )
 
 
-def _endings(lists: list[str], scheme: str) -> tuple[Ending, ...]:
+def _endings(lists: list[str], scheme: str) -> tuple[ClientEnding, ...]:
     """A name that is given twice is used twice as often."""
     known = {ending.replace("_", "-"): (ending,) for ending in ENDINGS[scheme]} | {"mix": ENDINGS[scheme]}
-    chosen: list[Ending] = []
+    chosen: list[ClientEnding] = []
     for word in ",".join(lists).split(","):
         if (name := word.strip().lower().replace("_", "-")) not in known:
             raise ConfigError(f"{scheme}:// has no ending {word!r}; use {', '.join(ENDINGS[scheme])} or mix")
@@ -241,12 +240,12 @@ async def _measure(args: argparse.Namespace, plans: list[Plan], progress: Progre
         upstream = None
         if args.upstream is not None:
             where = _upstream_address(args.upstream)
-            upstream = await stack.enter_async_context(running_upstream(0, where.host, where.port))
+            upstream = await stack.enter_async_context(BuiltinUpstream(0, where.host, where.port).serving())
         if args.urls:
             subjects = [await given_server(plan, upstream) for plan in plans]
         else:
             progress.announce("starting a server")
-            upstream = upstream or await stack.enter_async_context(running_upstream(0))
+            upstream = upstream or await stack.enter_async_context(BuiltinUpstream().serving())
             subjects = [await stack.enter_async_context(own_server(plans[0], upstream, args.workers or 1))]
         if upstream:
             upstream.delay = args.delay / 1000

@@ -14,11 +14,11 @@ import dns.message
 from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.base import Asked, SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.plan import ClientEnding, Destination
 from sheetbend.control.tls.credentials import to_pem
 from sheetbend.control.tls.selfmade import CA_FILE, self_made
 from sheetbend.demo.resolving import LOOPBACK, bind, number_of, query, running_server
-from sheetbend.demo.script import PATIENCE, Record, Script
+from sheetbend.demo.script import PATIENCE, SceneLog, Script
 from transports.endpoint import Endpoint, parse_server
 
 
@@ -26,12 +26,12 @@ class _Caller:
     """The client, for both servers. After its close_notify it reads on until the server closes."""
 
     def __init__(self, script: Script, endpoint: Endpoint, folder: Path, input_ended: Callable[[], bool]) -> None:
-        target = Target(endpoint, LOOPBACK, ca_file=folder / CA_FILE, timeout=PATIENCE)
+        target = Destination(endpoint, LOOPBACK, ca_file=folder / CA_FILE, timeout=PATIENCE)
         self._script = script
         self._dialer = Dialer(target)
         self._input_ended = input_ended
 
-    async def play(self) -> Record:
+    async def play(self) -> SceneLog:
         try:
             self._client = await self._dialer.open(self._outcome)
         except SessionError as error:
@@ -44,7 +44,7 @@ class _Caller:
         self._client.flush()
 
     def end_input(self) -> None:
-        self._client.end(Ending.CLOSE_NOTIFY)
+        self._client.end(ClientEnding.CLOSE_NOTIFY)
 
     @property
     def input_ended(self) -> bool:
@@ -59,7 +59,7 @@ class _Caller:
             self._script.answered(number_of(answer))
 
 
-async def without_boundary(folder: Path) -> Record:
+async def without_boundary(folder: Path) -> SceneLog:
     """This application even waits for its work. But asyncio has ended the session by then, and drops the writes."""
     script, input_ended = Script(), asyncio.Event()
 
@@ -84,7 +84,7 @@ async def without_boundary(folder: Path) -> Record:
         return await _Caller(script, endpoint, folder, input_ended.is_set).play()
 
 
-async def with_boundary(folder: Path) -> Record:
+async def with_boundary(folder: Path) -> SceneLog:
     script = Script()
     async with running_server(script, folder) as server:
         sessions, endpoint = server.gate.sessions, parse_server(server.urls[0])

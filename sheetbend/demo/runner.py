@@ -8,7 +8,7 @@ from boundary.gate import Gate
 from boundary.items import Answer, Client
 from boundary.states import Ending
 from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_server
-from sheetbend.demo.script import Record, Script
+from sheetbend.demo.script import SceneLog, Script
 
 Requests = asyncio.Queue[int]
 
@@ -36,7 +36,7 @@ class Runner:
         return self._task.done() and self._over()
 
 
-async def without_boundary() -> Record:
+async def without_boundary() -> SceneLog:
     script = Script()
 
     async def serve(number: int) -> None:
@@ -81,7 +81,7 @@ class _Link:
         self.released = True
 
 
-async def with_boundary() -> Record:
+async def with_boundary() -> SceneLog:
     script = Script()
     async with running_server(script) as server:
         link = _Link(server.gate, script)

@@ -23,7 +23,7 @@ def duration(number: int) -> int:
 
 
 @dataclass
-class Record:
+class SceneLog:
     """When each thing was seen to happen, by request."""
 
     began: dict[int, int] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Conversation(Protocol):
 
 class Script:
     def __init__(self) -> None:
-        self.record = Record()
+        self.record = SceneLog()
         self._now = 0
         self._ticks: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
@@ -74,7 +74,7 @@ class Script:
     def answered(self, number: int) -> None:
         self.record.answered[number] = self._now
 
-    async def play(self, conversation: Conversation) -> Record:
+    async def play(self, conversation: Conversation) -> SceneLog:
         record = self.record
         while self._now < END_OF_INPUT or len(record.finished) + len(record.cancelled) < len(REQUESTS):
             self._now += TICK

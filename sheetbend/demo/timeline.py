@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from sheetbend.demo.script import SPACING, Record
+from sheetbend.demo.script import SPACING, SceneLog
 
 LEGEND = "= work   o answer received   x no answer   | end of input"
 COLUMNS_PER_STEP = 4
@@ -10,7 +10,7 @@ COLUMNS_PER_STEP = 4
 LABELLED = 2 * SPACING
 
 
-def draw(record: Record) -> Text:
+def draw(record: SceneLog) -> Text:
     ends = record.finished | record.cancelled | record.answered
     axis = "".join(f"{at:<{_column(LABELLED)}}" for at in range(0, max(ends.values()) + 1, LABELLED))
     chart = Text(f"  ms  {axis.rstrip()}\n", style="none")

@@ -15,9 +15,9 @@ from benchmarks.hierarchy import UNSHARE
 from benchmarks.loads import cost_of
 from benchmarks.publish import BEGIN, ROOT, publish, render, without
 from benchmarks.rows import checked
-from benchmarks.servers import PEERS, start
+from benchmarks.servers import PEERS, Setting
+from benchmarks.signed import SignedUpstream
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
-from sheetbend.bench.upstream import running_upstream
 from tests.support.programs import need
 
 
@@ -30,8 +30,9 @@ def results(**rows):
 
 def test_each_build_is_judged_against_the_peer_of_the_row():
     costs = {"sheetbend": 45, "plain": 90, "unbound": 50, "dnsdist": 25}
-    text = render(results(doh=costs, miss=costs))
-    assert "| 45.0 (1.80x, met) | 90.0 (3.60x, **missed**) | 50.0 | 25.0 | 2x, 1x best |" in text
+    text = render(results(doh=costs, miss=costs, h3=costs))
+    assert "| 45.0 (1.80x, **missed**) | 90.0 (3.60x, **missed**) | 50.0 | 25.0 | 1x, 0.5x best |" in text
+    assert "| Cached, DoH3 | 45.0 (1.80x) | 90.0 (3.60x) | 50.0 | 25.0 |  |" in text
     assert "| 45.0 (0.90x, goal met) | 90.0 (1.80x, met) | 50.0 | 25.0 | 2x, 1x Unbound |" in text
 
 
@@ -89,7 +90,7 @@ async def test_a_peer_caches_and_work_that_is_not_what_it_claims_is_refused(name
     need("dnsperf", "dnsperf")
     need("h2load", "nghttp2-client")
     cores = sorted(os.sched_getaffinity(0))
-    async with running_upstream(0) as upstream, start(PEERS[name], upstream, cores) as server:
+    async with SignedUpstream().serving() as upstream, Setting(upstream, cores).start(PEERS[name]) as server:
         udp, doh = server.endpoints["udp"], server.endpoints["https"]
         names = write_questions(server.folder / "few", traffic.EVERY_POPULAR[:21])
         with pytest.raises(UnsoundError, match="of 21 queries, and not 0"):

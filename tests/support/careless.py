@@ -9,7 +9,7 @@ import dns.asyncquery
 import dns.message
 import dns.rrset
 
-from sheetbend.bench.plan import Target
+from sheetbend.bench.plan import Destination
 from transports.endpoint import parse_server
 
 
@@ -31,7 +31,7 @@ class Careless:
         listener = await asyncio.start_server(self._session, "127.0.0.1", 0, ssl=tls)
         url = f"{'tls' if tls else 'tcp'}://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
         try:
-            yield Target(parse_server(url), "127.0.0.1", insecure=True, timeout=60)
+            yield Destination(parse_server(url), "127.0.0.1", insecure=True, timeout=60)
         finally:
             listener.close()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from boundary.exchange import Cause, Failure
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.plan import ClientEnding, Destination
 from sheetbend.bench.questions import answers
 
 OUT_OF_PORTS = "client out of ports"
@@ -45,7 +45,7 @@ class Client(ABC):
     capacity = 65_536
     """Queries that may be in flight."""
 
-    def __init__(self, target: Target, outcome: Outcome) -> None:
+    def __init__(self, target: Destination, outcome: Outcome) -> None:
         self.target = target
         self.pending: dict[int, Asked] = {}
         self.usable = True
@@ -82,12 +82,12 @@ class Client(ABC):
         else:
             self._outcome(asked, self._failure or CLOSED)
 
-    def end(self, ending: Ending) -> int:
+    def end(self, ending: ClientEnding) -> int:
         """Sends what is queued, and the ending right behind it. Returns the number of answers given up."""
         before = len(self.pending)
-        if ending is Ending.ABORT:
+        if ending is ClientEnding.ABORT:
             self.pending.clear()
-        elif ending is Ending.RESET and self.pending:
+        elif ending is ClientEnding.RESET and self.pending:
             first = next(iter(self.pending))
             del self.pending[first]
             self._cancel(first)
@@ -128,7 +128,7 @@ class Client(ABC):
         """Queues a query, and returns the message or stream ID that its answer will bear."""
 
     @abstractmethod
-    def _signal(self, ending: Ending) -> None: ...
+    def _signal(self, ending: ClientEnding) -> None: ...
 
     def _cancel(self, key: int) -> None:  # noqa: B027
         """Gives up one query's stream, where there are streams."""

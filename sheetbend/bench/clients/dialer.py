@@ -10,13 +10,13 @@ from sheetbend.bench.clients.session import Session
 from sheetbend.bench.clients.stream import Http2, Tcp
 from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.clients.udp import UdpClient
-from sheetbend.bench.plan import Target
+from sheetbend.bench.plan import Destination
 
 ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
 
 
 class Dialer:
-    def __init__(self, target: Target, resume: bool = False) -> None:
+    def __init__(self, target: Destination, resume: bool = False) -> None:
         scheme = target.endpoint.scheme
         self._client: Callable[[Outcome], Client]
         if scheme == "udp":

@@ -11,7 +11,7 @@ from aioquic.tls import SessionTicket
 from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, Ends
 from sheetbend.bench.clients.trust import Tickets, Verifier
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.connection import Owner
 from transports.client.doq import DoqConnection
 from transports.client.http3 import Http3Connection
@@ -22,7 +22,7 @@ from transports.client.trust import Trust
 class QuicServer:
     """What the sessions to one server share."""
 
-    def __init__(self, target: Target, alpn: str, resume: bool) -> None:
+    def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
         self.verifier = Verifier(target)
         self.tickets = Tickets[SessionTicket](resume)
         self._peer = QuicPeer(self.verifier.name, target.endpoint.port, Trust(""), alpn)
@@ -44,9 +44,9 @@ class QuicEnds(QuicClient, Ends):
     def flush(self) -> None:
         """What is queued leaves in the loop's next turn."""
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: ClientEnding) -> None:
         self._send_now()
-        if ending is Ending.ABORT:
+        if ending is ClientEnding.ABORT:
             self.abort()
 
     def cancel(self, key: int) -> None:
@@ -77,13 +77,13 @@ class QuicEnds(QuicClient, Ends):
 
 
 class Doq(DoqConnection, QuicEnds):
-    def __init__(self, owner: Owner, target: Target, server: QuicServer) -> None:
+    def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.address, server.peer())
         self._server = server
 
 
 class Http3(Http3Connection, QuicEnds):
-    def __init__(self, owner: Owner, target: Target, server: QuicServer) -> None:
+    def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.endpoint, target.address, server.peer())
         self._server = server
         self._posts = Gets(self, target.endpoint)
@@ -96,8 +96,8 @@ class Http3(Http3Connection, QuicEnds):
         self.flush_soon()
         return stream_id
 
-    def end(self, ending: Ending) -> None:
-        if ending is Ending.GOAWAY and not self.quic.is_closing():
+    def end(self, ending: ClientEnding) -> None:
+        if ending is ClientEnding.GOAWAY and not self.quic.is_closing():
             self._send_now()
             self.quic.send_stream_data(self._control_stream, encode_frame(FrameType.GOAWAY, b"\0"))
         super().end(ending)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from boundary.exchange import Failure
 from boundary.exchange import Outcome as Reply
 from sheetbend.bench.clients.base import Client, Outcome, cause_of
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.connection import Connection, Owner, Request
 
 UNLIMITED = 65_536
@@ -25,7 +25,7 @@ class Ends(Connection):
     def flush(self) -> None: ...
 
     @abstractmethod
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: ClientEnding) -> None:
         """Sends what is queued, and the ending right behind it."""
 
     @abstractmethod
@@ -42,7 +42,7 @@ class Ends(Connection):
 
 
 class Session(Client):
-    def __init__(self, target: Target, connect: Callable[[Owner], Ends], outcome: Outcome) -> None:
+    def __init__(self, target: Destination, connect: Callable[[Owner], Ends], outcome: Outcome) -> None:
         super().__init__(target, outcome)
         self._closed = False
         self._connection = connect(self)
@@ -63,7 +63,7 @@ class Session(Client):
         self._connection.pending[key] = _AWAITED
         return key
 
-    def _signal(self, ending: Ending) -> None:
+    def _signal(self, ending: ClientEnding) -> None:
         self._connection.end(ending)
 
     def _cancel(self, key: int) -> None:

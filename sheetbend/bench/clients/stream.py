@@ -8,8 +8,8 @@ from sheetbend.bench.clients.base import next_id
 from sheetbend.bench.clients.h2_gets import GetEngine
 from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, Ends
-from sheetbend.bench.clients.tls import TlsClient
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.clients.tls import OpenSslChannel, TlsClient
+from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.connection import Owner
 from transports.client.http2 import Http2Connection
 from transports.client.stream import StreamConnection
@@ -24,7 +24,7 @@ class StreamEnds(StreamConnection, Ends):
 
     def begin(self, tls: TlsClient | None) -> None:
         self._queued: list[bytes] = []
-        self.tls = self._channel = tls.channel() if tls else None
+        self.tls = self._channel = OpenSslChannel(tls) if tls else None
 
     @property
     def resumed(self) -> bool:
@@ -42,18 +42,18 @@ class StreamEnds(StreamConnection, Ends):
         super().data_received(data)
         self.owner.dispatch()
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: ClientEnding) -> None:
         assert self._transport
         self.flush()
-        if ending is Ending.CLOSE_NOTIFY and self._channel:
+        if ending is ClientEnding.CLOSE_NOTIFY and self._channel:
             self._write(self._channel.goodbye())
-        elif ending is Ending.HALF_CLOSE and not self._transport.is_closing():
+        elif ending is ClientEnding.HALF_CLOSE and not self._transport.is_closing():
             with suppress(OSError):  # a reset that is already here reports itself through connection_lost
                 self._transport.write_eof()
-        elif ending is Ending.ABORT:
+        elif ending is ClientEnding.ABORT:
             # uvloop holds writes until the end of this turn of the loop, and the queries must leave before the RST.
             self.loop.call_later(0.001, self.abort)
-        self._writable = ending not in (Ending.CLOSE_NOTIFY, Ending.HALF_CLOSE, Ending.ABORT)
+        self._writable = ending not in (ClientEnding.CLOSE_NOTIFY, ClientEnding.HALF_CLOSE, ClientEnding.ABORT)
 
     def close(self) -> None:
         self.flush()
@@ -80,7 +80,7 @@ class Tcp(Pipeline, StreamEnds):
     limit = UNLIMITED
     _last_id = 0
 
-    def __init__(self, owner: Owner, target: Target, tls: TlsClient | None) -> None:
+    def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:
         super().__init__(owner, target.address, target.endpoint.port, None)
         self.begin(tls)
 
@@ -93,7 +93,7 @@ class Tcp(Pipeline, StreamEnds):
 class Http2(Http2Connection, StreamEnds):
     _h2: GetEngine
 
-    def __init__(self, owner: Owner, target: Target, tls: TlsClient | None) -> None:
+    def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:
         super().__init__(owner, target.endpoint, target.address, None)
         self._posts = Gets(self, target.endpoint)
         settings, self._h2 = self._h2.local_settings, GetEngine()
@@ -119,7 +119,7 @@ class Http2(Http2Connection, StreamEnds):
             self.write(data)
         super().flush()
 
-    def end(self, ending: Ending) -> None:
-        if ending is Ending.GOAWAY:
+    def end(self, ending: ClientEnding) -> None:
+        if ending is ClientEnding.GOAWAY:
             self._h2.send_goaway(0)
         super().end(ending)

@@ -1,22 +1,20 @@
 """The benchmark's TLS, on the OpenSSL of the listeners, whose handshake is cheaper than the system's."""
 
 from contextlib import suppress
-from ipaddress import ip_address
 
 from OpenSSL import SSL, crypto
 from OpenSSL._util import lib
 
 from boundary.exchange import Cause, Failure
-from sheetbend.bench.clients.lean_tls import LeanChannel, LeanClient
 from sheetbend.bench.clients.trust import Tickets, Verifier
-from sheetbend.bench.plan import Target
+from sheetbend.bench.plan import Destination
 from transports.server.tls import RECORD_BYTES, TlsSession
 
 
 class TlsClient:
     """What the sessions to one server share."""
 
-    def __init__(self, target: Target, alpn: str, resume: bool) -> None:
+    def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
         self.verifier = verifier = Verifier(target)
         self.server_name = None if verifier.address else verifier.name  # RFC 6066 §3
         self.tickets = Tickets[SSL.Session](resume)
@@ -25,16 +23,9 @@ class TlsClient:
         self.context.set_alpn_protos([alpn.encode()])
         if not lib.SSL_CTX_set1_curves_list(self.context._context, target.groups.encode()):
             raise ValueError(f"OpenSSL has no key exchange {target.groups!r}")
-        lean = ip_address(target.address).is_loopback and target.groups.split(":")[0] == "X25519" and not resume
-        self._lean = LeanClient(self.server_name, alpn) if lean else None
-        self.takes_lean = False
-        """A session through OpenSSL has verified the server, and shown that it takes TLS 1.3 with X25519."""
-
-    def channel(self) -> "Channel | LeanChannel":
-        return LeanChannel(self._lean) if self._lean and self.takes_lean else Channel(self)
 
 
-class Channel:
+class OpenSslChannel:
     """One session's TLS, over memory buffers, so that we can still read after closing our side."""
 
     def __init__(self, client: TlsClient) -> None:
@@ -82,7 +73,6 @@ class Channel:
                 self.resumed = bool(lib.SSL_session_reused(connection._ssl))
                 self.failure = None if self.resumed else self._check_certificate()
                 self.verified = self._records.established = not self.failure
-                self._client.takes_lean = self.verified and _is_lean(connection)
                 while self.verified:
                     plain += connection.recv(RECORD_BYTES)
         except SSL.Error as error:
@@ -98,9 +88,3 @@ class Channel:
             crypto.dump_certificate(crypto.FILETYPE_ASN1, own),
             lambda: connection.get_peer_cert_chain(as_cryptography=True) or [],
         )
-
-
-def _is_lean(connection: SSL.Connection) -> bool:
-    return (
-        connection.get_protocol_version() == SSL.TLS1_3_VERSION and str(connection.get_group_name()).lower() == "x25519"
-    )

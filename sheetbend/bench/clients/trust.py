@@ -15,7 +15,7 @@ from OpenSSL._util import ffi, lib
 from boundary.exchange import Cause, Failure
 from sheetbend.base.ca_files import read_authorities
 from sheetbend.base.errors import ConfigError
-from sheetbend.bench.plan import Target
+from sheetbend.bench.plan import Destination
 from sheetbend.config.state_dir import state_dir_of
 from transports.client.trust import expected_name
 
@@ -42,7 +42,7 @@ class Tickets(Generic[T]):
 class Verifier:
     """Checks each of a server's certificates once, since a chain costs as much to verify as a session to serve."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Destination) -> None:
         try:
             self.name = expected_name(target.endpoint)
         except ValueError as error:

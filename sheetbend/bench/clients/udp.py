@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from sheetbend.bench.clients.base import Client, Outcome, cause_of, next_id
-from sheetbend.bench.plan import Ending, Target
+from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.sockets import connected_socket, from_error
 from transports.framing import LARGEST_MESSAGE
 
@@ -12,7 +12,7 @@ from transports.framing import LARGEST_MESSAGE
 class UdpClient(Client):
     """The forwarder's exchange would not do: it takes a new port for each query, and repeats what is lost."""
 
-    def __init__(self, target: Target, outcome: Outcome) -> None:
+    def __init__(self, target: Destination, outcome: Outcome) -> None:
         super().__init__(target, outcome)
         self._last_id = 0
         self._queued: list[bytes] = []
@@ -48,7 +48,7 @@ class UdpClient(Client):
         self._queued.append(key.to_bytes(2) + query[2:])
         return key
 
-    def _signal(self, ending: Ending) -> None:
+    def _signal(self, ending: ClientEnding) -> None:
         self.flush()
 
     def _read(self) -> None:

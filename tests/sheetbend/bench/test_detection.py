@@ -17,10 +17,10 @@ from sheetbend.bench.clients.base import Client
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.load import Load
 from sheetbend.bench.measure import Measurement
-from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
 from sheetbend.bench.questions import make_query
 from sheetbend.bench.report import build_report
-from sheetbend.bench.upstream import running_upstream
+from sheetbend.bench.upstream import BuiltinUpstream
 from tests.support import virtual
 from tests.support.careless import Careless
 from transports.endpoint import parse_server
@@ -73,7 +73,10 @@ async def test_the_standard_library_tls_server_loses_answers_at_both_closes(tmp_
 
 @pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
 async def test_resolutions_that_end_with_their_session_are_lost(drops, lost):
-    async with running_upstream(2) as upstream, Careless(drops=drops, upstream=upstream.port).listening() as target:
+    async with (
+        BuiltinUpstream(2).serving() as upstream,
+        Careless(drops=drops, upstream=upstream.port).listening() as target,
+    ):
         report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.7), upstream)
     assert column(report, "resolutions_checked") == {"wait": 6, "half-close": 6, "abort": 6}
     assert column(report, "resolutions_lost") == {"wait": 0, "half-close": lost, "abort": lost}
@@ -126,7 +129,7 @@ def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch)
             patch.setattr(time, "monotonic", asyncio.get_running_loop().time)
             return await report_of(Plan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
 
-    target = Target(parse_server("tcp://127.0.0.1:1"), "127.0.0.1", timeout=30)
+    target = Destination(parse_server("tcp://127.0.0.1:1"), "127.0.0.1", timeout=30)
     monkeypatch.setattr(Dialer, "open", dial)
     report = virtual.run(run())
     assert report["answers_lost"] == (late == 60)
@@ -175,6 +178,6 @@ async def test_running_out_of_ports_is_named(monkeypatch):
 async def test_a_busy_client_is_named(monkeypatch):
     monkeypatch.setattr("sheetbend.bench.driver.busy_seconds", time.monotonic)
     async with Careless().listening() as target:
-        report = await report_of(six_sessions(target, endings=(Ending.WAIT,)))
+        report = await report_of(six_sessions(target, endings=(ClientEnding.WAIT,)))
     assert report["client"]["bottleneck"]
     assert "The client was the bottleneck" in report["warnings"][0]

@@ -7,18 +7,18 @@ import pytest
 
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.page import render_page
-from sheetbend.bench.plan import Ending, Plan, Target
+from sheetbend.bench.plan import ClientEnding, Destination, Plan
 from sheetbend.bench.questions import make_query, question_stream
 from sheetbend.bench.ramp import Ramp
 from sheetbend.bench.report import build_report, describe_run
-from sheetbend.bench.tally import Histogram, Tally, timeline_step, working_time
+from sheetbend.bench.tally import Histogram, LoadCounts, timeline_step, working_time
 from sheetbend.bench.terminal import print_reports
 from sheetbend.bench.usage import ProcessTree
 from transports.endpoint import parse_server
 
 
 def plan_for(url="https://127.0.0.1", **options):
-    return Plan("churn", Target(parse_server(url), "127.0.0.1"), (make_query("a.example"),), 1, 5, 1, **options)
+    return Plan("churn", Destination(parse_server(url), "127.0.0.1"), (make_query("a.example"),), 1, 5, 1, **options)
 
 
 def test_percentiles_are_within_one_percent():
@@ -30,10 +30,10 @@ def test_percentiles_are_within_one_percent():
 
 
 def test_tallies_add_counts_and_keep_the_longest_time():
-    total = Tally()
+    total = LoadCounts()
     for seconds in (2, 1):
-        part = Tally(resumed=1, seconds=seconds)
-        part.lost[Ending.WAIT] = 3
+        part = LoadCounts(resumed=1, seconds=seconds)
+        part.lost[ClientEnding.WAIT] = 3
         part.answer.record(seconds)
         total.add(part)
     assert (total.resumed, total.seconds, total.lost.total()) == (2, 2, 6)
@@ -61,7 +61,7 @@ def test_the_timeline_has_no_partial_step(seconds, step):
 def ramp_of(first, capacity, fault, busy=0):
     ramp = Ramp(first, limit=50)
     while rate := ramp.next_rate:
-        tally = Tally(seconds=1, busy=busy)
+        tally = LoadCounts(seconds=1, busy=busy)
         tally.answer.record(0.1 if rate > capacity and fault == "latency" else 0.01)
         if rate > capacity and fault != "latency":
             counts = {"lost answers": tally.lost, "failed sessions": tally.failed, "error responses": tally.answered}
@@ -93,7 +93,7 @@ def test_new_names_never_repeat_and_have_their_share():
 
 
 def test_text_from_outside_stays_text_even_in_an_empty_report(capsys):
-    tally = Tally(seconds=1)
+    tally = LoadCounts(seconds=1)
     tally.failed["[/bold]<script>"] = 1
     report = build_report(Measurement(plan_for("https://127.0.0.1/<script>"), tally)) | describe_run(["<script>"])
     for reports in ([report], [report, report]):

@@ -9,10 +9,10 @@ from aioquic.quic.connection import QuicConnection
 from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
 from sheetbend.bench.load import Load
-from sheetbend.bench.plan import ENDINGS, Ending, Plan, Target
-from sheetbend.bench.questions import cached_names, make_query
-from sheetbend.bench.server import LOOPBACK, PROGRAM, free_endpoints, running_server, sheetbend_config
-from sheetbend.bench.upstream import running_upstream
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.questions import LOOPBACK, cached_names, make_query
+from sheetbend.bench.server import PROGRAM, free_endpoints, running_server, sheetbend_config
+from sheetbend.bench.upstream import BuiltinUpstream
 
 QUESTIONS = tuple(map(make_query, cached_names(10)))
 
@@ -22,11 +22,11 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def served(tmp_path_factory):
     folder, endpoints = tmp_path_factory.mktemp("server"), free_endpoints(ENDINGS)
-    async with running_upstream(0) as upstream:
+    async with BuiltinUpstream().serving() as upstream:
         (folder / "config").write_text(sheetbend_config(endpoints.values(), upstream.endpoint))
         async with running_server([*PROGRAM, "serve", "--config", "config"], folder, endpoints["tcp"]):
             ca_file = folder / "state/ca.pem"
-            yield upstream, {scheme: Target(at, LOOPBACK, ca_file, timeout=60) for scheme, at in endpoints.items()}
+            yield upstream, {scheme: Destination(at, LOOPBACK, ca_file, timeout=60) for scheme, at in endpoints.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ async def test_each_ending_stays_for_the_right_answers(served, scheme):
     plan = Plan("churn", targets[scheme], QUESTIONS, len(endings) / 64, 8, 3, 64, endings, fresh=1)
     tally = await Churn(plan, 0).run()
     assert not tally.failed + tally.loss_causes
-    stays_for = {Ending.RESET: 2, Ending.ABORT: 0}
+    stays_for = {ClientEnding.RESET: 2, ClientEnding.ABORT: 0}
     assert {ending: tally.answered[ending] for ending in endings} == {e: stays_for.get(e, 3) for e in endings}
     assert tally.answered.total() + tally.abandoned.total() == 3 * len(endings)
     resolutions = await audit_resolutions(tally, upstream, targets["tcp"])
