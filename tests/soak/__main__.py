@@ -2,9 +2,11 @@
 
 import argparse
 import math
+import os
 import sys
 
 from tests.soak import overload, soak
+from tests.support.link import has_own_namespace, in_own_namespace
 
 parser = argparse.ArgumentParser(prog="make soak", description=__doc__)
 parser.add_argument("scenarios", nargs="*", metavar="NAME", help=f"overload (all), {', '.join(overload.SCENARIOS)}")
@@ -17,4 +19,7 @@ if unknown := [name for name in names if name not in overload.SCENARIOS]:
     parser.error(f"no scenario is called {unknown[0]}; --help lists them")
 if names:
     sys.exit(not overload.report(names, arguments.seconds or 5, arguments.alone))
+if not has_own_namespace():
+    command = in_own_namespace(*sys.orig_argv)
+    os.execv(command[0], command)
 sys.exit(not soak.report(max(10, arguments.seconds or 600), arguments.cores))

@@ -1,15 +1,19 @@
-"""The long soak: careless and hostile clients on loopback, beside well-behaved ones that must lose nothing."""
+"""The long soak: careless and hostile clients, beside well-behaved ones on a lossy link that must lose nothing."""
 
 import math
 import tempfile
 import threading
 import time
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tests.soak.visitors import POPULAR, VISITORS
+from tests.soak.losses import Losses
+from tests.soak.visitors import POPULAR, VISITORS, Scene
+from tests.support.link import FAR, Link
 from tests.support.rig import Counters, Rig
 from tests.support.upstream import Upstream, standard_reply
 
@@ -28,6 +32,18 @@ TABLES = {
     "session": {"handshake_timeout": 5, "message_timeout": 5, "write_timeout": 5, "idle_timeout": 15},
     "cache": {"size": 2**19},
 }
+DELAY, LOSS = 0.05, 0.02
+"""Of the link, each way."""
+ACTING = {
+    "sessions_per_client",
+    "buffered_bytes",
+    "client_share",
+    "queries_per_second",
+    "queries_per_session",
+    "control_frames",
+    "http_header_bytes",
+}
+"""A run goes on until each of these limits has acted."""
 FLAP_SECONDS = 20
 GROWTH_ALLOWED = {1800: 0.02, 300: 0.05}
 """Of the worker's memory, from the middle fifth of the run to the last, in a run of at least so many seconds."""
@@ -38,7 +54,7 @@ LINES = 30
 @dataclass
 class Result:
     counts: dict
-    """For each visitor."""
+    """For each kind of visitor, and for the link."""
     counters: Counters
     memory: list
     """The worker's resident bytes, once a second."""
@@ -55,6 +71,8 @@ class Result:
     def faults(self, growth_allowed=math.inf):
         checks = {
             **{f"{name} lost answers": counts["lost"] for name, counts in self.counts.items()},
+            "the link dropped nothing": not self.counts["Link"]["dropped"],
+            **{f"{name} asked nothing": not self.counts[name]["asked"] for name in ("WellBehaved", "Churn")},
             "a session failed": self.counters.endings["internal_error"],
             "memory did not level off": self.growth > growth_allowed,
         }
@@ -65,7 +83,7 @@ class Pace:
     """Stretches every visitor's pauses, so that the clients and the worker together take about so many cores."""
 
     LONGEST = 40
-    """A well-behaved session must not become idle."""
+    """Beyond this the limits would no longer act."""
 
     def __init__(self, worker, cores):
         self.stretch = 1.0
@@ -86,17 +104,25 @@ class Pace:
         return time.monotonic(), time.process_time() + sum(self._worker.cpu_times()[:2])
 
 
-def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: True, cores=math.inf):
-    """Runs for so long, and on until the counters show `enough`. The preferred upstream is silent half the time."""
-    with Upstream() as flapping, Rig(folder, preferred=f"tcp://127.0.0.1:{flapping.port}", **TABLES) as rig:
+def soak(folder, seconds, cores=math.inf):
+    """Runs for so long, in a new network namespace. The preferred upstream is silent half the time."""
+    flap_seconds, top = min(FLAP_SECONDS, seconds / 3), f'allow = ["127.0.0.0/8", "{FAR}"]'
+    with Link(DELAY, LOSS) as link, ExitStack() as rigged, ExitStack() as flaps:
+        flapping = flaps.enter_context(Upstream())
+        rig = rigged.enter_context(Rig(folder, top=top, preferred=f"tcp://127.0.0.1:{flapping.port}", **TABLES))
         rig.assert_resolves([POPULAR])
-        worker, visitors, stop = rig.worker(), [visitor(rig.server) for visitor in VISITORS], threading.Event()
+        link.server_ports.update(rig.server.ports.values())
+        scene = Scene(rig, Losses(rig, link), link)
+        visitors = [visitor(scene, seed) for seed, visitor in enumerate(VISITORS)]
+        worker, stop = rig.worker(), threading.Event()
         descriptors, memory, began = worker.num_fds(), [], time.monotonic()
         pace, lines = Pace(worker, cores), 0
         with ThreadPoolExecutor(len(visitors)) as pool:
             running = [pool.submit(_keep_visiting, visitor, pace, stop) for visitor in visitors]
             try:
-                while (elapsed := time.monotonic() - began) < seconds or not enough(rig.counters()):
+                while (
+                    elapsed := time.monotonic() - began
+                ) < seconds or rig.counters().limits.keys() & ACTING != ACTING:
                     assert elapsed < seconds + 120, rig.counters()
                     for future in running:
                         assert not future.done(), f"after {elapsed:.0f} s: {future.exception()!r}, {rig.counters()}"
@@ -107,22 +133,25 @@ def soak(folder, seconds, flap_seconds=FLAP_SECONDS, enough=lambda counters: Tru
                     memory.append(worker.memory_info().rss)  # raises if the worker has been replaced
                     time.sleep(1)
                     pace.adjust()
+                    scene.losses.sample()
                     if elapsed >= lines * seconds / LINES:
                         lines += 1
                         print(f"{elapsed:5.0f} s: {_progress(rig.stats(), worker, pace)}", flush=True)
             finally:
                 stop.set()
-                flapping.reply = standard_reply  # or its requests would hold connections until the rig's long deadline
         for visitor, future in zip(visitors, running, strict=True):
             future.result()
             visitor.leave()
+        flaps.close()  # or the requests that it ignored would hold connections until the rig's long deadline
         rig.until(lambda: rig.at_rest() and worker.num_fds() <= descriptors)
-        counts = {type(visitor).__name__: visitor.counts for visitor in visitors}
+        counts = defaultdict(Counter, Link=link.counts)
+        for visitor in visitors:
+            counts[type(visitor).__name__].update(visitor.counts)
         return Result(counts, rig.counters(), memory)
 
 
 def _keep_visiting(visitor, pace, stop):
-    while not stop.wait(visitor.PAUSE * pace.stretch if visitor.counts else visitor.FIRST_PAUSE):
+    while not visitor.rest(stop, visitor.PAUSE * pace.stretch if visitor.counts else visitor.FIRST_PAUSE):
         visitor.visit()
         visitor.counts["visits"] += 1
 

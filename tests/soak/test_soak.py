@@ -1,34 +1,37 @@
 """The short forms of the soak and of the idle measurement, and the return to baseline after 10,000 sessions."""
 
 import random
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.contract.endings import QUIC, TLS
+from tests.contract.endings import ENDINGS, QUIC, TLS
 from tests.soak.idle import bytes_per_session
-from tests.soak.soak import soak
-from tests.soak.visitors import CHURN, POPULAR, short_session
+from tests.soak.losses import Losses
+from tests.soak.visitors import CHURN, POPULAR, Scene, short_session
+from tests.support.link import in_own_namespace
 from tests.support.queries import new_name
 from tests.support.rig import Rig
 
-ACTING = {
-    "sessions_per_client",
-    "buffered_bytes",
-    "client_share",
-    "queries_per_second",
-    "queries_per_session",
-    "control_frames",
-    "http_header_bytes",
-}
-
 
 @pytest.mark.timeout(400)
-def test_a_short_soak(tmp_path):
-    result = soak(tmp_path, 10, flap_seconds=3, enough=lambda counters: counters.limits.keys() >= ACTING)
-    assert not result.faults()
-    assert result.counts["WellBehaved"]["asked"]
-    assert result.counts["Churn"]["asked"]
+def test_a_short_soak(pytestconfig):
+    command = in_own_namespace(sys.executable, "-m", "tests.soak", "--seconds", 10)
+    run = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (run.returncode, run.stdout.splitlines()[-1]) == (0, "Passed."), run.stdout + run.stderr
+
+
+def test_a_loss_explains_itself(tmp_path):
+    with Rig(tmp_path, limits={"exempt": [], "queries_per_second": 1}) as rig:
+        scene = Scene(rig, Losses(rig))
+        scene.losses.note("a pause began")
+        counts = short_session(scene, ENDINGS[0], "tcp", [POPULAR] * 5)
+    assert len(scene.losses.explanations) == counts["lost"] >= 3
+    for part in f"a tcp client with the ending staying asked for {POPULAR}", "got REFUSED", "EDE", "a pause began":
+        assert part in scene.losses.explanations[0]
+    assert "limits.queries_per_second" in scene.losses.explanations[0]
 
 
 def test_memory_for_idle_sessions_is_small_and_linear(tmp_path):
@@ -45,12 +48,12 @@ def test_tasks_descriptors_and_memory_return_to_baseline_after_10000_sessions(tm
     def churn(sessions):
         names = [[POPULAR, new_name() if chance.random() < 0.1 else POPULAR, POPULAR] for _ in sessions]
         with ThreadPoolExecutor(4) as pool:
-            counts = pool.map(lambda session, names: short_session(rig.server, *session, names), sessions, names)
+            counts = pool.map(lambda session, names: short_session(scene, *session, names), sessions, names)
             assert not sum(each["lost"] for each in counts)
         rig.until(rig.at_rest)
 
     with Rig(tmp_path, cache={"size": 50_000}) as rig:
-        worker = rig.worker()
+        worker, scene = rig.worker(), Scene(rig, Losses(rig))
         churn(CHURN * 5 + chance.choices(CHURN, weights, k=500))
         tasks, descriptors, memory = rig.stats()["tasks"], worker.num_fds(), worker.memory_info().rss
         rig.zero()
