@@ -66,7 +66,7 @@ class Budget:
         """Returns how much of that work has been done."""
         self.spent[work] = spent = self.spent.get(work, 0) + 1
         if spent > (limit := getattr(self.limits, work)):
-            self.acted[work] += 1
+            self.acted[work] += spent == limit + 1
             code = EDECode.DNSSEC_BOGUS if work.startswith(("signature", "nsec3")) else EDECode.OTHER
             raise OverBudgetError(code, f"the question needs more than the limit {work} = {limit} allows")
         return spent
