@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 log = logging.getLogger(__name__)
@@ -11,7 +11,9 @@ log = logging.getLogger(__name__)
 class Tasks:
     """Keeps tasks alive until they end (the loop holds only weak references), and logs their exceptions."""
 
-    def __init__(self) -> None:
+    def __init__(self, failed: Callable[[str], None] | None = None) -> None:
+        """`failed` is given the name of each task that ends with an exception."""
+        self.failed = failed
         self._running: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
@@ -32,3 +34,5 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("%s failed", task.get_name(), exc_info=error)
+            if self.failed:
+                self.failed(task.get_name())

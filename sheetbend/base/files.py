@@ -1,5 +1,6 @@
 """Reading the user's files, and writing our own so that a crash never leaves half of one."""
 
+import errno
 import json
 import os
 import tempfile
@@ -38,7 +39,8 @@ def read_secret(path: Path | None) -> bytes:
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is whole and on disk."""
+    """Yields a new file, which takes the place of `path` once it is whole and on disk. Raises OSError."""
+    make_folder(path.parent)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
         draft = Path(file.name)
         try:
@@ -49,6 +51,28 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a folder and its missing parents, for their owner alone, so that they survive a power cut."""
+    if not folder.exists():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name is on disk only once its folder is."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EACCES):  # some file systems and folders offer no such call
+            raise
 
 
 def write_json(path: Path, document: object, indent: int | None = None) -> None:

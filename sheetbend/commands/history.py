@@ -4,6 +4,8 @@ import argparse
 import json
 import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -56,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         if not (folder / FILE).exists():
             raise
     if args.follow:
-        _follow(folder, wanted, limit, args.json)
+        _follow(folder, wanted, limit, args.json, lambda: _catch_up(args.config))
     rows = search(folder, wanted, limit)
     print(
         *([json.dumps(rows, indent=2)] if args.json else map(_line, rows)),
@@ -78,7 +80,13 @@ def _erase(config: Path | None, folder: Path) -> None:
     print("erased the history")
 
 
-def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool) -> None:
+def _catch_up(config: Path | None) -> None:
+    """Has the server write the rows that it holds, if it is running."""
+    with suppress(UserError):
+        call(config, "write_history")
+
+
+def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool, catch_up: Callable[[], None]) -> None:
     """Each row is looked at once, whether it matches or not."""
     seen = 0
     newest: list[dict[str, Any]] = []
@@ -92,6 +100,7 @@ def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool) -> None:
         sys.stdout.flush()
         seen, limit = last, MOST
         time.sleep(FOLLOW_SECONDS)
+        catch_up()
 
 
 def _line(row: dict[str, Any]) -> str:

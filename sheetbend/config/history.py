@@ -1,6 +1,6 @@
 """The [history] table."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -19,7 +19,12 @@ def _router(server: Endpoint) -> Endpoint:
 
 
 class HistoryConfig(Settings):
-    keep: float = Field(default=0, ge=0, le=10**9, description="How long each query is kept; 0 keeps none.")
+    keep: float | None = Field(
+        default=None,
+        ge=0,
+        le=10**9,
+        description="How long each query is kept. Unset, nothing is recorded and nothing erased; 0 erases the history.",
+    )
     size: int = Field(default=256 * 2**20, ge=4 * 2**20, description="Bytes on disk; beyond them the oldest rows go.")
     rate: int = Field(default=20000, ge=1, description="Rows a second from each worker; more are dropped.")
     addresses: Annotated[Literal["full", "short", "none"], BeforeValidator(lambda value: text(value).lower())] = Field(
@@ -30,3 +35,17 @@ class HistoryConfig(Settings):
     router: Annotated[ServerUrl, AfterValidator(_router)] | None = Field(
         default=None, description="The address to ask for the PTR names of private clients."
     )
+    _for_new_rows: bool = False
+
+    @property
+    def governs_old_rows(self) -> bool:
+        """Whether `keep` is the user's own order. If not, old rows stay for as long as they were meant to."""
+        return self.keep is not None and not self._for_new_rows
+
+    def recording(self, keep: float) -> Self:
+        """Returns settings that record queries for so long, unless the user has set `keep`."""
+        if self.keep is not None:
+            return self
+        settings = self.model_copy(update={"keep": keep})
+        settings._for_new_rows = True
+        return settings

@@ -53,7 +53,7 @@ def load(
         config = config.model_copy(update={"dnssec": config.dnssec.model_copy(update={"enabled": False})})
     if console:
         admin = config.admin.model_copy(update={"listen": config.admin.listen or CONSOLE})
-        history = config.history.model_copy(update={"keep": config.history.keep or CONSOLE_KEEP})
+        history = config.history.recording(CONSOLE_KEEP)
         config = config.model_copy(update={"admin": admin, "history": history})
     return config
 

@@ -52,7 +52,7 @@ class Api:
     async def _settings(self, _: QueryParams) -> dict[str, Any]:
         config = self._plane.config
         return {
-            "keep": config.history.keep,
+            "keep": config.history.keep or 0,
             "groups": [group.name for group in config.local.groups],
             "clients": [client.name for client in config.clients if client.id],
             "kinds": list(RECIPES),

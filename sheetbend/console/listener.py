@@ -43,7 +43,7 @@ class Console:
         self._open: list[_Connection] = []
         self._socket: socket.socket | None = None
         self._server: asyncio.Server | None = None
-        self._tasks = Tasks()
+        self._tasks = Tasks(plane.health.task_failed)
         self._sampling = self._tasks.spawn(timeline.run(), "the console's timeline")
 
     @property

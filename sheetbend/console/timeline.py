@@ -2,18 +2,13 @@
 
 import asyncio
 import json
-import logging
 import time
-from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from sheetbend.base.files import write_json
+from sheetbend.base import durable
 from sheetbend.base.threads import in_thread
 from sheetbend.control.health.judgement import Health
-
-log = logging.getLogger(__name__)
 
 FILE, VERSION = "timeline.json", 1
 SPANS = {"hour": (3600, 30), "day": (86400, 600), "week": (7 * 86400, 3600)}
@@ -29,8 +24,10 @@ class Timeline:
         self._buckets: dict[str, dict[int, list[float]]] = {span: {} for span in SPANS}
         self._totals = [0, 0, 0, 0]
         self._sampled_at = time.monotonic()
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # the charts then begin empty
-            self._load()
+        try:
+            self._buckets = durable.load(self._path, _parse) or self._buckets
+        except OSError as error:
+            durable.set_aside(self._path, str(error.strerror))
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -50,12 +47,18 @@ class Timeline:
         seconds = min(self._sampled_at - before, 5 * SAMPLE_SECONDS)
         rises = [max(0, total - old) for total, old in zip(totals, self._totals, strict=True)]
         self._totals, values = totals, [seconds, seconds * (self._health.state == "failing"), *rises]
-        for span, (length, step) in SPANS.items():
+        for span, (_, step) in SPANS.items():
             buckets, start = self._buckets[span], int(now // step * step)
             if start not in buckets:
-                self._buckets[span] = buckets = {at: each for at, each in buckets.items() if abs(start - at) <= length}
+                self._make_room(span, start)
             known = buckets.get(start, [0] * len(FIELDS))
             buckets[start] = [round(old + new, 3) for old, new in zip(known, values, strict=True)]
+
+    def _make_room(self, span: str, start: int) -> None:
+        """Drops buckets by their number and not by their age, so that a jump of the clock erases no chart."""
+        (length, step), buckets = SPANS[span], self._buckets[span]
+        for at in sorted(buckets, key=lambda at: abs(start - at))[length // step :]:
+            del buckets[at]
 
     def document(self, span: str) -> dict[str, Any]:
         self.sample(now := time.time())
@@ -70,17 +73,16 @@ class Timeline:
         waited = metrics["query_duration_seconds", "sum"]
         return [answers, metrics["answers", "blocked"], metrics["answers", "failed"], waited]
 
-    def _load(self) -> None:
-        stored = json.loads(self._path.read_bytes())
-        if stored["version"] == VERSION:
-            self._buckets = {
-                span: {int(at): list(map(float, each)) for at, each in stored[span].items() if len(each) == len(FIELDS)}
-                for span in SPANS
-            }
-
     async def save(self) -> None:
-        document = {"version": VERSION, **deepcopy(self._buckets)}
-        try:
-            await in_thread(lambda: write_json(self._path, document))
-        except OSError as error:
-            log.warning("cannot save the console's charts to %s: %s", self._path, error.strerror)
+        data = json.dumps({"version": VERSION, **self._buckets}).encode()
+        await in_thread(lambda: durable.save(self._path, data))
+
+
+def _parse(data: bytes) -> dict[str, dict[int, list[float]]]:
+    stored = json.loads(data)
+    buckets = {span: {int(at): list(map(float, each)) for at, each in stored[span].items()} for span in SPANS}
+    if stored["version"] != VERSION or any(
+        len(each) != len(FIELDS) for span in SPANS for each in buckets[span].values()
+    ):
+        raise ValueError(f"it is not of format {VERSION}")
+    return buckets

@@ -1,28 +1,30 @@
 """The secret that opens the console's names, clients and actions."""
 
-import logging
 import secrets
-from contextlib import suppress
 from pathlib import Path
 
-from sheetbend.base.errors import UserError
-from sheetbend.base.files import read_text, replacing
-
-log = logging.getLogger(__name__)
+from sheetbend.base import durable
 
 FILE = "admin-token"
 
 
 def read_token(state_dir: Path) -> str:
-    """Makes one if the file is missing or empty. So to change it, remove the file and reload."""
-    path = state_dir / FILE
-    with suppress(UserError):
-        if token := read_text(path).strip():
-            return token
-    token = secrets.token_hex(16)
+    """Returns the token, and makes one if there is none. To change it, remove the file and reload."""
     try:
-        with replacing(path) as file:
-            file.write(token.encode())
+        token = durable.load(state_dir / FILE, _parse)
     except OSError as error:
-        log.warning("cannot write %s: %s", path, error.strerror)
+        durable.set_aside(state_dir / FILE, str(error.strerror))
+        token = None
+    if not token:
+        durable.save(state_dir / FILE, (token := secrets.token_hex(16)).encode())
+    return token
+
+
+def _parse(data: bytes) -> str:
+    """Users may write a token of their own. What is left of one of ours after damage could be guessed."""
+    token = data.decode("utf-8-sig").strip()
+    if not (token.isascii() and token.isprintable()) or len(set(token)) == 1:
+        raise ValueError("it holds no token")
+    if 0 < len(token) < 32 and set(token) <= set("0123456789abcdef"):
+        raise ValueError("the token has been cut short")
     return token

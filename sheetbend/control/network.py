@@ -23,6 +23,9 @@ PORTAL = Problem(
     "Queries go to the network's own resolver, unencrypted and unvalidated; log in, then run `sheetbend portal off`.",
     quiet=True,
 )
+NOT_FOLLOWED = Problem(
+    "following the network", "The network has changed, but the server could not adapt to it; see the log for the cause."
+)
 
 
 class NetworkWatch:
@@ -55,8 +58,10 @@ class NetworkWatch:
             await asyncio.sleep(POLL_SECONDS)
             try:
                 await self._follow()
+                self._health.clear(NOT_FOLLOWED.subject)
             except UserError as error:
                 log.error("cannot follow the change of network: %s", error)
+                self._health.report(NOT_FOLLOWED)
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self) -> None:

@@ -73,7 +73,7 @@ class ControlPlane:
         self.stopping = False
         self.nodes = nodes = Nodes()
         self.health = health = Health(CONDITIONS)
-        self.tasks = tasks = Tasks()
+        self.tasks = tasks = Tasks(health.task_failed)
         self.followers: list[Callable[[], Awaitable[None]]] = []
         """Are called after each change of the configuration, while the lock is held."""
         self._watchers: list[asyncio.Task[None]] = []
@@ -82,8 +82,8 @@ class ControlPlane:
         self._downloads = ListDownloads(running, Refresher(self._download, host.limits), self._files_changed, tasks)
         self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), health)
         self.dnstap = Dnstap(host.limits)
-        self.history = History(host.limits, nodes.catch_up)
-        self.steering = SteeringCommands(running, lock, self._steer, health, tasks)
+        self.history = History(host.limits, nodes.catch_up, health)
+        self.steering = SteeringCommands(running, lock, self._steer, tasks)
         self.status = Status(
             running,
             nodes,
@@ -98,6 +98,7 @@ class ControlPlane:
         own = self.status.stats, self.flush, self.lookup, self.explain, self.refresh, self._network.portal
         named = {
             "reload": lambda: self.reload(),
+            "config_file": self.config_file,
             "write_history": self.history.write,
             "erase_history": self.history.erase,
         }
@@ -149,6 +150,10 @@ class ControlPlane:
     async def refresh(self) -> list[str]:
         self._check_running()
         return await self._downloads.refresh(self._load_lists)
+
+    async def config_file(self) -> str | None:
+        """Returns the path of the configuration file, for commands that were not given it."""
+        return str(self.source.path) if self.source.path else None
 
     def record(self, records: Records) -> None:
         """Takes what a worker has for dnstap or the history."""
@@ -243,12 +248,13 @@ class ControlPlane:
             with blaming(source.path, config):
                 keep = config.tls == self.config.tls and certificates.out_of_reach(config)
                 await self._change(config, self._certificates.given if keep else certificates.given(config))
-        except UserError as error:
+        except Exception as cause:
+            error = _as_user_error(cause)
             self.status.reloads["failed"] += 1
             log.error("reload failed, and the old configuration stays: %s", error)
             if not self.stopping:
                 self.health.report(RELOAD_FAILED)
-            raise
+            raise error from None
         self.health.clear(RELOAD_FAILED.subject)
         self.source = source
         self.status.reloads["done"] += 1
@@ -308,8 +314,11 @@ class ControlPlane:
         """Reads the files again, with the configuration in force, whatever its own file says now."""
         async with self.lock:
             self._check_running()
-            with blaming(self.source.path, self.config):
-                await self._change(self.config, self._certificates.given)
+            try:
+                with blaming(self.source.path, self.config):
+                    await self._change(self.config, self._certificates.given)
+            except Exception as cause:
+                raise _as_user_error(cause) from None
 
     async def _load_lists(self) -> None:
         try:
@@ -335,6 +344,16 @@ class ControlPlane:
                 self._release_sockets()
                 if self._certificates.poll():  # discovery announces one of the names
                     self._files_changed()
+
+
+def _as_user_error(error: Exception) -> UserError:
+    """Whatever makes a change of the configuration fail is counted and reported in the same way."""
+    if isinstance(error, UserError):
+        return error
+    if isinstance(error, MemoryError):
+        return UserError("the server ran out of memory")
+    log.error("changing the configuration failed", exc_info=error)
+    return UserError("internal error; the server's log has the details")
 
 
 def _name(text: str) -> dns.name.Name:

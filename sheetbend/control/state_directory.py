@@ -11,16 +11,21 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import dns.rdata
 
+from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.files import make_folder
 from sheetbend.config.state_dir import is_private, stand_in_for
 
 log = logging.getLogger(__name__)
 
 KEPT = ("*.pem", "*.json", "*.toml", "admin-token", "lists/*", "acme-*/*/*")
 """What a stand-in takes from a state directory that can only be read."""
+DRAFTS = tuple(f"{place}.*.tmp" for place in durable.FOLDERS)
+"""What a process leaves behind if it is killed while it writes."""
 
 
 def find_user(name: str | None) -> pwd.struct_passwd | None:
@@ -35,31 +40,62 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> Iterator[Path]:
     """Makes the directory, becomes the user, and holds the lock. Yields the directory, or else its stand-in."""
     with ExitStack() as held:
         with suppress(OSError):  # `_lock` meets the same fault
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if user and not any(folder.iterdir()):  # a directory with other things in it is not ours to give away
-                os.chown(folder, user.pw_uid, user.pw_gid)
+            make_folder(folder)
+            if not any(folder.iterdir()):  # a directory with other things in it is not ours to close or give away
+                _claim(folder, user)
         if user and user.pw_uid != os.geteuid():
             _become(user)
+        fault = ""
         try:
             _lock(folder, held)
         except OSError as error:
-            folder = _enter_stand_in(folder, f"{folder}{f' as {user.pw_name}' if user else ''}: {error.strerror}", held)
-        for draft in (*folder.glob(".*.tmp"), *folder.glob("lists/.*.tmp")):  # of a process killed while it wrote
+            fault = f"{folder}{f' as {user.pw_name}' if user else ''}: {error.strerror}"
+        for draft in (draft for pattern in DRAFTS for draft in glob.glob(pattern, root_dir=folder)):  # noqa: PTH207
             with suppress(OSError):
-                draft.unlink()
-        yield folder
+                (folder / draft).unlink()
+        yield _enter_stand_in(folder, fault, held) if fault else held.enter_context(_using(folder))
+
+
+def _claim(folder: Path, user: pwd.struct_passwd | None) -> None:
+    if user:
+        os.chown(folder, user.pw_uid, user.pw_gid)
+    folder.chmod(0o700)
 
 
 def _lock(folder: Path, held: ExitStack) -> None:
-    """Raises OSError if the folder cannot be written."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Raises OSError if the folder cannot be written. Even then it is locked, if it has a lock file."""
+    make_folder(folder)
+    try:
+        lock = held.enter_context((folder / "lock").open("a+b"))
+    except OSError:
+        if os.access(folder / "lock", os.R_OK):
+            _flock(held.enter_context((folder / "lock").open("rb")), folder)
+        raise
+    _flock(lock, folder)
     tempfile.TemporaryFile(dir=folder).close()
-    lock = held.enter_context((folder / "lock").open("a+b"))
+
+
+def _flock(lock: IO[bytes], folder: Path) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         cause = "it is in use by another sheetbend" if isinstance(error, BlockingIOError) else error.strerror
         raise UserError(f"cannot lock the state directory {folder}: {cause}; each needs its own state_dir") from None
+
+
+@contextmanager
+def _using(folder: Path) -> Iterator[Path]:
+    """Files that the disk has no room for wait in a spare folder in memory, where the next start finds them."""
+    spare, private = Path(f"{stand_in_for(folder)}-unwritten"), False
+    with suppress(OSError):
+        spare.mkdir(mode=0o700, exist_ok=True)
+        private = is_private(spare)
+    try:
+        with durable.using(folder, spare if private else None):
+            yield folder
+    finally:
+        if private and not any(path.is_file() for path in spare.rglob("*")):
+            shutil.rmtree(spare, ignore_errors=True)
 
 
 def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
@@ -72,16 +108,22 @@ def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
     except OSError as error:
         raise UserError(f"cannot write the state directory {fault}; nor a temporary one: {error.strerror}") from None
     held.callback(shutil.rmtree, stand_in, ignore_errors=True)
-    for file in (file for pattern in KEPT for file in glob.glob(pattern, root_dir=folder)):  # noqa: PTH207
-        with suppress(OSError):
-            (stand_in / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(folder / file, stand_in / file)
-    log.warning(
-        "cannot write the state directory %s. Running from memory, in %s. These will not outlast a restart: the cache, "
-        "new certificates and their CA, downloaded lists, root key updates, steering and the history",
-        fault,
-        stand_in,
-    )
+    # What we make in place of a file that is closed to us must never be written over that file.
+    whole = os.access(folder, os.R_OK | os.X_OK)
+    if whole:
+        held.enter_context(_using(folder))
+    waiting = [str(path.relative_to(folder)) for path in durable.unwritten(folder)]
+    for file in (*waiting, *(file for pattern in KEPT for file in glob.glob(pattern, root_dir=folder))):  # noqa: PTH207
+        try:
+            make_folder((stand_in / file).parent)
+            if file in waiting:
+                (stand_in / file).write_bytes(durable.load(folder / file, bytes) or b"")
+            else:
+                shutil.copy2(folder / file, stand_in / file)
+        except OSError:
+            whole = False
+    held.enter_context(durable.using(stand_in, original=folder if whole else None))
+    log.warning("cannot write the state directory %s. Running from memory, in %s", fault, stand_in)
     return stand_in
 
 

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from sheetbend.base.version import VERSION
@@ -13,7 +12,7 @@ from sheetbend.compiled import FORM
 from sheetbend.control.downloads.schedule import ListDownloads
 from sheetbend.control.health.judgement import STATES, Health, Problem
 from sheetbend.control.health.resolving import upstream_metrics
-from sheetbend.control.health.service import expiry, missing_workers
+from sheetbend.control.health.service import missing_workers, storage
 from sheetbend.control.history.switch import History
 from sheetbend.control.nodes import Nodes
 from sheetbend.control.steering import SteeringCommands
@@ -58,14 +57,15 @@ class Status:
         valid_until = self._certificates.first_to_expire.not_valid_after_utc
         metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
         if self._judges():
-            self._health.judge(metrics.copy(), asyncio.get_running_loop().time(), self._problems())
+            self._health.judge(metrics.copy(), asyncio.get_running_loop().time(), self._problems(metrics))
         metrics.update({("health", state): int(state == self._health.state) for state in STATES})
         metrics["health_problems",] = len(self._health.problems)
         return metrics
 
-    def _problems(self) -> Iterator[Problem]:
+    def _problems(self, metrics: Metrics) -> Iterator[Problem]:
         yield from missing_workers(len(self._nodes.responsive), self._running.workers)
-        yield from expiry(self._certificates.first_to_expire, datetime.now(UTC))
+        yield from self._certificates.problems()
+        yield from storage(self._running.components.config.state_dir, metrics["unwritten_files",])
         yield from filter(None, (status.problem for status in self._downloads.statuses()))
         yield from self._history.problems()
 

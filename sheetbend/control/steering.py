@@ -10,17 +10,16 @@ from dns.rdatatype import RdataType
 
 from boundary.tasks import Tasks
 from resolver.wire.names import dotted, host_name, lineage
+from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.fields import host_of
-from sheetbend.control.health.judgement import Health, Problem
 from sheetbend.node.running import RunningConfig
 from sheetbend.policy import steering
 from sheetbend.policy.steering import EVERYONE, LONGEST_PAUSE, OwnRule, Pause, Steering
 
 log = logging.getLogger(__name__)
 
-PROBLEM = "the own rules"
 LONGEST_SLEEP = 5
 """Between looks at whether a pause is over. The clock that times a sleep may stand still during a suspension."""
 
@@ -33,17 +32,16 @@ class SteeringCommands:
         running: RunningConfig,
         lock: asyncio.Lock,
         apply: Callable[[Steering], Awaitable[None]],
-        health: Health,
         tasks: Tasks,
     ) -> None:
-        self._running, self._lock, self._apply, self._health, self._tasks = running, lock, apply, health, tasks
+        self._running, self._lock, self._apply, self._tasks = running, lock, apply, tasks
         self._timer: asyncio.Task[None] | None = None
         self._stopped = False
         try:
             stored = steering.load(running.components.config.state_dir)
             running.components = running.components.steered(stored.at(time.time()))
-        except UserError as error:  # DNS matters more than these rules
-            health.report(Problem(PROBLEM, f"Your own rules are not in force: {error}; mend it and restart."))
+        except OSError as error:  # DNS matters more than these rules
+            durable.set_aside(running.components.config.state_dir / steering.FILE, str(error.strerror))
 
     @property
     def commands(self) -> dict[str, object]:
@@ -119,13 +117,8 @@ class SteeringCommands:
             await self._apply(new)
             self.time_pauses()
             log.info("%s", done)
-            try:
-                await in_thread(lambda: steering.save(folder, new))
-            except OSError as error:
-                cause = f"{folder / steering.FILE} cannot be written ({error.strerror})"
-                self._health.report(Problem(PROBLEM, f"Your own rules will not outlast a restart: {cause}; make room."))
-                return [done, f"note: this will not outlast a restart, as {cause}"]
-        self._health.clear(PROBLEM)
+            if cause := await in_thread(lambda: steering.save(folder, new)):
+                return [done, f"note: {steering.FILE} cannot be written ({cause}), so this is saved once it can be"]
         return [done]
 
     def time_pauses(self) -> None:

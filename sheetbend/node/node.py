@@ -15,6 +15,7 @@ from boundary.gate import Gate
 from resolver.config import CoreConfig
 from resolver.core import Core
 from resolver.resolutions import SharedCache
+from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.node.cache.caches import Caches
@@ -138,6 +139,7 @@ class Node:
         metrics.update(metrics_of_components(self.running.components))
         metrics.update(self._outcomes.metrics())
         metrics.update(self._replaced)
+        metrics["unwritten_files",] = len(durable.unwritten(self.running.components.config.state_dir))
         if self._caches.shared:
             metrics["shared_cache_up",] = int(self._caches.shared.up)
         return Report(metrics, self._listeners.addresses())

@@ -85,6 +85,7 @@ TABLE = {
     "start_time_seconds": Metric("gauge", "When the server started, in Unix time."),
 }
 INTERNAL = {
+    "unwritten_files": Metric("gauge", "Files of the state directory that could not be written."),
     "blocked": Metric("counter", "Blocked queries. A list's label may hold a secret.", ("kind", "label")),
     "failed_domains": Metric("counter", "Failed resolutions.", ("zone", "outcome", "bucket")),
     "upstream_answers": Metric("counter", "Replies that settled their question.", UPSTREAM),

@@ -1,13 +1,14 @@
 """What the operator has ordered since the configuration was written: own rules and pauses, kept in `steering.json`."""
 
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from sheetbend.base import durable
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import write_json
 
 FILE = "steering.json"
 FORMAT = 1
@@ -72,28 +73,13 @@ class _File(BaseModel, defer_build=True):
 
 
 def load(state_dir: Path) -> Steering:
-    """Raises UserError."""
-    path = state_dir / FILE
-    try:
-        content = path.read_text("utf-8-sig", "replace")
-    except (FileNotFoundError, NotADirectoryError):
-        return Steering()
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    try:
-        stored = _File.model_validate_json(content)
-    except ValidationError as error:
-        place, cause = error.errors()[0]["loc"], error.errors()[0]["msg"]
-        where = "".join(f"{part}: " for part in place)
-        raise UserError(f"{path}: {where}{cause}") from None
-    return Steering(stored.rules, stored.pauses)
-
-
-def save(state_dir: Path, steering: Steering) -> None:
     """Raises OSError."""
+    stored = durable.load(state_dir / FILE, lambda data: _File.model_validate_json(data.decode("utf-8-sig")))
+    return Steering(stored.rules, stored.pauses) if stored else Steering()
+
+
+def save(state_dir: Path, steering: Steering) -> str:
+    """Returns the cause if the disk does not take the file yet."""
     rules, pauses = ([each._asdict() for each in part] for part in (steering.rules, steering.pauses))
-    try:
-        load(state_dir)
-    except UserError:  # it may still be mended
-        (state_dir / FILE).replace(state_dir / f"{FILE}.damaged")
-    write_json(state_dir / FILE, {"version": FORMAT, "rules": rules, "pauses": pauses}, indent=1)
+    document = {"version": FORMAT, "rules": rules, "pauses": pauses}
+    return durable.save(state_dir / FILE, json.dumps(document, indent=1).encode())

@@ -7,7 +7,7 @@ What the control plane knows itself, it reports and later clears, from its event
     health.report(Problem("history", "The history cannot be written: disk full. Free some space."))
     health.clear("history")
 
-What the workers know is a metric (`admin/metrics.py`, `admin/collect.py`), and a function in `conditions.CONDITIONS`
+What the workers know is a metric (`observe/metrics.py`, `node/counters.py`), and a function in `conditions.CONDITIONS`
 reads it every second. The problem lasts for as long as the function yields it:
 
     def dropped_rows(readings: Readings) -> Iterator[Problem]:

@@ -11,6 +11,14 @@ REPLACEMENT_SECONDS = 15
 OVERLOAD_SECONDS = 5
 OVERLOAD_LIMITS = ("overload", "resolutions", "waiting_queries", "middleware_calls")
 """Those of the whole server. A client that runs into its own share is no fault of ours."""
+SESSION_LIMITS = {"sessions": "raise limits.sessions", "descriptors": "raise the limit on open files"}
+OUTPUTS = {
+    "log_buffer": ("the log", "check the program that reads it"),
+    "dnstap_buffer": ("the dnstap stream", "give it a faster disk or collector"),
+    "dnstap_write": ("the dnstap stream", "check its disk or collector"),
+}
+MIDDLEWARE_FAILURES = 3
+"""Within ten seconds. A single one may be due to an odd query."""
 
 
 def replaced_worker(readings: Readings) -> Iterator[Problem]:
@@ -47,4 +55,33 @@ def dropped_rows(readings: Readings) -> Iterator[Problem]:
             yield Problem(f"the limit {limit}", f"The history cannot keep up, and leaves queries out; {advice}.")
 
 
-CONDITIONS: tuple[Condition, ...] = (clock, resolving, replaced_worker, overload, dropped_rows, shared_cache)
+def refused_sessions(readings: Readings) -> Iterator[Problem]:
+    for limit, remedy in SESSION_LIMITS.items():
+        if readings.since("limits", limit) <= OVERLOAD_SECONDS:
+            yield Problem(f"the limit {limit}", f"The server closes or refuses sessions (limit: {limit}); {remedy}.")
+
+
+def lost_output(readings: Readings) -> Iterator[Problem]:
+    for limit, (output, remedy) in OUTPUTS.items():
+        if readings.since("limits", limit) <= OVERLOAD_SECONDS:
+            yield Problem(output, f"Some of {output} is being lost; {remedy}.")
+
+
+def failing_middleware(readings: Readings) -> Iterator[Problem]:
+    if sum(n for key, n in readings.increase(10).items() if key[0] == "middleware_failures") >= MIDDLEWARE_FAILURES:
+        yield Problem(
+            "middleware", "A middleware keeps failing, so its queries get SERVFAIL; see the log for the cause."
+        )
+
+
+CONDITIONS: tuple[Condition, ...] = (
+    clock,
+    resolving,
+    replaced_worker,
+    overload,
+    refused_sessions,
+    failing_middleware,
+    dropped_rows,
+    lost_output,
+    shared_cache,
+)

@@ -53,6 +53,10 @@ class Health:
             level = logging.INFO if problem.quiet else logging.ERROR if problem.failing else logging.WARNING
             log.log(level, "health is %s: %s", self.state, problem.text)
 
+    def task_failed(self, name: str) -> None:
+        """Reports that a background task has died, which no reload mends."""
+        self.report(Problem(name, f"A part of the server has stopped working ({name}); see the log, and restart."))
+
     def clear(self, subject: str) -> None:
         if self._problems.pop(subject, None):
             log.info("health is %s: no more trouble with %s", self.state, subject)

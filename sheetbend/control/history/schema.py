@@ -7,6 +7,7 @@ reads the digests, and then only the blocks that hold a match. Contexts belong t
 
 from pathlib import Path
 
+from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.config.history import FILE
 
@@ -33,6 +34,9 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+RETENTION = "CREATE TABLE IF NOT EXISTS retention (since REAL PRIMARY KEY, keep REAL) WITHOUT ROWID"
+"""For how many seconds the rows from a time on are kept. Early files lack the table, and early readers ignore it."""
+
 IN_BLOCK = f"queries.id BETWEEN :block * {BLOCK} AND :block * {BLOCK} + {BLOCK - 1}"
 
 DIGEST = f"""
@@ -46,10 +50,14 @@ GROUP BY client, client_name, verdict
 """
 
 
+def set_aside_files(state_dir: Path) -> list[Path]:
+    return list(state_dir.glob(f"{FILE}*{durable.SUFFIX}"))
+
+
 def erase(state_dir: Path) -> None:
-    """Raises UserError."""
+    """Removes the history, with its journal and any damaged file that was set aside. Raises UserError."""
     try:
-        for name in (FILE, f"{FILE}-journal"):
-            (state_dir / name).unlink(missing_ok=True)
+        for path in (state_dir / FILE, state_dir / f"{FILE}-journal", *set_aside_files(state_dir)):
+            path.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"cannot erase {error.filename}: {error.strerror}") from None

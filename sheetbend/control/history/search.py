@@ -176,7 +176,7 @@ def _reading(state_dir: Path) -> Iterator[sqlite3.Connection | None]:
         if not path.exists():
             yield None
             return
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", LOCK_SECONDS, uri=True)) as db:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=LOCK_SECONDS, uri=True)) as db:
             if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in (0, VERSION):
                 raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
             yield db if version else None

@@ -3,6 +3,7 @@
 It uses a rollback journal. A write-ahead log maps its index into memory, where damage to it would kill the process.
 """
 
+import math
 import sqlite3
 import string
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from resolver.wire import names
 from resolver.wire.records import Key
-from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, SCHEMA, VERSION
+from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, RETENTION, SCHEMA, VERSION
 from sheetbend.observe.history_rows import Batch, Context
 
 LOCK_SECONDS = 3
@@ -24,22 +25,29 @@ HEADROOM = 2 * 2**20
 ROWS_AT_ONCE = 64
 """In one statement, which costs a third of what one for each row does."""
 
+NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
+"""What a full disk, one without a free inode, and an exceeded quota give."""
+
+Retention = list[tuple[float, float]]
+"""Times in order, each with the seconds for which the rows from then on are kept."""
+
 _ADD_CONTEXT = f"INSERT INTO contexts VALUES (NULL, ?{', ?' * len(Context._fields)})"
 _PLAIN = f"{string.ascii_lowercase}{string.digits}-_".encode()
 
 
 class Store:
     def __init__(self, path: Path) -> None:
-        path.touch(0o600)
+        if not path.exists():
+            path.touch(0o600)
         self._path, self._inode = path, path.stat().st_ino
         with ExitStack() as undo:
-            self._db = db = sqlite3.connect(path, LOCK_SECONDS, check_same_thread=False)
+            self._db = db = sqlite3.connect(path, timeout=LOCK_SECONDS, check_same_thread=False)
             undo.callback(db.close)
             if (version := self._one("PRAGMA user_version")) == 0:
                 db.executescript(SCHEMA)
             elif version != VERSION:
                 raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
-            db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY")
+            db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
             undo.pop_all()
         self._contexts: dict[Context, int] = {}
         """Those of the newest block. One that is missing here is merely stored again."""
@@ -71,13 +79,34 @@ class Store:
             first, last = self._ends()
             if not last:
                 return
-            self._forget(first // BLOCK, "id <= :bound", (first + last) // 2)
+            self._forget(first // BLOCK, "id <= :bound", bound=(first + last) // 2)
 
-    def expire(self, before: float) -> None:
-        """Removes the rows from before that time, wherever a change of the clock has put them."""
-        old = self._db.execute("SELECT DISTINCT +block FROM digests WHERE earliest < ? ORDER BY 1", [before]).fetchall()
-        for (block,) in (*old, (self._ends()[1] // BLOCK,)):
-            self._forget(block, "time < :bound", before)
+    def expire(self, before: float, since: float = -math.inf) -> None:
+        """Removes the rows from between those times, wherever a change of the clock has put them."""
+        statement = "SELECT DISTINCT +block FROM digests WHERE earliest < ? AND latest >= ? ORDER BY 1"
+        for (block,) in (*self._db.execute(statement, [before, since]).fetchall(), (self._ends()[1] // BLOCK,)):
+            self._forget(block, "time >= :since AND time < :bound", since=since, bound=before)
+
+    def retention(self) -> Retention:
+        """Returns what `retain` has stored."""
+        if not self._one("SELECT count(*) FROM sqlite_master WHERE name = 'retention'"):
+            return []
+        return self._db.execute("SELECT since, keep FROM retention ORDER BY since").fetchall()
+
+    def retain(self, retention: Retention) -> None:
+        """Stores for how long rows are kept, so that a server that is told nothing about it can still expire them."""
+        if retention != self.retention():
+            with self._db as db:
+                db.execute(RETENTION)
+                db.execute("DELETE FROM retention")
+                db.executemany("INSERT INTO retention VALUES (?, ?)", retention)
+
+    def span(self) -> float:
+        """Returns the seconds between the first row and the last."""
+        first, last = (
+            self._one(f"SELECT coalesce((SELECT time FROM queries WHERE id = {n}), 0)") for n in self._ends()
+        )
+        return last - first
 
     def _insert(self, block: int, rows: Sequence[tuple[float, str, int, float]], batch: Batch) -> None:
         values: list[object] = list(chain.from_iterable(rows))
@@ -97,9 +126,21 @@ class Store:
         self._db.execute("DELETE FROM digests WHERE block = ?", [block])
         self._db.execute(DIGEST, {"block": block})
 
-    def _forget(self, block: int, condition: str, bound: float) -> None:
+    def _forget(self, block: int, condition: str, **values: float) -> None:
+        """Removes rows even from a full disk. That has no room for a journal, so the journal is then kept in memory."""
+        try:
+            self._delete(block, condition, {"block": block, **values})
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF not in NO_ROOM:
+                raise
+            self._db.execute("PRAGMA journal_mode = MEMORY")
+            try:
+                self._delete(block, condition, {"block": block, **values})
+            finally:
+                self._db.execute("PRAGMA journal_mode = DELETE")
+
+    def _delete(self, block: int, condition: str, values: dict[str, float]) -> None:
         """Leaves nothing of those rows in the block's contexts and digests."""
-        values = {"block": block, "bound": bound}
         with self._db as db:
             if db.execute(f"DELETE FROM queries WHERE {IN_BLOCK} AND {condition}", values).rowcount:
                 used = f"SELECT context FROM queries WHERE {IN_BLOCK}"

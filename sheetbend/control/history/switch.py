@@ -1,4 +1,4 @@
-"""Turns the history on and off as the configuration says. While it is off, nothing of it is imported."""
+"""Turns the history on and off as the configuration says. While there is none, nothing of it is imported."""
 
 import logging
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.config.history import FILE
-from sheetbend.control.health.judgement import Problem
+from sheetbend.control.health.judgement import Health, Problem
 from sheetbend.node.wiring.components import Components
 from sheetbend.observe.records import HistoryRows
 
@@ -19,18 +19,19 @@ log = logging.getLogger(__name__)
 
 
 class History:
-    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]], health: Health) -> None:
         """`collect` has the workers hand in their rows."""
         self._limits, self._collect = limits, collect
         self._keep = 0.0
-        self._tasks = Tasks()
+        self._tasks = Tasks(health.task_failed)
         self._writer: Writer | None = None
 
     async def configure(self, components: Components) -> None:
-        """Without `keep` the file is erased, since nothing would remove its rows as they grow old."""
+        """Only `keep = 0` erases the file. Without `keep`, its rows stay until they are as old as they were to get."""
         config = components.config
-        self._keep = config.history.keep
-        if self._keep:
+        self._keep = config.history.keep or 0
+        exists = any(config.state_dir.glob(f"{FILE}*"))
+        if self._keep or (exists and config.history.keep is None):
             from sheetbend.control.history.writer import Writer
 
             if not self._writer:
@@ -39,12 +40,12 @@ class History:
             self._writer.configure(components)
             return
         await self.close()
-        if (config.state_dir / FILE).exists():
+        if exists:
             from sheetbend.control.history.schema import erase
 
             try:
                 erase(config.state_dir)
-                log.info("erased the history, since it is off")
+                log.info("erased the history, since history.keep is 0")
             except UserError as error:
                 log.warning("%s", error)
 
@@ -56,12 +57,13 @@ class History:
         yield from self._writer.problems() if self._writer else ()
 
     async def write(self) -> float:
-        """Brings the file up to date for a reader, and returns `keep`."""
+        """Brings the file up to date for a reader, and returns the greatest age of a row, or 0 if none are recorded."""
         if self._keep:
             await self._collect()
         if self._writer:
-            await self._writer.write()
-        return self._keep
+            await (writer := self._writer).write()
+            return self._keep and max(self._keep, writer.longest_keep)
+        return 0
 
     async def erase(self) -> None:
         await self._collect()

@@ -2,28 +2,35 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
+from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.history import FILE
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.history import schema
 from sheetbend.control.history.clients import Clients
-from sheetbend.control.history.store import Store
+from sheetbend.control.history.store import HEADROOM, Retention, Store
 from sheetbend.node.wiring.components import Components
 from sheetbend.observe.history_rows import Batch, rows_in
 from sheetbend.observe.records import HistoryRows
 
 log = logging.getLogger(__name__)
 
-WRITE_SECONDS = 1
+LOOK_SECONDS = 1
+WRITE_SECONDS, WRITE_ROWS = 30, 1000
+"""Rows wait for either, or for a reader. A write costs some 30 KiB however few it has, which wears out an SD card."""
 EXPIRE_SECONDS = 60
+YEAR, CLOCK_TRUSTED_AFTER = 365 * 86400, 3600
+"""Rows that seem to be a year overdue suggest a wrong clock. They go only once it has held for so many seconds."""
 BUFFER_ROWS = 200000
 """That wait for a slow disk."""
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -36,8 +43,12 @@ class Writer:
         self._state_dir = state_dir
         self._store: Store | None = None
         self._waiting: Batch = []
-        self._rows = 0
+        self._rows = self._size_found = 0
         self._failure = ""
+        self._lost_rows = False
+        self._write_at = 0.0
+        self.longest_keep = 0.0
+        self._clock_offset = self._clock_trusted_at = math.inf
         self._lock = asyncio.Lock()
         """Held to use the store."""
         self._closing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -45,7 +56,7 @@ class Writer:
     def configure(self, components: Components) -> None:
         self._settings = components.config.history
         self._clients = Clients(components.config, components.local.groups.default.own)
-        self._expire_at = 0.0
+        self._expire_at, self._configured_at = 0.0, time.time()
 
     def problems(self) -> Iterator[Problem]:
         if self._failure:
@@ -65,8 +76,10 @@ class Writer:
         """Returns after `close`, when all is written."""
         try:
             while self._waiting or not self._closing.done():
-                await asyncio.wait([self._closing], timeout=WRITE_SECONDS)
-                if self._waiting or time.monotonic() >= self._expire_at:
+                await asyncio.wait([self._closing], timeout=LOOK_SECONDS)
+                now = time.monotonic()
+                rows_are_due = now >= self._write_at or self._rows >= WRITE_ROWS or self._closing.done()
+                if (self._waiting and rows_are_due) or now >= self._expire_at:
                     await self.write()
         finally:
             async with self._lock:
@@ -80,6 +93,7 @@ class Writer:
         """When it returns, a reader finds all that was put before."""
         async with self._lock:
             batch, self._waiting, self._rows = self._waiting, [], 0
+            self._write_at = time.monotonic() + WRITE_SECONDS if batch else self._write_at
             clients = self._clients
             await clients.ask_router({context.client or "" for context, _ in batch})
             await in_thread(lambda: self._write(batch, clients))
@@ -101,27 +115,69 @@ class Writer:
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in DAMAGED:
                     raise
-                log.warning("%s is damaged (%s), so the history begins anew", self._state_dir / FILE, error)
                 self._close_store()
-                schema.erase(self._state_dir)
+                durable.set_aside(self._state_dir / FILE, str(error))
+                (self._state_dir / f"{FILE}-journal").unlink(missing_ok=True)
                 self._append(kept)
         except (sqlite3.Error, OSError, UserError, UnicodeError) as error:  # a list's path need not be UTF-8
             self._close_store()
             self._limits["history_write"] += rows_in(kept)
             self._failure = getattr(error, "strerror", None) or str(error)
+            self._expire_at, self._lost_rows = time.monotonic() + durable.RETRY_SECONDS, self._lost_rows or bool(kept)
+            self._write_at = 0
         else:
-            self._failure = "" if kept else self._failure
+            if kept or not self._lost_rows:
+                self._failure, self._lost_rows = "", False
 
     def _append(self, batch: Batch) -> None:
         """Old rows go first, which may make room on a full disk."""
+        settings, path = self._settings, self._state_dir / FILE
+        if due := time.monotonic() >= self._expire_at:
+            self._expire_at = time.monotonic() + min(EXPIRE_SECONDS, (settings.keep or math.inf) / 2)
+            self._expire_set_aside()
         if self._store and self._store.detached:
             self._close_store()
-        store = self._store = self._store or Store(self._state_dir / FILE)
-        if time.monotonic() >= self._expire_at:
-            self._expire_at = time.monotonic() + min(EXPIRE_SECONDS, self._settings.keep / 2)
-            store.expire(time.time() - self._settings.keep)
-            store.shrink(self._settings.size)
-        store.append(batch, self._settings.size)
+        if not (batch or settings.keep or path.exists()):
+            return
+        if not self._store:
+            self._store, due = Store(path), True
+            self._size_found = path.stat().st_size + HEADROOM
+        size = settings.size if settings.governs_old_rows else max(settings.size, self._size_found)
+        if due:
+            retention = self._retention(self._store)
+            self._expire(self._store, retention)
+            self._store.shrink(size)
+            self._store.retain(retention)
+        self._store.append(batch, size)
+
+    def _retention(self, store: Store) -> Retention:
+        """The user's own `keep` holds for all rows. One that `--console` implies holds only from now on."""
+        keep, stored = self._settings.keep, store.retention()
+        if keep and self._settings.governs_old_rows:
+            return [(0, keep)]
+        if not keep:
+            return stored
+        stored = stored or [(0, max(keep, store.span()))]  # an early file's rows were kept for at least as long
+        if stored[-1][1] == keep:
+            return stored
+        return [*stored, (max(self._configured_at, stored[-1][0] + 1), keep)]
+
+    def _expire(self, store: Store, retention: Retention) -> None:
+        now, running = time.time(), time.monotonic()
+        if abs(now - running - self._clock_offset) > YEAR:
+            self._clock_offset, self._clock_trusted_at = now - running, running + CLOCK_TRUSTED_AFTER
+        overdue = math.inf if running >= self._clock_trusted_at else YEAR
+        for (since, keep), (until, _) in pairwise([*retention, (math.inf, 0)]):
+            store.expire(min(until, now - keep), max(since, now - keep - overdue))
+        self.longest_keep = max((keep for _, keep in retention), default=0)
+        self._expire_at = min(self._expire_at, running + (self.longest_keep or math.inf) / 2)
+
+    def _expire_set_aside(self) -> None:
+        """A damaged file cannot lose its rows one by one, so it goes when the newest of them would."""
+        if keep := self.longest_keep:
+            for path in schema.set_aside_files(self._state_dir):
+                if path.stat().st_mtime < time.time() - keep:
+                    path.unlink()
 
     def _close_store(self) -> None:
         if self._store:

@@ -68,10 +68,7 @@ def issued_file(state_dir: Path, acme: AcmeConfig) -> Path:
 
 def issued_by_authority(state_dir: Path, acme: AcmeConfig) -> Credentials | None:
     """Raises UserError."""
-    try:
-        return stored(issued_file(state_dir, acme))
-    except OSError as error:
-        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None
+    return stored(issued_file(state_dir, acme))
 
 
 def out_of_reach(config: Config) -> bool:
@@ -84,11 +81,6 @@ def out_of_reach(config: Config) -> bool:
     return False
 
 
-def warn_if_expired(certificates: Certificates) -> None:
-    if (end := min(each.chain[0].not_valid_after_utc for each in certificates)) < datetime.now(UTC):
-        log.warning("the certificate expired on %s; clients that verify it will fail", end.date())
-
-
 def differ(these: Certificates, those: Certificates) -> bool:
     return [each.chain for each in these] != [each.chain for each in those]
 
@@ -97,31 +89,36 @@ class Renewals:
     """Compares the files' content, since times and inodes mislead when links are swapped or files are restored."""
 
     def __init__(self) -> None:
-        self._seen: dict[Path, bytes] = {}
+        self._seen: list[bytes] = []
         self._complaint = ""
+        self._polls_in_vain = 0
+
+    @property
+    def stuck(self) -> bool:
+        """Whether the given files have been unusable for longer than a renewal takes to replace both."""
+        return self._polls_in_vain > 1
 
     def poll(self, config: Config, current: Certificates) -> Certificates | None:
-        """New certificates, if there are any that can be used. A fault is logged once."""
+        """Returns the new certificates, if there are any that can be used. A fault is logged once."""
         theirs = given_among(config, current)
         own = current[: len(current) - len(theirs)]
         try:
-            if config.tls.acme and self._changed([issued_file(config.state_dir, config.tls.acme)]):
+            if own and due(own[0], datetime.now(UTC)):
                 own = complete(config, ())
-            if config.tls.self_made and due(own[0], datetime.now(UTC)):
-                own = complete(config, ())
-            if self._changed(list(chain(*config.tls.files))):
+            seen, self._seen = self._seen, list(map(_digest, chain(*config.tls.files)))
+            if seen != self._seen:
                 theirs, self._complaint = given(config), ""
         except UserError as error:
             if str(error) != self._complaint:
                 log.warning("%s; the certificate in use stays", error)
             self._complaint = str(error)
+        in_vain = self._complaint and config.tls.files and not (config.user and out_of_reach(config))
+        self._polls_in_vain = self._polls_in_vain + 1 if in_vain else 0
         return own + theirs if differ(own + theirs, current) else None
 
-    def _changed(self, paths: list[Path]) -> bool:
-        before = dict(self._seen)
-        for path in paths:
-            try:
-                self._seen[path] = hashlib.sha256(path.read_bytes()).digest()
-            except OSError as error:
-                self._seen[path] = str(error).encode()
-        return self._seen != before
+
+def _digest(path: Path) -> bytes:
+    try:
+        return hashlib.sha256(path.read_bytes()).digest()
+    except OSError as error:
+        return str(error).encode()

@@ -7,7 +7,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
-from sheetbend.base.errors import ConfigError
+from sheetbend.base import durable
+from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.files import read_text
 from transports.server.credentials import Credentials
 from transports.server.tls import ServerTls
@@ -26,12 +27,18 @@ def read_credentials(cert: Path, key: Path) -> Credentials:
 
 
 def stored(path: Path) -> Credentials | None:
-    """From a file of our own with a key and its chain. None if it is missing or damaged. Raises OSError."""
+    """Reads a file of our own with a key and its chain. Returns None if it is missing or damaged. Raises UserError."""
+
+    def parse(pem: bytes) -> Credentials:
+        try:
+            return from_pem(pem, pem)
+        except ConfigError:
+            raise ValueError("it holds no certificate with its key") from None
+
     try:
-        pem = path.read_bytes()
-        return from_pem(pem, pem)
-    except (FileNotFoundError, ConfigError):
-        return None
+        return durable.load(path, parse)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
 
 
 def from_pem(chain_pem: bytes, key_pem: bytes, cert_file: str = "", key_file: str = "") -> Credentials:

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from cryptography import x509
 
 from boundary.tasks import Tasks
 from sheetbend.config.clients import without_ids
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.health import certificate
+from sheetbend.control.health.judgement import Health, Problem
 from sheetbend.control.nodes import Nodes
 from sheetbend.control.tls import certificates
 from sheetbend.control.tls.certificates import Certificates
@@ -44,9 +47,23 @@ class CertificateKeeper:
     def first_to_expire(self) -> x509.Certificate:
         return min((each.chain[0] for each in self._running.tls.certificates), key=lambda own: own.not_valid_after_utc)
 
+    def problems(self) -> Iterator[Problem]:
+        config, in_use, now = self._running.components.config, self._running.tls.certificates, datetime.now(UTC)
+        yield from certificate.expiry(self.first_to_expire, now)
+        for each in in_use:
+            yield from certificate.chain_faults(each.chain, now)
+        if config.tls.self_made:
+            yield from certificate.replaced_ca(config.state_dir, now)
+        elif (
+            (name := config.local.server_name) and not config.tls.acme and any(each.encrypted for each in config.listen)
+        ):
+            yield from certificate.uncovered(name.to_text(omit_final_dot=True).lower(), in_use)
+        if self._renewals.stuck:
+            text = "The certificate's files cannot be used, so the old one stays; see the log for the cause."
+            yield Problem("the certificate's files", text)
+
     def start(self) -> None:
         """Once the workers serve: they answer the challenges."""
-        certificates.warn_if_expired(self._running.tls.certificates)
         self.follow_config()
 
     def use(self, new: Certificates) -> None:
@@ -57,7 +74,6 @@ class CertificateKeeper:
             self._nodes.notify_all(Node.use_certificates, new)
             for end in (each.chain[0].not_valid_after_utc for each in new if each.chain not in [o.chain for o in old]):
                 log.info("using a new certificate, valid until %s", end.date())
-            certificates.warn_if_expired(new)
 
     def poll(self) -> bool:
         """Takes up renewals, and returns whether the names have changed. The caller holds the lock."""
@@ -92,4 +108,4 @@ class CertificateKeeper:
 
     async def _issued(self) -> None:
         async with self._lock:
-            self.poll()
+            self.use(certificates.complete(self._running.components.config, self.given))

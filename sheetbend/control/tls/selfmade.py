@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from sheetbend.base.errors import UserError
+from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.control.tls.credentials import stored, to_pem
 from transports.server.credentials import Credentials
@@ -25,6 +26,9 @@ E = TypeVar("E", bound=x509.ExtensionType)
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 CA_FILE = "ca.pem"
+REPLACED = "ca-key.*.replaced"
+"""The files of earlier CAs."""
+SUBJECT = "sheetbend"
 CA_LIFETIME = timedelta(days=3650)
 LIFETIME = timedelta(days=90)
 RENEW_BEFORE = timedelta(days=30)
@@ -33,22 +37,29 @@ BACKDATED = timedelta(days=1)
 
 
 def self_made(folder: Path, more_names: Sequence[str], now: datetime) -> Credentials:
-    """Makes whatever is missing, damaged or near its end. A key shares a file with its certificate, so they match."""
+    """Returns our certificate, and makes whatever is missing, damaged or near its end. Raises UserError.
+
+    A key shares a file with its certificate, so the two always match.
+    """
     names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys((*LOOPBACK_NAMES, *more_names))))
-    try:
-        ca = _authority(folder, names, now)
-        now = max(now, ca.chain[0].not_valid_before_utc + BACKDATED)  # a board without a clock boots in the past
-        server = stored(folder / "server-key.pem")
-        if server and _issued_by(server, ca) and _extension(server, x509.SubjectAlternativeName) == names:
-            if not due(server, now):
-                return server
-            # If it is from the future, either clock may be the right one, so its successor holds by both.
-            end = max(now + LIFETIME, server.chain[0].not_valid_after_utc)
-        else:
-            end = now + LIFETIME
-        return _store(folder / "server-key.pem", _issue(ca, names, now, end))
-    except OSError as error:
-        raise UserError(f"cannot keep a certificate in {folder}: {error.strerror}") from None
+    ca, path = _ca(folder, names, now), folder / "server-key.pem"
+    begin, end = ca.chain[0].not_valid_before_utc + BACKDATED, ca.chain[0].not_valid_after_utc
+    now = max(now, begin)  # a board without a clock boots in the past
+    old = stored(path)
+    if not (old and _issued_by(old, ca) and _extension(old, x509.SubjectAlternativeName) == names):
+        return _store(path, _issue(ca, names, now if now < end else begin, now + LIFETIME))
+    old_begin, old_end = old.chain[0].not_valid_before_utc, old.chain[0].not_valid_after_utc
+    if not due(old, now) or now >= end or (old_begin <= now and old_end >= end):
+        return old
+    # If the old one is from the future, either clock may be the right one, so its successor holds by both.
+    new = _issue(ca, names, now, max(now + LIFETIME, old_end))
+    if not old_begin <= now < old_end:
+        return _store(path, new)
+    with durable.reporting(path):
+        with replacing(path) as file:
+            file.write(to_pem(new))
+        return new
+    return old  # it is still good, and still due at the next look
 
 
 def due(credentials: Credentials, now: datetime) -> bool:
@@ -56,20 +67,22 @@ def due(credentials: Credentials, now: datetime) -> bool:
     return not certificate.not_valid_before_utc <= now < certificate.not_valid_after_utc - RENEW_BEFORE
 
 
-def _authority(folder: Path, names: x509.SubjectAlternativeName, now: datetime) -> Credentials:
-    """Clients trust it, so it stays for as long as it can serve, even if our clock says that it is not valid yet."""
+def _ca(folder: Path, names: x509.SubjectAlternativeName, now: datetime) -> Credentials:
+    """Returns our CA. Clients trust it, so no date makes us replace it: our clock may be the one that is wrong."""
     ca = stored(folder / "ca-key.pem")
-    if not ca or not _permits(ca, names) or now >= ca.chain[0].not_valid_after_utc - RENEW_BEFORE:
-        if (folder / CA_FILE).exists():
-            log.warning("making a new CA; clients must trust %s anew", folder / CA_FILE)
+    if not ca or not _permits(ca, names):
+        if ca:
+            _store(kept := folder / REPLACED.replace("*", f"{ca.chain[0].serial_number:x}"[:8]), ca)
+            log.warning("the CA cannot sign the new names, so clients must trust a new one; the old one is %s", kept)
         # Addresses go unconstrained: BoringSSL rejects any certificate with an address below such a constraint.
         hosts = dict.fromkeys(name.removeprefix("*.") for name in names.get_values_for_type(x509.DNSName))
         constraints = x509.NameConstraints(map(x509.DNSName, hosts), None)
         ca = _store(folder / "ca-key.pem", _issue(None, constraints, now, now + CA_LIFETIME))
     public = ca.chain[0].public_bytes(Encoding.PEM)
-    if not (folder / CA_FILE).exists() or (folder / CA_FILE).read_bytes() != public:
-        with replacing(folder / CA_FILE, 0o644) as file:
-            file.write(public)
+    with suppress(OSError):
+        if durable.load(folder / CA_FILE, bytes) == public:
+            return ca
+    durable.save(folder / CA_FILE, public, 0o644)
     return ca
 
 
@@ -97,8 +110,7 @@ def _issued_by(server: Credentials, ca: Credentials) -> bool:
 
 
 def _store(path: Path, credentials: Credentials) -> Credentials:
-    with replacing(path) as file:
-        file.write(to_pem(credentials))
+    durable.save(path, to_pem(credentials))
     return credentials
 
 
@@ -107,9 +119,7 @@ def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime, end
     key = ec.generate_private_key(ec.SECP256R1())
     signer = ca.key if ca else key
     serial = x509.random_serial_number()
-    subject = x509.Name(
-        [x509.NameAttribute(NameOID.COMMON_NAME, "sheetbend" if ca else f"sheetbend CA {serial:x}"[:21])]
-    )
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, SUBJECT if ca else f"sheetbend CA {serial:x}"[:21])])
     usage = x509.KeyUsage(
         digital_signature=True,
         content_commitment=False,

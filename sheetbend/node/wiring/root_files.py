@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ import dns.tokenizer
 import dns.zone
 import dns.zonefile
 from dns.rdatatype import RdataType
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from resolver.dnssec.keys import Key
 from resolver.dnssec.rollover import KeyStates
@@ -21,8 +22,9 @@ from resolver.rrcache.delegation import Address, Hints
 from resolver.wire import names
 from resolver.wire.dnssec import Dnskey
 from resolver.wire.names import ROOT, Name
+from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import read_text, replacing
+from sheetbend.base.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,7 @@ class _Saved(BaseModel):
 
 
 class RootKeyFile:
-    """A resolver.dnssec.rollover.Storage. Trouble with it must not stop validation, so it is only logged."""
+    """Stores the root keys' rollover state. If the file is lost, validation starts again from the built-in keys."""
 
     def __init__(self, state_dir: Path, *, writable: bool) -> None:
         self._path = state_dir / "root-keys.json"
@@ -78,27 +80,25 @@ class RootKeyFile:
     def states(self) -> KeyStates:
         """Also takes in what other workers have learnt."""
         try:
-            if (document := self._path.read_bytes()) and document != self._document:
-                self._document = document
-                saved = _Saved.model_validate_json(document)
-                self._states = KeyStates(saved.trusted, saved.pending, saved.revoked)
-        except FileNotFoundError:
-            pass
+            if self._writable:
+                durable.load(self._path, self._take)
+            else:
+                with suppress(FileNotFoundError, ValueError):
+                    self._take(self._path.read_bytes())
         except OSError as error:
             log.warning("cannot read %s: %s", self._path, error.strerror)
-        except ValidationError:
-            log.warning("the saved state of the root keys is unreadable; starting again from the built-in keys")
         return self._states
 
     @states.setter
     def states(self, states: KeyStates) -> None:
         changed, self._states = states != self._states, states
         if changed and self._writable:
-            try:
-                with replacing(self._path) as file:
-                    file.write(_Saved(**states._asdict()).model_dump_json(indent=2).encode())
-            except OSError as error:
-                log.warning("cannot write %s: %s", self._path, error.strerror)
+            durable.save(self._path, _Saved(**states._asdict()).model_dump_json(indent=2).encode())
+
+    def _take(self, document: bytes) -> None:
+        if document != self._document or not document:
+            saved = _Saved.model_validate_json(document)
+            self._document, self._states = document, KeyStates(saved.trusted, saved.pending, saved.revoked)
 
 
 def _is_root_ns(name: Name, rdata: dns.rdata.Rdata) -> bool:

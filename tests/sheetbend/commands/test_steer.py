@@ -136,11 +136,12 @@ def test_refresh(server, say, tmp_path):
 async def test_a_damaged_file_costs_only_the_rules_and_is_kept(tmp_path):
     (tmp_path / steering.FILE).write_text('{"version": 1, "rules": [')
     async with sheetbend.Server({"listen": [], "state_dir": tmp_path}) as server:
-        assert "Your own rules are not in force" in (await server.stats())["problems"][0]
+        assert "your earlier rules are not in force" in (await server.stats())["problems"][0]
         await server._plane.steering.block("ads.example")
         assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
+        assert (tmp_path / "steering.json.damaged").read_text() == '{"version": 1, "rules": ['
+        (tmp_path / "steering.json.damaged").unlink()
         assert (await server.stats())["health"] == "ok"
-    assert (tmp_path / "steering.json.damaged").read_text() == '{"version": 1, "rules": ['
 
 
 async def test_version_1_of_the_file_and_a_pause_that_ends_after_a_restart(tmp_path):

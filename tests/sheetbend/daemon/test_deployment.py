@@ -147,7 +147,7 @@ def test_with_a_read_only_state_directory_it_runs_from_memory_and_keeps_its_ca(t
         assert stats(server)["queries_answered"]
         assert stand_in_for(state).exists()
     assert "Read-only file system. Running from memory" in server.log
-    assert "will not outlast a restart: the cache" in server.log
+    assert "health is degraded: The state directory cannot be written" in server.log
     assert (sorted(state.iterdir()), stand_in_for(state).exists()) == (before, False)
 
 

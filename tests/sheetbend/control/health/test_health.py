@@ -9,12 +9,13 @@ from types import SimpleNamespace
 import dns.message
 import dns.rcode
 import pytest
+from cryptography import x509
 
 import sheetbend
 from sheetbend.base.errors import UserError
+from sheetbend.control.health.certificate import expiry
 from sheetbend.control.health.conditions import CONDITIONS
 from sheetbend.control.health.judgement import Health
-from sheetbend.control.health.service import expiry
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.server import Server
 from tests.support.service import stats
@@ -126,7 +127,9 @@ def test_a_replaced_worker_and_the_drain(tmp_path, upstream):
 def test_a_certificate_near_its_end(life, left, failing):
     now = datetime.now(UTC)
     end = now + timedelta(days=left)
-    certificate = SimpleNamespace(not_valid_before_utc=end - timedelta(days=life), not_valid_after_utc=end)
+    certificate = SimpleNamespace(
+        subject=x509.Name([]), not_valid_before_utc=end - timedelta(days=life), not_valid_after_utc=end
+    )
     assert [problem.failing for problem in expiry(certificate, now)] == failing
 
 

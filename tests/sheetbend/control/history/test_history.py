@@ -146,7 +146,11 @@ def test_damage_a_full_disk_and_erasing_cost_only_the_history(tmp_path, upstream
         assert kept()
         file.write_text("damaged again" * 100)
         assert kept()
-        file.unlink()
+        assert "the history has begun anew" in stats(server)["problems"][0]
+        aside = sorted(file.parent.glob("*.damaged"))
+        assert [path.read_text()[:7] for path in aside] == ["damaged", "not a d"]
+        for path in (file, *aside):
+            path.unlink()
         assert kept()
         usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, usual[1]))
@@ -272,6 +276,10 @@ async def test_it_is_off_by_default_and_a_reload_switches_it(tmp_path):
             await asyncio.sleep(0.1)
         assert [row["name"] for row in rows] == ["b.localhost."]
         await server.reload(off)
+        await server.resolve("c.localhost")
+        await server._plane.history.write()
+        assert search(tmp_path, Filter(), 10) == rows
+        await server.reload(off | {"history": {"keep": 0}})
         assert not file.exists()
 
 

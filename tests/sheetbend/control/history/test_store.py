@@ -117,5 +117,5 @@ def test_following_misses_nothing_when_an_erased_history_has_grown_again(tmp_pat
     monkeypatch.setattr(history, "time", SimpleNamespace(sleep=lambda _: next(steps)()))
     write("a")
     with pytest.raises(StopIteration):
-        history._follow(tmp_path, Filter(), 10, as_json=True)
+        history._follow(tmp_path, Filter(), 10, as_json=True, catch_up=lambda: None)
     assert [json.loads(line)["name"] for line in capsys.readouterr().out.splitlines()] == ["a.", "b.", "c.", "d."]

@@ -1,0 +1,207 @@
+"""Keeps the files of the state directory through power cuts, full disks and damage.
+
+    rules = durable.load(path, parse)    # None if the file is missing, or damaged and therefore set aside
+    failure = durable.save(path, data)   # empty once the data is on disk
+
+Data that cannot be written stays in memory, where `load` finds it, and a thread tries again until it succeeds. Callers
+need not log or report anything: the health shows what `unwritten` and `recently_set_aside` return.
+
+The records here belong to the process and are kept by path. Each server locks its state directory, so several servers
+in one process do not meet.
+"""
+
+import errno
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+from sheetbend.base.files import replacing
+from sheetbend.base.threads import start_thread
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 2
+REPORT_SECONDS = 86400
+"""How long a file that was set aside counts as a problem, unless the user removes it earlier."""
+SUFFIX = ".damaged"
+FOLDERS = ("", "lists/", "acme-*/*/")
+"""Where our files lie. The state directory may be one that holds much else."""
+_DAMAGE = (errno.EIO, errno.EBADMSG, errno.EISDIR, getattr(errno, "EUCLEAN", errno.EIO))
+
+_lock = threading.RLock()
+"""Held while writing, so that a retry never overwrites newer data."""
+_waiting: dict[Path, tuple[bytes, int]] = {}
+"""The data and mode of each file that is still to be written."""
+_failures: dict[Path, str] = {}
+_damaged: set[Path] = set()
+"""Damaged files that could not be renamed yet. Nothing overwrites them."""
+_spares: dict[Path, Path] = {}
+_originals: dict[Path, Path] = {}
+_retrying = False
+
+
+def load(path: Path, parse: Callable[[bytes], T]) -> T | None:
+    """Reads and parses a file. It counts as damaged if it is unreadable, or if `parse` raises one of the usual errors.
+
+    Raises OSError where the file may be whole, as when it is merely closed to us. It must not be replaced then.
+    """
+    try:
+        waiting = _waiting.get(path)
+        return parse(waiting[0] if waiting else path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        if error.errno not in _DAMAGE:
+            raise
+        set_aside(path, str(error.strerror))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        set_aside(path, str(error).partition("\n")[0] or "it has the wrong form")
+    return None
+
+
+def save(path: Path, data: bytes, mode: int = 0o600) -> str:
+    """Writes a whole file, now or as soon as the disk allows. Blocks, and returns the cause if it has to wait."""
+    global _retrying
+    with _lock:
+        _waiting[path] = data, mode
+        if (failure := _write(path)) and (spare := _moved(path, _spares)):
+            with suppress(OSError), replacing(spare, mode) as file:
+                file.write(data)
+        if failure and not _retrying:
+            start_thread(_retry)
+            _retrying = True
+        return save(original, data, mode) if (original := _moved(path, _originals)) else failure
+
+
+@contextmanager
+def reporting(path: Path) -> Iterator[None]:
+    """Turns a failure to write the file into a health problem, which lasts until the next such block succeeds.
+
+    It is for files that are too large to wait in memory, and whose owner tries again by itself.
+    """
+    try:
+        yield
+    except OSError as error:
+        if path not in _failures:
+            log.warning("cannot write %s: %s; trying again later", path, error.strerror)
+        _failures[path] = error.strerror or str(error)
+    else:
+        if _failures.pop(path, None):
+            log.info("%s can be written again", path)
+
+
+def set_aside(path: Path, cause: str) -> None:
+    """Renames a damaged file, so that it is neither believed nor lost."""
+    with _lock:
+        if path not in _damaged:
+            log.warning("%s is damaged (%s), so it is set aside with the ending %s", path, cause, SUFFIX)
+        for each in filter(None, (path, _moved(path, _originals))):
+            _damaged.add(each)
+            with suppress(OSError):
+                _rename(each)
+
+
+def unwritten(folder: Path) -> dict[Path, str]:
+    """Returns the files in a folder that this process has failed to write, each with the cause."""
+    return {path: cause for path, cause in _failures.copy().items() if path.is_relative_to(folder)}
+
+
+def recently_set_aside(folder: Path) -> list[Path]:
+    """Returns the damaged files in a folder that any process has set aside within the last day."""
+    found = []
+    with suppress(OSError):
+        for path in (path for place in FOLDERS for path in folder.glob(f"{place}*{SUFFIX}")):
+            found += [path] * (time.time() - path.lstat().st_ctime < REPORT_SECONDS)
+    return sorted(found)
+
+
+@contextmanager
+def using(folder: Path, spare: Path | None = None, original: Path | None = None) -> Iterator[None]:
+    """Marks the time for which this process owns a folder. What still waits at its end gets one last try.
+
+    `spare` is a folder on another file system. It gets a copy of whatever waits, which outlasts a restart there.
+    If the folder stands in for an `original` that cannot be written, everything is saved to that too, once it can be.
+    """
+    _spares.update({folder: spare} if spare else {})
+    _originals.update({folder: original} if original else {})
+    try:
+        for copy in list(spare.rglob("[!.]*")) if spare else ():
+            with suppress(OSError):
+                _take_up(copy, folder / copy.relative_to(spare or folder))
+        yield
+    finally:
+        with _lock:
+            for path in [path for path in (*_failures, *_damaged) if path.is_relative_to(folder)]:
+                if path in _waiting:
+                    _write(path)
+                _waiting.pop(path, None)
+                _failures.pop(path, None)
+                _damaged.discard(path)
+            _spares.pop(folder, None)
+            _originals.pop(folder, None)
+
+
+def _take_up(copy: Path, path: Path) -> None:
+    """Saves what an earlier run left waiting, unless the file has been written since."""
+    status = copy.stat()
+    if os.path.exists(path) and path.stat().st_mtime_ns > status.st_mtime_ns:  # noqa: PTH110 (Path.exists may raise)
+        copy.unlink()
+    else:
+        save(path, copy.read_bytes(), status.st_mode & 0o777)
+
+
+def _write(path: Path) -> str:
+    data, mode = _waiting[path]
+    with reporting(path):
+        if path in _damaged:
+            _rename(path)
+        with replacing(path, mode) as file:
+            file.write(data)
+        del _waiting[path]
+        if spare := _moved(path, _spares):
+            with suppress(OSError):
+                spare.unlink()
+    return _failures.get(path, "")
+
+
+def _rename(path: Path) -> None:
+    names = (Path(f"{path}{f'.{number}' * (number > 1)}{SUFFIX}") for number in count(1))
+    with suppress(FileNotFoundError):  # another process has been quicker
+        path.rename(next(name for name in names if not os.path.lexists(name)))
+    _damaged.discard(path)
+
+
+def _moved(path: Path, places: dict[Path, Path]) -> Path | None:
+    """Returns the same file's path in the folder that `places` gives for its own."""
+    return next((places[folder] / path.relative_to(folder) for folder in path.parents if folder in places), None)
+
+
+def _retry() -> None:
+    global _retrying
+    while True:
+        time.sleep(RETRY_SECONDS)
+        with _lock:
+            for path in list(_waiting):
+                _write(path)
+            if not _waiting:
+                _retrying = False
+                return
+
+
+def _forget_in_child() -> None:
+    """The parent goes on trying, and the child has neither its thread nor a claim to its lock."""
+    global _lock, _retrying
+    _lock, _retrying = threading.RLock(), False
+    _waiting.clear()
+    _failures.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
