@@ -11,10 +11,12 @@ from boundary.handshakes import LONGEST_WAIT, HandshakeQueue
 from boundary.items import Batch, Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
+from boundary.rounds import Rounds
 from boundary.session import Link, Session, Wait
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from boundary.tasks import Tasks
+from boundary.waiting import Alarm
 
 MOST_LEAVING = 1024
 """Evicted sessions that are still saying goodbye."""
@@ -39,6 +41,8 @@ class Gate:
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
         self.ledger = Ledger()
         self.handshake_queue = HandshakeQueue(self.ledger.limits)
+        self.rounds = Rounds()
+        """In which links ask the kernel what their clients have acknowledged."""
         self.sessions: set[Session] = set()
         self.buffered_bytes = 0
         self.stopping = False
@@ -146,9 +150,10 @@ class Gate:
                 session.stop(Ending.SHUTDOWN)
             except Exception:
                 session.fail()
-        timer = asyncio.get_running_loop().call_at(deadline, self._close_all)
+        alarm = Alarm(deadline, self._close_all)
         await self.tasks.finished()
-        timer.cancel()
+        alarm.disarm()
+        self.rounds.clear()
 
     # The sessions' side: boundary.session.Owner.
 
@@ -263,7 +268,8 @@ class Gate:
     def _limit_leaving(self) -> None:
         while len(self._leaving) > min(MOST_LEAVING, max(0, self.descriptors - len(self.sessions)) + SPARE_LEAVING):
             self.ledger.limits["goodbyes"] += 1
-            next(iter(self._leaving)).close(Ending.EVICTED)
+            with_nothing_to_lose = (session for session in self._leaving if not session.unacknowledged)
+            next(with_nothing_to_lose, next(iter(self._leaving))).close(Ending.EVICTED)
 
     def _close_all(self) -> None:
         for session in [*self.sessions, *self._permanent, *self._leaving]:

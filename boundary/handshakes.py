@@ -6,6 +6,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from boundary.pauses import note_turn, postponed
+
 SLICE = 0.002
 """Of one turn of the event loop."""
 SHARE = 0.25
@@ -18,6 +20,10 @@ class _Waiter(NamedTuple):
     since: float
     work: Callable[[], None]
     refuse: Callable[[], None] | None
+
+    def waited(self, now: float) -> float:
+        """Returns how long it has waited, less what a pause of the loop has given back."""
+        return now + LONGEST_WAIT - postponed(self.since + LONGEST_WAIT, self.since)
 
 
 class HandshakeQueue:
@@ -48,7 +54,7 @@ class HandshakeQueue:
     def waited(self, client: str) -> float:
         """How long the client's oldest handshake has waited."""
         queue = self._queues.get(client)
-        return asyncio.get_running_loop().time() - queue[0].since if queue else 0.0
+        return queue[0].waited(asyncio.get_running_loop().time()) if queue else 0.0
 
     def submit(self, client: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
         """Calls `work`, now or later. After `LONGEST_WAIT` it calls `refuse` instead."""
@@ -67,6 +73,7 @@ class HandshakeQueue:
         began = loop.time()
         work()
         self._spent += loop.time() - began
+        note_turn(began)
 
     def _ask_for_turn(self, loop: asyncio.AbstractEventLoop) -> None:
         if (self._spent or self._queues) and self._paused_at == math.inf:
@@ -74,6 +81,7 @@ class HandshakeQueue:
             loop.call_soon(self._take_turn, loop)
 
     def _take_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        note_turn(self._paused_at)
         allowed = max(SLICE, SHARE * (loop.time() - self._paused_at))
         self._spent, self._paused_at = 0.0, math.inf
         try:
@@ -93,7 +101,7 @@ class HandshakeQueue:
         while queue:
             waiter = queue.popleft()
             self._length -= 1
-            if loop.time() - waiter.since <= LONGEST_WAIT:
+            if waiter.waited(loop.time()) <= LONGEST_WAIT:
                 self._run(loop, waiter.work)
                 return
             self._limits["handshake_delay"] += 1

@@ -18,9 +18,9 @@ They are the oldest that it holds, unless the last argument has their tickets.
 class Ledger:
     accepted: int = 0
     answered: int = 0
-    """Handed to the operating system."""
+    """Acknowledged by the client's TCP or QUIC. Over UDP, handed to the operating system."""
     answered_late: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """Those of them that came after their session had begun to end, by transport and ending."""
+    """Those of them that were delivered after their session had begun to end, by transport and ending."""
     undeliverable: Counter[str] = field(default_factory=Counter)
     """By reason."""
     endings: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
 from typing import Protocol
 
 from boundary.items import Answer, Batch, Client, Query, Ticket
 from boundary.ledger import Ledger
+from boundary.pauses import postponed
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import TRANSITIONS, Ending, Event, State
+from boundary.waiting import Alarm
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 1.0
-"""For queries that crossed our request to stop, and for our goodbye to arrive: a long round trip."""
+"""For queries that crossed our request to stop, and for the client's reply to our goodbye: a long round trip."""
 
 TIMER_RESOLUTION = 0.002
 """uvloop rounds timers to milliseconds, so one may fire this much before its time."""
@@ -30,13 +32,13 @@ class Link(Protocol):
     """The transport's half of a session. It owns the socket and the library object, and never awaits."""
 
     def send(self, answers: list[Answer]) -> None:
-        """Reports each answer, now or later, through `Session.answered` or `Session.withheld`."""
+        """Reports each answer, now or later, through `Session.sent`, `Session.answered` or `Session.withheld`."""
 
     def stop_input(self) -> None:
         """We want no more queries. Ends with `Session.end_input`, or with waiting for `Wait.LAST_QUERIES`."""
 
     def finish(self) -> None:
-        """Nothing is owed. Says goodbye, and calls `Session.close` when that is done."""
+        """Every answer has been sent. Says goodbye, and calls `Session.close` once they are acknowledged."""
 
     def release(self) -> None:
         """Lets go of everything at once. Called exactly once, and last."""
@@ -69,6 +71,7 @@ class Wait(IntEnum):
     HANDSHAKE = auto()
     MESSAGE = auto()
     READER = auto()
+    ACKNOWLEDGEMENT = auto()
     LAST_QUERIES = auto()
     GOODBYE = auto()
     NEXT_QUERY = auto()
@@ -84,6 +87,11 @@ class Session:
         self.ending: Ending | None = None
         """The first cause. A later one, such as a reset after a half-close, is only a reason for lost answers."""
         self.pending = 0
+        """Accepted queries whose answers have not been sent."""
+        self.unacknowledged = 0
+        """Answers that have been sent, and may yet be lost."""
+        self.confirm: Callable[[], object] | None = None
+        """Set by a link that must ask for acknowledgements. It reports those that have come, and does nothing else."""
         self.served = False
         """Whether it has had an answer."""
         self.accepting = False
@@ -94,7 +102,7 @@ class Session:
         self._loop = asyncio.get_running_loop()
         self.active_at = self._loop.time()
         self._deadlines: dict[Wait, float] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
         self._timer_at = math.inf
 
     # The core's side: boundary.items.ReturnAddress.
@@ -133,21 +141,38 @@ class Session:
         gate.queries.put_nowait((self, queries))
 
     def answered(self, count: int, tickets: Sequence[Ticket] = ()) -> None:
-        """`tickets` say which answers, where they need not be the oldest."""
+        """Reports answers as delivered at once, for a transport that has no acknowledgements."""
+        self.sent(count)
+        self.acknowledged(count, tickets)
+
+    def sent(self, count: int) -> None:
+        """Reports answers that have left. That makes room for queries; `acknowledged` or `lost` gives the outcome."""
         if self.pending:
+            self.unacknowledged += count
+            self._settle(count)
+
+    def acknowledged(self, count: int, tickets: Sequence[Ticket] = ()) -> None:
+        """Reports sent answers as delivered. `tickets` say which, where they need not be the oldest."""
+        if self.unacknowledged:
+            self.unacknowledged -= count
             self.gate.ledger.answered += count
             if self.ending is not None:
                 self.gate.ledger.answered_late[self.transport, self.ending] += count
             if witness := self.gate.ledger.witness:
                 witness(self, count, "", tickets)
-            self._settle(count)
 
-    def withheld(self, count: int, reason: Ending, tickets: Sequence[Ticket] = ()) -> None:
-        if self.pending:
+    def lost(self, count: int, reason: Ending, tickets: Sequence[Ticket] = ()) -> None:
+        """Reports sent answers that will never be acknowledged."""
+        if self.unacknowledged:
+            self.unacknowledged -= count
             self.gate.ledger.undeliverable[reason] += count
             if witness := self.gate.ledger.witness:
                 witness(self, count, reason, tickets)
-            self._settle(count)
+
+    def withheld(self, count: int, reason: Ending, tickets: Sequence[Ticket] = ()) -> None:
+        """Reports answers that will never be sent."""
+        self.sent(count)
+        self.lost(count, reason, tickets)
 
     def end_input(self, ending: Ending | None = None) -> None:
         """No more queries will come. The session lives on until nothing is pending."""
@@ -185,6 +210,8 @@ class Session:
                     self._on(Event.SETTLED)
                     self.expect(Wait.GOODBYE)  # first, since the link may set a deadline of its own instead
                     self._link.finish()
+                    if self.state is not _CLOSED:
+                        self.gate.note_idle(self)  # a slow goodbye must not keep another client out
                 elif self.answers:
                     answers, self.answers = self.answers, []
                     self._link.send(answers)
@@ -200,6 +227,7 @@ class Session:
         self.answers.clear()
         self._link.release()
         # A resolution may hold the session for seconds yet; the link's buffers need not wait.
+        self.confirm = None
         self._link = None  # type: ignore[assignment]
 
     def _wake(self) -> None:
@@ -211,6 +239,8 @@ class Session:
         state = TRANSITIONS[self.state].get(event)
         if state is None:
             return False
+        if self.unacknowledged and self.confirm and (state is _CLOSED or self.ending is None):
+            self.confirm()  # what has arrived by now is neither late nor lost
         self.state = state
         self.ending = self.ending or ending
         self.accepting = state is State.OPEN or state is State.STOPPING
@@ -230,13 +260,11 @@ class Session:
                 self.gate.note_idle(self)
 
     def _write_off(self, reason: Ending) -> None:
-        if self.pending:
-            self.gate.ledger.undeliverable[reason] += self.pending
-            if witness := self.gate.ledger.witness:
-                witness(self, self.pending, reason, ())
-            self.pending = 0
+        self.unacknowledged += self.pending
+        self.pending = 0
+        self.lost(self.unacknowledged, reason)
         if self._timer:
-            self._timer.cancel()
+            self._timer.disarm()
         self._deadlines.clear()
         self.gate.note_closed(self)
 
@@ -249,7 +277,7 @@ class Session:
                 return times.handshake_timeout
             case Wait.MESSAGE:
                 return times.message_timeout
-            case Wait.READER:
+            case Wait.READER | Wait.ACKNOWLEDGEMENT:
                 return times.write_timeout
             case Wait.NEXT_QUERY:
                 return times.idle_timeout
@@ -259,21 +287,21 @@ class Session:
     def _arm(self, when: float) -> None:
         if when < self._timer_at:
             if self._timer:
-                self._timer.cancel()
+                self._timer.disarm()
             self._timer_at = when
-            self._timer = self._loop.call_at(when, self._ring)
+            self._timer = Alarm(when, self._ring)
 
     def _ring(self) -> None:
         self._timer_at = math.inf
         now = self._loop.time()
         try:
             for wait in list(self._deadlines):
-                if self._deadlines.get(wait, math.inf) <= now + TIMER_RESOLUTION:
+                if postponed(self._deadlines.get(wait, math.inf)) <= now + TIMER_RESOLUTION:
                     del self._deadlines[wait]
                     self._expire(wait, now)
         except Exception:
             self.fail()
-        self._arm(min(self._deadlines.values(), default=math.inf))
+        self._arm(min(map(postponed, self._deadlines.values()), default=math.inf))
 
     def _expire(self, wait: Wait, now: float) -> None:
         match wait:
@@ -281,19 +309,20 @@ class Session:
                 self.close(Ending.HANDSHAKE_TIMEOUT)
             case Wait.MESSAGE:
                 self.stop(Ending.MESSAGE_TIMEOUT)
-            case Wait.READER:
+            case Wait.READER | Wait.ACKNOWLEDGEMENT:
                 self.close(Ending.UNREAD)
             case Wait.LAST_QUERIES:
                 self.end_input()
             case Wait.GOODBYE:
-                self.close(Ending.VANISHED)
+                if not self.unacknowledged:  # otherwise the link starts this wait again, at the last acknowledgement
+                    self.close(Ending.VANISHED)
             case Wait.NEXT_QUERY:
                 self._check_idle(now)
 
     def _check_idle(self, now: float) -> None:
         """A session that is owed an answer is not idle."""
         idle_at = (now if self.pending else self.active_at) + self.gate.times.idle_timeout
-        if self.pending or idle_at > now + TIMER_RESOLUTION:
+        if self.pending or postponed(idle_at) > now + TIMER_RESOLUTION:
             self._deadlines[Wait.NEXT_QUERY] = idle_at
         else:
             self.stop(Ending.IDLE)

@@ -8,7 +8,7 @@ class State(Enum):
     OPEN = "queries are accepted"
     STOPPING = "the client has been told to stop; queries on their way are still accepted"
     DRAINING = "no more queries come, and answers are owed"
-    CLOSING = "nothing is owed; the goodbye is on its way"
+    CLOSING = "every answer has been sent; the client has yet to acknowledge them, or to hang up"
     CLOSED = "the socket is released"
 
     __hash__ = object.__hash__  # Enum's own is Python code, and every session looks these up

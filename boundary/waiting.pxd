@@ -2,6 +2,15 @@ import cython
 
 
 @cython.final
+cdef class Alarm:
+    cdef object _loop, _callback, _handle
+    cdef tuple _args
+    cdef double _since, _when, _due
+
+    cpdef disarm(self)
+
+
+@cython.final
 cdef class Waiters:
     cdef double _patience
     cdef dict _waiting

@@ -2,21 +2,51 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+from boundary.pauses import note_turn, postponed
 
 T = TypeVar("T")
 
 
 class Alarm:
-    """Calls back at a set time, unless it is disarmed first."""
+    """Calls back at a deadline, unless it is disarmed first. Every deadline that others must meet is one of these.
 
-    __slots__ = ("_handle",)
+    It never holds our own lateness against them: a pause postpones it, and the loop reads its sockets once more
+    before the callback runs. uvloop would otherwise run the timers that are due first.
+    """
 
-    def __init__(self, when: float, callback: Callable[[], None]) -> None:
-        self._handle = asyncio.get_running_loop().call_at(when, callback)
+    __slots__ = ("_args", "_callback", "_due", "_handle", "_loop", "_since", "_when")
+
+    def __init__(self, when: float, callback: Callable[..., object], *args: Any) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._callback = callback
+        self._args = args
+        self._since = loop.time()
+        self._when = self._due = when
+        self._handle: asyncio.Handle | None = loop.call_at(when, self._ring)
 
     def disarm(self) -> None:
-        self._handle.cancel()
+        if self._handle is not None:
+            self._handle.cancel()
+            self._handle = None
+
+    def _ring(self) -> None:
+        note_turn(max(self._due, self._since))
+        # What is queued now runs before the loop's next poll, and what that queues runs after it.
+        self._handle = self._loop.call_soon(self._await_poll)
+
+    def _await_poll(self) -> None:
+        self._handle = self._loop.call_soon(self._judge)
+
+    def _judge(self) -> None:
+        due = postponed(self._when, self._since)
+        if due > self._due and due > self._loop.time():
+            self._due = due
+            self._handle = self._loop.call_at(due, self._ring)
+        else:
+            self._handle = None
+            self._callback(*self._args)
 
 
 class Waiters:
@@ -29,13 +59,13 @@ class Waiters:
         self._patience = patience
         self._waiting: dict[Callable[[], None], float] = {}
         self._woken: list[Callable[[], None]] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
 
     def add(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
         """The callback must not raise."""
         self._waiting[callback] = when = loop.time() + self._patience
         if self._timer is None:
-            self._timer = loop.call_at(when, self._ring, when, loop)
+            self._timer = Alarm(when, self._ring, when, loop)
 
     def wake(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
         if self._waiting.pop(callback, None) is not None:
@@ -48,14 +78,14 @@ class Waiters:
         for callback in woken:
             callback()
         if self._timer is not None and not self._waiting:
-            self._timer.cancel()
+            self._timer.disarm()
             self._timer = None
 
     def _ring(self, due: float, loop: asyncio.AbstractEventLoop) -> None:
         self._timer, due = None, max(due, loop.time())
         for callback, when in list(self._waiting.items()):
             if when > due:
-                self._timer = loop.call_at(when, self._ring, when, loop)
+                self._timer = Alarm(when, self._ring, when, loop)
                 break
             self.wake(callback, loop)
 
@@ -76,13 +106,12 @@ class Mailbox(Generic[T]):
     async def get(self, until: float) -> T | None:
         """The next item, or None if there is none by `until`."""
         if not self._items:
-            loop = asyncio.get_running_loop()
-            self._reader = loop.create_future()
-            timer = loop.call_at(until, self._wake)
+            self._reader = asyncio.get_running_loop().create_future()
+            alarm = Alarm(until, self._wake)
             try:
                 await self._reader
             finally:
-                timer.cancel()
+                alarm.disarm()
         return self._items.pop(0) if self._items else None
 
     def _wake(self) -> None:

@@ -12,6 +12,7 @@ import dns.name
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Cause, Exchange, Failure, Outcome, Repeat
+from boundary.pauses import SHORTEST, paused_since
 from boundary.waiting import Alarm
 from resolver.forwarding import loops
 from resolver.wire import names
@@ -86,7 +87,9 @@ class Upstream:
     def replied(self, sent: float, now: float) -> None:
         # A slow name says little about the server, so a high sample counts for less than a low one.
         sample = now - sent
-        if self.rtt is None:
+        if sample > SHORTEST and paused_since(sent):
+            pass  # the delay was ours
+        elif self.rtt is None:
             self.rtt = sample
         else:
             self.rtt += (sample - self.rtt) / (2 if sample < self.rtt else 8)

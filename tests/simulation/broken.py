@@ -105,7 +105,7 @@ def first_subscribers_departure_cancelling_a_shared_resolution(around, _):
     around(Gate, "note_closed", note_closed)
 
 
-@variant("deadlock.*core waits on a full queue|overran its deadline")
+@variant("deadlock.*core waits on a full queue|overran its deadline|had to wait")
 def core_waiting_on_a_full_session_queue(around, _):
     """A session's queue holds one batch, and is emptied only while its client reads."""
 

@@ -38,7 +38,7 @@ def check_bounds(world):
         world.require(False, "the limit sessions_per_client did not hold")
     if world.loop.spent * 1000 > (LONGEST_TURN + 0.5) * world.schedule.shortage.cpu:
         world.require(False, "one turn of the loop held up all cached answers for too long")
-    if gate.ledger.pending != sum(session.pending for session in world.sessions):
+    if gate.ledger.pending != sum(session.pending + session.unacknowledged for session in world.sessions):
         world.require(False, "the ledger and the sessions disagree on what is pending")
 
 
@@ -110,8 +110,8 @@ def _check_ledger(world):
     world.require(ledger.accepted == accepted, f"{accepted} queries were accepted, but {ledger.accepted} counted")
     world.require(not ledger.pending, f"the outcomes of {accepted} accepted queries are off by {ledger.pending}")
     world.require(set(ledger.undeliverable) <= set(Ending), "an undeliverable answer has no reason")
-    # An answer counts once all of its write has gone. If the session is lost in between, it may arrive uncounted.
-    doubtful = sum(session.written_off for session in world.sessions)
+    # An answer counts once it is acknowledged. If its session or stream is lost first, it may arrive uncounted.
+    doubtful = sum(session.written_off for session in world.sessions) + ledger.undeliverable[Ending.STREAM_RESET]
     world.require(ledger.answered >= received - doubtful, f"{received} answers arrived, but {ledger.answered} counted")
     resolved = sum(asked.resolved is not None for asked in queries)
     world.require(resolved == accepted, f"{accepted} queries were accepted, but the core answered {resolved}")

@@ -7,6 +7,8 @@ import socket
 from collections import deque
 from itertools import count
 
+from transports.server import send_queue
+
 _FIRST_DESCRIPTOR = 1_000_000
 _descriptors = count(_FIRST_DESCRIPTOR)
 
@@ -92,6 +94,7 @@ class Connection(_Socket):
         self._outgoing = bytearray()
         self._fin_received = self._fin_sent = self._reset = self._told = self._carrying = False
         self._client_reads = True
+        self._taken = self._acknowledged = 0
 
     # The client's side.
 
@@ -125,6 +128,14 @@ class Connection(_Socket):
     def writable(self):
         return len(self._outgoing) < self._window or self._reset
 
+    @property
+    def unacknowledged(self):
+        return self._taken - self._acknowledged
+
+    @property
+    def broken(self):
+        return self._reset
+
     def recv(self, size):
         if not self.readable:
             raise BlockingIOError
@@ -141,6 +152,7 @@ class Connection(_Socket):
             raise BlockingIOError
         taken = data[: self._window - len(self._outgoing)]
         self._outgoing += taken
+        self._taken += len(taken)
         self._carry_soon()
         return len(taken)
 
@@ -150,6 +162,7 @@ class Connection(_Socket):
     def shutdown(self, how):
         if self._reset:
             raise OSError(errno.ENOTCONN, "not connected")
+        self._taken += send_queue.FIN_BYTES
         self._fin_sent = True
         self._carry_soon()
 
@@ -175,12 +188,24 @@ class Connection(_Socket):
         self._carrying = False
         if self._told or not self._client_reads:
             return
+        if not self._reset:
+            self._acknowledged = self._taken
         if data := bytes(self._outgoing):
             self._outgoing.clear()
             self._client.arrived(data)
         if self._reset or self._fin_sent:
             self._told = True
             self._client.ended("reset" if self._reset else "FIN")
+
+
+def _stand_in(name, attribute):
+    """Makes a function of `send_queue` work on these sockets too."""
+    real = getattr(send_queue, name)
+    setattr(send_queue, name, lambda sock: getattr(sock, attribute) if isinstance(sock, Connection) else real(sock))
+
+
+_stand_in("unacknowledged", "unacknowledged")
+_stand_in("is_broken", "broken")
 
 
 class Datagrams(_Socket):

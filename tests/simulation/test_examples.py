@@ -82,7 +82,7 @@ def test_a_connection_in_the_backlog_of_a_listener_that_closes_is_owed_nothing()
 FLOODS = {
     "a datagram waits as its listener closes": """{"visits":[{"asks":[{"after":100}]},{"asks":[{"count":21}]},
         {"asks":[{},{"after":10}]},{"kind":"udp","asks":[{"after":100}]}],"shortage":{"cpu":10},
-        "reloads":[{"at":100,"upstreams":true,"listeners":true}],"seed":246}""",
+        "reloads":[{"at":100,"upstreams":true,"listeners":true}],"seed":247}""",
     "a queue that waits for slots is no sign of overload": """{"visits":[{"asks":[{"after":1000},{"count":3},
         {"name":"bare","count":3}]},{"asks":[{"name":"hopeless","count":26}],"host":2}],
         "shortage":{"descriptors":120}}""",

@@ -76,7 +76,7 @@ class WatchedSession(Session):
         self.stopped_at = min(self.stopped_at, now)
 
     def _on(self, event, ending=None):
-        before, pending = self.state, self.pending
+        before, pending = self.state, self.pending + self.unacknowledged
         changed = super()._on(event, ending)
         if changed:
             cause = f" ({ending})" if ending else ""

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
+from boundary.pauses import postponed
 from boundary.tasks import Tasks
+from boundary.waiting import Alarm
 
 Find = Callable[[], Awaitable[tuple[Sequence[str], float] | Failure]]
 """Gives at least one address, and the seconds for which they hold. It ends by itself, and never raises."""
@@ -103,7 +105,7 @@ class _Request:
         self._untried: list[Exchange] = []
         self._in_flight = 0
         self._failure: Failure | None = None
-        self._timer = self.loop.call_at(deadline, self.finish, Failure(Cause.TIMEOUT, "its address was not found"))
+        self._timer = Alarm(postponed(deadline), self.finish, Failure(Cause.TIMEOUT, "its address was not found"))
 
     def start(self, exchanges: list[Exchange]) -> None:
         if self._done:
@@ -115,16 +117,17 @@ class _Request:
             repeat()
 
     def finish(self, outcome: Outcome) -> None:
-        self._timer.cancel()
+        self._timer.disarm()
         if done := self._done:
             self._done = None
             done(outcome)
 
     def _try_next(self) -> None:
         exchange = self._untried.pop(0)
-        self._timer.cancel()
+        self._timer.disarm()
         if self._untried:
-            self._timer = self.loop.call_later(HEAD_START, self._overdue, self.loop.time())
+            now = self.loop.time()
+            self._timer = Alarm(now + HEAD_START, self._overdue, now)
         self._in_flight += 1
         if repeat := exchange.send(self._wire, self._deadline, self._accept, partial(self._ended, exchange)):
             self.repeats.append(repeat)

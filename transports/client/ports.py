@@ -7,6 +7,8 @@ from functools import partial
 from typing import Protocol
 from weakref import ref
 
+from boundary.pauses import note_turn, postponed
+from boundary.waiting import Alarm
 from transports.client.sockets import family_of
 from transports.client.syscalls import connect, wipe
 
@@ -33,7 +35,7 @@ class Port:
         self.socket.setblocking(False)
         self.descriptor = self.socket.fileno()
         self.user: User | None = None
-        self.timer: asyncio.TimerHandle | None = None
+        self.timer: Alarm | None = None
 
     def readable(self) -> None:
         if self.user:
@@ -75,17 +77,17 @@ class Ports:
         port.user = user
         if self._next_sweep is None:
             self._next_sweep = self._loop.time() + SWEEP
-            self._loop.call_at(self._next_sweep, self._sweep)
+            self._loop.call_at(self._next_sweep, self._sweep, self._next_sweep)
         if user.deadline > self._next_sweep:
             self._untimed.add(port)
         else:
-            port.timer = self._loop.call_at(user.deadline, user.expire)
+            port.timer = Alarm(postponed(user.deadline), user.expire)
         return port
 
     def give_back(self, port: Port) -> None:
         port.user = None
         if port.timer:
-            port.timer.cancel()
+            port.timer.disarm()
             port.timer = None
         else:
             self._untimed.remove(port)
@@ -94,11 +96,12 @@ class Ports:
         else:
             self._close(port)
 
-    def _sweep(self) -> None:
+    def _sweep(self, due: float) -> None:
+        note_turn(due)
         self._next_sweep = None
         for port in self._untimed:
             assert port.user
-            port.timer = self._loop.call_at(port.user.deadline, port.user.expire)
+            port.timer = Alarm(postponed(port.user.deadline), port.user.expire)
         self._untimed.clear()
         for spare in self._spare.values():
             while spare:

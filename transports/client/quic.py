@@ -19,6 +19,7 @@ from cryptography import x509
 from OpenSSL import crypto
 
 from boundary.exchange import Cause, Failure
+from boundary.waiting import Alarm
 from transports.client.connection import IN_FLIGHT, Connection, Owner
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import Trust
@@ -77,7 +78,7 @@ class QuicClient(Connection):
             configuration=replace(peer.configuration, session_ticket=ticket), session_ticket_handler=self._keep
         )
         self._socket: socket.SocketType | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
         self._soon: asyncio.Handle | None = self.loop.call_soon(self._open)
         self._last_sent = self.loop.time()
 
@@ -99,9 +100,7 @@ class QuicClient(Connection):
             self._soon = self.loop.call_soon(self._advance)
 
     def close(self) -> None:
-        for handle in (self._soon, self._timer):
-            if handle:
-                handle.cancel()
+        self._cancel_plans()
         if self._socket:
             self.quic.close(self.no_error)
             with suppress(OSError):
@@ -109,6 +108,12 @@ class QuicClient(Connection):
             self.loop.remove_reader(self._socket.fileno())
             self._socket.close()
             self._socket = None
+
+    def _cancel_plans(self) -> None:
+        if self._soon:
+            self._soon.cancel()
+        if self._timer:
+            self._timer.disarm()
 
     def _open(self) -> None:
         try:
@@ -150,9 +155,7 @@ class QuicClient(Connection):
             self.owner.dispatch()  # the server may have allowed more streams
         if not self._socket:
             return
-        for handle in (self._soon, self._timer):
-            if handle:
-                handle.cancel()
+        self._cancel_plans()
         self._soon = None
         try:
             self._send(self._socket)
@@ -167,7 +170,7 @@ class QuicClient(Connection):
             return
         if self.pending:
             due = min(due, self._last_sent + KEEP_ALIVE)
-        self._timer = self.loop.call_at(max(due, self.loop.time() + 0.001), self._ring, due)
+        self._timer = Alarm(max(due, self.loop.time() + 0.001), self._ring, due)
 
     def _send(self, sock: socket.SocketType) -> None:
         now = self.loop.time()

@@ -5,6 +5,7 @@ import errno
 import math
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import cast
 from weakref import WeakSet
 
@@ -101,7 +102,9 @@ class Acceptor:
 
     async def _attach(self, connection: socket.socket) -> None:
         try:
-            transport, protocol = await self._loop.connect_accepted_socket(self._protocol, connection)
+            transport, protocol = await self._loop.connect_accepted_socket(
+                partial(self._protocol, connection), connection
+            )
         except OSError:  # some systems refuse options on a connection that has been reset
             connection.close()
             return
@@ -110,8 +113,10 @@ class Acceptor:
             if self._socket.fileno() < 0:
                 self.close()
 
-    def _protocol(self) -> asyncio.Protocol:
-        return ProxyHeader(self._frontend, self._link) if self._frontend.proxy.protocol_from else self._link()
+    def _protocol(self, connection: socket.socket) -> asyncio.Protocol:
+        if self._frontend.proxy.protocol_from:
+            return ProxyHeader(self._frontend, partial(self._link, connection))
+        return self._link(connection)
 
-    def _link(self, address: str | None = None) -> asyncio.Protocol:
-        return cast(asyncio.Protocol, StreamLink(self._endpoint, self._frontend, address))
+    def _link(self, connection: socket.socket, address: str | None = None) -> asyncio.Protocol:
+        return cast(asyncio.Protocol, StreamLink(self._endpoint, self._frontend, connection, address))

@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from typing import cast
 
 from boundary.networks import Network, within
+from boundary.waiting import Alarm
 from transports.http_fields import Headers
 from transports.server.frontend import Frontend
 
@@ -68,14 +69,14 @@ class ProxyHeader(asyncio.Protocol):
         self._link = link
         self._data = b""
         self._socket: asyncio.Transport
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
         peer = transport.get_extra_info("peername")
         if peer and within(peer[0], self._frontend.proxy.protocol_from):
             patience = self._frontend.gate.times.handshake_timeout
-            self._timer = asyncio.get_running_loop().call_later(patience, self._socket.abort)
+            self._timer = Alarm(asyncio.get_running_loop().time() + patience, self._socket.abort)
         else:
             self._hand_over(None, b"")
 
@@ -92,7 +93,7 @@ class ProxyHeader(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._timer:
-            self._timer.cancel()
+            self._timer.disarm()
 
     def _hand_over(self, address: str | None, rest: bytes) -> None:
         self.connection_lost(None)

@@ -2,6 +2,7 @@ import cython
 
 from boundary.session cimport Session
 from transports.server.dialect cimport Dialect
+from transports.server.receipts cimport Receipts
 from transports.server.tls cimport TlsSession
 
 
@@ -9,11 +10,12 @@ from transports.server.tls cimport TlsSession
 cdef class StreamLink:
     cdef public Session session
     cdef readonly object endpoint, frontend
-    cdef object _address, _socket, _blocked
+    cdef object _address, _connection, _socket, _blocked
     cdef Dialect _dialect
+    cdef Receipts _receipts
     cdef TlsSession _tls
     cdef bytes _opening, _backlog
-    cdef bint _turn_due, _awaits_hello, _live, _listening, _peer_done, _paused, _encumbered
+    cdef bint _turn_due, _check_due, _awaits_hello, _live, _listening, _peer_done, _paused, _encumbered
     cdef Py_ssize_t _blocked_bytes
 
     cdef _take(self, bytes data)
@@ -27,5 +29,9 @@ cdef class StreamLink:
 
     @cython.locals(dialect=Dialect, session=Session)
     cdef _review(self)
+
+    cdef bint _delivered(self) except -1
+
+    cdef _check_later(self)
 
     cdef _read(self, bint wanted)

@@ -1,6 +1,7 @@
 """One TCP connection, with or without TLS. It joins the socket, a dialect and a session."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Sequence
 from typing import cast
@@ -10,16 +11,19 @@ from boundary.session import Session, Wait
 from boundary.states import Ending, State
 from transports.endpoint import Endpoint
 from transports.h2_engine import PREFACE
+from transports.server import send_queue
 from transports.server.dialect import Dialect
 from transports.server.frontend import Frontend
 from transports.server.http1 import Http1
 from transports.server.http2 import Http2
 from transports.server.prefixed import LengthPrefixed
+from transports.server.receipts import Receipts
 from transports.server.tls import ACME_PROTOCOL, TlsSession, answers_hello
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
 TURN_BYTES = 8192
 """Of one session's input, in one turn of the event loop. A whole read of tiny requests would stall it for seconds."""
+_ABUSES = (Ending.FLOOD, Ending.PROTOCOL_ERROR)
 
 
 class StreamLink:
@@ -30,12 +34,16 @@ class StreamLink:
 
     session: Session
 
-    def __init__(self, endpoint: Endpoint, frontend: Frontend, address: str | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, frontend: Frontend, sock: socket.socket, address: str | None = None) -> None:
         """`address` is the client's, if a proxy has told us."""
         self.endpoint = endpoint
         self.frontend = frontend
         self._address = address
+        self._connection = sock
         self._socket: asyncio.Transport
+        self._receipts: Receipts
+        self._check_due = False
+        """Whether `_check` is in the gate's next round."""
         self._tls: TlsSession | None = None
         self._dialect: Dialect | None = None
         self._opening = b""
@@ -69,6 +77,8 @@ class StreamLink:
             self._socket.abort()
             return
         self.session, self._live = session, True
+        self._receipts = Receipts(self._connection, session)
+        session.confirm = self._receipts.collect
         self._socket.set_write_buffer_limits(0)  # so that we know which answers the kernel has taken
         try:
             if self.endpoint.encrypted:
@@ -130,6 +140,7 @@ class StreamLink:
         self._listening, self._backlog = False, b""
         if self._blocked is None:
             self._hang_up()
+        self.session.expect(Wait.ACKNOWLEDGEMENT)
 
     def release(self) -> None:
         self._live, self._backlog = False, b""
@@ -144,12 +155,17 @@ class StreamLink:
             self._blocked_bytes += len(data)
         elif self._put(self._tls.encrypt(data) if self._tls else data) and answers:
             if self._blocked is None:
-                self.session.answered(answers, tickets)
+                self._receipts.expect(answers, tickets)
+                self._check_later()
             else:
                 self._blocked.append((b"", answers, tickets))
 
     def _take(self, data: bytes) -> None:
-        if not self._live or not self._listening:
+        if not self._live:
+            return
+        if not self._listening:
+            if self.session.state is State.CLOSING and self.session.ending not in _ABUSES:
+                self._linger()  # it may still be reading, and a reset makes some systems discard what is unread
             return
         if len(data) > TURN_BYTES:
             data, self._backlog, self._encumbered = data[:TURN_BYTES], data[TURN_BYTES:], True
@@ -171,6 +187,10 @@ class StreamLink:
         if self._socket.is_closing() or (self._tls and self._tls.failed):
             self.session.close(Ending.RESET if self._socket.is_closing() else Ending.PROTOCOL_ERROR)
             return False
+        self._receipts.written += len(data)
+        if self._blocked is not None:
+            self._receipts.buffered = self._socket.get_write_buffer_size()
+            self._check_later()
         return True
 
     def _begin(self, dialect: type[Dialect]) -> Dialect:
@@ -215,7 +235,8 @@ class StreamLink:
         self._peer_done = True
         self._listening, self._backlog = False, b""
         if self.session.state is State.CLOSING and self._blocked is None:
-            self.session.close(ending)
+            if self._delivered():
+                self.session.close(ending)
         elif self._dialect:
             self._dialect.end_input(ending)
             self._review()
@@ -227,6 +248,7 @@ class StreamLink:
             return
         try:
             self.session.received(Wait.READER)
+            self._receipts.buffered = 0
             waiting, self._blocked = self._blocked, None
             while waiting and (self._blocked is None or not waiting[0][0]):
                 data, answers, tickets = waiting.popleft()
@@ -244,15 +266,60 @@ class StreamLink:
         if self._tls and not self._put(self._tls.close_notify()):
             return
         self._tls = None
-        if self._peer_done and self._blocked is None:
+        if self._peer_done and self._blocked is None and self._delivered():
             self.session.close(Ending.FIN)
         elif self._blocked is None and not self._socket.is_closing():
             # Closing with unread input would send a reset, which can destroy answers that are still on their way.
             self._read(True)
             try:
                 self._socket.write_eof()
+                self._receipts.written += send_queue.FIN_BYTES
             except OSError:
                 self.session.close(Ending.RESET)
+
+    def _delivered(self) -> bool:
+        """Returns whether the client has acknowledged every answer that was sent."""
+        if self.session.unacknowledged:
+            self._receipts.collect()
+        return not self.session.unacknowledged
+
+    def _linger(self) -> None:
+        self.session.received(Wait.GOODBYE)
+        self.session.expect(Wait.GOODBYE)
+
+    def _check_later(self) -> None:
+        if not self._check_due:
+            self._check_due = True
+            self.frontend.gate.rounds.add(self._check)
+
+    def _check(self) -> None:
+        """Counts the answers that were acknowledged, and gives more time to a client that makes progress."""
+        self._check_due, session = False, self.session
+        blocked = self._blocked is not None
+        if session.state is State.CLOSED or not (session.unacknowledged or blocked) or self._socket.is_closing():
+            return
+        try:
+            self._receipts.buffered = self._socket.get_write_buffer_size()
+            if self._receipts.collect():
+                self._note_progress()
+            if session.unacknowledged and (self._peer_done or self._paused) and send_queue.is_broken(self._connection):
+                session.close(Ending.RESET)
+            elif session.unacknowledged or blocked:
+                self._check_later()
+            elif session.state is State.CLOSING and self._peer_done:
+                session.close(Ending.FIN)
+        except Exception:
+            session.fail()
+
+    def _note_progress(self) -> None:
+        session = self.session
+        if self._blocked is not None:
+            session.received(Wait.READER)
+            session.expect(Wait.READER)
+        if session.state is State.CLOSING:
+            session.received(Wait.ACKNOWLEDGEMENT)
+            session.expect(Wait.ACKNOWLEDGEMENT)
+            self._linger()
 
     def _review(self) -> None:
         """Brings reading, the deadlines and the count of held bytes in line with what is buffered."""

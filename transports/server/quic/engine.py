@@ -15,6 +15,7 @@ from aioquic.quic.packet_builder import QuicPacketBuilder
 from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
 from aioquic.quic.stream import QuicStream, QuicStreamSender
 
+from boundary.pauses import postponed
 from transports.server.affinity import sibling_id
 from transports.server.credentials import key_digest, place_for
 from transports.server.frontend import Frontend
@@ -56,6 +57,8 @@ class Engine(QuicConnection):
         """Streams whose query is being resolved. Even once cancelled, each holds its place in the stream limit."""
         self.unsent: dict[int, QuicStreamSender] = {}
         """Answers of which a part has never gone out."""
+        self._sent: dict[int, QuicStreamSender] = {}
+        """Answers that have gone out whole, and have no outcome yet."""
         self.unacknowledged: dict[int, QuicStreamSender] = {}
         self.unacknowledged_bytes = 0
         self.heard_at = 0.0
@@ -141,12 +144,26 @@ class Engine(QuicConnection):
         for stream_id, sender in list(self.unsent.items()):
             if sender.highest_offset == sender._buffer_fin:
                 sent.append(stream_id)
+                self._sent[stream_id] = sender
             elif sender._reset_error_code is not None:
                 cancelled.append(stream_id)
             else:
                 continue
             del self.unsent[stream_id]
         return sent, cancelled
+
+    def collect_outcomes(self) -> tuple[list[int], list[int]]:
+        """Returns the streams whose sent answers have been acknowledged since the last call, and those cancelled."""
+        acknowledged, cancelled = [], []
+        for stream_id, sender in list(self._sent.items()):
+            if sender._buffer_start == sender._buffer_fin:
+                acknowledged.append(stream_id)
+            elif sender._reset_error_code is not None:
+                cancelled.append(stream_id)
+            else:
+                continue
+            del self._sent[stream_id]
+        return acknowledged, cancelled
 
     def collect_acknowledged(self) -> int:
         """How many bytes of responses the client has taken off our hands since the last call."""
@@ -190,6 +207,12 @@ class Engine(QuicConnection):
         )
 
     # Overrides.
+
+    def handle_timer(self, now: float) -> None:
+        """A pause of ours postpones QUIC's idle timeout, like any other deadline."""
+        if self._close_at is not None and self._close_at <= now and not self.is_closing():
+            self._close_at = postponed(self._close_at)
+        super().handle_timer(now)
 
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)

@@ -7,8 +7,10 @@ from aioquic.quic import events
 from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 
 from boundary.items import Answer, Client
+from boundary.pauses import SHORTEST, postponed
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
+from boundary.waiting import Alarm
 from transports.endpoint import Endpoint
 from transports.server.allowance import Allowance
 from transports.server.frontend import Frontend
@@ -30,7 +32,7 @@ MOST_INITIALS = 64
 
 
 class QuicLink:
-    """An answer counts as delivered once all of it has been sent, but we never close before it is acknowledged."""
+    """An answer counts as delivered once the client has acknowledged all of it, and we do not close before that."""
 
     session: Session
 
@@ -60,7 +62,7 @@ class QuicLink:
         self._awaiting_since = math.inf
         """Since when a response has been on its way without an acknowledgement."""
         self._allowance = Allowance(frontend, self._now)
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Alarm | None = None
         self._timer_at = self._due_at = self._transmit_at = math.inf
 
     # The listener's side.
@@ -74,6 +76,8 @@ class QuicLink:
             for data, route in datagrams:
                 engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
             self._handle_events()
+            if self.session.unacknowledged:
+                self._report_outcomes()
             if engine.is_closing():
                 self.session.close(Ending.CLIENT_CLOSE if engine.closed_by_client else Ending.PROTOCOL_ERROR)
                 return
@@ -125,7 +129,7 @@ class QuicLink:
 
     def release(self) -> None:
         if self._timer:
-            self._timer.cancel()
+            self._timer.disarm()
         farewell: list[tuple[bytes, Route]] = []
         try:
             farewell = self._farewell()
@@ -201,9 +205,16 @@ class QuicLink:
         if engine.unsent:
             sent, cancelled = engine.collect_sent()
             if sent:
-                self.session.answered(len(sent), sent)
+                self.session.sent(len(sent))
             if cancelled:
                 self.session.withheld(len(cancelled), Ending.STREAM_RESET, cancelled)
+
+    def _report_outcomes(self) -> None:
+        acknowledged, cancelled = self._engine.collect_outcomes()
+        if acknowledged:
+            self.session.acknowledged(len(acknowledged), acknowledged)
+        if cancelled:
+            self.session.lost(len(cancelled), Ending.STREAM_RESET, cancelled)
 
     def _farewell(self) -> list[tuple[bytes, Route]]:
         """Our CONNECTION_CLOSE. There is none after the client's own, or after QUIC's idle timeout."""
@@ -253,16 +264,17 @@ class QuicLink:
         return self._sent_at + max(self._engine.agreed_idle_timeout / 3, SHORTEST_KEEPALIVE)
 
     def _vanishes_at(self) -> float:
-        return max(self._awaiting_since, self._engine.heard_at) + self.session.gate.times.write_timeout
+        when = max(self._awaiting_since, self._engine.heard_at) + self.session.gate.times.write_timeout
+        return when if when > self._now else postponed(when)
 
     def _arm(self, when: float) -> None:
         self._due_at = when
         when = max(when, self._now + CLOCK_TICK)
-        if when < self._timer_at:
+        if when < self._timer_at or self._timer_at < self._now - SHORTEST:  # a pause has postponed that alarm
             if self._timer:
-                self._timer.cancel()
+                self._timer.disarm()
             self._timer_at = when
-            self._timer = self._loop.call_at(when, self._ring)
+            self._timer = Alarm(when, self._ring)
 
     def _ring(self) -> None:
         self._now = max(self._tick(), self._timer_at)  # a timer may fire a little early
