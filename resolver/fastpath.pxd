@@ -31,8 +31,11 @@ cdef class FastPath:
 cdef class ForwardedMiss:
     cdef object _resolver, _route, _checking_disabled
     cdef bytes _key
+    cdef bint _validated
     cdef Forwarder _forwarder
     cdef ForwardedQuery _query
+
+    cdef bint _passes_as_it_is(self, name, rdtype) except -1
 
 
 cdef Py_ssize_t _view(ClientState state, QueryFlags flags) except -1

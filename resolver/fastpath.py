@@ -1,7 +1,8 @@
 """The two shortcuts. With this module unused, the same queries get the same bytes and verdicts.
 
 A cached answer that the stages have let pass unchanged need not go through them again: the entry remembers the verdict
-of each view that has passed it. A miss that is forwarded and not validated needs no task if it gets the usual reply.
+of each view that has passed it. A forwarded miss needs no task if it gets the usual reply, and none of its names
+is in a zone that may be signed.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from resolver.verdict import CACHED, RESOLVED, Verdict
 from resolver.wire.copier import Copier
 from resolver.wire.names import Name
 from resolver.wire.queries import QueryFlags
-from resolver.wire.records import Key
+from resolver.wire.records import Key, split_key
 
 REMEMBERED_VIEWS = 8
 """For each entry. A view that is forgotten goes through the stages again."""
@@ -55,9 +56,8 @@ class FastPath:
         entry.passed = _with_view(entry.passed, view, verdict)
 
     def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
-        forwarder, validated = route.forwarder, route.dnssec and not slot.endswith(UNCHECKED)
-        if isinstance(resolver, ChainResolver) and isinstance(forwarder, Forwarder) and not validated:
-            return ForwardedMiss(resolver, route, forwarder, slot)
+        if isinstance(resolver, ChainResolver) and isinstance(route.forwarder, Forwarder):
+            return ForwardedMiss(resolver, route, route.forwarder, slot)
         return None
 
 
@@ -67,10 +67,13 @@ class ForwardedMiss:
     def __init__(self, resolver: ChainResolver, route: Route, forwarder: Forwarder, slot: bytes) -> None:
         self._resolver, self._route, self._forwarder = resolver, route, forwarder
         self._key, self._checking_disabled = slot.removesuffix(UNCHECKED), slot.endswith(UNCHECKED)
+        self._validated = resolver.validates(route, self._checking_disabled)
 
     def begin(self, resolver: object, deadline: float, ready: Callable[[], None]) -> bool:
-        current = resolver is self._resolver
-        self._query = self._forwarder.begin(self._key, self._checking_disabled, deadline, ready) if current else None
+        name, rdtype, _ = split_key(self._key)
+        if resolver is not self._resolver or not self._passes_as_it_is(name, rdtype):
+            return False
+        self._query = self._forwarder.begin(self._key, self._checking_disabled or self._validated, deadline, ready)
         return self._query is not None
 
     def entry(self, now: int, ttls: TtlBounds) -> Entry | None:
@@ -88,7 +91,10 @@ class ForwardedMiss:
         return await self._resolver.resolve(key, checking_disabled, deadline, follow, begun=self._query.run())
 
     def _may_follow(self, chain: list[Name], rdtype: int) -> bool:
-        return self._resolver.stays_on(self._route, chain, rdtype)
+        return self._resolver.stays_on(self._route, chain, rdtype) and self._passes_as_it_is(chain[-1], rdtype)
+
+    def _passes_as_it_is(self, name: Name, rdtype: int) -> bool:
+        return not self._validated or self._resolver.is_plainly_insecure(name, rdtype)
 
 
 @lru_cache(maxsize=4096)

@@ -47,9 +47,13 @@ def read_keys(rdatas: Iterable[bytes]) -> list[Key]:
 
 
 def usable_ds(records: Iterable[Ds]) -> set[Ds]:
-    """Those that we can check. SHA-1 is ignored beside a stronger digest (RFC 4509 §3)."""
+    """Those that we can check. SHA-1 is ignored beside a stronger digest of the same key (RFC 4509 §3).
+
+    A stronger digest of another key does not count, since a parent may still list a key that is long gone.
+    """
     known = {ds for ds in records if ds.algorithm in ALGORITHMS and ds.digest_type in DIGESTS}
-    return {ds for ds in known if ds.digest_type != DSDigest.SHA1} or known
+    strong = {(ds.tag, ds.algorithm) for ds in known if ds.digest_type != DSDigest.SHA1}
+    return {ds for ds in known if ds.digest_type != DSDigest.SHA1 or (ds.tag, ds.algorithm) not in strong}
 
 
 def vouched_for(zone: Name, keys: Iterable[Key], records: Collection[Ds]) -> list[Key]:

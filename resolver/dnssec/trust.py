@@ -3,10 +3,11 @@
 The status of a name depends only on that of its ancestors. So resolutions can wait for each other here, in no cycle.
 """
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -46,18 +47,23 @@ class KeySource(Protocol):
 
     def known(self, name: Name, rdtype: int) -> list[Step]: ...
 
+    async def fetch_unchecked(self, name: Name, rdtype: int, effort: Effort) -> list[Step]: ...
+
     async def fetch_accepted(
         self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
     ) -> T: ...
 
 
-class Cut(NamedTuple):
-    """With no keys and not insecure, the name is inside the signed zone above it."""
+@dataclass(slots=True)
+class Cut:
+    """What starts at a name. With no keys and not insecure, the name is inside the signed zone above it."""
 
     expires: int
     keys: Keyring | None = None
     insecure: bool = False
     remark: ExtendedError | None = None
+    has_hosts: bool = False
+    """The zone has answered for a name below its apex, so a new name in it is seldom a zone of its own."""
 
 
 CheckDs = Callable[[Step, Effort], Awaitable[bool]]
@@ -90,6 +96,7 @@ class Trust:
             if error := self._broken.get(name):
                 raise ResolutionError(*error)
             if name not in self._waiting:
+                self._waiting[name] = []
                 return await self._lead(name, effort)
             mailbox: Mailbox[bool] = Mailbox()
             self._waiting[name].append(mailbox)
@@ -102,12 +109,52 @@ class Trust:
         """Whether the keys of such a zone are at hand."""
         return bool((cut := self._cuts.get(name)) and cut.keys)
 
-    async def _lead(self, name: Name, effort: Effort) -> Cut:
+    def closest(self, name: Name, anchor: Name) -> Cut | None:
+        """The closest zone at or above the name that is known to be signed or unsigned."""
+        while not ((cut := self._cuts.get(name)) and (cut.keys or cut.insecure)):
+            if name == anchor:
+                return None
+            name = names.parent(name)
+        return cut
+
+    def follow_referrals(self, zones: Iterable[Name], effort: Effort) -> None:
+        """Begins to establish these zones, which lead down from an anchor, while their servers are being asked."""
+        for zone in zones:
+            if cut := self._cuts.get(zone):
+                signed = not cut.insecure
+            else:
+                self._begin(zone, effort, keys_at_once=False)
+                known = self._sources.known(zone, RdataType.DS)
+                signed = zone in self._anchors.ds or any(step.kind is Kind.DATA for step in known)
+            if not signed:
+                return
+
+    def guess_zones(self, name: Name, anchor: Name, effort: Effort) -> None:
+        """Begins to establish the zones that probably hold the name, since a forwarder's reply shows no referrals.
+
+        Those are a top-level domain, the domain below it, and the next name below a zone that has only delegated.
+        """
+        if (known := self.closest(name, anchor)) and (known.insecure or known.has_hosts):
+            return
+        unknown: list[Name] = []
+        for zone in reversed(names.descent(anchor, name)):
+            if self._cuts.get(zone):
+                break
+            unknown.insert(0, zone)
+        for zone in unknown:
+            if (zone is unknown[0] or names.depth(zone) <= 2) and (zone == anchor or names.depth(name) > 1):
+                self._begin(zone, effort, keys_at_once=True)
+
+    def _begin(self, name: Name, effort: Effort, *, keys_at_once: bool) -> None:
+        if name not in self._waiting and not self._broken.get(name):
+            self._waiting[name] = []
+            effort.beside(self._lead(name, effort, keys_at_once))
+
+    async def _lead(self, name: Name, effort: Effort, keys_at_once: bool = False) -> Cut:
         """A failure that may be due to this resolution's budget or deadline is not passed on to those who wait."""
-        effort.budget.spend("trust_links")
-        self._waiting[name] = []
         try:
-            cut = await self._establish(name, effort)
+            effort.budget.spend("trust_links")
+            cut = await self._establish(name, effort, keys_at_once)
         except ResolutionError as error:
             if not isinstance(error, OverBudgetError) and error.error.code not in _NOT_BOGUS:
                 self._broken.put(name, error.error, self._store.now() + BOGUS_FOR, len(error.error.text))
@@ -120,8 +167,10 @@ class Trust:
             for mailbox in self._waiting.pop(name):
                 mailbox.put(True)
 
-    async def _establish(self, name: Name, effort: Effort) -> Cut:
+    async def _establish(self, name: Name, effort: Effort, keys_at_once: bool) -> Cut:
+        """With `keys_at_once`, DNSKEY is asked for beside DS, before it is known whether there is a signed zone."""
         sources = self._sources
+        early_keys: Mailbox[list[Step]] | None = None
         if name in self._anchors.ds:
             rdatas, expires = self._anchors.ds[name], self._store.now() + self._store.max_ttl
         else:
@@ -130,6 +179,8 @@ class Trust:
                 return steps[0], await self._check_ds(steps[0], effort)
 
             known = sources.known(name, RdataType.DS)
+            if keys_at_once and not known:
+                effort.beside(self._fetch_keys(name, effort, early_keys := Mailbox()))
             try:
                 step, unsigned = await sources.fetch_accepted(name, RdataType.DS, effort, accept, known)
             except ResolutionError as error:
@@ -148,10 +199,18 @@ class Trust:
             remark = _unsupported(name, records)
             effort.note("insecure", name, remark.text)
             return Cut(expires, insecure=True, remark=remark)
-        known = sources.known(name, RdataType.DNSKEY)
+        known = (early_keys and await early_keys.get(effort.deadline)) or sources.known(name, RdataType.DNSKEY)
         check = partial(self._check_keys, ds, effort)
         cut = await sources.fetch_accepted(name, RdataType.DNSKEY, effort, check, known)
-        return cut._replace(expires=min(cut.expires, expires))
+        cut.expires = min(cut.expires, expires)
+        return cut
+
+    async def _fetch_keys(self, zone: Name, effort: Effort, mailbox: Mailbox[list[Step]]) -> None:
+        steps: list[Step] = []
+        try:
+            steps = await self._sources.fetch_unchecked(zone, RdataType.DNSKEY, effort)
+        finally:
+            mailbox.put(steps)
 
     async def _insecure_above(self, name: Name, effort: Effort) -> Cut | None:
         """Below an unsigned zone, whose servers may well fail a question for DS, its answer does not matter."""

@@ -14,6 +14,7 @@ from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.signatures import Keyring, Verified, Verifier, signers
 from resolver.dnssec.trust import KeySource, Trust
 from resolver.result import KnownDownError, ResolutionError
+from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
 from resolver.rrcache.steps import PROOF_TYPES, Kind, Security, Step, summary
 from resolver.rrcache.store import Store
@@ -36,6 +37,25 @@ class Validator:
     def flush(self, name: Name) -> None:
         if self._denials:
             self._denials.flush(name)
+
+    def is_plainly_insecure(self, name: Name, rdtype: int) -> bool:
+        """Whether any answer for the name is known to be insecure, with no remark on why."""
+        if (anchor := self._anchors.covering(name := holder(name, rdtype))) is None:
+            return True
+        return bool((cut := self._trust.closest(name, anchor)) and cut.insecure and not cut.remark)
+
+    def prepare(self, name: Name, rdtype: int, effort: Effort, *, forwarded: bool) -> Effort:
+        """Has the keys fetched beside a question that is about to be asked. Returns the effort to ask it with."""
+        if (anchor := self._anchors.covering(name := holder(name, rdtype))) is None:
+            return effort
+        if forwarded:
+            self._trust.guess_zones(name, anchor, effort)
+            return effort
+
+        def entering(delegation: Delegation, _: Effort) -> None:
+            self._trust.follow_referrals([cut for cut in delegation.cuts if names.within(cut, anchor)], effort)
+
+        return effort._replace(entering=entering)
 
     async def synthesise(self, name: Name, rdtype: int, routed_by: Name, effort: Effort) -> list[Step]:
         """Makes the answer from validated records at hand, but none from above the name's anchor or routing zone."""
@@ -86,12 +106,12 @@ class Validator:
         return False
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
-        proof = await self._judge(step, effort, any_denial=True)
+        proof = await self._judge(step, effort)
         _require_secure_if_inferred(step)
         self._sources.answers.put(step)
         return proof is not None and proof.delegation
 
-    async def _judge(self, step: Step, effort: Effort, *, any_denial: bool = False) -> Proof | None:
+    async def _judge(self, step: Step, effort: Effort) -> Proof | None:
         # The name that the signing zone must hold. For DS it is above the question's, so the chain only leads up.
         subject = holder(step.name, step.rdtype)
         if step.answer:
@@ -101,13 +121,16 @@ class Validator:
         if anchor is None or (step.kind is Kind.DATA and step.rdtype == RdataType.RRSIG):
             step.security = Security.INSECURE
             return None
+        if names.within(subject, anchor) and (known := self._trust.closest(subject, anchor)) and known.insecure:
+            step.security, step.remark = Security.INSECURE, known.remark
+            return None
         passed = [cut for cut in step.origin.cuts if names.within(cut, anchor) and names.within(subject, cut)]
         if await self._is_unsigned(step, passed, effort):
             return None
         claimed = {zone for rrset in step.answer[:1] or step.authority for zone in signers(rrset)}
         zones = [zone for zone in claimed if names.within(subject, zone) and names.within(zone, anchor)]
         if zones:
-            return await self._judge_signed(step, max(zones, key=len), effort, any_denial)
+            return await self._judge_signed(step, max(zones, key=len), effort)
         await self._excuse(step, passed[-1] if passed else None, anchor, subject, effort)
         return None
 
@@ -133,10 +156,11 @@ class Validator:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by a zone that does not hold it")
         raise RejectedError(EDECode.RRSIGS_MISSING, f"the answer for {step} has no signature, but its zone is signed")
 
-    async def _judge_signed(self, step: Step, zone: Name, effort: Effort, any_denial: bool) -> Proof | None:
-        if await self._is_unsigned(step, [zone], effort):
+    async def _judge_signed(self, step: Step, zone: Name, effort: Effort) -> Proof | None:
+        if (cut := await self._trust.cut(zone, effort)).insecure:
+            step.security, step.remark = Security.INSECURE, cut.remark
             return None
-        if not (keys := (await self._trust.cut(zone, effort)).keys):
+        if not (keys := cut.keys):
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by {names.to_text(zone)}, which is no zone")
         checks: list[Verified] = []
         source = None
@@ -152,13 +176,14 @@ class Validator:
                 text = f"{names.to_text(zone)} uses more than {effort.budget.limits.nsec3_iterations} NSEC3 iterations"
                 remark = ExtendedError(EDECode.UNSUPPORTED_NSEC3_ITERATIONS_VALUE, text)
             else:
-                proof = await _prove(step, zone, links, source, effort, any_denial)
+                proof = await _prove(step, zone, links, source, effort)
         reusable = proof and not proof.opt_out and not any(link.is_minimal for link in proof.links)
         if step.inferred and not reusable:
             raise RejectedError(EDECode.OTHER, "the proof holds only for an ancestor of the name")
         step.authority, step.remark = authority, remark
         step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
         step.limit([check.original_ttl for check in checks], min(check.until for check in checks))
+        cut.has_hosts = cut.has_hosts or _shows_a_host(step, zone)
         if self._denials and proof and reusable:
             self._denials.learn(zone, step, proof.links, source)
         return proof
@@ -191,10 +216,17 @@ def _prover(zone: Name, links: list[Link], effort: Effort) -> Prover:
     return Prover(zone, [None] if None in hashings else hashings, lambda _: links, effort.budget)
 
 
-async def _prove(
-    step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort, any_denial: bool
-) -> Proof:
-    """With `any_denial` an NXDOMAIN may turn out to be NODATA: old servers get that wrong for empty non-terminals."""
+def _shows_a_host(step: Step, zone: Name) -> bool:
+    """A top-level domain denies mistyped names too, so its NXDOMAIN shows nothing."""
+    own_data = step.security is Security.SECURE and step.name != zone and step.rdtype != RdataType.DS
+    return own_data and (step.kind is not Kind.NXDOMAIN or names.depth(zone) > 1)
+
+
+async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort) -> Proof:
+    """An NXDOMAIN may turn out to be NODATA, since the proof is signed and the response code is not.
+
+    Old servers get it wrong for empty non-terminals, and a forwarder may put it on a compact denial (RFC 9824 §5).
+    """
     prover = _prover(zone, links, effort)
     if source:
         proof = await prover.no_closer(step.answer[0].name, source)
@@ -202,7 +234,7 @@ async def _prove(
         proof = await prover.no_type(step.name, step.rdtype)
     else:
         proof = await prover.no_name(step.name)
-        if not proof and any_denial and (proof := await prover.no_type(step.name, step.rdtype)):
+        if not proof and not step.inferred and (proof := await prover.no_type(step.name, step.rdtype)):
             step.kind = Kind.NODATA
     if proof:
         return proof

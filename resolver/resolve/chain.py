@@ -9,6 +9,7 @@ import dns.rcode
 from dns.edns import EDECode
 
 from boundary.exchange import Dial
+from boundary.tasks import Tasks
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.validator import Validator
@@ -50,6 +51,8 @@ class ChainResolver:
         self._settings = settings
         self._limits = limits
         self._time_servers = frozenset(time_servers)
+        self.tasks = Tasks()
+        """Owns the work that runs beside questions."""
         self.routes = Routes(routes)
         self.route = self.routes.of
         self._store = store = Store(settings.cache_bytes, ttls, clock, limits)
@@ -61,6 +64,13 @@ class ChainResolver:
         """Whether the last alias of the chain may be followed, and is asked for on the same route."""
         sound = len(chain) - 1 <= self._settings.chain_length and chain.count(chain[-1]) == 1
         return sound and self.routes.find(chain[-1], rdtype) is route
+
+    def validates(self, route: Route, checking_disabled: bool) -> bool:
+        return self._validator is not None and route.dnssec and not checking_disabled
+
+    def is_plainly_insecure(self, name: Name, rdtype: int) -> bool:
+        """Whether validation would let any answer for the name pass as it is."""
+        return not self._validator or self._validator.is_plainly_insecure(name, rdtype)
 
     @property
     def cache_bytes(self) -> int:
@@ -87,7 +97,7 @@ class ChainResolver:
         begun: Begun = None,
     ) -> Result:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
-        effort = Effort(Budget(self._settings, self._limits), deadline, trace)
+        effort = Effort(Budget(self._settings, self._limits, self.tasks), deadline, trace)
         result = Result(dns.rcode.NOERROR, secure=True)
         name, rdtype, _ = split_key(key)
         asked, visited, validating = name, {name}, not checking_disabled
@@ -95,7 +105,8 @@ class ChainResolver:
         beside: tuple[RRset, ...] = ()  # the proofs that came with the last alias
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
         if begun:
-            ahead = await self._sources.fetch(Subquery(name, rdtype), effort, checking_disabled, begun)
+            unchecked = checking_disabled or self.validates(self.routes.find(name, rdtype), checking_disabled)
+            ahead = await self._sources.fetch(Subquery(name, rdtype), effort, unchecked, begun)
         while True:
             route = self.routes.find(name, rdtype)
             validator = self._validator if route.dnssec and validating else None
@@ -107,7 +118,10 @@ class ChainResolver:
                 ahead = ahead or await validator.synthesise(name, rdtype, route.zone, effort)
                 try:
                     accept = partial(_accept, validator, effort, beside)
-                    ahead = await self._sources.fetch_accepted(name, rdtype, effort, accept, ahead)
+                    asking = (
+                        effort if ahead else validator.prepare(name, rdtype, effort, forwarded=bool(route.forwarder))
+                    )
+                    ahead = await self._sources.fetch_accepted(name, rdtype, asking, accept, ahead)
                 except ResolutionError as error:
                     if not (names.closest(asked, self._time_servers) and _is_early(validator, name, error)):
                         raise

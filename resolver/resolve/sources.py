@@ -48,18 +48,25 @@ class Sources:
         step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.referral_ds(name))
         return [step] if step else []
 
+    async def fetch_unchecked(self, name: Name, rdtype: int, effort: Effort) -> list[Step]:
+        """The first reply's steps, which can be given to `fetch_accepted` as known."""
+        return await self.fetch(Subquery(name, rdtype), effort, unchecked=True)
+
     async def fetch_accepted(
         self, name: Name, rdtype: int, effort: Effort, accept: Callable[[list[Step]], Awaitable[T]], known: list[Step]
     ) -> T:
-        """What `accept` makes of the first reply for which it does not raise RejectedError. `known` is tried first."""
+        """What `accept` makes of the first reply for which it does not raise RejectedError. `known` is tried first.
+
+        A forwarder is asked with CD, so that we see for ourselves what is wrong (RFC 6840 §5.9). It then passes on
+        whatever it got first. So after bogus data it is asked without CD, which makes it look for a good server.
+        """
         fault: ResolutionError | None = None
         avoid: list[str] = []
-        steps, infer = known, True
+        steps, infer, unchecked = known, True, True
         while len(avoid) < SERVERS_TRIED:
             subquery = Subquery(name, rdtype, avoid, infer)
             try:
-                # RFC 6840 §5.9: with CD, a validating forwarder lets us see for ourselves what is wrong.
-                steps = steps or await self.fetch(subquery, effort, unchecked=True)
+                steps = steps or await self.fetch(subquery, effort, unchecked)
             except OverBudgetError:
                 raise
             except ResolutionError as error:
@@ -75,7 +82,9 @@ class Sources:
                 else:
                     effort.note("bogus", name, f"{steps[0].origin.server}: {error}")
                     fault = fault or error
-                    if steps is not known:
+                    if steps[0].origin.forwarded and unchecked:
+                        unchecked = False
+                    elif steps is not known:
                         avoid.append(steps[0].origin.server)
                         effort = effort.hurried(0.7)
                 steps = []

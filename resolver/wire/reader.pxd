@@ -20,7 +20,7 @@ cdef class Reader:
     cpdef bytes name(self)
 
     @cython.locals(found=dict, section=dict, parts=tuple)
-    cdef dict _section(self, Py_ssize_t count)
+    cdef dict _section(self, Py_ssize_t count, bint last=*)
 
     @cython.locals(start=Py_ssize_t, head=bytes, before=Py_ssize_t, count=Py_ssize_t)
     cdef bytes _rdata(self, long rdtype, Py_ssize_t end)

@@ -58,7 +58,7 @@ class Reader:
             self.name()
             self._at += 4
         answer, authority = self._section(self._short(6)), self._section(self._short(8))
-        additional = self._section(self._short(10))
+        additional = self._section(self._short(10), last=True)
         return Message(flags, self.extended_rcode << 4 | flags & 0xF, answer, authority, additional, self.options)
 
     def record(self) -> bytes:
@@ -90,9 +90,12 @@ class Reader:
             raise MalformedError(f"its names have more than {MOST_LABELS} labels")
         return name
 
-    def _section(self, count: int) -> Section:
+    def _section(self, count: int, last: bool = False) -> Section:
+        """Some servers and routers count an OPT record that they leave out, so the `last` section may be one short."""
         found: dict[tuple[Name, int], tuple[list[int], dict[bytes, None], dict[bytes, None]]] = {}
-        for _ in range(count):
+        for at in range(count):
+            if last and at == count - 1 and self._at == len(self._wire):
+                break
             rdata = self.record()
             if self.rdclass == self._rdclass and self.rdtype != _OPT:
                 key = self.owner, int.from_bytes(rdata[:2]) if self.rdtype == _RRSIG else self.rdtype

@@ -12,10 +12,12 @@ from sheetbend.config.fields import ConfigPath, Zone, Zones, parse_url
 from transports.endpoint import Endpoint
 
 TIME_SERVERS = """
-    pool.ntp.org ntp.ubuntu.com time.android.com time.apple.com time.aws.com time.cloudflare.com time.google.com
-    time.nist.gov time.windows.com
+    pool.ntp.org ntp.ubuntu.com ntp-bootstrap.ubuntu.com time.android.com time.aws.com time.cloudflare.com
+    time.apple.com time.asia.apple.com time.euro.apple.com time-ios.apple.com time-macos.apple.com
+    time.google.com time1.google.com time2.google.com time3.google.com time4.google.com
+    time.nist.gov time-a.nist.gov time-b.nist.gov time.windows.com time.facebook.com ntp.aliyun.com
 """
-"""Those that systems come with."""
+"""The time servers that systems come with. systemd-timesyncd falls back on Google's numbered ones."""
 
 
 def _parse_address(value: object) -> Endpoint:

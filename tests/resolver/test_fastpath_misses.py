@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from random import Random
 
+import dns.flags
 import dns.message
 import dns.rcode
 import pytest
@@ -16,8 +17,10 @@ from resolver.forwarding.forwarder import Forwarder
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.settings import RecursionSettings
+from resolver.wire import names
 from tests.support import virtual
 from tests.support.core import Rig, rrset
+from tests.support.hierarchy.internet import Internet
 
 A, ALIAS, TARGET = "a.example. 300 A 192.0.2.1", "a.example. 60 CNAME B.example.", "b.example. 9 A 192.0.2.3"
 SOA = "example. 300 SOA ns.Example. admin.example. 1 2 3 4 60"
@@ -113,3 +116,39 @@ def test_the_same_bytes_requests_and_counts_with_it_off(sections, rcode, damage,
 def test_the_usual_reply_takes_no_task(answer, authority, rcode):
     (on, slow), (off, slow_when_off) = (outcome(Repeating((answer, authority, []), rcode), each) for each in (1, 0))
     assert (on, slow, slow_when_off) == (off, False, True)
+
+
+class Resolving:
+    """An exchange with an upstream that resolves in these zones."""
+
+    encrypted, capacity = False, 100
+
+    def __init__(self, internet):
+        self._upstream, self.sent = internet.forward().forwarder, []
+
+    def send(self, request, deadline, accept, done):
+        self.sent.append(request)
+        key = request[12 : names.end_of(request, 12) + 4]
+        asyncio.Task(self._upstream.ask(key, True, deadline)).add_done_callback(lambda task: done(task.result()[0]))
+
+
+def test_with_validation_only_names_in_zones_known_to_be_unsigned_take_no_task():
+    internet = Internet.small()
+    hosts = ["www.plain", "mail.plain", "alias.plain", "nowhere.plain", "far.plain", "mail.good", "out.good"]
+
+    async def run(fast):
+        rig, exchange = Rig(), Resolving(internet)
+        resolver = internet.resolver(routes=[Route(b"\0", Forwarder({"upstream": exchange}))])
+        rig.configure(resolver=resolver, route_of=resolver.route)
+        rig.core.fastpath = rig.core.fastpath if fast else None
+        answers, slow, long_way = [], [], resolver.resolve
+        resolver.resolve = lambda *arguments, **more: slow.append(host) or long_way(*arguments, **more)
+        for host in hosts:
+            answers.append(await rig.send(dns.message.make_query(f"{host}.com", "A", id=1, want_dnssec=True).to_wire()))
+            await asyncio.sleep(1)
+        return (answers, rig.verdicts, exchange.sent), slow
+
+    (on, slow), (off, _) = (virtual.run(run(fast)) for fast in (True, False))
+    assert on == off
+    assert slow == ["www.plain", "far.plain", "mail.good", "out.good"]
+    assert [bool(dns.message.from_wire(wire).flags & dns.flags.AD) for wire, _ in on[0]] == [False] * 5 + [True, False]

@@ -18,6 +18,13 @@ SILENCE = 1.75
 """A connection that brings no reply at all for this long after a request is doubted."""
 CONNECT_TIMEOUT = 5.0
 IDLE_TIMEOUT = 30.0
+REOPENINGS = 8
+"""How often in a row a connection that the server closes as idle is opened again, to be ready for the next request.
+
+Every two requests earn one, so a lone request causes none. They end IDLE_TIMEOUT after the last request.
+"""
+_SHORTEST_IDLE = 0.5
+"""A server that closes an idle connection sooner wants none to be kept."""
 _PROMPT = 0.5
 """A request that was answered within this time is fit to test a connection with."""
 _FULL = Failure(Cause.EXHAUSTED, "every connection is full")
@@ -52,6 +59,8 @@ class Multiplexer:
         self._refused = False
         """The last connection could not be made, though others work."""
         self._closed = False
+        self._reopenings = 0.0
+        self._last_request = 0.0
 
     @property
     def capacity(self) -> int:
@@ -68,8 +77,9 @@ class Multiplexer:
                     self._limits["upstream_connections"] += 1
                 done(_FULL)
                 return
-        entry = Request(request, accept, done)
-        entry.timer = asyncio.get_running_loop().call_at(deadline, self._expire, entry)
+        entry, loop = Request(request, accept, done), asyncio.get_running_loop()
+        entry.timer = loop.call_at(deadline, self._expire, entry)
+        self._reopenings, self._last_request = min(self._reopenings + 0.5, REOPENINGS), loop.time()
         self._waiting[entry] = None
         self.dispatch()
 
@@ -111,6 +121,9 @@ class Multiplexer:
         if connection not in self._connections:
             return
         self._remove(connection)
+        if self._is_worth_reopening(connection):
+            self._reopenings -= 1
+            self._open(0)
         stranded: list[Request] = []
         if not connection.ready:
             if any(not (other.silent or other.retired) for other in self._connections):
@@ -124,6 +137,12 @@ class Multiplexer:
         for request in stranded:
             self._finish(request, failure)
         self.dispatch()
+
+    def _is_worth_reopening(self, ended: Connection) -> bool:
+        now = ended.loop.time()
+        was_idle = ended.ready and not ended.pending and now - ended.last_used >= _SHORTEST_IDLE
+        in_use = self._reopenings >= 1 and now - self._last_request < IDLE_TIMEOUT
+        return was_idle and in_use and not (self._connections or self._closed)
 
     def _serving(self) -> list[Connection]:
         return [each for each in self._connections if each.ready and not (each.silent or each.retired)]

@@ -4,6 +4,7 @@ import pytest
 from dns.edns import EDECode
 
 from resolver.result import ResolutionError
+from sheetbend.config.recursion import DnssecConfig
 from tests.support.hierarchy.forgery import forge, record, signed
 from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, name, outcome, resolve
 from tests.support.hierarchy.sample import DEEP, LEAF, leaf
@@ -78,3 +79,17 @@ async def test_nor_does_a_forwarders_word():
 
     route.forwarder.ask = ask
     assert await outcome(internet.resolver(routes=[route], time_servers=[name("time.com")]), "pool.time.com") == EARLY
+
+
+@pytest.mark.parametrize("forwarded", [False, True])
+@in_virtual_time
+async def test_the_time_servers_that_systems_come_with_resolve_thirty_days_behind(forwarded):
+    internet = Internet.of(*(leaf(f"{label}.com.", "* A 192.0.2.1") for label in ("ubuntu", "google", "apple")))
+    resolver = internet.resolver(
+        clock=lambda: internet.clock() - 30 * DAY,
+        time_servers=[zone.to_digestable() for zone in DnssecConfig().time_servers],
+        routes=[internet.forward()] * forwarded,
+    )
+    for host in ("ntp-bootstrap.ubuntu", "1.ntp.ubuntu", "time1.google", "time4.google", "time.euro.apple"):
+        assert await outcome(resolver, f"{host}.com") == "insecure 192.0.2.1"
+    assert await outcome(resolver, "www.google.com") == EARLY

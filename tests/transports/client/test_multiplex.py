@@ -16,7 +16,7 @@ from tests.support.objects import Question
 from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
 from transports.client.connection import Connection
-from transports.client.multiplex import CONNECTIONS, Multiplexer
+from transports.client.multiplex import CONNECTIONS, REOPENINGS, Multiplexer
 from transports.client.plain import dial
 
 DEAD = dns.message.make_query("dead.", "A").to_wire()
@@ -282,5 +282,21 @@ def test_old_addresses_serve_until_new_ones_are_found():
                 assert isinstance(await once(host.exchange), bytes)
             assert any(host.servers["new"].open) == uses_new
         assert not any(host.servers["old"].open)
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize(
+    ("requests", "idle", "connections"), [(1, 1, 1), (6, 1, 4), (100, 1, 1 + REOPENINGS), (100, 12, 3), (100, 0.1, 1)]
+)
+def test_a_connection_that_the_server_closes_as_idle_is_kept_warm_for_a_while(requests, idle, connections):
+    async def main():
+        server = Server()
+        for _ in range(requests):
+            await server.resolve()
+        for _ in range(30):
+            await asyncio.sleep(idle)
+            server.connections[-1].ended(Failure(Cause.INTERRUPTED))
+        assert server.open == [False] * connections
 
     virtual.run(main())
