@@ -16,9 +16,11 @@ cdef class Core:
     cdef public object counters, observer, resolutions
     cdef QueryPath _path
     cdef Admission _admission
-    cdef object _clock, _loop
+    cdef object _clock, _loop, _habits
+    cdef bint _guessing
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
+    @cython.locals(asked=list)
     cdef _serve(self, session, list queries)
 
     @cython.locals(query=Query)

@@ -13,6 +13,7 @@ from resolver.config import CoreConfig
 from resolver.counters import Counters
 from resolver.fastpath import FastPath
 from resolver.path import Query, QueryPath
+from resolver.prefetch.habits import Asked, Habits
 from resolver.resolutions import Resolutions, Resolver, Shortcut
 from resolver.resolve.routing import Route
 from resolver.result import Clock
@@ -27,6 +28,8 @@ from resolver.wire.queries import QueryFlags, parse_query
 from resolver.wire.records import Key
 
 REMEMBERED_CLIENTS = 16384
+TOO_BUSY_TO_GUESS = 256
+"""Resolutions in flight."""
 
 Observer = Callable[[ReturnAddress, Ticket, ClientState, bytes, bytes, Key, Entry, float, Verdict], None]
 """Sees each query, its answer and the seconds that it waited, before the session does. It must not block or raise."""
@@ -45,6 +48,7 @@ class Core:
         self.resolutions.shortcut = self._shortcut
         self.observer: Observer | None = None
         self._path = QueryPath(self.resolutions, self.middleware, self.counters, clock, self._break)
+        self._habits = Habits(self.cache, clock, self._guess)
         self._queries = queries
         self._acted = acted
         self._clock = clock
@@ -61,6 +65,7 @@ class Core:
         while batch := await self._queries.get():
             session, queries = batch
             self._serve(session, queries)
+        self._habits.forget()
         if not self._fault:
             await self.middleware.settled()
             await self.resolutions.finished()
@@ -82,6 +87,9 @@ class Core:
         self.resolutions.resolver, self.resolutions.shared = config.resolver, config.shared
         self.resolutions.limits = self.middleware.limits = config.limits
         self.resolutions.route_of, self.resolutions.scheduler.sockets = config.route_of, config.sockets
+        self._guessing = config.cache.prefetch
+        if not self._guessing:
+            self._habits.forget()
         self._path.layers = config.middleware
         self._admission = Admission(config, config.limits.queries_per_second, self._acted)
         self._clients: dict[Client, ClientState] = {}
@@ -90,6 +98,7 @@ class Core:
     def flush(self) -> int:
         """Forgets all answers, those of resolutions under way included. Returns how many were cached."""
         self.resolutions.disown(lambda _: True)
+        self._habits.forget()
         return self.cache.clear()
 
     async def explain(
@@ -107,6 +116,7 @@ class Core:
         now, fastpath = int(self._clock()), self.fastpath
         answers: list[items.Answer] = []
         hits, previous = 0, None
+        asked: list[Asked] | None = [] if self._guessing and now != self._habits.full_second else None
         for ticket, wire, client in queries:
             if client is not previous:
                 previous, state = client, self._clients.get(client) or self._meet(client)
@@ -122,7 +132,11 @@ class Core:
                 entry, verdict = answer.entry, answer.verdict
                 self._count(verdict)
             else:
+                if asked is not None:
+                    asked.append((key, flags, client, None))
                 continue
+            if asked is not None and verdict.kind is CACHED:
+                asked.append((key, flags, client, entry))
             answers.append(self._shape(ticket, wire, key, flags, state, entry, now))
             if self.observer:
                 self.observer(session, ticket, state, wire, answers[-1][1], key, entry, 0.0, verdict)
@@ -130,6 +144,14 @@ class Core:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
             session.deliver(answers)
+        if asked:
+            self._habits.note(asked)
+
+    def _guess(self, key: Key, flags: QueryFlags, client: Client, done: Callable[[Answer], None]) -> bool:
+        """The client's policy is looked up now, since it may have changed since the client last asked."""
+        if len(self.resolutions) >= TOO_BUSY_TO_GUESS:
+            return False
+        return self._path.guess(self._clients.get(client) or self._meet(client), key, flags, done)
 
     def _start(
         self,

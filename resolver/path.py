@@ -83,6 +83,11 @@ class Query:
     def resume(self, value: object) -> None:
         self.path.resume(self, value)
 
+    def permits(self, key: Key) -> bool:
+        """Whether this client's policy lets a question go upstream that it has not asked."""
+        question, policy = Question(key, self.flags, False), self.state.policy
+        return not (policy.own_answer(question) or policy.lists.by_name(question, question.names))
+
 
 class QueryPath:
     """A reload assigns `layers`."""
@@ -260,9 +265,22 @@ class QueryPath:
         query.trail, query.steps = outer.trail, self._stages(query, layers)
         self.resume(query, None)
 
+    def guess(self, state: ClientState, key: Key, flags: QueryFlags, done: Callable[[Answer], None]) -> bool:
+        """Prefetches what the client has not asked for yet. False if its policy or a middleware might not let it.
+
+        A middleware is called only for real queries, so there is no telling what it would do with this one.
+        """
+        query = Query(self, state, None, b"", key, flags, lambda _, answer: done(answer))
+        if any(closest(key[:-4], layer.zones) for layer in self.layers) or not query.permits(key):
+            return False
+        return self._begin_prefetch(query, Question(key, flags, False))
+
     def _prefetch(self, cause: Query, question: Question) -> bool:
         """A prefetch is a query that nobody waits for, so the policy sees its aliases too."""
         query = Query(self, cause.state, None, cause.wire, question.key, question.flags, lambda *_: None)
+        return self._begin_prefetch(query, question)
+
+    def _begin_prefetch(self, query: Query, question: Question) -> bool:
         query.is_prefetch = query.missed = True
         query.steps = self._public_answer(query, question)
         self.resume(query, None)
