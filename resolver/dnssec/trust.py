@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
+from boundary.pauses import postponed
 from boundary.waiting import Mailbox
 from resolver.dnssec.algorithms import ALGORITHMS
 from resolver.dnssec.anchors import Anchors
@@ -100,7 +101,7 @@ class Trust:
                 return await self._lead(name, effort)
             mailbox: Mailbox[bool] = Mailbox()
             self._waiting[name].append(mailbox)
-            if not await mailbox.get(effort.deadline):
+            if not await mailbox.get(postponed(effort.deadline)):
                 text = f"the keys of {names.to_text(name)} did not come in time"
                 raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, text)
         return cut
@@ -199,7 +200,9 @@ class Trust:
             remark = _unsupported(name, records)
             effort.note("insecure", name, remark.text)
             return Cut(expires, insecure=True, remark=remark)
-        known = (early_keys and await early_keys.get(effort.deadline)) or sources.known(name, RdataType.DNSKEY)
+        known = (early_keys and await early_keys.get(postponed(effort.deadline))) or sources.known(
+            name, RdataType.DNSKEY
+        )
         check = partial(self._check_keys, ds, effort)
         cut = await sources.fetch_accepted(name, RdataType.DNSKEY, effort, check, known)
         cut.expires = min(cut.expires, expires)

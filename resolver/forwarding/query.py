@@ -9,6 +9,7 @@ import dns.rcode
 from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure, Outcome, Repeat
+from boundary.pauses import postponed
 from boundary.waiting import Mailbox, Waiters
 from resolver.forwarding.upstream import PATIENCE, Upstream
 from resolver.result import ResolutionError
@@ -86,9 +87,9 @@ class ForwardedQuery:
         if not self._lines:
             self._ask_next()
         while self._still_hoping():
-            letter = await mailbox.get(min(self._next_step, self._deadline))
+            letter = await mailbox.get(min(self._next_step, postponed(self._deadline)))
             if letter is None:
-                if self._next_step >= self._deadline - PATIENCE / 100:
+                if self._next_step >= postponed(self._deadline) - PATIENCE / 100:
                     break
                 self._widen()
                 continue
@@ -110,7 +111,7 @@ class ForwardedQuery:
     def _ask_next(self) -> None:
         now = self._loop.time()
         self._next_step = now + PATIENCE
-        while self._queue and now < self._deadline:
+        while self._queue and (now < self._deadline or now < postponed(self._deadline)):
             upstream = self._queue.pop(0)
             if upstream.looping:
                 self._errors[upstream.name] = LOOP

@@ -10,6 +10,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
 from boundary.tasks import Tasks
+from boundary.waiting import Alarm
 from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application
 from sheetbend.console.timeline import Timeline
@@ -90,12 +91,12 @@ class _Connection(H11Protocol):
         self.others.append(self)
         for oldest in self.others[:-CONNECTIONS]:
             oldest.transport.abort()
-        self._timer = self.loop.call_later(CLIENT_SECONDS, self._expire)
+        self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.others.remove(self)
-        self._timer.cancel()
+        self._timer.disarm()
 
     def eof_received(self) -> Any:
         """A client that has half-closed still gets its response."""
@@ -103,6 +104,6 @@ class _Connection(H11Protocol):
 
     def _expire(self) -> None:
         if self.cycle and not self.cycle.response_started:
-            self._timer = self.loop.call_later(CLIENT_SECONDS, self._expire)
+            self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
         else:
             self.transport.abort()

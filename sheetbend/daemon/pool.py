@@ -51,10 +51,12 @@ class Pool:
             worker.child.signal(number)
 
     async def ended(self, patience: float) -> None:
-        """Waits for the workers, and kills those that take longer."""
-        deadline = asyncio.get_running_loop().time() + patience
-        while self._workers and asyncio.get_running_loop().time() < deadline:  # noqa: ASYNC110
+        """Waits for the workers, and kills those that take longer. As for the watchdog, a pause counts as one tick."""
+        loop = asyncio.get_running_loop()
+        while self._workers and patience > 0:
+            began = loop.time()
             await asyncio.sleep(0.005)
+            patience -= min(loop.time() - began, TICK_SECONDS)
         self.signal(signal.SIGKILL)
 
     async def _keep(self, slot: int) -> None:

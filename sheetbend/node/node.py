@@ -12,6 +12,8 @@ import dns.exception
 import dns.name
 
 from boundary.gate import Gate
+from boundary.pauses import postponed
+from boundary.waiting import Alarm
 from resolver.config import CoreConfig
 from resolver.core import Core
 from resolver.resolutions import SharedCache
@@ -109,16 +111,16 @@ class Node:
         loop = asyncio.get_running_loop()
         began = loop.time()
         drained_by = began if self._core_task.done() else began + DRAINED_BY  # without a core no answer will come
-        last_call = loop.call_at(began + ANSWERED_BY, self.core.release_all)
+        last_call = Alarm(began + ANSWERED_BY, self.core.release_all)
         await self._listeners.close()
         await self.gate.shut_down(drained_by)
-        last_call.cancel()
+        last_call.disarm()
         self.core.stop()
-        await asyncio.wait([self._core_task], timeout=max(0, drained_by - loop.time()))
+        await asyncio.wait([self._core_task], timeout=max(0, postponed(drained_by) - loop.time()))
         self.core.release_all()  # a middleware that has kept its `call_next` starts nothing more
         self.running.components.forwarders.close()
         self._query_log.flush()
-        await self._caches.close(began + SAVED_BY)
+        await self._caches.close(postponed(began + DRAINED_BY) + SAVED_BY - DRAINED_BY)
 
     async def finished(self) -> None:
         """After `drain`, waits for the resolutions that have outlasted it, since those are never cancelled."""

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from boundary.aged import Aged
 from boundary.exchange import Accept, Cause, Failure, Outcome
+from boundary.waiting import Alarm
 
 IN_FLIGHT = 256
 """Requests on one connection, unless the server allows fewer."""
@@ -16,7 +17,7 @@ CROWD = 8
 
 class Request:
     __slots__ = ("accept", "done", "places", "sent", "timer", "wire")
-    timer: asyncio.TimerHandle
+    timer: Alarm
     sent: float
 
     def __init__(self, wire: bytes, accept: Accept, done: Callable[[Outcome], None]) -> None:

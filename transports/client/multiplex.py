@@ -5,6 +5,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Failure, Outcome
+from boundary.pauses import postponed
+from boundary.waiting import Alarm
 from transports.client.connection import CROWD, IN_FLIGHT, Connection, Request
 
 CONNECTIONS = 8
@@ -54,7 +56,7 @@ class Multiplexer:
         """What a new connection is expected to take."""
         self._most = CONNECTIONS
         self._answerable: bytes | None = None
-        self._inspection: asyncio.TimerHandle | None = None
+        self._inspection: Alarm | None = None
         self._may_connect = True
         self._refused = False
         """The last connection could not be made, though others work."""
@@ -78,7 +80,7 @@ class Multiplexer:
                 done(_FULL)
                 return
         entry, loop = Request(request, accept, done), asyncio.get_running_loop()
-        entry.timer = loop.call_at(deadline, self._expire, entry)
+        entry.timer = Alarm(postponed(deadline), self._expire, entry)
         self._reopenings, self._last_request = min(self._reopenings + 0.5, REOPENINGS), loop.time()
         self._waiting[entry] = None
         self.dispatch()
@@ -97,7 +99,7 @@ class Multiplexer:
         for connection in [each for each in self._connections if not each.pending and self._spent(each)]:
             self._remove(connection)
         if self._connections and not self._inspection:
-            self._inspection = asyncio.get_running_loop().call_later(_ROUNDS, self._inspect)
+            self._inspection = Alarm(asyncio.get_running_loop().time() + _ROUNDS, self._inspect)
 
     def welcome(self, connection: Connection) -> None:
         self._places = connection.places or self._places
@@ -181,7 +183,7 @@ class Multiplexer:
         connection.close()
         self._may_connect = True
         if self._inspection and not self._connections:
-            self._inspection.cancel()
+            self._inspection.disarm()
             self._inspection = None
 
     def _release(self, connection: Connection, key: int, outcome: Outcome) -> None:
@@ -196,7 +198,7 @@ class Multiplexer:
         self.dispatch()
 
     def _finish(self, request: Request, outcome: Outcome) -> None:
-        request.timer.cancel()
+        request.timer.disarm()
         self._waiting.pop(request, None)
         for connection, key in request.places.items():
             del connection.pending[key]
@@ -208,12 +210,11 @@ class Multiplexer:
         self._may_connect = True
         now = asyncio.get_running_loop().time()
         for connection in list(self._connections):
-            waited = 0.0 if connection.unanswered_since is None else now - connection.unanswered_since
-            if not connection.ready and waited >= CONNECT_TIMEOUT:
+            if not connection.ready and _silent_for(connection, CONNECT_TIMEOUT, now):
                 self.drop(connection, Failure(Cause.UNREACHABLE, "no answer to the handshake"))
-            elif waited >= SILENCE and self.hedges:
+            elif _silent_for(connection, SILENCE, now) and self.hedges:
                 self._doubt(connection)
-            elif waited >= SILENCE / 3 and len(connection.pending) >= CROWD:
+            elif _silent_for(connection, SILENCE / 3, now) and len(connection.pending) >= CROWD:
                 self._test(connection, now)
             elif not connection.pending and now - connection.last_used >= IDLE_TIMEOUT:
                 connection.retired = True
@@ -234,8 +235,13 @@ class Multiplexer:
             connection.tested = len(connection.pending) < connection.limit
             if connection.tested:
                 test = Request(self._answerable, bool, lambda _: None)
-                test.timer = connection.loop.call_at(now + SILENCE, self._expire, test)
+                test.timer = Alarm(now + SILENCE, self._expire, test)
                 self._transmit(connection, test)
+
+
+def _silent_for(connection: Connection, seconds: float, now: float) -> bool:
+    since = connection.unanswered_since
+    return since is not None and now >= postponed(since + seconds, since)
 
 
 def _busy(connection: Connection) -> bool:

@@ -24,6 +24,7 @@ def test_a_large_answer_waits_for_credit_while_others_pass(rig):
     ticket = connection.ask(big_query())
     connection.until(lambda: len(connection.bodies.get(1, b"")) == 1000)
     assert_serves(connection)
+    rig.until(lambda: rig.counters().answered == 1)
     assert rig.counters().pending == 1
     connection.grant(1, 65535)
     connection.wait_for(2)

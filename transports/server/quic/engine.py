@@ -1,6 +1,7 @@
 """aioquic, bent to our needs. All use of its private parts by the listeners is in this file."""
 
 import logging
+import math
 import os
 from datetime import UTC, datetime
 from functools import partial
@@ -57,8 +58,8 @@ class Engine(QuicConnection):
         """Streams whose query is being resolved. Even once cancelled, each holds its place in the stream limit."""
         self.unsent: dict[int, QuicStreamSender] = {}
         """Answers of which a part has never gone out."""
-        self._sent: dict[int, QuicStreamSender] = {}
-        """Answers that have gone out whole, and have no outcome yet."""
+        self._sent: dict[int, tuple[QuicStreamSender, float]] = {}
+        """Answers that have gone out whole and have no outcome yet, and when they went."""
         self.unacknowledged: dict[int, QuicStreamSender] = {}
         self.unacknowledged_bytes = 0
         self.heard_at = 0.0
@@ -138,13 +139,13 @@ class Engine(QuicConnection):
         if space.ack_at is not None:
             space.ack_at = now - CLOCK_TICK
 
-    def collect_sent(self) -> tuple[list[int], list[int]]:
+    def collect_sent(self, now: float) -> tuple[list[int], list[int]]:
         """The streams whose answers have gone out whole since the last call, and those cancelled before that."""
         sent, cancelled = [], []
         for stream_id, sender in list(self.unsent.items()):
             if sender.highest_offset == sender._buffer_fin:
                 sent.append(stream_id)
-                self._sent[stream_id] = sender
+                self._sent[stream_id] = sender, now
             elif sender._reset_error_code is not None:
                 cancelled.append(stream_id)
             else:
@@ -152,18 +153,33 @@ class Engine(QuicConnection):
             del self.unsent[stream_id]
         return sent, cancelled
 
-    def collect_outcomes(self) -> tuple[list[int], list[int]]:
+    def collect_outcomes(self, no_error: int) -> tuple[list[int], list[int]]:
         """Returns the streams whose sent answers have been acknowledged since the last call, and those cancelled."""
         acknowledged, cancelled = [], []
-        for stream_id, sender in list(self._sent.items()):
+        covered = self._acknowledged_by_close(no_error)
+        for stream_id, (sender, sent_at) in list(self._sent.items()):
             if sender._buffer_start == sender._buffer_fin:
                 acknowledged.append(stream_id)
             elif sender._reset_error_code is not None:
                 cancelled.append(stream_id)
+            elif sent_at <= covered and not len(sender._pending):
+                acknowledged.append(stream_id)
             else:
                 continue
             del self._sent[stream_id]
         return acknowledged, cancelled
+
+    def _acknowledged_by_close(self, no_error: int) -> float:
+        """Returns the time up to which the client's CONNECTION_CLOSE stands for an acknowledgement.
+
+        kdig closes as soon as it has its answer, and sends no ACK frame. So a close without an error covers what
+        had time to arrive, unless an acknowledgement is overdue. The round trip is halved, and a little more taken
+        off, because the handshake's samples include the client's cryptography.
+        """
+        event = self._close_event
+        if not (event and self.closed_by_client) or event.error_code not in (0, no_error) or self._loss._pto_count:
+            return -math.inf
+        return self.heard_at - self._loss._rtt_min / 2 + ACK_DELAY
 
     def collect_acknowledged(self) -> int:
         """How many bytes of responses the client has taken off our hands since the last call."""

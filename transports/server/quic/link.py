@@ -203,14 +203,14 @@ class QuicLink:
             self._sent_at = self._now
         self._handle_events()  # new connection IDs
         if engine.unsent:
-            sent, cancelled = engine.collect_sent()
+            sent, cancelled = engine.collect_sent(self._now)
             if sent:
                 self.session.sent(len(sent))
             if cancelled:
                 self.session.withheld(len(cancelled), Ending.STREAM_RESET, cancelled)
 
     def _report_outcomes(self) -> None:
-        acknowledged, cancelled = self._engine.collect_outcomes()
+        acknowledged, cancelled = self._engine.collect_outcomes(self._dialect.CODES.no_error)
         if acknowledged:
             self.session.acknowledged(len(acknowledged), acknowledged)
         if cancelled:
