@@ -14,6 +14,21 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from sheetbend.bench.questions import LOOPBACK
 
+UNBOUND_LISTENERS = {
+    "udp": "interface: {host}@{port}",
+    "tls": "interface: {host}@{port} tls-port: {port}",
+    "https": "interface: {host}@{port} https-port: {port}",
+}
+KRESD_LISTENERS = {
+    scheme: "net.listen('{host}', {port}, {{kind = '" + kind + "'}})"
+    for scheme, kind in {"udp": "dns", "tls": "tls", "https": "doh2", "quic": "doq"}.items()
+}
+DNSDIST_LISTENERS = {
+    "udp": "setLocal('{host}:{port}', {{maxInFlight = 100}})",
+    "tls": "addTLSLocal('{host}:{port}', '{folder}/cert.pem', '{folder}/key.pem', {{maxInFlight = 100}})",
+    "https": "addDOHLocal('{host}:{port}', '{folder}/cert.pem', '{folder}/key.pem', '/dns-query')",
+}
+
 
 class Root(NamedTuple):
     """The root server of a hierarchy, and the DS record of its key."""
@@ -39,7 +54,7 @@ class Setup(NamedTuple):
     source: Root | Forward
     idle_timeout: int | None = None
     """Seconds, in place of the program's default."""
-    sessions: int = 400
+    sessions: int = 1000
     """How many sessions the server must be able to hold."""
 
 
@@ -64,6 +79,11 @@ def write_source(folder: Path, source: Root | Forward) -> None:
         (folder / "root.hints").write_text(f". 86400 NS {source.host}\n{source.host} 86400 A {source.address}\n")
 
 
+def _listeners(setup: Setup, lines: Mapping[str, str]) -> str:
+    ports = {scheme: port for scheme, port in setup.ports.items() if scheme != "tcp"}
+    return "\n".join(lines[each].format(host=LOOPBACK, port=port, folder=setup.folder) for each, port in ports.items())
+
+
 def sheetbend(setup: Setup) -> str:
     """Everything that is not named here has its default. More tables may follow."""
     if isinstance(setup.source, Root):
@@ -81,12 +101,11 @@ dnssec = {{trust_anchors = "anchors.zone"}}
 
 
 def unbound(setup: Setup) -> str:
-    ports = setup.ports
     if isinstance(setup.source, Root):
         asking = 'root-hints: "root.hints" do-ip6: no'
     else:
         asking = f'do-not-query-localhost: no\nforward-zone: name: "." forward-addr: {LOOPBACK}@{setup.source.port}'
-    # It shortens the idle timeout once half of `incoming-num-tcp` is in use.
+    # It cuts the idle timeout to a hundredth once half of `incoming-num-tcp` is in use, and further from 65%.
     return f"""\
 server:
     username: ""
@@ -98,14 +117,10 @@ server:
     module-config: "validator iterator"
     trust-anchor-file: "anchors.zone"
     trust-anchor-signaling: no
-    interface: {LOOPBACK}@{ports["udp"]}
-    interface: {LOOPBACK}@{ports["tls"]}
-    interface: {LOOPBACK}@{ports["https"]}
-    tls-port: {ports["tls"]}
-    https-port: {ports["https"]}
+    {_listeners(setup, UNBOUND_LISTENERS)}
     tls-service-pem: "cert.pem"
     tls-service-key: "key.pem"
-    incoming-num-tcp: {setup.sessions * 5 // 2}
+    incoming-num-tcp: {setup.sessions * 8 // 5}
     {f"tcp-idle-timeout: {setup.idle_timeout * 1000}" if setup.idle_timeout else ""}
     msg-cache-size: 256m
     rrset-cache-size: 512m
@@ -114,7 +129,7 @@ server:
 
 
 def kresd(setup: Setup) -> str:
-    ports, source = setup.ports, setup.source
+    source = setup.source
     if isinstance(source, Root):
         hints = f"hints.root({{['{source.host}'] = '{source.address}'}})"
         asking = f"net.ipv6 = false modules.load('hints > iterate') {hints}"
@@ -125,10 +140,7 @@ def kresd(setup: Setup) -> str:
 for _, name in ipairs({{'priming', 'detect_time_skew', 'ta_signal_query', 'ta_sentinel'}}) do modules.unload(name) end
 trust_anchors.remove('.')
 trust_anchors.add('{source.anchor}')
-net.listen('{LOOPBACK}', {ports["udp"]}, {{kind = 'dns'}})
-net.listen('{LOOPBACK}', {ports["tls"]}, {{kind = 'tls'}})
-net.listen('{LOOPBACK}', {ports["https"]}, {{kind = 'doh2'}})
-{f"net.listen('{LOOPBACK}', {ports['quic']}, {{kind = 'doq'}})" if "quic" in ports else ""}
+{_listeners(setup, KRESD_LISTENERS)}
 net.tls('{setup.folder}/cert.pem', '{setup.folder}/key.pem')
 {f"net.tcp_in_idle({setup.idle_timeout * 1000})" if setup.idle_timeout else ""}
 cache.open(256 * MB, 'lmdb://{setup.folder}')
@@ -138,15 +150,12 @@ cache.open(256 * MB, 'lmdb://{setup.folder}')
 
 def dnsdist(setup: Setup) -> str:
     """dnsdist only forwards, and does not validate. It has threads for each listener, all pinned to the one core."""
-    ports, keys = setup.ports, f"'{setup.folder}/cert.pem', '{setup.folder}/key.pem'"
     assert isinstance(setup.source, Forward)
     return f"""\
 setSecurityPollSuffix('')
 setMaxTCPClientThreads(1)
 {f"setTCPRecvTimeout({setup.idle_timeout})" if setup.idle_timeout else ""}
-setLocal('{LOOPBACK}:{ports["udp"]}', {{maxInFlight = 100}})
-addTLSLocal('{LOOPBACK}:{ports["tls"]}', {keys}, {{maxInFlight = 100}})
-addDOHLocal('{LOOPBACK}:{ports["https"]}', {keys}, '/dns-query')
+{_listeners(setup, DNSDIST_LISTENERS)}
 newServer({{address = '{LOOPBACK}:{setup.source.port}', maxInFlight = 100}}):setUp()
 getPool(''):setCache(newPacketCache(1000000))
 """

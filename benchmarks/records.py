@@ -46,7 +46,8 @@ async def idle(setting: Setting, count: int = IDLE_SESSIONS) -> dict[str, Any]:
     """Returns the memory that each server adds to hold DoT sessions that have had one answer each."""
     found = {}
     for program in setting.programs:
-        async with setting.start(program, idle_timeout=600, sessions=count) as server:
+        # Unbound sets descriptors aside for each listener, so the servers have only one.
+        async with setting.start(program._replace(schemes=("tls",)), idle_timeout=86400, sessions=count) as server:
             found[program.name] = {"sessions": count, "bytes": await _hold_sessions(server, count)}
     return found
 

@@ -125,7 +125,9 @@ class Setting:
         `tables` is added to its configuration, and `changes` are fields of `Setup`. A `folder` keeps its state.
         """
         endpoints = free_endpoints(program.schemes)
-        endpoints["tcp"] = replace(endpoints["udp"], scheme="tcp")
+        if "udp" in endpoints:
+            endpoints["tcp"] = replace(endpoints["udp"], scheme="tcp")
+        probe = endpoints.get("tcp") or endpoints["tls"]
         source = (recursive and self.root) or configs.Forward(self.upstream.port, self.upstream.anchor)
         with nullcontext(str(folder)) if folder else tempfile.TemporaryDirectory(prefix="compare-") as path:
             ports = {scheme: where.port for scheme, where in endpoints.items()}
@@ -135,5 +137,5 @@ class Setting:
             (setup.folder / "config").write_text(program.config(setup) + tables)
             pin = ("taskset", "--cpu-list", ",".join(map(str, self.server_cores)))
             command = [*pin, *program.command, *program.options, str(setup.folder / "config")]
-            async with running_server(command, setup.folder, endpoints["tcp"], *cached_names(1)) as process:
+            async with running_server(command, setup.folder, probe, *cached_names(1)) as process:
                 yield Contender(program, endpoints, process, self.upstream, setup.folder)

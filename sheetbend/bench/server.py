@@ -103,7 +103,7 @@ async def running_server(
 
 async def _answering(probe: Endpoint, name: str) -> bool:
     try:
-        results = await Dialer(Destination(probe, probe.host)).ask_all([make_query(name)])
+        results = await Dialer(Destination(probe, probe.host, insecure=True)).ask_all([make_query(name)])
     except SessionError:
         return False
     return all(isinstance(answer, bytes) and rcode(answer) == 0 for answer in results.values())
