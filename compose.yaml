@@ -12,7 +12,8 @@ x-instance: &instance
     SHEETBEND_LISTEN: tls://0.0.0.0:8853,https://0.0.0.0:8443
     SHEETBEND_TLS__CERT: /etc/certs/fullchain.pem
     SHEETBEND_TLS__KEY: /etc/certs/privkey.pem
-    SHEETBEND_CACHE__SHARED: redis://172.30.53.3
+    SHEETBEND_CACHE__SHARED: redis://:${VALKEY_PASSWORD:?see docs/guides/container.md}@172.30.53.3
+    SHEETBEND_ALLOW_GATEWAY: ${ALLOW_GATEWAY:-false}
     SHEETBEND_PROXY__PROTOCOL_FROM: 172.30.53.2
     SHEETBEND_ADMIN__LISTEN: 0.0.0.0:8080
 
@@ -29,7 +30,11 @@ services:
 
   valkey:
     image: docker.io/valkey/valkey:8
-    command: [valkey-server, --save, "", --protected-mode, "no", --maxmemory, 256mb, --maxmemory-policy, allkeys-lru]
+    # Whoever can write to the shared cache decides what every client is told.
+    command: [
+      valkey-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, allkeys-lru,
+      --requirepass, "${VALKEY_PASSWORD:?see docs/guides/container.md}",
+    ]
     restart: unless-stopped
     read_only: true
     networks: {default: {ipv4_address: 172.30.53.3}}

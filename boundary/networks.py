@@ -23,6 +23,10 @@ SHARED = ip_network("100.64.0.0/10")
 """It holds a mesh VPN's peers, or a provider's other customers (RFC 6598)."""
 PRIVATE = (*LOCAL, SHARED, *map(ip_network, ("0.0.0.0/8", "::/128", "fec0::/10")))
 """Every address that leads to one's own machine or network, and not across the Internet."""
+_UNROUTED = tuple(
+    map(ip_network, ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "198.18.0.0/15", "2001:db8::/32"))
+)
+"""For documentation and benchmarks. They are neither private nor public."""
 
 # Link-local and unique local addresses are never a stranger's. The others stand for IPv4 hosts (RFC 6052, 8215).
 _SEPARATE_HOSTS = tuple(map(IPv6Network, ("::1", "fe80::/10", "fc00::/7", "64:ff9b::/96", "64:ff9b:1::/48")))
@@ -47,6 +51,10 @@ def client_key(address: str, lan: Iterable[Network]) -> str:
 
 def is_private(address: str) -> bool:
     return within(address, PRIVATE)
+
+
+def is_public(address: str) -> bool:
+    return not within(address, (*PRIVATE, *_UNROUTED))
 
 
 def within(address: str, networks: Iterable[Network]) -> bool:

@@ -16,6 +16,7 @@ from sheetbend.config.fields import parse_exact_name
 from sheetbend.config.host_network import FAR_AWAY, source_address
 from sheetbend.config.load import parse
 from sheetbend.config.state_dir import SERVICE_FOLDER
+from sheetbend.control.sockets import Sockets
 
 KINDS = {
     "laptop": "this machine alone",
@@ -92,7 +93,7 @@ def _service(path: Path) -> str:
 
 
 def _socket(configuration: str) -> str:
-    listeners = parse(Document(None, tomllib.loads(configuration))).listen
+    listeners = Sockets(1).listeners_for(parse(Document(None, tomllib.loads(configuration))))
     lines = "".join(f"Listen{'Datagram' if each.over_udp else 'Stream'}={each.authority}\n" for each in listeners)
     return re.sub(r"(?m)(^Listen.*\n)+", lambda _: lines, _template("sheetbend.socket"))
 

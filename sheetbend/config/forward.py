@@ -64,7 +64,10 @@ class ForwardZone(Settings):
     strategy: Strategy = Field(
         default="ordered", description="Which upstream is asked first: `ordered` as listed, or `fastest` as measured."
     )
-    dnssec: bool = Field(default=True, description="Whether this zone's answers are validated.")
+    dnssec: bool = Field(
+        default=True,
+        description="Whether its answers are validated; for a private domain such as `lan`, only if you say so.",
+    )
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

@@ -3,18 +3,20 @@
 import errno
 import re
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Self
 
 import dns.name
 
 from boundary.exchange import Cause
-from boundary.networks import Network, client_key, is_private
+from boundary.networks import Network, client_key, is_public, within
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
+from sheetbend.config.routers import default_routers, hardware_addresses
 from sheetbend.config.schema import Config
 from transports.client.sockets import connected_socket, from_error
 from transports.endpoint import Endpoint
@@ -36,8 +38,9 @@ FAR_AWAY = ("192.0.2.1", "2001:db8::1")
 @dataclass(frozen=True)
 class Attachment:
     route: tuple[str, ...] = ()
-    """Where our packets come from. When it changes, so has the network, and what failed there may work here."""
-    networks: tuple[Network, ...] = ()
+    """What tells this network from others. When it changes, what failed before may work now."""
+    allow: tuple[Network, ...] | None = None
+    """`allow`, with the attached networks or without the gateway, as the configuration says."""
     resolvers: tuple[Endpoint, ...] = ()
     portal: bool = False
     """All names go to the network's own resolver, so that its login page can be reached."""
@@ -48,13 +51,13 @@ class Attachment:
         follows = portal or any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
         try:
             route = tuple(client_key(source, ()) for source in map(source_address, FAR_AWAY) if source)
-            networks = tuple(sorted(filter(_is_lan, attached_networks()), key=str)) if config.allow_attached else ()
+            resolvers = system_resolvers(config) if follows else ()
+            return cls(route + _marks_of(resolvers), _allowed(config), resolvers, portal)
         except OSError as error:
             raise ConfigError(f"cannot read this machine's addresses: {error.strerror}") from None
-        return cls(route, networks, system_resolvers(config) if follows else (), portal)
 
     def applied_to(self, config: Config) -> Config:
-        forward, changes = config.forward, {"allow": config.allow + self.networks}
+        forward, changes = config.forward, {"allow": config.allow if self.allow is None else self.allow}
         if self.portal:  # a portal forges answers, with private addresses in them
             others = (table for table in forward if table.zone != dns.name.root)
             forward = (*others, ForwardZone.model_construct(upstreams=(SYSTEM_RESOLVER,), dnssec=False))
@@ -74,9 +77,43 @@ class Attachment:
 DETACHED = Attachment()
 
 
+def _marks_of(resolvers: Sequence[Endpoint]) -> tuple[str, ...]:
+    """Tells apart networks whose routers have the same address: by our address there, and by the routers' hardware."""
+    if not resolvers:
+        return ()
+    hosts, hardware = [each.host for each in resolvers], hardware_addresses()
+    sources = (client_key(source, ()) for source in map(source_address, hosts) if source)
+    return (*sources, *(hardware.get(host, "") for host in (*hosts, *default_routers())))
+
+
+def _allowed(config: Config) -> tuple[Network, ...]:
+    """An `allow` that the user has written stays whole."""
+    written, implied = (config.allow, []) if "allow" in config.model_fields_set else ((), list(config.allow))
+    if config.allow_attached:
+        implied += sorted(filter(_is_lan, attached_networks()), key=str)
+    for gateway in () if config.allow_gateway else _gateways():
+        implied = [part for network in implied for part in _without(network, gateway)]
+    return (*written, *implied)
+
+
+def _gateways() -> list[str]:
+    """Returns the addresses that a container's port proxy puts in place of a client's, who may be anybody.
+
+    Docker's has the router's address, which is the first of each network. Rootless Podman's has the container's own.
+    """
+    routers = [*default_routers(), *(str(each[1]) for each in attached_networks() if each.num_addresses > 2)]
+    return sorted({each.partition("%")[0] for each in (*routers, *map(source_address, routers)) if each})
+
+
+def _without(network: Network, address: str) -> list[Network]:
+    if not within(address, [network]):
+        return [network]
+    return list(network.address_exclude(ip_network(address)))  # type: ignore[arg-type]
+
+
 def _is_lan(network: Network) -> bool:
     """A public IPv4 subnet holds the provider's other customers, whether we are a router or a rented server."""
-    return network.version == 6 or (is_private(str(network[0])) and is_private(str(network[-1])))
+    return network.version == 6 or (not (is_public(str(network[0])) or is_public(str(network[-1]))))
 
 
 def source_address(destination: str) -> str | None:
@@ -99,7 +136,16 @@ def is_own(address: str) -> bool:
         with socket.socket(family, kind) as probe:
             probe.bind(place)
     except OSError as error:
-        return error.errno not in (errno.EADDRNOTAVAIL, errno.ENODEV, socket.EAI_NONAME)
+        return error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENODEV, socket.EAI_NONAME)
+    return True
+
+
+def has_ipv6() -> bool:
+    """Whether the kernel knows IPv6 at all, with or without an address."""
+    try:
+        socket.socket(socket.AF_INET6, socket.SOCK_DGRAM).close()
+    except OSError as error:
+        return error.errno != errno.EAFNOSUPPORT
     return True
 
 

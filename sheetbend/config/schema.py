@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from itertools import combinations
 from typing import Annotated, Literal, Self
 
+import dns.name
 from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model_validator
 
 from boundary.networks import LOCAL, Network
@@ -41,6 +42,13 @@ PUBLIC_LISTEN = tuple(
     parse_listener(f"{scheme}://{host}")[0] for scheme in ("tls", "quic", "https", "h3") for host in ("0.0.0.0", "[::]")
 )
 """The default with `[tls.acme]`, as the authority has to reach us."""
+PRIVATE_DOMAINS = tuple(
+    map(
+        dns.name.from_text,
+        ("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain", "private"),
+    )
+)
+"""Networks use these for names of their own, and the public DNS has nothing in them (RFC 6762 appendix G)."""
 
 
 def overlap(one: Endpoint, other: Endpoint) -> bool:
@@ -85,6 +93,15 @@ def _workers(value: object) -> int | Literal["auto"]:
     return value
 
 
+def is_private_name(name: dns.name.Name) -> bool:
+    return any(map(name.is_subdomain, PRIVATE_DOMAINS))
+
+
+def _unvalidated_if_private(table: ForwardZone | StubZone) -> ForwardZone | StubZone:
+    is_unset = "dnssec" not in table.model_fields_set
+    return table.model_copy(update={"dnssec": False}) if is_unset and is_private_name(table.zone) else table
+
+
 class Limits(TransportLimits, CoreLimits, SessionLimits):
     pass
 
@@ -107,6 +124,10 @@ class Config(Settings):
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
     allow_attached: bool = Field(default=False, description="Also serves attached networks, except public IPv4.")
+    allow_gateway: bool = Field(
+        default=True,
+        description="Off, the default `allow` leaves out the addresses from which a container's port proxy connects.",
+    )
     cookie_secret_file: ConfigPath | None = Field(
         default=None, description="The secret of DNS cookies, for machines that share an address."
     )
@@ -144,6 +165,14 @@ class Config(Settings):
     def _listen_in_public(self) -> Self:
         if self.tls.acme and "listen" not in self.model_fields_set:
             self.__dict__["listen"] = PUBLIC_LISTEN
+        return self
+
+    @model_validator(mode="after")
+    def _private_zones_are_unsigned(self) -> Self:
+        """The public root proves that these domains do not exist, so validation could only fail."""
+        if not self.dnssec.trust_anchors:
+            for key, tables in ("forward", self.forward), ("stub", self.stub):
+                self.__dict__[key] = tuple(map(_unvalidated_if_private, tables))
         return self
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from sheetbend.base.errors import UserError
-from sheetbend.config.host_network import is_own
+from sheetbend.config.host_network import has_ipv6, is_own
 from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
 from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
 from transports.endpoint import DOH_PATH, BindAddress, Endpoint
@@ -51,7 +51,9 @@ class Sockets:
         """Sockets from the service manager stand in for the defaults, and for the listeners on their addresses."""
         wanted = config.listen
         if "listen" not in config.model_fields_set:
-            wanted = () if self._passed else wanted if _has_ipv6() else tuple(e for e in wanted if ":" not in e.host)
+            wanted = () if self._passed else wanted if is_own("::1") else tuple(e for e in wanted if ":" not in e.host)
+        elif not has_ipv6():  # every IPv6 address is then none, which is no fault while another listener serves
+            wanted = tuple(each for each in wanted if each.host != "::") or wanted
         passed = [_endpoint_of(sock, name, wanted) for sock, name in self._passed]
         return (*passed, *(endpoint for endpoint in wanted if not self._is_passed(endpoint, passed)))
 
@@ -199,15 +201,6 @@ def _explained(endpoint: Endpoint) -> Iterator[None]:
     except OSError as error:
         advice = f"; {ADVICE[error.errno]}" if error.errno in ADVICE else ""
         raise UserError(f"cannot listen on {endpoint.public}: {error.strerror}{advice}") from None
-
-
-def _has_ipv6() -> bool:
-    try:
-        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
-            probe.bind(("::1", 0))
-    except OSError:
-        return False
-    return True
 
 
 def _place(sock: socket.socket) -> BindAddress:

@@ -13,7 +13,7 @@ import dns.rcode
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Cause
-from boundary.networks import is_private
+from boundary.networks import is_public
 from resolver.result import ResolutionError
 from resolver.wire.names import ROOT
 from resolver.wire.records import RD, make_key
@@ -49,7 +49,7 @@ def server_checks(specs: Specs) -> Iterator[Awaitable[list[Finding]]]:
         for server in stub.servers:
             yield _check_stub(stub.zone, server)
     plain = [server for _, server in upstreams if server.port == 53 and server.numeric]
-    if not all(is_private(server.host) for server in plain):
+    if any(is_public(server.host) for server in plain):
         yield _check_interception()
     routes = {table.zone: table.dnssec for tables in (config.forward, config.stub) for table in tables}
     if dns.name.root not in routes:

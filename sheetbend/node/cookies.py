@@ -4,7 +4,7 @@ import hmac
 import socket
 from functools import lru_cache
 
-from siphashc import siphash
+from resolver.wire.siphash import siphash
 
 OLDEST, NEWEST = 3600, -300
 """A valid cookie's age (RFC 9018 §4.3)."""
@@ -34,8 +34,7 @@ class Cookies:
         return self._signed(cookie[:8] + _VERSION + (now % 2**32).to_bytes(4), packed, now), proven
 
     def _signed(self, start: bytes, address: bytes, made: int) -> bytes:
-        digest: int = siphash(self._key(made // KEY_SECONDS), start + address)
-        return start + digest.to_bytes(8, "little")
+        return start + siphash(self._key(made // KEY_SECONDS), start + address)
 
     def _key_of(self, day: int) -> bytes:
         return self._shared_secret or hmac.digest(self._own_secret, b"cookies %d" % day, "sha256")[:16]

@@ -22,6 +22,8 @@ def imports(file):
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
             yield node.module.partition(".")[0]
+        elif isinstance(node, ast.Call) and (late := re.fullmatch(r"import_module\('(\w+).*'\)", ast.unparse(node))):
+            yield late[1]
 
 
 def test_every_import_of_the_product_is_declared():
@@ -33,3 +35,8 @@ def test_every_import_of_the_product_is_declared():
     assert {"dns", "OpenSSL", "hpack"} <= foreign
     missing = {name: used[name] for name in foreign if declared.isdisjoint(map(normalised, providers.get(name, [])))}
     assert missing == {}
+
+
+def test_every_dependency_is_capped():
+    needed = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["redis"]
+    assert [each for each in needed if ",<" not in each] == []

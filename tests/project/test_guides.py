@@ -29,6 +29,14 @@ WORLDS = Path(__file__).with_name("guides")
 BLOCK = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
+PROGRAMS = {
+    "container": {"haproxy": "haproxy", "kdig": "knot-dnsutils", "openssl": "openssl", "redis-server": "redis-server"},
+    "phone": {"curl": "curl", "flock": "util-linux", "pebble": "pebble", "pebble-challtestsrv": "pebble"},
+    "router": {"dig": "bind9-dnsutils", "unbound": "unbound"},
+    "system": {"getent": "libc-bin"},
+}
+"""What each guide and its world run, with the Debian package of each."""
+
 # When this first process ends, the system ends all that the guide has started.
 BOOT = """
 set -e
@@ -88,6 +96,8 @@ def missing(expected, output):
 def test_the_guide_works(guide, tmp_path):
     blocks = [(mark, text) for mark, text in BLOCK.findall(guide.read_text()) if not mark.endswith(" untested")]
     assert any(mark == "console" for mark, _ in blocks)
+    for program, package in PROGRAMS.get(guide.stem, {}).items():
+        need(program, package)
     with ExitStack() as stack:
         machine = Machine(tmp_path, stack)
         if (world := WORLDS / f"{guide.stem}.sh").exists():

@@ -73,7 +73,7 @@ cdef class Batches:
         datagrams = []
         for at in range(recvmmsg(self._descriptor, self._headers, self._batch, 0, NULL)):
             route = self._slots[at].route
-            if self._control_bytes:  # cleared, so that routing picks the way back
+            if self._control_bytes and not self._is_link_local(route):  # cleared, so that routing picks the way back
                 memset(route + self._interface_at, 0, sizeof(int))
             data = (self._data + at * self._largest)[: self._headers[at].msg_len]
             datagrams.append((route[: self._route_bytes], data, route[self._host_at : self._host_end]))
@@ -112,6 +112,11 @@ cdef class Batches:
         finally:
             for at in range(count):
                 self._prepare_to_receive(at)
+
+    cdef bint _is_link_local(self, char *route) noexcept:
+        """Whether the datagram was sent to an address in fe80::/10, which means nothing without its interface."""
+        cdef unsigned char *asked = <unsigned char *>route + self._interface_at - 16
+        return self._name_bytes == 32 and asked[0] == 0xFE and asked[1] & 0xC0 == 0x80
 
     cdef void _prepare_to_receive(self, Py_ssize_t at) noexcept:
         self._point(at, self._data + at * self._largest, self._largest)

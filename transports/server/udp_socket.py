@@ -79,5 +79,7 @@ class OneByOne:
 
 
 def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:
-    """Clears the interface, so that routing picks the way back. A link-local peer's address carries its own."""
+    """Clears the interface, so that routing picks the way back, unless a link-local address of ours needs it."""
+    if level == socket.IPPROTO_IPV6 and info[0] == 0xFE and info[1] & 0xC0 == 0x80:
+        return level, kind, info
     return level, kind, bytes(4) + info[4:] if level == socket.IPPROTO_IP else info[:16] + bytes(4)

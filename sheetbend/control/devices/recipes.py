@@ -4,17 +4,23 @@ import json
 import plistlib
 import uuid
 from collections.abc import Callable
+from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from boundary.networks import SHARED, is_private, within
 from sheetbend.base.ca_files import read_authorities
 from sheetbend.control.devices.target import Target, url_of
 from transports.endpoint import DEFAULT_PORTS, Endpoint, is_address
 
+PROBE = "AAABAAABAAAAAAAACWxvY2FsaG9zdAAAAQAB"
+"""The query `localhost A`, as a DoH GET carries it."""
+
 
 def systemd_resolved(target: Target) -> str:
     server = target.reach("tls", "udp")
+    _warn_of_leaving(target, server)
     target.notes.append("Save as /etc/systemd/resolved.conf.d/sheetbend.conf, and restart systemd-resolved.")
     if server.encrypted and target.ca_file:
         target.notes.append(
@@ -31,9 +37,10 @@ def firefox(target: Target) -> str:
     target.notes.append("Add to user.js in the profile's folder (see about:profiles), and restart Firefox.")
     if target.ca_file:
         target.notes.append(f"First import {target.ca_file} as an authority, under Settings, Certificates.")
-    preferences = {"mode": 3, "uri": url, "custom_uri": url} | (
-        {"bootstrapAddr": server.host} if server.numeric else {}
-    )
+    # Firefox drops private addresses from DoH answers unless it is told otherwise, and own names have them.
+    preferences = {"mode": 3, "uri": url, "custom_uri": url, "allow-rfc1918": True}
+    preferences |= {"bootstrapAddr": server.host} if server.numeric else {}
+    _warn_of_leaving(target, server)
     return "".join(f'user_pref("network.trr.{key}", {json.dumps(value)});\n' for key, value in preferences.items())
 
 
@@ -47,12 +54,14 @@ def chrome(target: Target) -> str:
         target.notes.append(f"First import {target.ca_file} as an authority, at chrome://certificate-manager.")
     if server.server_name != "localhost" and not is_address(server.server_name):
         target.notes.append(f"The system's own resolver must be able to resolve {server.server_name}.")
+    _warn_of_leaving(target, server)
     policy = {"DnsOverHttpsMode": "secure", "DnsOverHttpsTemplates": url_of(server, server.server_name) + "{?dns}"}
     return json.dumps(policy, indent=2) + "\n"
 
 
 def android(target: Target) -> str:
-    server = target.reach("tls", by_name=True)
+    server = target.reach("tls", by_name=True, elsewhere=True)
+    _warn_of_leaving(target, server)
     _need_standard_port(target, server, "Android")
     if target.ca_file or is_address(server.server_name):
         target.notes.append("Android needs a certificate for a host name from a public authority: see [tls.acme].")
@@ -64,6 +73,9 @@ def unbound(target: Target) -> str:
     server = target.reach("tls", "udp")
     target.notes.append("Save as /etc/unbound/unbound.conf.d/sheetbend.conf, and restart Unbound.")
     lines = ["server:", "    do-not-query-localhost: no"]
+    # Unbound would answer for home.arpa and the private reverse zones itself, and find our own names there bogus.
+    lines += ['    local-zone: "home.arpa." nodefault', '    domain-insecure: "home.arpa."']
+    lines += ["    unblock-lan-zones: yes", "    insecure-lan-zones: yes"]
     if server.encrypted:
         lines.append(f'    tls-cert-bundle: "{target.ca_file}"' if target.ca_file else "    tls-system-cert: yes")
         if target.ca_file:
@@ -78,7 +90,8 @@ def unbound(target: Target) -> str:
 
 
 def apple(target: Target) -> str:
-    server = target.reach("https", "tls", by_name=True)
+    server = target.reach("https", "tls", by_name=True, elsewhere=True)
+    settings: dict[str, object]
     if server.path:
         settings = {"DNSProtocol": "HTTPS", "ServerURL": url_of(server, server.server_name)}
     else:
@@ -96,8 +109,11 @@ def apple(target: Target) -> str:
             "PayloadUUID": str(identifier).upper(),
         }
 
-    addresses = {"ServerAddresses": [server.host]} if server.numeric else {}
-    parts = [payload("com.apple.dnsSettings.managed", "DNS", DNSSettings=settings | addresses)]
+    settings |= {"ServerAddresses": [server.host]} if server.numeric else {}
+    parts = [payload("com.apple.dnsSettings.managed", "DNS", DNSSettings=settings)]
+    if not target.is_reached_everywhere(server):
+        settings["AllowFailover"] = True  # from version 26 on
+        parts[0]["OnDemandRules"] = _only_at_home(target, server)
     target.notes.append("Save as sheetbend.mobileconfig, open it on the device, and install it under Settings.")
     if target.ca_file and (target.given_ca_file or target.ca_file.exists()):
         authority = x509.load_pem_x509_certificate(read_authorities(target.ca_file).encode())
@@ -106,6 +122,29 @@ def apple(target: Target) -> str:
     elif target.ca_file:
         target.notes.append("The server makes its CA when it first starts. Run this again then, to include the CA.")
     return plistlib.dumps(payload("Configuration", "profile", PayloadContent=parts, PayloadScope="System")).decode()
+
+
+def _only_at_home(target: Target, server: Endpoint) -> list[dict[str, object]]:
+    """Returns the rules by which an Apple device tells whether to use the profile. The first that matches decides.
+
+    A stranger's network may have the same addresses, so the best sign is an answer under our certificate.
+    """
+    sign: dict[str, object]
+    if server.path and is_private(server.host) and target.certifies(server.host):
+        sign = {"URLStringProbe": f"{url_of(server, server.host)}?dns={PROBE}"}
+        target.notes.append(f"The profile applies only in networks where this server answers at {server.host}.")
+    else:
+        sign = {"DNSServerAddressMatch": [server.host]}
+        target.notes.append(f"The profile applies only in networks that name {server.host} as their DNS server.")
+    rules: list[dict[str, object]] = [{"Action": "Connect", **sign}, {"Action": "Disconnect"}]
+    is_in_mesh_vpn = within(server.host, [SHARED])
+    return rules if is_in_mesh_vpn else [{"Action": "Disconnect", "InterfaceTypeMatch": "Cellular"}, *rules]
+
+
+def _warn_of_leaving(target: Target, server: Endpoint) -> None:
+    """For a client whose settings cannot depend on the network that it is in."""
+    if not (target.is_reached_everywhere(server) or ip_address(server.host).is_loopback):
+        target.notes.append("Only for a device that stays in this network: elsewhere it would resolve no names.")
 
 
 def _need_standard_port(target: Target, server: Endpoint, client: str) -> None:

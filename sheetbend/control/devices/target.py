@@ -5,9 +5,13 @@ from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
 
+import dns.name
+
+from boundary.networks import is_private
 from sheetbend.base.errors import UserError
 from sheetbend.config.clients import ClientConfig
-from sheetbend.config.schema import Config
+from sheetbend.config.host_network import FAR_AWAY, source_address
+from sheetbend.config.schema import Config, is_private_name
 from sheetbend.control.tls import certificates
 from sheetbend.control.tls.selfmade import CA_FILE
 from sheetbend.policy.groups import group_path
@@ -31,16 +35,19 @@ class Target:
         """None if the client's own trust store will do."""
         return self.given_ca_file or (self.config.state_dir / CA_FILE if self.config.tls.self_made else None)
 
-    def reach(self, *schemes: str, by_name: bool = False) -> Endpoint:
-        """A listener of the first scheme that has one, with an address to connect to and the certificate's name.
+    def reach(self, *schemes: str, by_name: bool = False, elsewhere: bool = False) -> Endpoint:
+        """Returns a listener of the first scheme that has one, with the address and the TLS name to connect to.
 
-        A client that can connect `by_name` gets no address if it roams and the server's is not known.
+        A client that can connect `by_name` gets no address if it is served everywhere under a public name. One that
+        runs `elsewhere`, as a phone does, gets this machine's address in the network in place of loopback.
         """
         listener = self._listener([scheme for scheme in schemes if scheme != "udp" or not self.client])
         host, anywhere = self.address or listener.host, ip_address(self.address or listener.host).is_unspecified
-        if anywhere and by_name and self.client and self._server_name not in ("", "localhost"):
+        if anywhere and by_name and self._serves_away and self._has_public_name:
             return self._with_id(replace(listener, host=self._server_name, server_name=self._server_name))
-        if anywhere:
+        if anywhere and (elsewhere or self.client) and (own := self._own_address()):
+            host = own
+        elif anywhere:
             host = "::1" if ":" in host else "127.0.0.1"
             self.notes.append("These settings are for this machine. For another, give the server's --address.")
         elif ip_address(listener.host).is_loopback:
@@ -48,6 +55,28 @@ class Target:
         path = group_path(listener, self.group) if self.group else listener.path
         name = self._name(host) if listener.encrypted else ""
         return self._with_id(replace(listener, host=host, path=path, server_name=name))
+
+    def is_reached_everywhere(self, server: Endpoint) -> bool:
+        """Whether a device with these settings is still answered when it leaves the server's network."""
+        return self._serves_away and not (server.numeric and is_private(server.host))
+
+    def certifies(self, address: str) -> bool:
+        return address in self._certificate_names
+
+    @property
+    def _serves_away(self) -> bool:
+        return bool(self.client) or any(not network.prefixlen for network in self.config.allow)
+
+    @property
+    def _has_public_name(self) -> bool:
+        return "." in self._server_name and not is_private_name(dns.name.from_text(self._server_name))
+
+    def _own_address(self) -> str | None:
+        """Returns an address that is in the certificate, else that of the default route, if we listen there."""
+        known = (*filter(is_address, self._certificate_names), *map(source_address, FAR_AWAY))
+        wildcards = {ip_address(each.host).version for each in self.config.listen if each.host in ("0.0.0.0", "::")}
+        addresses = (ip_address(each) for each in known if each)
+        return next((str(each) for each in addresses if each.version in wildcards and not each.is_loopback), None)
 
     def _listener(self, schemes: list[str]) -> Endpoint:
         listeners = [each for scheme in schemes for each in self.config.listen if each.scheme == scheme]
@@ -95,7 +124,7 @@ class Target:
         name = self._server_name
         if name and (name != "localhost" or ip_address(host).is_loopback):
             return name
-        if host not in self._certificate_names:
+        if not self.certifies(host):
             own = self.config.tls.self_made
             advice = f"add a name or {host} to tls.names" if own else "set local.server_name to a name that it covers"
             self.notes.append(f"The certificate has no name for a client at {host} to use: {advice}.")

@@ -1,9 +1,9 @@
 """Where cached answers came from, and so which of them another configuration makes wrong."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import dns.name
 
@@ -44,6 +44,13 @@ class Provenance:
         least, for_denial, most = self.ttls
         released = self.anchors, negative, sources, least, most
         return hashlib.sha256(repr((*released, for_denial) if for_denial else released).encode()).digest()
+
+    def on_network(self, marks: tuple[str, ...], zones: Iterable[dns.name.Name]) -> Self:
+        """Ties the answers for these zones to one network, as the next one's resolver may have the same address."""
+        tied = {
+            zone: self.sources[zone]._replace(verified_by=(*self.sources[zone].verified_by, *marks)) for zone in zones
+        }
+        return replace(self, sources={**self.sources, **tied})
 
     def outdates_name(self, old: "Provenance", name: Name) -> bool:
         named = to_dnspython(name)

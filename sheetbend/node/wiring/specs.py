@@ -7,7 +7,10 @@ gives the server that starting with B gives.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import dns.name
+
 from sheetbend.base.files import read_secret
+from sheetbend.config.forward import SYSTEM_RESOLVER
 from sheetbend.config.host_network import DETACHED, Attachment
 from sheetbend.config.schema import Config
 from sheetbend.node.wiring.middleware import MiddlewareSpec, middleware_specs
@@ -43,6 +46,13 @@ class Specs:
     cookie_secret: bytes = field(repr=False)
 
 
+def _following(config: Config, attachment: Attachment) -> list[dns.name.Name]:
+    """Returns the zones that go to the network's own resolvers."""
+    return [each.zone for each in config.forward if SYSTEM_RESOLVER in each.upstreams] + [
+        dns.name.root
+    ] * attachment.portal
+
+
 def read_specs(config: Config, certificate_names: Sequence[str], attachment: Attachment = DETACHED) -> Specs:
     """Reads every file that the configuration names, but for the certificate. Raises ConfigError."""
     written, config = config, attachment.applied_to(config)
@@ -64,7 +74,7 @@ def read_specs(config: Config, certificate_names: Sequence[str], attachment: Att
         local,
         middleware,
         shared,
-        provenance,
+        provenance.on_network(attachment.route, _following(written, attachment)),
         roster,
         read_secret(config.tls.ticket_secret_file),
         read_secret(config.cookie_secret_file),

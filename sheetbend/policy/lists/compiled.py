@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from resolver.stages.blocking.tally import Tally
+from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.base.version import VERSION
 from sheetbend.policy.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
@@ -75,17 +76,14 @@ class CompiledLists:
 
     def _store(self, failure: OSError | None) -> None:
         """The caller holds the lock, or has the failure to get it."""
-        file = self.inputs.file
-        try:
+        file, stored = self.inputs.file, None
+        with durable.reporting(file):  # each process then keeps the lists in its memory
             if failure:
                 raise failure
             _clear(file.parent)  # first, so that the disk needs no room for drafts of killed processes
             with replacing(file, mode=0o400) as draft:
                 write_table(draft, self.inputs.identity, self.table, list(self.tallies.values()))
             stored = _map(self.inputs)
-        except OSError as error:
-            log.warning("cannot write %s: %s; each process keeps the lists in its memory", file, error.strerror)
-            return
         if stored:  # the contents are the same, so a lookup in another thread may see any mix of old and new
             for name in ("keys", *COLUMNS):
                 setattr(self.table, name, getattr(stored.table, name))

@@ -1,6 +1,8 @@
 import configparser
 import json
 import plistlib
+import ssl
+import urllib.request
 from datetime import UTC, datetime
 
 import dns.message
@@ -9,6 +11,7 @@ import pytest
 from cryptography import x509
 
 from sheetbend.commands.cli import main
+from sheetbend.control.devices.recipes import PROBE
 from sheetbend.control.tls.selfmade import self_made
 from tests.support.local import configured, data
 from tests.support.programs import PATIENCE, answers, free_port, need, running, wait_until
@@ -38,6 +41,7 @@ def test_firefox(printed):
     out = printed("Firefox --address 10.0.0.53 --group kids").out
     assert 'user_pref("network.trr.uri", "https://dns.example.net/dns-query/kids");' in out
     assert 'user_pref("network.trr.bootstrapAddr", "10.0.0.53");' in out
+    assert 'user_pref("network.trr.allow-rfc1918", true);' in out
 
 
 def test_chrome_with_the_defaults(printed):
@@ -61,8 +65,56 @@ def test_apple_gets_the_ca_in_its_profile(printed, tmp_path):
         "DNSProtocol": "HTTPS",
         "ServerURL": "https://dns.example.net/dns-query",
         "ServerAddresses": ["10.0.0.53"],
+        "AllowFailover": True,
     }
     issued.chain[0].verify_directly_issued_by(x509.load_der_x509_certificate(authority["PayloadContent"]))
+
+
+def network_of(names, top=""):
+    return f'listen = ["https://0.0.0.0"]\n{top}\n[tls]\nnames = {names}'
+
+
+HOME = network_of(["dns.home.arpa", "192.168.1.2"])
+PROBED = {"URLStringProbe": f"https://192.168.1.2/dns-query?dns={PROBE}"}
+
+
+@pytest.mark.parametrize(
+    ("words", "top", "address", "sign"),
+    [
+        ("apple", HOME, "192.168.1.2", PROBED),
+        ("apple --address 10.0.0.53", HOME, "10.0.0.53", {"DNSServerAddressMatch": ["10.0.0.53"]}),
+        ("apple", network_of(["192.0.2.53"]), "192.0.2.53", {"DNSServerAddressMatch": ["192.0.2.53"]}),
+    ],
+)
+def test_apples_profile_for_a_home_server_applies_only_there(printed, words, top, address, sign):
+    settings = plistlib.loads(printed(words, top).out.encode())["PayloadContent"][0]
+    assert (settings["DNSSettings"]["ServerAddresses"], settings["DNSSettings"]["AllowFailover"]) == ([address], True)
+    assert settings["OnDemandRules"] == [
+        {"Action": "Disconnect", "InterfaceTypeMatch": "Cellular"},
+        {"Action": "Connect", **sign},
+        {"Action": "Disconnect"},
+    ]
+
+
+def test_an_id_does_not_make_a_home_server_reachable_from_outside(printed):
+    settings = plistlib.loads(printed("apple --name phone", HOME).out.encode())["PayloadContent"][0]
+    assert settings["DNSSettings"]["ServerAddresses"] == ["192.168.1.2"]
+    assert settings["OnDemandRules"][-1] == {"Action": "Disconnect"}
+
+
+@pytest.mark.parametrize(("words", "top"), [("apple --name phone", ""), ("apple", 'allow = ["0.0.0.0/0"]')])
+def test_apples_profile_for_a_public_server_applies_everywhere(printed, words, top):
+    settings = plistlib.loads(printed(words, network_of(["dns.example.net"], top)).out.encode())["PayloadContent"][0]
+    assert (settings["DNSSettings"].keys(), "OnDemandRules" in settings) == ({"DNSProtocol", "ServerURL"}, False)
+
+
+def test_apples_probe_gets_status_200(tmp_path, upstream):
+    with Server(tmp_path, upstream.url, ("https",)) as server:
+        rules = plistlib.loads(server.command("setup", "apple").stdout.encode())["PayloadContent"][0]["OnDemandRules"]
+        https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=server.ca_file))
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+        with opener.open(rules[1]["URLStringProbe"], timeout=PATIENCE) as response:
+            assert (response.status, data(dns.message.from_wire(response.read()))) == (200, ["127.0.0.1"])
 
 
 @pytest.mark.parametrize(
@@ -75,10 +127,11 @@ def test_what_cannot_work_is_refused(printed, words, cause):
 
 def test_unbound_works_with_its_settings(tmp_path, upstream):
     unbound, port = need("unbound", "unbound"), free_port()
-    with Server(tmp_path, upstream.url, ("tls",)) as server:
+    with Server(tmp_path, upstream.url, ("tls",), tables='[local]\nrecords = ["nas.home.arpa A 10.0.0.5"]') as server:
         own = f'server: interface: 127.0.0.1@{port} username: "" chroot: "" pidfile: "" module-config: "iterator"\n'
         (tmp_path / "unbound.conf").write_text(own + server.command("setup", "unbound").stdout)
         with running([unbound, "-d", "-c", tmp_path / "unbound.conf"], tmp_path / "unbound.log"):
             wait_until(lambda: answers(port, "localhost"), "Unbound to start")
             reply = dns.query.tcp(dns.message.make_query("site.example", "A"), "127.0.0.1", PATIENCE, port)
-    assert data(reply) == [address_of("site.example")]
+            own = dns.query.tcp(dns.message.make_query("nas.home.arpa", "A"), "127.0.0.1", PATIENCE, port)
+    assert (data(reply), data(own)) == ([address_of("site.example")], ["10.0.0.5"])

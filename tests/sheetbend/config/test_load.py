@@ -5,7 +5,8 @@ import pytest
 
 from sheetbend.base.errors import ConfigError
 from sheetbend.commands.cli import main
-from sheetbend.config.load import load
+from sheetbend.config.document import Document
+from sheetbend.config.load import load, parse
 from sheetbend.config.reference import reference
 from sheetbend.config.state_dir import state_dir_of
 from tests.support.programs import need
@@ -78,12 +79,12 @@ def test_a_file_as_people_save_it(tmp_path):
 def test_flags_override_the_file(tmp_path):
     (path := tmp_path / "c.toml").write_text(
         "listen = ['::1']\n[[forward]]\nupstreams = ['192.0.2.1']\ndnssec = false\nca_file = 'ca'\n"
-        "[[forward]]\nzone = 'corp'\nupstreams = ['192.0.2.2']"
+        "[[forward]]\nzone = 'corp.example'\nupstreams = ['192.0.2.2']"
     )
     config = load(path, listen=["127.0.0.1:5353"], forward=["tls://192.0.2.3"], dnssec=False)
     assert list(map(str, config.listen)) == ["udp://127.0.0.1:5353", "tcp://127.0.0.1:5353"]
     zones = [(str(each.zone), each.upstreams[0].host, each.dnssec, each.ca_file) for each in config.forward]
-    assert zones == [(".", "192.0.2.3", False, tmp_path / "ca"), ("corp.", "192.0.2.2", True, None)]
+    assert zones == [(".", "192.0.2.3", False, tmp_path / "ca"), ("corp.example.", "192.0.2.2", True, None)]
     assert not config.dnssec.enabled
     with pytest.raises(ConfigError, match=r"^--forward: .*unknown scheme"):
         load(None, forward=["ftp://192.0.2.3"])
@@ -111,3 +112,18 @@ def test_the_reference_is_in_step_with_the_schema():
     page = (ROOT / "docs" / "configuration.md").read_text()
     assert page == reference() + "\n", "run: python -m sheetbend.config.reference > docs/configuration.md"
     assert "| None |" not in page
+
+
+@pytest.mark.parametrize(
+    ("zone", "table", "top", "validated"),
+    [
+        (["lan", "Office.Internal", "home.arpa"], {}, {}, False),
+        (["example", "lan.example", "."], {}, {}, True),
+        ("lan", {"dnssec": True}, {}, True),
+        ("lan", {}, {"dnssec": {"trust_anchors": "anchors"}}, True),
+    ],
+)
+def test_a_zone_that_cannot_be_signed_is_not_validated(zone, table, top, validated):
+    for key, servers in ("forward", "upstreams"), ("stub", "servers"):
+        config = parse(Document(None, top | {key: [table | {"zone": zone, servers: ["192.168.1.1"]}]}))
+        assert {each.dnssec for each in getattr(config, key)} == {validated}

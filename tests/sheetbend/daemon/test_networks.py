@@ -1,5 +1,9 @@
 """Addresses and networks that come and go."""
 
+import shutil
+import sys
+from pathlib import Path
+
 import dns.message
 import dns.rrset
 import pytest
@@ -119,3 +123,77 @@ def test_failures_are_forgotten_when_the_network_changes(laptop, tmp_path):
         laptop.ip("address add 192.168.7.2/24 dev wifi", "route add default via 192.168.7.1")
         wait_until(lambda: "the network has changed" in server.log)
         assert laptop.dig("@127.0.0.1", "+short", "shop.example").strip() == address_of("shop.example")
+
+
+def test_a_wildcard_answers_at_a_link_local_address(laptop, tmp_path):
+    laptop.ip("address add fe80::53/64 dev wifi nodad", "address add fd00::9/64 dev wifi nodad")
+    with serving(laptop, tmp_path, 'listen = ["::"]'):
+        assert laptop.dig("@fe80::53%wifi", "-b", "fd00::9", "+short", "localhost") == "127.0.0.1\n"
+
+
+def test_the_next_networks_router_has_the_same_address(laptop, tmp_path):
+    nas = ["10.1.1.1"]
+    laptop.resolver("192.168.1.1", lambda query: saying(nas[0])(query))
+    laptop.resolv_conf.write_text("nameserver 192.168.1.1")
+    neighbour = "neighbour replace 192.168.1.254 dev wifi lladdr 02:00:00:00:00:0{}".format
+    laptop.ip("address add 192.168.1.20/24 dev wifi", "route add default via 192.168.1.254", neighbour(1))
+    server = serving(laptop, tmp_path, 'listen = ["127.0.0.1"]\n[[forward]]\nzone = "lan"\nupstreams = ["system"]')
+
+    def is_current():
+        return laptop.dig("@127.0.0.1", "+short", "nas.lan").split() == nas
+
+    with server:
+        assert is_current()
+        nas[0] = "10.2.2.2"
+        assert not is_current()
+        laptop.ip(neighbour(2))
+        wait_until(is_current)
+    nas[0] = "10.3.3.3"
+    laptop.ip(neighbour(3))
+    with server:
+        assert is_current()
+
+
+def test_the_container_does_not_serve_its_gateway(laptop, tmp_path):
+    laptop.ip("address add 172.17.0.2/16 dev wifi", "route add default via 172.17.0.254")
+    laptop.ip("address add 10.89.0.7/24 dev air")
+    script = """import pathlib, sys
+from boundary.networks import within
+from sheetbend.config.host_network import Attachment
+from sheetbend.config.load import load
+config = load(pathlib.Path(sys.argv[1]))
+for change in ({}, {"allow_gateway": True}, {"allow": config.allow}):
+    allow = Attachment.read(config.model_copy(update=change)).applied_to(config).allow
+    print(*(each for each in sys.argv[2:] if not within(each, allow)))"""
+    (tmp_path / "conf.d").mkdir()
+    file = shutil.copy(Path(__file__).parents[3] / "conf/container.toml", tmp_path)
+    proxies = ["172.17.0.254", "172.17.0.1", "172.17.0.2", "10.89.0.1", "10.89.0.7"]
+    result = laptop.run(sys.executable, "-c", script, file, *proxies, "127.0.0.1", "172.17.0.3", "192.168.1.9")
+    assert [line.split() for line in result.stdout.splitlines()] == [proxies, [], []], result.stderr
+
+
+WITHOUT_IPV6 = """
+import errno, socket
+def __init__(self, family=-1, *rest, init=socket.socket.__init__, **options):
+    if family == socket.AF_INET6:
+        raise OSError(errno.EAFNOSUPPORT, "Address family not supported by protocol")
+    init(self, family, *rest, **options)
+socket.socket.__init__ = __init__
+"""
+
+
+def test_init_home_without_ipv6_and_with_the_routers_zone(laptop, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_IPV6)
+    laptop.prefix += ["env", f"PYTHONPATH={tmp_path}"]
+    router = laptop.resolver("192.168.1.254", saying("192.168.1.5"))
+    assert not laptop.sheetbend("init", "home", "--address", "192.168.1.2", "--systemd", tmp_path / "units").returncode
+    units = (tmp_path / "units/sheetbend.socket").read_text()
+    assert ("ListenDatagram=0.0.0.0:53\n" in units, "[::]" in units, "\nPassPacketInfo=yes\n" in units) == (1, 0, 1)
+    toml = (tmp_path / "units/sheetbend.toml").read_text().replace('["0.0.0.0", "::",', '["0.0.0.0:5300", "[::]:5300",')
+    # The router has taken port 53 in this namespace.
+    with serving(laptop, tmp_path, f'{toml}\n[[forward]]\nzone = "lan"\nupstreams = ["192.168.1.254"]'):
+        assert laptop.dig("@127.0.0.1", "-p5300", "+short", "nas.lan") == "192.168.1.5\n"
+        assert "dns.home.arpa. 300 IN A 192.168.1.2" in " ".join(
+            laptop.dig("@127.0.0.1", "-p5300", "_dns.resolver.arpa", "SVCB").split()
+        )
+    assert router == ["nas.lan."]

@@ -168,7 +168,7 @@ def test_without_a_usable_state_directory_the_lists_stay_in_memory(config, tmp_p
     old = started(config)
     assert build_local(config, [], old) is old
     assert blocks(build_local(configured(tmp_path, LISTS, {"ads": "new.example"}), [], old), "new.example")
-    assert "keeps the lists in its memory" in caplog.text
+    assert "cannot write" in caplog.text
 
 
 def test_a_list_from_a_pipe_is_read_once(tmp_path):

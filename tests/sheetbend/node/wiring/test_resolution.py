@@ -11,7 +11,7 @@ from sheetbend.node.wiring.specs import read_specs
 DS = f"DS 1 13 2 {'ab' * 32}"
 ANCHORS = '[dnssec]\ntrust_anchors = "file"'
 HINTS = '[recursion]\nroot_hints = "file"'
-STUB = '[[stub]]\nzone = "corp"\nservers = ["192.0.2.1", "[2001:db8::1]:5300"]\n'
+STUB = '[[stub]]\nzone = "corp.example"\nservers = ["192.0.2.1", "[2001:db8::1]:5300"]\n'
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, read, clean, 
         (HINTS + "\nipv4 = false", ". NS a.\na. A 192.0.2.1\n", "recursion.ipv4 is off"),
         (HINTS.replace("file", "absent"), "", "absent: No such file"),
         ("[recursion]\nipv4 = false\nipv6 = false", "", "both off"),
-        (STUB + STUB, "", "corp."),
+        (STUB + STUB, "", "corp.example."),
         (STUB.replace("192.0.2.1", "ns.corp"), "", "must be an IP address"),
     ],
 )
