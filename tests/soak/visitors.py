@@ -276,4 +276,4 @@ class Pauses(Visitor):
             self._worker.resume()
 
 
-VISITORS = (WellBehaved, Churn, Churn, Slow, Deaf, Idle, Http2Flood, QuicFlood, Hasty, Overload, Pauses)
+VISITORS = (WellBehaved, Churn, Churn, ChangingCell, Slow, Deaf, Idle, Http2Flood, QuicFlood, Hasty, Overload, Pauses)
