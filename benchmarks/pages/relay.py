@@ -147,6 +147,8 @@ class Relay:
 
         def note_reply(reply: bytes) -> None:
             self._traffic.replies.append((self._loop.time() + round_trip / 2, reply))
+            # Unbound holds a reply back until the one before is acknowledged, which this side would delay by 40 ms.
+            inner_writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
         try:
             async with asyncio.timeout(idle) as timeout, asyncio.TaskGroup() as tasks:

@@ -1,7 +1,10 @@
 """A TCP connection to a server, with or without TLS: the ground that DNS over TCP, DoT and DoH stand on."""
 
 import asyncio
+import socket
+import sys
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Protocol, cast
 
 from boundary.exchange import Cause, Failure
@@ -81,12 +84,20 @@ class StreamConnection(Connection, asyncio.Protocol):
             self.received(data)
         if self.tls and self.tls.failure:
             self._lost(self.tls.failure)
+        elif self.pending and not self.closed:
+            self._acknowledge()
 
     def eof_received(self) -> None:
         self._lost(Failure(Cause.INTERRUPTED, "closed by the server"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost(from_error(exc, Cause.INTERRUPTED) if isinstance(exc, OSError) else Failure(Cause.INTERRUPTED))
+
+    def _acknowledge(self) -> None:
+        """A server with Nagle's algorithm holds its next reply until this one is acknowledged, up to 40 ms later."""
+        if sys.platform == "linux" and self._transport:
+            with suppress(OSError):
+                self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _lost(self, failure: Failure) -> None:
         if not self.ready and failure.cause is Cause.INTERRUPTED:
