@@ -13,7 +13,7 @@ import sheetbend
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.document import Document
 from sheetbend.config.fields import parse_exact_name
-from sheetbend.config.host_network import FAR_AWAY, source_address
+from sheetbend.config.host_network import FAR_AWAY, RESOLVED_STUBS, name_servers, source_address
 from sheetbend.config.load import parse
 from sheetbend.config.state_dir import SERVICE_FOLDER
 from sheetbend.control.sockets import Sockets
@@ -70,6 +70,8 @@ def _configuration(args: argparse.Namespace) -> str:
     if args.kind == "home":
         if not (address := args.address or source_address(FAR_AWAY[0])):
             print(f"This machine has no IPv4 route, so replace {SAMPLE_ADDRESS} in the file.", file=sys.stderr)
+        if set(name_servers("/etc/resolv.conf")) & set(RESOLVED_STUBS):
+            text = text.replace('["0.0.0.0",', f'["127.0.0.1", "{SAMPLE_ADDRESS}",')
         text = text.replace(SAMPLE_ADDRESS, str(address or SAMPLE_ADDRESS))
     if args.domain is not None:
         try:

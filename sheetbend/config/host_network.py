@@ -13,7 +13,7 @@ from typing import Self
 import dns.name
 
 from boundary.exchange import Cause
-from boundary.networks import Network, client_key, is_public, within
+from boundary.networks import SHARED, Network, client_key, is_public, within
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
 from sheetbend.config.routers import default_routers, hardware_addresses
@@ -112,8 +112,12 @@ def _without(network: Network, address: str) -> list[Network]:
 
 
 def _is_lan(network: Network) -> bool:
-    """A public IPv4 subnet holds the provider's other customers, whether we are a router or a rented server."""
-    return network.version == 6 or (not (is_public(str(network[0])) or is_public(str(network[-1]))))
+    """A public IPv4 subnet holds the provider's other customers, and so does a shared one with our router in it."""
+    if network.version == 6:
+        return True
+    if network.overlaps(SHARED) and any(within(router, [network]) for router in default_routers()):
+        return False
+    return not (is_public(str(network[0])) or is_public(str(network[-1])))
 
 
 def source_address(destination: str) -> str | None:

@@ -81,7 +81,9 @@ def unbound(target: Target) -> str:
         if target.ca_file:
             target.notes.append("If Unbound may not read the CA file there, copy it to /etc/unbound and mend the path.")
     name = f"#{server.server_name}" if server.server_name not in ("", server.host) else ""
-    if server.encrypted and not name:
+    if server.encrypted and not name and target.config.tls.self_made:
+        name = "#localhost"  # Unbound verifies only host names, and our own certificate always has this one
+    elif server.encrypted and not name:
         target.notes.append(
             "Unbound verifies only host names, so with this certificate it encrypts but verifies nothing."
         )

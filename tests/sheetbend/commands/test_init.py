@@ -53,3 +53,10 @@ def test_mistakes(tmp_path, capsys, words, message):
     assert main(["init", *words.split()])
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("resolver", "hosts"), [("127.0.0.53", ["127.0.0.1", "10.1.2.3"]), ("10.1.2.1", ["0.0.0.0"])])
+def test_home_leaves_systemd_resolved_its_port(tmp_path, monkeypatch, resolver, hosts):
+    monkeypatch.setattr("sheetbend.commands.init.name_servers", lambda _: [resolver])
+    assert main(["init", "home", "--address", "10.1.2.3"]) == 0
+    assert [each.host for each in load(tmp_path / "sheetbend.toml").listen if each.scheme == "udp"] == [*hosts, "::"]

@@ -125,6 +125,11 @@ def test_what_cannot_work_is_refused(printed, words, cause):
     assert cause in printed(words, top='listen = ["127.0.0.1"]', status=1).err
 
 
+def test_unbound_verifies_a_certificate_that_has_only_addresses(printed):
+    top = 'listen = ["tls://10.0.0.53"]\n[tls]\nnames = ["10.0.0.53"]'
+    assert "forward-addr: 10.0.0.53@853#localhost\n" in printed("unbound", top).out
+
+
 def test_unbound_works_with_its_settings(tmp_path, upstream):
     unbound, port = need("unbound", "unbound"), free_port()
     with Server(tmp_path, upstream.url, ("tls",), tables='[local]\nrecords = ["nas.home.arpa A 10.0.0.5"]') as server:

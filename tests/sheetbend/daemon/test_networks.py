@@ -1,6 +1,7 @@
 """Addresses and networks that come and go."""
 
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import dns.rrset
 import pytest
 
 from tests.support.laptop import laptop_in
-from tests.support.programs import wait_until
+from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import Server
 from tests.support.service import command, stats
 from tests.support.upstream import address_of, standard_reply
+from transports.server.mmsg import Batches
+from transports.server.options import IP_PKTINFO
+from transports.server.udp_socket import UdpSocket
 
 
 @pytest.fixture
@@ -68,7 +72,8 @@ def test_attached_networks_are_allowed_as_they_come(laptop, tmp_path):
         assert not served("2001:db8:6::9")
         assert "status: REFUSED" in laptop.dig("@127.0.0.1", "-b", "11.0.0.9", "localhost")
         laptop.ip("address del 2001:db8:5::1/64 dev wifi")
-        wait_until(lambda: not served("2001:db8:5::9"))
+        laptop.ip("address add 100.70.0.9/16 dev air", "route add default via 100.70.0.1")  # a provider's NAT
+        wait_until(lambda: not served("2001:db8:5::9") and not served("100.99.1.1", "127.0.0.1"))
 
 
 def test_system_follows_the_network_and_never_leads_to_us(laptop, tmp_path):
@@ -129,6 +134,20 @@ def test_a_wildcard_answers_at_a_link_local_address(laptop, tmp_path):
     laptop.ip("address add fe80::53/64 dev wifi nodad", "address add fd00::9/64 dev wifi nodad")
     with serving(laptop, tmp_path, 'listen = ["::"]'):
         assert laptop.dig("@fe80::53%wifi", "-b", "fd00::9", "+short", "localhost") == "127.0.0.1\n"
+
+
+def test_the_datagram_that_activates_a_wildcard_socket_is_answered_from_its_address(laptop):
+    assert "\nPassPacketInfo=yes\n" in (Path(__file__).parents[3] / "conf/sheetbend.socket").read_text()
+    with laptop.namespace.socket(socket.SOCK_DGRAM) as passed, laptop.namespace.socket(socket.SOCK_DGRAM) as client:
+        passed.setsockopt(socket.IPPROTO_IP, IP_PKTINFO, 1)  # what that line does
+        passed.bind(("0.0.0.0", 53))
+        passed.setblocking(False)
+        client.settimeout(PATIENCE)
+        client.sendto(b"query", ("127.0.0.2", 53))
+        batches = Batches(UdpSocket(passed))
+        ((route, *_),) = wait_until(batches.receive)
+        assert batches.send([(route, b"answer", None)]) == []
+        assert client.recvfrom(100) == (b"answer", ("127.0.0.2", 53))
 
 
 def test_the_next_networks_router_has_the_same_address(laptop, tmp_path):

@@ -2,16 +2,21 @@
 
 import signal
 import ssl
+import subprocess
+import time
 import urllib.request
 
+import dns.dnssec
 import dns.edns
 import dns.message
 import dns.query
 import dns.rcode
+import dns.zone
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sheetbend.control.control_socket import call
-from tests.support.local import data, rrsets
-from tests.support.programs import PATIENCE, wait_until
+from tests.support.local import SOA, data, rrsets
+from tests.support.programs import PATIENCE, need, nsd, wait_until
 from tests.support.server import Server
 from tests.support.upstream import address_of, standard_reply
 from tests.support.website import Website
@@ -88,3 +93,22 @@ def test_a_download_that_meets_a_limit_shows_in_the_stats(tmp_path, upstream):
         tables = f'[local]\nblocklists = ["{site.url}/"]\ndownload_bytes = 5\ndownload_ca_file = "{site.certificate}"'
         with Server(tmp_path, upstream.url, tables=tables) as server:
             wait_until(lambda: call(server.config, "stats")["limits"].get("download_bytes"), "the counter")
+
+
+def test_a_validating_client_accepts_an_allowed_name_below_a_blocked_domain(tmp_path):
+    delv, zones, below = need("delv", "bind9-dnsutils"), {}, ""
+    for origin in ("shop.example.", "example."):
+        zone = dns.zone.from_text(f"{SOA}@ 60 NS ns\nwww 60 A 192.0.2.7\n{below}", origin, relativize=False)
+        key = Ed25519PrivateKey.generate()
+        dnskey = dns.dnssec.make_dnskey(key.public_key(), "ED25519", 257)
+        dns.dnssec.sign_zone(zone, keys=[(key, dnskey)], inception=int(time.time()) - 60, lifetime=3600)
+        zones[origin], ds = zone.to_text(relativize=False), dns.dnssec.make_ds(origin, dnskey, "SHA256")
+        below = f"{origin} 60 NS ns.example.\n{origin} 60 DS {ds}\n"
+    (tmp_path / "anchor").write_text(f'trust-anchors {{ example. static-ds {ds.key_tag} 15 2 "{ds.digest.hex()}"; }};')
+    (tmp_path / "ads").write_text("||shop.example^\n@@||www.shop.example^")
+    tables = '[local]\nblocklists = ["ads"]'
+    with nsd(tmp_path, zones) as port, Server(tmp_path, f"udp://127.0.0.1:{port}", tables=tables) as server:
+        words = [delv, "@127.0.0.1", f"-p{server.ports['udp']}", "-a", tmp_path / "anchor", "+root=example."]
+        result = subprocess.run([*words, "www.shop.example"], capture_output=True, text=True, timeout=PATIENCE)
+        assert blocked(server.ask("shop.example", use_edns=0))
+    assert result.stdout.startswith("; fully validated"), result.stderr
