@@ -16,7 +16,7 @@ from benchmarks.servers import Contender
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
 from benchmarks.traffic import FEW, SHUFFLED
 from sheetbend.bench.churn import Churn
-from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.load import Load
 from sheetbend.bench.plan import Plan

@@ -165,8 +165,8 @@ def _losses(results: Results) -> str:
     body = [[key, *(row.get(name, "-") for name in servers)] for key, row in rows.items() if set(row.values()) != {"0"}]
     return (
         f"{_table(['Answers, resolutions lost', *_titles(results)], body)}\n\n"
-        f"Nothing was lost at the other {len(rows) - len(body)} endings. These are no faults in the peers: "
-        "RFC 7766 §6.2.4 tells them to drop a closed client's answers."
+        f"Nothing was lost at the other {len(rows) - len(body)} endings. A loss after a half-close, close_notify or "
+        "abort is no fault in a peer: RFC 7766 §6.2.4 tells a server to drop a closed client's answers."
     )
 
 

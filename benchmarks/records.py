@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -13,10 +14,10 @@ from benchmarks.tools import UnsoundError
 from benchmarks.traffic import FEW
 from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
-from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.measure import Measurement
-from sheetbend.bench.plan import ENDINGS, Plan
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Plan
 from sheetbend.bench.questions import has_address
 from sheetbend.bench.report import build_report
 
@@ -47,7 +48,7 @@ async def idle(setting: Setting, count: int = IDLE_SESSIONS) -> dict[str, Any]:
     found = {}
     for program in setting.programs:
         # Unbound sets descriptors aside for each listener, so the servers have only one.
-        async with setting.start(program._replace(schemes=("tls",)), idle_timeout=86400, sessions=count) as server:
+        async with setting.start(program._replace(schemes=("tls",)), idle_timeout=60_000, sessions=count) as server:
             found[program.name] = {"sessions": count, "bytes": await _hold_sessions(server, count)}
     return found
 
@@ -83,7 +84,23 @@ async def losses(setting: Setting) -> dict[str, Any]:
     for program in setting.programs:
         async with setting.start(program) as server:
             found[program.name] = {scheme: await _losses(server, scheme) for scheme in program.schemes[1:]}
+        async with setting.start(program, idle_timeout=1) as server:
+            schemes = ("tls", "https")
+            for scheme, counts in zip(schemes, await _slow_readers(server, schemes), strict=True):
+                found[program.name][scheme]["endings"] |= counts
     return found
+
+
+async def _slow_readers(server: Contender, schemes: Sequence[str]) -> list[dict[str, Any]]:
+    """The readers pause for longer than the server's idle timeout. Their names are cached, so all answers are ready."""
+
+    async def run(scheme: str) -> dict[str, Any]:
+        await ask_checked(server, scheme, FEW)
+        endings = (ClientEnding.SLOW_READER,)
+        plan = Plan("churn", server.target(scheme), queries(FEW), LOSS_SESSIONS / 40, 100, 1, 40, endings)
+        return dict(build_report(Measurement(plan, await Churn(plan, 0).run()))["endings"])
+
+    return await asyncio.gather(*map(run, schemes))
 
 
 async def _losses(server: Contender, scheme: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import ClientEnding, Destination
 from sheetbend.bench.questions import ADDRESS, LATE_ADDRESS, has_address
@@ -29,15 +29,9 @@ class CacheAudit:
     failure: str = ""
     """Why the server could not be asked again."""
 
-    def add(self, other: "CacheAudit") -> None:
-        self.started += other.started
-        self.lost += other.lost
-        self.not_started += other.not_started
-        self.failure = self.failure or other.failure
-
 
 async def audit_resolutions(
-    tally: LoadCounts, upstream: BuiltinUpstream, server: Destination, workers: int = 1
+    tally: LoadCounts, upstream: BuiltinUpstream, server: Destination, workers: int = 1, audit: CacheAudit | None = None
 ) -> CacheAudit:
     """Asks each new name again while the upstream gives another address. Only a cached result has the old one."""
     seen = -1
@@ -45,19 +39,20 @@ async def audit_resolutions(
     while tally.fresh and (upstream.owed or upstream.queries != seen) and time.monotonic() < deadline:
         seen = upstream.queries
         await asyncio.sleep(0.2)
-    resolutions = CacheAudit()
+    audit = audit or CacheAudit()
     missing = {query: ending for ending, query in tally.fresh if upstream.was_asked(query)}
-    resolutions.started.update(missing.values())
-    resolutions.not_started.update(ending for ending, query in tally.fresh if query not in missing)
+    started = Counter(missing.values())
+    audit.not_started.update(ending for ending, query in tally.fresh if query not in missing)
     delay, upstream.delay, upstream.address = upstream.delay, 0, LATE_ADDRESS
     try:
         await _strike_cached(missing, server, TRIES * workers)
+        audit.lost.update(missing.values())
     except SessionError as error:
-        resolutions.failure = str(error)
+        audit.failure, started = str(error), started - Counter(missing.values())
     finally:
         upstream.delay, upstream.address = delay, ADDRESS
-    resolutions.lost.update(missing.values())
-    return resolutions
+    audit.started += started
+    return audit
 
 
 async def _strike_cached(missing: dict[bytes, ClientEnding], server: Destination, tries: int) -> None:

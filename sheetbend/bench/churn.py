@@ -6,9 +6,12 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.driver import Driver
 from sheetbend.bench.plan import ClientEnding, Plan
+
+SLOW_QUERIES = 100
+"""A slow reader asks so many that its receive window cannot hold their answers."""
 
 
 class Churn(Driver):
@@ -44,12 +47,18 @@ class Churn(Driver):
         if client is None:
             return
         opened = time.monotonic()
-        self.ask(client, ending, opened - late, min(self.plan.queries, client.capacity))
+        slow = ending is ClientEnding.SLOW_READER
+        self.ask(client, ending, opened - late, client.room(SLOW_QUERIES if slow else self.plan.queries))
         if self.plan.patience and ending in (ClientEnding.RESET, ClientEnding.ABORT):
             client.flush()
             await asyncio.sleep(self.plan.patience)
         self.tally.abandoned[ending] += client.end(ending)
+        if slow:
+            await client.stall(self.plan.pause, self.plan.questions[0])
         if ending is not ClientEnding.ABORT:
             await client.drain()
+            if slow:
+                await asyncio.sleep(0.1)  # the server's goodbye may be right behind its last answer
+                self.tally.outlasted += client.usable
             client.close()
         self.mark_finished(max(opened, client.last_answer))

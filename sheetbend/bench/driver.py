@@ -6,11 +6,10 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from dataclasses import replace
-from typing import Any
 
-from sheetbend.bench.clients.base import Asked, Client, Outcome, SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.clients.session import Asked, LoadSession, OnOutcome
 from sheetbend.bench.plan import ClientEnding, Plan
 from sheetbend.bench.questions import question_stream, rcode
 from sheetbend.bench.tally import FRESH_KEPT, LoadCounts, timeline_step, working_time
@@ -35,19 +34,15 @@ class Driver(ABC):
 
     @abstractmethod
     async def prepare(self) -> None:
-        """What comes before the clock starts."""
+        """Does what must come before the clock starts."""
 
     @abstractmethod
     async def work(self) -> None: ...
 
-    def again(self, **changes: Any) -> None:
-        """Readies another round, which goes on with the questions, endings and tickets of the last."""
-        self.plan, self.tally, self._overdue = replace(self.plan, **changes), LoadCounts(), []
-
     async def run(self) -> LoadCounts:
         busy, seconds = busy_seconds(), self.plan.round_seconds
         self.start = time.monotonic()
-        self.end = self.start + seconds
+        self.end, self._overdue = self.start + seconds, []
         work = asyncio.create_task(self.work())
         await asyncio.sleep(seconds)
         self.tally.busy = (busy_seconds() - busy) / (time.monotonic() - self.start)
@@ -58,7 +53,7 @@ class Driver(ABC):
         return self.tally
 
     async def schedule(self, rate: float) -> AsyncIterator[float]:
-        """This process's due times. They do not slip when the consumer is slow: that would hide the delay."""
+        """Yields this process's due times. They do not slip when the consumer is slow: that would hide the delay."""
         plan = self.plan
         first, last = (math.ceil(round(rate * at, 6)) for at in (plan.offset, plan.offset + plan.round_seconds))
         serials = range(first + self.process, last, plan.processes)
@@ -74,19 +69,19 @@ class Driver(ABC):
                 await asyncio.sleep(0)
             yield due
 
-    async def open(self, outcome: Outcome, ending: ClientEnding, due: float) -> Client | None:
+    async def open(self, outcome: OnOutcome, ending: ClientEnding, due: float) -> LoadSession | None:
         try:
-            client = await self.dialer.open(outcome)
+            client = await self.dialer.open(outcome, slow=ending is ClientEnding.SLOW_READER)
         except SessionError as error:
             self.tally.failed[str(error)] += 1
             await asyncio.sleep(RETRY_PAUSE)
             return None
         self.tally.handshake.record(time.monotonic() - due)
         self.tally.sessions[ending] += 1
-        self.tally.resumed += client.resumed
+        self.tally.resumed += client.connection.resumed
         return client
 
-    def ask(self, client: Client, ending: ClientEnding, due: float, count: int = 1) -> None:
+    def ask(self, client: LoadSession, ending: ClientEnding, due: float, count: int = 1) -> None:
         for query, fresh in itertools.islice(self._questions, count):
             client.ask(query, due)
             if fresh:
@@ -101,7 +96,9 @@ class Driver(ABC):
         else:
             self.tally.answered[ending] += 1
             self.tally.rcodes[rcode(result)] += 1
-            self.tally.answer.record(time.monotonic() - asked.due)
+            self.tally.answer.record((now := time.monotonic()) - asked.due)
+            if now - asked.sent > self.plan.target.timeout:
+                self.tally.late[ending] += 1
 
     def mark_finished(self, at: float) -> None:
         if at <= self.end:

@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
-from sheetbend.bench.clients.base import Asked, Client
+from sheetbend.bench.clients.session import Asked, LoadSession
 from sheetbend.bench.driver import GRACE, Driver
 from sheetbend.bench.plan import ClientEnding, Plan
 
@@ -17,8 +17,8 @@ TICK = 0.05
 class Load(Driver):
     def __init__(self, plan: Plan, process: int) -> None:
         super().__init__(plan, process)
-        self._first: list[Client | None] = []
-        self._clients: deque[Client] = deque()
+        self._first: list[LoadSession | None] = []
+        self._clients: deque[LoadSession] = deque()
         self._room = asyncio.Event()
         self._asking = True
 
@@ -37,7 +37,7 @@ class Load(Driver):
                     await self._place(due)
             self._asking = False
 
-    async def _open(self) -> Client | None:
+    async def _open(self) -> LoadSession | None:
         return await self.open(self._outcome, ClientEnding.WAIT, time.monotonic())
 
     def _outcome(self, asked: Asked, result: bytes | str) -> None:
@@ -45,7 +45,7 @@ class Load(Driver):
         if isinstance(result, bytes):
             self.mark_finished(time.monotonic())
 
-    async def _keep_open(self, client: Client | None) -> None:
+    async def _keep_open(self, client: LoadSession | None) -> None:
         while True:
             if client:
                 await self._use(client)
@@ -53,7 +53,7 @@ class Load(Driver):
                 return
             client = await self._open()
 
-    async def _use(self, client: Client) -> None:
+    async def _use(self, client: LoadSession) -> None:
         client.on_read = partial(self._fill, client) if self.plan.rate is None else self._room.set
         self._clients.append(client)
         while self._asking:
@@ -67,19 +67,16 @@ class Load(Driver):
         await client.drain()
         client.close()
 
-    def _free(self, client: Client) -> int:
-        return max(0, min(self.plan.queries, client.capacity) - len(client.pending)) if client.usable else 0
-
-    def _fill(self, client: Client) -> None:
+    def _fill(self, client: LoadSession) -> None:
         if (now := time.monotonic()) < self.end:
-            self.ask(client, ClientEnding.WAIT, now, self._free(client))
+            self.ask(client, ClientEnding.WAIT, now, client.room(self.plan.queries))
 
     async def _place(self, due: float) -> None:
         """Sends one query on the next session that has room, as soon as there is one."""
         while time.monotonic() < self.end + GRACE:
             for _ in range(len(self._clients)):
                 self._clients.rotate()
-                if self._free(client := self._clients[0]):
+                if (client := self._clients[0]).room(self.plan.queries):
                     self.ask(client, ClientEnding.WAIT, due)
                     asyncio.get_running_loop().call_soon(client.flush)  # with all else that is due by then
                     return

@@ -1,30 +1,45 @@
 """Reports as one HTML file that needs nothing else."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
+from itertools import repeat
 
 from sheetbend.bench.plots import Points, bar_plot, line_plot
 from sheetbend.bench.report import Report
-from sheetbend.bench.tables import Bad, Rows, details, headline, labels, losses, summary, warnings
+from sheetbend.bench.tables import Bad, Rows, details, headline, labels, loss_shares, summary, verdicts, warnings
 
-RED = "#c1121f"
-STYLE = f"""
-body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2128; max-width: 1000px; margin: 2em auto; padding: 0 1em }}
-p, dd {{ overflow-wrap: anywhere }}
-dl {{ display: grid; grid-template-columns: max-content 1fr; gap: .1em 1em; font-size: 14px; margin: 1.5em 0 }}
-dt {{ color: #57606a }}
-dd {{ margin: 0 }}
-.table {{ overflow-x: auto; margin: 0 0 2em }}
-table {{ border-collapse: collapse }}
-th, td {{ padding: .3em .7em; border-bottom: 1px solid #dde1e6; text-align: left }}
-:is(th, td):not(:first-child) {{ text-align: right; font-variant-numeric: tabular-nums }}
-td.lost {{ background: #ffe3e3; color: {RED}; font-weight: bold }}
-p.lost, p.whole, p.warning {{ padding: .5em .8em; margin: .5em 0 }}
-p.lost {{ background: {RED}; color: #fff; font-weight: bold }}
-p.whole {{ background: #e6f5ec; border-left: 4px solid #2f8f5b }}
-p.warning {{ background: #fff5dc; border-left: 4px solid #d9730d }}
-.plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 400px), 1fr)); gap: 1em }}
-svg {{ width: 100%; height: auto; border: 1px solid #dde1e6; box-sizing: border-box }}
+STYLE = """
+:root { color-scheme: light dark; --line: #8885 }
+body { font: 16px/1.45 system-ui, sans-serif; max-width: 1000px; margin: 1.5em auto; padding: 0 1em }
+p, dd, th { overflow-wrap: anywhere }
+h1 { font-size: 1.5em }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .1em 1em; font-size: 14px; margin: 2em 0 }
+dt { font-weight: bold }
+dd { margin: 0 }
+.table { overflow-x: auto; margin: 2em 0 }
+table { border-collapse: collapse }
+th, td { padding: .3em .7em; border-bottom: 1px solid var(--line); text-align: left }
+:is(th, td):not(:first-child) { text-align: right; font-variant-numeric: tabular-nums }
+td.lost { background: #e5484d40; font-weight: bold }
+p[class] { padding: .5em .8em; margin: .5em 0; border-left: 4px solid var(--tone);
+  background: color-mix(in srgb, var(--tone) 18%, Canvas) }
+.failed, .lost { --tone: #e5484d; font-weight: bold }
+.flawed, .warning { --tone: #d9730d }
+.allowed { --tone: #2f86d0 }
+.clean { --tone: #2f9e63 }
+.plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 400px), 1fr)); gap: 1em }
+svg { width: 100%; height: auto; border: 1px solid var(--line); box-sizing: border-box }
+@media (max-width: 600px) { /* Each row of a table with a header becomes a block, with a line for each column. */
+  dl, .headed, .headed :is(tbody, tr, th) { display: block }
+  dd { margin-bottom: .5em }
+  table { width: 100% }
+  .headed th:is(:empty, :not(:first-child)) { display: none }
+  .headed tr { border-bottom: 1px solid var(--line) }
+  .headed td { display: flex; justify-content: space-between; gap: 1em; border: 0; padding: .15em .7em }
+  .headed td:first-child { font-weight: 600; padding-top: .5em }
+  .headed td:not(:first-child)::before { content: attr(data-column); text-align: left; flex: 1;
+    overflow-wrap: anywhere; font-weight: normal }
+}
 """
 
 Servers = Mapping[str, Report]
@@ -41,24 +56,14 @@ def render_page(reports: Sequence[Report]) -> str:
 <title>{title}, {escape(first["date"][:10])}</title>
 <style>{STYLE}</style>
 <h1>{title}</h1>
+{"".join(f'<p class="{each["level"]}">{escape(each["text"])}</p>' for each in verdicts(reports))}
 <p>{escape(headline(reports))}</p>
-{"".join(_verdict(label, report) for label, report in servers.items())}
 {"".join(f'<p class="warning">{escape(warning)}</p>' for warning in warnings(reports))}
-<dl>{"".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in _facts(first).items())}</dl>
 {"".join(map(_table, [summary(reports), *details(reports)]))}
-<div class="plots">{"".join([*_losses(servers), *_speed(servers), *_usage(servers)])}</div>
+<div class="plots">{"".join([*_losses(reports), *_speed(servers), *_usage(servers)])}</div>
+<dl>{"".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in _facts(first).items())}</dl>
 </html>
 """
-
-
-def _verdict(label: str, report: Report) -> str:
-    if lost := losses(report):
-        return f'<p class="lost">{escape(label)} lost {lost}.</p>'
-    if not report["sessions"]:
-        return f'<p class="lost">No session to {escape(label)} opened.</p>'
-    resolutions = " and no resolution" if report["resolutions_checked"] else ""
-    when = f" at {report['settings']['rate']:,.10g} a second" if report["ramp"] else ""
-    return f'<p class="whole">{escape(label)} lost no answer{resolutions}{when}.</p>'
 
 
 def _facts(report: Report) -> dict[str, str]:
@@ -75,53 +80,33 @@ def _facts(report: Report) -> dict[str, str]:
 
 
 def _table(rows: Rows) -> str:
-    def cell(text: str) -> str:
-        return f'<td class="lost">{escape(text)}</td>' if isinstance(text, Bad) else f"<td>{escape(text)}</td>"
+    def cell(text: str, column: str) -> str:
+        kind = ' class="lost"' if isinstance(text, Bad) else ""
+        return f'<td data-column="{escape(column)}"{kind}>{escape(text)}</td>'
 
     header = "".join(f"<th>{escape(title)}</th>" for title in rows.header)
-    body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows.body)
-    return f'<div class="table"><table>{header and f"<tr>{header}</tr>"}{body}</table></div>'
+    body = "".join(f"<tr>{''.join(map(cell, row, rows.header or repeat('')))}</tr>" for row in rows.body)
+    opening = f'<table class="headed"><tr>{header}</tr>' if header else "<table>"
+    return f'<div class="table">{opening}{body}</table></div>'
 
 
-def _losses(servers: Servers) -> list[str]:
-    first, *others = servers.values()
-    if first["benchmark"] != "churn":
-        return []
-    if not others:
-        outcomes = {
-            ending: {"received": counts["answers"], "lost": counts["answers_lost"]}
-            for ending, counts in first["endings"].items()
-            if counts["answers"] or counts["answers_lost"]
+def _losses(reports: Sequence[Report]) -> Iterator[str]:
+    for what, endings in loss_shares(reports).items() if reports[0]["benchmark"] == "churn" else ():
+        groups = {
+            ending: {label: float(f"{100 * lost / whole:.3g}") for label, (lost, whole) in servers.items()}
+            for ending, servers in endings.items()
         }
-        return [bar_plot("Answers that the client stayed for", outcomes, colours=("#9aa4af", RED))]
-    plots = [_shares(servers, "answers", lambda counts: counts["answers"] + counts["answers_lost"])]
-    if first["resolutions_checked"] is not None:
-        plots.append(_shares(servers, "resolutions", lambda counts: counts["resolutions_checked"]))
-    return plots
+        yield bar_plot(f"{what.capitalize()} lost, by ending", groups, "%", scale=100, names=labels(reports))
 
 
-def _shares(servers: Servers, what: str, whole: Callable[[Report], int]) -> str:
-    groups: dict[str, dict[str, float]] = {}
-    for label, report in servers.items():
-        for ending, counts in report["endings"].items():
-            if whole(counts):
-                groups.setdefault(ending, {})[label] = float(f"{100 * counts[f'{what}_lost'] / whole(counts):.3g}")
-    return bar_plot(f"{what.capitalize()} lost, by ending", groups, "%", scale=100, names=list(servers))
-
-
-def _speed(servers: Servers) -> list[str]:
-    first, *others = servers.values()
-    title = "Sessions a second" if first["benchmark"] == "churn" else "Answers a second"
-    plots = [_lines(title, servers, lambda report: report["timeline"], "seconds")]
-    if others:
-        plots.append(_lines("Answer latency, ms", servers, lambda report: _ranks(report["answer_ms"]), "percentile"))
-        plots.append(_lines("Handshake, ms", servers, lambda report: _ranks(report["handshake_ms"]), "percentile"))
-    else:
-        latency = {name: _ranks(first[f"{name}_ms"]) for name in ("handshake", "answer")}
-        plots.append(line_plot("Latency, ms", latency, "percentile"))
+def _speed(servers: Servers) -> Iterator[str]:
+    first = next(iter(servers.values()))
     if first["ramp"]:
-        plots.insert(0, _lines("p99 latency, ms, cut off at twice the limit", servers, _steps, "offered each second"))
-    return plots
+        yield _lines("p99 latency, ms, cut off at twice the limit", servers, _steps, "offered each second")
+    title = "Sessions a second" if first["benchmark"] == "churn" else "Answers a second"
+    yield _lines(title, servers, lambda report: report["timeline"], "seconds")
+    yield _lines("Answer latency, ms", servers, lambda report: _ranks(report["answer_ms"]), "percentile")
+    yield _lines("Handshake, ms", servers, lambda report: _ranks(report["handshake_ms"]), "percentile")
 
 
 def _usage(servers: Servers) -> list[str]:

@@ -18,6 +18,8 @@ class ClientEnding(StrEnum):
     RESET = "reset"
     """Cancels the first query's stream, and stays for the other answers."""
     ABORT = "abort"
+    SLOW_READER = "slow-reader"
+    """Reads nothing while the server's idle timeout passes, then sends one more message, and only then reads."""
 
 
 ENDINGS = {
@@ -25,14 +27,17 @@ ENDINGS = {
     "tcp": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.ABORT),
     "tls": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.CLOSE_NOTIFY, ClientEnding.ABORT),
     "http": (ClientEnding.WAIT, ClientEnding.HALF_CLOSE, ClientEnding.GOAWAY, ClientEnding.RESET, ClientEnding.ABORT),
-    "https": tuple(ClientEnding),
+    "https": tuple(ending for ending in ClientEnding if ending is not ClientEnding.SLOW_READER),
     "quic": (ClientEnding.WAIT, ClientEnding.RESET, ClientEnding.ABORT),
     "h3": (ClientEnding.WAIT, ClientEnding.GOAWAY, ClientEnding.RESET, ClientEnding.ABORT),
 }
+"""The mix of each transport. The slow reader takes seconds, so it is in no mix."""
 
 
 @dataclass(frozen=True)
 class Destination:
+    """A server's address, and how clients treat that server."""
+
     endpoint: Endpoint
     address: str
     """The host's address, looked up once so that no session pays for it."""
@@ -40,6 +45,8 @@ class Destination:
     insecure: bool = False
     timeout: float = 8
     """For a handshake, and for an answer."""
+    late_wait: float = 0
+    """How much longer a client stays for an answer, which then counts as late."""
     groups: str = "X25519:P-256:P-384"
     """TLS key exchanges, in OpenSSL's notation. Only the first comes with a key, so that servers do the same work."""
 
@@ -64,6 +71,10 @@ class Plan:
     """The share of queries that ask a new name instead. Only for a server whose upstream is ours."""
     patience: float = 0
     """How long a client waits before a reset or abort, so that it lands inside the resolution."""
+    pause: float = 3
+    """How long a slow reader reads nothing."""
+    name: str = ""
+    """The user's name for the server."""
     processes: int = 1
     rounds: int = 1
     round: int = 0

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import cycle
 
-WIDTH = 480
-COLOURS = ("#0b6fb8", "#d9730d", "#2f8f5b", "#8d5fb0", "#1aa3a3", "#8a6d3b", "#d36fa8", "#6b7480")
+WIDTH = 400
+COLOURS = ("#2f86d0", "#d9730d", "#2f9e63", "#a070c8", "#1aa3a3", "#a8854a", "#d36fa8", "#808a96")
+"""Each shows on white and on black."""
 Points = Sequence[Sequence[float]]
 
 
@@ -25,7 +26,7 @@ def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
     parts = [_text((left + right) / 2, bottom + 36, x_label, "middle")]
     parts += [_text(across(x), bottom + 18, f"{x:,.10g}", "middle") for x in x_ticks]
     for y in y_ticks:
-        parts.append(f'<path d="M{left} {up(y):.1f}H{right}" stroke="#dde1e6"/>')
+        parts.append(f'<path d="M{left} {up(y):.1f}H{right}" stroke="#8885"/>')
         parts.append(_text(left - 6, up(y) + 4, f"{y:,.10g}", "end"))
     for colour, points in zip(cycle(COLOURS), series.values(), strict=False):
         line = " ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in points)
@@ -40,7 +41,6 @@ def bar_plot(
     groups: Mapping[str, Mapping[str, float]],
     unit: str = "",
     scale: float = 0,
-    colours: Sequence[str] = COLOURS,
     names: Sequence[str] = (),
 ) -> str:
     """A group of labelled horizontal bars for each key. Without a `scale`, each group has its own.
@@ -55,12 +55,12 @@ def bar_plot(
         longest = scale or max(bars.values(), default=0) or 1
         for name, value in bars.items():
             width = max(1, (WIDTH - 100) * value / longest)
-            colour = colours[names.index(name) % len(colours)]
+            colour = COLOURS[names.index(name) % len(COLOURS)]
             parts.append(f'<rect x="12" y="{y}" width="{width:.1f}" height="11" fill="{colour}"/>')
             parts.append(_text(18 + width, y + 10, f"{value:,.10g}{unit}"))
             y += 14
         y += 4
-    return _svg(title, names, parts, y + 6, colours)
+    return _svg(title, names, parts, y + 6)
 
 
 def _ticks(largest: float) -> list[float]:
@@ -75,9 +75,9 @@ def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def _svg(title: str, legend: list[str], parts: list[str], height: int, colours: Sequence[str] = COLOURS) -> str:
+def _svg(title: str, legend: list[str], parts: list[str], height: int) -> str:
     x, lower, keys = 12, 0, []
-    for colour, name in zip(cycle(colours), legend if len(legend) > 1 else [], strict=False):
+    for colour, name in zip(cycle(COLOURS), legend if len(legend) > 1 else [], strict=False):
         if x > 12 and x + 14 + 7 * len(name) > WIDTH:
             x, lower = 12, lower + 16
         keys.append(f'<rect x="{x}" y="{31 + lower}" width="10" height="10" fill="{colour}"/>')
@@ -86,8 +86,8 @@ def _svg(title: str, legend: list[str], parts: list[str], height: int, colours: 
     height += lower
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}" '
-        f'role="img" font-family="sans-serif" font-size="12" fill="#30363d"><title>{escape(title)}</title>'
-        '<rect width="100%" height="100%" fill="#fff"/>'
+        f'role="img" font-family="sans-serif" font-size="13" style="color-scheme: light dark; fill: CanvasText">'
+        f'<title>{escape(title)}</title><rect width="100%" height="100%" style="fill: Canvas"/>'
         f'<text x="12" y="20" font-size="14" font-weight="bold">{escape(title)}</text>'
     )
     return "\n".join([opening, *keys, f'<g transform="translate(0 {lower})">', *parts, "</g></svg>"])

@@ -44,6 +44,9 @@ class Ramp:
         self.steps.append(step)
         if not step.fault or not self.held:
             self.result = result
+        if result.failure:
+            self.result.failure, self.limited_by, self.next_rate = result.failure, "the server stopped", None
+            return
         if not step.fault:
             self.held = step.rate
         elif sum(other.rate == step.rate for other in self.steps) < TRIES:
@@ -66,6 +69,7 @@ class Ramp:
         faults = {
             "failed sessions": tally.failed,
             "lost answers": tally.lost,
+            "late answers": tally.late,
             "error responses": tally.errors,
             "latency": tally.missed or p99 is None or p99 > self.limit,
         }
@@ -83,6 +87,7 @@ async def climb(bench: Bench, limit: float) -> list[Ramp]:
     while any(ramp.next_rate for ramp in ramps):
         for index in bench.order(round_):
             if rate := ramps[index].next_rate:
-                ramps[index].record(await bench.turn(index, replace(bench.subjects[index].plan, rate=rate)))
+                plan = replace(bench.subjects[index].plan, rate=rate)
+                ramps[index].record(await bench.turn(index, plan, Measurement(plan)))
         round_ += 1
     return ramps

@@ -12,11 +12,11 @@ from typing import Any
 import dns.rcode
 from OpenSSL import SSL
 
-from sheetbend.bench.clients.base import OUT_OF_DESCRIPTORS, OUT_OF_PORTS
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.plan import ClientEnding
 from sheetbend.bench.ramp import Ramp
 from sheetbend.bench.tally import BUSY, Histogram, timeline_step
+from sheetbend.bench.verdict import lost_after_close, verdict, warnings
 
 Report = dict[str, Any]
 
@@ -24,7 +24,7 @@ PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 99, 99.9, 100)
 
 
 def describe_run(command: Sequence[str]) -> Report:
-    """What a reader needs, later, to know which run this was."""
+    """Returns what a reader needs, later, to know which run this was."""
     versions = {"sheetbend": metadata.version("sheetbend"), "Python": platform.python_version()}
     versions["OpenSSL"] = SSL.OpenSSL_version(SSL.OPENSSL_VERSION).decode().split()[1]
     versions |= {name: metadata.version(name) for name in ("h2", "aioquic")}
@@ -39,9 +39,14 @@ def describe_run(command: Sequence[str]) -> Report:
 def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
     plan, tally, resolutions = result.plan, result.tally, result.resolutions
     sessions, answers = tally.sessions.total(), tally.answered.total()
+    url, processes = str(plan.target.endpoint), result.subject and result.subject.processes
+    name = plan.name or (f"{processes.program} at {url}" if processes else url)
+    losses = Counter({f"answer lost: {cause}": count for cause, count in tally.loss_causes.items()})
     return {
         "benchmark": plan.kind,
-        "url": str(plan.target.endpoint),
+        "name": name,
+        "url": url,
+        "verdict": verdict(result, name),
         "settings": {
             "seconds": plan.seconds,
             "concurrency": plan.concurrency,
@@ -49,7 +54,7 @@ def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
             "queries" if plan.kind == "churn" else "in_flight": plan.queries,
             "resume": plan.resume,
             "processes": plan.processes,
-            "own_server": result.server_counters is not None,
+            "own_server": bool(result.subject and result.subject.config),
             "rounds": plan.rounds,
             "timeout": plan.target.timeout,
             "upstream_delay_ms": None if result.delay is None else round(1000 * result.delay, 3),
@@ -64,6 +69,8 @@ def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
         "answers": answers,
         "answers_per_second": round(answers / tally.seconds, 1),
         "answers_lost": tally.lost.total(),
+        "answers_lost_after_close": lost_after_close(result),
+        "answers_late": tally.late.total(),
         "answers_abandoned": tally.abandoned.total(),
         "resolutions_checked": resolutions.started.total() if resolutions else None,
         "resolutions_lost": resolutions.lost.total() if resolutions else None,
@@ -71,10 +78,10 @@ def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
         "answer_ms": _latency(tally.answer),
         "endings": {ending.value: _ending(result, ending) for ending in plan.endings},
         "rcodes": {dns.rcode.to_text(dns.rcode.Rcode(code)): count for code, count in tally.rcodes.most_common()},
-        "errors": dict((tally.failed + _prefixed("answer lost: ", tally.loss_causes)).most_common()),
+        "errors": dict((tally.failed + losses).most_common()),
         "server": _server(result),
         "client": {"busy": round(tally.busy, 2), "bottleneck": tally.busy >= BUSY, "missed": tally.missed},
-        "warnings": _warnings(result),
+        "warnings": list(warnings(result)),
         "timeline": _timeline(result),
         "rounds_per_second": [round(pace, 1) for pace in result.paces],
         "ramp": _ramp(ramp) if ramp else None,
@@ -90,10 +97,6 @@ def _ramp(ramp: Ramp) -> Report:
     }
 
 
-def _prefixed(prefix: str, counts: Counter[str]) -> Counter[str]:
-    return Counter({prefix + cause: count for cause, count in counts.items()})
-
-
 def _latency(histogram: Histogram) -> dict[str, float | None]:
     return {"max" if rank == 100 else f"p{rank}": histogram.milliseconds(rank) for rank in PERCENTILES}
 
@@ -104,6 +107,7 @@ def _ending(result: Measurement, ending: ClientEnding) -> dict[str, int | None]:
         "sessions": tally.sessions[ending],
         "answers": tally.answered[ending],
         "answers_lost": tally.lost[ending],
+        "answers_late": tally.late[ending],
         "answers_abandoned": tally.abandoned[ending],
         "resolutions_checked": resolutions.started[ending] if resolutions else None,
         "resolutions_lost": resolutions.lost[ending] if resolutions else None,
@@ -112,14 +116,14 @@ def _ending(result: Measurement, ending: ClientEnding) -> dict[str, int | None]:
 
 
 def _server(result: Measurement) -> dict[str, Any] | None:
-    if not result.usage:
+    if not (result.subject and result.subject.processes):
         return None
     unit, done = (
         ("session", result.tally.sessions) if result.plan.kind == "churn" else ("answer", result.tally.answered)
     )
     samples = [usage for _, usage in result.usage]
     return {
-        "program": result.program,
+        "program": result.subject.processes.program,
         "cpu_seconds": round(result.server_cpu, 4),
         f"cpu_us_per_{unit}": round(1e6 * result.server_cpu / done.total(), 1) if done.total() else None,
         "memory_bytes": _course([usage.memory for usage in samples]),
@@ -134,35 +138,7 @@ def _course(values: list[int]) -> dict[str, int]:
 
 
 def _timeline(result: Measurement) -> list[list[float]]:
-    """Sessions or answers a second, at the end of each step."""
+    """Returns the sessions or answers a second, at the end of each step."""
     step = timeline_step(result.plan.seconds)
     steps = range(max(1, round(result.plan.seconds / step)))
     return [[round((index + 1) * step, 3), round(result.tally.timeline[index] / step, 1)] for index in steps]
-
-
-def _warnings(result: Measurement) -> list[str]:
-    plan, tally = result.plan, result.tally
-    warnings = []
-    if tally.busy >= BUSY:
-        warnings.append(
-            f"The client was the bottleneck: a process was busy {min(tally.busy, 1):.0%} of the time, so the server "
-            "may do more, and sooner. Raise --processes if cores are free, or run the client on another machine."
-        )
-    if count := tally.failed[OUT_OF_PORTS]:
-        warnings.append(
-            f"The client ran out of ports {count:,} times: closed connections hold theirs for a while. Lower --rate, "
-            "or on Linux widen net.ipv4.ip_local_port_range and set net.ipv4.tcp_tw_reuse."
-        )
-    if count := tally.failed[OUT_OF_DESCRIPTORS]:
-        warnings.append(f"The client ran out of descriptors {count:,} times. Lower --concurrency, or raise ulimit -n.")
-    if tally.missed:
-        warnings.append(
-            f"The rate was not reached: {tally.missed:,} {plan.unit} were never started, and are in no latency."
-        )
-    if plan.resume and tally.resumed < 0.9 * tally.sessions.total():
-        warnings.append(f"The server resumed only {tally.resumed:,} of {tally.sessions.total():,} sessions.")
-    if tally.errors:
-        warnings.append(f"{tally.errors:,} answers were errors, such as SERVFAIL or REFUSED. They count as answers.")
-    if result.resolutions and result.resolutions.failure:
-        warnings.append(f"Some resolutions could not be checked, and count as lost: {result.resolutions.failure}.")
-    return warnings

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from sheetbend.base.errors import UserError
-from sheetbend.bench.clients.base import SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Destination
 from sheetbend.bench.questions import LOOPBACK, ZONE, make_query, rcode
@@ -32,15 +32,15 @@ _given_ports: set[int] = set()
 
 
 def free_port() -> int:
-    """Free for TCP and UDP, and below the range from which the system picks, so that it stays free."""
-    while True:
-        port = random.randrange(10_000, 32_000)
+    """Returns a port that is free for TCP and UDP, and stays so: it is below those that the system hands out."""
+    for port in random.sample(range(10_000, 32_000), 500):
         with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp, suppress(OSError):
             tcp.bind((LOOPBACK, port))
             udp.bind((LOOPBACK, port))
             if port not in _given_ports:
                 _given_ports.add(port)
                 return port
+    raise UserError(f"cannot listen on {LOOPBACK}; is the loopback interface up?")
 
 
 def free_endpoints(schemes: Iterable[str]) -> dict[str, Endpoint]:
@@ -48,7 +48,7 @@ def free_endpoints(schemes: Iterable[str]) -> dict[str, Endpoint]:
 
 
 def sheetbend_config(listen: Iterable[Endpoint], upstream: Endpoint, workers: int = 1) -> str:
-    """Defaults, but for where it listens and whom it asks."""
+    """Returns a configuration that has the defaults, but for where it listens and whom it asks."""
     return f"""\
 listen = {json.dumps([str(endpoint) for endpoint in listen])}
 state_dir = "state"
@@ -72,7 +72,7 @@ class RunningServer:
 async def running_server(
     command: Sequence[str], folder: Path, probe: Endpoint, name: str = ZONE
 ) -> AsyncIterator[RunningServer]:
-    """Enters once the server answers for `name` at `probe`, a plain TCP listener."""
+    """Enters once the server answers for `name` at `probe`, whose certificate is not checked."""
     log = folder / "server.log"
     began, keys = time.monotonic(), key_variables(os.environ)
     environment = {name: value for name, value in os.environ.items() if name not in keys}  # those are another server's
@@ -102,23 +102,7 @@ async def running_server(
 
 
 async def _answering(probe: Endpoint, name: str) -> bool:
-    try:
-        results = await Dialer(Destination(probe, probe.host, insecure=True)).ask_all([make_query(name)])
-    except SessionError:
-        return False
-    return all(isinstance(answer, bytes) and rcode(answer) == 0 for answer in results.values())
-
-
-async def read_stats(config: Path) -> dict[str, int]:
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *PROGRAM, "stats", "--json", "--config", config, stdout=pipe, stderr=pipe
-    )
-    try:
-        output, complaint = await process.communicate()
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-    if process.returncode:
-        raise UserError(f"the server for the benchmark has stopped: {complaint.decode().strip()}")
-    return {name: value for name, value in json.loads(output).items() if isinstance(value, int)}
+    with suppress(SessionError):
+        answer = await Dialer(Destination(probe, probe.host, insecure=True)).ask(make_query(name))
+        return isinstance(answer, bytes) and rcode(answer) == 0
+    return False

@@ -1,9 +1,10 @@
 """Reports in words and rows, a column for each server, for the terminal and the page alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sheetbend.bench.report import Report
+from sheetbend.bench.verdict import AFTER_CLOSE
 
 ENDING_COLUMNS = {
     "sessions": "Sessions",
@@ -25,15 +26,17 @@ class Rows(NamedTuple):
 
 
 def labels(reports: Sequence[Report]) -> list[str]:
-    """The URLs, numbered where one is given twice."""
-    urls = [report["url"] for report in reports]
-    return [f"{url} ({urls[:at].count(url) + 1})" if urls.count(url) > 1 else url for at, url in enumerate(urls)]
+    """Returns the servers' names, numbered where one occurs twice."""
+    names = [report["name"] for report in reports]
+    return [
+        f"{name} ({names[:at].count(name) + 1})" if names.count(name) > 1 else name for at, name in enumerate(names)
+    ]
 
 
 def headline(reports: Sequence[Report]) -> str:
     first = reports[0]
     settings, churn = first["settings"], first["benchmark"] == "churn"
-    server = f"{'its own' if settings['own_server'] else 'the'} server at {first['url']}"
+    server = f"its own server at {first['url']}" if settings["own_server"] else first["name"]
     length = f"for {settings['seconds']:g} s{' each' if len(reports) > 1 else ''}"
     if settings["rounds"] > 1:
         length += f", in {settings['rounds']} rounds"
@@ -51,10 +54,9 @@ def headline(reports: Sequence[Report]) -> str:
     return f"{first['benchmark'].capitalize()} against {against} {length}: {work}"
 
 
-def losses(report: Report) -> str:
-    """In words. Empty if there were none."""
-    counts = {"answer": report["answers_lost"], "resolution": report["resolutions_lost"]}
-    return " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+def verdicts(reports: Sequence[Report]) -> list[dict[str, str]]:
+    """Returns each server's verdict, those of the servers that failed first."""
+    return sorted((report["verdict"] for report in reports), key=lambda verdict: verdict["level"] != "failed")
 
 
 def warnings(reports: Sequence[Report]) -> list[str]:
@@ -66,7 +68,7 @@ def warnings(reports: Sequence[Report]) -> list[str]:
 
 
 def summary(reports: Sequence[Report]) -> Rows:
-    """With one server it has no header."""
+    """Returns the main table. With one server it has no header."""
     columns = [_figures(report) for report in reports]
     titles = max(columns, key=len)
     body = [[title, *(column.get(title, "-") for column in columns)] for title in titles]
@@ -84,9 +86,14 @@ def _figures(report: Report) -> dict[str, str]:
     rows["Answers a second"] = f"{report['answers_per_second']:,.0f}"
     if len(paces := report["rounds_per_second"]) > 1:
         rows[f"{'Sessions' if churn else 'Answers'} a second, by round"] = f"{min(paces):,.0f} to {max(paces):,.0f}"
-    rows["Answers lost"] = _count(report["answers_lost"])
+    rows["Answers lost"] = _count(
+        report["answers_lost"], bad=report["answers_lost"] > report["answers_lost_after_close"]
+    )
+    if churn:
+        rows["Of them, after the client's close"] = f"{report['answers_lost_after_close']:,}"
+    rows["Answers late"] = _count(report["answers_late"])
     if report["resolutions_checked"] is not None:
-        rows["Resolutions lost"] = _count(report["resolutions_lost"], f" of {report['resolutions_checked']:,} checked")
+        rows["Resolutions lost"] = f"{report['resolutions_lost']:,} of {report['resolutions_checked']:,} checked"
     rows["Sessions"] = f"{report['sessions']:,} ({report['sessions_resumed']:,} resumed)"
     rows["Sessions failed"] = _count(report["sessions_failed"])
     rows["Handshake ms: p50, p99, max"] = _latency(report["handshake_ms"])
@@ -103,7 +110,7 @@ def _figures(report: Report) -> dict[str, str]:
 
 
 def details(reports: Sequence[Report]) -> list[Rows]:
-    first, tables = reports[0], []
+    first, tables = reports[0], list[Rows]()
     if first["benchmark"] == "churn":
         tables += [_endings(first)] if len(reports) == 1 else _losses_by_ending(reports)
     if first["ramp"]:
@@ -111,7 +118,7 @@ def details(reports: Sequence[Report]) -> list[Rows]:
         body = [[f"{rate:,.10g}", *(_step(report, rate) for report in reports)] for rate in rates]
         tables.append(Rows(["Rate", *(labels(reports) if len(reports) > 1 else ["p99"])], body))
     if causes := dict.fromkeys(cause for report in reports for cause in report["errors"]):
-        body = [[cause, *(_count(report["errors"].get(cause, 0)) for report in reports)] for cause in causes]
+        body = [[cause, *(f"{report['errors'].get(cause, 0):,}" for report in reports)] for cause in causes]
         tables.append(Rows(["Error", *(labels(reports) if len(reports) > 1 else ["Count"])], body))
     return tables
 
@@ -119,26 +126,37 @@ def details(reports: Sequence[Report]) -> list[Rows]:
 def _endings(report: Report) -> Rows:
     endings = report["endings"]
     keys = [key for key in ENDING_COLUMNS if all(counts[key] is not None for counts in endings.values())]
-    body = [
-        [ending, *(_count(counts[key]) if key.endswith("lost") else f"{counts[key]:,}" for key in keys)]
-        for ending, counts in endings.items()
-    ]
+    body = [[ending, *(_by_ending(ending, key, counts[key]) for key in keys)] for ending, counts in endings.items()]
     return Rows(["Ending", *(ENDING_COLUMNS[key] for key in keys)], body)
 
 
-def _losses_by_ending(reports: Sequence[Report]) -> list[Rows]:
-    def table(key: str, whole: Callable[[Report], int]) -> Rows:
-        def cell(counts: Report | None) -> str:
-            return _count(counts[key], f" of {whole(counts):,}") if counts and whole(counts) else "-"
+def loss_shares(reports: Sequence[Report]) -> dict[str, dict[str, dict[str, tuple[int, int]]]]:
+    """Returns the number lost and the whole, by what was lost (answers or resolutions), ending and server."""
+    shares: dict[str, dict[str, dict[str, tuple[int, int]]]] = {}
+    for label, report in zip(labels(reports), reports, strict=True):
+        for ending, counts in report["endings"].items():
+            wholes = {
+                "answers": counts["answers"] + counts["answers_lost"],
+                "resolutions": counts["resolutions_checked"],
+            }
+            for what, whole in wholes.items():
+                if whole:
+                    shares.setdefault(what, {}).setdefault(ending, {})[label] = counts[f"{what}_lost"], whole
+    return shares
 
-        endings = dict.fromkeys(ending for report in reports for ending in report["endings"])
-        body = [[ending, *(cell(report["endings"].get(ending)) for report in reports)] for ending in endings]
-        return Rows([f"{ENDING_COLUMNS[key]}, by ending", *labels(reports)], body)
 
-    tables = [table("answers_lost", lambda counts: counts["answers"] + counts["answers_lost"])]
-    if reports[0]["resolutions_checked"] is not None:
-        tables.append(table("resolutions_lost", lambda counts: counts["resolutions_checked"]))
-    return tables
+def _losses_by_ending(reports: Sequence[Report]) -> Iterator[Rows]:
+    for what, endings in loss_shares(reports).items():
+        body = []
+        for ending, servers in endings.items():
+            cells = {label: _by_ending(ending, f"{what}_lost", *share) for label, share in servers.items()}
+            body.append([ending, *(cells.get(label, "-") for label in labels(reports))])
+        yield Rows([f"{what.capitalize()} lost, by ending", *labels(reports)], body)
+
+
+def _by_ending(ending: str, key: str, count: int, whole: int = 0) -> str:
+    """A loss that the standards allow does not stand out."""
+    return _count(count, f" of {whole:,}" * bool(whole), bad=key == "answers_lost" and ending not in AFTER_CLOSE)
 
 
 def _step(report: Report, rate: float) -> str:
@@ -150,8 +168,8 @@ def _step(report: Report, rate: float) -> str:
     return p99 if step["held"] else Bad(f"{p99}, {'too slow' if step['fault'] == 'latency' else step['fault']}")
 
 
-def _count(count: int, rest: str = "") -> str:
-    return (Bad if count else str)(f"{count:,}{rest}")
+def _count(count: int, rest: str = "", bad: bool = True) -> str:
+    return (Bad if count and bad else str)(f"{count:,}{rest}")
 
 
 def _course(values: dict[str, int], unit: int) -> str:

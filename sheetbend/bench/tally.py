@@ -1,4 +1,4 @@
-"""What one client process counts. Tallies add up."""
+"""What one client process counts. The counts of processes and of rounds add up."""
 
 import math
 from collections import Counter, deque
@@ -34,6 +34,8 @@ class LoadCounts:
     """Those that opened, whatever became of their answers."""
     answered: Counter[ClientEnding] = field(default_factory=Counter)
     lost: Counter[ClientEnding] = field(default_factory=Counter)
+    late: Counter[ClientEnding] = field(default_factory=Counter)
+    """Those of the answers that came after the timeout."""
     abandoned: Counter[ClientEnding] = field(default_factory=Counter)
     """Queries whose answers the client did not stay for."""
     failed: Counter[str] = field(default_factory=Counter)
@@ -46,6 +48,8 @@ class LoadCounts:
     """Sessions (churn) or answers (load) finished in each step of time."""
     fresh: deque[tuple[ClientEnding, bytes]] = field(default_factory=deque)
     resumed: int = 0
+    outlasted: int = 0
+    """Slow readers whose session the server had not ended."""
     missed: int = 0
     """Sessions or queries that a set rate called for, and that were never started."""
     seconds: float = 0
@@ -59,7 +63,7 @@ class LoadCounts:
         return self.answered.total() - self.rcodes[0] - self.rcodes[3]
 
     def add(self, other: "LoadCounts") -> None:
-        """Of another process in the same round."""
+        """Adds the counts of another process in the same round."""
         for name in (item.name for item in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             if name in ("seconds", "busy"):
@@ -69,7 +73,7 @@ class LoadCounts:
                 setattr(self, name, ours)
 
     def extend(self, later: "LoadCounts") -> None:
-        """By another round."""
+        """Adds the counts of a later round."""
         seconds, busy = self.seconds + later.seconds, self.busy * self.seconds + later.busy * later.seconds
         self.add(later)
         self.seconds, self.busy = seconds, busy / seconds

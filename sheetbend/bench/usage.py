@@ -1,10 +1,13 @@
 """What processes cost: CPU, memory and descriptors."""
 
+import re
 import resource
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +29,14 @@ class ProcessTree:
 
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
-        self.program = self._root.name()
+        self.program = program_name(self._root.name(), self._root.cmdline())
         self._cpu: dict[psutil.Process, float] = {}  # outlives a worker, so that the sum never falls
+
+    @property
+    def alive(self) -> bool:
+        with suppress(psutil.Error):
+            return self._root.is_running() and self._root.status() != psutil.STATUS_ZOMBIE
+        return False
 
     def members(self) -> list[psutil.Process]:
         try:
@@ -51,6 +60,14 @@ class ProcessTree:
                 memory += process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss
                 descriptors += process.num_fds()
         return Usage(self.cpu(), memory, descriptors)
+
+
+def program_name(name: str, command: Sequence[str]) -> str:
+    """Returns the name that people know a process by. For Python that is the script's or the module's."""
+    if not re.fullmatch(r"(?i)python[\d.]*", name):
+        return name
+    words = (word for before, word in pairwise(command) if not word.startswith("-") and before not in ("-W", "-X"))
+    return name if "-c" in command[:3] else Path(next(words, name)).name
 
 
 def _cpu_seconds(process: psutil.Process) -> float:

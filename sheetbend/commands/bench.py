@@ -4,20 +4,22 @@ import argparse
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from sheetbend.base.errors import ConfigError, UserError
-from sheetbend.bench.measure import Progress, run_to_end, running_bench
+from sheetbend.bench.measure import Bench, run_to_end
 from sheetbend.bench.page import render_page
 from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.progress import ProgressBar
 from sheetbend.bench.questions import LOOPBACK, PUBLIC_NAME, cached_names, make_query, read_questions
 from sheetbend.bench.ramp import climb
 from sheetbend.bench.report import Report, build_report, describe_run
 from sheetbend.bench.subjects import given_server, own_server
-from sheetbend.bench.terminal import print_reports, progress_bar
+from sheetbend.bench.terminal import print_reports
 from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.config.fields import parse_url
 from transports.endpoint import Endpoint, parse_listener
@@ -31,6 +33,8 @@ SHORTEST_ROUND = 0.5
 """Seconds. A shorter run gets fewer rounds, down to two."""
 FIRST_RATE = {"churn": 100, "load": 1000}
 MAX_LATENCY = 50
+LATE_WAIT = 5
+"""Seconds after the timeout in which an answer counts as late, and not as lost."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +52,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--ending",
         action="append",
         metavar="LIST",
-        help=f"{', '.join(ClientEnding)}, or several with commas (default: mix, all that the transport has)",
+        help=f"{', '.join(ClientEnding)}, or several with commas (default: mix, all but slow-reader)",
     )
+    pause = f"seconds in which a slow reader reads nothing (default: {Plan.pause})"
+    churn.add_argument("--pause", type=_within(float, 0.01, 600), metavar="N", help=pause)
     churn.add_argument("--resume", action="store_true", help="resume TLS sessions (default: full handshakes)")
 
     about = "send steady queries on sessions that stay open"
@@ -62,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most unanswered queries on each session (default: 10; with --ramp, 100)",
     )
-    load.set_defaults(concurrency=10, ending=["wait"], resume=False)
+    load.set_defaults(concurrency=10, ending=["wait"], resume=False, pause=None)
 
     for kind, command in (("churn", churn), ("load", load)):
         _add_ramp(command, kind)
@@ -77,8 +83,8 @@ def _add_pace(command: argparse.ArgumentParser, unit: str, concurrency: str) -> 
     add(
         "urls",
         nargs="*",
-        metavar="URL",
-        help="such as tls://192.0.2.53#dns.example.net; several are shown side by side (default: start a server)",
+        metavar="[NAME=]URL",
+        help="such as home=tls://192.0.2.53#dns.example; several are shown side by side (default: start a server)",
     )
     seconds = "for each server (default: 10; with --ramp, 2 for each step)"
     add("--seconds", type=_within(float, 0.01, 86_400), metavar="N", help=seconds)
@@ -89,7 +95,8 @@ def _add_pace(command: argparse.ArgumentParser, unit: str, concurrency: str) -> 
     add(
         "--processes", type=_within(int, 1, 64), metavar="N", help="client processes (default: half the cores, up to 8)"
     )
-    add("--timeout", type=_within(float, 0.01, 600), default=8, metavar="N", help="seconds to wait (default: 8)")
+    timeout = f"seconds after which an answer is late; {LATE_WAIT} more, and it is lost (default: 8)"
+    add("--timeout", type=_within(float, 0.01, 600), default=8, metavar="N", help=timeout)
 
 
 def _add_ramp(command: argparse.ArgumentParser, kind: str) -> None:
@@ -136,7 +143,7 @@ def run(args: argparse.Namespace) -> int:
     if args.html and (args.html.is_dir() or not os.access(args.html.parent, os.W_OK)):
         raise ConfigError(f"{args.html}: cannot write a file there")
     about = describe_run(["sheetbend", *sys.argv[1:]])
-    with progress_bar() as bar:
+    with ProgressBar() as bar:
         reports = [report | about for report in run_to_end(_measure(args, plans, bar))]
     try:
         if args.html:  # first, since the reader of our output may leave
@@ -148,8 +155,8 @@ def run(args: argparse.Namespace) -> int:
             print(json.dumps(reports if len(reports) > 1 else reports[0]))
         else:
             print_reports(reports)
-    if unused := [report["url"] for report in reports if not report["sessions"]]:
-        raise UserError(f"no session to {' or '.join(unused)} opened")
+    if failed := [report["verdict"]["text"] for report in reports if report["verdict"]["level"] == "failed"]:
+        raise UserError(" ".join(failed))
     return 0
 
 
@@ -160,6 +167,7 @@ def _refuse_idle_options(args: argparse.Namespace) -> None:
         (("transport", "workers"), not args.urls, own),
         (("delay", "misses"), not args.urls or args.upstream is not None, f"{own}, or give --upstream"),
         (("names", "ca_file"), args.urls, "needs a URL"),
+        (("pause",), "slow" in ",".join(args.ending or ()).lower(), "needs --ending slow-reader"),
         (("max_latency",), args.ramp, "needs --ramp"),
         (("rounds",), not args.ramp, "does not go with --ramp, in which the servers take turns at each step"),
     ):
@@ -189,8 +197,9 @@ def _questions(args: argparse.Namespace) -> tuple[bytes, ...]:
 
 
 def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> Plan:
+    named = re.fullmatch(r"([^=/]+)=(.+)", url)  # a URL may hold "=" too, but only after a slash
     try:
-        endpoint = parse_url(url)
+        endpoint = parse_url(named[2] if named else url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if args.kind == "churn" and endpoint.scheme == "udp":
@@ -199,7 +208,7 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
         raise ConfigError(f"{endpoint.scheme}:// has no handshake to resume")
     return Plan(
         kind=args.kind,
-        target=Destination(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout),
+        target=Destination(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout, LATE_WAIT),
         questions=questions,
         seconds=args.seconds,
         concurrency=args.concurrency,
@@ -209,6 +218,8 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
         resume=args.resume,
         fresh=args.misses / 100,
         patience=args.delay / 2000,
+        pause=args.pause or Plan.pause,
+        name=named[1].strip() if named else "",
         processes=min(args.concurrency, args.processes or min(8, max(1, (os.cpu_count() or 1) // 2))),
         rounds=args.rounds,
     )
@@ -216,11 +227,12 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
 
 def _endings(lists: list[str], scheme: str) -> tuple[ClientEnding, ...]:
     """A name that is given twice is used twice as often."""
-    known = {ending.replace("_", "-"): (ending,) for ending in ENDINGS[scheme]} | {"mix": ENDINGS[scheme]}
+    endings = ENDINGS[scheme] + (() if scheme in ("udp", "quic", "h3") else (ClientEnding.SLOW_READER,))
+    known = {ending.replace("_", "-"): (ending,) for ending in endings} | {"mix": ENDINGS[scheme]}
     chosen: list[ClientEnding] = []
     for word in ",".join(lists).split(","):
         if (name := word.strip().lower().replace("_", "-")) not in known:
-            raise ConfigError(f"{scheme}:// has no ending {word!r}; use {', '.join(ENDINGS[scheme])} or mix")
+            raise ConfigError(f"{scheme}:// has no ending {word!r}; use {', '.join(endings)} or mix")
         chosen += known[name]
     return tuple(chosen)
 
@@ -235,7 +247,7 @@ def _upstream_address(text: str) -> Endpoint:
     return endpoint
 
 
-async def _measure(args: argparse.Namespace, plans: list[Plan], progress: Progress) -> list[Report]:
+async def _measure(args: argparse.Namespace, plans: list[Plan], progress: ProgressBar) -> list[Report]:
     async with AsyncExitStack() as stack:
         upstream = None
         if args.upstream is not None:
@@ -249,7 +261,7 @@ async def _measure(args: argparse.Namespace, plans: list[Plan], progress: Progre
             subjects = [await stack.enter_async_context(own_server(plans[0], upstream, args.workers or 1))]
         if upstream:
             upstream.delay = args.delay / 1000
-        bench = await stack.enter_async_context(running_bench(subjects, upstream, progress))
+        bench = await stack.enter_async_context(Bench(subjects, upstream, progress).running())
         if args.ramp:
             return [build_report(ramp.result, ramp) for ramp in await climb(bench, args.max_latency)]
         return [build_report(result) for result in await bench.rounds()]

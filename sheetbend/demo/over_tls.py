@@ -1,7 +1,6 @@
 """The same session over a real TLS connection on loopback, which the client half-closes with close_notify."""
 
 import asyncio
-import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -12,12 +11,15 @@ from pathlib import Path
 import dns.message
 
 from sheetbend.base.errors import UserError
-from sheetbend.bench.clients.base import Asked, SessionError
+from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.clients.session import Asked
 from sheetbend.bench.plan import ClientEnding, Destination
+from sheetbend.bench.questions import LOOPBACK
+from sheetbend.bench.server import free_port
 from sheetbend.control.tls.credentials import to_pem
 from sheetbend.control.tls.selfmade import CA_FILE, self_made
-from sheetbend.demo.resolving import LOOPBACK, bind, number_of, query, running_server
+from sheetbend.demo.resolving import number_of, query, running_server
 from sheetbend.demo.script import PATIENCE, SceneLog, Script
 from transports.endpoint import Endpoint, parse_server
 
@@ -78,9 +80,8 @@ async def without_boundary(folder: Path) -> SceneLog:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     (folder / "demo.pem").write_bytes(to_pem(self_made(folder, (), datetime.now(UTC))))
     context.load_cert_chain(folder / "demo.pem")
-    sock = bind(socket.SOCK_STREAM)
-    endpoint = Endpoint("tls", LOOPBACK, sock.getsockname()[1])
-    with closing(await asyncio.start_server(application, sock=sock, ssl=context)):
+    endpoint = Endpoint("tls", LOOPBACK, free_port())
+    with closing(await asyncio.start_server(application, LOOPBACK, endpoint.port, ssl=context)):
         return await _Caller(script, endpoint, folder, input_ended.is_set).play()
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from boundary.gate import Gate
 from boundary.items import Answer, Client
 from boundary.states import Ending
-from sheetbend.demo.resolving import LOOPBACK, number_of, query, running_server
+from sheetbend.bench.questions import LOOPBACK
+from sheetbend.demo.resolving import number_of, query, running_server
 from sheetbend.demo.script import SceneLog, Script
 
 Requests = asyncio.Queue[int]

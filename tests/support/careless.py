@@ -16,19 +16,20 @@ from transports.endpoint import parse_server
 class Careless:
     """Answers after `delay`. With `drops`, the end of input ends the session and its work, as is usual.
 
-    With `upstream` (a port) it forwards, and caches what comes back.
+    With `upstream` (a port) it forwards, and caches what comes back. After `answers_per_session` queries it closes
+    its socket or, if it `lingers`, sends its FIN and reads on until the client has closed too.
     """
 
-    def __init__(self, delay=0.0, drops=False, upstream=None, spoil=None, answers_per_session=None):
+    def __init__(self, delay=0.0, drops=False, upstream=None, spoil=None, answers_per_session=None, lingers=False):
         self.delay, self.drops, self.upstream, self.spoil = delay, drops, upstream, spoil
-        self.answers_per_session = answers_per_session
+        self.answers_per_session, self.lingers = answers_per_session, lingers
         self.stalled_until = 0
         self.questions = Counter()
         self.cache = {}
 
     @asynccontextmanager
     async def listening(self, tls=None):
-        listener = await asyncio.start_server(self._session, "127.0.0.1", 0, ssl=tls)
+        self.listener = listener = await asyncio.start_server(self._session, "127.0.0.1", 0, ssl=tls)
         url = f"{'tls' if tls else 'tcp'}://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
         try:
             yield Destination(parse_server(url), "127.0.0.1", insecure=True, timeout=60)
@@ -47,6 +48,9 @@ class Careless:
             for task in work if self.drops else []:
                 task.cancel()
         await asyncio.gather(*work, return_exceptions=True)
+        if self.lingers:
+            writer.write_eof()
+            await reader.read()
         writer.close()
 
     async def _answer(self, query, writer):

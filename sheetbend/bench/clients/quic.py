@@ -9,8 +9,8 @@ from aioquic.quic import events
 from aioquic.tls import SessionTicket
 
 from sheetbend.bench.clients.http import Gets
-from sheetbend.bench.clients.session import UNLIMITED, Ends
-from sheetbend.bench.clients.trust import Tickets, Verifier
+from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
+from sheetbend.bench.clients.trust import CertificateCheck, Tickets
 from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.connection import Owner
 from transports.client.doq import DoqConnection
@@ -23,7 +23,7 @@ class QuicServer:
     """What the sessions to one server share."""
 
     def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
-        self.verifier = Verifier(target)
+        self.verifier = CertificateCheck(target)
         self.tickets = Tickets[SessionTicket](resume)
         self._peer = QuicPeer(self.verifier.name, target.endpoint.port, Trust(""), alpn)
         self._peer.configuration.verify_mode = ssl.CERT_NONE  # the verifier has its say after the handshake
@@ -36,9 +36,8 @@ class QuicServer:
         return peer
 
 
-class QuicEnds(QuicClient, Ends):
+class BenchQuic(QuicClient, BenchConnection):
     limit = UNLIMITED  # aioquic queues the streams that the server has yet to allow
-    resumed = False
     _server: QuicServer
 
     def flush(self) -> None:
@@ -60,9 +59,6 @@ class QuicEnds(QuicClient, Ends):
             self._server.tickets.keep(self._peer.ticket)
             self._peer.ticket = None
 
-    def abort(self) -> None:
-        self.close()
-
     def _send_now(self) -> None:
         if self._socket:
             with suppress(OSError):  # the next turn reports it
@@ -76,13 +72,13 @@ class QuicEnds(QuicClient, Ends):
             super()._verify(event)
 
 
-class Doq(DoqConnection, QuicEnds):
+class BenchDoq(DoqConnection, BenchQuic):
     def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.address, server.peer())
         self._server = server
 
 
-class Http3(Http3Connection, QuicEnds):
+class BenchHttp3(Http3Connection, BenchQuic):
     def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.endpoint, target.address, server.peer())
         self._server = server

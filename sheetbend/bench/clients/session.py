@@ -1,95 +1,191 @@
-"""A client over one of the forwarder's connections. It owns that connection, and never retries as a forwarder would."""
+"""A client's session over one of the forwarder's connections. Each query gets one outcome, and is never sent again."""
 
+import asyncio
+import time
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from boundary.exchange import Failure
-from boundary.exchange import Outcome as Reply
-from sheetbend.bench.clients.base import Client, Outcome, cause_of
-from sheetbend.bench.plan import ClientEnding, Destination
-from transports.client.connection import Connection, Owner, Request
+from boundary.exchange import Failure, Outcome
+from sheetbend.bench.clients.causes import CLOSED, REFUSED_BY_GOAWAY, TIMED_OUT, SessionError, cause_of
+from sheetbend.bench.plan import ClientEnding
+from sheetbend.bench.questions import answers
+from transports.client.connection import Connection, Owner
 
 UNLIMITED = 65_536
-_AWAITED = Request(b"", bool, lambda _: None)
-"""Marks a key as pending in a connection. The client keeps the query."""
 
 
-class Ends(Connection):
+class Asked(NamedTuple):
+    query: bytes
+    due: float
+    """When the query should have been sent. Latency counts from here."""
+    sent: float
+
+
+OnOutcome = Callable[[Asked, bytes | str], None]
+"""Receives the answer, or the cause of its loss."""
+
+
+class BenchConnection(Connection):
     """What the benchmark needs of a connection, beyond what a forwarder does."""
 
-    @property
-    @abstractmethod
-    def resumed(self) -> bool: ...
+    pending: dict[int, Any]
+    resumed = False
+    slow = False
+    """Set before it connects, this gives it the smallest receive window, so that unread answers wait in the server."""
+    _last_id = 0
 
     @abstractmethod
-    def flush(self) -> None: ...
+    def flush(self) -> None:
+        """Sends the queries that are queued."""
 
-    @abstractmethod
     def end(self, ending: ClientEnding) -> None:
         """Sends what is queued, and the ending right behind it."""
+        self.flush()
 
-    @abstractmethod
     def abort(self) -> None:
-        """Leaves at once. Safe at any time, and more than once."""
-
-    def replied(self, key: int, reply: bytes, *, final: bool = True, age: int = 0) -> None:
-        """The client checks the reply itself, to count a wrong one as a loss."""
-        if key in self.pending:
-            self.owner.settle(self, key, reply)
+        """Leaves at once. It is safe at any time, and more than once."""
+        self.close()
 
     def cancel(self, key: int) -> None:
+        """Gives up one query's stream, where there are streams."""
         self.abandon(key)
 
+    async def stall(self, seconds: float, query: bytes) -> None:
+        """Reads nothing for that long, then sends one more message, whose answer does not count, and reads on."""
+        raise NotImplementedError
 
-class Session(Client):
-    def __init__(self, target: Destination, connect: Callable[[Owner], Ends], outcome: Outcome) -> None:
-        super().__init__(target, outcome)
-        self._closed = False
-        self._connection = connect(self)
+    def replied(self, key: int, reply: bytes, *, final: bool = True, age: int = 0) -> None:
+        if key in self.pending:
+            self.owner.settle(self, key, reply)  # the session checks the reply, to count a wrong one as a loss
 
-    def flush(self) -> None:
-        self._connection.flush()
+    def numbered(self, query: bytes) -> tuple[int, bytes]:
+        """Gives the query the next message ID, so that a late answer is not taken for a newer query's."""
+        self._last_id = (self._last_id + 1) & 0xFFFF
+        while self._last_id in self.pending:
+            self._last_id = (self._last_id + 1) & 0xFFFF
+        return self._last_id, self._last_id.to_bytes(2) + query[2:]
+
+
+class LoadSession:
+    """Owns one connection. It waits `timeout` for the handshake, and `late_wait` longer for each answer."""
+
+    def __init__(
+        self, connect: Callable[[Owner], BenchConnection], outcome: OnOutcome, timeout: float, late_wait: float
+    ) -> None:
+        self.connection = connect(self)
+        self.pending: dict[int, Asked] = self.connection.pending
+        self.flush = self.connection.flush
+        self.last_answer = 0.0
+        self.on_read: Callable[[], None] = lambda: None
+        """Called after each batch of outcomes."""
+        self._outcome, self._timeout, self._patience = outcome, timeout, timeout + late_wait
+        self._failure, self._closed = "", False
+        self._opened, self._drained = asyncio.Event(), asyncio.Event()
+
+    @property
+    def usable(self) -> bool:
+        """Whether the session takes more queries."""
+        return not (self._failure or self.connection.retired)
+
+    def room(self, wanted: int) -> int:
+        """Returns how many queries may be added to have `wanted` in flight. Overdue ones hold only their streams."""
+        overdue = self._sent_before(time.monotonic() - self._timeout)
+        return max(0, min(wanted + len(overdue), self.connection.limit) - len(self.pending)) if self.usable else 0
+
+    async def open(self) -> None:
+        """Waits for the handshake, which began when the session was made. Raises SessionError."""
+        try:
+            await _wait(self._opened, self._timeout)
+            if not self._opened.is_set() or not self.room(1):
+                refusal = "the server takes no queries" if self._opened.is_set() else f"handshake {TIMED_OUT}"
+                raise SessionError(self._failure or refusal)
+        except BaseException:
+            self.connection.abort()
+            raise
+
+    def ask(self, query: bytes, due: float) -> None:
+        """Queues a query, which leaves at the next `flush` or `end`."""
+        asked = Asked(query, due, time.monotonic())
+        if self.usable:
+            self.pending[self.connection.transmit(query)] = asked
+        else:
+            self._outcome(asked, self._failure or CLOSED)
+
+    def end(self, ending: ClientEnding) -> int:
+        """Sends what is queued, and the ending right behind it. Returns the number of answers given up."""
+        given_up = list(self.pending)[: {ClientEnding.ABORT: None, ClientEnding.RESET: 1}.get(ending, 0)]
+        for key in given_up:
+            del self.pending[key]
+            if ending is ClientEnding.RESET:
+                self.connection.cancel(key)
+        if not self._failure:
+            self.connection.end(ending)
+        return len(given_up)
+
+    async def stall(self, seconds: float, query: bytes) -> None:
+        """Plays the slow reader. Its own pause counts neither as latency nor towards the timeout."""
+        for key, asked in self.pending.items():
+            self.pending[key] = Asked(asked.query, asked.due + seconds, asked.sent + seconds)
+        await self.connection.stall(seconds, query)
+
+    async def drain(self) -> None:
+        """Stays until each query has its outcome."""
+        while self.pending:
+            self._drained.clear()
+            await _wait(self._drained, next(iter(self.pending.values())).sent + self._patience - time.monotonic())
+            self.expire()
+
+    def expire(self) -> None:
+        for key in self._sent_before(time.monotonic() - self._patience):
+            self._settle(key, TIMED_OUT)
+            self.connection.cancel(key)
 
     def close(self) -> None:
+        """Leaves politely, and waits for nothing."""
         if not self._closed:
             self._closed = True
-            self._connection.close()
+            self.connection.close()
 
-    def abort(self) -> None:
-        self._connection.abort()
-
-    def _send(self, query: bytes) -> int:
-        key = self._connection.transmit(query)
-        self._connection.pending[key] = _AWAITED
-        return key
-
-    def _signal(self, ending: ClientEnding) -> None:
-        self._connection.end(ending)
-
-    def _cancel(self, key: int) -> None:
-        if self._connection.pending.pop(key, None):
-            self._connection.cancel(key)
+    # The connection calls the next five methods, as it would call a forwarder's multiplexer.
 
     def welcome(self, connection: Connection) -> None:
-        self.resumed, self.capacity = self._connection.resumed, connection.limit
         self._opened.set()
 
     def dispatch(self) -> None:
-        self.capacity = self._connection.limit
-        if self._connection.retired:
-            self.usable = False
         self.on_read()
-        self._connection.flush()
+        self.flush()
 
-    def settle(self, connection: Connection, key: int, outcome: Reply) -> None:
-        del connection.pending[key]
+    def settle(self, connection: Connection, key: int, outcome: Outcome) -> None:
         self._settle(key, cause_of(outcome) if isinstance(outcome, Failure) else outcome)
 
     def requeue(self, connection: Connection, key: int) -> None:
-        del connection.pending[key]
-        self._settle(key, "refused by GOAWAY")
+        self._settle(key, REFUSED_BY_GOAWAY)
 
     def drop(self, connection: Connection, failure: Failure) -> None:
+        self._failure = self._failure or cause_of(failure)
         self.close()
-        connection.pending.clear()
-        self._fail(cause_of(failure))
+        self._opened.set()
+        for key in list(self.pending):
+            self._settle(key, self._failure)
+        self.on_read()
+
+    def _sent_before(self, limit: float) -> list[int]:
+        return list(takewhile(lambda key: self.pending[key].sent <= limit, self.pending))
+
+    def _settle(self, key: int, result: bytes | str) -> None:
+        if asked := self.pending.pop(key, None):
+            if isinstance(result, bytes):
+                self.last_answer = time.monotonic()
+                result = result if answers(asked.query, result) else "not an answer to the question"
+            self._outcome(asked, result)
+            if not self.pending:
+                self._drained.set()
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(max(0.001, seconds)):
+            await event.wait()

@@ -1,17 +1,18 @@
 """The forwarder's connections over TCP, taught to send in batches and to end in each of the benchmark's ways."""
 
+import asyncio
 import socket
 import struct
 from contextlib import suppress
 
-from sheetbend.bench.clients.base import next_id
 from sheetbend.bench.clients.h2_gets import GetEngine
 from sheetbend.bench.clients.http import Gets
-from sheetbend.bench.clients.session import UNLIMITED, Ends
+from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.clients.tls import OpenSslChannel, TlsClient
 from sheetbend.bench.plan import ClientEnding, Destination
 from transports.client.connection import Owner
 from transports.client.http2 import Http2Connection
+from transports.client.sockets import family_of, from_error
 from transports.client.stream import StreamConnection
 from transports.client.tcp import Pipeline
 from transports.framing import frame
@@ -19,16 +20,16 @@ from transports.framing import frame
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-class StreamEnds(StreamConnection, Ends):
+class BenchStream(StreamConnection, BenchConnection):
     _writable = True
 
     def begin(self, tls: TlsClient | None) -> None:
         self._queued: list[bytes] = []
         self.tls = self._channel = OpenSslChannel(tls) if tls else None
 
-    @property
-    def resumed(self) -> bool:
-        return bool(self._channel and self._channel.resumed)
+    def established(self) -> None:
+        self.resumed = bool(self._channel and self._channel.resumed)
+        super().established()
 
     def write(self, data: bytes) -> None:
         self._queued.append(data)
@@ -55,6 +56,15 @@ class StreamEnds(StreamConnection, Ends):
             self.loop.call_later(0.001, self.abort)
         self._writable = ending not in (ClientEnding.CLOSE_NOTIFY, ClientEnding.HALF_CLOSE, ClientEnding.ABORT)
 
+    async def stall(self, seconds: float, query: bytes) -> None:
+        assert self._transport
+        self._transport.pause_reading()
+        await asyncio.sleep(seconds)
+        self.transmit(query)
+        self.flush()
+        await asyncio.sleep(0.05)  # a server that has closed its socket now resets the connection
+        self._transport.resume_reading()
+
     def close(self) -> None:
         self.flush()
         super().close()
@@ -75,22 +85,33 @@ class StreamEnds(StreamConnection, Ends):
         if self._writable:
             super()._write(data)
 
+    async def _connect(self, address: str, port: int) -> None:
+        if not self.slow:
+            return await super()._connect(address, port)
+        try:
+            with socket.socket(family_of(address)) as sock:
+                sock.setblocking(False)
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)  # a window that was offered cannot shrink
+                await self.loop.sock_connect(sock, (address, port))
+                await self.loop.create_connection(lambda: self, sock=sock.dup())
+        except OSError as error:
+            self.ended(from_error(error))
 
-class Tcp(Pipeline, StreamEnds):
+
+class BenchTcp(Pipeline, BenchStream):
     limit = UNLIMITED
-    _last_id = 0
 
     def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:
         super().__init__(owner, target.address, target.endpoint.port, None)
         self.begin(tls)
 
     def transmit(self, wire: bytes) -> int:
-        self._last_id = next_id(self._last_id, self.pending)
-        self._queued.append(frame(self._last_id.to_bytes(2) + wire[2:]))
-        return self._last_id
+        key, query = self.numbered(wire)
+        self._queued.append(frame(query))
+        return key
 
 
-class Http2(Http2Connection, StreamEnds):
+class BenchHttp2(Http2Connection, BenchStream):
     _h2: GetEngine
 
     def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:

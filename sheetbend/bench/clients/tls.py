@@ -6,7 +6,7 @@ from OpenSSL import SSL, crypto
 from OpenSSL._util import lib
 
 from boundary.exchange import Cause, Failure
-from sheetbend.bench.clients.trust import Tickets, Verifier
+from sheetbend.bench.clients.trust import CertificateCheck, Tickets
 from sheetbend.bench.plan import Destination
 from transports.server.tls import RECORD_BYTES, TlsSession
 
@@ -15,7 +15,7 @@ class TlsClient:
     """What the sessions to one server share."""
 
     def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
-        self.verifier = verifier = Verifier(target)
+        self.verifier = verifier = CertificateCheck(target)
         self.server_name = None if verifier.address else verifier.name  # RFC 6066 §3
         self.tickets = Tickets[SSL.Session](resume)
         self.context = SSL.Context(SSL.TLS_CLIENT_METHOD)

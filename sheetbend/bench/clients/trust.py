@@ -39,7 +39,7 @@ class Tickets(Generic[T]):
         return self._kept.pop() if len(self._kept) > 1 else next(iter(self._kept), None)
 
 
-class Verifier:
+class CertificateCheck:
     """Checks each of a server's certificates once, since a chain costs as much to verify as a session to serve."""
 
     def __init__(self, target: Destination) -> None:

@@ -37,10 +37,11 @@ def test_churn_with_no_url_loses_nothing_and_writes_a_page(tmp_path):
     assert report["resolutions_checked"] >= report["answers"] > 0
     assert report["answer_ms"]["p1"] >= 45  # the upstream's delay
     assert report["server"]["cpu_us_per_session"] > 0
+    assert report["server"]["program"] == "sheetbend"
     assert report["server"]["counters"]["queries_pending"] == 0
     text = page.read_text()
     plots = [ElementTree.fromstring(f"<svg{part.split('</svg>')[0]}</svg>") for part in text.split("<svg")[1:]]
-    assert len(plots) == 5
+    assert len(plots) == 7
     assert "src=" not in text
     assert "href=" not in text
 
@@ -78,7 +79,8 @@ async def test_several_servers_take_turns_and_show_their_losses_side_by_side(tmp
     async with server("careless", True) as careless, server("careful", False) as careful:
         urls = [str(careless.endpoint), str(careful.endpoint)]
         pace = ["--seconds", 0.3, "--rounds", 3, "--rate", 20, "--queries", 1, "--ending", "wait,half-close"]
-        words = ["churn", *urls, "--upstream", f"127.0.0.1:{port}", "--delay", 400, "--html", page, *pace]
+        named = [f"Old <one>={urls[0]}", urls[1]]
+        words = ["churn", *named, "--upstream", f"127.0.0.1:{port}", "--delay", 400, "--html", page, *pace]
         bad, good = await asyncio.to_thread(bench, *words)
     assert turns == ["careless", "careful", "careless", "careful"]  # AB BA AB
     assert [bad["url"], good["url"]] == urls
@@ -86,11 +88,14 @@ async def test_several_servers_take_turns_and_show_their_losses_side_by_side(tmp
     assert [(each["answers_lost"], each["resolutions_lost"]) for each in (bad, good)] == [(3, 3), (0, 0)]
     assert not good["settings"]["own_server"]
     text = page.read_text()
-    assert f'<p class="lost">{urls[0]} lost 3 answers and 3 resolutions.</p>' in text
-    assert '<td class="lost">3</td><td>0</td>' in text
-    for fact in (good["date"][:10], f"sheetbend bench churn {urls[0]}", "400 ms", good["versions"]["OpenSSL"]):
+    assert bad["name"] == "Old <one>"
+    assert good["name"].endswith(f" at {urls[1]}")
+    assert '<p class="allowed">Old &lt;one&gt;: It dropped 3 answers after the client' in text
+    assert f'<p class="clean">{good["name"]} lost no answer and no resolution' in text
+    assert '<td data-column="Old &lt;one&gt;">3 of 3</td>' in text
+    for fact in (good["date"][:10], "sheetbend bench churn &#x27;Old", "400 ms", good["versions"]["OpenSSL"]):
         assert fact in text
-    assert all(url in plot for plot in text.split("<svg")[1:] for url in urls)
+    assert all("Old &lt;one&gt;" in plot and urls[1] in plot for plot in text.split("<svg")[1:])
 
 
 async def test_a_server_that_does_not_forward_to_the_upstream_gets_no_flood():
@@ -117,7 +122,7 @@ async def test_a_ramp_says_when_no_rate_holds(tmp_path):
         report = await asyncio.to_thread(bench, *words, "--html", tmp_path / "page")
     assert report["ramp"]["rate"] is None
     assert [(step["rate"], step["held"]) for step in report["ramp"]["steps"]] == [(200, False)] * 2 + [(100, False)] * 2
-    assert '<td class="lost">none</td>' in (tmp_path / "page").read_text()
+    assert 'class="lost">none</td>' in (tmp_path / "page").read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -140,7 +145,7 @@ def family_at_work(process):
     assert process.poll() is None, process.stderr.read()
     family = psutil.Process(process.pid).children(recursive=True)
     with suppress(psutil.Error):
-        return any("sheetbend.bench.worker" in member.cmdline() for member in family) and family
+        return any("sheetbend.bench.worker" in " ".join(member.cmdline()) for member in family) and family
 
 
 def alive(process):
@@ -210,6 +215,8 @@ def test_an_unreachable_server_is_one_message(scheme, capsys):
         ("load tls://127.0.0.1:1 --upstream dns.example", "--upstream: 'dns.example' must give an IP address"),
         ("load tls://127.0.0.1:1 --upstream tls://127.0.0.1:2", "--upstream takes an address and a port"),
         ("churn tls://127.0.0.1:1 udp://127.0.0.1:1", "UDP has no sessions"),
+        ("churn quic://127.0.0.1:1 --ending slow-reader", "quic:// has no ending 'slow-reader'"),
+        ("churn --pause 5", "--pause needs --ending slow-reader"),
         ("load --max-latency 5", "--max-latency needs --ramp"),
         ("load --ramp --rounds 2", "--rounds does not go with --ramp"),
         ("load --html missing/page.html", "cannot write a file there"),

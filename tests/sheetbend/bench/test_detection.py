@@ -13,8 +13,7 @@ import pytest
 from benchmarks.configs import write_certificate
 from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import Churn
-from sheetbend.bench.clients.base import Client
-from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.load import Load
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
@@ -101,7 +100,7 @@ async def test_an_error_is_an_answer_with_a_warning():
 @pytest.mark.parametrize("kind", ["churn", "load"])
 async def test_silence_is_a_loss(kind):
     async with Careless(delay=60, drops=True).listening() as target:
-        report = await report_of(Plan(kind, replace(target, timeout=1), QUESTIONS, 0.25, 2, 1, rate=8))
+        report = await report_of(Plan(kind, replace(target, timeout=0.3), QUESTIONS, 0.05, 2, 1, rate=40))
     assert report["errors"] == {"answer lost: timed out": 2}
 
 
@@ -110,27 +109,27 @@ async def test_silence_is_a_loss(kind):
 def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch):
     """500 a second for 3 s, in virtual time, with clients that need no server."""
 
-    class Instant(Client):
-        sent = 0
+    class Instant(BenchConnection):
+        sent, limit = 0, UNLIMITED
 
-        def _send(self, query):
+        def __init__(self, owner, target):
+            super().__init__(owner)
+            self.loop.call_soon(self.established)
+
+        def transmit(self, query):
             key = Instant.sent = Instant.sent + 1
-            answer = dns.message.make_response(dns.message.from_wire(query)).to_wire()
-            asyncio.get_running_loop().call_later(late if key == 1400 else usual, self._settle, key, answer)
+            self.loop.call_later(late if key == 1400 else usual, self.replied, key, b"\0\0\x81" + query[3:])
             return key
 
-        flush = close = abort = _signal = lambda *_: None
-
-    async def dial(dialer, outcome):
-        return Instant(target, outcome)
+        flush = close = abandon = lambda *_: None
 
     async def run():
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", asyncio.get_running_loop().time)
             return await report_of(Plan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
 
-    target = Destination(parse_server("tcp://127.0.0.1:1"), "127.0.0.1", timeout=30)
-    monkeypatch.setattr(Dialer, "open", dial)
+    target = Destination(parse_server("udp://127.0.0.1:1"), "127.0.0.1", timeout=30)
+    monkeypatch.setattr("sheetbend.bench.clients.dialer.BenchUdp", Instant)
     report = virtual.run(run())
     assert report["answers_lost"] == (late == 60)
     assert report["answers_per_second"] == pytest.approx(500, rel=0.01)
@@ -141,12 +140,12 @@ async def test_a_stall_shows_in_all_the_work_that_it_delayed(kind):
     """One at a time, only the first would be slow if latency counted from the send."""
     server = Careless()
     async with server.listening() as target:
-        driver = (Churn if kind == "churn" else Load)(Plan(kind, target, QUESTIONS, 0.5, 1, 1, rate=40), 0)
+        driver = (Churn if kind == "churn" else Load)(Plan(kind, target, QUESTIONS, 0.125, 1, 1, rate=160), 0)
         await driver.prepare()
-        server.stalled_until = time.monotonic() + 1.5
+        server.stalled_until = time.monotonic() + 0.6
         tally = await driver.run()
     assert tally.answered.total() == 20
-    assert tally.answer.milliseconds(1) > 800
+    assert tally.answer.milliseconds(1) > 300
 
 
 async def test_a_rate_that_is_out_of_reach_ends_on_time_and_says_so(monkeypatch):
@@ -159,7 +158,7 @@ async def test_a_rate_that_is_out_of_reach_ends_on_time_and_says_so(monkeypatch)
 
 async def test_load_replaces_a_session_that_the_server_ends():
     async with Careless(answers_per_session=2).listening() as target:
-        report = await report_of(Plan("load", target, QUESTIONS, 1, 1, 1, rate=8))
+        report = await report_of(Plan("load", target, QUESTIONS, 0.5, 1, 1, rate=16))
     assert report["queries"] == 8
     assert report["sessions"] >= 3
 
