@@ -49,6 +49,7 @@ class Upstream:
         self.queries = []
         self.asked = Counter()
         """By name, in lower case and with its last dot."""
+        self._holds_probes = True
         self._open = threading.Event()
         self._open.set()
         self._ready = threading.Event()
@@ -63,8 +64,9 @@ class Upstream:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
-    def hold(self):
-        """Queries are recorded, and their replies wait for `release`."""
+    def hold(self, *, probes=True):
+        """Queries are recorded, and their replies wait for `release`. Without `probes`, it still passes for alive."""
+        self._holds_probes = probes
         self._open.clear()
 
     def release(self):
@@ -101,7 +103,7 @@ class Upstream:
         self.queries.append(query)
         self.asked[query.question[0].name.to_text().lower()] += 1
         await asyncio.sleep(self.delay)
-        while not self._open.is_set():  # noqa: ASYNC110
+        while not self._open.is_set() and (self._holds_probes or len(query.question[0].name) > 1):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         if reply := self.reply(query):
             send(reply.to_wire(max_size=max(512, query.payload) if datagram else 65535, prefer_truncation=True))

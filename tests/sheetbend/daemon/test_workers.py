@@ -26,6 +26,7 @@ def test_workers_share_the_listeners_and_the_tickets(tmp_path, upstream):
         for connection in connections:
             assert_serves(connection)
             assert connection.tls.ssl.session_reused
+        wait_until(lambda: not stats(server)["queries_pending"])
         figures = stats(server)
         assert (figures["queries_answered"], figures["sessions_open"], figures["workers"]) == (31, 30, 2)
         for pid in figures["worker_pids"]:

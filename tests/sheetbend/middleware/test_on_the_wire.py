@@ -75,6 +75,7 @@ def test_no_ending_cancels_a_call(server, ending, kind):
         server.loop.call_soon_threadsafe(script.open.set)
         if readable := {ticket: name for ticket, name in asked.items() if ticket not in ending.lost}:
             assert_answered(connection, readable)
+            connection.until(lambda: not counters().pending)  # QUIC acknowledges only while it is driven
         wait_until(lambda: len(script.finished) == IN_FLIGHT and not counters().pending)
     assert (counters().accepted, counters().answered) == (IN_FLIGHT, len(readable))
     assert counters().undeliverable == ({ending.reason: len(ending.lost)} if ending.lost else {})

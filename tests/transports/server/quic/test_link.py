@@ -5,6 +5,7 @@ from asyncio import sleep
 
 import pytest
 
+from tests.support import virtual
 from tests.support.quic_lab import ANSWER, LATENCY, Lab, in_virtual_time
 
 pytestmark = pytest.mark.parametrize("scheme", ["quic", "h3"])
@@ -83,6 +84,47 @@ async def test_connection_close_writes_off_what_is_owed(scheme):
     await sleep(2)
     assert len(lab.asked) == 1
     assert (lab.outcomes, lab.endings) == ({"answered": 0, "client_close": 1}, ["client_close"])
+
+
+@pytest.mark.parametrize(
+    ("waits", "error", "outcome"),
+    [
+        (0.11, False, "answered"),
+        (0.11, True, "client_close"),
+        (0.01, False, "client_close"),
+        (2, False, "client_close"),
+    ],
+    ids=["as kdig does", "with an error", "before the answer can have arrived", "after giving up"],
+)
+@in_virtual_time
+async def test_only_a_clean_and_timely_close_stands_for_an_acknowledgement(scheme, monkeypatch, waits, error, outcome):
+    monkeypatch.setattr("tests.support.quic_lab.LATENCY", 0.05)
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    peer.send()
+    peer.transmit()
+    peer.deaf = True
+    await sleep(waits)
+    peer.quic.close(codes(lab).internal_error if error else codes(lab).no_error)
+    peer.transmit()
+    await sleep(1)
+    assert lab.outcomes == {"answered": 0, outcome: 1}
+
+
+@in_virtual_time
+async def test_an_answer_that_is_lost_just_before_a_long_pause_is_sent_again(scheme):
+    lab = Lab(scheme, idle_timeout=5, write_timeout=3)
+    peer = await lab.connect()
+    stream = peer.send()
+    peer.transmit()
+    lab.loses = lambda: True
+    await sleep(3 * LATENCY)
+    assert (lab.ledger.answered, lab.ledger.pending) == (0, 1)
+    peer._timer.cancel()  # its own clock stands still too
+    virtual.spend(31)
+    lab.loses = lambda: False
+    await sleep(1)
+    assert (peer.answer(stream), lab.outcomes) == (ANSWER, {"answered": 1})
 
 
 @in_virtual_time
