@@ -15,7 +15,9 @@ class SessionTimes(Settings):
     idle_timeout: float = Field(default=30, gt=0, description="Ends a session that asks nothing and is owed nothing.")
     handshake_timeout: float = Field(default=10, gt=0, description="Time to finish the TLS or QUIC handshake.")
     message_timeout: float = Field(default=10, gt=0, description="Time to finish a message once it has begun.")
-    write_timeout: float = Field(default=10, gt=0, description="How long a client may leave answers unread.")
+    write_timeout: float = Field(
+        default=10, gt=0, description="How long a client may go without reading or acknowledging answers that wait."
+    )
 
 
 class SessionLimits(Settings):

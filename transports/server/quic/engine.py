@@ -173,13 +173,14 @@ class Engine(QuicConnection):
         """Returns the time up to which the client's CONNECTION_CLOSE stands for an acknowledgement.
 
         kdig closes as soon as it has its answer, and sends no ACK frame. So a close without an error covers what
-        had time to arrive, unless an acknowledgement is overdue. The round trip is halved, and a little more taken
-        off, because the handshake's samples include the client's cryptography.
+        had time to arrive, unless an acknowledgement is overdue. Up to 20 ms are taken off the round trip,
+        because the handshake's samples include the client's cryptography.
         """
         event = self._close_event
         if not (event and self.closed_by_client) or event.error_code not in (0, no_error) or self._loss._pto_count:
             return -math.inf
-        return self.heard_at - self._loss._rtt_min / 2 + ACK_DELAY
+        round_trip = self._loss._rtt_min
+        return self.heard_at - round_trip + min(round_trip / 2, ACK_DELAY) + ACK_DELAY
 
     def collect_acknowledged(self) -> int:
         """How many bytes of responses the client has taken off our hands since the last call."""
