@@ -53,12 +53,12 @@ class Prover:
     async def no_type(self, name: Name, rdtype: int) -> Proof | None:
         if found := await self._present(name):
             link, types = found
-            return Proof((link,), delegation=types.is_delegation) if _lacks(types, name, rdtype) else None
+            return Proof((link,), delegation=types.is_delegation) if lacks(types, name, rdtype) else None
         if not (encloser := await self._encloser(name)):
             return None
         if found := await self._present(source := names.WILDCARD + encloser.name):
             link, types = found
-            if _lacks(types, source, rdtype):
+            if lacks(types, source, rdtype):
                 return encloser.proof._replace(links=(*encloser.proof.links, link))
             if rdtype != RdataType.DS:
                 return None
@@ -122,7 +122,8 @@ def _leads_to(place: Place, others: Iterable[Place]) -> bool:
     return any(other == place or is_below(other, place) for other in others)
 
 
-def _lacks(types: Types, name: Name, rdtype: int) -> bool:
+def lacks(types: Types, name: Name, rdtype: int) -> bool:
+    """Whether the types in the name's own link deny this one."""
     if types.has(rdtype) or types.has(RdataType.CNAME) or (rdtype == RdataType.ANY and types.has_data):
         return False
     # RFC 6840 §4.4: at a cut, only the parent speaks for DS, and only the child for the rest.

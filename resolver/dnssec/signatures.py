@@ -1,6 +1,7 @@
 """Checks the signatures of one RRset (RFC 4035 §5.3)."""
 
 import asyncio
+import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ Keyring = dict[tuple[int, int], list[Key]]
 
 CHECKS_PER_TURN = 4
 """Then other clients get their turn. A lookup in a new zone needs three."""
+REMEMBERED_CHECKS = 1024
+"""Signatures that matched, and need no second check. A zone's SOA and much of its proofs come with every denial."""
 SKEW = 3600
 """Seconds by which a signer's clock may differ from ours. It is the least that Unbound allows."""
 CLOCK_MEMORY = 300
@@ -48,6 +51,7 @@ class Verifier:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._clock_errors: Shelf[int] = Shelf(store)
+        self._matched: set[tuple[bytes, bytes, bytes]] = set()
 
     def clock_error(self, zone: Name) -> int:
         """Seconds by which our clock is ahead, or if negative behind, if the zone's last true signature said so."""
@@ -56,40 +60,77 @@ class Verifier:
     async def verify(self, rrset: RRset, zone: Name, keys: Keyring, budget: Budget) -> Verified:
         """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
         code, fault = EDECode.DNSSEC_BOGUS, ""
-        now, ancestors = self._store.now(), names.descent(names.ROOT, rrset.name)
         for signature in map(Signature.read, rrset.signatures):
-            candidates = keys.get((signature.algorithm, signature.tag))
-            if not candidates or signature.signer != zone or not names.depth(zone) <= signature.labels < len(ancestors):
+            candidates, owner = keys.get((signature.algorithm, signature.tag)), _signed_name(signature, rrset, zone)
+            if not candidates or not owner:
                 continue
-            signed = ancestors[signature.labels]
-            owner = signed if signed == rrset.name else names.WILDCARD + signed
-            start, end = _seconds_until(signature.inception, now), _seconds_until(signature.expiration, now)
             # The times are looked at last, so that no forgery can say that our clock is wrong.
-            if not (key := await _maker(signature.value, signature.signed_data(rrset, owner), candidates, budget)):
+            if not (key := await self._maker(signature.value, signature.signed_data(rrset, owner), candidates, budget)):
                 code, fault = EDECode.DNSSEC_BOGUS, "does not match its signature"
-            elif end < max(start, -SKEW):
-                code, fault = EDECode.SIGNATURE_EXPIRED, "has an expired signature"
-                self._clock_errors.put(zone, -end, now + CLOCK_MEMORY, 0)
-            elif start > SKEW:
-                code, fault = EDECode.SIGNATURE_NOT_YET_VALID, "has a signature that is not yet valid"
-                self._clock_errors.put(zone, -start, now + CLOCK_MEMORY, 0)
+            elif isinstance(until := self._valid_until(signature), int):
+                return Verified(owner, signature.original_ttl, until, key)
             else:
-                self._clock_errors.drop(zone)
-                return Verified(owner, signature.original_ttl, now + max(end, 0), key)
+                code, fault = until
         if not rrset.signatures:
             code, fault = EDECode.RRSIGS_MISSING, "has no signature"
         fault = fault or f"is not signed by a trusted key of {names.to_text(zone)}"
         raise RejectedError(code, f"{describe(rrset.name, rrset.rdtype)} {fault}")
 
+    def verify_at_once(self, rrset: RRset, zone: Name, keys: Keyring) -> Verified | None:
+        """Makes one check at most, and so needs no budget. None leaves the verdict to `verify`."""
+        if len(rrset.signatures) != 1:
+            return None
+        signature = Signature.read(rrset.signatures[0])
+        candidates, owner = keys.get((signature.algorithm, signature.tag)), _signed_name(signature, rrset, zone)
+        if not (
+            candidates and owner and self._matches(candidates[0], signature.value, signature.signed_data(rrset, owner))
+        ):
+            return None
+        until = self._valid_until(signature)
+        return Verified(owner, signature.original_ttl, until, candidates[0]) if isinstance(until, int) else None
 
-async def _maker(signature: bytes, data: bytes, candidates: list[Key], budget: Budget) -> Key | None:
-    for key in candidates:
-        if not budget.spend("signature_checks") % CHECKS_PER_TURN:
-            await asyncio.sleep(0)
-        if key.verifies(signature, data):
-            return key
-        budget.spend("signature_failures")
-    return None
+    def _valid_until(self, signature: Signature) -> int | tuple[EDECode, str]:
+        """Returns when a true signature runs out, or else why it does not hold now."""
+        now = self._store.now()
+        start, end = _seconds_until(signature.inception, now), _seconds_until(signature.expiration, now)
+        if end < max(start, -SKEW):
+            self._clock_errors.put(signature.signer, -end, now + CLOCK_MEMORY, 0)
+            return EDECode.SIGNATURE_EXPIRED, "has an expired signature"
+        if start > SKEW:
+            self._clock_errors.put(signature.signer, -start, now + CLOCK_MEMORY, 0)
+            return EDECode.SIGNATURE_NOT_YET_VALID, "has a signature that is not yet valid"
+        self._clock_errors.drop(signature.signer)
+        return now + max(end, 0)
+
+    async def _maker(self, signature: bytes, data: bytes, candidates: list[Key], budget: Budget) -> Key | None:
+        for key in candidates:
+            if not budget.spend("signature_checks") % CHECKS_PER_TURN:
+                await asyncio.sleep(0)
+            if self._matches(key, signature, data):
+                return key
+            budget.spend("signature_failures")
+        return None
+
+    def _matches(self, key: Key, signature: bytes, data: bytes) -> bool:
+        claim = key.rdata, signature, hashlib.sha256(data).digest()
+        if claim not in self._matched:
+            if not key.verifies(signature, data):
+                return False
+            if len(self._matched) >= REMEMBERED_CHECKS:
+                self._matched.clear()
+            self._matched.add(claim)
+        return True
+
+
+def _signed_name(signature: Signature, rrset: RRset, zone: Name) -> Name | None:
+    """Returns the RRset's own name, or the wildcard that it was made from. None if the zone cannot have signed it."""
+    ancestors = names.lineage(rrset.name)
+    if signature.signer != zone or signature.labels >= len(ancestors):
+        return None
+    signed = ancestors[-1 - signature.labels]
+    if not names.within(signed, zone):
+        return None
+    return signed if signed == rrset.name else names.WILDCARD + signed
 
 
 def _seconds_until(moment: int, now: int) -> int:

@@ -59,6 +59,7 @@ class KeySource(Protocol):
 class Cut:
     """What starts at a name. With no keys and not insecure, the name is inside the signed zone above it."""
 
+    name: Name
     expires: int
     keys: Keyring | None = None
     insecure: bool = False
@@ -191,15 +192,15 @@ class Trust:
             expires = self._store.end_of(step)
             if unsigned or step.security is Security.INSECURE:
                 effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
-                return Cut(expires, insecure=True, remark=step.remark)
+                return Cut(name, expires, insecure=True, remark=step.remark)
             if step.kind is not Kind.DATA:
-                return Cut(expires)
+                return Cut(name, expires)
             rdatas = step.answer[0].rdatas
         records = [ds for ds in map(Ds.read, rdatas) if ds]
         if not (ds := usable_ds(records)):
             remark = _unsupported(name, records)
             effort.note("insecure", name, remark.text)
-            return Cut(expires, insecure=True, remark=remark)
+            return Cut(name, expires, insecure=True, remark=remark)
         known = (early_keys and await early_keys.get(postponed(effort.deadline))) or sources.known(
             name, RdataType.DNSKEY
         )
@@ -249,7 +250,7 @@ class Trust:
             expires = min(expires, now + refresh_interval(verified.original_ttl, verified.until - now))
             self._sources.answers.forget(step)  # A refresh must really ask.
         effort.note("secure", zone, f"key {verified.key.tag} matches {voucher} and signs the zone's keys")
-        return Cut(expires, keyring(key for key in keys if key.signs_zone))
+        return Cut(zone, expires, keyring(key for key in keys if key.signs_zone))
 
     async def _take_revocations(self, rollover: Rollover, rrset: RRset, keys: list[Key], effort: Effort) -> None:
         for key in filter(rollover.claims_revocation, keys):
