@@ -144,10 +144,11 @@ class Scheduler:
         self._starts_left -= 1
         start(now)
 
-    def _plan_turn(self) -> None:
+    def _plan_turn(self, began: float | None = None) -> None:
+        """`began` is when the present turn did, if its starts count towards the next one's length."""
         if not self._turn_due:
             self._turn_due, loop = True, asyncio.get_running_loop()
-            loop.call_soon(self._take_turn, loop.time())
+            loop.call_soon(self._take_turn, loop.time() if began is None else began)
 
     def _take_turn(self, planned: float) -> None:
         now = asyncio.get_running_loop().time()
@@ -168,7 +169,7 @@ class Scheduler:
         if self._alarm:
             self._alarm.disarm()
         if self._round and not self._starts_left:
-            self._plan_turn()
+            self._plan_turn(now)
         elif self._round:  # all wait for slots
             self._alarm = Alarm(min([lane.queue[0][0] for lane in self._round]), self._plan_turn)
         else:
