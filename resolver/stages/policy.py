@@ -17,6 +17,9 @@ from resolver.wire.records import IN, Key, make_key
 
 _HOME_ARPA_DS = make_key(from_text("home.arpa."), RdataType.DS)
 
+ITSELF = "the server itself"
+"""The group of the server's own lookups, such as for a list's host. It has no lists. No user's group has spaces."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
@@ -50,7 +53,7 @@ class Groups:
 
     def __init__(self, default: Policy, groups: Sequence[Policy] = (), named: frozenset[str] = frozenset()) -> None:
         """`named` has the networks and names by which rules pick their clients."""
-        self.default = default
+        self.default, self._unfiltered = default, replace(default, lists=Filter({}, 0, False))
         self.by_name = {policy.group: policy for policy in groups}
         self._by_path = {path: policy for policy in groups for path in policy.paths}
         networks = [(network, policy) for policy in groups for network in policy.networks]
@@ -59,6 +62,8 @@ class Groups:
         self._variants: dict[tuple[Policy, frozenset[str]], Policy] = {}
 
     def of(self, client: Client, group: str = "") -> Policy:
+        if client.group == ITSELF:
+            return self._unfiltered
         policy = self.by_name.get(group) or self._of_group(client)
         if not self._named:
             return policy

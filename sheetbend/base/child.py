@@ -10,6 +10,7 @@ from subprocess import DEVNULL
 
 from boundary.tasks import Tasks
 from sheetbend.base.channel import BlockingChannel, Channel, ChannelClosedError
+from sheetbend.base.descriptors import fill_standard_streams
 
 CLEANUP_SECONDS = 2
 """Between the request to end and the kill."""
@@ -17,6 +18,7 @@ CLEANUP_SECONDS = 2
 
 def do_one_job(line: socket.socket) -> None:
     """The main function of a child that makes one blocking call. SIGTERM unwinds that call, so it can clean up."""
+    fill_standard_streams()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     with suppress(ChannelClosedError):

@@ -40,7 +40,8 @@ _lock = threading.RLock()
 """Held while writing, so that a retry never overwrites newer data."""
 _waiting: dict[Path, tuple[bytes, int]] = {}
 """The data and mode of each file that is still to be written."""
-_failures: dict[Path, str] = {}
+_failures: dict[Path, tuple[str, int]] = {}
+"""The cause of each failed write, and when the file had last been changed before it."""
 _damaged: set[Path] = set()
 """Damaged files that could not be renamed yet. Nothing overwrites them."""
 _spares: dict[Path, Path] = {}
@@ -92,7 +93,7 @@ def reporting(path: Path) -> Iterator[None]:
     except OSError as error:
         if path not in _failures:
             log.warning("cannot write %s: %s; trying again later", path, error.strerror)
-        _failures[path] = error.strerror or str(error)
+        _failures[path] = error.strerror or str(error), _changed(path)
     else:
         if _failures.pop(path, None):
             log.info("%s can be written again", path)
@@ -111,7 +112,9 @@ def set_aside(path: Path, cause: str) -> None:
 
 def unwritten(folder: Path) -> dict[Path, str]:
     """Returns the files in a folder that this process has failed to write, each with the cause."""
-    return {path: cause for path, cause in _failures.copy().items() if path.is_relative_to(folder)}
+    failures = ((path, *failure) for path, failure in _failures.copy().items() if path.is_relative_to(folder))
+    # A large file may have been written by another process since.
+    return {path: cause for path, cause, changed in failures if path in _waiting or changed == _changed(path)}
 
 
 def recently_set_aside(folder: Path) -> list[Path]:
@@ -152,7 +155,7 @@ def using(folder: Path, spare: Path | None = None, original: Path | None = None)
 def _take_up(copy: Path, path: Path) -> None:
     """Saves what an earlier run left waiting, unless the file has been written since."""
     status = copy.stat()
-    if os.path.exists(path) and path.stat().st_mtime_ns > status.st_mtime_ns:  # noqa: PTH110 (Path.exists may raise)
+    if _changed(path) > status.st_mtime_ns:
         copy.unlink()
     else:
         save(path, copy.read_bytes(), status.st_mode & 0o777)
@@ -169,7 +172,14 @@ def _write(path: Path) -> str:
         if spare := _moved(path, _spares):
             with suppress(OSError):
                 spare.unlink()
-    return _failures.get(path, "")
+    return _failures[path][0] if path in _failures else ""
+
+
+def _changed(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
 
 
 def _rename(path: Path) -> None:

@@ -1,7 +1,6 @@
 """Reading the user's files, and writing our own so that a crash never leaves half of one."""
 
 import errno
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -73,8 +72,3 @@ def _sync_folder(folder: Path) -> None:
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.EACCES):  # some file systems and folders offer no such call
             raise
-
-
-def write_json(path: Path, document: object, indent: int | None = None) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(document, indent=indent).encode())

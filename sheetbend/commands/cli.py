@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from sheetbend.base.descriptors import fill_standard_streams
 from sheetbend.base.errors import UserError, without_passwords
 from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
@@ -42,6 +43,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    fill_standard_streams()
     try:
         args = _parse(list(sys.argv[1:] if argv is None else argv))
         status: int = args.run(args)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import sheetbend
 from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.files import replacing
 from sheetbend.config.document import Document
 from sheetbend.config.fields import parse_exact_name
 from sheetbend.config.host_network import FAR_AWAY, RESOLVED_STUBS, name_servers, source_address
@@ -107,10 +108,16 @@ def _write(files: dict[Path, str], force: bool) -> None:
     try:
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8", "surrogateescape")
+            is_device = path.exists() and not path.is_file()  # such as /dev/stdout
+            with (
+                path.open("wb")
+                if is_device
+                else replacing(path.resolve() if path.is_symlink() else path, 0o644) as file
+            ):
+                file.write(text.encode("utf-8", "surrogateescape"))
             print(f"Wrote {path}")
     except OSError as error:
-        raise UserError(f"cannot write {error.filename}: {error.strerror}") from None
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
     finally:
         os.umask(mask)
 

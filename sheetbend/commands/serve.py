@@ -37,9 +37,12 @@ def run(args: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit)
     from sheetbend.config.load import load
+    from sheetbend.config.state_dir import configured_state_dir
+    from sheetbend.control.devices.enrolment import set_aside_if_damaged
     from sheetbend.daemon.start import serve
 
     path = args.config and args.config.absolute()
+    set_aside_if_damaged(configured_state_dir(path))
     flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
     serve(path, lambda: load(path, console=args.console, **flags), show_token=args.console)
     return 0

@@ -1,18 +1,19 @@
 """`sheetbend setup CLIENT`. The settings go to standard output, and what to do with them to standard error."""
 
 import argparse
-import stat
 import sys
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
-from sheetbend.config.clients import ClientConfig, clients_file
+from sheetbend.config.clients import FILE, ClientConfig
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import is_stand_in, state_dir_of
 from sheetbend.control.control_socket import NoServerError, call
-from sheetbend.control.devices.enrolment import append, new_client
+from sheetbend.control.devices.enrolment import enrol, new_client
 from sheetbend.control.devices.recipes import RECIPES
 from sheetbend.control.devices.target import Target
 from sheetbend.control.tls.acme import NO_CERTIFICATE
@@ -35,32 +36,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load(args.config, domains=args.domain or ([] if args.config else _running_domains()))
+    config = load(args.config, domains=args.domain) if args.config else _running_config(args.domain)
     groups = [group.name for group in config.local.groups if config.is_open(group) or args.name is not None]
     if args.group is not None and args.group not in groups:
         raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")
     client = None if args.name is None else _known(config, args.name, args.group) or new_client(args.name, args.group)
     address, ca_file = args.address and str(args.address), args.ca_file and args.ca_file.absolute()
     target = Target(config, address, None if client else args.group, ca_file, client)
-    settings = RECIPES[args.client](target)
+    settings = RECIPES[args.client](target)  # first, so that a device that cannot be served is not added
     if client and client not in config.clients:
-        target.notes += _enrol(client, args.config)
+        target = Target(config, address, None, ca_file, enrol(client, config.state_dir, config.user))
+        settings = RECIPES[args.client](target)
+        target.notes += _put_in_force(client, config, args.config)
     print(settings, end="", flush=True)
     for note in target.notes:
         print(f"# {note}", file=sys.stderr)
     return 0
 
 
-def _running_domains() -> list[str]:
-    """Those of a server that runs with `--domain` in place of a file. Raises UserError."""
+def _running_config(domains: list[str]) -> Config:
+    """Returns the configuration of the server that runs, as far as it can tell us, or else the default one."""
     try:
-        stats = call(None, "stats")
+        stats, file = call(None, "stats"), call(None, "config_file")
     except UserError:
-        return []
+        return load(None, domains=domains)
+    path = Path(file) if file else None
+    config = load(path, domains=domains or _domains(stats, path))
+    folder = state_dir_of(None)  # a service may have it from systemd, and not from its file
+    return config if is_stand_in(folder) else config.model_copy(update={"state_dir": folder})
+
+
+def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:
+    """Returns those that the running server was given with `--domain`. Raises UserError."""
+    with suppress(ConfigError):  # the environment may hold the rest of [tls.acme]
+        if (tls := load(path).tls).files or tls.acme:
+            return []
     if "localhost" not in stats["certificate_names"]:
-        with suppress(ConfigError):  # the environment may hold the rest of [tls.acme]
-            if load(None).tls.files:
-                return []
         return [name for name in stats["certificate_names"] if "*" not in name]
     if any(problem.startswith(NO_CERTIFICATE) for problem in stats["problems"]):
         raise UserError("the server has no certificate yet, and `sheetbend stats` says why; to go on, give --domain")
@@ -74,16 +85,14 @@ def _known(config: Config, name: str, group: str | None) -> ClientConfig | None:
     return client
 
 
-def _enrol(client: ClientConfig, config_file: Path | None) -> list[str]:
-    path = config_file or clients_file()
-    append(client, path)
+def _put_in_force(client: ClientConfig, config: Config, config_file: Path | None) -> list[str]:
+    path = config.state_dir / FILE
     notes = [f"Added the client {client.name} to {path}. Its settings hold a secret; to revoke it, remove it there."]
-    if path.stat().st_mode & stat.S_IROTH:
-        notes.append(f"Every user of this machine can read {path}.")
     try:
         call(config_file, "reload")
     except NoServerError:
-        notes.append("It is served from the server's next start.")
+        notes.append("No server is running with that state directory; the client is served once one starts.")
+        notes += [] if config_file else ["If your server has another state_dir, run this again with its --config."]
     except UserError as error:
         notes.append(f"It is not served until the server has reloaded, which failed: {error}")
     return notes

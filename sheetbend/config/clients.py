@@ -1,5 +1,6 @@
 """The `[[clients]]` tables: devices that are known by what they show, wherever they are."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,13 +10,30 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
+from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import expanded
+from sheetbend.config.document import Document, read_toml
 from sheetbend.config.fields import ConfigPath
-from sheetbend.config.state_dir import default_state_dir
+
+FILE = "clients.toml"
+"""In the state directory. It has the clients that `setup` has made, since we never write to the user's own file."""
 
 
-def clients_file() -> Path:
-    """Stands in for the configuration file of a server that has none, so that `setup` has a place for its clients."""
-    return default_state_dir() / "clients.toml"
+def add_enrolled(document: Document) -> None:
+    """Adds the clients of the state directory's file, but none whose name is taken. Raises ConfigError.
+
+    Root may be reading what the server's user can write, so no other key of that file counts.
+    """
+    folder, written = document.values.get("state_dir"), document.values.get("clients", [])
+    if not isinstance(folder, str | Path) or not isinstance(written, list):
+        return
+    path = document.folder / expanded(str(folder).strip()) / FILE
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists may raise)
+        if not isinstance(tables := read_toml(path).get("clients", []), list):
+            raise ConfigError(f"{path}: clients: write them as [[clients]] tables")
+        taken = [each.get("name") for each in written if isinstance(each, dict)]
+        if new := [each for each in tables if not (isinstance(each, dict) and each.get("name") in taken)]:
+            document.add({"clients": new}, str(path))
 
 
 def _name(name: str) -> str:

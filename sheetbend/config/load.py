@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.advice import cause_of, place_of
-from sheetbend.config.clients import clients_file
+from sheetbend.config.clients import add_enrolled
 from sheetbend.config.document import Document, located
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir
@@ -32,11 +32,12 @@ def load(
     console: bool = False,
 ) -> Config:
     """The keyword arguments are the flags of `serve`. Raises ConfigError."""
-    document = Document(path, {"include": [clients_file()]} if os.access(clients_file(), os.F_OK) else None)
+    document = Document(path)
     apply_variables(document, {name: value for name, value in os.environ.items() if name == "SHEETBEND_INCLUDE"})
     document.include()
     remarks = apply_variables(document, os.environ)
     document.values.setdefault("state_dir", default_state_dir(path))
+    add_enrolled(document)
     if domains:
         _certify(document.values, domains)
     config = parse(document)

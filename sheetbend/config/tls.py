@@ -46,6 +46,8 @@ class AcmeConfig(Settings):
         default=None, description="Use only `tls-alpn-01`, `http-01` or `dns-01`."
     )
     dns_hook: ConfigPath | None = Field(default=None, description="The program that sets TXT records for `dns-01`.")
+    eab_key_id: str | None = Field(default=None, description="The key ID, if the authority needs an external account.")
+    eab_key_file: ConfigPath | None = Field(default=None, description="A file with that account's HMAC key.")
 
     @model_validator(mode="after")
     def _can_order(self) -> Self:
@@ -53,6 +55,8 @@ class AcmeConfig(Settings):
             raise ValueError("names must have at least one host name")
         if not self.agree_to_terms:
             raise ValueError("read the authority's terms of service, and set agree_to_terms = true")
+        if bool(self.eab_key_id) != bool(self.eab_key_file):
+            raise ValueError("eab_key_id and eab_key_file go together")
         if self.challenge and (self.challenge == "dns-01") != bool(self.dns_hook):
             raise ValueError("dns_hook and the challenge dns-01 go together")
         if not self.dns_hook and any(name.startswith("*") for name in self.names):

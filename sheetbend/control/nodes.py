@@ -4,7 +4,11 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+import dns.exception
+import dns.message
 
 from sheetbend.base.channel import ChannelClosedError
 from sheetbend.base.errors import UserError
@@ -100,9 +104,18 @@ class Nodes:
         for node in self.handles:
             node.notify(order, *args, **_)
 
+    async def resolve(self, name: str, rdtype: str) -> dns.message.Message | None:
+        """Asks a node for the server's own needs, past the lists. Returns None if no node can be asked."""
+        for wire in await replies([node.call(Node.resolve, name, rdtype) for node in self.responsive[:1]]):
+            with suppress(dns.exception.DNSException):
+                return dns.message.from_wire(wire) if wire else None
+        return None
+
     async def addresses(self, host: str) -> list[str]:
         """Resolves a host through a node. Returns nothing if that fails."""
-        return await self.call_one(Node.addresses, host) if self.responsive else []
+        found = await asyncio.gather(self.resolve(host, "A"), self.resolve(host, "AAAA"))
+        rrsets = (rrset for reply in found if reply for rrset in reply.answer)
+        return [record.address for rrset in rrsets for record in rrset if hasattr(record, "address")]
 
     async def catch_up(self) -> None:
         """Has the nodes send their reports, and their records for dnstap and the history."""

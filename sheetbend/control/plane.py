@@ -7,12 +7,14 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import dns.name
 
 from boundary.tasks import Tasks
+from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.blame import blaming
@@ -52,6 +54,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+STORE_POLLS = 10
+"""After so many looks at the certificate, compiled lists that the disk has refused are written again."""
 NEED_RESTART = ("state_dir", "workers", "user")
 
 
@@ -76,6 +80,8 @@ class ControlPlane:
         self.tasks = tasks = Tasks(health.task_failed)
         self.followers: list[Callable[[], Awaitable[None]]] = []
         """Are called after each change of the configuration, while the lock is held."""
+        self._started = asyncio.Event()
+        """Set once the nodes serve, or never will."""
         self._watchers: list[asyncio.Task[None]] = []
         """Empty until the nodes serve."""
         self._certificates = CertificateKeeper(running, lock, health, tasks, nodes)
@@ -178,6 +184,7 @@ class ControlPlane:
             self.tasks.spawn(self._network.run(), "following the network"),
             self.tasks.spawn(self.status.keep_judging(), "judging the health"),
         ]
+        self._started.set()
         self._certificates.start()
         for remark in inert_settings(self.config):
             log.warning("%s", remark)
@@ -187,6 +194,7 @@ class ControlPlane:
     def stop_accepting(self) -> None:
         """The first step of a shutdown. The admin port and the control socket go on answering."""
         self.stopping = True
+        self._started.set()
         self.steering.stop()
         self._certificates.stop()
         self._downloads.stop()
@@ -304,11 +312,15 @@ class ControlPlane:
 
     async def _download(self, source: ListSource, config: Config) -> Outcome:
         try:
-            return await self._host.run_apart(
-                partial(refresh_copy, source, source.path(config.state_dir), config.local)
-            )
+            work = partial(refresh_copy, source, source.path(config.state_dir), config.local)
+            return await self._host.run_asking(work, self._addresses)
         except OSError as error:
             return Outcome(error=f"a process cannot be started: {error.strerror}" if error.errno else str(error))
+
+    async def _addresses(self, host: str) -> list[str]:
+        """The first downloads begin before the nodes serve."""
+        await self._started.wait()
+        return await self.nodes.addresses(host)
 
     async def _load_files(self) -> None:
         """Reads the files again, with the configuration in force, whatever its own file says now."""
@@ -338,8 +350,12 @@ class ControlPlane:
 
     async def _watch(self) -> None:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
-        while True:
+        for polls in count(1):
             await asyncio.sleep(POLL_SECONDS)
+            local = self.running.components.local
+            if polls % STORE_POLLS == 0 and local.lists.inputs.file in durable.unwritten(self.config.state_dir):
+                async with self.lock:
+                    await in_thread(self.running.components.local.store)
             async with self.lock:
                 self._release_sockets()
                 if self._certificates.poll():  # discovery announces one of the names

@@ -40,9 +40,7 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> Iterator[Path]:
     """Makes the directory, becomes the user, and holds the lock. Yields the directory, or else its stand-in."""
     with ExitStack() as held:
         with suppress(OSError):  # `_lock` meets the same fault
-            make_folder(folder)
-            if not any(folder.iterdir()):  # a directory with other things in it is not ours to close or give away
-                _claim(folder, user)
+            make_state_dir(folder, user)
         if user and user.pw_uid != os.geteuid():
             _become(user)
         fault = ""
@@ -56,10 +54,13 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> Iterator[Path]:
         yield _enter_stand_in(folder, fault, held) if fault else held.enter_context(_using(folder))
 
 
-def _claim(folder: Path, user: pwd.struct_passwd | None) -> None:
-    if user:
-        os.chown(folder, user.pw_uid, user.pw_gid)
-    folder.chmod(0o700)
+def make_state_dir(folder: Path, user: pwd.struct_passwd | None) -> None:
+    """Gives a new or empty directory to the user alone. One with other things in it is not ours to change."""
+    make_folder(folder)
+    if not any(folder.iterdir()):
+        if user:
+            os.chown(folder, user.pw_uid, user.pw_gid)
+        folder.chmod(0o700)
 
 
 def _lock(folder: Path, held: ExitStack) -> None:

@@ -15,7 +15,7 @@ from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.interpreter import collect_garbage_after, short_switch_interval
-from sheetbend.node.host import Host
+from sheetbend.node.host import Answer, Ask, Host
 from sheetbend.observe.log import Log
 
 T = TypeVar("T")
@@ -41,16 +41,23 @@ class OwnProcess(Host):
     def reconfigured(self, config: Config) -> None:
         collect_garbage_after(config.limits.resolution_time + 1)
         self._log.configure(config.log)
+        Log.conceal(config.clients)
 
     async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
+        return await self._in_child(None, _run, work)
+
+    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Answer) -> T:
+        return await self._in_child(answer, _run_asking, work)
+
+    async def _in_child(self, target: object, job: Callable[..., T], work: object) -> T:
         """Forks, since the work may hang, and a busy thread would make the supervisor unfit to fork a worker."""
         async with self.lock:
             child = ForkedChild(lambda line, _: do_one_job(line), (), self._log.settings, Counter())
         tasks = Tasks()
         try:
             channel = await Channel.over(child.line)
-            tasks.spawn(channel.serve(None, tasks.spawn), "serving a child process")
-            return await channel.call(_run, work)
+            tasks.spawn(channel.serve(target, tasks.spawn), "serving a child process")
+            return await channel.call(job, work)
         except ChannelClosedError:
             raise ChildProcessError(f"its process ended with status {await child.ended()}") from None
         finally:
@@ -60,3 +67,11 @@ class OwnProcess(Host):
 
 def _run(_: BlockingChannel, work: Callable[[threading.Event], T]) -> T:
     return work(threading.Event())  # SIGTERM stops it, so the event is never set
+
+
+def _run_asking(parent: BlockingChannel, work: Callable[[threading.Event, Ask], T]) -> T:
+    return work(threading.Event(), lambda question: parent.call(_answer, question))
+
+
+async def _answer(answer: Answer, question: str) -> list[str]:
+    return await answer(question)

@@ -31,6 +31,7 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
         _import_for_workers(config)
     raise_descriptor_limit()
     log = Log(config.log, Counter())
+    Log.conceal(config.clients)
     try:
         with ExitStack() as held:
             running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)

@@ -100,7 +100,7 @@ async def check_list(source: ListSource, tally: Tally, config: Config) -> list[F
             stop = threading.Event()
             outcome = await in_thread(lambda: refresh_copy(source, Path(folder) / "copy", config.local, stop), stop)
         if outcome.error:
-            remedy = "check its URL; its host name is looked up by the system's resolver"
+            remedy = "check its URL; here its host name is looked up by the system's resolver"
             return [fault(f"{source.kind} {source.label} cannot be downloaded: {outcome.error}", remedy)]
         return [ok(f"{source.kind} {source.label} can be downloaded")]
     if tally.loaded or (source.kind == "allowlist" and not tally.skipped):

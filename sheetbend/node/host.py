@@ -3,14 +3,16 @@
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
 
 T = TypeVar("T")
+Ask = Callable[[str], list[str]]
+Answer = Callable[[str], Coroutine[Any, Any, list[str]]]
 
 
 class Host:
@@ -41,3 +43,10 @@ class Host:
         """
         stop = threading.Event()
         return await in_thread(lambda: work(stop), stop)
+
+    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Answer) -> T:
+        """Is like `run_apart`, for work that has questions, such as for a host's addresses. We answer on this loop."""
+        loop = asyncio.get_running_loop()
+        return await self.run_apart(
+            lambda stop: work(stop, lambda question: asyncio.run_coroutine_threadsafe(answer(question), loop).result())
+        )

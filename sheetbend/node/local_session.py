@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from ipaddress import ip_address
 
+import dns.exception
 import dns.flags
 import dns.message
 import dns.name
@@ -15,6 +17,7 @@ from boundary.session import Session
 from boundary.states import Ending
 from resolver.resolutions import LIBRARY
 from resolver.stages.middleware import IN_MIDDLEWARE
+from resolver.stages.policy import ITSELF
 from sheetbend.config.fields import parse_name
 from transports.framing import is_query
 
@@ -31,8 +34,8 @@ class LocalSession:
         self._waiting: set[asyncio.Future[bytes]] = set()
         self._unsent: deque[Query] = deque()
 
-    async def ask(self, query: bytes, address: str, name: str = "") -> bytes:
-        client = Client(str(ip_address(address)), LIBRARY, name=name)
+    async def ask(self, query: bytes, address: str, name: str = "", group: str = "") -> bytes:
+        client = Client(str(ip_address(address)), LIBRARY, name=name, group=group)
         if not is_query(query):
             raise ValueError("the message is a response, not a query")
         self._session = self._session or self._gate.open_permanent(self, LIBRARY)
@@ -44,12 +47,11 @@ class LocalSession:
             self._fill(self._gate.limits.queries_per_session)
         return await reply
 
-    async def addresses(self, host: str) -> list[str]:
-        """For the server's own needs. It asks as a named client, so `allow` need not have loopback."""
-        queries = (dns.message.make_query(host, rdtype).to_wire() for rdtype in ("A", "AAAA"))
-        replies = await asyncio.gather(*(self.ask(query, "127.0.0.1", "sheetbend") for query in queries))
-        rrsets = (rrset for reply in replies for rrset in dns.message.from_wire(reply).answer)
-        return [record.address for rrset in rrsets for record in rrset if hasattr(record, "address")]
+    async def resolve_for_server(self, name: str, rdtype: str) -> bytes | None:
+        """Asks for the server's own needs, so no list applies and `allow` need not have loopback. None if we cannot."""
+        with suppress(dns.exception.DNSException, RuntimeError):  # it is no name, or we are stopping
+            return await self.ask(dns.message.make_query(name, rdtype).to_wire(), "127.0.0.1", "sheetbend", ITSELF)
+        return None
 
     def send(self, answers: list[Answer]) -> None:
         assert self._session

@@ -4,11 +4,9 @@ import asyncio
 import socket
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import dns.exception
 import dns.name
 
 from boundary.gate import Gate
@@ -198,11 +196,9 @@ class Node:
         components = self.running.components
         return await explain(request, self.core, components.config, components.local, resolves=True)
 
-    async def addresses(self, host: str) -> list[str]:
-        """Resolves a host for the control plane. Returns nothing if that fails."""
-        with suppress(dns.exception.DNSException, RuntimeError):  # it is no name, or we are stopping
-            return [] if self.stopping else await self.local_session.addresses(host)
-        return []
+    async def resolve(self, name: str, rdtype: str) -> bytes | None:
+        """Answers a question of the control plane, past the lists."""
+        return None if self.stopping else await self.local_session.resolve_for_server(name, rdtype)
 
     async def catch_up(self) -> None:
         """Sends the records that are waiting, and a new report."""

@@ -4,10 +4,12 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from sheetbend.base.concealer import Concealer
+from sheetbend.config.clients import ClientConfig
 from sheetbend.config.service import LogConfig
 from sheetbend.observe.spool import Spool
 
@@ -41,6 +43,8 @@ class JsonFormatter(logging.Formatter):
 class Log(logging.Handler):
     """The one handler of a process. A forked child makes its own."""
 
+    _conceal = Concealer()
+
     def __init__(self, settings: LogConfig, limits: Counter[str]) -> None:
         super().__init__()
         self.limits = limits
@@ -58,8 +62,13 @@ class Log(logging.Handler):
         for package in PACKAGES:
             logging.getLogger(package).setLevel(settings.level.upper())
 
+    @classmethod
+    def conceal(cls, clients: Iterable[ClientConfig]) -> None:
+        """Keeps these clients' IDs out of the log, in this process and in those that it forks."""
+        cls._conceal = Concealer([client.id for client in clients if client.id])
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not self._spool.put(f"{self.format(record)}\n".encode(errors="backslashreplace")):
+        if not self._spool.put(self._conceal(f"{self.format(record)}\n".encode(errors="backslashreplace"))):
             self.limits["log_buffer"] += 1
 
     def finish(self) -> None:

@@ -1,6 +1,5 @@
 """Tells which of `[[clients]]` a query comes from, and keeps their IDs from going any further."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,9 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 
 from boundary.items import Client
+from resolver.cache.entry import Entry
 from resolver.core import Observer
+from sheetbend.base.concealer import Concealer
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
 from sheetbend.config.clients import ClientConfig
@@ -53,18 +54,18 @@ class Roster:
         """At home, a phone looks up its own TLS name here. The observer gets that with x in place of the ID."""
         if not observer or not self.by_id:
             return observer
-        labels = re.compile(b"|".join(re.escape(b"%c%b" % (len(each), each.encode())) for each in self.by_id), re.I)
+        conceal = Concealer(self.by_id)
 
         def observe(*seen: Any) -> None:
-            if labels.search(seen[5]):
-                seen = (*seen[:3], *(labels.sub(_masked, part) for part in seen[3:6]), *seen[6:])  # query, answer, key
-            observer(*seen)
+            session, ticket, state, query, answer, key, entry, waited, verdict = seen
+            if conceal.finds(query + verdict.alias + (entry.error.text.encode() if entry.error else b"")):
+                if error := entry.error:
+                    entry = Entry(entry.rcode, flags=entry.flags, error=error._replace(text=conceal.text(error.text)))
+                verdict = verdict._replace(alias=conceal(verdict.alias), rule=conceal.text(verdict.rule))
+                query, answer, key = map(conceal, (query, answer, key))
+            observer(session, ticket, state, query, answer, key, entry, waited, verdict)
 
         return observe
-
-
-def _masked(label: re.Match[bytes]) -> bytes:
-    return label[0][:1].ljust(len(label[0]), b"x")
 
 
 def _read_key(path: Path) -> bytes:

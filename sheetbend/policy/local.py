@@ -1,6 +1,5 @@
 """From the `[local]` table to the policy of each client."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,7 +28,7 @@ from sheetbend.config.zone_file import read_record
 from sheetbend.policy.formats.own_names import read_hosts, read_zone
 from sheetbend.policy.groups import GroupPaths, build_groups, group_paths
 from sheetbend.policy.lists.compiled import CompiledLists, ListInputs, compiled_lists
-from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from
+from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from, usable_digest
 from sheetbend.policy.steering import Steering
 from transports.endpoint import DOH_PATH, Endpoint, is_address
 
@@ -98,11 +97,7 @@ def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInput
     """Reads each file, but parses none. Raises ConfigError."""
     local = config.local
     own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
-    paths = {source: source.path(config.state_dir) for source in all_lists(local)}
-    lists = tuple(
-        (source, digest_of(path) if path == source.place or os.access(path, os.R_OK) else None)
-        for source, path in paths.items()
-    )
+    lists = tuple((source, usable_digest(source, config.state_dir)) for source in all_lists(local))
     return LocalInputs(
         local,
         server_name(config, certificate_names),
@@ -113,7 +108,7 @@ def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInput
         tuple(route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes),
         tuple(_inside(config)),
         own_files,
-        ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source in paths) else 0, lists),
+        ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source, _ in lists) else 0, lists),
     )
 
 

@@ -30,7 +30,7 @@ def listens(port):
 
 
 @contextmanager
-def pebble(folder, lifetime=90 * 86400):
+def pebble(folder, lifetime=90 * 86400, accounts=None):
     """Every name has the address 127.0.0.1. It validates on `tls_port` and `http_port`, and `hook` sets TXT records."""
     folder.mkdir(exist_ok=True)
     self_made(folder, [HOST], datetime.now(UTC))
@@ -38,6 +38,7 @@ def pebble(folder, lifetime=90 * 86400):
     pem = str(folder / "server-key.pem")
     settings = {"listenAddress": f"127.0.0.1:{port}", "managementListenAddress": f"127.0.0.1:{management}"}
     settings |= {"certificate": pem, "privateKey": pem, "httpPort": http_port, "tlsPort": tls_port}
+    settings |= {"externalAccountBindingRequired": True, "externalAccountMACKeys": accounts} if accounts else {}
     (folder / "pebble.json").write_text(json.dumps({"pebble": settings | {"certificateValidityPeriod": lifetime}}))
     (hook := folder / "hook").write_text(HOOK % dns_management)
     hook.chmod(0o755)
@@ -53,7 +54,7 @@ def pebble(folder, lifetime=90 * 86400):
         web = stack.enter_context(httpx.Client(verify=trust, trust_env=False, timeout=PATIENCE))
         (folder / "root.pem").write_bytes(web.get(f"https://127.0.0.1:{management}/roots/0").content)
         places = {"folder": folder, "hook": hook, "root": folder / "root.pem", "ca_file": folder / "ca.pem"}
-        yield SimpleNamespace(port=port, tls_port=tls_port, http_port=http_port, web=web, **places)
+        yield SimpleNamespace(port=port, tls_port=tls_port, http_port=http_port, dns_port=dns_port, web=web, **places)
 
 
 class Front(ThreadingHTTPServer):

@@ -14,10 +14,11 @@ from tests.support.programs import need
 class Website:
     """Assign `respond`, which is given each request's handler."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, hosts=()):
         self.certificate, key = folder / "website.pem", folder / "website.key"
         words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=website"
-        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+        names = ["-addext", "subjectAltName=IP:127.0.0.1" + "".join(f",DNS:{host}" for host in hosts)]
+        self._hosts = "127.0.0.1", *hosts
         command = [need("openssl", "openssl"), *words.split(), *names, "-keyout", key, "-out", self.certificate]
         subprocess.run(command, check=True, capture_output=True)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -60,7 +61,7 @@ class Website:
         return respond
 
     def __enter__(self):
-        self._patch.setenv("no_proxy", "127.0.0.1")
+        self._patch.setenv("no_proxy", ",".join(self._hosts))
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 

@@ -1,7 +1,8 @@
 """Keeps the last good copy of a list URL in the state directory."""
 
-import filecmp
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
@@ -9,11 +10,21 @@ from threading import Event
 from typing import NamedTuple
 
 from resolver.stages.blocking.tally import JUNK, Tally
+from sheetbend.base import durable
 from sheetbend.base.ca_files import read_authorities
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import replacing
 from sheetbend.config.local import LocalConfig
-from sheetbend.policy.lists.sources import BadDownloadError, ListSource, all_lists, lines_of, new_table
+from sheetbend.policy.lists.sources import (
+    BadDownloadError,
+    ListSource,
+    all_lists,
+    digest_of,
+    digests_of,
+    is_whole,
+    lines_of,
+    new_table,
+)
 
 log = logging.getLogger(__name__)
 
@@ -37,39 +48,68 @@ def prepare_downloads(local: LocalConfig) -> None:
             import_module("sheetbend.control.downloads.transfer").read_key(source.place)
         elif isinstance(source.place, str):
             import_module("sheetbend.control.downloads.https")
-            import_module("httpcore")  # httpx would, at its first request
 
 
-def refresh_copy(source: ListSource, copy: Path, local: LocalConfig, stop: Event) -> Outcome:
-    """Blocks, until `stop` at the latest."""
+def refresh_copy(
+    source: ListSource,
+    copy: Path,
+    local: LocalConfig,
+    stop: Event,
+    addresses: Callable[[str], list[str]] = lambda _: [],
+) -> Outcome:
+    """Downloads a list, and replaces its copy if it is good. Blocks, until `stop` at the latest.
+
+    `addresses` resolves a host through our own resolver, which is asked before the system's.
+    """
     try:
-        return Outcome(_refresh(source, copy, local, stop))
+        return Outcome(_refresh(source, copy, local, stop, addresses))
     except (OSError, UnicodeError, BadDownloadError, ConfigError) as error:
         return Outcome(error=str(error) or "it was stopped", limit=getattr(error, "limit", ""))
 
 
-def _refresh(source: ListSource, copy: Path, local: LocalConfig, stop: Event) -> bool:
-    copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def set_aside_if_damaged(copy: Path) -> None:
+    """Blocks while it reads the copy."""
+    with suppress(OSError):
+        try:
+            if copy.exists() and not is_whole(copy, digest_of(copy)):
+                durable.set_aside(copy, "it differs from what was downloaded")
+        except ConfigError as error:
+            durable.set_aside(copy, str(error))
+
+
+def _refresh(
+    source: ListSource, copy: Path, local: LocalConfig, stop: Event, addresses: Callable[[str], list[str]]
+) -> bool:
+    set_aside_if_damaged(copy)
     with replacing(copy) as draft:
         if source.is_transfer:
             from sheetbend.control.downloads.transfer import transfer
 
-            transfer(str(source.place), copy, draft, local, stop)
+            transfer(str(source.place), copy, draft, local, stop, addresses)
         else:
             from sheetbend.control.downloads.https import download
 
-            download(str(source.place), draft, local, stop)
+            download(str(source.place), draft, local, stop, addresses)
         draft.flush()
-        if copy.exists() and filecmp.cmp(draft.name, copy, shallow=False):
-            return False
-        lines = takewhile(lambda _: not stop.is_set(), lines_of(Path(draft.name)))
-        tally = source.read(lines, new_table([Path(draft.name)]), local.ttl)
-        if stop.is_set():
-            raise InterruptedError
-        if _is_no_list(tally):
-            raise BadDownloadError(f"it is not a list ({tally.loaded} rules, {tally.skipped[JUNK]} lines of junk)")
-    log.info("downloaded %s", tally)
-    return True
+        old, new = digest_of(copy) if copy.exists() else "", digest_of(Path(draft.name))
+        if new != old:
+            tally = _check(source, Path(draft.name), local, stop)
+        with replacing(digests_of(copy)) as digests:  # the old one too, in case we end before the copy is replaced
+            digests.write(f"{new}\n{old}\n".encode())
+    for damaged in copy.parent.glob(f"{copy.name}*{durable.SUFFIX}"):
+        damaged.unlink(missing_ok=True)
+    if new != old:
+        log.info("downloaded %s", tally)
+    return new != old
+
+
+def _check(source: ListSource, draft: Path, local: LocalConfig, stop: Event) -> Tally:
+    tally = source.read(takewhile(lambda _: not stop.is_set(), lines_of(draft)), new_table([draft]), local.ttl)
+    if stop.is_set():
+        raise InterruptedError
+    if _is_no_list(tally):
+        raise BadDownloadError(f"it is not a list ({tally.loaded} rules, {tally.skipped[JUNK]} lines of junk)")
+    return tally
 
 
 def _is_no_list(tally: Tally) -> bool:

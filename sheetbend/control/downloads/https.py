@@ -1,30 +1,39 @@
 """One HTTPS download, whole or not at all, within a time and a size.
 
-It uses httpx's transport without its `Client`, which logs each URL with its query, reads the body of a redirect and
-inflates gzip whatever their size, and takes a cut gzip stream for a whole one.
+It uses urllib3's connections and none of the layers above them. Those log each URL with its query, which may hold a
+key, start their timeouts again at each read, and take a cut gzip stream for a whole one.
 """
 
+import http.client
+import os
 import socket
 import ssl
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
+from urllib.parse import unquote, urljoin
 from urllib.request import getproxies, proxy_bypass
 
-import httpx
+from urllib3.connection import HTTPSConnection, ProxyConfig
+from urllib3.exceptions import HTTPError
+from urllib3.util import Url, make_headers, parse_url
 
 from sheetbend.base.ca_files import read_authorities
 from sheetbend.config.local import LocalConfig
 from sheetbend.policy.lists.sources import BadDownloadError
+from transports.endpoint import is_address
 
 MOST_REDIRECTS = 10
+REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "sheetbend", "Accept-Encoding": "gzip", "Connection": "close"}
-INFLATED_BYTES = 65536
+CHUNK_BYTES = 65536
 CONNECT_SECONDS = 10
 """For each address. Nothing can interrupt this wait, and the next address deserves some of the time."""
+
+Addresses = Callable[[str], list[str]]
 
 
 class Deadline(NamedTuple):
@@ -36,18 +45,19 @@ class Deadline(NamedTuple):
         return 0 if self.stop.is_set() else max(0, self.at - time.monotonic())
 
 
-def download(url: str, draft: IO[bytes], local: LocalConfig, stop: threading.Event) -> None:
-    """Raises BadDownloadError, ConfigError, or the OSError of a write."""
+def download(url: str, draft: IO[bytes], local: LocalConfig, stop: threading.Event, addresses: Addresses) -> None:
+    """Tries a host's `addresses` first, and then the system's. Raises BadDownloadError, ConfigError or OSError."""
     deadline = Deadline(time.monotonic() + local.download_timeout, stop)
     try:
         with ExitStack() as cleanup:
-            _save(_follow(httpx.URL(url), _trust(local), deadline, cleanup), draft, local.download_bytes)
-    # ValueError and ImportError come of a proxy that httpx cannot speak to.
-    except (BadDownloadError, httpx.HTTPError, httpx.InvalidURL, zlib.error, ValueError, ImportError) as error:
+            _save(_follow(url, _trust(local), deadline, addresses, cleanup), draft, local.download_bytes)
+    except (BadDownloadError, HTTPError, http.client.HTTPException, OSError, zlib.error, ValueError) as error:
         if not deadline.remaining:
             cause = f"it took longer than download_timeout ({local.download_timeout:g} s)"
             raise BadDownloadError(cause, "download_timeout") from None
-        raise error if isinstance(error, BadDownloadError) else BadDownloadError(str(error)) from None
+        if isinstance(error, BadDownloadError | OSError):
+            raise
+        raise BadDownloadError(str(error.__cause__ or error)) from None
 
 
 def _trust(local: LocalConfig) -> ssl.SSLContext:
@@ -57,41 +67,74 @@ def _trust(local: LocalConfig) -> ssl.SSLContext:
     return context
 
 
-def _follow(url: httpx.URL, context: ssl.SSLContext, deadline: Deadline, cleanup: ExitStack) -> httpx.Response:
-    """The response at the end of the redirects, with its body unread."""
+def _follow(
+    url: str, context: ssl.SSLContext, deadline: Deadline, addresses: Addresses, cleanup: ExitStack
+) -> http.client.HTTPResponse:
+    """Returns the response at the end of the redirects, with its body unread."""
     for _ in range(MOST_REDIRECTS + 1):
         cleanup.close()
-        response = _get(url, context, deadline, cleanup)
-        if not response.has_redirect_location:
-            return response
-        url = url.join(response.headers["Location"])
-        if url.scheme != "https":
+        place = _parse(url, "the URL")
+        if place.scheme != "https":
             raise BadDownloadError("it redirects to a URL that is not HTTPS")
+        connection = cleanup.enter_context(closing(_connect(place, context, deadline, addresses)))
+        _cut_at(deadline, connection.sock.fileno(), cleanup)
+        # Only close_notify tells the end of a body with no length from a cut (RFC 9112 §9.8).
+        connection.sock.suppress_ragged_eofs = False  # type: ignore[union-attr]
+        connection.timeout = None
+        connection.request("GET", place.request_uri, headers={"Host": place.netloc or "", **HEADERS})
+        response = cleanup.enter_context(http.client.HTTPConnection.getresponse(connection))
+        if response.status not in REDIRECTS or not (location := response.getheader("Location")):
+            return response
+        url = urljoin(url, location)
     raise BadDownloadError(f"it redirects more than {MOST_REDIRECTS} times")
 
 
-def _get(url: httpx.URL, context: ssl.SSLContext, deadline: Deadline, cleanup: ExitStack) -> httpx.Response:
-    def trace(event: str, details: dict[str, Any]) -> None:
-        if event.endswith("connect_tcp.complete"):
-            _cut_at(deadline, details["return_value"].get_extra_info("socket"), cleanup)
-        elif event.endswith("start_tls.complete"):
-            # Only close_notify tells the end of a body with no length from a cut (RFC 9112 §9.8).
-            details["return_value"].get_extra_info("socket").suppress_ragged_eofs = False
-        elif event.endswith("receive_response_headers.complete"):
-            details.clear()  # or the debug log gets them, with the query of a Location
-
-    proxy = None if proxy_bypass(url.netloc.decode()) else getproxies().get("https")
-    if proxy and "://" not in proxy:
-        proxy = f"http://{proxy}"
-    transport = cleanup.enter_context(httpx.HTTPTransport(verify=context, proxy=proxy))
-    extensions = {"trace": trace, "timeout": {"connect": min(deadline.remaining + 0.001, CONNECT_SECONDS)}}
-    request = httpx.Request("GET", url, headers=HEADERS, extensions=extensions)
-    return cleanup.enter_context(closing(transport.handle_request(request)))
+def _parse(url: str, what: str) -> Url:
+    """The library's message would quote the URL, with its secrets."""
+    with suppress(ValueError):
+        if (place := parse_url(url)).host:
+            return place
+    raise BadDownloadError(f"{what} has no valid host and port")
 
 
-def _cut_at(deadline: Deadline, connection: socket.socket, cleanup: ExitStack) -> None:
-    """httpx's own timeouts start again at each read, so a trickle would never end."""
-    duplicate = cleanup.enter_context(connection.dup())  # TLS detaches the original
+def _connect(place: Url, context: ssl.SSLContext, deadline: Deadline, addresses: Addresses) -> HTTPSConnection:
+    host, port = str(place.host).strip("[]"), place.port or 443
+    proxy = _proxy_for(place)
+    targets = [str(proxy.host).strip("[]")] if proxy else [host] if is_address(host) else [*addresses(host), host]
+    while True:
+        connection = HTTPSConnection(
+            targets.pop(0),
+            (proxy.port or (443 if proxy.scheme == "https" else 80)) if proxy else port,
+            timeout=min(deadline.remaining + 0.001, CONNECT_SECONDS),
+            ssl_context=context,
+            server_hostname=host,
+            proxy=proxy,
+            proxy_config=proxy and ProxyConfig(ssl.create_default_context(), False, None, None),
+        )
+        if proxy:
+            headers = make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+            connection.set_tunnel(str(place.host), port, headers, str(proxy.scheme))
+        try:
+            connection.connect()
+            return connection
+        except (OSError, HTTPError) as error:
+            connection.close()
+            if not targets or not deadline.remaining or isinstance(error, ssl.SSLError):
+                raise
+
+
+def _proxy_for(place: Url) -> Url | None:
+    if proxy_bypass(place.netloc or "") or not (text := getproxies().get("https")):
+        return None
+    proxy = _parse(text if "://" in text else f"http://{text}", "the proxy")
+    if proxy.scheme not in ("http", "https"):
+        raise BadDownloadError(f"the proxy must speak HTTP, not {proxy.scheme}")
+    return proxy
+
+
+def _cut_at(deadline: Deadline, descriptor: int, cleanup: ExitStack) -> None:
+    """Shuts the connection down at the deadline, so that not even a trickle outlasts it."""
+    duplicate = cleanup.enter_context(socket.socket(fileno=os.dup(descriptor)))
     done = threading.Event()
 
     def watch() -> None:
@@ -107,32 +150,43 @@ def _cut_at(deadline: Deadline, connection: socket.socket, cleanup: ExitStack) -
     cleanup.callback(done.set)
 
 
-def _save(response: httpx.Response, draft: IO[bytes], most: int) -> None:
-    if response.status_code != httpx.codes.OK:
-        raise BadDownloadError(f"HTTP Error {response.status_code}: {response.reason_phrase}")
-    too_large = BadDownloadError(f"it is larger than download_bytes ({most})", "download_bytes")
-    if int(response.headers.get("Content-Length", 0)) > most:
-        raise too_large
-    chunks = response.iter_raw()
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
+def _save(response: http.client.HTTPResponse, draft: IO[bytes], most: int) -> None:
+    if response.status != http.client.OK:
+        raise BadDownloadError(f"HTTP Error {response.status}: {response.reason}")
+    chunks = _body(response, most)
+    if response.getheader("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
         chunks = _inflated(chunks)
+    for chunk in chunks:
+        _check_size(draft.tell() + len(chunk), most)
+        draft.write(chunk)
+
+
+def _body(response: http.client.HTTPResponse, most: int) -> Iterator[bytes]:
+    _check_size(response.length or 0, most)
+    received = 0
     try:
-        for chunk in chunks:
-            if max(draft.tell() + len(chunk), response.num_bytes_downloaded) > most:
-                raise too_large
-            draft.write(chunk)
-    except (httpx.TransportError, EOFError) as error:
+        while chunk := response.read1(CHUNK_BYTES):
+            _check_size(received := received + len(chunk), most)
+            yield chunk
+    except (OSError, http.client.HTTPException) as error:
         raise BadDownloadError(f"it came incomplete ({error})") from None
+    if response.length:
+        raise BadDownloadError(f"it came incomplete ({response.length} bytes are missing)")
+
+
+def _check_size(size: int, most: int) -> None:
+    if size > most:
+        raise BadDownloadError(f"it is larger than download_bytes ({most})", "download_bytes")
 
 
 def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """A little at a time. A gzip stream may have several members (RFC 1952 §2.2)."""
+    """Inflates a little at a time. A gzip stream may have several members (RFC 1952 §2.2)."""
     member = None
     for chunk in chunks:
         while chunk:
             if not member or member.eof:
                 member = zlib.decompressobj(16 + zlib.MAX_WBITS)
-            yield member.decompress(chunk, INFLATED_BYTES)
+            yield member.decompress(chunk, CHUNK_BYTES)
             chunk = member.unused_data if member.eof else member.unconsumed_tail
     if not member or not member.eof:
-        raise EOFError("the gzip stream has no end")
+        raise BadDownloadError("it came incomplete (the gzip stream has no end)")

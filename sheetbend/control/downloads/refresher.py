@@ -6,10 +6,12 @@ import os
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
-from sheetbend.control.downloads.copies import Outcome
+from sheetbend.control.downloads.copies import Outcome, set_aside_if_damaged
 from sheetbend.policy.lists.sources import ListSource, TransferHeader, all_lists
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Refresher:
         """Why the last download failed, by the copy's path."""
         self._retries: dict[Path, tuple[float, float]] = {}
         """For the same copies: when it failed, and how long to wait from then."""
+        self._checked: dict[Path, int] = {}
         self._download = download
         self._limits = limits
         self._turns = asyncio.Semaphore(AT_ONCE)
@@ -44,6 +47,7 @@ class Refresher:
         """Runs until it is cancelled."""
         self._retries.clear()  # new settings may be the cure
         while True:
+            await in_thread(lambda: self._check_copies(config))
             waits = {source: self.wait(source, config) for source in list_urls(config)}
             if not (due := [source for source, wait in waits.items() if not wait]):
                 await asyncio.sleep(min([*waits.values(), LONGEST_SLEEP]))
@@ -54,6 +58,14 @@ class Refresher:
             finally:
                 if any_changed:
                     changed()
+
+    def _check_copies(self, config: Config) -> None:
+        """Sets damaged copies aside, which makes them due. A copy is read only if it has changed."""
+        for copy in (source.path(config.state_dir) for source in list_urls(config)):
+            with suppress(OSError):
+                if self._checked.get(copy) != (changed := copy.stat().st_ctime_ns):
+                    self._checked[copy] = changed
+                    set_aside_if_damaged(copy)
 
     async def refresh(self, sources: Iterable[ListSource], config: Config) -> list[Outcome]:
         async with asyncio.TaskGroup() as group:

@@ -7,6 +7,7 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -28,6 +29,7 @@ from sheetbend.base.files import read_text
 from sheetbend.config.fields import parse_name
 from sheetbend.config.local import LocalConfig
 from sheetbend.policy.lists.sources import BadDownloadError, TransferHeader
+from transports.endpoint import is_address
 
 SILENCE_SECONDS = 10
 """For connecting, and for each message. Nothing can interrupt this wait."""
@@ -54,12 +56,18 @@ def read_key(url: str) -> dns.tsig.Key | None:
     raise ConfigError(f"{files[0]}: not a TSIG key; it needs BIND's key statement, or hmac-sha256:NAME:SECRET")
 
 
-def transfer(url: str, copy: Path, draft: IO[bytes], local: LocalConfig, stop: threading.Event) -> None:
+def transfer(
+    url: str,
+    copy: Path,
+    draft: IO[bytes],
+    local: LocalConfig,
+    stop: threading.Event,
+    addresses: Callable[[str], list[str]],
+) -> None:
     """Raises BadDownloadError, ConfigError or OSError."""
     place, key, deadline = urlsplit(url), read_key(url), time.monotonic() + local.download_timeout
     zone, header = parse_name(place.path[1:]), TransferHeader.of(copy)
-    addresses = socket.getaddrinfo(place.hostname, place.port or 53, type=socket.SOCK_STREAM)
-    for *_, (address, port, *_) in addresses:
+    for address in _addresses_of(str(place.hostname), addresses):
         for since in (header, None) if header else (None,):
             query = dns.message.make_query(zone, "IXFR" if since else "AXFR")
             if since:
@@ -70,7 +78,7 @@ def transfer(url: str, copy: Path, draft: IO[bytes], local: LocalConfig, stop: t
             try:
                 receiver = _Receiver(zone, draft, local.download_bytes, stop)
                 lifetime = max(deadline - time.monotonic(), 0.001)
-                dns.query.inbound_xfr(str(address), receiver, query, int(port), SILENCE_SECONDS, lifetime)
+                dns.query.inbound_xfr(address, receiver, query, place.port or 53, SILENCE_SECONDS, lifetime)
                 return receiver.finish(copy)
             except (OSError, EOFError, dns.exception.DNSException) as error:
                 if stop.is_set():
@@ -81,6 +89,11 @@ def transfer(url: str, copy: Path, draft: IO[bytes], local: LocalConfig, stop: t
             f"it took longer than download_timeout ({local.download_timeout:g} s)", "download_timeout"
         )
     raise BadDownloadError(cause)
+
+
+def _addresses_of(host: str, ours: Callable[[str], list[str]]) -> list[str]:
+    found = [host] if is_address(host) else ours(host)
+    return found or [str(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
 
 class _Receiver(dns.transaction.TransactionManager):

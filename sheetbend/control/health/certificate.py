@@ -18,13 +18,14 @@ SHORTEST_NOTICE, LONGEST_NOTICE = timedelta(days=2), timedelta(days=14)
 
 def expiry(certificate: x509.Certificate, now: datetime) -> Iterator[Problem]:
     begin, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-    remedy = "renew it"
+    remedy, notice = "renew it", min(max((end - begin) / 4, SHORTEST_NOTICE), LONGEST_NOTICE)
     if certificate.subject.rfc4514_string() == f"CN={selfmade.SUBJECT}":  # we renew it ourselves while its CA lasts
         remedy = "check the clock and the disk, and if its CA is ten years old, delete ca-key.pem and reload"
+        notice = LONGEST_NOTICE
     if end < now:
         text = f"The certificate expired on {_when(end)}, so clients that verify it cannot connect; {remedy}."
         yield Problem("the certificate", text, failing=True)
-    elif end - now < min(max((end - begin) / 4, SHORTEST_NOTICE), LONGEST_NOTICE):
+    elif end - now < notice:
         yield Problem("the certificate", f"The certificate expires on {_when(end)}; {remedy}.")
 
 

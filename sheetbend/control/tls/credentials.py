@@ -61,6 +61,11 @@ def from_pem(chain_pem: bytes, key_pem: bytes, cert_file: str = "", key_file: st
     return Credentials(tuple(chain), key)
 
 
+def new_key() -> bytes:
+    """Returns a new P-256 key in PEM form."""
+    return ec.generate_private_key(ec.SECP256R1()).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
 def to_pem(credentials: Credentials) -> bytes:
     key = credentials.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     return key + b"".join(certificate.public_bytes(Encoding.PEM) for certificate in credentials.chain)

@@ -85,15 +85,13 @@ class CertificateKeeper:
 
     def follow_config(self) -> None:
         config = self._running.components.config
-        if self._renewer and not self._renewer.follows(config):
+        if self._renewer and not self._renewer.follow(config):
             self._renewer.withdraw()
             self._renewer = None
-        if self._renewer:
-            self._renewer.retry()
-        elif config.tls.acme:
+        if config.tls.acme and not self._renewer:
             from sheetbend.control.tls.acme.renewer import Renewer
 
-            self._renewer = Renewer(config, self._health, self._publish, self._nodes.addresses, self._issued)
+            self._renewer = Renewer(config, self._health, self._nodes, self._publish, self._issued)
             self._renewer.start(self._tasks)
 
     def stop(self) -> None:

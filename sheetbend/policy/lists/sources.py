@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple, Self
@@ -138,6 +138,29 @@ def digest_of(path: Path) -> str:
             return ""
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digests_of(copy: Path) -> Path:
+    """Returns the file that has the digests of a URL's last two downloads, one on each line."""
+    return copy.with_suffix(".sha256")
+
+
+def is_whole(copy: Path, digest: str) -> bool:
+    """Whether a URL's copy with this digest is what was downloaded. Early releases kept no digest to tell by."""
+    try:
+        return digest.encode() in digests_of(copy).read_bytes().split()
+    except OSError:
+        return True
+
+
+def usable_digest(source: ListSource, state_dir: Path) -> str | None:
+    """Returns the list's digest, or None for a URL of which there is no whole copy. Raises ConfigError."""
+    if (path := source.path(state_dir)) == source.place:
+        return digest_of(path)
+    with suppress(ConfigError):
+        if is_whole(path, digest := digest_of(path)):
+            return digest
+    return None
 
 
 def lines_of(path: Path, strict: bool = False, read: Digests | None = None) -> Iterator[str]:

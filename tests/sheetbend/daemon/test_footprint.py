@@ -11,7 +11,8 @@ from tests.support.programs import PATIENCE
 from tests.support.server import Server
 
 OF_FEATURES_THAT_ARE_OFF = [
-    "httpx",
+    "requests",
+    "urllib3",
     "prometheus_client",
     "psutil",
     "redis",

@@ -1,12 +1,12 @@
 """The conversation with a certificate authority, through Certbot's `acme` library."""
 
 import random
+import ssl
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from pathlib import Path
 from typing import Any
 
 import josepy
@@ -14,11 +14,12 @@ import requests
 from acme import challenges, client, crypto_util, errors, messages
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization as pem
-from cryptography.hazmat.primitives.asymmetric import ec
+from requests.adapters import HTTPAdapter
 
+from sheetbend.base.ca_files import read_authorities
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import replacing
-from sheetbend.config.tls import AcmeConfig
+from sheetbend.control.tls.acme.job import Job
+from sheetbend.control.tls.credentials import new_key
 
 REQUEST_SECONDS = 30
 WAIT_SECONDS = 300
@@ -54,12 +55,29 @@ class _Network(client.ClientNetwork):
         return super().post(url, obj, **options)
 
 
+class _Trusting(HTTPAdapter):
+    """requests takes trusted certificates only as a path, and has roots of its own in place of the system's."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        super().__init__()
+        self._context = context
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(request, verify, cert)
+        return host, {"ssl_context": self._context, "cert_reqs": "CERT_REQUIRED"}
+
+    def cert_verify(self, *_: Any, **__: Any) -> None:
+        """Adds no roots. The context verifies the certificate."""
+
+
 class Authority:
-    def __init__(self, settings: AcmeConfig, account_file: Path, trusted: str) -> None:
-        """Sends nothing yet. `trusted` is a file or folder of certificates."""
-        self._settings = settings
-        self._key = josepy.JWKEC(key=_account_key(account_file))
-        self._network = _Network(self._key, None, josepy.ES256, trusted, "sheetbend", REQUEST_SECONDS)  # type: ignore[arg-type]
+    def __init__(self, job: Job, account_key: bytes) -> None:
+        """Sends nothing yet. Raises ConfigError."""
+        self._settings, self._binding_key = job.settings, job.binding_key()
+        self._key = josepy.JWKEC(key=pem.load_pem_private_key(account_key, None))
+        self._network = _Network(self._key, None, josepy.ES256, True, "sheetbend", REQUEST_SECONDS)
+        trusted = read_authorities(job.settings.ca_file) if job.settings.ca_file else None
+        self._network.session.mount("https://", _Trusting(ssl.create_default_context(cadata=trusted)))
         self._last: requests.Response | None = None
         self._network.session.hooks["response"].append(lambda response, **_: setattr(self, "_last", response))
 
@@ -77,8 +95,8 @@ class Authority:
         return 0
 
     def advice(self, certificate: x509.Certificate) -> datetime | None:
-        """When to renew, if the authority says (RFC 9773)."""
-        random.seed(certificate.serial_number)  # the same point of the window at each visit
+        """Returns the time to renew, if the authority gives one (RFC 9773)."""
+        random.seed(certificate.serial_number)  # the same point of the window at each attempt
         before = self._last
         moment, _ = self._client.renewal_time(certificate.public_bytes(pem.Encoding.PEM))
         if self._last is not None and self._last is not before:
@@ -86,9 +104,9 @@ class Authority:
         return moment and moment.astimezone(UTC)
 
     def order(self, kind: str, prove: Callable[[Proofs], AbstractContextManager[object]]) -> bytes:
-        """A new key and its chain, in PEM form. The challenges are answered inside `prove`."""
+        """Returns a new key and its chain, in PEM form. The challenges are answered inside `prove`."""
         self._sign_in()
-        key = _new_key()
+        key = new_key()
         order = self._new_order(crypto_util.make_csr(key, list(dict.fromkeys(self._settings.names))))
         pending = [each for each in order.authorizations if each.body.status != messages.STATUS_VALID]
         chosen = [_challenge(each, kind) for each in pending]
@@ -106,10 +124,21 @@ class Authority:
         return key + order.fullchain_pem.encode()
 
     def _sign_in(self) -> None:
+        if self._network.account:
+            return
+        binding, key_id = None, self._settings.eab_key_id
+        if key_id:  # RFC 8555 §7.3.4
+            directory, public_key = self._client.directory, self._key.public_key()
+            binding = messages.ExternalAccountBinding.from_data(public_key, key_id, self._binding_key, directory)
+        account = messages.NewRegistration.from_data(
+            email=self._settings.email, external_account_binding=binding, terms_of_service_agreed=True
+        )
         try:
-            if not self._network.account:
-                account = messages.NewRegistration.from_data(email=self._settings.email, terms_of_service_agreed=True)
-                self._client.new_account(account)
+            self._client.new_account(account)
+        except messages.Error as error:
+            if not key_id and self._client.external_account_required():
+                raise UserError("the authority needs an external account; set eab_key_id and eab_key_file") from error
+            raise
         except errors.ConflictError as known:
             self._network.account = messages.RegistrationResource(uri=known.location, body=messages.Registration())
 
@@ -145,17 +174,3 @@ def _challenge(authorization: messages.AuthorizationResource, kind: str) -> mess
         if challenge.to_json()["type"] == kind:
             return challenge
     raise NotValidatedError(f"the authority offers no {kind} for {authorization.body.identifier.value}")
-
-
-def _new_key() -> bytes:
-    key = ec.generate_private_key(ec.SECP256R1())
-    return key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-
-
-def _account_key(path: Path) -> Any:
-    """The key is the account: the authority finds the rest by it. A damaged one is replaced."""
-    with suppress(FileNotFoundError, ValueError):
-        return pem.load_pem_private_key(path.read_bytes(), None)
-    with replacing(path) as file:
-        file.write(key := _new_key())
-    return pem.load_pem_private_key(key, None)

@@ -1,11 +1,13 @@
-"""What the server asks of a visit to the authority, and what comes of it."""
+"""What the server asks of an attempt to obtain a certificate, and what comes of it."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from sheetbend.base.ca_files import read_authorities
 from sheetbend.base.errors import ConfigError
+from sheetbend.base.files import read_text
 from sheetbend.config.schema import Config
 from sheetbend.config.tls import AcmeConfig, Challenge
 from sheetbend.control.tls.certificates import issued_file
@@ -42,11 +44,21 @@ class Job(NamedTuple):
             read_authorities(self.settings.ca_file)
         if (hook := self.settings.dns_hook) and not (os.access(hook, os.X_OK) and hook.is_file()):
             raise ConfigError(f"{hook}: it must be a program that we may run")
+        self.binding_key()
+
+    def binding_key(self) -> str:
+        """Returns the key for external account binding in base64url, if there is one. Raises ConfigError."""
+        if not (path := self.settings.eab_key_file):
+            return ""
+        key = "".join(read_text(path).split()).rstrip("=").replace("+", "-").replace("/", "_")
+        if not re.fullmatch(r"[\w-]{16,}", key, re.ASCII) or len(key) % 4 == 1:
+            raise ConfigError(f"{path}: it must hold the authority's HMAC key, in base64url, and nothing else")
+        return key
 
 
 class Outcome(NamedTuple):
     wait: float = 0
-    """Until the next visit. After a failure, that is the authority's Retry-After."""
+    """The seconds until the next attempt. After a failure, they are the authority's Retry-After."""
     issued: bool = False
     failure: str = ""
     reached: bool = True

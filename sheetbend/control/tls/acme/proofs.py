@@ -30,15 +30,19 @@ def for_listeners(kind: str, proofs: Proofs) -> Challenges:
 
 
 @contextmanager
-def in_the_dns(hook: Path, proofs: Proofs) -> Iterator[None]:
-    """RFC 8555 §8.4. Raises UserError."""
+def in_the_dns(hook: Path, proofs: Proofs) -> Iterator[dict[str, list[str]]]:
+    """Has the hook set the TXT records of RFC 8555 §8.4, and yields their values by owner. Raises UserError."""
+    records = {f"_acme-challenge.{name}.": list(map(_txt_value, texts)) for name, texts in proofs.items()}
     with ExitStack() as undo:
-        for name, texts in proofs.items():
-            for text in texts:
-                value = urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
-                undo.callback(_clean_up, hook, f"_acme-challenge.{name}.", value)
-                _run(hook, "present", f"_acme-challenge.{name}.", value)
-        yield
+        for owner, values in records.items():
+            for value in values:
+                undo.callback(_clean_up, hook, owner, value)
+                _run(hook, "present", owner, value)
+        yield records
+
+
+def _txt_value(proof: str) -> str:
+    return urlsafe_b64encode(hashlib.sha256(proof.encode()).digest()).rstrip(b"=").decode()
 
 
 def _clean_up(hook: Path, owner: str, value: str) -> None:

@@ -1,40 +1,46 @@
-"""The server's side: when to visit the authority, and serving a visit's needs meanwhile."""
+"""The server's side of ACME: it decides when to attempt to obtain a certificate, and reports failures."""
 
 import asyncio
-import json
 import logging
-import pickle
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from subprocess import PIPE
+
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from boundary.tasks import Tasks
-from sheetbend.base.files import write_json
+from sheetbend.base import durable
+from sheetbend.base.channel import BlockingChannel, ChannelClosedError
+from sheetbend.base.child import child_process
+from sheetbend.base.errors import UserError
+from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
 from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.control.nodes import Nodes
 from sheetbend.control.tls.acme import NO_CERTIFICATE
+from sheetbend.control.tls.acme.assistant import Assistant
 from sheetbend.control.tls.acme.job import Job, Outcome
-from transports.server.credentials import Challenges
+from sheetbend.control.tls.acme.propagation import Zones
+from sheetbend.control.tls.acme.quota import LONGEST_HOLD, Quota
+from sheetbend.control.tls.credentials import new_key, stored
+from transports.server.credentials import Challenges, Credentials
 
 log = logging.getLogger(__name__)
 
 SUBJECT = "the certificate authority"
-VISIT_SECONDS = 1800
+ATTEMPT_SECONDS = 1800
 """For a whole order, slow DNS hooks included."""
-CLEANUP_SECONDS = 2
 LONGEST_SLEEP = 60
 """The clock that times a sleep stands still during a suspension."""
 LONGEST_PAUSE = 6 * 3600
-LONGEST_HOLD = 8 * 86400
-"""Let's Encrypt's longest limits last a week."""
-VISIT = "import sys; sys.path[:] = sys.argv[1:]; from sheetbend.control.tls.acme.visit import main; main()"
+NOTICE_SECONDS = 30
+"""A first order that takes longer shows in the health."""
+SLOW_START = Problem(SUBJECT, "The first certificate has not been issued yet, so clients reject us; wait for it.")
 
 
 def pause_after(failures: int, reached: bool) -> float:
-    """Authorities allow about five failed validations an hour."""
+    """Returns the seconds before the next attempt. They grow more slowly while the authority is out of reach."""
     steps = min(failures, 16) - 1
     return float(min(15 * 4**steps, LONGEST_PAUSE) if reached else min(2 * 2**steps, LONGEST_PAUSE / 6))
 
@@ -44,131 +50,111 @@ class Renewer:
         self,
         config: Config,
         health: Health,
+        nodes: Nodes,
         publish: Callable[[Challenges], Awaitable[None]],
-        addresses: Callable[[str], Awaitable[list[str]]],
         issued: Callable[[], Awaitable[None]],
     ) -> None:
-        self._job = Job.of(config)
-        self._health, self._publish, self._addresses, self._issued = health, publish, addresses, issued
-        self._hold_file = self._job.file.with_name("retry-after.json")
+        self._job, self._health = Job.of(config), health
+        self._quota = Quota(self._job.file.parent, self._job.settings.names)
+        zones = Zones(nodes.resolve, nodes.addresses, config.stub)
+        self._assistant = Assistant(self._job, self._quota, zones, publish, issued)
         self._retry = asyncio.Event()
+        self._failures = 0
 
-    def follows(self, config: Config) -> bool:
-        return bool(config.tls.acme) and Job.of(config) == self._job
+    def follow(self, config: Config) -> bool:
+        """Returns whether it can go on with this configuration. If so, it ends any pause, as the cause may be gone."""
+        if not config.tls.acme or Job.of(config) != self._job:
+            return False
+        self._assistant.zones = self._assistant.zones._replace(stubs=config.stub)
+        self._retry.set()
+        return True
 
     def start(self, tasks: Tasks) -> None:
         self._task = tasks.spawn(self._run(), "renewing the certificate")
-
-    def retry(self) -> None:
-        """Ends a pause after a failure, since the user may have mended its cause. The authority's own wait holds."""
-        self._retry.set()
 
     def stop(self) -> None:
         self._task.cancel()
 
     def withdraw(self) -> None:
-        """Its settings are gone, and so is any trouble with them."""
+        """Stops for good. Its settings are gone, and so is any trouble with them."""
         self.stop()
         self._health.clear(SUBJECT)
 
     async def _run(self) -> None:
-        failures = orders = 0
-        if held := self._read_hold():
-            await self._pause(held, 0)
+        orders = 0
+        if (held := self._quota.held())[0]:
+            await self._pause(Outcome(held[0], failure=held[1]), 0)
         while True:
-            outcome = await self._visit()
+            outcome = await self._attempt()
             if outcome.failure:
-                failures += 1
-                if failures > 1:  # health logs the first
+                self._failures += 1
+                if self._failures > 1:  # the health logs the first
                     log.warning("still no new certificate: %s", outcome.failure)
-                self._write_hold(outcome)
-                await self._pause(outcome, pause_after(failures, outcome.reached))
+                if outcome.wait:
+                    self._quota.hold(outcome.wait, outcome.failure)
+                await self._pause(outcome, pause_after(self._failures, outcome.reached))
                 continue
             # A new certificate is due at once only by a wrong clock or wrong advice, and that must not make a loop.
-            failures, orders = 0, orders + 1 if outcome.issued else 0
-            if outcome.issued:
-                await self._issued()
+            self._failures, orders = 0, orders + 1 if outcome.issued else 0
             self._health.clear(SUBJECT)
             await _sleep(pause_after(orders - 1, reached=True) if orders > 1 else outcome.wait)
 
     async def _pause(self, outcome: Outcome, seconds: float) -> None:
+        """Waits for the limits, whatever happens, and then for the rest of `seconds`, unless a reload ends that."""
         hold = min(outcome.wait, LONGEST_HOLD)
-        when = datetime.fromtimestamp(time.time() + max(hold, seconds), UTC)
-        cause = outcome.failure.rstrip(".")
-        text = f"{NO_CERTIFICATE}: {cause}; the next try is at {when:%Y-%m-%d %H:%M} UTC."
+        limit = self._quota.wait()[0]
+        when = datetime.fromtimestamp(time.time() + max(hold, limit, seconds), UTC)
+        text = f"{NO_CERTIFICATE}: {outcome.failure.rstrip('.')}; the next try is at {when:%Y-%m-%d %H:%M} UTC."
         self._health.report(Problem(SUBJECT, text))
         self._retry.clear()
-        await _sleep(hold)
+        await _sleep(max(hold, limit))
         with suppress(TimeoutError):
-            async with asyncio.timeout(max(0, seconds - hold)):
+            async with asyncio.timeout(max(0, seconds - max(hold, limit))):
                 await self._retry.wait()
 
-    def _read_hold(self) -> Outcome | None:
-        """A Retry-After outlasts a restart, unless the names have changed."""
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            hold = json.loads(self._hold_file.read_bytes())
-            if hold["names"] == list(self._job.settings.names) and hold["until"] > time.time():
-                return Outcome(hold["until"] - time.time(), failure=str(hold["failure"]))
-        return None
-
-    def _write_hold(self, outcome: Outcome) -> None:
-        hold = {"names": self._job.settings.names, "until": time.time() + outcome.wait, "failure": outcome.failure}
-        if outcome.wait:
-            with suppress(OSError):
-                write_json(self._hold_file, hold)
-
-    async def _visit(self) -> Outcome:
+    async def _attempt(self) -> Outcome:
         try:
-            process = await asyncio.create_subprocess_exec(
-                sys.executable, "-c", VISIT, *map(str, sys.path), stdin=PIPE, stdout=PIPE, start_new_session=True
-            )
-        except OSError as error:
-            return Outcome(failure=f"a process cannot be started: {error.strerror}", reached=False)
+            account_key, current = await in_thread(self._account_key), stored(self._job.file)
+        except (UserError, OSError) as error:
+            return Outcome(failure=str(error), reached=False)
+        fits = current and set(current.names) == set(self._job.settings.names)
+        notice = asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._health.report, SLOW_START)
+        if fits or self._failures:
+            notice.cancel()
         try:
-            async with asyncio.timeout(VISIT_SECONDS):
-                outcome = await self._serve(process)
+            async with child_process(self._assistant) as child, asyncio.timeout(ATTEMPT_SECONDS):
+                outcome = await child.call(_in_child, self._job, account_key, current if fits else None)
         except TimeoutError:
-            outcome = Outcome(failure=f"the order took more than {VISIT_SECONDS} s")
-        except asyncio.IncompleteReadError:
+            outcome = Outcome(failure=f"the order took more than {ATTEMPT_SECONDS} s")
+        except OSError as error:
+            outcome = Outcome(failure=f"a process cannot be started: {error.strerror}", reached=False)
+        except ChannelClosedError:
             outcome = Outcome(failure="the process that orders it ended early; see the log")
         finally:
-            await _end(process)
-        await self._publish(Challenges())
+            notice.cancel()
+        await self._assistant.publish(Challenges())
         return outcome
 
-    async def _serve(self, process: asyncio.subprocess.Process) -> Outcome:
-        assert process.stdin and process.stdout
-        reply: object = self._job
-        while True:
-            process.stdin.write(pickle.dumps(reply))
-            size = int.from_bytes(await process.stdout.readexactly(4))
-            match pickle.loads(await process.stdout.readexactly(size)):
-                case Outcome() as outcome:
-                    return outcome
-                case Challenges() as challenges:
-                    await self._publish(challenges)
-                    reply = None
-                case host:
-                    reply = await self._addresses(host)
+    def _account_key(self) -> bytes:
+        """The key is the account: the authority finds the rest by it."""
+
+        def checked(pem: bytes) -> bytes:
+            load_pem_private_key(pem, None)
+            return pem
+
+        if not (key := durable.load(path := self._job.file.with_name("account-key.pem"), checked)):
+            durable.save(path, key := new_key())
+        return key
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
-    """It gets a moment to take its DNS records back."""
-    assert process.stdin
-    try:
-        with suppress(ProcessLookupError, TimeoutError):
-            process.terminate()
-            async with asyncio.timeout(CLEANUP_SECONDS):
-                await process.wait()
-    finally:
-        process.stdin.close()
-        with suppress(ProcessLookupError):
-            process.kill()
-    await process.wait()
+def _in_child(server: BlockingChannel, job: Job, account_key: bytes, current: Credentials | None) -> Outcome:
+    from sheetbend.control.tls.acme.attempt import attempt
+
+    return attempt(server, job, account_key, current.chain[0] if current else None)
 
 
 async def _sleep(seconds: float) -> None:
-    """Until either clock says so: the time of day may be set back."""
+    """Sleeps until either clock says so: the time of day may be set back."""
     end, left = time.time() + seconds, seconds
     while (left := min(left, end - time.time())) > 0:
         await asyncio.sleep(min(left, LONGEST_SLEEP))

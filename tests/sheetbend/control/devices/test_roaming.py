@@ -199,7 +199,10 @@ def test_setup_makes_a_client_that_is_served_at_once(server):
     assert "will not work" not in made.stderr
     client_id = made.stdout.split()[-1].removesuffix(f".{NAME}")
     assert f"/dns-query/{client_id}" in server.command("setup", "apple", "--name", 'Zoë\'s "tablet"').stdout
-    assert server.config.read_text().count("Zoë") == 1
+    assert [path.read_text().count("Zoë") for path in (server.config, server.folder / "state" / "clients.toml")] == [
+        0,
+        1,
+    ]
 
 
 def test_ids_are_published_nowhere(server):

@@ -119,7 +119,7 @@ def stalling(request):
         (Website.raw(OK + b"\r\n" + NAMES), "", "incomplete"),
         (Website.raw(CHUNKED), "", "incomplete"),
         (Website.raw(CHUNKED, close_notify=True), "", "incomplete"),
-        (Website.raw(OK + b"Content-Le", close_notify=True), "", "without sending a response"),
+        (Website.raw(OK + b"Content-Le", close_notify=True), "", "not a list"),
         (with_length(GZIP, gzip.compress(NAMES)[:-300]), "", "incomplete"),
         (with_length(GZIP, gzip.compress(NAMES)[:-1]), "", "incomplete"),
         (with_length(GZIP, gzip.compress(NAMES) + gzip.compress(NAMES)[:300]), "", "incomplete"),
@@ -144,7 +144,7 @@ def test_a_bad_download_keeps_the_last_good_copy(tmp_path, site, caplog, respond
     assert "secret" not in caplog.text
     assert 0 < lists.next_refresh() <= 15
     assert next_refresh(config) == 0  # as another server in this process sees it
-    assert len(list((tmp_path / "state" / "lists").iterdir())) == 1
+    assert len(list((tmp_path / "state" / "lists").iterdir())) == 2  # the copy and its digests
     assert Home(tmp_path, settings(site)).blocks("ads.example")
 
 
@@ -259,15 +259,15 @@ def test_an_unusable_proxy_is_a_failed_download(tmp_path, site, caplog, monkeypa
     assert "secret" not in caplog.text
 
 
-def test_httpx_is_imported_only_for_a_url(tmp_path):
+def test_the_http_client_is_imported_only_for_a_url(tmp_path):
     (tmp_path / "ads").write_text("ads.example")
     program = """if True:
         import sys
         from sheetbend.config.schema import Config
-        from sheetbend.policy.local import build_local
+        from sheetbend.control.startup import check
         for place in sys.argv[2:]:
-            build_local(Config.model_validate({"state_dir": sys.argv[1], "local": {"blocklists": [place]}}), [])
-            print("httpx" in sys.modules)
+            check(Config.model_validate({"state_dir": sys.argv[1], "local": {"blocklists": [place]}}))
+            print("urllib3" in sys.modules)
     """
     command = [sys.executable, "-c", program, tmp_path, tmp_path / "ads", "https://127.0.0.1/list"]
     assert subprocess.check_output(command, text=True).split() == ["False", "True"]

@@ -91,7 +91,7 @@ def test_a_zone_comes_whole_and_then_as_changes(tmp_path, primary, asked):
     assert home.local.report() == [f"rpz axfr://127.0.0.1:{primary.port}/feed.test.: 3003 loaded, 0 skipped"]
     assert asked == ["AXFR", "IXFR", "IXFR"]
 
-    (copy,) = (tmp_path / "state" / "lists").iterdir()
+    (copy,) = (tmp_path / "state" / "lists").glob("*.v1")
     patched = sorted(copy.read_text().lower().splitlines())
     copy.unlink()
     assert lists.refresh_due()
@@ -102,9 +102,10 @@ def test_a_zone_comes_whole_and_then_as_changes(tmp_path, primary, asked):
 def test_a_copy_that_the_changes_do_not_fit_is_replaced(tmp_path, primary, asked, fault):
     lists = Lists(configured(tmp_path, primary.setting("dig.key"), KEYS))
     assert lists.refresh_due()
-    (copy,) = (tmp_path / "state" / "lists").iterdir()
+    (copy,) = (tmp_path / "state" / "lists").glob("*.v1")
     old, new = (b"old.ex", b"odd.ex") if "record" in fault else (bytes(TransferHeader(n, 300)) for n in (1, 99))
     copy.write_bytes(copy.read_bytes().replace(old, new))
+    copy.with_suffix(".sha256").unlink()  # or the change would be taken for damage
     primary.publish("new.example CNAME .")
     assert lists.refresh() == [(True, "", "")]
     home = Home(tmp_path, primary.setting("dig.key"))
@@ -115,7 +116,7 @@ def test_a_copy_that_the_changes_do_not_fit_is_replaced(tmp_path, primary, asked
 def test_failures_have_a_cause(tmp_path, primary):
     def cause(setting):
         (outcome,) = Lists(configured(tmp_path, setting, KEYS)).refresh()
-        assert not list((tmp_path / "state" / "lists").iterdir())
+        assert not list((tmp_path / "state" / "lists").glob("*.v1"))
         return outcome.error
 
     assert "REFUSED" in cause(primary.setting(key=""))

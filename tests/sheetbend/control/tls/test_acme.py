@@ -8,7 +8,13 @@ import time
 from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 from itertools import cycle
+from types import SimpleNamespace
 
+import dns.flags
+import dns.message
+import dns.query
+import dns.rdatatype
+import dns.rrset
 import pytest
 from cryptography import x509
 
@@ -17,20 +23,26 @@ from sheetbend.base.errors import ConfigError
 from sheetbend.config.document import Document
 from sheetbend.config.load import load, parse
 from sheetbend.control.startup import check
+from sheetbend.control.tls.acme import propagation
+from sheetbend.control.tls.acme.attempt import _until_next_attempt
+from sheetbend.control.tls.acme.authority import Authority
 from sheetbend.control.tls.acme.job import Job
+from sheetbend.control.tls.acme.quota import Quota
 from sheetbend.control.tls.acme.renewer import pause_after
-from sheetbend.control.tls.acme.visit import visit
-from sheetbend.control.tls.credentials import to_pem
+from sheetbend.control.tls.credentials import new_key
 from sheetbend.control.tls.selfmade import _issue
 from tests.support.authority import HOST, Front, pebble
 from tests.support.clients.sockets import connect
+from tests.support.disks import small_disk
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.queries import assert_serves
 from tests.support.server import Server
 from tests.support.service import stats
+from tests.support.upstream import Upstream, standard_reply
 
 NAME = "dns.example.net"
 NOW = datetime.now(UTC)
+HALF_HOUR = timedelta(minutes=30)
 
 
 @pytest.fixture(scope="module")
@@ -87,11 +99,40 @@ async def test_http_01_with_no_resolver_but_the_server_which_does_not_even_allow
         await served(server, authority)
 
 
-async def test_dns_01_covers_the_clients_ids_with_a_wildcard(configured, authority):
+async def test_dns_01_waits_for_a_late_secondary_and_covers_the_clients_ids_with_a_wildcard(configured, authority):
     config = configured(["tls://127.0.0.1:0"], names=[NAME, f"*.{NAME.upper()}."], dns_hook=authority.hook)
-    async with sheetbend.Server(config) as server:
-        await certified(server)
-        await served(server, authority, f"k7x2m9qd4w.{NAME}")
+    with Upstream() as primary, Upstream() as secondary:
+
+        def from_the_zone(query):
+            of_the_hook = query.question[0].rdtype == dns.rdatatype.TXT
+            reply = (
+                dns.query.udp(query, "127.0.0.1", PATIENCE, authority.dns_port)
+                if of_the_hook
+                else standard_reply(query)
+            )
+            reply.flags |= dns.flags.AA
+            return reply
+
+        def asked_for_txt():
+            return [each for each in secondary.queries if each.question[0].rdtype == dns.rdatatype.TXT]
+
+        def late(query):
+            reply = from_the_zone(query)
+            reply.answer = reply.answer if len(asked_for_txt()) > 1 else []
+            return reply
+
+        primary.reply, secondary.reply = from_the_zone, late
+        config["stub"] = [
+            {
+                "zone": "example.net",
+                "dnssec": False,
+                "servers": [f"127.0.0.1:{each.port}" for each in (primary, secondary)],
+            }
+        ]
+        async with sheetbend.Server(config) as server:
+            await certified(server)
+            await served(server, authority, f"k7x2m9qd4w.{NAME}")
+        assert len(asked_for_txt()) == 2
     calls = authority.hook.with_suffix(".log").read_text().splitlines()
     assert calls == [f"{action} _acme-challenge.{NAME}." for action in ("present", "present", "cleanup", "cleanup")]
 
@@ -167,12 +208,11 @@ def test_a_stop_during_an_order_takes_the_record_back(tmp_path, upstream, author
 
 def test_a_clock_in_the_past_orders_nothing(configured):
     job = Job.of(parse(Document(values=configured(names=["localhost"], directory=f"https://127.0.0.1:{free_port()}/"))))
-    job.file.parent.mkdir(parents=True)
     names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
     for days, due in {5: False, -70: True}.items():
         begin = NOW + timedelta(days)
-        job.file.write_bytes(to_pem(_issue(None, names, begin, begin + timedelta(90))))
-        assert bool(visit(job).failure) == due
+        certificate = _issue(None, names, begin, begin + timedelta(90)).chain[0]
+        assert (not _until_next_attempt(Authority(job, new_key()), certificate)) == due
 
 
 def test_tls_alpn_01_with_several_workers_and_a_renewal_under_load(tmp_path, upstream):
@@ -216,8 +256,96 @@ def test_the_domain_flag_needs_no_file():
         load(None, domains=[f"https://{NAME}"])
 
 
-def test_pauses_stay_within_five_failed_validations_an_hour():
-    assert sum(pause_after(failures, reached=True) for failures in range(1, 6)) > 3600
+async def test_restarts_and_reloads_never_bring_a_fifth_failed_validation(configured, authority):
+    with Front(authority) as front:
+        config = configured(["https://127.0.0.1:0", "http://127.0.0.1:0"], directory=front.directory)
+        async with sheetbend.Server(config) as server:
+            await problem(server)
+            await server.reload()
+            await until(server, lambda now: datetime.fromisoformat(now["problems"][0][-21:-5] + "Z") > NOW + HALF_HOUR)
+        async with sheetbend.Server(config) as server:
+            assert "limit on failed validations" in await problem(server)
+    assert len(front.orders) == 4
+
+
+async def test_a_certificate_that_the_disk_cannot_take_is_served_and_never_ordered_again(configured, authority):
+    with Front(authority) as front, small_disk() as disk:
+        config = configured(directory=front.directory) | {"state_dir": disk.path / "state"}
+        config["state_dir"].mkdir()
+        disk.fill()
+        async with sheetbend.Server(config) as server:
+            seen = await until(server, lambda now: NAME in now["certificate_names"])
+            assert "certificate.pem" in seen["problems"][0] and "No space left" in seen["problems"][0]
+            first = await served(server, authority)
+        async with sheetbend.Server(config) as server:
+            assert await served(server, authority) == first
+            disk.make_room()
+            await certified(server)
+        assert len(front.orders) == len(list(disk.path.glob("state/acme-1/*/certificate.pem"))) == 1
+
+
+async def test_an_authority_that_needs_an_external_account(configured, tmp_path):
+    (tmp_path / "key").write_text(f"\ufeff{'c2VjcmV0' * 6}\r\n")
+    with pebble(tmp_path / "pebble", accounts={"me": "c2VjcmV0" * 6}) as strict:
+        place = {"directory": f"https://127.0.0.1:{strict.port}/dir", "ca_file": strict.ca_file}
+        listen = [f"https://127.0.0.1:{strict.tls_port}"]
+        async with sheetbend.Server(configured(listen, **place)) as server:
+            assert "set eab_key_id and eab_key_file" in await problem(server)
+            await server.reload(configured(listen, **place, eab_key_id="me", eab_key_file=tmp_path / "key"))
+            await certified(server)
+
+
+async def test_the_authority_must_have_a_trusted_certificate(configured):
+    async with sheetbend.Server(configured(ca_file=None)) as server:
+        assert "CERTIFICATE_VERIFY_FAILED" in await problem(server)
+
+
+@pytest.mark.parametrize(("names", "orders"), [([NAME], 4), ([NAME, f"*.{NAME}"], 2)])
+def test_the_quota_lets_validation_fail_four_times_an_hour(tmp_path, monkeypatch, names, orders):
+    clock = SimpleNamespace(time=lambda: 0)
+    monkeypatch.setattr("sheetbend.control.tls.acme.quota.time", clock)
+    for _ in range(orders):
+        quota = Quota(tmp_path, names)
+        assert quota.wait() == (0, "")
+        quota.count_validation()
+    for now, wait in {0: 3600, 3599: 1, 3600: 0, -(10**8): 3600}.items():
+        clock.time = lambda now=now: now
+        assert Quota(tmp_path, names).wait()[0] == wait
+
+
+@pytest.mark.parametrize(("days", "every", "held_up"), [(90, 0.1, True), (1, 2 / 3, False)])
+def test_the_quota_stops_a_fifth_certificate_in_a_week_but_no_regular_renewal(
+    tmp_path, monkeypatch, days, every, held_up
+):
+    monkeypatch.setattr("sheetbend.control.tls.acme.quota.time", clock := SimpleNamespace())
+    for number in range(4):
+        clock.time = lambda number=number: number * every * 86400
+        Quota(tmp_path, [NAME]).count_certificate(days * 86400)
+    assert bool(Quota(tmp_path, [NAME]).wait()[0]) == held_up
+    assert not Quota(tmp_path, ["other.example.net"]).wait()[0]
+
+
+async def test_the_records_are_awaited_in_the_zone_to_which_an_alias_leads():
+    records = {
+        (f"_acme-challenge.{NAME}.", "SOA"): ("CNAME", "x.acme.example.org."),
+        ("acme.example.org.", "NS"): ("NS", "ns1.example.org.", "ns2.example.org."),
+    }
+
+    async def resolve(name, rdtype):
+        reply = dns.message.make_response(dns.message.make_query(name, rdtype))
+        if found := records.get((name, rdtype)):
+            reply.answer.append(dns.rrset.from_text(name, 60, "IN", *found))
+        return dns.message.from_wire(reply.to_wire(want_shuffle=False))
+
+    async def addresses(host):
+        return [f"127.0.0.{host[2]}"]
+
+    owner = dns.name.from_text(f"_acme-challenge.{NAME}")
+    owner, servers = await propagation._servers(owner, propagation.Zones(resolve, addresses, ()))
+    assert (str(owner), servers) == ("x.acme.example.org.", [("127.0.0.1", 53), ("127.0.0.2", 53)])
+
+
+def test_pauses_are_bounded():
     assert (pause_after(1000, reached=True), pause_after(1000, reached=False)) == (6 * 3600, 3600)
 
 
@@ -230,6 +358,8 @@ def test_pauses_stay_within_five_failed_validations_an_hour():
         ({"names": ["192.0.2.1"]}, "not an address"),
         ({"challenge": "HTTP-01"}, "no challenge can be answered"),
         ({"challenge": "dns-01"}, "go together"),
+        ({"eab_key_id": "me"}, "go together"),
+        ({"eab_key_id": "me", "eab_key_file": __file__}, "HMAC key"),
         ({"dns_hook": "/nowhere"}, "a program that we may run"),
         ({"directory": "http://127.0.0.1/dir"}, "https://host/path"),
     ],

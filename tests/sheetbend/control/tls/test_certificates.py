@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 import sheetbend
 from sheetbend.config.load import load
+from sheetbend.control.health.certificate import expiry
 from sheetbend.control.tls import selfmade
 from sheetbend.control.tls.certificates import Renewals
 from sheetbend.control.tls.credentials import from_pem, names_of, to_pem
@@ -95,6 +96,18 @@ def test_after_a_wrong_clock_the_certificate_holds_by_the_right_one(tmp_path, da
         credentials = self_made(tmp_path, (), NOW + timedelta(days=day))
         authorities.add((tmp_path / "ca.pem").read_bytes())
     assert verifies(tmp_path, credentials) and len(authorities) == 1
+
+
+@pytest.mark.parametrize("years", [9.95, 11])
+def test_a_clock_that_jumps_past_the_end_of_the_ca_and_back_leaves_it_trusted(tmp_path, years):
+    self_made(tmp_path, (), NOW)
+    before = {name: (tmp_path / name).read_bytes() for name in ("ca.pem", "ca-key.pem")}
+    then = NOW + timedelta(days=365 * years + 5)
+    ahead = self_made(tmp_path, (), then)
+    assert self_made(tmp_path, (), then).chain == ahead.chain
+    assert "check the clock" in next(expiry(ahead.chain[0], then)).text
+    assert verifies(tmp_path, self_made(tmp_path, (), NOW))
+    assert {name: (tmp_path / name).read_bytes() for name in before} == before
 
 
 def test_a_ca_with_address_constraints_stays_while_it_permits_the_names(tmp_path):

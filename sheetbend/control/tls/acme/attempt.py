@@ -1,15 +1,12 @@
-"""One visit to the authority, as a process: it asks for advice, and orders a certificate if one is due.
+"""One attempt to obtain a certificate. It asks the authority for advice, and orders a certificate if one is due.
 
-It talks to the `Renewer` that started it, in pickles over its standard input and output.
+It runs in a child process, which writes no file, and calls the server's `Assistant` for all else.
 """
 
 import logging
-import pickle
-import signal
 import socket
-import ssl
-import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
@@ -19,43 +16,29 @@ import requests
 from acme import errors, messages
 from cryptography import x509
 
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.channel import BlockingChannel
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import replacing
+from sheetbend.control.tls.acme.assistant import Assistant
 from sheetbend.control.tls.acme.authority import Authority, NotValidatedError, Proofs, describe
 from sheetbend.control.tls.acme.job import Job, Outcome
 from sheetbend.control.tls.acme.proofs import for_listeners, in_the_dns
-from sheetbend.control.tls.credentials import from_pem, stored
 from transports.endpoint import is_address
 
 ADVICE_SECONDS = 6 * 3600
-"""Between visits, unless the authority says otherwise."""
+"""Between requests for advice, unless the authority says otherwise."""
 SHORTEST_ADVICE, LONGEST_ADVICE = 5, 86400
 LONGEST_REASON = 600
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinding takes the DNS records back
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+def attempt(server: BlockingChannel, job: Job, account_key: bytes, current: x509.Certificate | None) -> Outcome:
     logging.disable()
-    _resolve_through_the_server()
-    with suppress(EOFError, BrokenPipeError):  # the server has gone
-        outcome = visit(pickle.load(sys.stdin.buffer))
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _send(outcome)
-
-
-def visit(job: Job) -> Outcome:
+    _resolve_through(server)
     authority = None
     try:
-        job.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        authority = Authority(job.settings, job.file.with_name("account-key.pem"), _trusted(job))
-        current = stored(job.file)
-        fits = current and set(current.names) == set(job.settings.names)
-        if current and fits and (wait := _until_next_visit(authority, current.chain[0])):
+        authority = Authority(job, account_key)
+        if current and (wait := _until_next_attempt(authority, current)):
             return Outcome(wait)
-        authority.connect()
-        _order(job, authority)
+        _order(server, job, authority)
     except Exception as error:  # also what the library makes of a reply that is no ACME
         reason = "".join(each if each.isprintable() else " " for each in _reason(error, job))[:LONGEST_REASON]
         hold = authority.retry_after(of_failure=True) if authority else 0
@@ -63,8 +46,8 @@ def visit(job: Job) -> Outcome:
     return Outcome(issued=True)
 
 
-def _until_next_visit(authority: Authority, certificate: x509.Certificate) -> float:
-    """Zero if it is due. Without advice, that is when a third of its life is left."""
+def _until_next_attempt(authority: Authority, certificate: x509.Certificate) -> float:
+    """Returns zero if the certificate is due. Without advice, that is when a third of its life is left."""
     begin, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     moment, wait = end - (end - begin) / 3, float(ADVICE_SECONDS)
     try:
@@ -77,36 +60,30 @@ def _until_next_visit(authority: Authority, certificate: x509.Certificate) -> fl
     return max(0, min(wait, (moment - datetime.now(UTC)).total_seconds()))
 
 
-def _order(job: Job, authority: Authority) -> None:
+def _order(server: BlockingChannel, job: Job, authority: Authority) -> None:
+    """Tries each kind of challenge in turn, as far as the authority's limits allow. Raises UserError if all fail."""
     failures = []
     for kind in job.challenges:
+        if reason := server.call(Assistant.reason_to_wait):
+            failures.append(reason)
+            break
+        authority.connect()
         try:
-            pem = authority.order(kind, partial(_prove, job, kind))
+            return server.call(Assistant.keep, authority.order(kind, partial(_proving, server, job, kind)))
         except NotValidatedError as error:
             failures.append(str(error))
-            continue
-        if set(from_pem(pem, pem, "the authority's reply", "the new key").names) != set(job.settings.names):
-            raise UserError("the authority has certified other names than we asked for")
-        with replacing(job.file) as file:
-            file.write(pem)
-        return
     raise UserError("; ".join(failures))
 
 
-def _prove(job: Job, kind: str, proofs: Proofs) -> AbstractContextManager[object]:
-    if job.settings.dns_hook:
-        return in_the_dns(job.settings.dns_hook, proofs)
-    return nullcontext(_ask(for_listeners(kind, proofs)))
-
-
-def _trusted(job: Job) -> str:
-    """requests takes only a path, and has roots of its own in place of the system's."""
-    if not job.settings.ca_file:
-        paths = ssl.get_default_verify_paths()
-        return paths.cafile or paths.capath or paths.openssl_cafile
-    with replacing(path := job.file.with_name("trusted.pem")) as file:
-        file.write(read_authorities(job.settings.ca_file).encode())
-    return str(path)
+@contextmanager
+def _proving(server: BlockingChannel, job: Job, kind: str, proofs: Proofs) -> Iterator[None]:
+    with ExitStack() as undo:
+        if job.settings.dns_hook:
+            server.call(Assistant.await_in_dns, undo.enter_context(in_the_dns(job.settings.dns_hook, proofs)))
+        else:
+            server.call(Assistant.show_on_listeners, for_listeners(kind, proofs))
+        yield
+        server.call(Assistant.validated)
 
 
 def _reason(error: BaseException, job: Job) -> str:
@@ -129,23 +106,12 @@ def _reason(error: BaseException, job: Job) -> str:
     return f"{host} sent what we cannot use: {error!r}"
 
 
-def _resolve_through_the_server() -> None:
+def _resolve_through(server: BlockingChannel) -> None:
     """The system may have no resolver but this server, and may not trust it before it has a certificate."""
-    system, addresses_of = socket.getaddrinfo, cache(_ask)
+    system, addresses_of = socket.getaddrinfo, cache(lambda host: server.call(Assistant.addresses, host))
 
     def resolve(host: str, *more: Any, **options: Any) -> list[Any]:
         addresses = [] if is_address(host) else addresses_of(host)
         return [found for address in addresses or [host] for found in system(address, *more, **options)]
 
     socket.getaddrinfo = resolve  # type: ignore[assignment]
-
-
-def _ask(question: object) -> Any:
-    _send(question)
-    return pickle.load(sys.stdin.buffer)
-
-
-def _send(message: object) -> None:
-    data = pickle.dumps(message)
-    sys.stdout.buffer.write(len(data).to_bytes(4) + data)
-    sys.stdout.buffer.flush()

@@ -1,0 +1,54 @@
+"""What the server does for the child process that attempts to obtain a certificate."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sheetbend.base import durable
+from sheetbend.base.errors import UserError
+from sheetbend.base.threads import in_thread
+from sheetbend.control.tls.acme.job import Job
+from sheetbend.control.tls.acme.propagation import Zones, wait_for_records
+from sheetbend.control.tls.acme.quota import Quota
+from sheetbend.control.tls.credentials import from_pem
+from transports.server.credentials import Challenges
+
+
+@dataclass
+class Assistant:
+    """The child calls these methods through its channel."""
+
+    job: Job
+    quota: Quota
+    zones: Zones
+    publish: Callable[[Challenges], Awaitable[None]]
+    """Has the listeners answer challenges."""
+    issued: Callable[[], Awaitable[None]]
+    """Puts the stored certificate into use."""
+
+    async def addresses(self, host: str) -> list[str]:
+        return await self.zones.addresses(host)
+
+    async def reason_to_wait(self) -> str:
+        """Returns nothing if the authority's limits allow an order now."""
+        return self.quota.wait()[1]
+
+    async def show_on_listeners(self, challenges: Challenges) -> None:
+        await self.publish(challenges)
+        await in_thread(self.quota.count_validation)
+
+    async def await_in_dns(self, records: Mapping[str, Sequence[str]]) -> None:
+        await wait_for_records(records, self.zones)
+        await in_thread(self.quota.count_validation)
+
+    async def validated(self) -> None:
+        await in_thread(self.quota.forgive_validation)
+
+    async def keep(self, pem: bytes) -> None:
+        """Serves a new certificate, even if the disk cannot take it yet. Raises UserError."""
+        credentials = from_pem(pem, pem, "the authority's reply", "the new key")
+        life = credentials.chain[0].not_valid_after_utc - credentials.chain[0].not_valid_before_utc
+        await in_thread(lambda: self.quota.count_certificate(life.total_seconds()))
+        if set(credentials.names) != set(self.job.settings.names):
+            raise UserError("the authority has certified other names than we asked for")
+        await in_thread(lambda: durable.save(self.job.file, pem))
+        await self.issued()

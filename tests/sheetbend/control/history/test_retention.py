@@ -1,0 +1,67 @@
+"""How long rows stay, whatever the next start is told, and how often the disk is written."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+
+import sheetbend
+from sheetbend.config.history import HistoryConfig
+from sheetbend.config.schema import Config
+from sheetbend.control.history import writer
+from sheetbend.control.history.search import Filter, search
+
+DAY = 86400
+WEEK, UNSET, CONSOLE = HistoryConfig(keep=7 * DAY), HistoryConfig(), HistoryConfig().recording(DAY)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a server on a day from now on, asks it for a name, and returns the names in the history."""
+    began = time.time()
+
+    async def run(day, history, name):
+        clock = SimpleNamespace(time=lambda: began + day * DAY, monotonic=time.monotonic)
+        monkeypatch.setattr(writer, "time", clock)
+        monkeypatch.setattr("sheetbend.observe.history_recorder.time", clock.time)
+        config = Config(state_dir=tmp_path).model_copy(update={"listen": (), "history": history})
+        async with sheetbend.Server(config) as server:
+            await server.resolve(f"{name}.localhost")
+            await server._plane.history.write()
+        return "".join(sorted(row["name"][0] for row in search(tmp_path, Filter(), 100)))
+
+    return run
+
+
+async def test_rows_expire_by_the_keep_that_they_were_written_under(run):
+    assert await run(0, WEEK, "a") == "a"
+    assert await run(2, UNSET, "b") == "a"
+    assert await run(3, CONSOLE, "c") == "ac"
+    assert await run(5, UNSET, "d") == "a"
+    assert await run(6.5, CONSOLE, "e") == "ae"
+    assert await run(7.1, UNSET, "f") == "e"
+    assert await run(7.2, HistoryConfig(keep=60), "g") == "g"
+
+
+async def test_a_clock_that_jumps_years_ahead_and_back_erases_nothing(run, monkeypatch):
+    assert await run(0, WEEK, "a") == "a"
+    assert await run(11 * 365, WEEK, "b") == "ab"
+    assert await run(1, WEEK, "c") == "abc"
+    monkeypatch.setattr(writer, "CLOCK_TRUSTED_AFTER", 0)
+    assert await run(11 * 365, WEEK, "d") == "bd"
+
+
+async def test_a_trickle_of_queries_is_gathered_into_few_writes(tmp_path, monkeypatch):
+    """A write costs under 64 KiB, so this is under 200 MiB a day."""
+    speed, writes, append = 1000, [], writer.Store.append
+    monkeypatch.setattr(writer, "LOOK_SECONDS", 1 / speed)
+    monkeypatch.setattr(writer, "time", SimpleNamespace(time=time.time, monotonic=lambda: now))
+    monkeypatch.setattr(writer.Store, "append", lambda *given: (writes.append(bool(given[1])), append(*given)))
+    now = 0
+    async with sheetbend.Server({"listen": [], "state_dir": tmp_path, "history": {"keep": DAY}}) as server:
+        for now in range(120):
+            await server.resolve(f"n{now}.localhost")
+            await server.stats()
+            await asyncio.sleep(1 / speed)
+    assert sum(writes) <= 6 and len(search(tmp_path, Filter(), 1000)) == 120
