@@ -105,7 +105,8 @@ def unbound(setup: Setup) -> str:
         asking = 'root-hints: "root.hints" do-ip6: no'
     else:
         asking = f'do-not-query-localhost: no\nforward-zone: name: "." forward-addr: {LOOPBACK}@{setup.source.port}'
-    # It cuts the idle timeout to a hundredth once half of `incoming-num-tcp` is in use, and further from 65%.
+    # Once half of `incoming-num-tcp` is in use, new sessions get a hundredth of the idle timeout, at most 1.2 s. The
+    # last 100 idle sessions are weighed within that time, and 10,000 then fit a limit of 20,000 descriptors.
     return f"""\
 server:
     username: ""
@@ -120,7 +121,8 @@ server:
     {_listeners(setup, UNBOUND_LISTENERS)}
     tls-service-pem: "cert.pem"
     tls-service-key: "key.pem"
-    incoming-num-tcp: {setup.sessions * 8 // 5}
+    incoming-num-tcp: {2 * setup.sessions - 200}
+    {"outgoing-range: 32" if len(setup.ports) == 1 else ""}
     {f"tcp-idle-timeout: {setup.idle_timeout * 1000}" if setup.idle_timeout else ""}
     msg-cache-size: 256m
     rrset-cache-size: 512m

@@ -15,11 +15,11 @@ from benchmarks import traffic
 from benchmarks.servers import Contender
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
 from benchmarks.traffic import FEW, SHUFFLED
-from sheetbend.bench.churn import Churn
+from sheetbend.bench.churn import ChurnDriver
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.load import Load
-from sheetbend.bench.plan import Plan
+from sheetbend.bench.load import LoadDriver
+from sheetbend.bench.plan import LoadPlan
 from sheetbend.bench.questions import ZONE, has_address, make_query
 
 CONNECTIONS = 10
@@ -154,17 +154,17 @@ async def cold(zones: Callable[[int], list[str]], turn: Round) -> Cost:
 
 async def sessions(turn: Round, resume: bool = False, groups: str = "X25519") -> Cost:
     target = replace(turn.server.target(turn.scheme), groups=groups)
-    plan = Plan("churn", target, queries(FEW), turn.seconds, CONNECTIONS, 1, resume=resume)
-    return await _drive(turn.server, Churn(plan, 0))
+    plan = LoadPlan("churn", target, queries(FEW), turn.seconds, CONNECTIONS, 1, resume=resume)
+    return await _drive(turn.server, ChurnDriver(plan, 0))
 
 
 async def own_load(turn: Round) -> Cost:
     target, each = turn.server.target(turn.scheme), IN_FLIGHT // CONNECTIONS
-    plan = Plan("load", target, queries(tuple(SHUFFLED)), turn.seconds, CONNECTIONS, each)
-    return await _one_pass(turn.server, _drive(turn.server, Load(plan, 0)))
+    plan = LoadPlan("load", target, queries(tuple(SHUFFLED)), turn.seconds, CONNECTIONS, each)
+    return await _one_pass(turn.server, _drive(turn.server, LoadDriver(plan, 0)))
 
 
-async def _drive(server: Contender, driver: Churn | Load) -> Cost:
+async def _drive(server: Contender, driver: ChurnDriver | LoadDriver) -> Cost:
     async def work() -> int:
         tally = await driver.run()
         if tally.failed or tally.lost or set(tally.rcodes) != {0}:

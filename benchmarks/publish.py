@@ -158,8 +158,9 @@ def _losses(results: Results) -> str:
         for scheme, found in schemes.items():
             for ending, counts in found["endings"].items():
                 answers = counts["answers_lost"] / (counts["answers"] + counts["answers_lost"] or 1)
-                resolutions = counts["resolutions_lost"] / (counts["resolutions_checked"] or 1)
-                cell = f"{answers:.0%}, {resolutions:.0%}" if answers or resolutions else "0"
+                resolutions = (counts["resolutions_lost"] or 0) / (counts["resolutions_checked"] or 1)
+                shares = [answers] if counts["resolutions_checked"] is None else [answers, resolutions]
+                cell = ", ".join(f"{share:.0%}" for share in shares) if any(shares) else "0"
                 rows.setdefault(f"{PROTOCOLS[scheme]} {ending}", {})[name] = cell
     servers = results["servers"]
     body = [[key, *(row.get(name, "-") for name in servers)] for key, row in rows.items() if set(row.values()) != {"0"}]

@@ -13,11 +13,11 @@ from benchmarks.servers import Contender, Setting
 from benchmarks.tools import UnsoundError
 from benchmarks.traffic import FEW
 from sheetbend.bench.audit import audit_resolutions
-from sheetbend.bench.churn import Churn
+from sheetbend.bench.churn import ChurnDriver
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.measure import Measurement
-from sheetbend.bench.plan import ENDINGS, ClientEnding, Plan
+from sheetbend.bench.plan import ENDINGS, ClientEnding, LoadPlan
 from sheetbend.bench.questions import has_address
 from sheetbend.bench.report import build_report
 
@@ -48,7 +48,7 @@ async def idle(setting: Setting, count: int = IDLE_SESSIONS) -> dict[str, Any]:
     found = {}
     for program in setting.programs:
         # Unbound sets descriptors aside for each listener, so the servers have only one.
-        async with setting.start(program._replace(schemes=("tls",)), idle_timeout=60_000, sessions=count) as server:
+        async with setting.start(program._replace(schemes=("tls",)), idle_timeout=120, sessions=count) as server:
             found[program.name] = {"sessions": count, "bytes": await _hold_sessions(server, count)}
     return found
 
@@ -97,8 +97,8 @@ async def _slow_readers(server: Contender, schemes: Sequence[str]) -> list[dict[
     async def run(scheme: str) -> dict[str, Any]:
         await ask_checked(server, scheme, FEW)
         endings = (ClientEnding.SLOW_READER,)
-        plan = Plan("churn", server.target(scheme), queries(FEW), LOSS_SESSIONS / 40, 100, 1, 40, endings)
-        return dict(build_report(Measurement(plan, await Churn(plan, 0).run()))["endings"])
+        plan = LoadPlan("churn", server.target(scheme), queries(FEW), LOSS_SESSIONS / 40, 100, 1, 40, endings)
+        return dict(build_report(Measurement(plan, await ChurnDriver(plan, 0).run()))["endings"])
 
     return await asyncio.gather(*map(run, schemes))
 
@@ -107,10 +107,10 @@ async def _losses(server: Contender, scheme: str) -> dict[str, Any]:
     endings, rate = ENDINGS[scheme], 40
     seconds = LOSS_SESSIONS * len(endings) / rate
     target = server.target(scheme)
-    plan = Plan("churn", target, queries(FEW), seconds, 100, 3, rate, endings, fresh=1, patience=LOSS_DELAY / 2)
+    plan = LoadPlan("churn", target, queries(FEW), seconds, 100, 3, rate, endings, fresh=1, patience=LOSS_DELAY / 2)
     server.upstream.delay = LOSS_DELAY
     try:
-        tally = await Churn(plan, 0).run()
+        tally = await ChurnDriver(plan, 0).run()
         # Over the same transport, since dnsdist caches answers apart by how it fetched them.
         resolutions = await audit_resolutions(tally, server.upstream, target)
     finally:

@@ -56,7 +56,7 @@ async def audit_resolutions(
 
 
 async def _strike_cached(missing: dict[bytes, ClientEnding], server: Destination, tries: int) -> None:
-    """Each of a server's workers may have its own cache, and the system picks one for each session."""
+    """Removes the cached names. It takes many sessions, since each of a server's workers may have its own cache."""
     dialer, fruitless, deadline = Dialer(server), 0, time.monotonic() + server.timeout
     while missing and fruitless < tries and time.monotonic() < deadline:
         fruitless += 1

@@ -8,14 +8,14 @@ from functools import partial
 
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.driver import Driver
-from sheetbend.bench.plan import ClientEnding, Plan
+from sheetbend.bench.plan import ClientEnding, LoadPlan
 
 SLOW_QUERIES = 100
 """A slow reader asks so many that its receive window cannot hold their answers."""
 
 
-class Churn(Driver):
-    def __init__(self, plan: Plan, process: int) -> None:
+class ChurnDriver(Driver):
+    def __init__(self, plan: LoadPlan, process: int) -> None:
         super().__init__(plan, process)
         self._endings = itertools.islice(itertools.cycle(plan.endings), process, None)
 

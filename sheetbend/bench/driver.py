@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.clients.session import Asked, LoadSession, OnOutcome
-from sheetbend.bench.plan import ClientEnding, Plan
+from sheetbend.bench.clients.session import LoadSession, OnOutcome, SentQuery
+from sheetbend.bench.plan import ClientEnding, LoadPlan
 from sheetbend.bench.questions import question_stream, rcode
 from sheetbend.bench.tally import FRESH_KEPT, LoadCounts, timeline_step, working_time
 from sheetbend.bench.usage import busy_seconds
@@ -22,7 +22,7 @@ RETRY_PAUSE = 0.05
 
 
 class Driver(ABC):
-    def __init__(self, plan: Plan, process: int) -> None:
+    def __init__(self, plan: LoadPlan, process: int) -> None:
         self.plan = plan
         self.process = process
         self.tally = LoadCounts()
@@ -89,7 +89,7 @@ class Driver(ABC):
                 if len(self.tally.fresh) * self.plan.processes > FRESH_KEPT:
                     self.tally.fresh.popleft()
 
-    def count(self, ending: ClientEnding, asked: Asked, result: bytes | str) -> None:
+    def count(self, ending: ClientEnding, asked: SentQuery, result: bytes | str) -> None:
         if isinstance(result, str):
             self.tally.lost[ending] += 1
             self.tally.loss_causes[result] += 1

@@ -6,16 +6,16 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 
-from sheetbend.bench.clients.session import Asked, LoadSession
+from sheetbend.bench.clients.session import LoadSession, SentQuery
 from sheetbend.bench.driver import GRACE, Driver
-from sheetbend.bench.plan import ClientEnding, Plan
+from sheetbend.bench.plan import ClientEnding, LoadPlan
 
 TICK = 0.05
 """How often a session is checked for queries that have timed out, and for the end of the run."""
 
 
-class Load(Driver):
-    def __init__(self, plan: Plan, process: int) -> None:
+class LoadDriver(Driver):
+    def __init__(self, plan: LoadPlan, process: int) -> None:
         super().__init__(plan, process)
         self._first: list[LoadSession | None] = []
         self._clients: deque[LoadSession] = deque()
@@ -40,7 +40,7 @@ class Load(Driver):
     async def _open(self) -> LoadSession | None:
         return await self.open(self._outcome, ClientEnding.WAIT, time.monotonic())
 
-    def _outcome(self, asked: Asked, result: bytes | str) -> None:
+    def _outcome(self, asked: SentQuery, result: bytes | str) -> None:
         self.count(ClientEnding.WAIT, asked, result)
         if isinstance(result, bytes):
             self.mark_finished(time.monotonic())

@@ -14,7 +14,7 @@ from sheetbend.base.channel import Channel, ChannelClosedError
 from sheetbend.base.child import child_process
 from sheetbend.base.errors import UserError
 from sheetbend.bench.audit import CacheAudit, audit_resolutions
-from sheetbend.bench.plan import Plan
+from sheetbend.bench.plan import LoadPlan
 from sheetbend.bench.progress import ProgressBar
 from sheetbend.bench.subjects import Subject
 from sheetbend.bench.tally import LoadCounts
@@ -31,7 +31,7 @@ PROGRESS_EVERY = 0.25
 class Measurement:
     """What was seen of one server, in all the rounds so far."""
 
-    plan: Plan
+    plan: LoadPlan
     tally: LoadCounts = field(default_factory=LoadCounts)
     usage: list[tuple[float, Usage]] = field(default_factory=list)
     """The server's, from just before each round to just after it. Empty if it is not on this machine."""
@@ -95,7 +95,7 @@ class Bench:
                     await self.turn(index, replace(results[index].plan, round=round_), results[index])
         return results
 
-    async def turn(self, index: int, plan: Plan, result: Measurement) -> Measurement:
+    async def turn(self, index: int, plan: LoadPlan, result: Measurement) -> Measurement:
         """Runs one round against one server, and adds it to `result`."""
         subject = result.subject = self.subjects[index]
         prepared: list[asyncio.Future[None]] = [
@@ -116,7 +116,7 @@ class Bench:
                 await audit_resolutions(tally, self.upstream, plan.target, subject.workers, result.resolutions)
         return result
 
-    async def _watch(self, plan: Plan, subject: Subject, result: Measurement) -> LoadCounts:
+    async def _watch(self, plan: LoadPlan, subject: Subject, result: Measurement) -> LoadCounts:
         server, began = subject.processes, time.monotonic()
         usage = [(plan.offset, server.usage())] if server else []
         calls: list[asyncio.Future[LoadCounts]] = [client.call(ClientProcess.run) for client in self._clients]

@@ -11,7 +11,7 @@ from sheetbend.bench.tables import Bad, Rows, details, headline, labels, loss_sh
 STYLE = """
 :root { color-scheme: light dark; --line: #8885 }
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 1000px; margin: 1.5em auto; padding: 0 1em }
-p, dd, th { overflow-wrap: anywhere }
+p, dd, th, td { overflow-wrap: anywhere }
 h1 { font-size: 1.5em }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .1em 1em; font-size: 14px; margin: 2em 0 }
 dt { font-weight: bold }
@@ -37,8 +37,7 @@ svg { width: 100%; height: auto; border: 1px solid var(--line); box-sizing: bord
   .headed tr { border-bottom: 1px solid var(--line) }
   .headed td { display: flex; justify-content: space-between; gap: 1em; border: 0; padding: .15em .7em }
   .headed td:first-child { font-weight: 600; padding-top: .5em }
-  .headed td:not(:first-child)::before { content: attr(data-column); text-align: left; flex: 1;
-    overflow-wrap: anywhere; font-weight: normal }
+  .headed td:not(:first-child)::before { content: attr(data-column); text-align: left; font-weight: normal }
 }
 """
 

@@ -52,7 +52,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     kind: Literal["churn", "load"]
     target: Destination
     questions: tuple[bytes, ...]

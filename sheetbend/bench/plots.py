@@ -12,7 +12,7 @@ Points = Sequence[Sequence[float]]
 
 
 def line_plot(title: str, series: Mapping[str, Points], x_label: str) -> str:
-    """Both axes start at zero."""
+    """Draws a line for each series. Both axes start at zero."""
     left, right, top, bottom = 60, WIDTH - 20, 56, 230
     x_ticks = _ticks(max((x for points in series.values() for x, _ in points), default=0))
     y_ticks = _ticks(max((y for points in series.values() for _, y in points), default=0))
@@ -43,7 +43,7 @@ def bar_plot(
     scale: float = 0,
     names: Sequence[str] = (),
 ) -> str:
-    """A group of labelled horizontal bars for each key. Without a `scale`, each group has its own.
+    """Draws a group of labelled horizontal bars for each key. Without a `scale`, each group has its own.
 
     `names` fixes the order in which the bars get their colours.
     """
@@ -64,7 +64,7 @@ def bar_plot(
 
 
 def _ticks(largest: float) -> list[float]:
-    """From zero to at least `largest`, in at most five round steps."""
+    """Returns ticks from zero to at least `largest`, in at most five round steps."""
     largest = largest or 1
     magnitude = 10 ** math.floor(math.log10(largest / 5))
     step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude * 5 >= largest)

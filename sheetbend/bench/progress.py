@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from sheetbend.bench.plan import Plan
+from sheetbend.bench.plan import LoadPlan
 
 
 class ProgressBar(Progress):
@@ -15,7 +15,7 @@ class ProgressBar(Progress):
     def announce(self, step: str) -> None:
         self.update(self._task, description=step, refresh=True)
 
-    def show_round(self, plan: Plan, elapsed: float, finished: int, lost: int) -> None:
+    def show_round(self, plan: LoadPlan, elapsed: float, finished: int, lost: int) -> None:
         self.update(self._task, completed=plan.offset + min(elapsed, plan.round_seconds), total=plan.seconds)
         pace = f" at {plan.rate:,.10g} a second" if plan.rate else ""
         round_ = f", round {plan.round + 1} of {plan.rounds}" if plan.rounds > 1 else ""

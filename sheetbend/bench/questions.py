@@ -11,7 +11,7 @@ import dns.rdatatype
 
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
-from sheetbend.bench.plan import Plan
+from sheetbend.bench.plan import LoadPlan
 
 HEADER = bytes.fromhex("0000 0100 0001 0000 0000 0000")  # ID 0, RD, one question
 OPT = bytes.fromhex("00 0029 04d0 00000000 0000")  # 1,232 bytes, no flags, no options
@@ -28,22 +28,22 @@ def make_query(name: str, rdtype: str = "A") -> bytes:
 
 
 def with_edns(query: bytes) -> bytes:
-    """The query with an OPT record, as stub resolvers send it."""
+    """Returns the query with an OPT record, as stub resolvers send it."""
     return query[:11] + b"\1" + query[12:] + OPT
 
 
 def cached_names(count: int) -> list[str]:
-    """Names for the built-in upstream."""
+    """Returns names for the built-in upstream, the same ones each time."""
     return [f"n{number}.{ZONE}" for number in range(count)]
 
 
 def new_query() -> bytes:
-    """For a name that nobody has asked."""
+    """Returns a query for a name that nobody has asked."""
     return make_query(f"{secrets.token_hex(8)}.{ZONE}")
 
 
 def read_questions(path: Path) -> tuple[bytes, ...]:
-    """A name and an optional type on each line, as dnsperf takes them."""
+    """Reads a name and an optional type from each line, as dnsperf does."""
     queries = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         words = line.partition("#")[0].partition(";")[0].split()
@@ -59,8 +59,8 @@ def read_questions(path: Path) -> tuple[bytes, ...]:
     return tuple(queries)
 
 
-def question_stream(plan: Plan, process: int) -> Iterator[tuple[bytes, bool]]:
-    """Queries without end, each with whether its name is new. New names are evenly spread."""
+def question_stream(plan: LoadPlan, process: int) -> Iterator[tuple[bytes, bool]]:
+    """Yields queries without end, each with whether its name is new. New names are evenly spread."""
     first = process * len(plan.questions) // plan.processes
     known = itertools.cycle(plan.questions[first:] + plan.questions[:first])
     suffix = make_query(f"{secrets.token_hex(4)}.{ZONE}")[len(HEADER) :]
@@ -72,7 +72,7 @@ def question_stream(plan: Plan, process: int) -> Iterator[tuple[bytes, bool]]:
 
 
 def answers(query: bytes, message: bytes) -> bool:
-    """Whether `message` is a response to `query`. An error response may leave the question out."""
+    """Tells whether `message` is a response to `query`. An error response may leave the question out."""
     if len(message) < len(HEADER) or not message[2] & 0x80:
         return False
     echoed, question = message[len(HEADER) : len(query)], query[len(HEADER) :]

@@ -19,7 +19,7 @@ CLIENT = "the client"
 class RampStep(NamedTuple):
     rate: float
     p99_ms: float | None
-    """Of answers or, for churn, of handshakes if that is higher."""
+    """The 99th percentile of answers or, for churn, of handshakes if that is higher."""
     fault: str | None
     """Why the rate did not hold."""
 
@@ -28,7 +28,7 @@ class Ramp:
     """Doubles the rate until it fails, and then halves the gap."""
 
     result: Measurement
-    """Of the highest rate that held or, if none did, of the lowest."""
+    """The measurement of the highest rate that held or, if none did, of the lowest."""
 
     def __init__(self, rate: float, limit: float) -> None:
         self.next_rate: float | None = rate
@@ -81,7 +81,7 @@ def _rounded(rate: float) -> float:
 
 
 async def climb(bench: Bench, limit: float) -> list[Ramp]:
-    """The servers take turns at each step."""
+    """Finds each server's highest rate. The servers take turns at each step."""
     ramps = [Ramp(subject.plan.rate or FEWEST, limit) for subject in bench.subjects]
     round_ = 0
     while any(ramp.next_rate for ramp in ramps):

@@ -13,7 +13,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.causes import OUT_OF_DESCRIPTORS, OUT_OF_PORTS, UNTRUSTED, SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.clients.http import BAD_STATUS
-from sheetbend.bench.plan import ClientEnding, Destination, Plan
+from sheetbend.bench.plan import ClientEnding, Destination, LoadPlan
 from sheetbend.bench.questions import LOOPBACK, ZONE, has_address, new_query
 from sheetbend.bench.server import PROGRAM, free_endpoints, running_server, sheetbend_config
 from sheetbend.bench.upstream import BuiltinUpstream
@@ -28,7 +28,7 @@ PROBE_PAUSE = 0.5
 class Subject:
     """A server to measure."""
 
-    plan: Plan
+    plan: LoadPlan
     processes: ProcessTree | None = None
     """Its processes, if it is on this machine."""
     config: Path | None = None
@@ -60,7 +60,7 @@ class Subject:
         return None
 
 
-async def given_server(plan: Plan, upstream: BuiltinUpstream | None) -> Subject:
+async def given_server(plan: LoadPlan, upstream: BuiltinUpstream | None) -> Subject:
     target = await _reach(plan.target, new_query() if upstream else plan.questions[0])
     if upstream:
         try:
@@ -117,7 +117,7 @@ async def _check_forwarding(target: Destination, upstream: BuiltinUpstream) -> N
 
 
 @asynccontextmanager
-async def own_server(plan: Plan, upstream: BuiltinUpstream, workers: int) -> AsyncIterator[Subject]:
+async def own_server(plan: LoadPlan, upstream: BuiltinUpstream, workers: int) -> AsyncIterator[Subject]:
     """Starts a sheetbend that listens with the plan's scheme. For slow readers it has a short idle timeout."""
     endpoints = free_endpoints({"tcp", plan.target.endpoint.scheme})
     plain = replace(plan.target, endpoint=endpoints["tcp"], address=LOOPBACK)

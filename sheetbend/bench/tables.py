@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from sheetbend.bench.plan import ClientEnding
 from sheetbend.bench.report import Report
 from sheetbend.bench.verdict import AFTER_CLOSE
 
@@ -26,8 +27,8 @@ class Rows(NamedTuple):
 
 
 def labels(reports: Sequence[Report]) -> list[str]:
-    """Returns the servers' names, numbered where one occurs twice."""
-    names = [report["name"] for report in reports]
+    """Returns a short name for each server, with a number where two have the same."""
+    names = [report["name"].removesuffix(f" at {report['url']}") for report in reports]
     return [
         f"{name} ({names[:at].count(name) + 1})" if names.count(name) > 1 else name for at, name in enumerate(names)
     ]
@@ -46,7 +47,9 @@ def headline(reports: Sequence[Report]) -> str:
         pace = f"{settings['rate']:g} {'sessions' if churn else 'queries'} a second"
     else:
         pace = f"{settings['concurrency']} at once" if churn else f"{settings['in_flight']} in flight each"
-    if churn:
+    if list(first["endings"]) == [ClientEnding.SLOW_READER]:
+        work = f"{pace}, each with a slow reader"
+    elif churn:
         work = f"{pace}, {settings['queries']} {'query' if settings['queries'] == 1 else 'queries'} in each"
     else:
         work = f"{settings['concurrency']} sessions, {pace}"
@@ -76,7 +79,7 @@ def summary(reports: Sequence[Report]) -> Rows:
 
 
 def _figures(report: Report) -> dict[str, str]:
-    churn, rows = report["benchmark"] == "churn", {}
+    churn, rows = report["benchmark"] == "churn", {"URL": report["url"]}
     if ramp := report["ramp"]:
         highest = f"{ramp['rate']:,.10g} a second" if ramp["rate"] else Bad("none")
         rows[f"Highest rate with p99 under {ramp['max_latency_ms']:g} ms"] = highest
@@ -102,7 +105,7 @@ def _figures(report: Report) -> dict[str, str]:
     if server := report["server"]:
         unit = "session" if churn else "answer"
         cost = server[f"cpu_us_per_{unit}"]
-        rows["Server program"] = server["program"] or "-"
+        rows["Server program"] = server["program"]
         rows[f"Server CPU for each {unit}"] = "-" if cost is None else f"{cost:,.1f} µs"
         rows["Server MiB: before, peak, after"] = _course(server["memory_bytes"], 2**20)
         rows["Descriptors: before, peak, after"] = _course(server["descriptors"], 1)
@@ -160,7 +163,7 @@ def _by_ending(ending: str, key: str, count: int, whole: int = 0) -> str:
 
 
 def _step(report: Report, rate: float) -> str:
-    """The last try at this rate."""
+    """Describes the last try at this rate."""
     step = {step["rate"]: step for step in report["ramp"]["steps"]}.get(rate)
     if not step:
         return ""

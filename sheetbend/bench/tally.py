@@ -31,7 +31,7 @@ class Histogram(Counter[int]):
 @dataclass
 class LoadCounts:
     sessions: Counter[ClientEnding] = field(default_factory=Counter)
-    """Those that opened, whatever became of their answers."""
+    """The sessions that opened, whatever became of their answers."""
     answered: Counter[ClientEnding] = field(default_factory=Counter)
     lost: Counter[ClientEnding] = field(default_factory=Counter)
     late: Counter[ClientEnding] = field(default_factory=Counter)
@@ -80,7 +80,7 @@ class LoadCounts:
 
 
 def working_time(seconds: float, finished: int, overdue: Sequence[float], lag: float = 0) -> float:
-    """How long the work took at its best average pace, from the start to the planned end or any moment after.
+    """Returns how long the work took at its best average pace, from the start to the planned end or any moment after.
 
     `finished` counts the work done within `seconds`, and `overdue` has the times of the rest. A backlog lengthens the
     time, as it should. The wait for one straggler, or for an answer that never comes, does not. Nor does `lag`,
@@ -92,5 +92,5 @@ def working_time(seconds: float, finished: int, overdue: Sequence[float], lag: f
 
 
 def timeline_step(seconds: float) -> float:
-    """It divides the run evenly, since a last step that is cut short would show as a fall."""
+    """Returns a step that divides the run evenly, since a last step that is cut short would show as a fall."""
     return seconds / max(1, min(20, round(4 * seconds)))

@@ -29,6 +29,7 @@ class BuiltinUpstream(asyncio.DatagramProtocol):
         self._host, self.port = host, port or free_port()
         self.endpoint = Endpoint("udp", {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), self.port)
         self.queries = self.owed = 0
+        self.connections: set[asyncio.BaseTransport] = set()
         self._seen: OrderedDict[bytes, None] = OrderedDict()
 
     @asynccontextmanager
@@ -43,8 +44,11 @@ class BuiltinUpstream(asyncio.DatagramProtocol):
                 cause = os.strerror(code) if code else error
                 raise UserError(f"the upstream cannot listen on {self._host}, port {self.port}: {cause}") from None
             self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
-            with closing(self._transport):
+            try:
                 yield self
+            finally:
+                for transport in (self._transport, *self.connections):
+                    transport.close()
 
     def was_asked(self, query: bytes) -> bool:
         """Tells whether the query's question is among the latest that arrived."""
@@ -92,6 +96,10 @@ class _UpstreamStream(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._upstream.connections.add(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._upstream.connections.remove(self._transport)
 
     def data_received(self, data: bytes) -> None:
         queries, self._partial = split(self._partial + data)

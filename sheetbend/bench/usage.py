@@ -85,7 +85,7 @@ def raise_descriptor_limit() -> None:
 
 
 def busy_seconds() -> float:
-    """How long this process has run or, where Linux tells, waited for a core."""
+    """Returns how long this process has run or, where Linux tells, waited for a core."""
     try:
         waited = int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
     except OSError:
@@ -94,7 +94,7 @@ def busy_seconds() -> float:
 
 
 def find_server(target: Destination) -> ProcessTree | None:
-    """The processes behind a loopback address, if we may see them."""
+    """Returns the processes behind a loopback address, if we may see them."""
     if not ip_address(target.address).is_loopback:
         return None
     kind = "udp" if target.endpoint.over_udp else "tcp"

@@ -9,10 +9,10 @@ import uvloop
 
 from boundary.tasks import Tasks
 from sheetbend.base.channel import Channel
-from sheetbend.bench.churn import Churn
+from sheetbend.bench.churn import ChurnDriver
 from sheetbend.bench.driver import Driver
-from sheetbend.bench.load import Load
-from sheetbend.bench.plan import Plan
+from sheetbend.bench.load import LoadDriver
+from sheetbend.bench.plan import LoadPlan
 from sheetbend.bench.tally import LoadCounts
 from sheetbend.bench.usage import raise_descriptor_limit
 
@@ -21,10 +21,10 @@ class ClientProcess:
     def __init__(self) -> None:
         self._drivers: dict[int, Driver] = {}
 
-    async def prepare(self, server: int, plan: Plan, process: int) -> None:
+    async def prepare(self, server: int, plan: LoadPlan, process: int) -> None:
         """Readies a round against one server. It goes on with the questions, endings and tickets of the last."""
         if server not in self._drivers:
-            self._drivers[server] = (Churn if plan.kind == "churn" else Load)(plan, process)
+            self._drivers[server] = (ChurnDriver if plan.kind == "churn" else LoadDriver)(plan, process)
             gc.freeze()  # a full collection of what was imported would show as the server's latency
         self._driver = self._drivers[server]
         self._driver.plan, self._driver.tally = plan, LoadCounts()

@@ -13,7 +13,7 @@ from pathlib import Path
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.bench.measure import Bench, run_to_end
 from sheetbend.bench.page import render_page
-from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, LoadPlan
 from sheetbend.bench.progress import ProgressBar
 from sheetbend.bench.questions import LOOPBACK, PUBLIC_NAME, cached_names, make_query, read_questions
 from sheetbend.bench.ramp import climb
@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help=f"{', '.join(ClientEnding)}, or several with commas (default: mix, all but slow-reader)",
     )
-    pause = f"seconds in which a slow reader reads nothing (default: {Plan.pause})"
+    pause = f"seconds in which a slow reader reads nothing (default: {LoadPlan.pause})"
     churn.add_argument("--pause", type=_within(float, 0.01, 600), metavar="N", help=pause)
     churn.add_argument("--resume", action="store_true", help="resume TLS sessions (default: full handshakes)")
 
@@ -196,7 +196,7 @@ def _questions(args: argparse.Namespace) -> tuple[bytes, ...]:
     return tuple(map(make_query, cached_names(1 if args.misses == 100 else 1000) if args.slow else [PUBLIC_NAME]))
 
 
-def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> Plan:
+def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> LoadPlan:
     named = re.fullmatch(r"([^=/]+)=(.+)", url)  # a URL may hold "=" too, but only after a slash
     try:
         endpoint = parse_url(named[2] if named else url)
@@ -206,7 +206,7 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
         raise ConfigError("UDP has no sessions to churn; use tls://, https://, quic://, h3://, tcp:// or bench load")
     if args.resume and not endpoint.encrypted:
         raise ConfigError(f"{endpoint.scheme}:// has no handshake to resume")
-    return Plan(
+    return LoadPlan(
         kind=args.kind,
         target=Destination(endpoint, endpoint.host, args.ca_file, args.insecure, args.timeout, LATE_WAIT),
         questions=questions,
@@ -218,7 +218,7 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> P
         resume=args.resume,
         fresh=args.misses / 100,
         patience=args.delay / 2000,
-        pause=args.pause or Plan.pause,
+        pause=args.pause or LoadPlan.pause,
         name=named[1].strip() if named else "",
         processes=min(args.concurrency, args.processes or min(8, max(1, (os.cpu_count() or 1) // 2))),
         rounds=args.rounds,
@@ -247,7 +247,7 @@ def _upstream_address(text: str) -> Endpoint:
     return endpoint
 
 
-async def _measure(args: argparse.Namespace, plans: list[Plan], progress: ProgressBar) -> list[Report]:
+async def _measure(args: argparse.Namespace, plans: list[LoadPlan], progress: ProgressBar) -> list[Report]:
     async with AsyncExitStack() as stack:
         upstream = None
         if args.upstream is not None:

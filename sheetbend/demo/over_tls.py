@@ -13,7 +13,7 @@ import dns.message
 from sheetbend.base.errors import UserError
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
-from sheetbend.bench.clients.session import Asked
+from sheetbend.bench.clients.session import SentQuery
 from sheetbend.bench.plan import ClientEnding, Destination
 from sheetbend.bench.questions import LOOPBACK
 from sheetbend.bench.server import free_port
@@ -56,13 +56,13 @@ class _Caller:
     def over(self) -> bool:
         return not self._client.usable
 
-    def _outcome(self, _: Asked, answer: bytes | str) -> None:
+    def _outcome(self, _: SentQuery, answer: bytes | str) -> None:
         if isinstance(answer, bytes):
             self._script.answered(number_of(answer))
 
 
 async def without_boundary(folder: Path) -> SceneLog:
-    """This application even waits for its work. But asyncio has ended the session by then, and drops the writes."""
+    """Plays against a server that waits for its work. asyncio has ended the session by then, and drops the writes."""
     script, input_ended = Script(), asyncio.Event()
 
     async def serve(wire: bytes, writer: asyncio.StreamWriter) -> None:

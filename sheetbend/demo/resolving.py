@@ -53,7 +53,7 @@ class _ScriptedUpstream(BuiltinUpstream):
 
 @asynccontextmanager
 async def running_server(script: Script, folder: Path | None = None) -> AsyncIterator[DemoServer]:
-    """With `folder` for its state, it listens for DoT."""
+    """Runs a server that forwards to the script. Given a `folder` for its state, it listens for DoT."""
     upstream = _ScriptedUpstream(script)
     config: dict[str, Any] = {
         "listen": [],

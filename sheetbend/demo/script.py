@@ -62,7 +62,7 @@ class Script:
         self._ticks: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
     async def work(self, number: int) -> None:
-        """What every server does for a request."""
+        """Does a request's work, which is the same for every server."""
         self.record.began[number] = self._now
         try:
             await self._ticks[self._now + duration(number)].wait()

@@ -10,14 +10,18 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import traffic
-from benchmarks.compare import errors_in
+from benchmarks.compare import check_versions, errors_in
 from benchmarks.hierarchy import UNSHARE
-from benchmarks.loads import cost_of
+from benchmarks.loads import ask_validated, cost_of
+from benchmarks.profiling import summarize_stacks
 from benchmarks.publish import BEGIN, ROOT, publish, render, without
-from benchmarks.rows import checked
-from benchmarks.servers import PEERS, Setting
-from benchmarks.signed import SignedUpstream
+from benchmarks.records import idle
+from benchmarks.rows import ROWS, checked
+from benchmarks.servers import PEERS, SHEETBEND, Setting
+from benchmarks.signed import UNSIGNED_ZONE, SignedUpstream
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
+from sheetbend.base.errors import UserError
+from sheetbend.bench.questions import make_query
 from tests.support.programs import need
 
 
@@ -42,9 +46,17 @@ def test_only_endings_with_a_loss_have_a_row():
 
     endings = {"sheetbend": {"wait": ending(0), "half-close": ending(0)}}
     endings["unbound"] = {"wait": ending(0), "half-close": ending(3)}
+    unaudited = {"resolutions_checked": None, "resolutions_lost": None}
+    endings["sheetbend"]["slow-reader"], endings["unbound"]["slow-reader"] = (
+        ending(0) | unaudited,
+        ending(6) | unaudited,
+    )
     losses = {name: {"tls": {"endings": each}} for name, each in endings.items()}
     text = render(results(udp={"sheetbend": 1, "unbound": 1}) | {"losses": losses})
-    assert "| --- |\n| DoT half-close | 0 | 10%, 0% |\n\nNothing was lost at the other 1 " in text
+    assert (
+        "| --- |\n| DoT half-close | 0 | 10%, 0% |\n| DoT slow-reader | 0 | 20% |\n\nNothing was lost at the other 1 "
+        in text
+    )
 
 
 def test_publishing_replaces_only_the_results_and_the_headline(tmp_path):
@@ -73,6 +85,38 @@ def test_an_unsound_figure_is_found_and_not_shown_as_a_number():
     assert "| 1.0 | unsound |" in render(found)
 
 
+def test_old_peers_are_named_and_not_published(capsys):
+    old, new = (PEERS["unbound"]._replace(version=version) for version in ("1.17.1", "1.100.0"))
+    check_versions([SHEETBEND, new], publishing=True)
+    check_versions([old], publishing=False)
+    assert "Unbound 1.17.1 is out of date" in capsys.readouterr().err
+    with pytest.raises(UserError, match="out of date"):
+        check_versions([old], publishing=True)
+    assert "| Unbound 1.26.2 |" in render(
+        results(udp={"unbound": 1}) | {"servers": {"unbound": "Unbound"}, "versions": {"Unbound": "1.26.2"}}
+    )
+
+
+def test_a_peer_that_does_not_validate_runs_no_row_with_misses():
+    left_out = {key for key, row in ROWS.items() if row.scheme == "udp" and not row.suits(PEERS["dnsdist"])}
+    assert left_out == {"zipf-udp", "miss", "miss-unsigned", "cold"}
+    assert [name for name, peer in PEERS.items() if ROWS["miss"].suits(peer, quick=True)] == ["unbound"]
+
+
+def test_a_profile_counts_a_function_with_its_callees_and_alone():
+    with_callees, alone = summarize_stacks("main;walk;walk 3\nmain 1\n").split("\n\n")
+    assert with_callees.splitlines()[1:] == ["100.0%  main", " 75.0%  walk"]
+    assert alone.splitlines()[1:] == [" 75.0%  walk", " 25.0%  main"]
+
+
+async def test_sheetbend_validates_the_signed_upstream_and_its_idle_sessions_are_weighed():
+    need("taskset", "util-linux")
+    async with SignedUpstream().serving() as upstream:
+        figures = await idle(Setting(upstream, sorted(os.sched_getaffinity(0))), count=100)
+    assert upstream.was_asked(make_query("bench.example", "DNSKEY"))
+    assert 0 < figures["sheetbend"]["bytes"] < 100 * 2**20
+
+
 def test_the_traffic_is_what_the_rows_say():
     assert len(set(traffic.SHUFFLED)) == 20_000
     first, second, popular = traffic.zipf(0), traffic.zipf(1), set(traffic.EVERY_POPULAR)
@@ -98,6 +142,11 @@ async def test_a_peer_caches_and_work_that_is_not_what_it_claims_is_refused(name
         assert checked(await cost_of(server, dnsperf(udp, names)), misses=0).units == 21
         with pytest.raises(UnsoundError, match="got 0 of 21 queries, and not 21"):
             checked(await cost_of(server, dnsperf(udp, names)), misses=1)
+
+        if PEERS[name].validates:
+            assert await ask_validated(server, "udp", ["signed.bench.example"]) == 1
+        with pytest.raises(UnsoundError, match="not a validated answer"):
+            await ask_validated(server, "udp", [f"www.{UNSIGNED_ZONE}"])
 
         few = traffic.FEW[:5]
         assert await h2load(write_urls(server.folder / "urls", doh, few), "-n", 5) == 5

@@ -30,7 +30,7 @@ class QuicServer:
         self._peer.configuration.idle_timeout = max(60, 2 * target.timeout)
 
     def peer(self) -> QuicPeer:
-        """For one session, since a peer holds only one ticket."""
+        """Returns a copy for one session, since a peer holds only one ticket."""
         peer = copy.copy(self._peer)
         peer.ticket = self.tickets.take()
         return peer

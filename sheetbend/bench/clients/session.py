@@ -17,14 +17,14 @@ from transports.client.connection import Connection, Owner
 UNLIMITED = 65_536
 
 
-class Asked(NamedTuple):
+class SentQuery(NamedTuple):
     query: bytes
     due: float
     """When the query should have been sent. Latency counts from here."""
     sent: float
 
 
-OnOutcome = Callable[[Asked, bytes | str], None]
+OnOutcome = Callable[[SentQuery, bytes | str], None]
 """Receives the answer, or the cause of its loss."""
 
 
@@ -76,7 +76,7 @@ class LoadSession:
         self, connect: Callable[[Owner], BenchConnection], outcome: OnOutcome, timeout: float, late_wait: float
     ) -> None:
         self.connection = connect(self)
-        self.pending: dict[int, Asked] = self.connection.pending
+        self.pending: dict[int, SentQuery] = self.connection.pending
         self.flush = self.connection.flush
         self.last_answer = 0.0
         self.on_read: Callable[[], None] = lambda: None
@@ -108,7 +108,7 @@ class LoadSession:
 
     def ask(self, query: bytes, due: float) -> None:
         """Queues a query, which leaves at the next `flush` or `end`."""
-        asked = Asked(query, due, time.monotonic())
+        asked = SentQuery(query, due, time.monotonic())
         if self.usable:
             self.pending[self.connection.transmit(query)] = asked
         else:
@@ -128,7 +128,7 @@ class LoadSession:
     async def stall(self, seconds: float, query: bytes) -> None:
         """Plays the slow reader. Its own pause counts neither as latency nor towards the timeout."""
         for key, asked in self.pending.items():
-            self.pending[key] = Asked(asked.query, asked.due + seconds, asked.sent + seconds)
+            self.pending[key] = SentQuery(asked.query, asked.due + seconds, asked.sent + seconds)
         await self.connection.stall(seconds, query)
 
     async def drain(self) -> None:

@@ -80,7 +80,7 @@ class CertificateCheck:
         return store
 
     def _expect_name(self, own: x509.Certificate) -> None:
-        """pyOpenSSL has no way of its own to check a name."""
+        """Makes the store check the server's name, for which pyOpenSSL has no call of its own."""
         expected = ffi.gc(lib.X509_VERIFY_PARAM_new(), lib.X509_VERIFY_PARAM_free)
         # As in the forwarder, a certificate with no DNS name goes by its common name (RFC 6125 §6.4.4).
         lib.X509_VERIFY_PARAM_set_hostflags(expected, _NEVER_SUBJECT if _has_dns_name(own) else _ALWAYS_SUBJECT)

@@ -47,7 +47,7 @@ def test_churn_with_no_url_loses_nothing_and_writes_a_page(tmp_path):
 
 
 def test_load_with_no_url_prints_a_table():
-    result = sheetbend("bench", "load", "--seconds", 0.5, "--transport", "udp", "--misses", 50, "--timeout", 30)
+    result = sheetbend("bench", "load", "--seconds", 0.1, "--transport", "udp", "--misses", 50, "--timeout", 30)
     assert (result.returncode, result.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert "Answers lost 0" in lines
@@ -95,13 +95,13 @@ async def test_several_servers_take_turns_and_show_their_losses_side_by_side(tmp
     assert '<td data-column="Old &lt;one&gt;">3 of 3</td>' in text
     for fact in (good["date"][:10], "sheetbend bench churn &#x27;Old", "400 ms", good["versions"]["OpenSSL"]):
         assert fact in text
-    assert all("Old &lt;one&gt;" in plot and urls[1] in plot for plot in text.split("<svg")[1:])
+    assert all("Old &lt;one&gt;" in plot and good["server"]["program"] in plot for plot in text.split("<svg")[1:])
 
 
 async def test_a_server_that_does_not_forward_to_the_upstream_gets_no_flood():
     server = Careless()
     async with server.listening() as target:
-        words = ["bench", "churn", str(target.endpoint), "--upstream", f"127.0.0.1:{free_port()}", "--timeout", "1"]
+        words = ["bench", "churn", str(target.endpoint), "--upstream", f"127.0.0.1:{free_port()}", "--timeout", "0.6"]
         done = await asyncio.to_thread(sheetbend, *words)
     assert done.returncode == 1
     assert "does not forward bench.example to the upstream" in done.stderr
@@ -153,24 +153,26 @@ def alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("scheme", ["tls", "quic"])
-def test_trust(scheme, tmp_path, upstream, capsys):
-    with Server(tmp_path, f"udp://127.0.0.1:{upstream.port}", [scheme]) as server:
-        words = ["bench", "churn", server.url(scheme), "--seconds", "0.1", "--concurrency", "1", "--timeout", "30"]
-        assert main(words) == 1
-        message = capsys.readouterr().err
-        assert message.count("\n") == 1
-        assert "certificate not trusted" in message
-        assert main([*words, "--insecure"]) == 0
+def test_trust(tmp_path, upstream, capsys):
+    own = Path(os.environ["XDG_STATE_HOME"]) / "sheetbend"
+    with Server(tmp_path, f"udp://127.0.0.1:{upstream.port}", ["tls", "quic"]) as server:
+        urls = [server.url("tls"), server.url("quic")]
+        words = ["bench", "churn", "--seconds", "0.1", "--concurrency", "1", "--timeout", "30", "--rounds", "1"]
+        for url in urls:
+            assert main([*words, url]) == 1
+            message = capsys.readouterr().err
+            assert message.count("\n") == 1
+            assert "certificate not trusted" in message
+        assert main([*words, *urls, "--insecure"]) == 0
 
-        own = Path(os.environ["XDG_STATE_HOME"]) / "sheetbend"
         own.mkdir(parents=True)
         shutil.copy(server.ca_file, own)
         capsys.readouterr()
-        assert main([*words, "--json"]) == 0
-        assert json.loads(capsys.readouterr().out)["server"]["cpu_seconds"] > 0  # found by its port
-        words[2] += "#other.example"
-        assert main(words) == 1
+        assert main([*words, *urls, "--json"]) == 0
+        reports = json.loads(capsys.readouterr().out)
+        assert [report["server"]["cpu_seconds"] > 0 for report in reports] == [True, True]  # found by their ports
+        for url in urls:
+            assert main([*words, f"{url}#other.example"]) == 1
 
 
 async def test_a_given_server_is_asked_one_name_or_those_of_a_file(tmp_path):

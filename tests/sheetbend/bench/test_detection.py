@@ -12,11 +12,11 @@ import pytest
 
 from benchmarks.configs import write_certificate
 from sheetbend.bench.audit import audit_resolutions
-from sheetbend.bench.churn import Churn
+from sheetbend.bench.churn import ChurnDriver
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
-from sheetbend.bench.load import Load
+from sheetbend.bench.load import LoadDriver
 from sheetbend.bench.measure import Measurement
-from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, LoadPlan
 from sheetbend.bench.questions import make_query
 from sheetbend.bench.report import build_report
 from sheetbend.bench.upstream import BuiltinUpstream
@@ -35,11 +35,11 @@ def patient(monkeypatch):
 
 
 def six_sessions(target, **options):
-    return Plan("churn", target, QUESTIONS, seconds=0.125, concurrency=6, queries=3, rate=48, **options)
+    return LoadPlan("churn", target, QUESTIONS, seconds=0.125, concurrency=6, queries=3, rate=48, **options)
 
 
 async def report_of(plan, upstream=None):
-    driver = (Churn if plan.kind == "churn" else Load)(plan, 0)
+    driver = (ChurnDriver if plan.kind == "churn" else LoadDriver)(plan, 0)
     await driver.prepare()
     tally = await driver.run()
     resolutions = upstream and await audit_resolutions(tally, upstream, plan.target)
@@ -52,7 +52,7 @@ def column(report, key):
 
 @pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
 async def test_answers_dropped_at_a_half_close_are_lost_and_those_after_an_abort_are_not(drops, lost):
-    async with Careless(delay=1, drops=drops).listening() as target:
+    async with Careless(delay=0.4, drops=drops).listening() as target:
         report = await report_of(six_sessions(target, endings=ENDINGS["tcp"]))
     assert column(report, "answers_lost") == {"wait": 0, "half-close": lost, "abort": 0}
     assert column(report, "answers") == {"wait": 6, "half-close": 6 - lost, "abort": 0}
@@ -65,7 +65,7 @@ async def test_the_standard_library_tls_server_loses_answers_at_both_closes(tmp_
     write_certificate(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
-    async with Careless(delay=1, drops=True).listening(context) as target:
+    async with Careless(delay=0.4, drops=True).listening(context) as target:
         report = await report_of(six_sessions(target, endings=ENDINGS["tls"][:3]))
     assert column(report, "answers_lost") == {"wait": 0, "half-close": 6, "close_notify": 6}
 
@@ -73,10 +73,10 @@ async def test_the_standard_library_tls_server_loses_answers_at_both_closes(tmp_
 @pytest.mark.parametrize(("drops", "lost"), [(True, 6), (False, 0)])
 async def test_resolutions_that_end_with_their_session_are_lost(drops, lost):
     async with (
-        BuiltinUpstream(2).serving() as upstream,
+        BuiltinUpstream(1).serving() as upstream,
         Careless(drops=drops, upstream=upstream.port).listening() as target,
     ):
-        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.7), upstream)
+        report = await report_of(six_sessions(target, endings=ENDINGS["tcp"], fresh=1, patience=0.35), upstream)
     assert column(report, "resolutions_checked") == {"wait": 6, "half-close": 6, "abort": 6}
     assert column(report, "resolutions_lost") == {"wait": 0, "half-close": lost, "abort": lost}
 
@@ -100,7 +100,7 @@ async def test_an_error_is_an_answer_with_a_warning():
 @pytest.mark.parametrize("kind", ["churn", "load"])
 async def test_silence_is_a_loss(kind):
     async with Careless(delay=60, drops=True).listening() as target:
-        report = await report_of(Plan(kind, replace(target, timeout=0.3), QUESTIONS, 0.05, 2, 1, rate=40))
+        report = await report_of(LoadPlan(kind, replace(target, timeout=0.3), QUESTIONS, 0.05, 2, 1, rate=40))
     assert report["errors"] == {"answer lost: timed out": 2}
 
 
@@ -126,7 +126,7 @@ def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch)
     async def run():
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", asyncio.get_running_loop().time)
-            return await report_of(Plan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
+            return await report_of(LoadPlan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
 
     target = Destination(parse_server("udp://127.0.0.1:1"), "127.0.0.1", timeout=30)
     monkeypatch.setattr("sheetbend.bench.clients.dialer.BenchUdp", Instant)
@@ -140,7 +140,9 @@ async def test_a_stall_shows_in_all_the_work_that_it_delayed(kind):
     """One at a time, only the first would be slow if latency counted from the send."""
     server = Careless()
     async with server.listening() as target:
-        driver = (Churn if kind == "churn" else Load)(Plan(kind, target, QUESTIONS, 0.125, 1, 1, rate=160), 0)
+        driver = (ChurnDriver if kind == "churn" else LoadDriver)(
+            LoadPlan(kind, target, QUESTIONS, 0.125, 1, 1, rate=160), 0
+        )
         await driver.prepare()
         server.stalled_until = time.monotonic() + 0.6
         tally = await driver.run()
@@ -151,14 +153,14 @@ async def test_a_stall_shows_in_all_the_work_that_it_delayed(kind):
 async def test_a_rate_that_is_out_of_reach_ends_on_time_and_says_so(monkeypatch):
     monkeypatch.setattr("sheetbend.bench.driver.GRACE", 0.2)
     async with Careless(delay=0.05).listening() as target:
-        report = await report_of(Plan("churn", target, QUESTIONS, 0.25, 1, 1, rate=4_000_000))
+        report = await report_of(LoadPlan("churn", target, QUESTIONS, 0.25, 1, 1, rate=4_000_000))
     assert report["sessions"] + report["client"]["missed"] == 1_000_000
     assert any("rate was not reached" in warning for warning in report["warnings"])
 
 
 async def test_load_replaces_a_session_that_the_server_ends():
     async with Careless(answers_per_session=2).listening() as target:
-        report = await report_of(Plan("load", target, QUESTIONS, 0.5, 1, 1, rate=16))
+        report = await report_of(LoadPlan("load", target, QUESTIONS, 0.5, 1, 1, rate=16))
     assert report["queries"] == 8
     assert report["sessions"] >= 3
 

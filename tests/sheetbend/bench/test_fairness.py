@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
 
 import dns.rcode
@@ -11,11 +12,11 @@ import psutil
 import pytest
 
 from sheetbend.bench.audit import CacheAudit, audit_resolutions
-from sheetbend.bench.churn import Churn
-from sheetbend.bench.load import Load
+from sheetbend.bench.churn import ChurnDriver
+from sheetbend.bench.load import LoadDriver
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.page import render_page
-from sheetbend.bench.plan import ClientEnding, Destination, Plan
+from sheetbend.bench.plan import ClientEnding, Destination, LoadPlan
 from sheetbend.bench.questions import make_query, new_query
 from sheetbend.bench.ramp import Ramp
 from sheetbend.bench.report import build_report, describe_run
@@ -43,7 +44,7 @@ def measurement(name="peer", endings=(WAIT, HALF_CLOSE, CLOSE_NOTIFY), **counts)
     tally.answer.record(0.01)
     for field, values in counts.items():
         getattr(tally, field).update(values)
-    return Measurement(Plan("churn", NOWHERE, QUESTIONS, 1, 1, 3, endings=endings, name=name), tally)
+    return Measurement(LoadPlan("churn", NOWHERE, QUESTIONS, 1, 1, 3, endings=endings, name=name), tally)
 
 
 def report_of(result):
@@ -51,7 +52,7 @@ def report_of(result):
 
 
 async def run(plan):
-    driver = (Churn if plan.kind == "churn" else Load)(plan, 0)
+    driver = (ChurnDriver if plan.kind == "churn" else LoadDriver)(plan, 0)
     await driver.prepare()
     return report_of(Measurement(plan, await driver.run()))
 
@@ -76,12 +77,13 @@ def test_a_server_that_dies_heads_the_report(tmp_path):
     command = [*SHEETBEND, "bench", "churn", "--seconds", "1.5", "--rate", "20", "--json", "--html", tmp_path / "page"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
 
-        def family_at_work():
-            family = psutil.Process(process.pid).children(recursive=True)
-            return any("bench.worker" in " ".join(member.cmdline()) for member in family) and family
+        def children():
+            return {" ".join(child.cmdline()): child for child in psutil.Process(process.pid).children()}
 
-        for member in wait_until(family_at_work, "a client process"):
-            if "serve" in member.cmdline():
+        wait_until(lambda: any("bench.worker" in line for line in children()), "a client process")
+        (server,) = (child for line, child in children().items() if " serve --config " in line)
+        for member in (server, *server.children()):
+            with suppress(psutil.NoSuchProcess):
                 member.kill()
         output, complaint = process.communicate(timeout=PATIENCE)
     text = json.loads(output)["verdict"]["text"]
@@ -94,7 +96,7 @@ def test_a_server_that_dies_heads_the_report(tmp_path):
 async def test_a_server_elsewhere_is_found_to_have_stopped_or_to_hang():
     server = Careless(drops=True)
     async with server.listening() as target:
-        plan = Plan("churn", target, QUESTIONS, 1, 1, 1)
+        plan = LoadPlan("churn", target, QUESTIONS, 1, 1, 1)
         assert await Subject(plan).failure(suspect=True) == ""
         server.delay = 60
         assert "timed out" in await Subject(replace(plan, target=replace(target, timeout=0.05))).failure(suspect=True)
@@ -125,7 +127,7 @@ async def test_resolutions_that_cannot_be_checked_are_not_lost():
 @pytest.mark.parametrize("kind", ["churn", "load"])
 async def test_an_answer_after_the_timeout_is_late_and_not_lost(kind):
     async with Careless(delay=0.4).listening() as target:
-        report = await run(Plan(kind, replace(target, timeout=0.3, late_wait=60), QUESTIONS, 0.05, 2, 1, rate=40))
+        report = await run(LoadPlan(kind, replace(target, timeout=0.3, late_wait=60), QUESTIONS, 0.05, 2, 1, rate=40))
     assert (report["answers"], report["answers_late"], report["answers_lost"], report["errors"]) == (2, 2, 0, {})
     assert report["answer_ms"]["p1"] >= 390
     assert report["verdict"]["level"] == "flawed"
@@ -178,7 +180,7 @@ def test_a_python_program_goes_by_its_own_name(command, name):
 @pytest.mark.parametrize("lingers", [False, True])
 async def test_a_slow_reader_loses_what_a_server_that_closes_at_once_had_not_sent(lingers):
     async with Careless(answers_per_session=100, lingers=lingers).listening() as target:
-        report = await run(Plan("churn", target, QUESTIONS, 0.01, 1, 1, 1, (SLOW_READER,), pause=1))
+        report = await run(LoadPlan("churn", target, QUESTIONS, 0.01, 1, 1, 1, (SLOW_READER,), pause=1))
     assert report["queries"] == 100
     assert (report["answers_lost"] == 0) == lingers
     assert not any("slow reader" in warning for warning in report["warnings"])
@@ -186,7 +188,7 @@ async def test_a_slow_reader_loses_what_a_server_that_closes_at_once_had_not_sen
 
 async def test_a_slow_reader_s_pause_is_not_held_against_the_server_and_may_be_too_short():
     async with Careless().listening() as target:
-        plan = Plan("churn", replace(target, timeout=0.5), QUESTIONS, 0.01, 1, 1, 1, (SLOW_READER,), pause=0.6)
+        plan = LoadPlan("churn", replace(target, timeout=0.5), QUESTIONS, 0.01, 1, 1, 1, (SLOW_READER,), pause=0.6)
         report = await run(replace(plan, target=replace(plan.target, late_wait=60)))
     assert report["answers"] == 100
     assert report["answer_ms"]["p1"] < 500

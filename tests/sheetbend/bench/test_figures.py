@@ -7,7 +7,7 @@ import pytest
 
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.page import render_page
-from sheetbend.bench.plan import ClientEnding, Destination, Plan
+from sheetbend.bench.plan import ClientEnding, Destination, LoadPlan
 from sheetbend.bench.questions import make_query, question_stream
 from sheetbend.bench.ramp import Ramp
 from sheetbend.bench.report import build_report, describe_run
@@ -18,7 +18,9 @@ from transports.endpoint import parse_server
 
 
 def plan_for(url="https://127.0.0.1", **options):
-    return Plan("churn", Destination(parse_server(url), "127.0.0.1"), (make_query("a.example"),), 1, 5, 1, **options)
+    return LoadPlan(
+        "churn", Destination(parse_server(url), "127.0.0.1"), (make_query("a.example"),), 1, 5, 1, **options
+    )
 
 
 def test_percentiles_are_within_one_percent():

@@ -7,9 +7,9 @@ from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 
 from sheetbend.bench.audit import audit_resolutions
-from sheetbend.bench.churn import Churn
-from sheetbend.bench.load import Load
-from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, Plan
+from sheetbend.bench.churn import ChurnDriver
+from sheetbend.bench.load import LoadDriver
+from sheetbend.bench.plan import ENDINGS, ClientEnding, Destination, LoadPlan
 from sheetbend.bench.questions import LOOPBACK, cached_names, make_query
 from sheetbend.bench.server import PROGRAM, free_endpoints, running_server, sheetbend_config
 from sheetbend.bench.upstream import BuiltinUpstream
@@ -40,8 +40,8 @@ async def test_each_ending_stays_for_the_right_answers(served, scheme):
     upstream, targets = served
     upstream.delay = 0.5
     endings = ENDINGS[scheme]
-    plan = Plan("churn", targets[scheme], QUESTIONS, len(endings) / 64, 8, 3, 64, endings, fresh=1)
-    tally = await Churn(plan, 0).run()
+    plan = LoadPlan("churn", targets[scheme], QUESTIONS, len(endings) / 64, 8, 3, 64, endings, fresh=1)
+    tally = await ChurnDriver(plan, 0).run()
     assert not tally.failed + tally.loss_causes
     stays_for = {ClientEnding.RESET: 2, ClientEnding.ABORT: 0}
     assert {ending: tally.answered[ending] for ending in endings} == {e: stays_for.get(e, 3) for e in endings}
@@ -56,7 +56,7 @@ async def test_each_ending_stays_for_the_right_answers(served, scheme):
 async def test_handshakes_are_resumed_only_on_request(served, scheme, resume):
     upstream, targets = served
     upstream.delay = 0
-    churn = Churn(Plan("churn", targets[scheme], QUESTIONS, 3 / 64, 1, 1, 64, resume=resume), 0)
+    churn = ChurnDriver(LoadPlan("churn", targets[scheme], QUESTIONS, 3 / 64, 1, 1, 64, resume=resume), 0)
     await churn.prepare()
     tally = await churn.run()
     assert (tally.sessions.total(), tally.resumed) == (3, 3 * resume)
@@ -66,7 +66,7 @@ async def test_handshakes_are_resumed_only_on_request(served, scheme, resume):
 async def test_load_keeps_its_sessions(served, scheme):
     upstream, targets = served
     upstream.delay = 0
-    load = Load(Plan("load", targets[scheme], QUESTIONS, 0.25, 2, 10, rate=1600), 0)
+    load = LoadDriver(LoadPlan("load", targets[scheme], QUESTIONS, 0.25, 2, 10, rate=1600), 0)
     await load.prepare()
     tally = await load.run()
     assert (tally.sessions.total(), tally.rcodes, tally.lost.total()) == (2, {0: 400}, 0)
