@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from io import FileIO
 from ipaddress import ip_address
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 from boundary.items import Client
@@ -120,12 +120,20 @@ def _to_file(path: Path, pieces: Iterator[bytes], lose: Callable[[bytes], None])
 
 def _begin_file(path: Path) -> FileIO:
     if path.is_file() and path.stat().st_size:  # readers take one stream from a file
-        path.replace(f"{path}.1")
+        _shift(path)
     with ExitStack() as undo:
         file = undo.enter_context(FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)))
         _append(file, _control(START))
         undo.pop_all()
     return file
+
+
+def _shift(path: Path) -> None:
+    """Renames the file to FILE.1, and each earlier one to the next number, so that a restart erases none."""
+    free = next(number for number in count(1) if not os.path.lexists(f"{path}.{number}"))
+    for number in range(free, 1, -1):
+        Path(f"{path}.{number - 1}").rename(f"{path}.{number}")
+    path.rename(f"{path}.1")
 
 
 def _append(file: FileIO, data: bytes) -> None:

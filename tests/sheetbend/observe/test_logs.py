@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from sheetbend.observe import dnstap
+from sheetbend.observe.dnstap import _begin_file
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, need, wait_until
 from tests.support.queries import assert_serves, query
@@ -134,3 +135,10 @@ def test_dnstap_reaches_a_collector_that_starts_late(tmp_path, upstream, monkeyp
                 server.terminate()
                 (tmp_path / "stream").write_bytes(reader.read())
     assert sum("late.example.com/IN/A" in line for line in read_tap(tmp_path / "stream")) == 2
+
+
+def test_no_start_erases_an_earlier_dnstap_file(tmp_path):
+    for run in (b"first", b"second", b"third"):
+        with _begin_file(tmp_path / "tap") as file:
+            file.write(run)
+    assert [path.read_bytes()[-5:] for path in sorted(tmp_path.glob("tap*"))] == [b"third", b"econd", b"first"]
