@@ -9,12 +9,13 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from itertools import count
 
 from tests.simulation import broken
 from tests.simulation.choices import schedules
-from tests.simulation.excuses import Excuse, check_caps
+from tests.simulation.excuses import Excuse, Expected
 from tests.simulation.schedule import Schedule
-from tests.simulation.search import search
+from tests.simulation.search import hold_to_caps, search
 from tests.simulation.world import BrokenPromise, simulate
 
 ROUND = 1000
@@ -40,20 +41,30 @@ def main():
 def explore(args):
     print(f"{args.schedules} schedules from seed {args.seed}", flush=True)
     budgets = [min(ROUND, args.schedules - done) for done in range(0, args.schedules, ROUND)]
-    total, failures = Counter(), 0
+    total, failures, seeds = Counter(), 0, count(args.seed)
     # The pool's processes run no exit handlers, so their files go into a folder of ours.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(args.jobs, None, _begin, [folder]) as pool:
-        for met, failure in pool.map(_round, budgets, range(args.seed, args.seed + len(budgets))):
+        for met, failure in pool.map(_round, budgets, seeds):
             total += met
             failures += bool(failure)
             print(failure or f"{total['schedules']} passed", flush=True)
+
+        def search_on():
+            print("An excuse is over its cap, so the search goes on.", flush=True)
+            return pool.submit(_search, budgets[0], next(seeds)).result()
+
+        total = total if failures else hold_to_caps(total, search_on)
+    _print_figures(total)
+    print(f"{failures} of {len(budgets)} rounds failed")
+    return bool(failures)
+
+
+def _print_figures(total):
     for what in sorted(what for what in total if isinstance(what, str)):
         print(f"{total[what]:9}  {what}")
-    for excuse in Excuse:
-        print(f"{total[excuse]:9}  {total[excuse] / (total['queries'] or 1):.3%}, cap {excuse.cap}%: {excuse.cause}")
-    print(f"{failures} of {len(budgets)} rounds failed")
-    check_caps(total)
-    return bool(failures)
+    for cause in *Expected, *Excuse:
+        kind = f"excused, cap {cause.cap}%" if isinstance(cause, Excuse) else "expected"
+        print(f"{total[cause]:9}  {total[cause] / (total['queries'] or 1):.3%} {kind}: {cause.cause}")
 
 
 def _begin(folder):
@@ -61,9 +72,13 @@ def _begin(folder):
     gc.set_threshold(50_000)  # a run is all short-lived cycles
 
 
+def _search(budget, seed):
+    return search(schedules(), budget, seed)
+
+
 def _round(budget, seed):
     try:
-        return search(schedules(), budget, seed), None
+        return _search(budget, seed), None
     except BrokenPromise as failure:
         return Counter(), f"\n{failure}\n"
 

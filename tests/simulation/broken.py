@@ -13,17 +13,21 @@ from unittest.mock import patch
 from boundary import scheduler
 from boundary.gate import Gate
 from boundary.scheduler import Scheduler
-from boundary.session import Session
+from boundary.session import Session, Wait
+from boundary.shares import Shares
 from boundary.states import TRANSITIONS, Ending, Event, State
-from resolver import fastpath
+from boundary.waiting import Alarm
+from resolver import fastpath, resolutions
 from resolver.cache.table import Cache
 from resolver.core import Core
 from resolver.forwarding import query as forwarding
 from resolver.resolutions import Resolutions
+from resolver.stages.admission import Admission
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.middleware import MiddlewareCalls
 from sheetbend.node.cache.caches import Caches
 from tests.simulation.schedule import Shortage
+from transports.server import send_queue
 from transports.server.prefixed import LengthPrefixed
 
 LOST = "stayed for the answer"
@@ -134,7 +138,7 @@ def core_waiting_on_a_full_session_queue(around, _):
     around(Gate, "hold", hold)
 
 
-@variant(f"called idle while it was owed|{LOST}")
+@variant("had the ending idle, which lost")
 def idle_timer_ignoring_pending_answers(around, _):
     def check_idle(real, session, now):
         if now >= session.active_at + session.gate.times.idle_timeout:
@@ -145,12 +149,85 @@ def idle_timer_ignoring_pending_answers(around, _):
     around(Session, "_check_idle", check_idle)
 
 
-@variant(LOST)
+@variant("had the ending shutdown, which lost")
 def shutdown_without_draining(around, _):
     async def shut_down(real, gate, deadline):
         await real(gate, asyncio.get_running_loop().time())
 
     around(Gate, "shut_down", shut_down)
+
+
+def _has_slow_link(schedule):
+    return not flooded(schedule) and any(visit.dark or visit.rate for visit in schedule.visits)
+
+
+def _is_paused(schedule):
+    return not flooded(schedule) and schedule.pause
+
+
+@variant(LOST, _has_slow_link)
+def taking_what_the_kernel_took_for_delivered(_, enter):
+    """So the socket is closed a second after the goodbye, and the client's next frame resets the connection."""
+    enter(patch.object(send_queue, "unacknowledged", lambda sock: 0))
+
+
+@variant("but . were counted as answered")
+def counting_an_answer_as_it_is_sent(around, _):
+    def sent(real, session, count):
+        real(session, count)
+        session.acknowledged(session.unacknowledged)
+
+    around(Session, "sent", sent)
+
+
+@variant("had the ending vanished, which lost", _has_slow_link)
+def closing_a_second_after_the_goodbye(around, _):
+    """What is unacknowledged then is honestly counted."""
+
+    def expire(real, session, wait, now):
+        session.close(Ending.VANISHED) if wait is Wait.GOODBYE else real(session, wait, now)
+
+    around(Session, "_expire", expire)
+
+
+def _ring_before_reading(around):
+    around(Alarm, "_ring", lambda _, alarm: alarm._callback(*alarm._args))
+
+
+@variant("reached the server and was never accepted", _is_paused)
+def judging_a_client_after_a_pause_before_reading(around, _):
+    _ring_before_reading(around)
+
+
+@variant("got SERVFAIL", _is_paused)
+def judging_an_upstream_after_a_pause_before_reading(around, _):
+    _ring_before_reading(around)
+
+
+@variant("got past queries_per_second", lambda schedule: schedule.limits.queries_per_second)
+def letting_a_client_past_its_rate(around, _):
+    around(Admission, "check_client", lambda *_: None)
+
+
+@variant("got past client_share", lambda schedule: schedule.limits.resolutions or schedule.limits.waiting_queries)
+def letting_one_client_take_all_the_work(around, _):
+    around(Shares, "refusal", lambda real, shares, client, limit, share: real(shares, client, limit, 1))
+
+
+@variant("had the ending idle without cause")
+def ending_idle_sessions_early(around, _):
+    around(Session, "_check_idle", lambda real, session, now: real(session, now + 0.05))
+
+
+@variant("waited for longer than stale_wait", lambda schedule: schedule.cached == "expired" and not flooded(schedule))
+def waiting_although_an_expired_answer_is_at_hand(around, _):
+    around(Resolutions, "_stop_waiting", lambda *_: None)
+
+
+@variant("got SERVFAIL")
+def giving_up_on_a_slow_upstream_early(_, enter):
+    """No reply could have come in time, so only the time of the failure gives it away."""
+    enter(patch.object(resolutions, "WORKING_SHARE", 0.9))
 
 
 @variant("another session's answer")
@@ -222,7 +299,7 @@ def keeping_the_answers_of_upstreams_that_were_replaced(around, _):
     around(Caches, "_drop_outdated", lambda *_: asyncio.sleep(0))
 
 
-@variant("got SERVFAIL|a failure was cached|got a stale answer")
+@variant("got SERVFAIL|the cache holds a failure|got a stale answer")
 def never_asking_again_after_a_lost_datagram(_, enter):
     enter(patch.object(forwarding, "PATIENCE", 10))
 

@@ -1,188 +1,356 @@
-"""Looks in the record of a run for what would explain one query's refusal, failure or stale answer.
+"""Looks in the record of a run for the cause of one query's refusal, failure or stale answer.
 
-Each function returns the excuse, or None. None of them takes the server's word for it.
+Each function returns the expected outcome, or else an excuse, or else None. None of them takes the server's word.
 """
 
 import math
 
-from tests.simulation.excuses import Excuse
-from tests.simulation.middleware import SLOW
+from tests.simulation.excuses import Excuse, Expected
 from tests.simulation.model import redirection
-from tests.simulation.schedule import FAULTS, Shortage
-from tests.support.hierarchy.internet import EPOCH
 
 # How an answer names its cause.
 OVERLOADED = "overloaded"
 NO_SLOT = "waiting for the upstream"
 KNOWN_DOWN = "it is down"
+STOPPING = "is stopping"
 
 # The defaults, as the manual gives them.
 RESOLUTION_TIME = 5
+WORKING_TIME = 4.85
 FAILURE_TTL = 5
 STALE_WAIT = 1.8
 CLIENT_SHARE = 0.25
-STANDING_DELAY = 0.25
+LEAST_BACKLOG = 0.25
+RESPITE = 3
+"""The most time that a pause of the process gives back to a deadline."""
 RECOVERY = 2
 PATIENCE = 1
 """The silence after which a forwarder asks again."""
+PROBE_TIMEOUT = 2.5
 
-ENOUGH_TIME = 4.8
+MARGIN = 0.05
+"""A reply this close to a deadline may be too late for the step that follows it."""
 QUICK_AUTHORITY = 100
 """Milliseconds. From the root, a validated answer takes up to thirty requests in a row."""
+FEW = 16
+"""A limit that a schedule has lowered is no higher. No schedule reaches the defaults."""
+
+
+def respite(world, since, until):
+    """Returns the most running time that the pauses and long turns between the two times can have given back."""
+    pauses = (ended - began for began, ended in world.loop.pauses if ended > since and began <= until)
+    return world.busy + sum(min(each, RESPITE) for each in pauses)
+
+
+# Refusals.
 
 
 def of_refusal(world, asked):
+    if STOPPING in asked.reason:
+        return _of_stopping(world, asked)
+    if world.ran(asked.started, asked.resolved) > world.moment:
+        return None
     if asked.verdict.source == "queries_per_second":
-        return _of_rate(world, asked)
+        return {True: Expected.RATE, False: None, None: Excuse.RATE}[is_over_rate(world, asked)]
     if OVERLOADED in asked.reason:
-        excuse = _of_backlog(world, asked)
-    elif NO_SLOT in asked.reason:
-        excuse = of_slots(world, asked)
-    else:
-        excuse = _of_share(world, asked)
-    return excuse if excuse is Excuse.STOPPING or asked.resolved <= asked.started + world.moment else None
+        return _of_backlog(world, asked)
+    return of_slots(world, asked) if NO_SLOT in asked.reason else _of_share(world, asked)
 
 
-def _of_rate(world, asked):
-    """Datagrams are counted apart from all other queries of an address."""
+def is_over_rate(world, asked):
+    """Returns None if the model cannot tell. Datagrams are counted apart from all other queries of an address."""
+    if (limit := world.tightest("queries_per_second")) > FEW or not limit:
+        return False
 
     def meter(each):
-        return each.visitor.peer[0], each.visitor.scheme == "udp", int(EPOCH + each.accepted)
+        return each.visitor.peer[0], each.visitor.scheme == "udp"
 
-    own = sum(each.accepted is not None and meter(each) == meter(asked) for each in world.asked.values())
-    return Excuse.RATE if own > world.tightest("queries_per_second") else None
+    earlier = [each for each in world.asked.values() if each.accepted_as < asked.accepted_as]
+    own, second = [each.accepted for each in earlier if meter(each) == meter(asked)], math.floor(asked.accepted)
+    since, until = world.unread_since(second), world.soon_after(asked.accepted)
+    if sum(each >= since for each in own) < limit and until < second + 1:
+        return False
+    if world.busy or world.paused(since, until) or any(since <= each <= until for each in world.changes):
+        return None
+    return 0 < asked.limits["queries_per_second"] <= sum(each >= second for each in own)
+
+
+def _of_stopping(world, asked):
+    return Expected.STOPPING if asked.resolved >= world.released_at else None
 
 
 def of_shortage(world, asked):
     """No resolution could be begun or awaited for it."""
-    return _of_share(world, asked) or of_slots(world, asked) or _of_backlog(world, asked)
+    return _of_stopping(world, asked) or _of_share(world, asked) or of_slots(world, asked) or _of_backlog(world, asked)
 
 
 def _of_share(world, asked):
-    if asked.resolved >= world.released_at:
-        return Excuse.STOPPING
-    own, held = _holders(world, asked, asked.resolved)
     by_middleware = asked.verdict[:2] == ("refused", "middleware")
     names = ("middleware_calls",) if by_middleware else ("resolutions", "waiting_queries")
-    limit = min(map(world.tightest, names))
+    if (limit := min(map(world.tightest, names))) > FEW:
+        return None
+
+    def unanswered(other):
+        if other.seen_by_middleware and not by_middleware:  # its answer takes some turns to come back out
+            return other.resolved > asked.resolved
+        return other.made_as > asked.made_as or (other.seen_by_middleware and other.act == "hangs")
+
+    if is_over_share(world, asked, names, asked.limits_when_made, unanswered):
+        return Expected.SHARE
+    own, held = _holders(world, asked, asked.resolved)
     return Excuse.SHARE if len(own) >= limit * CLIENT_SHARE or held >= limit else None
+
+
+def is_over_share(world, asked, names, limits, unanswered):
+    """Whether its client's earlier queries, of those that are `unanswered`, surely held its share of such a limit."""
+    address = asked.visitor.peer[0]
+    own = [each for each in world.asked.values() if each.made and each.visitor.peer[0] == address and unanswered(each)]
+    calls = [each for each in own if each.seen_by_middleware and each.accepted_as < asked.accepted_as]
+    waiting = [each for each in own if _waited(each) and _came_first(world, each, asked)]
+    held = {
+        "middleware_calls": len(calls),
+        "waiting_queries": len(waiting),
+        "resolutions": len({question_sent(each) for each in waiting if _is_its_clients(world, each)}),
+    }
+    return any(held[name] >= limits[name] * CLIENT_SHARE for name in names)
+
+
+def _came_first(world, other, asked):
+    """Whether the other query surely reached the cache before this one."""
+    if other.seen_by_middleware:
+        return other.passed_as < (asked.passed_as if asked.seen_by_middleware else asked.accepted_as)
+    return other.accepted_as < asked.accepted_as or world.soon_after(other.accepted) < asked.started
+
+
+def _waited(asked):
+    """Whether it was subscribed to a resolution from the time that it reached the cache until its answer."""
+    if asked.seen_by_middleware:
+        return asked.passed_as < math.inf and asked.resolved > asked.started
+    return asked.verdict.kind == "resolved" or (asked.verdict.kind != "cached" and asked.resolved > asked.started)
+
+
+def _rivals(world, asked):
+    """The other queries for its question that may have begun the resolution that it found."""
+    others = (each for each in world.askers(asked) if each is not asked and not _came_first(world, asked, each))
+    return [each for each in others if _works_until(world, each) >= asked.started]
+
+
+def _is_its_clients(world, asked):
+    return all(each.visitor.peer[0] == asked.visitor.peer[0] for each in _rivals(world, asked))
+
+
+def began_resolution(world, asked):
+    return _waited(asked) and not _rivals(world, asked)
 
 
 def of_slots(world, asked):
     """A client that holds nothing is never short, however others flood."""
-    shortage, (own, held) = world.schedule.shortage, _holders(world, asked, asked.started + world.moment)
+    shortage = world.schedule.shortage
+    if not world.flooded:
+        return None
+    own, held = _holders(world, asked, world.soon_after(asked.started))
     slots = shortage.slots // 2 if shortage.slots else shortage.descriptors // 3  # a stream may carry a question twice
     return Excuse.SLOTS if own and len(own) >= slots - held else None
 
 
+def _waited_for_a_slot(world, asked, until):
+    """Whether, to the end of its wait, its client's earlier misses held as many slots as were free."""
+    shortage, last_moment = world.schedule.shortage, until - world.moment
+    holders = [each for began, ends, each in _holdings(world) if began <= until and ends >= last_moment]
+    own = [each for each in holders if each.visitor.peer[0] == asked.visitor.peer[0]]
+    ahead = sum(each.accepted_as < asked.accepted_as or each.started < asked.started for each in own)
+    return ahead and 2 * ahead >= (shortage.slots or shortage.descriptors // 3) - (len(holders) - len(own))
+
+
 def _of_backlog(world, asked):
-    for other in _holders(world, asked, asked.started - STANDING_DELAY + world.moment)[0]:
-        if other.started + time_in_queue(world, other) >= asked.started - world.moment:
-            return Excuse.BACKLOG
-    return None
-
-
-def time_in_queue(world, asked):
-    """For how long a miss was with the server before a request for it was upstream."""
-    if world.schedule.shortage == Shortage() or asked.verdict.kind in ("cached", "refused"):
-        return 0
-    if asked.seen_by_middleware and asked.act in ("answers", "hangs"):
-        return 0
-    question = question_sent(asked)
-    sent = world.upstreams.by_name[question.name]
-    replied = max((each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started), default=-1)
-    joined = min((each.started for each in _sharers(world, asked)), default=replied)
-    since = max(asked.started - RESOLUTION_TIME, min(replied, joined) if not question.target else -1)
-    return max(0, min([asked.resolved, *(each.at for each in sent if each.at >= since)]) - asked.started)
-
-
-def question_sent(asked):
-    return redirection(False) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
-
-
-def _sharers(world, asked, lately=0):
-    """The queries for the same question that were waiting when this one came, and itself."""
-    askers = (each for each in world.asked.values() if each.verdict and question_sent(each) == question_sent(asked))
-    return [each for each in askers if each.started <= asked.started <= each.resolved + lately]
-
-
-def of_queueing(world, asked, wait):
-    """Clients take turns at the CPU, so each miss of its own may cost a client one of everybody's."""
-    # It may be in their queue, or in that of one who began a prefetch.
-    sharers = _sharers(world, asked, RESOLUTION_TIME * (question_sent(asked) in world.warmed))
-    ahead = max(len(_holders(world, each, each.started + world.moment)[0]) for each in sharers)
-    fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
-    return Excuse.QUEUED if wait <= fair or of_slots(world, asked) else None
+    """Its client's queue must have been long enough to keep it waiting for over the least backlog that is allowed."""
+    queued = sum(
+        other.started + time_in_queue(world, other) >= asked.started - world.moment
+        for other in _holders(world, asked, world.soon_after(asked.started))[0]
+    )
+    wait = (queued + 1) * world.hosts * world.schedule.shortage.cpu / 1000
+    return Excuse.BACKLOG if queued and wait > LEAST_BACKLOG else None
 
 
 def _holders(world, asked, by):
     """Of the other queries that were accepted `by` then and still had work in flight: its client's, and how many."""
-    holders = [each for each in world.asked.values() if each is not asked and _holds_work(world, each, asked, by)]
-    return [each for each in holders if each.visitor.peer[0] == asked.visitor.peer[0]], len(holders)
+    since, address = asked.started, asked.visitor.peer[0]
+    holders = [each for began, ends, each in _holdings(world) if began <= by and ends >= since and each is not asked]
+    return [each for each in holders if each.visitor.peer[0] == address], len(holders)
 
 
-def _holds_work(world, other, asked, by):
+def _holdings(world):
+    if not world.holdings:
+        world.holdings = [(q.accepted, _works_until(world, q), q) for q in world.asked.values() if q.made]
+    return world.holdings
+
+
+def _works_until(world, asked):
     """Work can outlast its query: a prefetch, a resolution after a stale answer, a middleware past its deadline."""
-    if other.accepted is None or other.accepted > by or other.verdict is None:
-        return False
-    ends = other.resolved
-    if other.seen_by_middleware and other.act == "hangs":
-        ends = math.inf
-    elif other.verdict.kind == "refused" and not other.seen_by_middleware:
-        return False
-    elif other.seen_by_middleware or other.truth in world.warmed or other.verdict.kind == "stale":
-        ends += RESOLUTION_TIME
-    return ends >= asked.started
+    if asked.seen_by_middleware and asked.act == "hangs":
+        return math.inf
+    if asked.verdict.kind == "refused" and not asked.seen_by_middleware:
+        return -math.inf
+    if asked.seen_by_middleware or asked.truth in world.warmed or asked.verdict.kind == "stale":
+        return (
+            asked.resolved
+            + RESOLUTION_TIME
+            + world.paused(asked.resolved, math.inf)
+            + RESPITE * bool(world.loop.pauses)
+        )
+    return asked.resolved
 
 
-def of_failure(world, asked, outcome, ever=False):
-    """With `ever`, the failure may be that of any resolution of its question in this run."""
-    earliest = 0 if ever else asked.started - RESOLUTION_TIME - FAILURE_TTL
-    latest = math.inf if ever else asked.resolved
-    if world.schedule.recursion:  # questions share keys and delegations, and most zones have one server
-        faults = [each.fault for each in world.upstreams.sent if each.fault and each.at <= latest]
-        mishaps = len(faults) - max(0, faults.count("dead") - 1)
-        slow = max(world.schedule.delays) > QUICK_AUTHORITY
-        return Excuse.BAD_AUTHORITY if slow or mishaps > 1 or set(faults) - {"loss", "late", "dead"} else None
-    if outcome.lookup.kind == "hopeless":
-        return Excuse.HOPELESS
-    if _met_outage(world, asked, outcome, earliest):
-        return Excuse.OUTAGE
-    seconds, mishaps = _hardship(world, outcome, earliest, latest)
-    seconds += SLOW * (outcome.act == "slow")
-    if seconds > ENOUGH_TIME:
-        return Excuse.SLOW_UPSTREAM
-    if mishaps > 1:
-        return Excuse.FAULTY_UPSTREAM
-    wait = time_in_queue(world, asked)
-    return of_queueing(world, asked, wait) if seconds + wait > ENOUGH_TIME else of_slots(world, asked)
+# Waiting in a queue.
 
 
-def _met_outage(world, asked, outcome, earliest):
-    """A request for it was lost, or it was not sent since the forwarders had not yet been seen to be back."""
-    ends = world.schedule.shortage.outage / 1000
-    lost = any(each.fault == "outage" and each.at >= earliest for each in sent_for(world, outcome))
-    return lost or (ends and asked.started <= ends + RECOVERY)
+def time_in_queue(world, asked):
+    """Returns for how long the server ran with this miss before a request for it was upstream."""
+    if not world.flooded or asked.verdict.kind in ("cached", "refused"):
+        return 0
+    if asked.seen_by_middleware and asked.act in ("answers", "hangs"):
+        return 0
+    if asked.queued is None:
+        question = question_sent(asked)
+        sent = world.upstreams.by_name[question.name]
+        replies = (each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started)
+        replied = max(replies, default=-1)
+        joined = min((each.started for each in _sharers(world, asked)), default=replied)
+        since = max(_before(world, asked.started, RESOLUTION_TIME), min(replied, joined) if not question.target else -1)
+        first = min([asked.resolved, *(each.at for each in sent if each.at >= since)])
+        asked.queued = max(0, world.ran(asked.started, first))
+    return asked.queued
+
+
+def of_queueing(world, asked, wait):
+    """Returns True for a fair wait. Clients take turns, so each miss of its own may cost it one of everybody's."""
+    # It may be in their queue, or in that of one who began a prefetch.
+    sharers = _sharers(world, asked, RESOLUTION_TIME * (question_sent(asked) in world.warmed))
+    ahead = max(len(_holders(world, each, world.soon_after(each.started))[0]) for each in sharers)
+    fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
+    until = asked.started + wait + world.paused(asked.started, asked.started + wait)
+    return wait <= fair or bool(_waited_for_a_slot(world, asked, until)) or of_slots(world, asked)
+
+
+def question_sent(asked):
+    return redirection(not asked.truth.kind) if asked.seen_by_middleware and asked.act == "redirects" else asked.truth
+
+
+def _sharers(world, asked, lately=0):
+    """The queries for the same question that were waiting when this one came, and itself."""
+    return [each for each in world.askers(asked) if each.started <= asked.started <= each.resolved + lately]
+
+
+def _before(world, time, seconds):
+    """Returns the earliest time from which a wait of so many seconds may have lasted until `time`."""
+    return time - seconds - world.paused(0, time) - respite(world, 0, time)
+
+
+# Failures and stale answers.
+
+
+def of_failure(world, asked, outcome):
+    if world.schedule.recursion:
+        return _of_authorities(world, asked.resolved)
+    if KNOWN_DOWN in asked.reason and _are_down(world, asked.resolved):
+        return Expected.KNOWN_DOWN
+    if _had_no_reply(world, asked, outcome, WORKING_TIME):
+        return Expected.NO_REPLY
+    return _of_mishaps(world, asked, outcome, asked.resolved)
+
+
+def of_cached_failure(world, asked, outcome):
+    """For a failure or an expired answer that the cache holds in the end. Any resolution of the run may be to blame."""
+    if world.schedule.recursion:
+        return _of_authorities(world, math.inf)
+    for each in world.askers(asked):
+        ends = each.started + WORKING_TIME
+        if _is_unanswerable(world, outcome, each.started, ends, world.ran(each.started, ends)):
+            return Expected.NO_REPLY
+    causes = (cause for each in world.askers(asked) for cause in each.causes)
+    excuse = _of_mishaps(world, asked, outcome, math.inf, since=0)
+    return Expected.NO_REPLY if Expected.NO_REPLY in causes else excuse
 
 
 def of_staleness(world, asked, outcome):
     if not had_old_answer(world, outcome):
         return None
-    earliest = asked.started - RESOLUTION_TIME - FAILURE_TTL
-    seconds, mishaps = _hardship(world, outcome, earliest, asked.resolved)
-    late = seconds + time_in_queue(world, asked) >= STALE_WAIT - world.moment or mishaps > 1
-    return Excuse.STALE if late or _met_outage(world, asked, outcome, earliest) or of_shortage(world, asked) else None
+    if _had_no_reply(world, asked, outcome, STALE_WAIT):
+        return Expected.STALE
+    if _are_down(world, asked.resolved):
+        return Expected.KNOWN_DOWN
+    shortage = of_shortage(world, asked)
+    return (
+        shortage if isinstance(shortage, Expected) else _of_mishaps(world, asked, outcome, asked.resolved) or shortage
+    )
+
+
+def _had_no_reply(world, asked, outcome, wait):
+    """Whether a resolution that it shared, or whose end it remembers, had its whole `wait` and could get no reply."""
+    earliest = _before(world, asked.started, RESOLUTION_TIME + FAILURE_TTL)
+    cut_short = asked.seen_by_middleware and asked.resolved >= asked.accepted + RESOLUTION_TIME - MARGIN
+    for each in world.askers(asked):
+        if earliest <= each.started <= asked.started and (cut_short or each.started + wait <= asked.resolved + MARGIN):
+            available = min(world.ran(each.started, asked.resolved), wait) - time_in_queue(world, each)
+            if _is_unanswerable(world, outcome, each.started, asked.resolved, available):
+                return True
+    return False
+
+
+def _is_unanswerable(world, outcome, began, ended, available):
+    """No reply for its last name came in that time, and a resolver that asks as the manual says could have had none."""
+    sent = world.upstreams.by_name[_steps(outcome)[-1]]
+    first_step_done = min((each.arrived_at for each in world.upstreams.by_name[outcome.lookup.name]), default=began)
+    since = max(began, first_step_done) if outcome.lookup.kind == "bare" and len(outcome.upstream) > 1 else began
+    # After a reply that cannot be parsed the question is put anew, and the requests that were under way are dropped.
+    spoilt = (each.at + world.upstreams.delay(each.name) for each in sent if each.fault == "garbage")
+    since = max([since, *spoilt])
+    if any(each.at >= since and each.arrived_at < ended - world.busy for each in sent):
+        return False
+    if outcome.lookup.kind == "hopeless" or min(ended, began + WORKING_TIME) <= world.schedule.shortage.outage / 1000:
+        return True
+    return _hardship(world, outcome, began - RESOLUTION_TIME, ended)[0] >= available - MARGIN - world.busy
+
+
+def _are_down(world, by):
+    """Whether each forwarder had ignored a probe for long enough, and had not replied to anything since."""
+    heard, probed = {}, {}
+    for each in world.upstreams.sent:
+        if each.answered_at is not None and each.answered_at < by:
+            heard[each.address] = max(each.answered_at, heard.get(each.address, 0))
+        elif each.is_probe and each.at + PROBE_TIMEOUT <= by:
+            probed[each.address] = each.at
+    return sum(at >= heard.get(address, 0) for address, at in probed.items()) >= 2
+
+
+def _of_mishaps(world, asked, outcome, until, since=None):
+    """The excuse for a failure that came early, or that a luckier resolver might have avoided."""
+    since = _before(world, asked.started, RESOLUTION_TIME + FAILURE_TTL) if since is None else since
+    ends = world.schedule.shortage.outage / 1000
+    lost = any(each.fault == "outage" and each.at >= since for each in sent_for(world, outcome))
+    if lost or (ends and asked.started <= ends + RECOVERY + world.paused(0, asked.started)):
+        return Excuse.OUTAGE
+    return Excuse.FAULTY_UPSTREAM if _hardship(world, outcome, since, until)[1] > 1 else of_slots(world, asked)
+
+
+def _of_authorities(world, until):
+    """Questions share keys and delegations, and most zones have one server."""
+    faults = [each.fault for each in world.upstreams.sent if each.fault and each.at <= until]
+    mishaps = len(faults) - max(0, faults.count("dead") - 1)
+    slow = max(world.schedule.delays) > QUICK_AUTHORITY
+    return Excuse.BAD_AUTHORITY if slow or mishaps > 1 or set(faults) - {"loss", "late", "dead"} else None
+
+
+def _steps(outcome):
+    """The names that are asked upstream, one after the other."""
+    return outcome.upstream[: 2 if outcome.lookup.kind == "bare" else 1]
 
 
 def _hardship(world, outcome, earliest, latest):
     """The seconds that the forwarders could fairly cost the question in that time, and how often they failed."""
-    upstreams, dead = world.upstreams, world.schedule.dead_upstream
-    names = outcome.upstream[: 2 if outcome.lookup.kind == "bare" else 1]
-    faulty = [
-        each
-        for each in upstreams.sent
-        if each.fault in FAULTS and earliest <= each.at <= latest and (each.is_probe or each.name in names)
-    ]
+    upstreams, dead, names = world.upstreams, world.schedule.dead_upstream, _steps(outcome)
+    faulty = [each for each in upstreams.faulty if earliest <= each.at <= latest]
+    faulty = [each for each in faulty if each.is_probe or each.name in names]
     seconds = sum(upstreams.delay(name) + PATIENCE * dead for name in names)
     for each in faulty:  # a bad reply shows only after the whole wait
         seconds += PATIENCE if each.fault in ("loss", "late") else upstreams.delay(each.name)

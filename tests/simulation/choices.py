@@ -31,6 +31,8 @@ MIXED = (*PLAIN * 7, "dot", "dot", "dot", "https1", "h2", "h2", "doq", "h3")
 _TIMES = 0, 0, 0, 0, 1, 10, 10, 20, 100, 500, 1000, 1010, 2000, 5000
 _DELAYS = 0, 1, 10, 10, 10, 20, 100, 100, 500, 1000, 1000, 1800, 3000, 5000, 6000
 _SERVER_DELAYS = 0, 1, 10, 10, 20, 20, 100, 100, 400, 1000
+_JUST_AFTER = 0, 5, 50
+_PAUSES = 400, 400, 1500, 6000, 31_000
 _COUNTS = 1, 1, 1, 1, 1, 1, 2, 3, 6
 _CHUNKS = 1, 2, 3, 9, 14, 40, 100, -1, -2, -20
 _LIMITS = (
@@ -78,6 +80,9 @@ class _Chooser:
             reloads=reloads,
             shutdown=self._time() if self._one_in(4) else None,
             cancel=self._cancel() if self._one_in(8) else None,
+            pause=(self._time() + self._among(_JUST_AFTER), self._among(_PAUSES)) if self._one_in(6) else None,
+            shortcuts=not self._one_in(5),
+            loop="asyncio" if self._one_in(4) else "uvloop",
             seed=self._random.randrange(256),
         )
 
@@ -120,11 +125,20 @@ class _Chooser:
         plan["ending"] = self._among(("stays", "stays", *ENDINGS[kind]))
         plan |= {"ends_after": self._time(), "impatient": self._one_in(4)}
         plan["window"] = 1000 if self._one_in(3) else WIDE_OPEN
+        if self._one_in(6):
+            plan["dark"] = self._time(), self._among((100, 2000, 2000, 3000))
+        elif kind not in QUIC and self._one_in(8):
+            plan["rate"] = 8000
+        if ("dark" in plan or "rate" in plan) and self._one_in(2):  # it speaks once more, after any goodbye
+            if kind in HTTP2:
+                plan["afterword"] = 1500
+            else:
+                asks.append(Ask(after=1500, name=self._among(self._names)))
         if kind in QUIC:
             return Visit(**plan, loses=self._some(2, lambda: self._random.randrange(25)) if self._one_in(3) else ())
         if self._one_in(2):
             plan |= {"chunks": self._some(4, lambda: self._among(_CHUNKS)), "gap": self._among((0, 1, 10))}
-        return Visit(**plan, pause=(self._time(), self._among((100, 3000, 60_000))) if self._one_in(5) else None)
+        return Visit(**plan, deaf=(self._time(), self._among((100, 3000, 60_000))) if self._one_in(5) else None)
 
     def _ask(self, kind, acts):
         return Ask(

@@ -2,39 +2,44 @@
 
 import gc
 from collections import Counter, deque
+from operator import le
 
 from boundary.states import Ending, State
 from tests.simulation.answers import check_answers
-from tests.simulation.causes import KNOWN_DOWN, question_sent
+from tests.simulation.causes import KNOWN_DOWN, question_sent, respite
 from tests.simulation.delivery import check_delivery
-from tests.simulation.excuses import Excuse
+from tests.simulation.endings import DRAINED_BY
+from tests.simulation.excuses import Excuse, Expected
 
+BOUNDED = "sessions", "handshakes", "buffered_bytes", "resolutions", "waiting_queries", "middleware_calls", "cache_size"
 COUNTED = {
-    Excuse.RATE: ("queries_per_second",),
-    Excuse.SHARE: ("resolutions", "waiting_queries", "middleware_calls", "client_share"),
-    Excuse.BACKLOG: ("overload",),
-    Excuse.SLOTS: ("upstream_slots",),
+    ("queries_per_second",): {Expected.RATE, Excuse.RATE},
+    ("resolutions", "waiting_queries", "middleware_calls", "client_share"): {Expected.SHARE, Excuse.SHARE},
+    ("overload",): {Excuse.BACKLOG},
+    ("upstream_slots",): {Excuse.SLOTS},
 }
 KNOWN_DOWN_AFTER, TRIALS_AT_ONCE, TRIALS_A_SECOND = 5, 8, 4
-LONGEST_TURN = 6
-"""Resolutions begun in one turn of the loop, when each costs more than a turn should."""
+LONGEST_TURN = 12
+"""Costly resolutions that begin in one turn of the loop: six of its own, and six whose tasks the last turn made."""
 
 
 def check_bounds(world):
-    """Part 4 of the promise, in every turn of the loop."""
-    gate, core, bound = world.gate, world.core, world.loosest
-    for limit, used in (
-        ("sessions", len(gate.sessions)),
-        ("handshakes", gate.handshakes),
-        ("buffered_bytes", gate.buffered_bytes),
-        ("resolutions", len(core.resolutions)),
-        ("waiting_queries", core.resolutions.waiting.total),
-        ("middleware_calls", world.middleware_calls),
-        ("cache_size", core.cache.bytes),
-    ):
-        if not 0 <= used <= bound(limit):
-            world.require(False, f"the limit {limit} did not hold: {used}")
-    if len(gate.sessions) > world.hosts * bound("sessions_per_client"):
+    """Part 5 of the promise, in every turn of the loop."""
+    gate, core = world.gate, world.core
+    sessions, resolutions = len(gate.sessions), core.resolutions
+    used = (
+        sessions,
+        gate.handshakes,
+        gate.buffered_bytes,
+        len(resolutions),
+        resolutions.waiting.total,
+        world.middleware_calls,
+        core.cache.bytes,
+    )
+    if min(used) < 0 or not all(map(le, used, world.bounds)):
+        for limit, count, bound in zip(BOUNDED, used, world.bounds, strict=True):
+            world.require(0 <= count <= bound, f"the limit {limit} did not hold: {count}")
+    if sessions > 1 and sessions > world.hosts * world.loosest("sessions_per_client"):
         world.require(False, "the limit sessions_per_client did not hold")
     if world.loop.spent * 1000 > (LONGEST_TURN + 0.5) * world.schedule.shortage.cpu:
         world.require(False, "one turn of the loop held up all cached answers for too long")
@@ -53,7 +58,7 @@ def check_nothing_is_left(world):
     require, loop = world.require, world.loop
     for task in loop.tasks:
         name = task.get_name()
-        require(task.done() or name.startswith(("main", "client", "reload")), f"the task {name!r} is left")
+        require(task.done() or name in ("main", "reload"), f"the task {name!r} is left")
         require(not task.cancelled() or task in world.cancelled | world.cancelled_calls, f"{name!r} was cancelled")
     for callback in loop.timed():
         owner = getattr(callback, "__module__", "") or ""
@@ -65,7 +70,8 @@ def check_nothing_is_left(world):
     require(world.gate.queries.empty(), "the core's queue is not empty")
     for session in world.sessions:
         require(session.state is State.CLOSED and not session.answers, f"{session.name} is not cleaned up")
-        require(session.closed_at <= world.deadline, "the shutdown overran its deadline")
+        allowed = DRAINED_BY + world.moment + respite(world, world.shutdown_at, session.closed_at)
+        require(world.ran(world.shutdown_at, session.closed_at) <= allowed, "the shutdown overran its deadline")
     resolutions = world.core.resolutions
     require(not (len(resolutions) or resolutions.waiting.total), "a resolution or a subscriber is left")
     require(not world.gate.buffered_bytes, "bytes are still counted as buffered")
@@ -82,10 +88,7 @@ def check_outcomes(world):
     _check_ledger(world)
     check_answers(world)
     for visitor in world.visitors:
-        tickets = {asked.ticket for asked in visitor.asked if asked.whole}
-        world.require(tickets >= visitor.client.answers.keys(), f"{visitor.name} got an answer that it never asked for")
-        for asked in visitor.asked:
-            check_delivery(world, asked)
+        check_delivery(world, visitor)
     _check_refusals_are_counted(world)
     _check_outage_is_cheap(world)
 
@@ -106,21 +109,22 @@ def _check_ledger(world):
     """Part 1: each accepted query has exactly one outcome."""
     ledger, queries = world.gate.ledger, world.asked.values()
     accepted = sum(asked.accepted is not None for asked in queries)
-    received = sum(bool(asked.answer) for asked in queries)
     world.require(ledger.accepted == accepted, f"{accepted} queries were accepted, but {ledger.accepted} counted")
     world.require(not ledger.pending, f"the outcomes of {accepted} accepted queries are off by {ledger.pending}")
     world.require(set(ledger.undeliverable) <= set(Ending), "an undeliverable answer has no reason")
-    # An answer counts once it is acknowledged. If its session or stream is lost first, it may arrive uncounted.
-    doubtful = sum(session.written_off for session in world.sessions) + ledger.undeliverable[Ending.STREAM_RESET]
-    world.require(ledger.answered >= received - doubtful, f"{received} answers arrived, but {ledger.answered} counted")
+    delivered = sum(session.delivered for session in world.sessions)
+    world.require(ledger.answered == delivered, f"the sessions delivered {delivered}, but {ledger.answered} counted")
+    datagrams = sum(bool(asked.answer) for asked in queries if asked.visitor.scheme == "udp")
+    counted = sum(session.delivered for session in world.sessions if not session.visitor)
+    world.require(counted == datagrams, f"{datagrams} answers arrived over UDP, but {counted} counted")
     resolved = sum(asked.resolved is not None for asked in queries)
     world.require(resolved == accepted, f"{accepted} queries were accepted, but the core answered {resolved}")
 
 
 def _check_refusals_are_counted(world):
     refused = [asked for asked in world.asked.values() if asked.verdict and asked.verdict.kind == "refused"]
-    for excuse, limits in COUNTED.items():
-        made = sum(excuse in asked.excuses for asked in refused)
+    for limits, causes in COUNTED.items() if refused else ():
+        made = sum(bool(causes & asked.causes) for asked in refused)
         counted = sum(world.gate.ledger.limits[limit] for limit in limits)
         world.require(made <= counted, f"{made} queries were refused, but {counted} counted under {limits}")
     spared = {(question_sent(each), each.resolved) for each in world.asked.values() if KNOWN_DOWN in each.reason}

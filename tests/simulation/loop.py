@@ -1,13 +1,14 @@
-"""The virtual-time loop with in-memory sockets, a seed for what really varies, and a deadlock detector.
+"""The virtual-time loop: in-memory sockets, a world outside the process, pauses, and a deadlock detector.
 
-The ready queue keeps its order, as asyncio promises. The seed decides only between timers that are due together
-and between sockets that are ready together.
+The ready queue keeps its order, as asyncio promises. The seed decides only between timers that are due together,
+between sockets that are ready together, and in which turn of an instant something from outside arrives.
 """
 
 import asyncio
 import linecache
 import math
-import selectors
+from heapq import heappop, heappush
+from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -15,8 +16,6 @@ from tests.support.virtual import VirtualLoop
 
 DIGITS = 6
 """Times are rounded to microseconds, so that sums such as 0.1 + 0.2 and 0.3 tie."""
-TIE = 1e-10
-"""Below the clock's resolution: it orders timers within one turn of the loop."""
 MOST_TURNS = 20_000
 """At one instant. More is a livelock."""
 
@@ -26,20 +25,27 @@ class Deadlock(Exception):
 
 
 class SimulatedLoop(VirtualLoop):
-    def __init__(self, seed=0, horizon=math.inf):
-        """With seed 0, ties go in the order of their making. Nothing may be left to do at the time `horizon`."""
+    def __init__(self, seed=0, horizon=math.inf, uvloop=False):
+        """With seed 0, ties go in the order of their making. Nothing may be left to do at the time `horizon`.
+
+        With `uvloop`, a turn has that loop's order: the timers that are due, the ready queue, and then the sockets.
+        asyncio's own loop polls the sockets first, and runs their callbacks ahead of the timers.
+        """
         super().__init__()
         self.random = Random(seed) if seed else None
         self.horizon = horizon
         self.sockets = {}
         """By descriptor: the in-memory sockets that are open."""
-        self.each_turn = lambda: None
+        self.each_turn = self.when_idle = lambda: None
         self.spent = 0
         """In this turn."""
+        self.pauses = []
+        """When each began and ended."""
         self.tasks = []
-        self._timers = []
-        self._turns = 0
-        self._jump.select = self._select
+        self._uvloop = uvloop
+        self._timers, self._outside, self._inbox = [], [], []
+        self._order = count()
+        self._turns = self._pause = 0
 
     def create_task(self, coro, **options):
         task = super().create_task(coro, **options)
@@ -47,21 +53,39 @@ class SimulatedLoop(VirtualLoop):
         return task
 
     def call_at(self, when, callback, *args, context=None):
-        rank = self.random.random() if self.random else 1 - 1 / (1 + len(self._timers) / 1000)
-        now = self.time()
+        now = self._jump.now
         when = round(max(when, now + 10**-DIGITS), DIGITS) if when > now else now
-        timer = super().call_at(when + rank * TIE, callback, *args, context=context)
-        self._timers.append((timer, callback))
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        heappush(self._timers, (when, self.rank(), next(self._order), timer))
         return timer
+
+    def rank(self):
+        """Draws a place among things that happen at the same instant."""
+        return self.random.random() if self.random else 0
+
+    def outside(self, when, rank, callback, *args):
+        """Plans something that happens outside the process, even while that is paused or busy.
+
+        Things of one rank and time keep their order. After a callback that returns True, the loop gets a turn.
+        """
+        heappush(self._outside, (round(when, DIGITS), rank, next(self._order), callback, args))
+
+    def arrive(self, callback, *args):
+        """Calls back at the next poll, as a socket that has become readable does."""
+        self._inbox.append(asyncio.Handle(callback, args, self))
+
+    def pause(self, seconds):
+        """Stops the process for so long, just after its next poll."""
+        self._pause += seconds
 
     def spend(self, seconds):
         """Time passes within a turn, as it does while a CPU works."""
-        self._jump.now = round(self._jump.now + seconds, DIGITS)
+        self._let_pass(seconds)
         self.spent += seconds
 
     def timed(self):
         """The callbacks of the timers that are set for later."""
-        return [call for timer, call in self._timers if timer.when() > self.time() + TIE and not timer.cancelled()]
+        return [timer._callback for when, *_, timer in self._timers if when > self.time() and not timer.cancelled()]
 
     def watches(self, descriptor):
         return descriptor in self._jump._fd_to_key
@@ -73,28 +97,82 @@ class SimulatedLoop(VirtualLoop):
         finally:
             self._abandon()
 
-    def _select(self, timeout):
+    def _run_once(self):
+        events, ready, timers = self._poll(), self._ready, self._timers
+        if self._uvloop:
+            _run(events)
+        else:
+            ready += events
+        if self._pause:
+            began, seconds, self._pause = self.time(), self._pause, 0
+            self._let_pass(seconds)
+            self.pauses.append((began, self.time()))
+        now, due = self._jump.now, []
+        while timers and timers[0][0] <= now:
+            due.append(heappop(timers)[-1])
+        if self._uvloop:
+            _run(due)
+        else:
+            ready += due
+        handles = list(ready)
+        ready.clear()
+        _run(handles)
         self.each_turn()
+
+    def _poll(self):
+        """Lets time pass until the process has something to do. Returns the callbacks of the ready sockets."""
         self._turns, self.spent = self._turns + 1, 0
         if self._turns > MOST_TURNS:
             raise self._deadlock("the loop spins and time stands still")
-        ready = []
-        for key in self._jump._fd_to_key.values():
-            if (sock := self.sockets.get(key.fd)) and (
-                events := key.events & (selectors.EVENT_READ * sock.readable | selectors.EVENT_WRITE * sock.writable)
-            ):
-                ready.append((key, events))
-        if self.random and len(ready) > 1:
-            self.random.shuffle(ready)
-        if ready or timeout == 0 or self._ready:
-            return ready
-        if timeout is None:
-            raise self._deadlock("nothing is runnable or timed")
-        if self.time() + timeout > self.horizon:
-            raise self._deadlock("nothing is runnable, and the timers lead nowhere")
-        if (later := round(self.time() + timeout, DIGITS)) > self.time():
+        timers, outside = self._timers, self._outside
+        while True:
+            now = self._jump.now
+            while timers and timers[0][-1]._cancelled:
+                heappop(timers)
+            busy = self._ready or self._stopping or (timers and timers[0][0] <= now)
+            if outside and outside[0][0] <= now and not (busy and self.random and self.random.random() < 0.5):
+                while outside and outside[0][0] <= now and not self._happen():
+                    pass
+            if (events := self._events()) or busy or self._pause:
+                return events
+            if outside and outside[0][0] <= now:
+                continue
+            self.when_idle()
+            if self._ready:
+                return events
+            if not (timers or outside):
+                raise self._deadlock("nothing is runnable or timed")
+            if (later := min(each[0][0] for each in (timers, outside) if each)) > self.horizon:
+                raise self._deadlock("nothing is runnable, and the timers lead nowhere")
             self._jump.now, self._turns = later, 0
-        return []
+
+    def _events(self):
+        events, self._inbox, sockets = self._inbox, [], self.sockets
+        for key in self._jump._fd_to_key.values():
+            if sock := sockets.get(key.fd):
+                reader, writer = key.data
+                if reader and sock.readable:
+                    events.append(reader)
+                if writer and sock.writable:
+                    events.append(writer)
+        if self.random and len(events) > 1:
+            self.random.shuffle(events)
+        return events
+
+    def _let_pass(self, seconds):
+        ends, outside = round(self._jump.now + seconds, DIGITS), self._outside
+        while outside and outside[0][0] < ends:
+            self._jump.now = max(self._jump.now, outside[0][0])
+            self._happen()
+        self._jump.now = ends
+
+    def _happen(self):
+        *_, callback, args = heappop(self._outside)
+        try:
+            return callback(*args)
+        except Exception as error:
+            self.call_exception_handler({"message": "something failed outside the process", "exception": error})
+            return False
 
     def _deadlock(self, reason):
         waits = (f"  {task.get_name()} waits {waits_for(task)}" for task in self.tasks if not task.done())
@@ -103,13 +181,19 @@ class SimulatedLoop(VirtualLoop):
     def _abandon(self):
         """Unwinds what a failed run left, so that it cannot disturb the next run when it is collected."""
         self.set_exception_handler(lambda *_: None)
-        self._jump.select = lambda _: []
+        self._poll, self._pause = list, 0
         for _ in range(10):
             if not [task for task in self.tasks if task.cancel()]:
                 break
             self.call_soon(self.stop)
             self.run_forever()
         self.close()
+
+
+def _run(handles):
+    for handle in handles:
+        if not handle._cancelled:
+            handle._run()
 
 
 def waits_for(task):

@@ -53,7 +53,7 @@ async def _act(world, asked, request, call_next):
             other = redirection(world.schedule.recursion)
             message = dns.message.make_query(other.name, other.rdtype, use_edns=0, flags=request.message.flags)
             request = replace(request, message=message)
-    asked.started = world.loop.time()
+    asked.started, asked.passed_as = world.loop.time(), next(world.order)
     response = await call_next(request)
     return _with_own_data(response) if asked.act == "rewrites" and not response.rcode() else response
 

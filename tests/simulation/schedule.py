@@ -67,8 +67,14 @@ class Visit(Plan):
     """Between pieces."""
     window: int = WIDE_OPEN
     """Bytes that the server may send ahead of the client's reading."""
-    pause: tuple[int, int] | None = None
+    deaf: tuple[int, int] | None = None
     """When it stops reading, and for how long."""
+    rate: int = 0
+    """Bytes a second that the way back carries over TCP. Zero sets no limit."""
+    dark: tuple[int, int] | None = None
+    """When the way back begins to drop every packet, and for how long."""
+    afterword: int | None = None
+    """So long after its ending, an HTTP/2 client that still can sends one more frame."""
     loses: tuple[int, ...] = ()
     """QUIC datagrams, numbered across both directions."""
     impatient: bool = False
@@ -161,6 +167,12 @@ class Schedule(Plan):
     shutdown: int | None = None
     """Without a time, it comes when all is over."""
     cancel: Cancel | None = None
+    pause: tuple[int, int] | None = None
+    """When the server's process is stopped, and for how long. Clients, links and upstreams go on."""
+    shortcuts: bool = True
+    """Whether the fast path is on. Without it, every forwarded miss goes the long way."""
+    loop: Literal["uvloop", "asyncio"] = "uvloop"
+    """Whose order a turn has. A worker runs on the first, and an embedded server may run on the second."""
     seed: int = 0
     """Orders the timers that are due together and the sockets that are ready together."""
 

@@ -82,9 +82,9 @@ class SimulatedServer(Node):
 
 
 def limits_of(deployment):
-    """Those that a schedule can set, with the defaults filled in."""
+    """Returns those that a schedule can set, with the defaults filled in and times in seconds."""
     config = _specs(deployment).config
-    settings = vars(config.limits) | {"cache_size": config.cache.size}
+    settings = vars(config.limits) | {"cache_size": config.cache.size, "idle_timeout": config.session.idle_timeout}
     return {name: settings[name] for name in Limits.model_fields if name in settings}
 
 

@@ -7,10 +7,13 @@ import socket
 from collections import deque
 from itertools import count
 
+from tests.simulation.loop import DIGITS
 from transports.server import send_queue
 
 _FIRST_DESCRIPTOR = 1_000_000
 _descriptors = count(_FIRST_DESCRIPTOR)
+SEGMENT = 1400
+"""Bytes that a slow link carries at a time."""
 
 
 class _Socket:
@@ -53,13 +56,13 @@ class Listening(_Socket):
 
     @property
     def readable(self):
-        return bool(self._backlog)
+        return self._backlog
 
-    def connect(self, peer, window, client):
+    def connect(self, client):
         """The client's side. Returns the server's end of a new connection, or None if it is refused."""
         if self.closed:
             return None
-        self._backlog.append(Connection(self.address, peer, window, client))
+        self._backlog.append(Connection(self.address, client))
         return self._backlog[-1]
 
     def listen(self, backlog):
@@ -79,41 +82,57 @@ class Listening(_Socket):
 
 
 class Connection(_Socket):
-    """The server's end of a TCP connection. `client` is told of `arrived(data)` and `ended(how)`."""
+    """The server's end of a TCP connection, and the way back to its client.
+
+    What the server sends waits in the send queue until the link and the client's window let it go. It then travels,
+    lies in the client's buffer until that reads, and is acknowledged. A reset empties the send queue.
+    """
 
     type = socket.SOCK_STREAM
 
-    def __init__(self, address, peer, window, client):
-        """`window` is how many bytes the kernel takes before the client has read them."""
+    def __init__(self, address, client):
+        """`client` is a StreamVisitor. Its window is also the size of the send queue."""
         super().__init__(address)
-        self.peer = peer
+        self.peer = client.peer
         self.accepted = False
-        self._window = window
+        self.unacknowledged = 0
+        """Bytes, as TIOCOUTQ counts them."""
+        self.broken = False
+        self.held_up = False
+        """Whether anything has ever had to wait in the send queue."""
         self._client = client
-        self._incoming = bytearray()
-        self._outgoing = bytearray()
-        self._fin_received = self._fin_sent = self._reset = self._told = self._carrying = False
-        self._client_reads = True
-        self._taken = self._acknowledged = 0
+        self._size = self._window = client.plan.window
+        self._incoming, self._queue, self._unread = bytearray(), bytearray(), bytearray()
+        self._link_free_at = 0.0
+        self._fin_received = self._fin_queued = self._fin_sent = self._waiting = False
+        self._ending = None
+        """What the client will see once it has read everything."""
 
     # The client's side.
 
     def feed(self, data):
         if self.closed:
-            self._break()
-        elif not self._reset:
+            self._reset()
+        elif not self.broken:
             self._incoming += data
 
     def feed_fin(self):
         self._fin_received = True
 
     def feed_reset(self):
-        self._reset = self._told = True
-        self._outgoing.clear()
+        self.broken = True
+        self._queue.clear()
 
-    def let_read(self, reads):
-        self._client_reads = reads
-        self._carry_soon()
+    def read(self):
+        """Hands the client what lies in its buffer."""
+        client = self._client
+        if data := bytes(self._unread):
+            self._unread.clear()
+            client.later(client.latency, self._open_window, len(data))
+            client.arrived(data)
+        if self._ending:
+            how, self._ending = self._ending, None
+            client.ended(how)
 
     # The server's side.
 
@@ -122,80 +141,101 @@ class Connection(_Socket):
 
     @property
     def readable(self):
-        return bool(self._incoming) or self._fin_received or self._reset
+        return self._incoming or self._fin_received or self.broken
 
     @property
     def writable(self):
-        return len(self._outgoing) < self._window or self._reset
-
-    @property
-    def unacknowledged(self):
-        return self._taken - self._acknowledged
-
-    @property
-    def broken(self):
-        return self._reset
+        return len(self._queue) < self._size or self.broken
 
     def recv(self, size):
         if not self.readable:
             raise BlockingIOError
-        if self._reset and not self._incoming:
+        if self.broken and not self._incoming:
             raise ConnectionResetError
         data = bytes(self._incoming[:size])
         del self._incoming[:size]
         return data
 
     def send(self, data):
-        if self._reset or self._fin_sent:
+        if self.broken or self._fin_queued:
             raise BrokenPipeError
         if not self.writable:
             raise BlockingIOError
-        taken = data[: self._window - len(self._outgoing)]
-        self._outgoing += taken
-        self._taken += len(taken)
-        self._carry_soon()
+        taken = data[: self._size - len(self._queue)]
+        self._queue += taken
+        self.unacknowledged += len(taken)
+        self.held_up |= len(taken) < len(data)
+        self._transmit()
         return len(taken)
 
     def sendmsg(self, buffers):
         return self.send(b"".join(buffers))
 
     def shutdown(self, how):
-        if self._reset:
+        if self.broken:
             raise OSError(errno.ENOTCONN, "not connected")
-        self._taken += send_queue.FIN_BYTES
-        self._fin_sent = True
-        self._carry_soon()
+        if not self._fin_queued:
+            self.unacknowledged += send_queue.FIN_BYTES
+            self._fin_queued = True
+            self._transmit()
 
     def close(self):
+        """The kernel goes on sending the queue, unless there is input that nobody will read, now or later."""
         super().close()
         if self._incoming:
-            self._break()
-        self._fin_sent = True
-        self._carry_soon()
+            self._reset()
+        elif not self.broken:
+            self.shutdown(socket.SHUT_WR)
 
-    def _break(self):
-        """Input that nobody will read makes the kernel send a reset, and drop what it has not delivered."""
-        self._reset = True
-        self._outgoing.clear()
-        self._carry_soon()
+    # The way back.
 
-    def _carry_soon(self):
-        if not (self._carrying or self._loop.is_closed()):
-            self._carrying = True
-            self._loop.call_later(self._client.latency, self._carry)
+    def _reset(self):
+        if not self.broken:
+            self.feed_reset()
+            self._send(max(self._link_free_at, self._client.dark_until()), b"", "reset")
 
-    def _carry(self):
-        self._carrying = False
-        if self._told or not self._client_reads:
-            return
-        if not self._reset:
-            self._acknowledged = self._taken
-        if data := bytes(self._outgoing):
-            self._outgoing.clear()
-            self._client.arrived(data)
-        if self._reset or self._fin_sent:
-            self._told = True
-            self._client.ended("reset" if self._reset else "FIN")
+    def _transmit(self):
+        client, now = self._client, self._loop.time()
+        while not (self.broken or self._waiting or self._fin_sent):
+            size = min(len(self._queue), self._window, SEGMENT if client.plan.rate else math.inf)
+            if not size and (self._queue or not self._fin_queued):
+                break
+            if (opens := max(self._link_free_at, client.dark_until())) > now:
+                self._waiting = True
+                client.later(opens - now, self._resume)
+                break
+            data, self._queue = bytes(self._queue[:size]), self._queue[size:]
+            self._window -= size
+            self._fin_sent = self._fin_queued and not self._queue
+            if client.plan.rate:
+                self._link_free_at, self.held_up = round(now + size / client.plan.rate, DIGITS), True
+            self._send(self._link_free_at, data, "FIN" if self._fin_sent else None)
+        self.held_up |= bool(self._queue)
+
+    def _send(self, leaves, data, ending):
+        client = self._client
+        client.later(max(0, leaves - self._loop.time()) + client.latency, self._arrive, data, ending)
+
+    def _resume(self):
+        self._waiting = False
+        self._transmit()
+
+    def _arrive(self, data, ending):
+        client = self._client
+        if not client.left:
+            self._unread += data
+            self._ending = ending or self._ending
+            client.later(client.latency, self._acknowledge, len(data) + send_queue.FIN_BYTES * (ending == "FIN"))
+            if client.reading:
+                self.read()
+
+    def _acknowledge(self, size):
+        if not self.broken:
+            self.unacknowledged -= size
+
+    def _open_window(self, size):
+        self._window += size
+        self._transmit()
 
 
 def _stand_in(name, attribute):
@@ -222,7 +262,7 @@ class Datagrams(_Socket):
 
     @property
     def readable(self):
-        return bool(self._incoming)
+        return self._incoming
 
     def recvfrom(self, size):
         if not self._incoming:

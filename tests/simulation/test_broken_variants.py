@@ -4,14 +4,15 @@ import re
 import shlex
 import subprocess
 import sys
-from itertools import repeat
+from itertools import islice, repeat
+from random import Random
 
 import pytest
 
 from tests.simulation import broken
 from tests.simulation.choices import PLAIN, schedules
 from tests.simulation.search import search
-from tests.simulation.world import BrokenPromise, simulate
+from tests.simulation.world import BrokenPromise, World, simulate
 
 pytestmark = pytest.mark.plain
 
@@ -21,13 +22,16 @@ SCHEDULES = schedules(PLAIN, recursion=False)
 
 @pytest.mark.parametrize("name", broken.VARIANTS)
 def test_the_search_catches(name):
-    def choose(random):
-        return next(filter(broken.VARIANTS[name].among, map(SCHEDULES, repeat(random))))
-
-    with broken.in_force(name), pytest.raises(BrokenPromise) as caught:
-        search(choose, BUDGET, variant=name, shrink=False)
-    assert re.search(broken.VARIANTS[name].fault, "\n".join(caught.value.faults), re.DOTALL), caught.value
-    simulate(caught.value.schedule)  # the variant is to blame: the real product passes
+    variant = broken.VARIANTS[name]
+    with broken.in_force(name):
+        for schedule in islice(filter(variant.among, map(SCHEDULES, repeat(Random(0)))), BUDGET):
+            world = World(schedule)
+            world.run()
+            if re.search(variant.fault, "\n".join(world.faults), re.DOTALL):
+                break
+        else:
+            pytest.fail(f"no schedule showed {variant.fault!r}")
+    simulate(schedule)  # the variant is to blame: the real product passes
 
 
 def test_a_failure_shrinks_to_a_short_timeline_and_its_command_replays_it(pytestconfig):

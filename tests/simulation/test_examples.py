@@ -41,12 +41,11 @@ def test_a_quic_query_over_a_lowered_limit_is_refused_and_counted():
 
 
 def test_a_session_that_makes_room_while_its_client_is_sending_delivers_its_last_answer():
-    victim = Visit(kind="h2c", ending="cut", ends_after=10, latency=10)
-    visits = [Visit(ending="vanishes", latency=1), Visit(at=10), victim]
-    world = simulate(Schedule(visits=visits, delays=[0], limits=Limits(sessions=1), seed=3))
+    victim = Visit(kind="h2c", ending="cut", ends_after=12, latency=10)
+    world = simulate(Schedule(visits=[victim, Visit(at=15)], delays=[0], limits=Limits(sessions=1)))
     assert outcomes(world) == (2, {})
-    assert world.visitors[2].asked[0].session.ending == "evicted"
-    assert world.visitors[2].asked[0].answer and not world.visitors[2].was_reset
+    assert world.sessions[0].ending == "evicted"
+    assert world.visitors[0].asked[0].answer and not world.visitors[0].was_reset
 
 
 def test_a_shutdown_answers_all_that_queued_behind_a_full_session():
@@ -74,9 +73,9 @@ def test_a_validated_lookup_from_the_root_survives_loss_and_its_first_clients_re
 
 
 def test_a_connection_in_the_backlog_of_a_listener_that_closes_is_owed_nothing():
-    visits = [Visit(), Visit(), Visit(at=1000, latency=10)]
-    world = simulate(Schedule(visits=visits, reloads=[Reload(listeners=True)], shutdown=1010))
-    assert [each.got_in for each in world.visitors] == [False, False, True]
+    world = simulate(Schedule(visits=[Visit(), Visit(at=20)], pause=(15, 100), shutdown=50))
+    assert [each.got_in for each in world.visitors] == [True, False]
+    assert outcomes(world) == (1, {})
 
 
 FLOODS = {

@@ -22,7 +22,7 @@ class Injected(Exception):
 
 def schedule(kind="tcp", recursion=False):
     visits = [Visit(kind=kind, asks=ASKS), Visit(kind="udp" if kind == "tcp" else "tcp", asks=ASKS[:2], at=5)]
-    return Schedule(visits=visits, recursion=recursion)
+    return Schedule(visits=visits, recursion=recursion, shortcuts=False)
 
 
 def runs_with_an_exception(target, schedule):
@@ -82,7 +82,7 @@ def test_an_exception_in_a_resolution_or_policy_is_a_servfail_and_no_more(stage,
         assert all(asked.answer for asked in world.visitors[-1].asked) and world.visitors[-1] not in (
             asked.visitor for asked in failed
         )
-        assert other_faults(world, "got SERVFAIL|a failure was cached") == []
+        assert other_faults(world, "got SERVFAIL|the cache holds a failure") == []
     assert failures
 
 

@@ -1,18 +1,20 @@
 """The seeded search. `make explore` runs the same for much longer."""
 
+from itertools import count
+
 import pytest
 
 from tests.simulation.choices import PLAIN, schedules
-from tests.simulation.excuses import check_caps
 from tests.simulation.schedule import ACTS, ENDINGS, QUIC
-from tests.simulation.search import search
+from tests.simulation.search import hold_to_caps, search
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_promise_holds_in_500_mixed_schedules(seed):
     met = search(schedules(), 500, seed)
     assert met["schedules"] == 500
-    check_caps(met)
+    seeds = count(1000 * (seed + 1))
+    hold_to_caps(met, lambda: search(schedules(), 250, next(seeds)))
     # A search that met none of these would pass for the wrong reason.
     for what in (
         *(f"client: {kind}" for kind in ENDINGS if kind not in QUIC),
@@ -21,6 +23,7 @@ def test_the_promise_holds_in_500_mixed_schedules(seed):
         "undeliverable: reset",
         "resolutions that outlived their session",
         "with a reload",
+        "with a pause",
         *(f"verdict: {kind}" for kind in ("resolved", "cached", "stale", "local", "blocked", "refused", "failed")),
         *(f"middleware: {act}" for act in ACTS),
         "queries blocked at an alias",

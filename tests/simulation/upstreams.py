@@ -1,6 +1,7 @@
 """The in-memory servers beneath the real resolve stage, and the record of what they were asked."""
 
 import asyncio
+import math
 import socket
 import struct
 from collections import Counter, defaultdict
@@ -14,6 +15,9 @@ import dns.rcode
 import dns.rdatatype
 
 from boundary.exchange import Cause, Failure
+from boundary.pauses import postponed
+from boundary.waiting import Alarm
+from tests.simulation.schedule import FAULTS
 from tests.simulation.truths import KINDS, TEXT_STRINGS, TTLS, question_of, truth, wire_of
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.internet import EPOCH, Internet
@@ -43,8 +47,10 @@ class Sent:
     name: str
     is_probe: bool
     fault: str | None
+    arrived_at: float = math.inf
+    """When a good reply reached the socket that awaited it."""
     answered_at: float | None = None
-    """When a good reply came, if one did."""
+    """When the server read that reply, if it did."""
 
 
 class Upstreams:
@@ -54,6 +60,8 @@ class Upstreams:
         self.sent = []
         self.by_name = defaultdict(list)
         """The same."""
+        self.faulty = []
+        """Those of them that met one of the schedule's faults."""
         self.in_flight = Counter()
         """By address."""
         self.calm = False
@@ -108,10 +116,12 @@ class Upstreams:
         sent = Sent(loop.time(), exchange.address, name, not name.endswith(".forwarded."), fault)
         self.sent.append(sent)
         self.by_name[name].append(sent)
+        if fault in FAULTS:
+            self.faulty.append(sent)
         self._note(exchange.name, lambda: f"is asked {name} {_type_in(request)}: {fault or f'reply in {delay:g} s'}")
         flight = repeats or _Flight(self, exchange.address, done, deadline)
         at = loop.time() + delay + LATE * (fault == "late")
-        if fault not in _SILENT and at <= deadline and (isinstance(outcome, Failure) or accept(outcome)):
+        if fault not in _SILENT and (isinstance(outcome, Failure) or accept(outcome)):
             flight.expect(at, outcome, sent)
         if exchange.lossy:
             return lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight) and None
@@ -129,26 +139,32 @@ class Upstreams:
 
 
 class _Flight:
-    """A request that awaits its outcome: the first to come, or a timeout."""
+    """A request that awaits its outcome: the first that is read, or a timeout that is set as the product's are."""
 
     def __init__(self, network, address, done, deadline):
         self.open = True
         self._network, self._address, self._done = network, address, done
         self._loop = asyncio.get_running_loop()
-        self._timers = [self._loop.call_at(deadline, self._end, Failure(Cause.TIMEOUT), None)]
+        self._alarm = Alarm(postponed(deadline), self._end, Failure(Cause.TIMEOUT), None)
         network.in_flight[address] += 1
 
     def expect(self, at, outcome, sent):
-        self._timers.append(self._loop.call_at(at, self._end, outcome, sent))
+        self._loop.outside(at, self._loop.rank(), self._arrive, outcome, sent if sent.fault in (None, "late") else None)
 
-    def _end(self, outcome, sent):
-        self.open = False
-        self._network.in_flight[self._address] -= 1
-        for timer in self._timers:
-            timer.cancel()
-        if sent and sent.fault in (None, "late"):
-            sent.answered_at = self._loop.time()
-        self._done(outcome)
+    def _arrive(self, outcome, good):
+        if self.open:
+            self._loop.arrive(self._end, outcome, good)
+            if good:
+                good.arrived_at = self._loop.time()
+
+    def _end(self, outcome, good):
+        if self.open:
+            self.open = False
+            self._network.in_flight[self._address] -= 1
+            self._alarm.disarm()
+            if good:
+                good.answered_at = self._loop.time()
+            self._done(outcome)
 
 
 class _Exchange(NamedTuple):

@@ -1,18 +1,15 @@
-"""Clients that act out a visit: a test client without I/O, joined to the in-memory sockets."""
+"""Clients that act out a visit: a test client without I/O, joined to the in-memory sockets.
 
-import asyncio
+They live outside the server's process, so they go on while that is paused.
+"""
+
 import math
-from collections import deque
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 
 from tests.simulation.schedule import FRESH, HTTP2, QUIC, WIDE_OPEN
 from tests.simulation.truths import Truth, message_of, truth
 from tests.support.clients import SCHEMES, make_client
-
-QUIC_SLACK = 0.5
-"""Pacing and congestion control may hold back what a QUIC client has written."""
 
 
 @dataclass(eq=False)
@@ -28,11 +25,21 @@ class Asked:
     """Of the middleware."""
     ticket: int | None = None
     whole: bool = True
-    cancelled: bool = False
+    cancelled_at: float = math.inf
+    offered: float = math.inf
+    """When it would have arrived, if nothing had held it back in a client whose handshake was done."""
     arrived: float = math.inf
     """When its last byte reached the server's kernel."""
     accepted: float | None = None
+    arrived_as: float = math.inf
+    accepted_as: float = math.inf
+    passed_as: float = math.inf
+    made_as: float = math.inf
+    """The places, in the order of all events, of its arrival, its acceptance, its middleware's call and its answer."""
     session: object = None
+    limits: dict | None = None
+    limits_when_made: dict | None = None
+    """Those in force when it was accepted, and when the core answered."""
     floor: int = 0
     """The last reload that had emptied the cache when it was accepted."""
     policies: list = field(default_factory=list)
@@ -40,15 +47,21 @@ class Asked:
     seen_by_middleware: bool = False
     started: float | None = None
     """When it was accepted, or else when the middleware passed it on."""
+    queued: float | None = None
+    """For how long it waited before a request for it was upstream, once that has been worked out."""
     resolved: float | None = None
     verdict: object = None
     made: bytes | None = None
     """The core's answer, whether it arrived or not."""
+    was_cached: bool = False
+    """Whether the cache held its question when the core answered."""
+    received: float = math.inf
     reason: str = ""
     """The text of its Extended DNS Error."""
     expected: object = None
     """The model's outcome, once the answer has been checked."""
-    excuses: set = field(default_factory=set)
+    causes: set = field(default_factory=set)
+    """Why it went without a right and fresh answer: members of Expected and of Excuse."""
 
     def __str__(self):
         return f"query {self.number} ({self.truth.name} {self.truth.rdtype})"
@@ -75,46 +88,61 @@ class Visitor:
         self.scheme = SCHEMES[plan.kind]
         self.latency = plan.latency / 1000
         self.client = make_client(plan.kind, **options)
-        self.asked = []
+        self.asked, self.sessions = [], []
         self.listener = None
-        self.left = False
-        """It takes no more answers."""
+        self.connected_at = self.left_at = self.deaf_since = math.inf
+        self.did = {}
+        """When it took each step of an ending."""
         self.mute = False
         """It sends no more."""
-        self.was_reset = self.paused = self.lost_datagrams = False
-        self._loop = asyncio.get_running_loop()
+        self.reading = True
+        self.was_reset = self.lost_datagrams = self.done = False
+        self.backlog_when_left = False
+        self._loop = world.loop
+        self._rank = world.loop.rank()
+        self._script = self._act()
         self._unsent = []
-        self._way = deque()
+        self._last_arrival = -math.inf
         self._unanswered = {}
+        self.later(0, self._step)
+
+    @property
+    def left(self):
+        """Whether it takes no more answers."""
+        return self.left_at < math.inf
 
     @property
     def quiet(self):
-        return not self._way
+        return self.done and self._last_arrival <= self._loop.time()
 
-    async def act(self):
-        await self.world.wait(self.plan.at)
-        self.listener = self.world.server.sockets[self.scheme]
-        self.note(f"connects over {self.plan.kind}")
-        self.connect()
-        self.flush()
-        for ask in self.plan.asks:
-            await self.world.wait(ask.after)
-            self._ask(ask)
-        await self.world.wait(self.plan.ends_after)
-        if self.plan.ending != "stays" and self._may_ask():
-            self.note(f"ends: {self.plan.ending}")
-            for step in self.plan.ending.split("+"):
-                self.end(step)
-                self.flush()
+    @property
+    def backlog(self):
+        """Whether the server's kernel holds bytes for it that it has not acknowledged."""
+        return False
+
+    def later(self, seconds, callback, *args):
+        self._loop.outside(self._loop.time() + seconds, self._rank, callback, *args)
+
+    def dark_until(self):
+        """Returns the end of the present outage of the way back, or zero if there is none."""
+        if not self.plan.dark:
+            return 0
+        begins, ends = (round(self.connected_at + at / 1000, 6) for at in (self.plan.dark[0], sum(self.plan.dark)))
+        return ends if begins <= self._loop.time() < ends else 0
 
     def end(self, step):
+        self.did[step] = self._loop.time()
         if step == "cut":
             asked = self._new(truth(self.world.schedule.recursion, "one", 0))
             asked.whole, asked.ticket = False, self.client.ask_partly(message_of(asked.question))
         elif step == "vanishes":
-            self.left = self.mute = True
+            self.leave()
         else:
             getattr(self, f"send_{step.lower()}")()
+
+    def leave(self):
+        self.mute, self.backlog_when_left = True, self.backlog
+        self.left_at = min(self.left_at, self._loop.time())
 
     def note(self, text):
         self.world.note(self.name, text)
@@ -125,35 +153,74 @@ class Visitor:
         for data in self.client.outgoing(self._loop.time()):
             self.transmit(data)
         if self._unsent and self.client.ready:
-            self.travel(partial(self._stamp, self._unsent))
-            self._unsent = []
+            arrives, held_back = max(self._last_arrival, self._loop.time() + self.latency), []
+            for asked in self._unsent:
+                asked.offered = min(asked.offered, arrives)
+                if self.has_sent(asked):
+                    asked.arrived = arrives
+                else:
+                    held_back.append(asked)
+            self._loop.outside(
+                arrives, self._rank, self._stamp, [each for each in self._unsent if each not in held_back]
+            )
+            self._unsent = held_back
 
-    def travel(self, arrival, gap=None):
+    def has_sent(self, asked):
+        return True
+
+    def travel(self, arrival, *args, gap=None):
         """Calls `arrival` when all before it have arrived. With a `gap`, it does so in a later turn of the loop."""
-        last = self._way[-1][0] if self._way else -math.inf
-        self._way.append((max(self._loop.time() + self.latency, last + (gap or 0)), gap is not None, arrival))
-        if len(self._way) == 1:
-            self._loop.call_at(self._way[0][0], self._arrive)
+        if gap is not None and self._last_arrival >= self._loop.time():
+            self._loop.outside(self._last_arrival, self._rank, lambda: True)
+        self._last_arrival = round(max(self._loop.time() + self.latency, self._last_arrival + (gap or 0)), 6)
+        self._loop.outside(self._last_arrival, self._rank, arrival, *args)
 
     def arrived(self, data):
         if not self.left:
             self.client.receive(data, self._loop.time())
             answers, failures = self.client.answers, self.client.failures
             for ticket in [each for each in self._unanswered if each in answers or each in failures]:
-                self.note(f"gets {failures.get(ticket) or 'the answer'} to query {self._unanswered.pop(ticket).number}")
+                asked = self._unanswered.pop(ticket)
+                asked.received = self._loop.time()
+                self.note(f"gets {failures.get(ticket) or 'the answer'} to query {asked.number}")
             self.flush()
-
-    def _arrive(self):
-        due = self._way[0][0]
-        self._way.popleft()[2]()
-        while self._way and self._way[0][0] <= due and not self._way[0][1]:
-            self._way.popleft()[2]()
-        if self._way:
-            self._loop.call_at(self._way[0][0], self._arrive)
 
     def _stamp(self, queries):
         for asked in queries:
-            asked.arrived = self._loop.time() + QUIC_SLACK * (self.plan.kind in QUIC)
+            asked.arrived_as = next(self.world.order)
+
+    def _step(self):
+        for milliseconds in self._script:
+            if milliseconds:
+                self.later(milliseconds / 1000, self._step)
+                return
+        self.done = True
+
+    def _act(self):
+        """Yields the milliseconds to wait."""
+        plan = self.plan
+        yield plan.at
+        self.listener, self.connected_at = self.world.server.sockets[self.scheme], self._loop.time()
+        self.note(f"connects over {plan.kind}")
+        if plan.dark:
+            self.later(plan.dark[0] / 1000, self.note, f"hears nothing for {plan.dark[1] / 1000:g} s")
+        self.connect()
+        self.flush()
+        for ask in plan.asks:
+            yield ask.after
+            self._ask(ask)
+        yield plan.ends_after
+        if plan.ending != "stays" and self._may_ask():
+            self.note(f"ends: {plan.ending}")
+            for step in plan.ending.split("+"):
+                self.end(step)
+                self.flush()
+        if plan.afterword is not None and plan.kind in HTTP2:
+            yield plan.afterword
+            if self._connected() and not self.did.keys() & {"FIN", "close_notify", "cut", "garbage"}:
+                self.note("sends a PING")
+                self.client.ping()
+                self.flush()
 
     def _connected(self):
         return not (self.mute or self.client.closed or (self.plan.kind in QUIC and self.client.quic.is_closing()))
@@ -180,13 +247,13 @@ class Visitor:
             self._unanswered[asked.ticket] = asked
             self.note(f"sends {asked}")
         if ask.cancel_after is not None:
-            self._loop.call_later(ask.cancel_after / 1000, self._cancel, self.asked[-ask.count])
+            self.later(ask.cancel_after / 1000, self._cancel, self.asked[-ask.count])
         self.flush()
 
     def _cancel(self, asked):
         if self._connected() and asked.ticket in self._unanswered:
             self.note(f"cancels query {asked.number}")
-            asked.cancelled = True
+            asked.cancelled_at = self._loop.time()
             self.client.cancel(asked.ticket)
             self.flush()
 
@@ -195,40 +262,49 @@ class StreamVisitor(Visitor):
     def __init__(self, world, number, plan):
         options = {"window": plan.window, "echoes_pings": not plan.impatient} if plan.kind in HTTP2 else {}
         super().__init__(world, number, plan, **options)
-        self._connection = None
+        self.connection = None
         self._fin_due = False
 
     @property
     def got_in(self):
-        return bool(self._connection and self._connection.accepted)
+        return bool(self.connection and self.connection.accepted)
+
+    @property
+    def hindered(self):
+        """Whether its link, its windows or its reading may have held up an answer."""
+        needs_credit = self.plan.kind in HTTP2 and any(asked.truth.rdtype == "TXT" for asked in self.asked)
+        return needs_credit or self.deaf_since < math.inf or bool(self.connection and self.connection.held_up)
+
+    @property
+    def backlog(self):
+        return bool(self.connection and self.connection.unacknowledged)
 
     def connect(self):
-        self._connection = self.listener.connect(self.peer, self.plan.window, self)
-        if not self._connection:
+        self.connection = self.listener.connect(self)
+        if not self.connection:
             self.ended("refusal")
-        elif self.plan.pause:
-            begins, lasts = self.plan.pause
-            self._loop.call_later(begins / 1000, self._read, False)
-            self._loop.call_later((begins + lasts) / 1000, self._read, True)
+        elif self.plan.deaf:
+            self.later(self.plan.deaf[0] / 1000, self._stop_reading)
 
     def transmit(self, data):
         gap = None
         for size in (*self.plan.chunks, len(data)):
             piece, data = data[:size], data[size:]
             if piece:
-                self.travel(partial(self._connection.feed, piece), gap)
+                self.travel(self.connection.feed, piece, gap=gap)
                 gap = self.plan.gap / 1000
 
     def flush(self):
         super().flush()
         if self._fin_due and self.client.ready and not self.mute:
             self.mute = True
-            self.travel(self._connection.feed_fin, self.plan.gap / 1000 if self.plan.chunks else None)
+            self.travel(self.connection.feed_fin, gap=self.plan.gap / 1000 if self.plan.chunks else None)
 
-    def end(self, step):
-        super().end(step)
-        if step == "vanishes":
-            self._connection.let_read(False)
+    def leave(self):
+        """What its kernel has acknowledged counts as delivered, even if it was never read."""
+        self.mute = True
+        self.connection.read()
+        super().leave()
 
     def ended(self, how):
         self.note(f"sees the server's {how}")
@@ -243,8 +319,8 @@ class StreamVisitor(Visitor):
         self._fin_due = True
 
     def send_rst(self):
-        self.left = self.mute = True
-        self.travel(self._connection.feed_reset)
+        self.leave()
+        self.travel(self.connection.feed_reset)
 
     def send_close_notify(self):
         self.client.close_notify()
@@ -255,11 +331,17 @@ class StreamVisitor(Visitor):
     def send_goaway(self):
         self.client.goaway()
 
-    def _read(self, reads):
+    def _stop_reading(self):
         if not (self.left or self.client.closed):
-            self.note("reads again" if reads else "stops reading")
-            self.paused = True
-            self._connection.let_read(reads)
+            self.note("stops reading")
+            self.reading, self.deaf_since = False, self._loop.time()
+            self.later(self.plan.deaf[1] / 1000, self._read_again)
+
+    def _read_again(self):
+        if not self.left:
+            self.note("reads again")
+            self.reading = True
+            self.connection.read()
 
 
 class DatagramVisitor(Visitor):
@@ -271,37 +353,52 @@ class DatagramVisitor(Visitor):
             options = {"idle_timeout": 1 if plan.impatient else 60}
             options |= {"max_stream_data": plan.window} if plan.window != WIDE_OPEN else {}
         super().__init__(world, number, plan, **options)
+        self.heard_at = self.timed_out_at = math.inf
+        """When a datagram last reached it, and when its own QUIC idle timeout passed."""
         self._datagrams = count()
-        self._timer = None
-        self._way_back = deque()
+        self._timer_at = math.inf
 
     @property
     def quiet(self):
-        handshaking = self._connected() and not self.client.ready and not self.listener.closed
-        return not (self._way or self._way_back or handshaking)
+        return super().quiet and not (self._connected() and not self.client.ready and not self.listener.closed)
+
+    @property
+    def hindered(self):
+        """Whether loss, its windows or QUIC's congestion control may have held up an answer."""
+        return self.plan.kind in QUIC and (self.lost_datagrams or any(a.truth.rdtype == "TXT" for a in self.asked))
 
     def connect(self):
         self.listener.clients[self.peer] = self
+        self.heard_at = self._loop.time()
 
     def flush(self):
+        was_connected = self._connected()
         super().flush()
-        if self._timer:
-            self._timer.cancel()
-        if not self.mute and (when := self.client.timer) is not None:
-            self._timer = self._loop.call_at(max(when, self._loop.time() + 1e-4), self.flush)
+        if was_connected and not self._connected():
+            self.timed_out_at = self._loop.time()
+            self.note("gives up, since its idle timeout has passed")
+        timer = None if self.mute else self.client.timer
+        if timer is not None and (when := max(timer, self._loop.time() + 1e-4)) < self._timer_at:
+            self._timer_at = when
+            self._loop.outside(when, self._rank, self._ring, when)
+
+    def has_sent(self, asked):
+        """Pacing, congestion control and the stream limit hold back what a QUIC client has written."""
+        stream = self.plan.kind in QUIC and self.client.quic._streams.get(4 * asked.ticket)
+        return not stream or not (stream.sender._pending_eof or len(stream.sender._pending))
 
     def transmit(self, data):
         if not self._lost("to"):
-            self.travel(partial(self.listener.feed, data, self.peer))
+            self.travel(self.listener.feed, data, self.peer)
 
     def carry(self, data):
-        if not self._lost("from"):
-            self._way_back.append(data)
-            self._loop.call_later(self.latency, self._take)
+        if not self._lost("from", self.dark_until()):
+            self.later(self.latency, self._take, data)
 
     def send_connection_close(self):
         self.client.close()
-        self.left = True
+        self.flush()
+        self.leave()
 
     def send_garbage(self):
         """To DoQ a message that is too short, and to HTTP/3 a body before its head."""
@@ -311,11 +408,18 @@ class DatagramVisitor(Visitor):
     def send_reset_stream(self):
         self.client.abandon(self.asked[-1].ticket)
 
-    def _take(self):
-        self.arrived(self._way_back.popleft())
+    def _ring(self, when):
+        if when == self._timer_at:
+            self._timer_at = math.inf
+            self.flush()
 
-    def _lost(self, direction):
-        if lost := next(self._datagrams) in self.plan.loses:
+    def _take(self, data):
+        if self._connected():
+            self.heard_at = self._loop.time()
+        self.arrived(data)
+
+    def _lost(self, direction, dark=False):
+        if lost := next(self._datagrams) in self.plan.loses or dark:
             self.lost_datagrams = True
             self.note(f"loses a datagram {direction} the server")
         return lost

@@ -6,6 +6,7 @@ import types
 
 from boundary.session import Session
 from boundary.states import Ending, State
+from tests.simulation import endings
 from tests.simulation.truths import question_of
 
 
@@ -18,10 +19,19 @@ class WatchedSession(Session):
         self.name = f"session {self.number}"
         self.suspensions = 0
         self.cancelled = False
-        self.stopped_at = self.closed_at = math.inf
-        """When the server stopped taking its queries, whether in good order or not; and when it was closed."""
+        self.visitor = world.newcomer
+        """None for the session of a UDP socket."""
+        self.opened_at = self.busy_at = world.loop.time()
+        """The second is when it was last given a query or an answer."""
+        self.stopped_at = self.input_ended_at = self.closed_at = math.inf
+        """When the server began to end it, when it took no more queries, and when it was closed."""
+        self.stopped_as = self.input_ended_as = math.inf
+        """The places of the first two in the order of all events."""
         self.closed_by = None
-        self.written_off = self.most_pending = 0
+        self.backlog_when_closed = False
+        self.written_off = self.most_pending = self.delivered = 0
+        if self.visitor:
+            self.visitor.sessions.append(self)
         world.sessions.append(self)
         super().__init__(*arguments)
 
@@ -42,7 +52,8 @@ class WatchedSession(Session):
                 world.note(self.name, f"accepts query {asked.number}")
                 world.require(asked.accepted is None, f"{asked} was accepted twice")
                 world.require(client.address == asked.visitor.peer[0], f"{asked} was put down to another address")
-                asked.accepted = asked.started = world.loop.time()
+                asked.accepted = asked.started = self.busy_at = world.loop.time()
+                asked.accepted_as, asked.limits = next(world.order), world.limits
                 asked.session, asked.floor, asked.policies = self, world.floor, [*world.policies]
         super().submit(queries)
         self.most_pending = max(self.most_pending, self.pending)
@@ -56,34 +67,32 @@ class WatchedSession(Session):
             if world.require(asked and asked.session is self, f"{self.name} was handed another session's answer"):
                 world.require(wire == asked.made, f"the answer to {asked} is not the one that the logs were shown")
                 world.require(asked.resolved is None, f"the core answered {asked} twice")
-                asked.resolved = world.loop.time()
+                asked.resolved = self.busy_at = world.loop.time()
         super().deliver(answers)
 
-    def stop(self, ending):
-        self._cut_off(ending)
-        super().stop(ending)
-
-    def close(self, ending):
-        self._cut_off(ending)
-        if self.state is not State.CLOSED:
-            self.closed_by = ending
-        super().close(ending)
-
-    def _cut_off(self, ending):
-        now = self.world.loop.time()
-        if ending is Ending.IDLE and self.state is State.OPEN:
-            self.world.require(not self.pending, f"{self.name} was called idle while it was owed an answer")
-        self.stopped_at = min(self.stopped_at, now)
+    def acknowledged(self, count, tickets=()):
+        self.delivered += count * bool(self.unacknowledged)
+        super().acknowledged(count, tickets)
 
     def _on(self, event, ending=None):
-        before, pending = self.state, self.pending + self.unacknowledged
-        changed = super()._on(event, ending)
-        if changed:
-            cause = f" ({ending})" if ending else ""
-            self.world.note(self.name, f"{before.name} -> {self.state.name}{cause}, {pending} pending")
-            if self.state is State.CLOSED:
-                self.closed_at, self.written_off = self.world.loop.time(), pending
-        return changed
+        before, first, pending = self.state, self.ending is None, self.pending + self.unacknowledged
+        delivered, now, order = self.delivered, self.world.loop.time(), next(self.world.order)
+        if not super()._on(event, ending):
+            return False
+        cause = f" ({ending})" if ending else ""
+        self.world.note(self.name, f"{before.name} -> {self.state.name}{cause}, {pending} pending")
+        if self.state is not State.OPEN:
+            self.stopped_at, self.stopped_as = min(self.stopped_at, now), min(self.stopped_as, order)
+        if not self.accepting:
+            self.input_ended_at, self.input_ended_as = min(self.input_ended_at, now), min(self.input_ended_as, order)
+        if self.state is State.CLOSED:
+            self.closed_at, self.closed_by, self.written_off = now, ending, pending - (self.delivered - delivered)
+            self.backlog_when_closed = bool(self.visitor and self.visitor.backlog)
+        if ending and (first or self.written_off):
+            endings.check_cause(self.world, self, ending)
+        if before is State.STOPPING and self.state is State.DRAINING:
+            endings.check_grace(self.world, self)
+        return True
 
     def run(self):
         plan = self.world.schedule.cancel

@@ -1,0 +1,65 @@
+"""Slow and dark links and pauses of the process, each with the fix that it needs and without."""
+
+import pytest
+
+from tests.simulation import broken
+from tests.simulation.schedule import Ask, Limits, Schedule, Visit
+from tests.simulation.world import World, simulate
+
+UNACKNOWLEDGED = "taking_what_the_kernel_took_for_delivered"
+UNREAD = "judging_a_client_after_a_pause_before_reading"
+IDLE = Limits(idle_timeout=1000)
+
+# Each has a schedule, the answers that its client must get, and the variant without its fix.
+CASES = {
+    "the way back is dark as a DoT session ends, and the client asks once more": (
+        Schedule(visits=[Visit(kind="dot", asks=[Ask(after=100), Ask(after=1500)], dark=(50, 2000))], shutdown=200),
+        1,
+        UNACKNOWLEDGED,
+    ),
+    "the way back is dark as an HTTP/2 session ends, and the client sends a PING": (
+        Schedule(visits=[Visit(kind="h2", asks=[Ask(after=100)], ending="GOAWAY", dark=(50, 2000), afterword=1500)]),
+        1,
+        UNACKNOWLEDGED,
+    ),
+    "a shutdown comes while 64 kbit/s carry large answers, and the client grants credit": (
+        Schedule(visits=[Visit(kind="h2", asks=[Ask(name="large", count=12)], rate=8000)], shutdown=1500),
+        12,
+        UNACKNOWLEDGED,
+    ),
+    **{
+        f"a {kind} query arrives before the idle deadline, during a pause": (
+            Schedule(visits=[Visit(kind=kind, asks=[Ask(), Ask(after=760)])], limits=IDLE, pause=(700, 400)),
+            2,
+            UNREAD,
+        )
+        for kind in ("tcp", "dot", "http1")
+    },
+    "the process is stopped for 31 s with the upstream's reply in its socket": (
+        Schedule(visits=[Visit(kind="udp")], pause=(5, 31_000)),
+        1,
+        "judging_an_upstream_after_a_pause_before_reading",
+    ),
+}
+
+
+def good_answers(world):
+    return sum(bool(asked.answer) and not asked.answer[3] & 15 for asked in world.visitors[0].asked)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_answer_arrives_and_is_counted(case):
+    schedule, answers, _ = CASES[case]
+    world = simulate(schedule)
+    assert good_answers(world) == world.gate.ledger.answered == answers
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("case", CASES)
+def test_without_its_fix_an_answer_is_lost_and_the_checks_say_so(case):
+    schedule, answers, variant = CASES[case]
+    world = World(schedule)
+    with broken.in_force(variant):
+        world.run()
+    assert good_answers(world) < answers
+    assert world.faults
