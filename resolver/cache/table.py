@@ -1,5 +1,11 @@
-"""The cache of finished answers: bounded in bytes. The oldest goes first, unless it has been used since."""
+"""The cache of finished answers: bounded in bytes. The oldest goes first, unless it has been used since.
 
+The garbage collector must not have a whole cache to walk. It does not track a compiled entry. An entry that it would
+track is kept as bytes, unless it is among the last few that were asked for.
+"""
+
+import asyncio
+import gc
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from itertools import repeat
@@ -8,7 +14,9 @@ import dns.rcode
 from dns.edns import EDECode
 
 from resolver.cache.entry import Entry
+from resolver.cache.frozen import Freezer
 from resolver.settings import CacheSettings
+from resolver.sharded import Sharded
 from resolver.wire.records import AD, ExtendedError
 from resolver.wire.writer import Records
 
@@ -20,13 +28,20 @@ STALE_TTL = 30
 
 SHORTEST_PREFETCHED_TTL = 5
 
-SECOND_CHANCES = 1000
+SECOND_CHANCES = 128
 """Used entries that are passed over to make room for one new entry. It bounds the pause."""
+
+THAWED = 8192
+"""Entries that are kept as objects although the collector tracks them."""
+
+SHRINK_BYTES = 2**18
+"""What goes in one turn of the loop, after a reload has made the cache smaller."""
 
 # What CPython spends beside the bytes themselves; a test holds these against tracemalloc.
 _ENTRY_OVERHEAD = 430
 _RECORDS_OVERHEAD = 220
 _OFFSET_OVERHEAD = 40
+_THAWED_BYTES = 1024
 _SERVFAIL = dns.rcode.SERVFAIL.value
 
 
@@ -37,22 +52,28 @@ class Cache:
         self.settings = settings
         self.bytes = 0
         self._limits = limits
-        self._entries: OrderedDict[bytes, Entry] = OrderedDict()
+        self._entries = Sharded()
+        """Each is an Entry, or its bytes, or empty bytes while it is thawed."""
+        self._thawed: OrderedDict[bytes, Entry] = OrderedDict()
+        self._freezer = Freezer()
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def configure(self, settings: CacheSettings) -> None:
         self.settings = settings
-        self._trim()
+        self._shrink()
 
     def peek(self, slot: bytes) -> Entry | None:
         """As `get`, but it does not count as a use."""
-        return self._entries.get(slot)
+        held = self._entries.get(slot)
+        if not isinstance(held, bytes):
+            return held  # type: ignore[no-any-return]
+        return self._hold(slot, self._freezer.thaw(held)) if held else self._thawed[slot]
 
     def get(self, slot: bytes) -> Entry | None:
-        """Fresh or not."""
-        entry = self._entries.get(slot)
+        """Fresh or not. A change to it lasts if it is made at once; later the cache may hold a copy."""
+        entry = self.peek(slot)
         if entry:
             entry.used = True  # reordering now would touch five more places in memory, and slow a large cache's hits
         return entry
@@ -64,27 +85,31 @@ class Cache:
         if (cost := _cost(slot, entry)) > self.settings.size:
             self._limits["cache_size"] += 1
             return
-        self._trim(cost)
-        self._entries[slot] = entry
+        self._trim(max(self.settings.size, self.bytes) - cost, slot)
+        self._hold(slot, entry)
         self.bytes += cost
 
-    def make_newest(self, slot: bytes) -> None:
-        if slot in self._entries:
-            self._entries.move_to_end(slot)
-
     def remove(self, slot: bytes) -> None:
-        if entry := self._entries.pop(slot, None):
+        if entry := self._take(slot):
             self.bytes -= _cost(slot, entry)
 
     def clear(self) -> int:
         count, self.bytes = len(self._entries), 0
         self._entries.clear()
+        self._thawed.clear()
         return count
 
     def items(self, newest_first: bool = False) -> Iterator[tuple[bytes, Entry]]:
-        """In the order in which they would go. The cache may change while the caller goes through them."""
-        slots = list(reversed(self._entries) if newest_first else self._entries)
-        return ((slot, entry) for slot in slots if (entry := self._entries.get(slot)))
+        """Each shard in the order in which they would go. They may be copies, and the cache may change meanwhile."""
+        for slot in self._entries.keys(newest_first):
+            if isinstance(held := self._entries.get(slot), bytes):
+                held = self._freezer.thaw(held) if held else self._thawed[slot]
+            if held:
+                yield slot, held
+
+    def reverse(self) -> Iterator[None]:
+        """Makes the newest entries the oldest, in short steps."""
+        return self._entries.reverse()
 
     def may_serve_stale(self, entry: Entry, now: int) -> bool:
         grace = self.settings.serve_stale
@@ -98,17 +123,40 @@ class Cache:
             return expiry
         return min(expiry, max(expiry - (entry.ttl // 10 or 1), entry.retry_at))
 
-    def _trim(self, room: int = 0) -> None:
+    def _hold(self, slot: bytes, entry: Entry) -> Entry:
+        if entry.error is None and not gc.is_tracked(entry):
+            self._entries.set(slot, entry)
+            return entry
+        if len(self._thawed) > min(THAWED, self.settings.size // _THAWED_BYTES):
+            oldest, unused = self._thawed.popitem(last=False)
+            self._entries.set(oldest, self._freezer.freeze(unused))
+        self._entries.set(slot, b"")
+        self._thawed[slot] = entry
+        return entry
+
+    def _take(self, slot: bytes) -> Entry | None:
+        held = self._entries.pop(slot)
+        if not isinstance(held, bytes):
+            return held  # type: ignore[no-any-return]
+        return self._freezer.thaw(held) if held else self._thawed.pop(slot)
+
+    def _trim(self, goal: int, beside: bytes) -> None:
         chances = SECOND_CHANCES
-        while self.bytes + room > self.settings.size:
-            slot, entry = self._entries.popitem(last=False)
+        while self.bytes > goal:
+            entry = self._take(slot := self._entries.oldest(beside))
+            assert entry
             if entry.used and chances:
                 chances -= 1
                 entry.used = False
-                self._entries[slot] = entry
+                self._hold(slot, entry)
             else:
                 self._limits["cache_size"] += 1
                 self.bytes -= _cost(slot, entry)
+
+    def _shrink(self) -> None:
+        self._trim(max(self.settings.size, self.bytes - SHRINK_BYTES), b"")
+        if self.bytes > self.settings.size:
+            asyncio.get_running_loop().call_soon(self._shrink)
 
 
 def stale(entry: Entry) -> Entry:

@@ -1,5 +1,6 @@
 """Answers from validated NSEC, NSEC3 and wildcard records, without asking (RFC 8198)."""
 
+import pickle
 from bisect import bisect_right, insort
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,8 +18,8 @@ from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import OBJECT_BYTES, RRset, holder
 
-LARGEST_SHARE = 8
-"""One zone's links take at most an eighth of the store."""
+LARGEST_SHARE, LARGEST_RING = 8, 4 * 2**20
+"""One zone's links take at most an eighth of the store, and at most so many bytes."""
 
 
 class _Held(NamedTuple):
@@ -37,7 +38,8 @@ class _Ring:
     def __init__(self, hashing: Hashing | None) -> None:
         self.hashing = hashing
         self.soa: _Held | None = None
-        self.links: dict[Place, tuple[Link, _Held]] = {}
+        self.links: dict[Place, bytes] = {}
+        """Each link with its record, pickled: there can be thousands, which the garbage collector would walk."""
         self.size = 0
         self.expires = 0
         self._order: list[Place] = []
@@ -46,7 +48,7 @@ class _Ring:
         if link.start in self.links:
             self._remove(link.start)
         insort(self._order, link.start)
-        self.links[link.start] = link, held
+        self.links[link.start] = pickle.dumps((link, held))
         self.size += _size(link)
         self.expires = max(self.expires, held.expires)
         while self.size > largest:
@@ -55,11 +57,11 @@ class _Ring:
     def near(self, place: Place, now: int) -> dict[Link, _Held]:
         if not self._order:
             return {}
-        link, held = self.links[self._order[bisect_right(self._order, place) - 1]]
+        link, held = pickle.loads(self.links[self._order[bisect_right(self._order, place) - 1]])
         return {link: held} if held.is_fresh(now) else {}
 
     def _remove(self, start: Place) -> None:
-        self.size -= _size(self.links.pop(start)[0])
+        self.size -= _size(pickle.loads(self.links.pop(start))[0])
         del self._order[bisect_right(self._order, start) - 1]
 
 
@@ -78,13 +80,13 @@ class Denials:
         assert step.signed_until is not None
         received, until = step.origin.received, step.signed_until
         expires = self._store.end_of(replace(step, answer=(), authority=step.rrsets))  # its links are denials
-        ring = self._rings.get(zone)
+        ring, largest = self._rings.get(zone), min(self._store.capacity // LARGEST_SHARE, LARGEST_RING)
         for link in links:
             if link.hashing is None and link.start != names.labels(link.rrset.name):
                 continue
             if not ring or ring.hashing != link.hashing:
                 ring = _Ring(link.hashing)
-            ring.add(link, _Held(link.rrset, received, expires, until), self._store.capacity // LARGEST_SHARE)
+            ring.add(link, _Held(link.rrset, received, expires, until), largest)
         if not ring:
             return
         if soa := step.soa:

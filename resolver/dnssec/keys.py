@@ -25,6 +25,10 @@ class Key:
         self.tag = fields.tag()
         self._verify: Verify | None = None
 
+    def __reduce__(self) -> tuple[type["Key"], tuple[Dnskey]]:
+        """The RRset cache pickles keys. The cryptographic library's object cannot be, and is made again on need."""
+        return Key, (self.fields,)
+
     @property
     def signs_zone(self) -> bool:
         """RFC 4034 §2.1 and RFC 5011 §2.1."""

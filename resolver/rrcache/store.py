@@ -1,18 +1,37 @@
-"""What lookups remember, under one bound in bytes. The least recently used item makes room."""
+"""What lookups remember, under one bound in bytes. The least recently used item makes room.
 
+Only the items that were used last are kept as objects. The others are pickled, so that the garbage collector has no
+large heap to walk. So change a value soon after you get it, or put it again.
+"""
+
+import asyncio
+import pickle
+import struct
 from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any, Generic, TypeVar
 
 from resolver.result import Clock, TtlBounds
 from resolver.rrcache.steps import Step
+from resolver.sharded import Sharded
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import OBJECT_BYTES
 
 T = TypeVar("T")
 
-Key = tuple[object, Name, int]
-"""The shelf, a name and a type."""
+Key = bytes
+"""A name, and then `_TAIL`."""
+
+RECENT_ITEMS = 2048
+"""Those that are kept as objects."""
+FLUSHED_PER_TURN = 1024
+
+_TAIL = struct.Struct("!Hi")
+"""The shelf's number, and a type."""
+_HEAD = struct.Struct("!dq")
+"""Before a pickle: when the item expires, and its size."""
 
 
 class Store:
@@ -23,15 +42,18 @@ class Store:
         self._clock = clock
         self._latest = 0
         self._acted = acted
-        self._items: OrderedDict[Key, tuple[Any, int, int]] = OrderedDict()
+        self.shelf_numbers = count()
+        self._recent: OrderedDict[Key, tuple[Any, float, int]] = OrderedDict()
         """Each value, when it expires, and its size."""
+        self._pickled = Sharded()
+        self._flushing: list[Name] = []
+        """Names whose pickled items are still being dropped."""
 
     def now(self) -> int:
         """If the clock has been set back, all is dropped: it would be kept for that much too long."""
         before, self._latest = self._latest, int(self._clock())
         if self._latest < before - 1:
-            self._items.clear()
-            self.size = 0
+            self.flush(names.ROOT)
         return self._latest
 
     def expiry(self, received: int, ttl: int) -> int:
@@ -44,50 +66,91 @@ class Store:
         return expires if step.signed_until is None else min(expires, step.signed_until)
 
     def get(self, key: Key) -> Any:
-        if (item := self._items.get(key)) is None:
+        if (item := self._recent.get(key) or self._unpickle(key)) is None:
             return None
         if self._clock() >= item[1]:
             self.drop(key)
             return None
-        self._items.move_to_end(key)
+        self._recent.move_to_end(key)
         return item[0]
 
     def put(self, key: Key, value: object, expires: int, size: int) -> None:
         self.drop(key)
         if expires <= self._clock():
             return
-        size += len(key[1]) + 6 * OBJECT_BYTES
-        self._items[key] = value, expires, size
+        size += len(key) - _TAIL.size + 6 * OBJECT_BYTES
+        self._keep(key, (value, expires, size))
         self.size += size
         while self.size > self.capacity:
             self._acted["recursion_cache_bytes"] += 1
-            self.drop(next(iter(self._items)))
+            self.drop(self._pickled.oldest(key) if self._pickled else next(iter(self._recent)))
 
     def drop(self, key: Key) -> None:
-        if item := self._items.pop(key, None):
+        if item := self._recent.pop(key, None):
             self.size -= item[2]
+        else:
+            self._drop_pickled(key)
 
     def flush(self, name: Name) -> None:
-        """Drops everything at and below `name`."""
-        for key in [key for key in self._items if names.within(key[1], name)]:
+        """Drops everything at and below `name`. None of it is found again, though going through it takes some turns."""
+        if name == names.ROOT:
+            self._recent.clear()
+            self._pickled.clear()
+            self.size = 0
+            return
+        for key in [key for key in self._recent if _within(key, name)]:
             self.drop(key)
+        self._flushing.append(name)
+        self._flush_pickled(name, self._pickled.keys())
+
+    def _flush_pickled(self, name: Name, keys: Iterator[Key]) -> None:
+        turn = list(islice(keys, FLUSHED_PER_TURN))
+        for key in turn:
+            if _within(key, name):
+                self._drop_pickled(key)
+        if turn:
+            asyncio.get_running_loop().call_soon(self._flush_pickled, name, keys)
+        else:
+            self._flushing.remove(name)
+
+    def _keep(self, key: Key, item: tuple[Any, float, int]) -> None:
+        self._recent[key] = item
+        if len(self._recent) > RECENT_ITEMS:
+            key, (value, expires, size) = self._recent.popitem(last=False)
+            self._pickled.set(key, _HEAD.pack(expires, size) + pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def _unpickle(self, key: Key) -> tuple[Any, float, int] | None:
+        if self._pickled.get(key) is None or any(_within(key, name) for name in self._flushing):
+            return None
+        data = self._pickled.pop(key)
+        self._keep(key, item := (pickle.loads(data[_HEAD.size :]), *_HEAD.unpack_from(data)))
+        return item
+
+    def _drop_pickled(self, key: Key) -> None:
+        if data := self._pickled.pop(key):
+            self.size -= _HEAD.unpack_from(data)[1]
 
 
 class Shelf(Generic[T]):
-    """The items of one kind."""
+    """The items of one kind. They must be picklable."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._number = next(store.shelf_numbers)
 
     def get(self, name: Name, rdtype: int = 0) -> T | None:
-        found: T | None = self._store.get((self, name, rdtype))
+        found: T | None = self._store.get(name + _TAIL.pack(self._number, rdtype))
         return found
 
     def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None:
-        self._store.put((self, name, rdtype), value, expires, size)
+        self._store.put(name + _TAIL.pack(self._number, rdtype), value, expires, size)
 
     def drop(self, name: Name, rdtype: int = 0) -> None:
-        self._store.drop((self, name, rdtype))
+        self._store.drop(name + _TAIL.pack(self._number, rdtype))
+
+
+def _within(key: Key, top: Name) -> bool:
+    return top in key and names.within(key[: -_TAIL.size], top)
 
 
 def is_fresh(received: int, expires: int, now: int) -> bool:

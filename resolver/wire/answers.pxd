@@ -8,6 +8,7 @@ cdef long LONGEST_ERROR_TEXT, AD, CD, OPCODE, QR, RA, RD, TC
 cdef list _BARE_OPT
 
 
+@cython.no_gc
 cdef class Packed:
     cdef public long rcode, flags
     cdef public Records plain, signed

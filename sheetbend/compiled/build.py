@@ -87,8 +87,22 @@ def _inputs(source: Path) -> list[Path]:
     return found
 
 
+def _untracked_classes(source: Path) -> list[str]:
+    """Those that its .pxd hides from the garbage collector."""
+    types = _types(source).read_text("utf-8") if _types(source).exists() else ""
+    return re.findall(r"^@cython\.no_gc\ncdef class (\w+)", types, re.MULTILINE)
+
+
+def _repeat_no_gc(copy: Path) -> None:
+    """Cython heeds this decorator only in the source, where plain Python could not import it. No line moves."""
+    if names := "|".join(_untracked_classes(copy)):
+        text = copy.read_text("utf-8").replace('"""\n\n', '"""\nimport cython\n', 1)
+        copy.write_text(re.sub(rf"\n\n(?=\nclass ({names})\b)", "\n@cython.no_gc\n@cython.cclass", text), "utf-8")
+
+
 def _cached(source: Path, command: list[str]) -> Path:
     texts = [path.read_bytes() for path in (HEADER, *_inputs(source))]
+    texts += [name.encode() for name in _untracked_classes(source)]
     recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, texts
     return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
 
@@ -99,6 +113,8 @@ def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         for package in PACKAGES:  # it writes beside the sources
             shutil.copytree(ROOT / package, Path(scratch, package), ignore=shutil.ignore_patterns("__pycache__"))
+        for source in wanted:
+            _repeat_no_gc(Path(scratch, source.relative_to(ROOT)))
         _run(
             scratch,
             sys.executable,

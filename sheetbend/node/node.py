@@ -100,7 +100,7 @@ class Node:
     async def start(self, sockets: ListeningSockets) -> None:
         """Loads the saved cache, and serves on the sockets, which it takes over."""
         self._configure()
-        self._caches.load()
+        await self._caches.load()
         await self._listeners.change_to(sockets)
 
     async def drain(self) -> None:

@@ -7,6 +7,7 @@ import math
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import dns.rcode
@@ -16,7 +17,7 @@ from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
 from sheetbend.base.files import replacing
 from sheetbend.base.threads import in_thread
-from sheetbend.node.cache.scan import in_turns
+from sheetbend.node.cache.scan import ENTRIES_PER_TURN, in_turns
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def remove_file(path: Path) -> None:
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> None:
-    """Queries are served meanwhile. What the deadline (loop time) cuts off is the oldest."""
+    """Queries are served meanwhile. What the deadline (loop time) cuts off is left out."""
     pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
     async for turn in in_turns(cache):
         entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
@@ -56,24 +57,31 @@ async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline:
         log.warning("cannot save the cache to %s: %s", path, error.strerror)
 
 
-def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
-    """Takes this worker's file and then the others', while there is room: a client may reach any worker."""
-    loaded: dict[bytes, None] = {}
+async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
+    """Takes this worker's file and then the others', while there is room: a client may reach any worker.
+
+    Queries may be served meanwhile.
+    """
     for path in sorted(_files(folder), key=lambda each: each != path_of(folder, slot)):
         try:
-            for key, data in _read(path, fingerprint):
-                if cache.bytes + 4 * len(data) + 1024 > cache.settings.size:
-                    break
-                if key not in loaded and _worth_keeping(cache, entry := stored.decode(data), now):
-                    cache.put(key, entry)
-                    loaded[key] = None
+            await _take(cache, await in_thread(partial(_read, path, fingerprint)), now)
         except FileNotFoundError:
             continue
         except (OSError, ValueError, struct.error) as error:
             if slot == 0:  # every worker reads every file, and one warning will do
                 log.warning("ignoring the cache file %s: %s", path, getattr(error, "strerror", error))
-    for key in reversed(loaded):  # restores their order
-        cache.make_newest(key)
+    for _ in cache.reverse():  # a file has the newest first
+        await asyncio.sleep(0)
+
+
+async def _take(cache: Cache, content: bytes, now: int) -> None:
+    for count, (key, data) in enumerate(_entries(content), 1):
+        if cache.bytes + 4 * len(data) + 1024 > cache.settings.size:
+            break
+        if cache.peek(key) is None and _worth_keeping(cache, entry := stored.decode(data), now):
+            cache.put(key, entry)
+        if not count % ENTRIES_PER_TURN:
+            await asyncio.sleep(0)
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -97,7 +105,7 @@ def _write(path: Path, pieces: list[bytes]) -> None:
         file.write(digest.digest())
 
 
-def _read(path: Path, fingerprint: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _read(path: Path, fingerprint: bytes) -> bytes:
     data = path.read_bytes()
     end = len(data) - _DIGEST_BYTES
     if end < _HEAD.size or not data.startswith(MAGIC):
@@ -109,7 +117,11 @@ def _read(path: Path, fingerprint: bytes) -> Iterator[tuple[bytes, bytes]]:
         raise ValueError("it is damaged")
     if origin != fingerprint:
         raise ValueError("it was saved with other trust, forwarding or TTL settings")
-    at = _HEAD.size
+    return data
+
+
+def _entries(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at, end = _HEAD.size, len(data) - _DIGEST_BYTES
     while at < end:
         key_length, entry_length = _LENGTHS.unpack_from(data, at)
         middle = at + _LENGTHS.size + key_length

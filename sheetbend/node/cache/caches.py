@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import dns.flags
@@ -27,6 +28,8 @@ from sheetbend.node.wiring.provenance import Provenance
 if TYPE_CHECKING:
     from sheetbend.node.cache.shared_cache import RedisCache
 
+LOAD_PATIENCE = 0.5
+"""Seconds for which a start waits for the saved cache. The rest of a large one is loaded while queries are served."""
 
 Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
 Configure = Callable[[Components, SharedCache | None], CoreConfig]
@@ -44,6 +47,7 @@ class Caches:
         self._flushes = flushes
         self._spawn = spawn
         self._saver: asyncio.Task[None] | None = None
+        self._loader: asyncio.Task[None] | None = None
         self._closed = False
         self._saved_after: int | None = 0
         """How many resolutions had ended at the last save; None if the file may have been removed since."""
@@ -52,11 +56,11 @@ class Caches:
         self._connect()
         core.apply(configure(components, self.shared))
 
-    def load(self) -> None:
+    async def load(self) -> None:
         """Fills the cache from the state directory, and begins to save it there from time to time."""
-        config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
-        if config.cache.save_interval:
-            cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, self._now())
+        if self._components.config.cache.save_interval:
+            self._loader = self._spawn(self._load(), "loading the cache")
+            await asyncio.wait([self._loader], timeout=LOAD_PATIENCE)
         self._keep_saving()
 
     async def close(self, deadline: float) -> None:
@@ -64,22 +68,29 @@ class Caches:
         self._closed = True
         if self._saver:
             self._saver.cancel()
-        await self._save(deadline)
+        if not (self._loader and self._loader.cancel()):  # a file that is not loaded yet has more than the cache
+            await self._save(deadline)
         if self.shared:
             self._spawn(self.shared.close(), "closing the shared cache")
 
     async def apply(self, new: Components) -> None:
         """Hands the core the new configuration, and drops the answers that it outdates."""
-        async with self._whole:
-            old, self._components = self._components.specs, new
-            if old.shared_cache != new.specs.shared_cache:
+        old = self._components
+        outdating = new.specs.provenance != old.specs.provenance
+        moved = new.specs.attachment.route != old.specs.attachment.route
+        async with self._whole if outdating or moved else nullcontext():
+            self._components = new
+            if old.specs.shared_cache != new.specs.shared_cache:
                 self._connect()
             self._core.apply(self._configure(new, self.shared))
-            if new.specs.provenance != old.provenance:
-                await self._drop_outdated(old.provenance, new.specs.provenance)
-            if new.specs.attachment.route != old.attachment.route:
+            if new.resolver is not old.resolver:
+                old.resolver.flush()  # which frees its memory a little at a time
+            if outdating:
+                await self._drop_outdated(old.specs.provenance, new.specs.provenance)
+            if moved:
                 await self._forget_failures()
-            self._saved_after = None
+            if outdating or not old.config.cache.save_interval:
+                self._saved_after = None
         self._keep_saving()
 
     async def flush(self, top: dns.name.Name, at: int) -> int:
@@ -110,6 +121,11 @@ class Caches:
 
     def _now(self) -> int:
         return int(self._components.environment.clock())
+
+    async def _load(self) -> None:
+        async with self._whole:
+            config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
+            await cache_file.load(self._core.cache, config.state_dir, self._slot, fingerprint, self._now())
 
     def _keep_saving(self) -> None:
         if self._components.config.cache.save_interval and not (self._saver or self._closed):
@@ -156,8 +172,9 @@ class Caches:
         await self._sweep(outdated)
 
     async def _forget_failures(self) -> None:
-        def has_failed(_: bytes, entry: Entry) -> bool:
-            entry.retry_at = 0
+        def has_failed(slot: bytes, entry: Entry) -> bool:
+            if entry.retry_at and (held := self._core.cache.peek(slot)):
+                held.retry_at = 0
             return entry.rcode == dns.rcode.SERVFAIL
 
         self._core.resolutions.disown(lambda _: True)

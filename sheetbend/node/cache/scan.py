@@ -11,7 +11,7 @@ ENTRIES_PER_TURN = 128
 
 
 async def in_turns(cache: Cache) -> AsyncIterator[list[tuple[bytes, Entry]]]:
-    """The cache's entries, newest first, a few for each turn of the loop."""
+    """The cache's entries, a few for each turn of the loop."""
     items = cache.items(newest_first=True)
     while turn := list(islice(items, ENTRIES_PER_TURN)):
         yield turn

@@ -29,38 +29,38 @@ def slots(cache):
     return [slot for slot, _ in cache.items()]
 
 
-def loaded(folder, origin=ORIGIN, now=NOW, **settings):
-    cache_file.load(cache := new_cache(**settings), folder, 0, origin, now)
+async def loaded(folder, origin=ORIGIN, now=NOW, **settings):
+    await cache_file.load(cache := new_cache(**settings), folder, 0, origin, now)
     return cache
 
 
 async def test_entries_come_back_aged_and_in_their_order(tmp_path):
     await cache_file.save(cache := new_cache(300), tmp_path / "cache-1.bin", ORIGIN, NOW)
-    assert slots(loaded(tmp_path)) == slots(cache)
-    assert {entry.age(NOW + 100) for _, entry in loaded(tmp_path, now=NOW + 100).items()} == {100}
-    assert not loaded(tmp_path, now=NOW + 300, serve_stale=0)
-    assert not loaded(tmp_path, now=NOW - 1)
-    few = slots(loaded(tmp_path, size=20_000))
+    assert slots(await loaded(tmp_path)) == slots(cache)
+    assert {entry.age(NOW + 100) for _, entry in (await loaded(tmp_path, now=NOW + 100)).items()} == {100}
+    assert not await loaded(tmp_path, now=NOW + 300, serve_stale=0)
+    assert not await loaded(tmp_path, now=NOW - 1)
+    few = slots(await loaded(tmp_path, size=20_000))
     assert few == slots(cache)[-len(few) :] != slots(cache)
 
 
 async def test_a_deadline_keeps_the_newest(tmp_path):
     past = asyncio.get_running_loop().time() - 1
     await cache_file.save(cache := new_cache(300), tmp_path / "cache-0.bin", ORIGIN, NOW, past)
-    some = slots(loaded(tmp_path))
+    some = slots(await loaded(tmp_path))
     assert some == slots(cache)[-len(some) :] != slots(cache)
 
 
 async def test_any_damage_is_a_warning(tmp_path, caplog):
     await cache_file.save(new_cache(2), path := tmp_path / "cache-0.bin", ORIGIN, NOW)
-    assert not loaded(tmp_path, origin=b"x" * 32)
+    assert not await loaded(tmp_path, origin=b"x" * 32)
     assert "other trust" in caplog.text
     good = path.read_bytes()
     for at in range(len(good)):
         for bad in (good[:at], good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]):
             caplog.clear()
             path.write_bytes(bad)
-            assert not loaded(tmp_path)
+            assert not await loaded(tmp_path)
             assert "ignoring the cache file" in caplog.text
 
 
