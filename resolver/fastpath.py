@@ -14,7 +14,8 @@ from resolver.forwarding.forwarder import Forwarder
 from resolver.path import Query
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
-from resolver.result import Follow, Result, TtlBounds
+from resolver.result import Result, TtlBounds
+from resolver.rrcache.effort import Subscribers
 from resolver.stages.clients import ClientState
 from resolver.stages.query import Answer
 from resolver.verdict import CACHED, RESOLVED, Verdict
@@ -86,9 +87,9 @@ class ForwardedMiss:
             return None
         return Entry(copier.rcode, copier.writer.records(), stored=now, ttl=copier.ttl, upstream=reply.upstream)
 
-    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
+    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, subscribers: Subscribers) -> Result:
         assert self._query
-        return await self._resolver.resolve(key, checking_disabled, deadline, follow, begun=self._query.run())
+        return await self._resolver.resolve(key, checking_disabled, deadline, subscribers, begun=self._query.run())
 
     def _may_follow(self, chain: list[Name], rdtype: int) -> bool:
         return self._resolver.stays_on(self._route, chain, rdtype) and self._passes_as_it_is(chain[-1], rdtype)

@@ -12,7 +12,7 @@ cdef class Query:
     cdef public ClientState state
     cdef public QueryFlags flags
     cdef public bytes wire, key
-    cdef public object session, done, client, network, now, steps, ticket, trail
+    cdef public object session, done, client, network, now, steps, ticket, trail, trace
     cdef public double since
     cdef public bint looked_up, missed, is_prefetch, repeatable
 

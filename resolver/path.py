@@ -23,6 +23,7 @@ from resolver.cache.table import UNCHECKED
 from resolver.counters import Counters
 from resolver.resolutions import INTERNAL_ERROR, Found, Resolutions
 from resolver.result import Clock
+from resolver.rrcache.effort import Trace
 from resolver.stages import admission
 from resolver.stages.addresses import ADDRESS_TYPES
 from resolver.stages.blocking.filters import FORGED
@@ -79,6 +80,8 @@ class Query:
         """Its answer depends on nothing but the policy and the public answer to this very question."""
         self.trail: list[tuple[Question, Answer]] | None = None
         """For `explain`: each question that it has led to, with what the stages made of it."""
+        self.trace: Trace | None = None
+        """For `explain`: it is told each step of the resolutions that the query begins."""
 
     def resume(self, value: object) -> None:
         self.path.resume(self, value)
@@ -262,7 +265,7 @@ class QueryPath:
     ) -> None:
         key, flags = parse_query(wire)
         query = Query(self, outer.state, outer.session, wire, key, flags, lambda _, answer: done(key, answer))
-        query.trail, query.steps = outer.trail, self._stages(query, layers)
+        query.trail, query.trace, query.steps = outer.trail, outer.trace, self._stages(query, layers)
         self.resume(query, None)
 
     def guess(self, state: ClientState, key: Key, flags: QueryFlags, done: Callable[[Answer], None]) -> bool:

@@ -16,23 +16,23 @@ cdef class Found:
 @cython.final
 cdef class Resolution:
     cdef public bytes slot
-    cdef public object network, origin, began, started, deadline, late, patience, shortcut
+    cdef public object network, origin, began, started, deadline, late, allowance, patience, shortcut, trace, view
     cdef public Entry fallback, head
     cdef public Lane lane
     cdef public list subscribers
-    cdef public bint overdue, disowned
+    cdef public bint overdue, timed_out, disowned
 
 
 @cython.final
 cdef class Resolutions:
-    cdef dict __dict__, _running, _joinable
+    cdef dict __dict__, _running, _joinable, _waits
     cdef public object resolver, route_of, shared, limits, observer, shortcut
     cdef readonly Shares waiting
     cdef readonly Scheduler scheduler
     cdef Shares _begun
     cdef Cache _cache
     cdef Resolution _at_alias
-    cdef object _clock, _counters
+    cdef object _clock, _counters, _alarm, _alarm_at
     cdef bint _out_of_time
 
     @cython.locals(resolution=Resolution)
@@ -40,7 +40,7 @@ cdef class Resolutions:
 
     cdef _refusal(self, query, route, now)
 
-    cdef _subscribe(self, Resolution resolution, query)
+    cdef _subscribe(self, Resolution resolution, query, now)
 
     @cython.locals(resolution=Resolution)
     cdef Resolution _begin(self, bytes slot, route, query, Entry fallback, now)
@@ -51,7 +51,7 @@ cdef class Resolutions:
 
     cdef _end(self, Resolution resolution, Entry entry)
 
-    cpdef _follow(self, Resolution resolution, result)
+    cpdef follow(self, Resolution resolution, result)
 
     cdef Entry _usable_fallback(self, Entry entry, now)
 

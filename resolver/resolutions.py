@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ import dns.rcode
 from dns.edns import EDECode
 
 from boundary.items import Client, ReturnAddress
+from boundary.pauses import postponed
 from boundary.scheduler import TARGET, Lane, Scheduler
 from boundary.shares import Shares
 from boundary.tasks import Tasks
@@ -21,15 +23,20 @@ from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
 from resolver.resolve.routing import Route
-from resolver.result import Clock, Follow, KnownDownError, ResolutionError, Result, TtlBounds
+from resolver.result import Clock, KnownDownError, ResolutionError, Result, TtlBounds
+from resolver.rrcache.effort import Subscribers, Trace
 from resolver.settings import CoreLimits
 from resolver.verdict import CACHED, REFUSED, RESOLVED, STALE, Kind
+from resolver.wire import names
 from resolver.wire.records import ExtendedError, Key
 
 log = logging.getLogger(__name__)
 
-WORKING_SHARE = 0.97
-"""Of a resolution's time. The rest lets a SERVFAIL reach a client that waits just as long, as dig does."""
+WAITING_SHARE = 0.97
+"""Of `resolution_time`, the part that a client waits. The rest lets a SERVFAIL reach one that waits just as long."""
+
+RECURSION_WORK, FORWARDED_WORK = 3, 2
+"""How many times `resolution_time` the work may go on, so that a client's retry finds the answer."""
 
 QUEUEING_SHARE = 0.5
 """Of a resolution's time, the part that a burst may spend in its client's queue. The rest is left for the work."""
@@ -58,7 +65,7 @@ _SERVFAIL = dns.rcode.SERVFAIL.value
 class Resolver(Protocol):
     """Resolves (by forwarding or recursion) and validates."""
 
-    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
+    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, subscribers: Subscribers) -> Result:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
 
 
@@ -102,12 +109,20 @@ class Subscriber(Protocol):
     missed: bool
     """It has been counted as a cache miss."""
 
+    trace: Trace | None
+    """For `explain`: it is told each step of a resolution that the query begins."""
+
     def resume(self, found: Found) -> None: ...
+
+    def permits(self, key: Key) -> bool:
+        """Returns whether its client's policy would send this question upstream."""
 
 
 class Resolution:
     lane: Lane
     started: float
+    allowance: float
+    """The seconds that its work may take, if it leaves its client's queue before the client's own deadline."""
 
     def __init__(self, slot: bytes, query: Subscriber, fallback: Entry | None, began: float, deadline: float) -> None:
         self.slot, self.began, self.deadline = slot, began, deadline
@@ -124,7 +139,22 @@ class Resolution:
         """The aliases that it has met so far."""
         self.overdue = False
         """Clients no longer wait for it, and take the fallback."""
+        self.timed_out = False
+        """A client has waited for it in vain."""
         self.disowned = False
+        self.trace = query.trace
+        self.view: Subscribers | None = None
+
+
+class _Subscribers(Subscribers):
+    def __init__(self, resolutions: "Resolutions", resolution: Resolution) -> None:
+        self._resolutions, self._resolution, self.trace = resolutions, resolution, resolution.trace
+
+    def follow(self, result: Result) -> bool:
+        return self._resolutions.follow(self._resolution, result)
+
+    def permits(self, key: Key) -> bool:
+        return any(subscriber.permits(key) for subscriber in self._resolution.subscribers)
 
 
 class Resolutions:
@@ -155,6 +185,10 @@ class Resolutions:
         self._joinable: dict[bytes, Resolution] = {}
         self._at_alias: Resolution | None = None
         self._out_of_time = False
+        self._waits: dict[Subscriber, tuple[float, Resolution]] = {}
+        """Each client's query, with the time at which it began to wait, oldest first. One alarm serves them all."""
+        self._alarm: Alarm | None = None
+        self._alarm_at = math.inf
 
     def __len__(self) -> int:
         return len(self._running)
@@ -165,11 +199,13 @@ class Resolutions:
         What it gets may be unfinished. To have the last alias followed, it looks up again, with that entry as `seen`.
         """
         if self._at_alias and self._at_alias.head is seen:
-            return self._subscribe(self._at_alias, query)
+            return self._subscribe(self._at_alias, query, asyncio.get_running_loop().time())
         cache, now = self._cache, query.now
         entry, resolution = cache.get(slot), self._joinable.get(slot)
         if entry and entry.fresh(now) and not query.is_prefetch and not (entry.unfinished and seen):
             return Found(entry, CACHED, now >= cache.refresh_at(entry) and not resolution)
+        if entry and entry.head and entry.head.fresh(now) and not (seen or query.is_prefetch):
+            return Found(entry.head, CACHED)
         fallback = self._usable_fallback(entry, now)
         if fallback and now < fallback.retry_at:
             return Found(stale(fallback), STALE)
@@ -187,7 +223,7 @@ class Resolutions:
         if refusal := self._refusal(query, route, moment):
             return Found(stale(fallback), STALE) if fallback else Found(refusal, REFUSED)
         resolution = self._begin(slot, route, query, fallback, moment) if route else self._joinable[slot]
-        return self._subscribe(resolution, query)
+        return self._subscribe(resolution, query, moment)
 
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
@@ -207,6 +243,7 @@ class Resolutions:
         while self._running:  # those that have not started
             await asyncio.sleep(0.01)
             await self._tasks.finished()
+        self._set_alarm(math.inf)
 
     def _held_up(self, resolution: Resolution) -> bool:
         return not self.scheduler.is_brief(resolution.lane) if resolution.late is None else resolution.late
@@ -226,14 +263,20 @@ class Resolutions:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
 
-    def _subscribe(self, resolution: Resolution, query: Subscriber) -> Found | None:
+    def _subscribe(self, resolution: Resolution, query: Subscriber, now: float) -> Found | None:
         resolution.subscribers.append(query)
         self.waiting.take(query.network)
+        if not query.is_prefetch:
+            wait = self._waits.get(query)
+            self._waits[query] = wait[0] if wait else now, resolution
+            if (due := now + self.limits.resolution_time * WAITING_SHARE) < self._alarm_at:
+                self._set_alarm(due)
         return None
 
     def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None, now: float) -> Resolution:
-        deadline = now + self.limits.resolution_time * WORKING_SHARE
+        deadline = now + self.limits.resolution_time * WAITING_SHARE
         resolution = self._joinable[slot] = Resolution(slot, query, fallback, now, deadline)
+        resolution.allowance = self.limits.resolution_time * (FORWARDED_WORK if route.forwarder else RECURSION_WORK)
         self._running[resolution] = None
         self._begun.take(query.network)
         self._counters.prefetches += query.is_prefetch
@@ -246,6 +289,8 @@ class Resolutions:
 
     def _start(self, resolution: Resolution, now: float) -> None:
         resolution.started, resolution.late = now, now - resolution.began > TARGET
+        if not resolution.late or now < postponed(resolution.deadline) - LAST_MOMENT:
+            resolution.deadline = resolution.began + resolution.allowance
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
@@ -262,11 +307,11 @@ class Resolutions:
         self._end(resolution, await self._fetch(resolution, resolution.deadline))
 
     def _end(self, resolution: Resolution, entry: Entry) -> None:
-        resolution.shortcut = None
+        resolution.shortcut = resolution.view = None
         if resolution.patience:
             resolution.patience.disarm()
         if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
-            self._acted["resolution_time"] += 1
+            self._acted["resolution_time"] += not resolution.timed_out
             if resolution.late:  # the name is not to blame, so other clients must not get this failure
                 entry.ttl = 0
         try:
@@ -282,7 +327,8 @@ class Resolutions:
             if shared and (entry := self._usable_shared(await shared.get(slot, deadline))):
                 self._counters.shared_hits += 1
                 return entry
-            result = await resolver.resolve(key, key != slot, deadline, partial(self._follow, resolution))
+            resolution.view = _Subscribers(self, resolution)
+            result = await resolver.resolve(key, key != slot, deadline, resolution.view)
             turns = pack_in_turns(key, result, int(self._clock()), self._cache.settings.ttls)
             while not (entry := next(turns)):  # noqa: ASYNC110
                 await asyncio.sleep(0)
@@ -301,7 +347,7 @@ class Resolutions:
         entry.head = resolution.head
         return entry
 
-    def _follow(self, resolution: Resolution, result: Result) -> bool:
+    def follow(self, resolution: Resolution, result: Result) -> bool:
         """Shows the aliases to each subscriber's policy. The last one is followed if any of them subscribes again."""
         key = resolution.slot.removesuffix(UNCHECKED)
         resolution.head = pack(key, result, int(self._clock()), self._cache.settings.ttls)
@@ -332,7 +378,8 @@ class Resolutions:
         self._begun.give_back(resolution.network)
         self.scheduler.finished(resolution.lane, resolution.started)
         self._counters.resolutions += 1
-        self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]
+        if not (resolution.timed_out and entry.rcode == _SERVFAIL):
+            self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]
         if resolution.origin and (ending := resolution.origin.gone):
             self._counters.outlived[ending] += 1
         if current := self._joinable.get(resolution.slot) is resolution:
@@ -343,8 +390,19 @@ class Resolutions:
             return
         # A failure that says nothing about the name must not displace what is known of it.
         if (current and entry.ttl) or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
-            self._cache.put(resolution.slot, entry)
+            self._cache.put(resolution.slot, self._behind_older(resolution.slot, entry) if entry.unfinished else entry)
         self._release(resolution, Found(entry, RESOLVED))
+
+    def _behind_older(self, slot: bytes, unfinished: Entry) -> Entry:
+        """One group's policy has cut the chain short. The older answer stays, expired, as other groups' fallback."""
+        old, now = self._cache.peek(slot), unfinished.stored
+        if not old or not self._cache.may_serve_stale(old, now):
+            return unfinished
+        stored = min(old.stored, now - 1)
+        ttl = min(old.ttl, now - stored)
+        kept = Entry(old.rcode, old.plain, old.signed, flags=old.flags, stored=stored, ttl=ttl, upstream=old.upstream)
+        kept.head, kept.retry_at = unfinished, old.retry_at
+        return kept
 
     def _stop_waiting(self, resolution: Resolution) -> None:
         """The client response timer of RFC 8767 §5. The resolution goes on, as a prefetch."""
@@ -356,4 +414,49 @@ class Resolutions:
         subscribers, resolution.subscribers = resolution.subscribers, []
         for subscriber in subscribers:
             self.waiting.give_back(subscriber.network)
+            wait = self._waits.get(subscriber)
             subscriber.resume(found)
+            if wait and self._waits[subscriber] is wait:  # it has not subscribed again
+                del self._waits[subscriber]
+
+    def _set_alarm(self, when: float) -> None:
+        if self._alarm:
+            self._alarm.disarm()
+        self._alarm, self._alarm_at = Alarm(when, self._end_waits) if when < math.inf else None, when
+
+    def _end_waits(self) -> None:
+        """Answers the clients whose time is up. Their resolutions go on."""
+        now, limit = max(self._alarm_at, asyncio.get_running_loop().time()), self.limits.resolution_time * WAITING_SHARE
+        overdue: dict[Resolution, dict[Subscriber, None]] = {}
+        next_due = math.inf
+        for query, (since, resolution) in self._waits.items():
+            if (due := postponed(since + limit)) > now:
+                next_due = due
+                break
+            overdue.setdefault(resolution, {})[query] = None
+        self._set_alarm(next_due)
+        try:
+            for resolution, queries in overdue.items():
+                self._time_out(resolution, queries)
+        except Exception as error:
+            self._broken(error)
+
+    def _time_out(self, resolution: Resolution, queries: dict[Subscriber, None]) -> None:
+        """A prefetch takes each client's place, so that its policy still decides which aliases are followed."""
+        zone = resolution.view.silent_zone if resolution.view else None
+        text = f"no server for {names.to_text(zone)} answered: timed out" if zone else "timed out"
+        entry = failure(EDECode.NO_REACHABLE_AUTHORITY, f"{text}; the resolution goes on, so ask again")
+        entry.head = resolution.head
+        if not resolution.timed_out:
+            resolution.timed_out = True
+            self._acted["resolution_time"] += 1
+            self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]
+        fallback = self._usable_fallback(resolution.fallback, int(self._clock()))
+        resolution.subscribers = [each for each in resolution.subscribers if each not in queries]
+        carried_on = {each.network for each in resolution.subscribers if each.is_prefetch}
+        for query in queries:
+            del self._waits[query]
+            self.waiting.give_back(query.network)
+            due = query.network not in carried_on
+            carried_on.add(query.network)
+            query.resume(Found(stale(fallback), STALE, due) if fallback else Found(entry, RESOLVED, due))

@@ -42,10 +42,6 @@ class Result:
     """It ends in an alias whose target has not been asked for."""
 
 
-Follow = Callable[[Result], bool]
-"""Sees an unfinished result, and says whether to ask for the target of its last alias."""
-
-
 class ResolutionError(Exception):
     """The question gets SERVFAIL, for this reason."""
 

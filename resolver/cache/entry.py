@@ -36,7 +36,7 @@ class Entry(Packed):
         self.unfinished = False
         """It ends in an alias whose target no client's policy wanted to be asked for. It stays in this process."""
         self.head: Entry | None = None
-        """For a failure, the aliases that were met before it."""
+        """For a failure, the aliases that were met before it. For an expired answer, a newer but unfinished one."""
         self.used = False
         """Since it was stored, or last passed over when room was made."""
         self.retry_at = 0

@@ -88,7 +88,8 @@ def names_in(slot: bytes, entry: Entry) -> list[Name]:
     """The question's name, and the target of each CNAME in the answer."""
     name = read(slot)
     with suppress(MalformedError, IndexError):  # an entry from the shared cache may be damaged
-        return [name, *(entry.head or entry).plain.aliases(slot[: len(name) + 4])]
+        key = slot[: len(name) + 4]
+        return [name, *entry.plain.aliases(key), *(entry.head.plain.aliases(key) if entry.head else ())]
     return [name]
 
 

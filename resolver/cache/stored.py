@@ -7,7 +7,7 @@ import dns.rcode
 from dns.edns import EDECode
 
 from resolver.cache.entry import Entry
-from resolver.wire.records import AA, AD, ExtendedError
+from resolver.wire.records import AA, AD, LONGEST_DENIAL, ExtendedError
 from resolver.wire.writer import Records
 
 VERSION = 1
@@ -44,7 +44,14 @@ def decode(data: bytes) -> Entry:
         raise ValueError("the entry is cut short") from None
     if rcode > dns.rcode.BADVERS or flags & ~(AA | AD) or not 0 < stored < 2**62 or (at != len(data) and not error):
         raise ValueError("the entry is damaged")
+    if plain.authorities and ttl > LONGEST_DENIAL:  # earlier releases kept a denial for up to a day
+        ttl = LONGEST_DENIAL
+        plain, signed = _capped(plain, ttl), signed and _capped(signed, ttl)
     return Entry(rcode, plain, signed, flags=flags, error=error, stored=stored, ttl=ttl)
+
+
+def _capped(records: Records, most: int) -> Records:
+    return records.with_ttls([min(ttl, most) for ttl in records.ttls()])
 
 
 def _decode_records(data: bytes, at: int, ttl: int) -> tuple[Records, int]:

@@ -82,7 +82,6 @@ class Validator:
                 _note_verdict(step, effort)
         if step.contradicted and step.security is Security.SECURE:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"the CNAME for {step} does not follow from the signed DNAME")
-        _require_secure_if_inferred(step)
 
     async def _is_shown_unsigned(self, step: Step, proofs: tuple[RRset, ...], effort: Effort) -> bool:
         """Whether these prove a delegation without DS above the step, as an answer to a question for DS could."""
@@ -107,7 +106,6 @@ class Validator:
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort)
-        _require_secure_if_inferred(step)
         self._sources.answers.put(step)
         return proof is not None and proof.delegation
 
@@ -178,8 +176,6 @@ class Validator:
             else:
                 proof = await _prove(step, zone, links, source, effort)
         reusable = proof and not proof.opt_out and not any(link.is_minimal for link in proof.links)
-        if step.inferred and not reusable:
-            raise RejectedError(EDECode.OTHER, "the proof holds only for an ancestor of the name")
         step.authority, step.remark = authority, remark
         step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
         step.limit([check.original_ttl for check in checks], min(check.until for check in checks))
@@ -234,17 +230,14 @@ async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None,
         proof = await prover.no_type(step.name, step.rdtype)
     else:
         proof = await prover.no_name(step.name)
-        if not proof and not step.inferred and (proof := await prover.no_type(step.name, step.rdtype)):
-            step.kind = Kind.NODATA
+        if not proof and not step.inferred and (other := await prover.no_type(step.name, step.rdtype)):
+            # An opt-out range does not show that the name exists, so it excuses only a denial of DS.
+            proof = other if not other.opt_out or step.rdtype == RdataType.DS else None
+            step.kind = Kind.NODATA if proof else step.kind
     if proof:
         return proof
     claim = "the wildcard answer" if source else step.kind.name
     raise RejectedError(EDECode.NSEC_MISSING, f"no NSEC or NSEC3 record proves {claim} for {step}")
-
-
-def _require_secure_if_inferred(step: Step) -> None:
-    if step.inferred and step.security is not Security.SECURE:
-        raise RejectedError(EDECode.OTHER, "only an ancestor of the name was denied")
 
 
 def _note_verdict(step: Step, effort: Effort) -> None:

@@ -1,35 +1,38 @@
-"""The order in which a zone's servers are tried for one query, and the lookups that find more of them."""
+"""A zone's servers as one question sees them: the addresses that it may ask, and the hosts that it may look up."""
 
-from collections.abc import Callable, Collection, Iterable
-from typing import Protocol
+import math
+from collections.abc import Collection, Iterable
 
 from dns.rdatatype import RdataType
 
-from resolver.recursion.servers import Servers
-from resolver.result import KnownDownError, ResolutionError
-from resolver.rrcache.delegation import ADDRESSES_KEPT, Address, Delegation
-from resolver.rrcache.effort import Effort, OverBudgetError
+from resolver.recursion.delegations import Delegations
+from resolver.recursion.hosts import HostLookup, HostNews
+from resolver.recursion.servers import Servers, ServerStats
+from resolver.rrcache.answers import Answers
+from resolver.rrcache.delegation import ADDRESSES_KEPT, Address, Delegation, renewal_time
+from resolver.rrcache.steps import Kind
+from resolver.rrcache.store import Store
 from resolver.wire import names
-from resolver.wire.names import Name
+from resolver.wire.names import ROOT, Name
 
-ADDRESS_BYTES = {RdataType.A: 4, RdataType.AAAA: 16}
-
-SHARE_BESIDE_OTHERS = 0.6
-"""Of the time left, for the lookup of a host that is not the last hope."""
-SHARE_BESIDE_QUERY = 0.25
-"""For a first attempt while a server's reply may still come, since that is read only afterwards."""
+DOUBTED_AFTER = 30
+"""Seconds after which a host's cached address is looked up again, if none of the zone's servers works."""
+BOGUS_WEIGHT = 1000
+"""A provider that has served bogus data counts as this many times as distant."""
 
 
-class Hosts(Protocol):
-    """The addresses of name servers, as the data of A or AAAA records."""
+class Candidate:
+    """One address, and how far the question has got with it."""
 
-    def cached_addresses(self, host: Name, rdtype: int) -> Collection[bytes] | None: ...
+    __slots__ = ("address", "host", "poor", "ready_at", "stats", "tries")
 
-    async def find_addresses(self, host: Name, rdtype: int, effort: Effort) -> Collection[bytes] | None:
-        """None if there is no such host."""
-
-
-Wanted = list[tuple[Name, RdataType]]
+    def __init__(self, address: Address, stats: ServerStats, host: Name, poor: bool) -> None:
+        self.address, self.stats, self.host = address, stats, host
+        self.poor = poor
+        """It has been dead or lame of late, only the child names it, or its host's own zone contradicts it."""
+        self.tries = 0
+        self.ready_at = 0.0
+        """When it may be asked next. Infinite once it is given up."""
 
 
 class Candidates:
@@ -38,98 +41,136 @@ class Candidates:
         delegation: Delegation,
         avoid: Collection[str],
         servers: Servers,
-        hosts: Hosts,
-        own_glue: Callable[[Name], Collection[bytes]],
+        answers: Answers,
+        delegations: Delegations,
+        store: Store,
+        now: float,
     ) -> None:
-        """`own_glue` gives a host's addresses from the referral to its own zone, which are the last resort."""
-        self._own_glue = own_glue
-        self._zone = delegation.zone
+        """`avoid` has the servers whose answers to this question were bogus."""
+        self._zone = delegation.cuts[-1]
         self._avoid = avoid
         self._servers = servers
-        self._hosts = hosts
-        self._seen: dict[Address, None] = {}
-        self.down: KnownDownError | None = None
-        """Why a host was not looked up."""
-        self.good: list[Address] = []
-        self.poor: list[Address] = []
-        """Dead or lame of late, or from glue that the host's own zone contradicts."""
-        self.glueless: Wanted = []
-        self.unconfirmed: Wanted = []
-        """Hosts of which we have only glue, which may be stale; that only the child names; or slow to find."""
-        self.inside: Wanted = []
-        """Hosts in the zone itself, which only its other servers can tell us about."""
-        self._add(delegation.configured)
+        self._answers = answers
+        self._delegations = delegations
+        self._store = store
+        self._now = now
+        self._delegation = delegation
+        self._setbacks: dict[Name, int] = {}
+        """By host, and by provider, which is taken to be the domain above a host."""
+        self.by_address: dict[Address, Candidate] = {}
+        self.unknown: list[HostLookup] = []
+        """For hosts that the parent names and that have no address yet, or one that is about to expire."""
+        self._add(delegation.configured, ROOT, False)
         for host, glue in delegation.hosts.items():
-            self._add_host(host, glue, from_parent=True)
+            self._add_host(host, glue, True)
         for host, glue in delegation.child_hosts.items():
-            self._add_host(host, glue, from_parent=False)
-        servers.random.shuffle(self.glueless)
-        self.glueless.sort(key=lambda wanted: wanted[1])
+            self._add_host(host, glue, False)
+        if len(self.unknown) > 1:
+            servers.random.shuffle(self.unknown)
+            providers = [names.parent(lookup.host) for lookup in self.unknown]
+            self.unknown = [self.unknown[at] for at in _in_turns(providers)]
 
-    @property
-    def addresses(self) -> Collection[Address]:
-        """All that are known, or none if some are being avoided."""
-        return () if self._avoid else self._seen
+    def best(self, now: float) -> Candidate | None:
+        """Returns the address to ask next, or if none may be asked now, the one that may be asked soonest.
 
-    def take(self, addresses: list[Address], preferred: Callable[[Address], bool]) -> Address:
-        """Removes the best of `good` or `poor`."""
-        best = addresses[0]
-        if len(addresses) > 1:
-            best = next(filter(preferred, addresses), None) or min(addresses, key=self._servers.expected_wait)
-        addresses.remove(best)
+        Good addresses have two tries each, in the order of their expected wait. So a near server that has lost one
+        datagram is asked again before a very distant one. Then the poor ones are tried, and then all of them again.
+        """
+        best, lowest = None, (math.inf, math.inf, 0, 0.0)
+        for each in self.by_address.values():
+            if each.ready_at < math.inf:
+                is_first_choice = not each.poor and each.tries < 2
+                wait = each.stats.expected_wait(now) * (1 + each.tries) * self._distrust(each.host)
+                rank = not is_first_choice, max(now, each.ready_at), 0 if is_first_choice else each.tries, wait
+                if rank < lowest:
+                    best, lowest = each, rank
         return best
 
-    async def look_up(self, wanted: Wanted, effort: Effort, *, awaiting: bool) -> None:
-        """Looks up the first host of one of the three lists. `awaiting` says that a query is in flight."""
-        host, rdtype = wanted.pop(0)
-        if host in effort.seeking:
-            return
-        if not effort.budget.may_seek_server(len(effort.seeking)):
-            wanted.clear()
-            return
-        brief = awaiting and wanted is self.glueless
-        if awaiting or self.poor or any(other != host for other, _ in wanted):
-            effort = effort.hurried(SHARE_BESIDE_QUERY if brief else SHARE_BESIDE_OTHERS)
-        effort = effort._replace(seeking=(*effort.seeking, host))
-        found = await self._find(host, rdtype, effort)
-        if not found and (host, RdataType.AAAA) in wanted:
-            wanted.remove((host, RdataType.AAAA))
-            if found is not None:
-                found = await self._find(host, RdataType.AAAA, effort)
-        if found:
-            self._add(self._servers.usable(found)[:ADDRESSES_KEPT])
-        elif brief and effort.time_left <= 0:
-            self.unconfirmed.insert(0, (host, rdtype))
-        else:
-            effort.budget.missing_servers += 1
-        self._add(self._servers.usable(self._own_glue(host)), poor=True)
+    def rivals(self, wait: float, now: float) -> list[Candidate]:
+        """Returns the untried addresses that might reply within `wait` seconds, with the providers taking turns."""
+        rivals = [
+            each
+            for each in self.by_address.values()
+            if not each.tries
+            and each.stats.may_beat(wait, now)
+            and not (each.poor and (not each.stats.silences or each.stats.is_lame(self._zone, now)))
+        ]
+        if len(rivals) < 2:
+            return rivals
+        rivals.sort(key=lambda each: each.stats.expected_wait(now))
+        return [rivals[at] for at in _in_turns([names.parent(each.host) for each in rivals])]
 
-    async def _find(self, host: Name, rdtype: int, effort: Effort) -> Collection[bytes] | None:
-        try:
-            return await self._hosts.find_addresses(host, rdtype, effort)
-        except OverBudgetError:
-            raise
-        except ResolutionError as error:
-            self.down = error if isinstance(error, KnownDownError) else self.down
-            return None
+    def has_hope(self, now: float) -> bool:
+        """Whether a good address is yet to be asked, or has been asked as a rival and is not yet overdue."""
+        return any(
+            not each.poor and (not each.tries or (each.tries == 1 and now < each.ready_at < math.inf))
+            for each in self.by_address.values()
+        )
 
-    def _add_host(self, host: Name, glue: tuple[bytes, ...], *, from_parent: bool) -> None:
-        for rdtype in self._servers.address_types:
-            glued = self._servers.usable([rdata for rdata in glue if len(rdata) == ADDRESS_BYTES[rdtype]])
-            # RFC 2181 §5.4.1: an authoritative answer outranks glue.
-            if answered := self._hosts.cached_addresses(host, rdtype):
-                self._add(self._servers.usable(answered)[:ADDRESSES_KEPT], poor=not from_parent)
-            elif names.within(host, self._zone):
-                self.inside.append((host, rdtype))
-            else:
-                (self.glueless if from_parent and not glue else self.unconfirmed).append((host, rdtype))
-            self._add(glued, poor=bool(answered) or not from_parent)
-        if not glue:
-            self._add(self._servers.usable(self._own_glue(host)), poor=True)
+    def blame(self, host: Name, weight: int = 1) -> None:
+        for name in (host, names.parent(host)):
+            self._setbacks[name] = self._setbacks.get(name, 0) + weight
 
-    def _add(self, addresses: Iterable[Address], *, poor: bool = False) -> None:
+    def further_lookups(self, inside: bool) -> list[HostLookup]:
+        """Returns what may find other addresses once the known ones fail, for the hosts inside or outside the zone.
+
+        Glue may be stale, a host may have been renumbered, and only the other address family may work.
+        """
+        lookups, old = [], self._store.now() - DOUBTED_AFTER
+        for rdtype in self._servers.address_types():
+            for host in self._delegation.hosts | self._delegation.child_hosts:
+                if names.within(host, self._zone) != inside:
+                    continue
+                step = self._answers.get(host, rdtype)
+                if not step or step.kind is Kind.ALIAS:
+                    lookups.append(HostLookup(host, rdtype))
+                elif step.origin.received <= old:
+                    lookups.append(HostLookup(host, rdtype, True))
+        return lookups
+
+    def learn(self, news: HostNews) -> None:
+        host, rdtype, _ = news.lookup
+        found = self._servers.usable(news.rdatas or ())[:ADDRESSES_KEPT]
+        if found and not news.is_glue:  # RFC 2181 §5.4.1: an authoritative answer outranks glue
+            is_ipv6 = rdtype == RdataType.AAAA
+            for each in self.by_address.values():
+                each.poor |= each.host == host and each.address not in found and (":" in each.address.host) == is_ipv6
+            self._setbacks.pop(host, None)
+        self._add(found, host, False)
+
+    def _distrust(self, host: Name) -> float:
+        setbacks = self._setbacks
+        return 1 + (setbacks.get(host, 0) + setbacks.get(names.parent(host), 0)) / 4 if setbacks else 1
+
+    def _add_host(self, host: Name, glue: tuple[bytes, ...], from_parent: bool) -> None:
+        servers, known = self._servers, False
+        types = servers.address_types()
+        for rdtype in types:
+            step = self._answers.get(host, rdtype)
+            if step and step.kind is Kind.DATA:
+                known = True
+                self._add(servers.usable(step.answer[0].rdatas)[:ADDRESSES_KEPT], host, not from_parent)
+                is_due = self._store.now() >= renewal_time(step.origin.received, self._store.end_of(step))
+                if is_due and from_parent and not glue:
+                    self.unknown.append(HostLookup(host, rdtype, True))
+        glue = glue or self._delegations.own_glue(host)
+        if glue:  # RFC 2181 §5.4.1: an authoritative answer outranks it
+            self._add(servers.usable(glue), host, known or not from_parent)
+        elif not known and from_parent and not names.within(host, self._zone):
+            self.unknown.append(HostLookup(host, types[0]))
+
+    def _add(self, addresses: Iterable[Address], host: Name, poor: bool) -> None:
         for address in addresses:
-            if address not in self._seen and not (self._avoid and str(address) in self._avoid):
-                self._seen[address] = None
-                is_poor = poor or self._servers.health(address).is_poor(self._zone)
-                (self.poor if is_poor else self.good).append(address)
+            if address in self.by_address:
+                continue
+            stats = self._servers.stats(address)
+            if self._avoid and str(address) in self._avoid:
+                stats.set_lame(self._zone, self._now)
+                self.blame(host, BOGUS_WEIGHT)
+            else:
+                self.by_address[address] = Candidate(address, stats, host, poor or stats.is_poor(self._zone, self._now))
+
+
+def _in_turns(providers: list[Name]) -> list[int]:
+    """Returns the indexes in an order that has each provider's first item, then each one's second, and so on."""
+    return sorted(range(len(providers)), key=lambda at: providers[:at].count(providers[at]))

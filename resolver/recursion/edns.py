@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import dns.rcode
 
-from resolver.recursion.queries import Query
+from resolver.recursion.queries import OutgoingQuery
 from resolver.recursion.servers import Servers
 from resolver.rrcache.delegation import Address
 from resolver.wire.requests import read_status
@@ -28,30 +28,30 @@ class EdnsChoice:
         """`silences` counts the question's unanswered queries, and is zero for the first query to this address."""
         if self._signed or self._needs_signatures(address):
             return True
-        known = self._servers.health(address).edns
+        known = self._servers.stats(address).edns
         if known is None and silences >= SILENCES_BEFORE_FALLBACK and address not in self._suspects:
             self._suspects.add(address)
             return False
         return known is not False
 
-    def is_refused(self, query: Query, reply: bytes) -> bool:
+    def is_refused(self, query: OutgoingQuery, reply: bytes) -> bool:
         """Whether an unusable reply says to ask again without EDNS."""
         if not query.edns or self._needs_signatures(query.address):
             return False
         rcode, knows_edns, _ = read_status(reply)
         ignorant = not knows_edns
         if rcode == dns.rcode.SERVFAIL:
-            refused = ignorant and not self._signed and not self._servers.health(query.address).edns
+            refused = ignorant and not self._signed and not self._servers.stats(query.address).edns
         else:
             refused = rcode in _REFUSALS
         if refused and ignorant:
             self._suspects.add(query.address)
         return refused
 
-    def learn(self, query: Query) -> None:
+    def learn(self, query: OutgoingQuery) -> None:
         """Takes a query that got a usable reply."""
         if query.edns or query.address in self._suspects:
-            self._servers.health(query.address).edns = query.edns
+            self._servers.stats(query.address).edns = query.edns
 
     def _needs_signatures(self, address: Address) -> bool:
         return source(address, edns=False) in self._avoid

@@ -1,230 +1,242 @@
 """Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
 
-from collections.abc import Callable, Collection
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Dial
-from resolver.recursion.candidates import Candidates, Hosts
-from resolver.recursion.edns import EdnsChoice
+from resolver.recursion.delegations import Delegations
+from resolver.recursion.hosts import HostLookups
+from resolver.recursion.minimisation import Minimisation, ancestors_to_ask, is_inner_suffix, minimisation_in
 from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Queries
-from resolver.recursion.replies import Answer, Referral, Unusable, classify, is_from_child
+from resolver.recursion.replies import FinalReply, Referral, is_from_child
 from resolver.recursion.servers import Servers
-from resolver.recursion.zone_query import NoAuthorityError, ZoneQuery
-from resolver.rrcache.delegation import Address, Delegation, Hints, read_hosts
+from resolver.recursion.sharing import SharedWork
+from resolver.recursion.zone_query import NoAuthorityError, Recursion, ZoneQuery
+from resolver.rrcache.delegation import FOR_EVER, Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import Kind, Origin, Step
+from resolver.rrcache.steps import Kind, Step, Subquery, redirect
 from resolver.rrcache.store import Shelf, Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import ROOT, Name
-from resolver.wire.reader import Message
-from resolver.wire.records import holder
-
-# RFC 9156 §2.3: a long name is revealed in at most so many steps, the first few of one label each.
-MINIMISE_STEPS = 10
-SINGLE_LABEL_STEPS = 4
-MINIMISE_REFUSALS = 3
-"""After so many servers have failed a minimised question, they get the whole name."""
-WHOLE_NAMES_FOR = 86400
-"""Seconds for which a zone gets whole names, once it has failed a minimised question and answered the whole one."""
+from resolver.wire.records import holder, make_key
 
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
+SKIPPED_FOR = 3600
+"""Seconds for which an ancestor is not asked about again, if its zone failed that question but knew the whole name."""
+FIRST_RECHECK, LONGEST_RECHECK = 5.0, 300.0
+"""Seconds between questions to the parent of a failing zone. They double in between (RFC 9520 §3.3)."""
 
-
-class Subquery(NamedTuple):
-    """One name and type that a resolution needs."""
-
-    name: Name
-    rdtype: int
-    avoid: Collection[str] = ()
-    """Servers whose answers were bad."""
-    infer: bool = False
-    """Whether a signed NXDOMAIN for an ancestor may stand for the name, because it will be validated."""
-
+_A, _NS, _DS = RdataType.A.value, RdataType.NS.value, RdataType.DS.value
 
 ZoneOf = Callable[[Name, int], Name]
 """Gives the forward or stub zone that a name and type are routed by, or else the root."""
+Progress = Step | Delegation | None
+"""What asking one zone gives: the answer, a zone further down, or None if the zone has moved to other servers."""
 
 
 class Iterator:
-    hosts: Hosts
-
     def __init__(
         self, zone_of: ZoneOf, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
     ) -> None:
         self._zone_of = zone_of
         self._settings = settings
         self._store = store
-        self._servers = Servers(settings, random)
-        self._queries = Queries(dial, self._servers)
-        self._hints = self._servers.in_family(address for addresses in hints.values() for address in addresses)
-        self._delegations: Shelf[Delegation] = Shelf(store)
+        self._servers = servers = Servers(settings, random)
+        self.queries = Queries(dial, servers)
+        self.delegations = Delegations(store)
+        self.lookups = HostLookups()
+        self._outages = Outages(self.queries, servers)
+        self._recursion = Recursion(store, servers, self.queries, self._outages, self.delegations, self.lookups)
+        self._hints = servers.in_family(address for addresses in hints.values() for address in addresses)
+        self._stubs: dict[Name, Delegation] = {}
+        self._shared: SharedWork[Progress] = SharedWork()
         self._no_cut: Shelf[Name] = Shelf(store)
         """Names for which a zone's servers gave no referral, each with that zone."""
-        self._whole_names: Shelf[bool] = Shelf(store)
-        self._outages = Outages(store, self._queries, self._servers)
-        self._stubs: dict[Name, Delegation] = {}
 
-    def referral_ds(self, zone: Name) -> Step | None:
-        delegation = self._delegations.get(zone)
-        step = delegation.ds if delegation else None
-        return step if step and self._store.now() < self._store.end_of(step) else None
-
-    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> list[Step]:
-        """`stub` has the servers of the stub zone that the name is in, if there is one."""
-        self._servers.forget()
-        delegation = self._closest(subquery, stub) or await self._root(effort)
-        probe_type = RdataType.A if self._settings.qname_minimisation else None
+    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> Step:
+        """Returns what the name's own zone says. `stub` has the servers of the stub zone that it is in, if any."""
+        name, began = subquery.name, asyncio.get_running_loop().time()
+        top = self._zone_of(name, subquery.rdtype)
+        if stub and top not in self._stubs:
+            self._stubs[top] = Delegation((top,), configured=stub)
+        probe_type = _A
+        delegation = None
         while True:
-            self._outages.admit(delegation.zone)
-            if effort.entering and not effort.seeking:
+            delegation = delegation or self._closest(top, holder(name, subquery.rdtype), effort)
+            if effort.entering:
                 effort.entering(delegation, effort)
-            verdict = None
-            if probe_type == RdataType.NS or (probe_type and not self._whole_names.get(delegation.zone)):
-                verdict = await self._probe(delegation, subquery, probe_type, effort)
-            verdict = verdict or await self._query(delegation, subquery, effort).run()
-            if isinstance(verdict, Referral):
-                delegation = self._follow(delegation, verdict, effort)
-            elif probe_type != RdataType.NS and _may_have_skipped_parent(verdict.steps[0], delegation.zone):
-                probe_type = RdataType.NS
+            if self._store.now() >= delegation.renew_at and self.queries.afford_extra(effort.budget):
+                delegation.renew_at = FOR_EVER
+                effort.beside(self._ask_parent(delegation, effort._replace(entering=None), delegation.expires))
+            found = await self._descend(delegation, subquery, probe_type, effort, began)
+            if not isinstance(found, Step):
+                delegation = found
+            elif probe_type == _A and _may_have_skipped_parent(found, delegation.zone):
+                probe_type = _NS
             else:
-                self._learn_child_hosts(delegation, verdict.message)
-                if verdict.steps[0].kind is Kind.NXDOMAIN and subquery.name != delegation.zone:
-                    self._delegations.drop(subquery.name)  # Asked for DS, the parent says that it is revoked.
-                return verdict.steps
+                if found.kind is Kind.NXDOMAIN and name != delegation.zone:
+                    self.delegations.drop(name)  # Asked for DS, the parent says that it is revoked.
+                return found
 
-    def _closest(self, subquery: Subquery, stub: tuple[Address, ...]) -> Delegation | None:
-        top = self._zone_of(subquery.name, subquery.rdtype)
-        for zone in names.descent(top, holder(subquery.name, subquery.rdtype))[:0:-1]:
-            delegation = self._delegations.get(zone)
-            if delegation and not delegation.is_dead_end and all(map(self._delegations.get, delegation.cuts[1:-1])):
-                return delegation
-        return self._stubs.setdefault(top, Delegation((top,), configured=stub)) if stub else self._delegations.get(ROOT)
+    def flush(self, top: Name) -> None:
+        """Forgets the outages at and below `top`. All else lies in the store."""
+        self._outages.flush(top)
 
-    async def _root(self, effort: Effort) -> Delegation:
-        """RFC 8109. The hints stay in use unless the reply gives addresses."""
-        hints = Delegation((ROOT,), configured=self._hints)
-        if not self._settings.prime:
-            return hints
-        self._outages.admit(ROOT)
-        root, expires = hints, self._store.now() + PRIME_AGAIN
-        try:
-            verdict = await self._query(hints, Subquery(ROOT, RdataType.NS), effort.hurried(0.4)).run()
-        except NoAuthorityError:
-            verdict = None
-        if isinstance(verdict, Answer) and (step := verdict.steps[0]).kind is Kind.DATA:
-            glue, ttl = read_hosts(step.answer[0], verdict.message, ROOT)
-            if addresses := self._servers.usable(rdata for rdatas in glue.values() for rdata in rdatas):
-                root = Delegation((ROOT,), configured=tuple(addresses))
-            expires = max(expires, self._store.expiry(step.origin.received, ttl))
-        self._delegations.put(ROOT, root, expires, root.size)
+    # Where to start.
+
+    def _closest(self, top: Name, name: Name, effort: Effort, lasting: int = 0) -> Delegation:
+        return self.delegations.closest(top, name, lasting) or self._stubs.get(top) or self._root(effort)
+
+    def _root(self, effort: Effort) -> Delegation:
+        """The hints serve until priming (RFC 8109) has found the current root servers, so no question waits for it."""
+        if not (root := self.delegations.get(ROOT)):
+            root = Delegation((ROOT,), configured=self._hints)
+            if self._settings.prime:
+                self.delegations.put(ROOT, root, self._store.now() + PRIME_AGAIN, root.size)
+                effort.beside(self._prime(root, effort))
         return root
 
-    async def _probe(
-        self, delegation: Delegation, subquery: Subquery, rdtype: int, effort: Effort
-    ) -> Answer | Referral | None:
-        """Looks for the next zone cut with ancestors of the name (RFC 9156). None says to ask for the whole name."""
-        for ancestor in _revealed(names.descent(delegation.zone, subquery.name)):
-            if self._no_cut.get(ancestor, rdtype) == delegation.zone:
+    async def _prime(self, hints: Delegation, effort: Effort) -> None:
+        reply = await ZoneQuery(self._recursion, hints, Subquery(ROOT, _NS), effort, has_alternative=True).run()
+        if isinstance(reply, FinalReply) and reply.step.kind is Kind.DATA:
+            glue, ttl = read_hosts(reply.step.answer[0], reply.message, ROOT)
+            addresses = self._servers.usable(rdata for rdatas in glue.values() for rdata in rdatas)
+            root = Delegation((ROOT,), configured=tuple(addresses) or self._hints)
+            expires = max(self._store.now() + PRIME_AGAIN, self._store.expiry(reply.step.origin.received, ttl))
+            self.delegations.put(ROOT, root, expires, root.size)
+
+    # One zone.
+
+    async def _descend(
+        self, delegation: Delegation, subquery: Subquery, probe_type: int, effort: Effort, began: float
+    ) -> Progress:
+        """Asks one zone, and shows it no more of the name than it may see."""
+        zone, name = delegation.zone, subquery.name
+        mode = minimisation_in(zone) if self._settings.qname_minimisation else Minimisation.OFF
+        if probe_type == _NS or (mode is Minimisation.STRICT and (subquery.whole or delegation.cuts[0] != ROOT)):
+            mode = Minimisation.RELAXED
+        is_relaxed = mode is Minimisation.RELAXED
+        for ancestor in () if mode is Minimisation.OFF else ancestors_to_ask(zone, name):
+            if self._no_cut.get(ancestor, probe_type) == zone:
                 continue
-            query = self._query(delegation, Subquery(ancestor, rdtype), effort.hurried(0.7))
+            is_final = not is_relaxed and not is_inner_suffix(ancestor)
+            probe = Subquery(ancestor, probe_type, () if is_relaxed else subquery.avoid)
             try:
-                verdict = await query.run(MINIMISE_REFUSALS)
+                found = await self._probe(delegation, probe, effort, began, is_relaxed)
             except NoAuthorityError as error:
-                if error.hopeless:
+                if error.hopeless or is_final:
                     raise
-                return await self._ask_whole(delegation, subquery, ancestor, effort)
-            if isinstance(verdict, Referral):
-                return verdict
-            step = verdict.steps[0]
-            if step.kind is Kind.NXDOMAIN:
-                # Some servers deny names that only have names below them, so an unsigned denial proves nothing.
-                if subquery.infer and not subquery.avoid and any(rrset.signatures for rrset in step.authority):
-                    denial = Step(
-                        step.kind, subquery.name, subquery.rdtype, step.origin, (), step.authority, inferred=True
-                    )
-                    return Answer([denial], verdict.message)
-                return None
-            if step.answer and step.answer[0].rdtype == RdataType.DNAME:
-                return None
-            self._no_cut.put(ancestor, delegation.zone, self._store.end_of(step), 0, rdtype)
-        return None
+            else:
+                if not isinstance(found, Step):
+                    return found
+                if settled := _settled_by_ancestor(found, subquery, is_final):
+                    return settled
+                if found.kind is not Kind.NXDOMAIN:
+                    self._no_cut.put(ancestor, zone, self._store.end_of(found), 0, probe_type)
+                    continue
+            if is_relaxed:
+                return await self._ask_whole(delegation, subquery, probe_type, effort, began)
+        return await self._ask(delegation, subquery, effort, began)
 
     async def _ask_whole(
-        self, delegation: Delegation, subquery: Subquery, failed: Name, effort: Effort
-    ) -> Answer | Referral:
-        """Remembers a zone that ignores empty non-terminals. A passing fault must not cost the privacy of a TLD."""
-        verdict, zone = await self._query(delegation, subquery, effort).run(), delegation.zone
-        if isinstance(verdict, Referral):
-            was_empty = names.below(verdict.ns.name, failed)
-        else:
-            was_empty = verdict.steps[0].kind is not Kind.NXDOMAIN or names.depth(zone) > 1
-        if was_empty:
-            self._whole_names.put(zone, True, self._store.now() + WHOLE_NAMES_FOR, 0)
-        return verdict
+        self, delegation: Delegation, subquery: Subquery, probe_type: int, effort: Effort, began: float
+    ) -> Progress:
+        """Asks for the whole name after an ancestor has failed. Ancestors that prove to be no cuts are noted."""
+        found, zone = await self._ask(delegation, subquery, effort, began), delegation.zone
+        for ancestor in ancestors_to_ask(zone, subquery.name):
+            if _shows_empty_non_terminal(found, ancestor):
+                self._no_cut.put(ancestor, zone, self._store.now() + SKIPPED_FOR, 0, probe_type)
+        return found
 
-    def _query(self, delegation: Delegation, subquery: Subquery, effort: Effort) -> ZoneQuery:
-        name, rdtype, zone = subquery.name, subquery.rdtype, delegation.zone
-        top = self._zone_of(zone, RdataType.SOA)
+    async def _probe(
+        self, delegation: Delegation, probe: Subquery, effort: Effort, began: float, is_relaxed: bool
+    ) -> Progress:
+        """Asks about an ancestor. A registry that fails the type A gets no more of the name, but the type NS."""
+        try:
+            return await self._ask(delegation, probe, effort, began, is_relaxed)
+        except NoAuthorityError as error:
+            if is_relaxed or not error.refused:
+                raise
+        return await self._ask(delegation, probe._replace(rdtype=_NS), effort, began)
 
-        def speaks_for(alias: Name) -> bool:
-            held = holder(alias, rdtype)
-            if not names.within(held, zone) or self._zone_of(alias, rdtype) != top:
-                return False
-            return not any(map(self._delegations.get, names.descent(zone, held)[1:]))
+    async def _ask(
+        self, delegation: Delegation, subquery: Subquery, effort: Effort, began: float, has_alternative: bool = False
+    ) -> Progress:
+        """Puts one question to a zone. Its parent is asked again only if the delegation is older than `began`."""
 
-        def judge(reply: Message, server: str) -> Answer | Referral | Unusable:
-            origin = Origin(server, self._store.now(), delegation.cuts)
-            return classify(reply, name, rdtype, origin, speaks_for, self._settings.chain_length + 1)
+        async def ask() -> Progress:
+            self._outages.admit(delegation.zone, make_key(subquery.name, subquery.rdtype))
+            may_have_moved = delegation.learned < began and delegation.recheck_at <= began
+            has_moved = partial(self._has_moved, delegation, effort) if may_have_moved else None
+            verdict = await ZoneQuery(self._recursion, delegation, subquery, effort, has_moved, has_alternative).run()
+            if isinstance(verdict, Referral):
+                return self.delegations.learn(delegation, verdict)
+            if verdict:
+                self.delegations.learn_child_hosts(delegation, verdict.message)
+            return verdict.step if verdict else None
 
-        candidates = Candidates(delegation, subquery.avoid, self._servers, self.hosts, self._own_glue)
-        edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
-        return ZoneQuery(
-            delegation, (name, rdtype), candidates, edns, judge, self._queries, self._servers, self._outages, effort
-        )
+        if subquery.avoid:
+            return await ask()
+        # A registry answers with a referral whatever the type, so there the questions for all types share one query.
+        zone, rdtype = delegation.zone, subquery.rdtype
+        any_type = rdtype != _DS and minimisation_in(zone) is Minimisation.STRICT
+        found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
+        return await ask() if isinstance(found, Step) and found.rdtype != rdtype else found
 
-    def _own_glue(self, host: Name) -> tuple[bytes, ...]:
-        for zone in names.lineage(host)[:-1]:
-            if (delegation := self._delegations.get(zone)) and (glue := delegation.hosts.get(host)):
-                return glue
-        return ()
+    # Asking the parent again.
 
-    def _follow(self, parent: Delegation, referral: Referral, effort: Effort) -> Delegation:
-        zone = referral.ns.name
-        glue, ttl = read_hosts(referral.ns, referral.message, parent.zone)
-        # No delegation outlives the one above it, or a revoked zone could live on through its children.
-        expires = min(parent.expires, self._store.expiry(referral.origin.received, ttl))
-        child = Delegation((*parent.cuts, zone), glue, expires=expires, ds=referral.ds())
-        self._delegations.put(zone, child, expires, child.size)
-        if effort.trace:
-            effort.note("referral", zone, f"{referral.origin.server} refers to {' '.join(map(names.to_text, glue))}")
-        return child
+    async def _has_moved(self, old: Delegation, effort: Effort) -> bool:
+        """Whether the parent has stopped naming the servers of a zone that fails."""
+        with suppress(NoAuthorityError):
+            await self._ask_parent(old, effort._replace(entering=None))
+        new = self.delegations.get(old.zone)
+        if not new or not new.has_servers_of(old):
+            self._outages.drop(old.zone)
+            return True
+        new.recheck_pause = min(LONGEST_RECHECK, max(FIRST_RECHECK, 2 * old.recheck_pause))
+        new.recheck_at = asyncio.get_running_loop().time() + new.recheck_pause
+        new.answered, new.child_hosts = old.answered, old.child_hosts
+        return False
 
-    def _learn_child_hosts(self, delegation: Delegation, reply: Message) -> None:
-        zone = delegation.zone
-        ns = reply.answer.get((zone, RdataType.NS)) or reply.authority.get((zone, RdataType.NS))
-        if ns and delegation.hosts and self._delegations.get(zone) is delegation:
-            named, _ = read_hosts(ns, reply, zone)
-            parents = delegation.hosts
-            further = {h: glue for h, glue in named.items() if h not in parents or not set(glue) <= set(parents[h])}
-            if further != delegation.child_hosts:
-                delegation.child_hosts = further
-                self._delegations.put(zone, delegation, delegation.expires, delegation.size)
+    async def _ask_parent(self, old: Delegation, effort: Effort, lasting: int = 0) -> None:
+        """Replaces a cached delegation, or drops it. It starts at a zone above that outlasts the time `lasting`."""
+        zone, began = old.zone, asyncio.get_running_loop().time()
+        found: Progress = None
+        while not isinstance(found, Step):
+            parent = found or self._closest(old.cuts[0], names.parent(zone), effort, lasting)
+            if parent.zone == zone:
+                return
+            found, lasting = await self._descend(parent, Subquery(zone, _A), _A, effort, began), 0
+        self.delegations.drop(zone)
 
 
-def _revealed(descent: list[Name]) -> list[Name]:
-    """The ancestors to ask about, of all from a zone down to a name."""
-    stride = max(1, -(-(len(descent) - 1 - SINGLE_LABEL_STEPS) // (MINIMISE_STEPS - SINGLE_LABEL_STEPS)))
-    return descent[1:-1][:SINGLE_LABEL_STEPS] + descent[SINGLE_LABEL_STEPS + stride : -1 : stride]
+def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool) -> Step | None:
+    """Returns the answer for the whole name if the one for its ancestor implies it: a DNAME, or a denial (RFC 8020)."""
+    name, rdtype = subquery.name, subquery.rdtype
+    if found.answer and found.answer[0].rdtype == RdataType.DNAME:
+        return redirect(found.answer[0], name, rdtype, found.origin, found.authority)
+    if found.kind is Kind.NXDOMAIN and denial_is_final:
+        return Step(found.kind, name, rdtype, found.origin, (), found.authority, inferred=True)
+    return None
+
+
+def _shows_empty_non_terminal(found: Progress, ancestor: Name) -> bool:
+    """Whether the reply for a whole name shows that its ancestor exists, and is no zone cut."""
+    if isinstance(found, Step):
+        return found.kind is not Kind.NXDOMAIN
+    return found is not None and names.below(found.zone, ancestor)
 
 
 def _may_have_skipped_parent(step: Step, zone: Name) -> bool:
     """A server of both a zone and its grandparent answers for DS from the zone itself (RFC 4035 §4.2)."""
-    if step.rdtype != RdataType.DS or step.kind is not Kind.NODATA or not names.below(names.parent(step.name), zone):
+    if step.rdtype != _DS or step.kind is not Kind.NODATA or not names.below(names.parent(step.name), zone):
         return False
     return is_from_child(step) or not step.authority

@@ -1,79 +1,107 @@
-"""Sends single queries to authoritative servers. Resolutions that need the same query at the same time share it.
-
-Nothing larger is shared during iteration. A query waits on the network alone, so no cycle of zones can deadlock.
-"""
+"""Sends single queries to authoritative servers. Resolutions that need the same query at the same time share it."""
 
 import asyncio
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from boundary.exchange import Cause, Dial, Failure, Outcome, Repeat
-from resolver.recursion.servers import DEAD_AFTER, LEAST_PATIENCE, Health, Servers
+from boundary.pauses import paused_since
+from resolver.recursion.servers import DEAD_AFTER, Servers, ServerStats
 from resolver.rrcache.delegation import Address
+from resolver.rrcache.effort import Budget
 from resolver.wire.records import Key
 from resolver.wire.requests import matches, write_query
 
+MOST_CREDIT, CREDIT_PER_QUERY = 128.0, 0.5
+"""Each query that is needed earns this much credit, and each that only may save time costs one."""
 
-class Query(NamedTuple):
+
+class OutgoingQuery(NamedTuple):
     address: Address
     key: Key
     edns: bool = True
     stream: bool = False
 
 
-Listener = Callable[[tuple[Query, Outcome]], None]
+class Arrival(NamedTuple):
+    query: OutgoingQuery
+    outcome: Outcome
 
 
-@dataclass(slots=True)
-class Flight:
-    """A query that awaits its outcome, on one socket."""
+class PendingQuery:
+    """A query that awaits its outcome on one socket, and those who listen for it."""
 
-    health: Health
-    overdue: float
-    listeners: list[Listener]
-    resend: Repeat | None = None
+    __slots__ = ("_first_sent", "_pending", "_query", "_stats", "listeners", "overdue", "resend", "sent")
 
-    def repeat(self) -> None:
+    def __init__(
+        self, query: OutgoingQuery, stats: ServerStats, now: float, pending: "dict[OutgoingQuery, PendingQuery]"
+    ) -> None:
+        self._query, self._stats, self._pending = query, stats, pending
+        self._first_sent = self.sent = now
+        self.overdue = now + stats.patience() * (2 if query.stream else 1)
+        self.listeners: list[Callable[[Arrival], None]] = []
+        self.resend: Repeat | None = None
+        stats.asked = min(stats.asked, now)
+
+    def repeat(self, now: float) -> None:
         """Sends the datagram again, unless another listener has just done so."""
-        if (now := asyncio.get_running_loop().time()) >= self.overdue - LEAST_PATIENCE / 2:
-            self.overdue = now + self.health.patience
+        if now >= (self.sent + self.overdue) / 2:
+            self.sent, self.overdue = now, now + self._stats.patience()
             if self.resend:
                 self.resend()
 
+    def finish(self, outcome: Outcome) -> None:
+        query, stats, now = self._query, self._stats, asyncio.get_running_loop().time()
+        if self._pending.get(query) is self:
+            del self._pending[query]
+        if not isinstance(outcome, Failure):
+            # A reply to a repeated datagram may answer either copy. If it fits the last, it is taken to answer that.
+            fits_last = stats.rtt / 2 < now - self.sent < stats.rtt * 2
+            rtt = max(1e-6, now - (self.sent if fits_last else self._first_sent))
+            stats.replied(0 if query.stream or paused_since(self._first_sent) else rtt, now)
+        else:
+            stats.asked = math.inf
+            if outcome.cause is Cause.UNREACHABLE and not query.stream:
+                stats.missed(now, now)
+                stats.silences = max(stats.silences, DEAD_AFTER)
+            elif outcome.cause is Cause.TIMEOUT and now >= self.overdue:
+                stats.missed(self.sent, now)
+        arrival = Arrival(query, outcome)
+        for listener in self.listeners:
+            listener(arrival)
+
 
 class Queries:
+    """The queries in flight, and the credit that bounds how many are sent only to save time."""
+
     def __init__(self, dial: Dial, servers: Servers) -> None:
         self._dial = dial
         self._servers = servers
-        self._flights: dict[Query, Flight] = {}
+        self._pending: dict[OutgoingQuery, PendingQuery] = {}
+        self._credit = MOST_CREDIT
 
-    def is_awaited(self, query: Query) -> bool:
-        """Whether it has been sent, and its reply is not yet overdue."""
-        flight = self._flights.get(query)
-        return flight is not None and asyncio.get_running_loop().time() < flight.overdue
+    def afford_extra(self, budget: Budget) -> bool:
+        """Pays for one query that may save time but is not needed, if both the credit and the question allow it."""
+        if self._credit < 1 or not budget.has_plenty:
+            return False
+        self._credit -= 1 + CREDIT_PER_QUERY  # which sending it gives back
+        return True
 
-    def send(self, query: Query, deadline: float, listener: Listener) -> Flight:
+    def awaited(self, query: OutgoingQuery, now: float) -> PendingQuery | None:
+        """Returns the same query if it has been sent already, and its reply is not yet overdue."""
+        pending = self._pending.get(query)
+        return pending if pending and now < pending.overdue else None
+
+    def send(
+        self, query: OutgoingQuery, now: float, deadline: float, listener: Callable[[Arrival], None]
+    ) -> PendingQuery:
         """Calls `listener` once, perhaps at once."""
-        if self.is_awaited(query):
-            self._flights[query].listeners.append(listener)
-            return self._flights[query]
-        loop = asyncio.get_running_loop()
-        health, sent = self._servers.health(query.address), loop.time()
-        flight = self._flights[query] = Flight(health, sent + health.patience, [listener])
-
-        def done(outcome: Outcome) -> None:
-            if self._flights.get(query) is flight:
-                del self._flights[query]
-            if not isinstance(outcome, Failure):
-                health.replied(loop.time() - sent)
-            elif outcome.cause is Cause.UNREACHABLE and not query.stream:
-                health.silences = DEAD_AFTER
-            for each in flight.listeners:
-                each((query, outcome))
-
-        exchange = self._dial(*query.address, stream=query.stream)
+        self._credit = min(MOST_CREDIT, self._credit + CREDIT_PER_QUERY)
+        pending = self._pending[query] = PendingQuery(query, self._servers.stats(query.address), now, self._pending)
+        pending.listeners.append(listener)
+        exchange = self._dial(query.address.host, query.address.port, stream=query.stream)
         request = write_query(query.key, edns=query.edns)
-        flight.resend = exchange.send(request, deadline, partial(matches, query.key), done)
-        return flight
+        pending.resend = exchange.send(request, deadline, partial(matches, query.key), pending.finish)
+        return pending

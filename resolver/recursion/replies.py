@@ -1,23 +1,24 @@
 """What an authoritative server's reply amounts to."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import dns.rcode
 from dns.rdatatype import RdataType
 
-from resolver.rrcache.steps import Kind, Origin, Step, of_type, read_denial, read_steps
+from resolver.rrcache.steps import Kind, Origin, Step, read_denial, read_steps
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
-from resolver.wire.records import AA, RA, TC, RRset, holder
+from resolver.wire.records import AA, RA, TC, RRset
 from resolver.wire.requests import ANSWERS
 
 _IN_REFERRALS = (RdataType.NS, RdataType.A, RdataType.AAAA)
 
 
-class Answer(NamedTuple):
-    steps: list[Step]
+class FinalReply(NamedTuple):
+    """A reply with records, an alias or a denial for the name."""
+
+    step: Step
     message: Message
     doubtful: bool = False
     """It looks like a cache's, or comes from the wrong side of a cut. It is used if no server does better."""
@@ -43,34 +44,28 @@ class Unusable(NamedTuple):
     """The server does not serve the zone, as against failing on this one question."""
 
 
-def classify(
-    reply: Message, name: Name, rdtype: int, origin: Origin, speaks_for: Callable[[Name], bool], longest: int
-) -> Answer | Referral | Unusable:
+def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalReply | Referral | Unusable:
     if reply.rcode not in ANSWERS:
         return Unusable(dns.rcode.to_text(dns.rcode.Rcode.make(reply.rcode)), lame=reply.rcode == dns.rcode.REFUSED)
     if reply.flags & TC:
         return Unusable("a truncated reply", lame=False)
-    cuts = [ns.name for ns in of_type(reply.authority, RdataType.NS, origin.zone) if not names.within(name, ns.name)]
-
-    def holds(alias: Name) -> bool:
-        """Below a cut the server has only glue, and old ones put that at the end of a chain."""
-        return speaks_for(alias) and not any(names.within(holder(alias, rdtype), cut) for cut in cuts)
-
-    steps = read_steps(reply, name, rdtype, origin, holds, longest)
-    first, authoritative = steps[0], bool(reply.flags & AA)
-    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
+    # A server vouches only for the name that it was asked (RFC 2181 §5.4.1). What follows an alias may be glue, or a
+    # load balancer's fallback, so the target is asked for itself.
+    (first,) = read_steps(reply, name, rdtype, origin, lambda _: False, 1)
+    authoritative = bool(reply.flags & AA)
+    if reply.rcode == dns.rcode.YXDOMAIN and first.kind not in (Kind.OVERFLOW, Kind.ALIAS):
         return Unusable("YXDOMAIN without a DNAME that overflows", lame=False)
     from_cache = not authoritative and bool(reply.flags & RA)
     if referral := _referral(reply, first):
         if rdtype == RdataType.DS and referral.ns.name == name:
             # A parent that knows nothing of DS refers to the child, which must not be asked (RFC 4035 §3.1.4.1).
-            return Answer([referral.ds() or first], reply, doubtful=True)
+            return FinalReply(referral.ds() or first, reply, doubtful=True)
         return referral
     if first.kind is Kind.NODATA and not first.soa and not authoritative:
         if any(rrset.rdtype in (RdataType.NS, RdataType.SOA) for rrset in reply.authority.values()):
             return Unusable("a referral that leads no closer")
-        return Answer(steps, reply, doubtful=not first.authority)
-    return Answer(steps, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
+        return FinalReply(first, reply, doubtful=not first.authority)
+    return FinalReply(first, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 
 def is_from_child(step: Step) -> bool:

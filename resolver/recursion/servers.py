@@ -1,9 +1,8 @@
-"""What is known of authoritative servers: which may be asked, how fast each is, and which are dead or lame."""
+"""What is known of authoritative servers: which may be asked, how near each is, and which are dead or lame."""
 
-import asyncio
+import math
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from random import Random
@@ -18,85 +17,137 @@ SERVERS_KEPT = 10_000
 LAME_ZONES_KEPT = 16
 """For each server."""
 REMEMBERED = 900.0
-"""Seconds after which a server's record is dropped, so that a slow, dead or lame one gets another chance."""
+"""Seconds after which a distant, dead or lame server gets another chance."""
 
 FIRST_PATIENCE = 0.35
-LEAST_PATIENCE = 0.1
-MOST_PATIENCE = 1.5
-UNKNOWN_RTT = 0.02
-"""Low, so that an untried server is preferred to a distant one."""
+"""Seconds to wait for a reply while no server at all has been timed."""
+LEAST_PATIENCE, MOST_PATIENCE = 0.02, 1.5
 DEAD_AFTER = 3
-"""Silences in a row."""
+"""The number of silences in a row after which a server is asked last."""
 
 
-@dataclass(slots=True)
-class Health:
-    since: float
-    rtt: float | None = None
-    deviation: float = 0
-    silences: int = 0
-    last_silence: float = -1
-    edns: bool | None = None
-    """None until it has given a usable reply."""
-    lame_for: list[Name] = field(default_factory=list)
+class ServerStats:
+    """The round-trip time and recent faults of one address, or of all the new addresses in one family."""
 
-    @property
+    __slots__ = (
+        "_counted_from",
+        "_lame_until",
+        "_spread",
+        "asked",
+        "deviation",
+        "edns",
+        "family",
+        "measure_at",
+        "rtt",
+        "silences",
+    )
+
+    def __init__(self, family: "ServerStats | None" = None, spread: float = 1) -> None:
+        """An untimed server is expected to be like its `family`. `spread` breaks the tie between such servers."""
+        self.family = family
+        self.rtt = self.deviation = 0.0
+        """Both are zero until it has been timed."""
+        self.silences = 0
+        self.asked = math.inf
+        """When the oldest query that still awaits its reply was sent."""
+        self.measure_at = -math.inf
+        """From this time on, it is worth asking beside a better server, to learn how it is doing."""
+        self.edns: bool | None = None
+        """Whether it understands EDNS. None until it has given a usable reply."""
+        self._spread = spread
+        self._counted_from = -math.inf
+        self._lame_until: dict[Name, float] = {}
+
     def patience(self) -> float:
-        """How long to wait before asking elsewhere too, after RFC 6298."""
-        usual = FIRST_PATIENCE if self.rtt is None else max(LEAST_PATIENCE, self.rtt + 4 * self.deviation)
+        """Returns the seconds after which a reply is overdue: a little more than the round trip."""
+        if self.rtt:
+            usual = max(LEAST_PATIENCE, 1.2 * self.rtt + 2 * self.deviation)
+        else:
+            usual = self.family.patience() if self.family else FIRST_PATIENCE
         return min(MOST_PATIENCE, usual * (1 + self.silences))
 
-    def is_poor(self, zone: Name) -> bool:
-        return self.silences >= DEAD_AFTER or zone in self.lame_for
+    def expected_wait(self, now: float) -> float:
+        """Returns the seconds that a reply is likely to take. Each recent silence adds a round trip."""
+        if self.rtt:
+            return max(self.rtt, now - self.asked) * (1 + self.silences)
+        usual = self.family.expected_wait(now) * self._spread if self.family else FIRST_PATIENCE
+        return max(usual, 2 * (now - self.asked)) * (1 + self.silences)
 
-    def replied(self, rtt: float) -> None:
-        self.silences = 0
-        if self.rtt is None:
-            self.rtt, self.deviation = rtt, rtt / 2
-        else:
+    def is_poor(self, zone: Name, now: float) -> bool:
+        return self.silences >= DEAD_AFTER or self.is_lame(zone, now)
+
+    def is_lame(self, zone: Name, now: float) -> bool:
+        return zone in self._lame_until and now < self._lame_until[zone]
+
+    def is_backed_off(self, now: float) -> bool:
+        """Whether it is dead, and was given its last chance only a short while ago."""
+        return self.silences >= DEAD_AFTER and now < self.measure_at
+
+    def may_beat(self, wait: float, now: float) -> bool:
+        """Whether too little is known of it to rule out that it replies within `wait` seconds."""
+        return (
+            now >= self.measure_at and now - self.asked < wait and not (self.family and self.family.is_backed_off(now))
+        )
+
+    def replied(self, rtt: float, now: float) -> None:
+        """Takes a reply, and smooths its round trip as RFC 6298 does. An `rtt` of zero says that it was not timed."""
+        if self.family:
+            self.family.replied(0 if self.rtt else rtt, now)
+        if rtt and (not self.rtt or (self.family and now >= self.measure_at)):
+            self.rtt, self.deviation = rtt, rtt / 8
+        elif rtt:
             self.deviation += (abs(self.rtt - rtt) - self.deviation) / 4
             self.rtt += (rtt - self.rtt) / 4
+        self.silences, self.asked = 0, math.inf
+        self._counted_from, self.measure_at = now, now + REMEMBERED
 
-    def missed(self, sent: float) -> None:
-        """Queries that were waiting at the same time count as one silence."""
-        if sent >= self.last_silence:
-            self.silences += 1
-            self.last_silence = asyncio.get_running_loop().time()
+    def missed(self, sent: float, now: float) -> None:
+        """Takes a query that got no reply in time. Queries that were waiting together count as one silence."""
+        if sent < self._counted_from:
+            return
+        if self.family:
+            self.family.missed(sent, now)
+        if not self.silences or now >= self.measure_at:
+            self.measure_at = now + min(REMEMBERED, 2.0 ** min(self.silences + 1, 10))
+        self.silences += 1
+        self._counted_from = now
 
-    def judge(self, zone: Name, *, lame: bool) -> None:
-        if lame and zone not in self.lame_for:
-            self.lame_for = [zone, *self.lame_for[: LAME_ZONES_KEPT - 1]]
-        elif not lame and zone in self.lame_for:
-            self.lame_for.remove(zone)
+    def set_lame(self, zone: Name, now: float) -> None:
+        self._lame_until[zone] = now + REMEMBERED
+        if len(self._lame_until) > LAME_ZONES_KEPT:
+            del self._lame_until[next(iter(self._lame_until))]
+
+    def set_working(self, zone: Name) -> None:
+        self._lame_until.pop(zone, None)
 
 
 class Servers:
+    """The statistics of every address that has been met lately."""
+
     def __init__(self, settings: RecursionSettings, random: Random) -> None:
         self.random = random
-        self.address_types = [t for t, on in ((RdataType.A, settings.ipv4), (RdataType.AAAA, settings.ipv6)) if on]
         self._settings = settings
-        self._health: OrderedDict[Address, Health] = OrderedDict()
+        self._ipv4, self._ipv6 = ServerStats(), ServerStats()
+        self._types = [t.value for t, on in ((RdataType.A, settings.ipv4), (RdataType.AAAA, settings.ipv6)) if on]
+        self._stats: OrderedDict[Address, ServerStats] = OrderedDict()
 
-    def health(self, address: Address) -> Health:
-        if (health := self._health.get(address)) is None:
-            health = self._health[address] = Health(asyncio.get_running_loop().time())
-            if len(self._health) > SERVERS_KEPT:
-                self._health.popitem(last=False)
-        return health
+    def stats(self, address: Address) -> ServerStats:
+        if (stats := self._stats.get(address)) is None:
+            family = self._ipv6 if ":" in address.host else self._ipv4
+            stats = self._stats[address] = ServerStats(family, 1 + self.random.random() / 10)
+            if len(self._stats) > SERVERS_KEPT:
+                self._stats.popitem(last=False)
+        else:
+            self._stats.move_to_end(address)
+        return stats
 
-    def forget(self) -> None:
-        oldest = asyncio.get_running_loop().time() - REMEMBERED
-        while self._health and next(iter(self._health.values())).since <= oldest:
-            self._health.popitem(last=False)
-
-    def expected_wait(self, address: Address) -> float:
-        """With some noise, so that servers of like speed share the load."""
-        health = self.health(address)
-        rtt = UNKNOWN_RTT if health.rtt is None else health.rtt
-        return (rtt + health.silences * FIRST_PATIENCE) * (1 + self.random.random())
+    def address_types(self) -> list[int]:
+        """Returns the types of address that may be used. A comes first, unless only IPv6 works at present."""
+        only_ipv6_works = self._ipv4.silences >= DEAD_AFTER and self._ipv6.silences < DEAD_AFTER
+        return self._types[::-1] if only_ipv6_works else self._types
 
     def usable(self, rdatas: Iterable[bytes]) -> list[Address]:
-        """Those of the addresses from A and AAAA records that we may send to."""
+        """Returns those of the addresses from A and AAAA records that we may send to."""
         settings = self._settings
         return [
             found[0]
@@ -112,7 +163,7 @@ class Servers:
 
 @lru_cache(maxsize=4096)
 def _unicast(rdata: bytes) -> tuple[Address, bool] | None:
-    """The address, and whether it is loopback. None for one that no name server on the internet can have."""
+    """Returns the address and whether it is loopback, or None for one that no name server on the internet can have."""
     ip = ip_address(rdata)
     if ip.is_unspecified or ip.is_multicast or ip.is_link_local:
         return None

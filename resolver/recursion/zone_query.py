@@ -1,226 +1,405 @@
-"""Puts one question to a zone's servers until one gives a usable reply. A late reply counts like any other."""
+"""Puts one question to a zone's servers until one gives a usable reply.
+
+`ZoneQuery._ask_next` is the one place that decides what to ask next. It runs at the start and after each event: a
+reply, news of a server's address, word from the parent zone, or a reply being overdue. Whatever it starts runs to its
+end, and a late reply counts like any other.
+"""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from dns.edns import EDECode
 
-from boundary.exchange import Cause, Failure, Outcome
+from boundary.exchange import Cause, Failure
+from boundary.pauses import postponed
 from boundary.waiting import Mailbox
-from resolver.recursion.candidates import Candidates
+from resolver.recursion.candidates import Candidate, Candidates
+from resolver.recursion.delegations import Delegations
 from resolver.recursion.edns import EdnsChoice, source
+from resolver.recursion.hosts import HostLookup, HostLookups, HostNews
 from resolver.recursion.outages import Outages
-from resolver.recursion.queries import Flight, Queries, Query
-from resolver.recursion.replies import Answer, Referral, Unusable
-from resolver.recursion.servers import Servers
-from resolver.result import ResolutionError
-from resolver.rrcache.delegation import Address, Delegation
-from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import summary
+from resolver.recursion.queries import Arrival, OutgoingQuery, PendingQuery, Queries
+from resolver.recursion.replies import FinalReply, Referral, Unusable, classify
+from resolver.recursion.servers import FIRST_PATIENCE, Servers
+from resolver.result import KnownDownError, ResolutionError
+from resolver.rrcache.delegation import Delegation
+from resolver.rrcache.effort import Effort, OverBudgetError
+from resolver.rrcache.steps import Origin, Subquery, summary
+from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
-from resolver.wire.reader import MalformedError, Message, parse
+from resolver.wire.reader import MalformedError, parse
 from resolver.wire.records import describe, make_key
 
-Classify = Callable[[Message, str], Answer | Referral | Unusable]
-
-TRIES = 6
-"""For each address."""
-STREAM_TRY = 4
-"""This one goes over TCP, in case datagrams are filtered, or the large ones lost."""
+PAUSES = (0.0, 0.7, 3.0, math.inf)
+"""The least seconds after each try at one address. The third goes over TCP, in case datagrams are filtered or large
+ones lost. So an address gets three datagrams at most (RFC 9520 §3.1)."""
+STREAM_TRY = 3
+UNTIMED_PAUSE = 0.25
+"""The least seconds before a query is repeated to a server that has not been timed, and may just be far away."""
+QUERY_LIFE, RIVAL_LIFE = 5.0, 2.0
+"""Seconds for which a reply is listened for: that of the chosen server, and that of one asked beside it."""
+RIVALS = 3
+"""How many untimed servers may be asked beside the chosen one."""
+NEAR = 0.005
+"""Seconds. No rival is worth a query beside a server that is this near."""
+LOOKUPS = 4
+"""How many name servers' addresses are looked up at a time."""
 SOCKETS = 2
-"""That a question may hold. More come from the zone's ration, so that a flood which is dropped takes few."""
+"""How many sockets a question may hold, apart from those for rivals. More are limited for the whole zone."""
+SOCKET_PAUSE = 0.5
+SETBACKS_BEFORE_ALTERNATIVE = 4
+WAIT_FOR_BETTER = 2.0
+"""Seconds for which the other servers are tried once one has given a doubtful reply."""
+LOOK_AGAIN = 60.0
+"""Seconds between lookups of a zone's further servers that are made while others work."""
 
 
 class NoAuthorityError(ResolutionError):
-    def __init__(self, zone: Name, reason: str, *, hopeless: bool) -> None:
+    def __init__(self, zone: Name, reason: str, *, hopeless: bool, refused: bool) -> None:
         super().__init__(EDECode.NO_REACHABLE_AUTHORITY, f"no server for {names.to_text(zone)} answered: {reason}")
         self.hopeless = hopeless
-        """None could be reached at all, so another question would fare no better."""
+        """No server could be reached at all, so another question would fare no better."""
+        self.refused = refused
+        """Some server replied, but with an error."""
+
+
+class Recursion(NamedTuple):
+    """What all the questions to authoritative servers have in common."""
+
+    store: Store
+    servers: Servers
+    queries: Queries
+    outages: Outages
+    delegations: Delegations
+    hosts: HostLookups
+
+
+class ParentNews(NamedTuple):
+    moved: bool
 
 
 class ZoneQuery:
     def __init__(
         self,
+        recursion: Recursion,
         delegation: Delegation,
-        question: tuple[Name, int],
-        candidates: Candidates,
-        edns: EdnsChoice,
-        classify: Classify,
-        queries: Queries,
-        servers: Servers,
-        outages: Outages,
+        subquery: Subquery,
         effort: Effort,
+        has_moved: Callable[[], Awaitable[bool]] | None = None,
+        has_alternative: bool = False,
     ) -> None:
-        self._delegation = delegation
-        self._zone = delegation.zone
-        self._question = question
-        self._key = make_key(*question)
-        self._candidates = candidates
-        self._edns = edns
-        self._classify = classify
-        self._queries = queries
-        self._servers = servers
-        self._outages = outages
-        self._effort = effort
-        self._mailbox: Mailbox[tuple[Query, Outcome]] = Mailbox()
-        self._in_flight: dict[Query, Flight] = {}
-        self._spare: list[Query] = []
-        """Those that went beyond SOCKETS."""
-        self._streamed: list[Address] = []
-        self._tries: dict[Address, int] = {}
-        self._silent: deque[Address] = deque()
-        """Asked, and worth asking again."""
-        self._failed: set[Address] = set()
-        """Gave an error, which is their fault and not the question's if another server answers."""
-        self._latest: Query | None = None
-        self._sent = self._overdue = 0.0
-        self._refusals = self._silences = 0
-        self._thorough, self._missed = True, False
-        self._doubtful: Answer | None = None
+        """`has_moved` asks the parent zone again. With `has_alternative`, the question is given up early."""
+        self._loop = asyncio.get_running_loop()
+        self._first_sent = now = self._loop.time()
+        self._store, self._servers, self._queries, self._outages, delegations, self._hosts = recursion
+        self._delegation, self._zone = delegation, delegation.cuts[-1]
+        self._subquery, self._key = subquery, make_key(subquery.name, subquery.rdtype)
+        self._effort, self._deadline = effort, effort.deadline
+        self._has_moved, self._has_alternative = has_moved, has_alternative
+        self._candidates = Candidates(
+            delegation, subquery.avoid, self._servers, self._hosts.source.answers, delegations, self._store, now
+        )
+        self._edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
+        self._events: Mailbox[Arrival | HostNews | ParentNews] = Mailbox()
+
+        self._in_flight: dict[OutgoingQuery, PendingQuery] = {}
+        self._rivals: list[OutgoingQuery] = []
+        self._beyond_sockets: list[OutgoingQuery] = []
+        self._awaited: OutgoingQuery | None = None
+        """The query to the chosen server, until it is overdue or has its outcome."""
+        self._overdue = 0.0
+        self._is_early = False
+        """The next server would be asked sooner than a cautious resolver would, which counts as an extra query."""
+
+        self._looked_up: set[tuple[Name, int]] = set()
+        self._lookups = 0
+        self._has_widened = self._asks_parent = self._has_missed = False
+        self._tries = self._refusals = self._silences = 0
+        self._failed: list[Candidate] = []
+        """These gave an error, which is their fault and not the question's if another server answers."""
+        self._doubtful: FinalReply | None = None
+        self._fault: ResolutionError | None = None
+        """Why a host could not be looked up, if that is to be told to the client."""
         self._reason = "none has a usable address"
 
-    async def run(self, most_refusals: int | None = None) -> Answer | Referral:
-        """With `most_refusals` it gives up early, for a question that has an alternative."""
-        deadline, self._thorough = self._effort.deadline, most_refusals is None
-        while self._effort.time_left > 0 and (most_refusals is None or self._refusals < most_refusals):
-            if not self._latest and not await self._ask_another():
-                if not self._in_flight or self._doubtful:
-                    break
-                self._overdue = deadline
-            if arrival := await self._mailbox.get(min(self._overdue, deadline)):
-                if verdict := self._receive(*arrival):
+    async def run(self) -> FinalReply | Referral | None:
+        """Returns None if the parent no longer names these servers. Raises ResolutionError if none is of use."""
+        now = self._loop.time()
+        while now < (deadline := postponed(self._deadline)) and (wake := self._ask_next(now)) is not None:
+            event = await self._events.get(min(wake, deadline))
+            now = self._loop.time()
+            if isinstance(event, Arrival):
+                if verdict := self._receive(event, now):
                     return verdict
-            elif self._latest:
-                self._servers.health(self._latest.address).missed(self._sent)
-                self._fail(self._latest.address, Cause.TIMEOUT)
-                self._latest = None
-                self._silences += 1
-                if not self._candidates.glueless:
-                    self._note_miss()
+            elif isinstance(event, HostNews):
+                self._take_addresses(event)
+            elif event:
+                self._asks_parent = False
+                if event.moved:
+                    return None
         if self._doubtful:
             return self._doubtful
-        if self._tries:
+        raise self._failure(now)
+
+    # Deciding.
+
+    def _ask_next(self, now: float) -> float | None:
+        """Starts whatever is now worth asking. Returns when to decide again, or None if nothing is left to wait for."""
+        candidates = self._candidates
+
+        # 1. Stop counting on a server whose reply is overdue.
+        if self._awaited and now >= self._overdue:
+            self._note_silence(self._awaited, now)
+        setbacks = self._refusals + self._silences
+        if self._has_alternative and setbacks >= min(SETBACKS_BEFORE_ALTERNATIVE, len(candidates.by_address) + 1):
+            return None
+
+        # 2. When the known addresses do not work, doubt them: look the hosts up, and ask the parent again.
+        best = None if self._awaited else candidates.best(now)
+        is_stuck = not self._awaited and not candidates.has_hope(now)
+        is_failing = self._silences > 1 or (is_stuck and (self._refusals > 0 or not best))
+        if is_failing and (self._tries or not (candidates.unknown or self._lookups)):
+            self._widen(is_stuck)
+
+        # 3. Look up name servers' addresses, several at a time.
+        if candidates.unknown:
+            self._look_up_hosts(is_stuck or is_failing, now)
+
+        # 4. Ask the best server, and beside it those that may turn out to be nearer.
+        if best and best.ready_at <= now and not self._send(best, now):
+            return now + SOCKET_PAUSE
+        if self._awaited:
+            self._ask_rivals(candidates.by_address[self._awaited.address], now)
+            return self._overdue
+
+        # 5. Wait for a late reply, a lookup or the next try. A doubtful reply need not wait for the dead.
+        if best:
+            return best.ready_at
+        awaits_reply = any(
+            not (self._doubtful and candidates.by_address[each.address].poor) for each in self._in_flight
+        )
+        if not (awaits_reply or self._lookups or self._asks_parent):
+            self._look_inside(now)
+        return math.inf if awaits_reply or self._lookups or self._asks_parent else None
+
+    def _note_silence(self, query: OutgoingQuery, now: float) -> None:
+        pending, candidate = self._in_flight[query], self._candidates.by_address[query.address]
+        if self._is_early and not self._queries.afford_extra(self._effort.budget):
+            self._is_early, self._overdue = False, pending.sent + FIRST_PATIENCE
+            return
+        candidate.stats.missed(pending.sent, now)
+        self._awaited = None
+        self._silences += 1
+        self._effort.budget.subscribers.silent_zone = self._zone
+        self._note_fault(candidate, Cause.TIMEOUT, now - pending.sent)
+        if self._silences > 1 and not self._lookups:
             self._note_miss()
-        elif self._candidates.down:
-            raise self._candidates.down
-        timed_out = self._effort.time_left <= 0
-        reason = Cause.TIMEOUT if timed_out and not self._refusals else self._reason
-        raise NoAuthorityError(self._zone, reason, hopeless=bool(self._tries) and not (timed_out or self._refusals))
 
-    def _note_miss(self) -> None:
-        if not self._missed:
-            self._missed = True
-            self._outages.of(self._zone).missed(self._candidates.addresses, self._delegation.answered)
+    def _widen(self, is_stuck: bool) -> None:
+        if not self._has_widened and not (self._doubtful or self._has_alternative):
+            self._has_widened = True
+            self._candidates.unknown += self._candidates.further_lookups(inside=False)
+        if is_stuck and self._has_moved:
+            self._effort.beside(self._ask_parent(self._has_moved))
+            self._has_moved, self._asks_parent = None, True
 
-    async def _ask_another(self) -> bool:
-        """Takes the most promising step that is left: a query, or a lookup of further addresses."""
-        candidates, thorough = self._candidates, self._thorough
-        self._overdue = 0
-        retried = not self._silent or self._tries[self._silent[0]] > 1
-        if candidates.good:
-            self._send(candidates.take(candidates.good, self._is_awaited))
-        elif candidates.glueless:
-            await candidates.look_up(candidates.glueless, self._effort, awaiting=bool(self._in_flight))
-        elif self._doubtful:
-            return False
-        elif candidates.poor:
-            self._send(candidates.take(candidates.poor, self._is_awaited))
-        elif candidates.unconfirmed and retried and (thorough or not self._refusals):
-            await candidates.look_up(candidates.unconfirmed, self._effort, awaiting=bool(self._in_flight))
-        elif self._silent:
-            self._send(self._silent.popleft())
-        elif candidates.inside and thorough and not self._in_flight and not self._is_nested():
-            await candidates.look_up(candidates.inside, self._effort, awaiting=False)
-        else:
-            return False
+    async def _ask_parent(self, has_moved: Callable[[], Awaitable[bool]]) -> None:
+        moved = False
+        try:
+            moved = await has_moved()
+        finally:
+            self._events.put(ParentNews(moved))
+
+    def _look_up_hosts(self, is_needed: bool, now: float) -> None:
+        """One lookup at a time is needed while no address works. Further ones only save time, now or later."""
+        unknown, effort, budget = self._candidates.unknown, self._effort, self._effort.budget
+        if not is_needed and not self._looked_up and now < self._delegation.look_again_at:
+            return
+        self._delegation.look_again_at = now + LOOK_AGAIN
+        while unknown and self._lookups < LOOKUPS:
+            lookup = unknown[0]
+            if lookup.host in effort.seeking or lookup[:2] in self._looked_up:
+                del unknown[0]
+                continue
+            if not self._hosts.join(lookup, effort, self._events.put):
+                if self._lookups or not is_needed:
+                    if not (budget.may_seek_further(len(effort.seeking)) and self._queries.afford_extra(budget)):
+                        return
+                elif not budget.may_seek_server(len(effort.seeking)):
+                    return
+                self._hosts.start(lookup, effort, self._events.put)
+            self._looked_up.add(unknown.pop(0)[:2])
+            self._lookups += 1
+
+    def _look_inside(self, now: float) -> None:
+        """As a last resort, asks the zone about its own hosts. A server that fails our question may answer that."""
+        is_nested = any(names.within(host, self._zone) for host in self._effort.seeking)
+        if self._refusals and not (is_nested or self._doubtful or self._has_alternative):
+            self._candidates.unknown += self._candidates.further_lookups(inside=True)
+            self._look_up_hosts(True, now)
+
+    def _ask_rivals(self, chosen: Candidate, now: float) -> None:
+        wait = chosen.stats.rtt or chosen.stats.patience()
+        if wait > NEAR and len(self._rivals) < RIVALS and not self._subquery.avoid:
+            for rival in self._candidates.rivals(wait, now)[: RIVALS - len(self._rivals)]:
+                query = OutgoingQuery(rival.address, self._key, self._edns.use(rival.address, 0))
+                if not (self._queries.awaited(query, now) or self._queries.afford_extra(self._effort.budget)):
+                    return
+                self._rivals.append(query)
+                rival.tries, rival.ready_at = (
+                    1,
+                    max(self._transmit(query, now, RIVAL_LIFE).overdue, now + UNTIMED_PAUSE),
+                )
+
+    # Sending.
+
+    def _send(self, candidate: Candidate, now: float, *, edns: bool = True) -> bool:
+        """Makes this the chosen server. Returns False if there is no socket for it at present."""
+        address, tries = candidate.address, min(candidate.tries + 1, len(PAUSES))
+        stream = tries == STREAM_TRY
+        edns = edns and self._edns.use(address, self._silences if tries > 1 and not stream else 0)
+        query = OutgoingQuery(address, self._key, edns, stream)
+        if query not in self._in_flight and len(self._in_flight.keys() - self._rivals) >= SOCKETS:
+            if self._outages.of(self._zone).spares_socket():
+                self._beyond_sockets.append(query)
+            elif open_already := [each for each in self._in_flight if each.address == address]:
+                query = open_already[0]
+            else:
+                return False
+        is_only_try = tries == 1 and (candidate.stats.is_backed_off(now) or bool(candidate.poor and self._doubtful))
+        pause = max(PAUSES[tries - 1], 0 if candidate.stats.rtt else UNTIMED_PAUSE)
+        candidate.tries, candidate.ready_at = tries, math.inf if is_only_try else now + pause
+        pending = self._transmit(query, now, QUERY_LIFE)
+        self._awaited, self._overdue = query, pending.overdue
+        self._is_early = not self._silences and pending.overdue - pending.sent < FIRST_PATIENCE
         return True
 
-    def _is_nested(self) -> bool:
-        """Whether this question is itself part of a search for one of the zone's hosts."""
-        return any(names.within(host, self._zone) for host in self._effort.seeking)
-
-    def _is_awaited(self, address: Address) -> bool:
-        return self._queries.is_awaited(Query(address, self._key))
-
-    def _send(self, address: Address, *, edns: bool = True) -> None:
-        self._tries[address] = tries = self._tries.get(address, 0) + 1
-        if tries < TRIES:
-            self._silent.append(address)
-        stream = tries >= STREAM_TRY and address not in self._streamed
-        edns = edns and self._edns.use(address, self._silences if tries > 1 and not stream else 0)
-        query = Query(address, self._key, edns, stream)
-        if query not in self._in_flight and len(self._in_flight) >= SOCKETS:
-            if self._outages.of(self._zone).spares_socket():
-                self._spare.append(query)
-            elif open_ := [each for each in self._in_flight if each.address == address]:
-                query = open_[0]
-            else:
-                return
-        self._effort.budget.spend("upstream_queries")
-        if query.stream:
-            self._streamed.append(address)
-        if flight := self._in_flight.get(query):
-            flight.repeat()
+    def _transmit(self, query: OutgoingQuery, now: float, life: float) -> PendingQuery:
+        self._first_sent = self._first_sent if self._tries else now
+        self._tries += 1
+        if pending := self._in_flight.get(query):
+            self._effort.budget.spend("upstream_queries")
+            pending.repeat(now)
+        elif pending := self._queries.awaited(query, now):
+            pending.listeners.append(self._events.put)
         else:
-            flight = self._in_flight[query] = self._queries.send(query, self._effort.deadline, self._mailbox.put)
-        self._latest, self._sent, self._overdue = query, asyncio.get_running_loop().time(), flight.overdue
+            self._effort.budget.spend("upstream_queries")
+            pending = self._queries.send(
+                query, now, min(postponed(self._effort.deadline), now + life), self._events.put
+            )
+        self._in_flight[query] = pending
+        return pending
 
-    def _receive(self, query: Query, outcome: Outcome) -> Answer | Referral | None:
-        address = query.address
-        del self._in_flight[query]
-        if query == self._latest:
-            self._latest = None
+    # Receiving.
+
+    def _take_addresses(self, news: HostNews) -> None:
+        self._candidates.learn(news)
+        if news.is_glue:
+            return
+        self._lookups -= 1
+        host, rdtype, renew = news.lookup
+        others = [each for each in self._servers.address_types() if each != rdtype]
+        if news.rdatas is None:
+            self._looked_up.update((host, each) for each in others)
+        elif not news.rdatas:
+            self._candidates.unknown[:0] = [HostLookup(host, each, renew) for each in others]
+        if isinstance(news.error, (KnownDownError, OverBudgetError)):
+            self._fault = news.error
+
+    def _receive(self, arrival: Arrival, now: float) -> FinalReply | Referral | None:
+        query, outcome = arrival
+        candidate, took = self._candidates.by_address[query.address], now - self._in_flight.pop(query).sent
+        if query == self._awaited:
+            self._awaited = None
         if isinstance(outcome, Failure):
             # A shared query can time out at another's deadline, and a closed TCP port says nothing about UDP.
             if outcome.cause not in (Cause.TIMEOUT, Cause.INTERRUPTED) and not query.stream:
-                self._give_up_on(address)
-            self._fail(address, str(outcome))
+                candidate.ready_at = math.inf
+            self._note_fault(candidate, str(outcome), took)
             return None
-        self._give_up_on(address)
+        candidate.ready_at = math.inf
+        origin = Origin(source(query.address, edns=query.edns), self._store.now(), self._delegation.cuts)
         try:
-            verdict = self._classify(parse(outcome), source(address, edns=query.edns))
+            verdict = classify(parse(outcome), self._subquery.name, self._subquery.rdtype, origin)
         except MalformedError as error:
             verdict = Unusable(f"a malformed reply ({error})", lame=False)
-        if isinstance(verdict, Unusable) and self._edns.is_refused(query, outcome):
-            self._send(address, edns=False)
+        if not isinstance(verdict, Unusable):
+            return self._accept(query, candidate, verdict, now)
+        if self._edns.is_refused(query, outcome):
+            self._send(candidate, now, edns=False)
             return None
-        return self._weigh(query, verdict)
+        self._refusals += 1
+        if verdict.lame:
+            candidate.stats.set_lame(self._zone, now)
+        elif candidate not in self._failed:
+            self._failed.append(candidate)
+            if candidate.tries == 1 and not self._has_alternative:  # behind one address there may be several servers
+                candidate.poor, candidate.ready_at = True, now
+        self._note_fault(candidate, verdict.reason, took)
+        return None
 
-    def _weigh(self, query: Query, verdict: Answer | Referral | Unusable) -> Answer | Referral | None:
-        health = self._servers.health(query.address)
-        if isinstance(verdict, Unusable):
-            self._refusals += 1
-            if verdict.lame:
-                health.judge(self._zone, lame=True)
-            else:
-                self._failed.add(query.address)
-                if self._thorough and self._tries[query.address] == 1:
-                    self._silent.append(query.address)  # Behind one address there may be several servers.
-            self._fail(query.address, verdict.reason)
-            return None
+    def _accept(
+        self, query: OutgoingQuery, candidate: Candidate, verdict: FinalReply | Referral, now: float
+    ) -> FinalReply | Referral | None:
         self._edns.learn(query)
+        if self._silences and (subscribers := self._effort.budget.subscribers).silent_zone == self._zone:
+            subscribers.silent_zone = None
         self._delegation.answered = self._key
         if outage := self._outages.get(self._zone):
-            outage.heard(by_spare_socket=query in self._spare)
-        for address in self._failed:
-            self._servers.health(address).judge(self._zone, lame=True)
-        doubtful = isinstance(verdict, Answer) and verdict.doubtful
-        health.judge(self._zone, lame=doubtful)
-        if isinstance(verdict, Answer):
-            if self._effort.trace:
-                self._effort.note("reply", self._zone, f"{query.address}: {summary(verdict.steps)}")
-            if doubtful:
-                self._doubtful = self._doubtful or verdict
-                return None
-        return verdict
-
-    def _give_up_on(self, address: Address) -> None:
-        if address in self._silent:
-            self._silent.remove(address)
-
-    def _fail(self, address: Address, reason: str) -> None:
-        self._reason = reason
+            outage.heard(by_spare_socket=query in self._beyond_sockets)
+        for each in self._failed:
+            each.stats.set_lame(self._zone, now)
         if self._effort.trace:
-            self._effort.note("failure", self._zone, f"{address}, asked for {describe(*self._question)}: {reason}")
+            self._note_reply(query, verdict, now)
+        if isinstance(verdict, Referral) or not verdict.doubtful:
+            candidate.stats.set_working(self._zone)
+            return verdict
+        candidate.stats.set_lame(self._zone, now)
+        self._refusals += 1
+        self._doubtful, self._deadline = self._doubtful or verdict, min(self._deadline, now + WAIT_FOR_BETTER)
+        for each in self._candidates.by_address.values():
+            if each.stats.is_lame(self._zone, now):
+                each.poor, each.ready_at = True, math.inf
+        return None
+
+    # Reporting.
+
+    def _failure(self, now: float) -> ResolutionError:
+        if isinstance(self._fault, OverBudgetError) or (self._fault and not self._tries):
+            return self._fault
+        if self._tries:
+            self._note_miss()
+        has_tried_all = self._silences >= STREAM_TRY or (self._silences > 0 and now < self._deadline)
+        if has_tried_all and not self._refusals and not self._has_alternative:
+            self._outages.of(self._zone).back_off(self._key)
+        timed_out = now >= self._deadline or self._silences > 0
+        reason = Cause.TIMEOUT if timed_out and not self._refusals else self._reason
+        hopeless = bool(self._tries) and not (timed_out or self._refusals)
+        return NoAuthorityError(self._zone, reason, hopeless=hopeless, refused=self._refusals > 0)
+
+    def _note_miss(self) -> None:
+        if not self._has_missed:
+            self._has_missed = True
+            addresses = () if self._subquery.avoid else self._candidates.by_address
+            self._outages.of(self._zone).missed(addresses, self._delegation.answered)
+
+    def _note_fault(self, candidate: Candidate, reason: str, took: float) -> None:
+        self._reason = reason
+        self._candidates.blame(candidate.host)
+        if self._effort.trace:
+            text = f"{candidate.address}, asked for {describe(self._subquery.name, self._subquery.rdtype)}: {reason}"
+            self._effort.note("failure", self._zone, text, took)
+
+    def _note_reply(self, query: OutgoingQuery, verdict: FinalReply | Referral, now: float) -> None:
+        others = ", ".join({str(each.address): None for each in self._in_flight if each.address != query.address})
+        also = f" (sooner than {others})" if others else ""
+        took = now - self._first_sent
+        if isinstance(verdict, Referral):
+            hosts = " ".join(names.to_text(names.read(rdata)) for rdata in verdict.ns.rdatas)
+            text = f"{query.address} refers to {hosts}{also}"
+            self._effort.note("referral", verdict.ns.name, text, took)
+        else:
+            self._effort.note("reply", self._zone, f"{query.address}: {summary([verdict.step])}{also}", took)

@@ -13,13 +13,15 @@ from boundary.tasks import Tasks
 from resolver.dnssec.anchors import Anchors
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.validator import Validator
-from resolver.recursion.iterator import Iterator, Subquery
+from resolver.recursion.iterator import Iterator
+from resolver.recursion.minimisation import suffix_lists
+from resolver.resolve.aliases import AliasGuesses
 from resolver.resolve.routing import Route, Routes
 from resolver.resolve.sources import Begun, Sources
-from resolver.result import UNBOUNDED, Clock, Follow, ResolutionError, Result, TtlBounds
+from resolver.result import UNBOUNDED, Clock, ResolutionError, Result, TtlBounds
 from resolver.rrcache.delegation import Hints
-from resolver.rrcache.effort import Budget, Effort, Trace
-from resolver.rrcache.steps import Kind, Security, Step
+from resolver.rrcache.effort import Budget, Effort, Subscribers
+from resolver.rrcache.steps import Kind, Security, Step, Subquery
 from resolver.rrcache.store import Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
@@ -56,9 +58,11 @@ class ChainResolver:
         self.routes = Routes(routes)
         self.route = self.routes.of
         self._store = store = Store(settings.cache_bytes, ttls, clock, limits)
-        iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
+        self._iterator = iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
+        if settings.qname_minimisation and not self.routes.find(names.ROOT, 0).forwarder:
+            suffix_lists()  # so that no question waits for them to be read
 
     def stays_on(self, route: Route, chain: list[Name], rdtype: int) -> bool:
         """Whether the last alias of the chain may be followed, and is asked for on the same route."""
@@ -84,6 +88,7 @@ class ChainResolver:
     def flush(self, top: Name = names.ROOT) -> None:
         """Forgets `top` and all below it."""
         self._store.flush(top)
+        self._iterator.flush(top)
         if self._validator:
             self._validator.flush(top)
 
@@ -92,35 +97,37 @@ class ChainResolver:
         key: Key,
         checking_disabled: bool,
         deadline: float,
-        follow: Follow | None = None,
-        trace: Trace | None = None,
+        subscribers: Subscribers | None = None,
         begun: Begun = None,
     ) -> Result:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
-        effort = Effort(Budget(self._settings, self._limits, self.tasks), deadline, trace)
+        subscribers = subscribers or Subscribers()
+        effort = Effort(Budget(self._settings, self._limits, self.tasks, subscribers), deadline, subscribers.trace)
         result = Result(dns.rcode.NOERROR, secure=True)
         name, rdtype, _ = split_key(key)
         asked, visited, validating = name, {name}, not checking_disabled
         self._store.now()  # notices a clock that was set back
         beside: tuple[RRset, ...] = ()  # the proofs that came with the last alias
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
+        guesses = AliasGuesses(self._sources, rdtype, effort)
         if begun:
             unchecked = checking_disabled or self.validates(self.routes.find(name, rdtype), checking_disabled)
             ahead = await self._sources.fetch(Subquery(name, rdtype), effort, unchecked, begun)
         while True:
             route = self.routes.find(name, rdtype)
             validator = self._validator if route.dnssec and validating else None
-            if result.unfinished and (validator or not ahead) and follow and not follow(result):
+            if result.unfinished and (validator or not ahead) and not subscribers.follow(result):
                 return result
-            if not (ahead or route.forwarder) and (kept := self._sources.answers.get(name, rdtype, for_client=True)):
-                ahead = [kept]
+            ahead = ahead or await self._from_caches(name, rdtype, route, validator, effort)
+            is_forwarded = route.forwarder is not None
+            asking = (
+                validator.prepare(name, rdtype, effort, forwarded=is_forwarded) if validator and not ahead else effort
+            )
+            if not (ahead or is_forwarded):
+                ahead = await guesses.steps_for(name, asking)
             if validator:
-                ahead = ahead or await validator.synthesise(name, rdtype, route.zone, effort)
                 try:
                     accept = partial(_accept, validator, effort, beside)
-                    asking = (
-                        effort if ahead else validator.prepare(name, rdtype, effort, forwarded=bool(route.forwarder))
-                    )
                     ahead = await self._sources.fetch_accepted(name, rdtype, asking, accept, ahead)
                 except ResolutionError as error:
                     if not (names.closest(asked, self._time_servers) and _is_early(validator, name, error)):
@@ -139,6 +146,14 @@ class ChainResolver:
             if name in visited:
                 raise ResolutionError(EDECode.OTHER, f"the aliases loop at {names.to_text(name)}")
             visited.add(name)
+
+    async def _from_caches(
+        self, name: Name, rdtype: int, route: Route, validator: Validator | None, effort: Effort
+    ) -> list[Step]:
+        """Returns the name's cached step, or one that follows from validated records (RFC 8198), if there is one."""
+        if not route.forwarder and (kept := self._sources.answers.get(name, rdtype, for_client=True)):
+            return [kept]
+        return await validator.synthesise(name, rdtype, route.zone, effort) if validator else []
 
 
 def _is_early(validator: Validator, name: Name, error: ResolutionError) -> bool:

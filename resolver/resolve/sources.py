@@ -1,7 +1,8 @@
 """Gets the steps for a name from the cache, a forwarder or an authority, and from another if they are bad."""
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import dns.rcode
@@ -9,12 +10,12 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from boundary.aged import Aged
-from resolver.recursion.iterator import Iterator, Subquery
+from resolver.recursion.iterator import Iterator
 from resolver.resolve.routing import Routes, Upstreams
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import Kind, Origin, Step, of_type, read_steps, summary
+from resolver.rrcache.steps import Kind, Origin, Step, Subquery, of_type, read_steps, summary
 from resolver.rrcache.store import Store
 from resolver.wire.names import ROOT, Name
 from resolver.wire.reader import MalformedError, Message, parse
@@ -27,11 +28,10 @@ Begun = Awaitable[tuple[bytes, str]] | None
 """The reply to come, and its upstream, if the fast path has sent the question to its forwarder already."""
 
 WARN_AGAIN = 3600
-SERVERS_TRIED = 4
+SERVERS_TRIED = 8
 """How many servers' replies to one question are looked at before the fault is taken to be the zone's."""
-
-HOST_ALIASES = 4
-"""A name server's name must be no alias (RFC 2181 §10.3), but some are."""
+SHARE_AFTER_BOGUS = 0.3
+"""The share of the time left that goes to finding a better server, so that the client hears of the fault in time."""
 
 
 class Sources:
@@ -41,11 +41,11 @@ class Sources:
         self._iterator = iterator
         self._store = store
         self._quiet_until: dict[str, int] = {}
-        iterator.hosts = self
+        iterator.lookups.source = self
 
     def known(self, name: Name, rdtype: int) -> list[Step]:
         """The cached step, if any, for the chain of trust. That can also use what a referral said about DS."""
-        step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.referral_ds(name))
+        step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.delegations.ds(name))
         return [step] if step else []
 
     async def fetch_unchecked(self, name: Name, rdtype: int, effort: Effort) -> list[Step]:
@@ -62,9 +62,9 @@ class Sources:
         """
         fault: ResolutionError | None = None
         avoid: list[str] = []
-        steps, infer, unchecked = known, True, True
+        steps, whole, unchecked = known, False, True
         while len(avoid) < SERVERS_TRIED:
-            subquery = Subquery(name, rdtype, avoid, infer)
+            subquery = Subquery(name, rdtype, avoid, whole)
             try:
                 steps = steps or await self.fetch(subquery, effort, unchecked)
             except OverBudgetError:
@@ -77,34 +77,19 @@ class Sources:
             except RejectedError as error:
                 self.answers.forget(steps[0])
                 self._warn_if_stripped(steps[0])
-                if steps[0].inferred:
-                    infer = False
+                if steps[0].inferred and error.error.code == EDECode.NSEC_MISSING and not whole:
+                    whole = True
                 else:
                     effort.note("bogus", name, f"{steps[0].origin.server}: {error}")
                     fault = fault or error
                     if steps[0].origin.forwarded and unchecked:
                         unchecked = False
                     elif steps is not known:
+                        effort = effort if avoid else effort.hurried(SHARE_AFTER_BOGUS)
                         avoid.append(steps[0].origin.server)
-                        effort = effort.hurried(0.7)
                 steps = []
         assert fault
         raise fault if isinstance(fault, KnownDownError) else ResolutionError(*fault.error)
-
-    def cached_addresses(self, host: Name, rdtype: int) -> Collection[bytes] | None:
-        step = self.answers.get(host, rdtype)
-        return step.answer[0].rdatas if step and step.kind is Kind.DATA else None
-
-    async def find_addresses(self, host: Name, rdtype: int, effort: Effort) -> Collection[bytes] | None:
-        """None if there is no such host. Not validated: what the server says will be, and so no key waits on a key."""
-        for _ in range(HOST_ALIASES):
-            step = self.answers.get(host, rdtype) or (await self.fetch(Subquery(host, rdtype), effort, False))[-1]
-            if step.kind is Kind.DATA:
-                return step.answer[0].rdatas
-            if step.kind is not Kind.ALIAS:
-                return () if step.kind is Kind.NODATA else None
-            host = step.answer[-1].target
-        return None
 
     async def fetch(self, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun = None) -> list[Step]:
         """Asks upstream, a forwarder with CD if `unchecked`. The steps are not validated."""
@@ -113,10 +98,9 @@ class Sources:
             return await self._forward(route.forwarder, subquery, effort, unchecked, begun)
         if route.withheld:
             return [Step(Kind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
-        steps = await self._iterator.fetch(subquery, route.servers, effort)
-        for step in steps:
-            self.answers.put(step)
-        return steps
+        step = await self._iterator.fetch(subquery, route.servers, effort)
+        self.answers.put(step)
+        return [step]
 
     async def _forward(
         self, forwarder: Upstreams, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun
@@ -130,6 +114,7 @@ class Sources:
 
         while True:
             effort.budget.spend("upstream_queries")
+            began = asyncio.get_running_loop().time()
             try:
                 wire, upstream = await (
                     begun or forwarder.ask(make_key(name, rdtype), unchecked, effort.deadline, avoid)
@@ -146,7 +131,9 @@ class Sources:
                 avoid, begun = (*avoid, upstream), None
             else:
                 if effort.trace:
-                    effort.note("reply", name, f"{upstream}: {summary(steps)}")
+                    effort.note(
+                        "reply", name, f"{upstream}: {summary(steps)}", asyncio.get_running_loop().time() - began
+                    )
                 return steps
 
     def _warn_if_stripped(self, step: Step) -> None:

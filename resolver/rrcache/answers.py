@@ -18,10 +18,15 @@ BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY,
 """A name's alias does not settle these questions (RFC 4035 §2.5)."""
 
 
+TARGET_KEPT = 7 * 86400
+"""Seconds for which it is remembered where an alias has led."""
+
+
 class Answers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._steps: Shelf[Step] = Shelf(store)
+        self._last_targets: Shelf[Name] = Shelf(store)
 
     def get(self, name: Name, rdtype: int, *, for_client: bool = False) -> Step | None:
         step = self._steps.get(name, rdtype)
@@ -30,6 +35,10 @@ class Answers:
         if step and for_client and not is_fresh(step.origin.received, self._store.end_of(step), self._store.now()):
             return None
         return step
+
+    def last_target(self, name: Name, rdtype: int) -> Name | None:
+        """Returns where the name led when it was last seen, if it was an alias then. That may have expired."""
+        return None if rdtype in BESIDE_CNAME else self._last_targets.get(name)
 
     def redirect(self, name: Name, rdtype: int, highest: Name) -> Step | None:
         """A validated DNAME, at `highest` or below, also holds for names that were never asked (RFC 6672 §3.4)."""
@@ -45,15 +54,14 @@ class Answers:
         """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
         if step.origin.forwarded or not (step.answer or step.soa):
             return
-        if step.inferred and step.security is not Security.SECURE:
-            return
         if step.security is Security.UNCHECKED:  # any of its signatures may turn out to be the good one
             originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
             step.cap_ttls(min(self._store.max_ttl, max(originals, default=LARGEST_TTL)))
-        if step.aliased and step.security is not Security.SECURE:
-            held = self.get(step.name, step.rdtype, for_client=True)
-            if held and held is not step and (not held.aliased or held.security is Security.SECURE):
-                return
+        if _slot(step) == _ANY_ALIAS:
+            target = step.answer[-1].target
+            self._last_targets.put(step.name, target, step.origin.received + TARGET_KEPT, len(target))
+        elif step.rdtype not in BESIDE_CNAME:
+            self._last_targets.drop(step.name)
         self._steps.drop(step.name, step.rdtype)
         self._steps.put(step.name, step, self._store.end_of(step), step.size, _slot(step))
         if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:

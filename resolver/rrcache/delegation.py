@@ -1,5 +1,6 @@
 """A zone's servers, as its parent names them."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -50,6 +51,19 @@ class Delegation:
     """Further servers that the zone itself names."""
     answered: Key | None = None
     """The last question that got a usable reply."""
+    renew_at: int = FOR_EVER
+    """The wall-clock time from which a use makes us ask the parent for it again. The times below are the loop's."""
+    learned: float = math.inf
+    recheck_at: float = -math.inf
+    recheck_pause: float = 0
+    """When its servers fail, the parent is asked whether they have changed, but with growing pauses."""
+    look_again_at: float = -math.inf
+    """Until then, servers whose addresses are unknown are looked up only if the others fail."""
+
+    def has_servers_of(self, other: "Delegation") -> bool:
+        return self.hosts.keys() == other.hosts.keys() and all(
+            set(glue) == set(other.hosts[host]) for host, glue in self.hosts.items()
+        )
 
     @property
     def zone(self) -> Name:
@@ -71,6 +85,11 @@ class Delegation:
         for host, addresses in (self.hosts | self.child_hosts).items():
             size += len(host) + OBJECT_BYTES * (3 + len(addresses))
         return size
+
+
+def renewal_time(received: int, expires: int) -> int:
+    """Returns when a delegation or a server's address that is in use is renewed: in the last fifth of its life."""
+    return expires - (expires - received) // 5
 
 
 def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:

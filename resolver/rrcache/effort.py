@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from dns.edns import EDECode
 
+from boundary.pauses import postponed
 from boundary.tasks import Tasks
-from resolver.result import ResolutionError
+from resolver.result import ResolutionError, Result
 from resolver.rrcache.delegation import Delegation
 from resolver.settings import WorkLimits
 from resolver.wire.names import Name
+from resolver.wire.records import Key
 
 Work = Literal[
     "upstream_queries", "chain_length", "trust_links", "signature_checks", "signature_failures", "nsec3_hashes"
@@ -29,9 +31,27 @@ class Event(NamedTuple):
     text: str
     depth: int
     """How many lookups of name servers' addresses it is nested in."""
+    took: float = 0
+    """The seconds that were spent waiting for it, which end now."""
 
 
 Trace = Callable[[Event], None]
+
+
+class Subscribers:
+    """The queries that wait for a resolution, as the resolver sees them. This base class permits everything."""
+
+    trace: Trace | None = None
+    silent_zone: Name | None = None
+    """The zone whose servers the resolution is waiting for in vain. A query that runs out of time is told of it."""
+
+    def follow(self, result: Result) -> bool:
+        """Takes an unfinished result, and returns whether to ask for the target of its last alias."""
+        return True
+
+    def permits(self, key: Key) -> bool:
+        """Returns whether the policy of any of them would let this question be asked ahead of need."""
+        return True
 
 
 class OverBudgetError(ResolutionError):
@@ -49,8 +69,25 @@ class Budget:
     """How often each limit has acted, in the whole process."""
     tasks: Tasks = field(default_factory=Tasks)
     """Owns the work that runs beside the question, which may outlast it."""
+    subscribers: Subscribers = field(default_factory=Subscribers)
     spent: dict[Work, int] = field(default_factory=dict)
     missing_servers: int = 0
+    host_lookups: int = 0
+    """How many lookups of name servers' addresses are running."""
+
+    @property
+    def has_plenty(self) -> bool:
+        """Whether so much is left that work which only saves time cannot starve the work that is needed."""
+        limits = self.limits
+        return (
+            self.spent.get("upstream_queries", 0) < limits.upstream_queries / 3
+            and self.missing_servers < limits.missing_servers / 2
+        )
+
+    def may_seek_further(self, depth: int) -> bool:
+        """Whether to look up a name server beside others. Even if all that are running fail, the limit must hold."""
+        limits = self.limits
+        return depth < limits.lookup_depth and self.missing_servers + self.host_lookups < limits.missing_servers
 
     def may_seek_server(self, depth: int) -> bool:
         """These two limits end no resolution, since a server that is already known may still answer."""
@@ -81,11 +118,11 @@ class Effort(NamedTuple):
     seeking: tuple[Name, ...] = ()
     """The name servers whose addresses this part is needed for, outermost first. A repeat is a cycle."""
     entering: "Callable[[Delegation, Effort], None] | None" = None
-    """Is told of each zone that is about to be asked, except while a name server's address is looked up."""
+    """Is told of each zone that is about to be asked for this part's own name."""
 
     @property
     def time_left(self) -> float:
-        return self.deadline - asyncio.get_running_loop().time()
+        return postponed(self.deadline) - asyncio.get_running_loop().time()
 
     def hurried(self, share: float) -> "Effort":
         """For work that has an alternative, so that time is left for that."""
@@ -100,6 +137,6 @@ class Effort(NamedTuple):
 
         self.budget.tasks.spawn(run(), "work beside a resolution")
 
-    def note(self, kind: EventKind, name: Name, text: str) -> None:
+    def note(self, kind: EventKind, name: Name, text: str, took: float = 0) -> None:
         if self.trace:
-            self.trace(Event(kind, name, text, len(self.seeking)))
+            self.trace(Event(kind, name, text, len(self.seeking), took))

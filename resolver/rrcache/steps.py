@@ -1,9 +1,10 @@
 """An answer is a chain of steps: any aliases, then the records or a denial. Scrubbing is reading those steps out of a
 reply, and leaving the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 import dns.rcode
 from dns.rdatatype import RdataType
@@ -12,7 +13,7 @@ from resolver.wire import names
 from resolver.wire.dnssec import Signature, read_nsec
 from resolver.wire.names import Name
 from resolver.wire.reader import Message, Section
-from resolver.wire.records import OBJECT_BYTES, ExtendedError, RRset, describe
+from resolver.wire.records import LONGEST_DENIAL, OBJECT_BYTES, ExtendedError, RRset, describe
 
 PROOF_TYPES = (RdataType.NSEC, RdataType.NSEC3)
 
@@ -30,6 +31,17 @@ class Security(Enum):
     UNCHECKED = auto()
     INSECURE = auto()
     SECURE = auto()
+
+
+class Subquery(NamedTuple):
+    """One name and type that a resolution needs."""
+
+    name: Name
+    rdtype: int
+    avoid: Collection[str] = ()
+    """Servers whose answers were bad."""
+    whole: bool = False
+    """A registry's signed denial of an ancestor did not cover the name, so it has to be asked for the name itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +80,7 @@ class Step:
     remark: ExtendedError | None = None
     """Why it is insecure in spite of its signatures."""
     inferred: bool = False
-    """The server denied only an ancestor of the name. That counts if it validates (RFC 8020)."""
-    aliased: bool = False
-    """It came after an alias, where the reply's AA bit does not reach (RFC 2181 §5.4.1)."""
+    """A registry denied an ancestor of the name, and never saw the rest (RFC 8020)."""
     contradicted: bool = False
     """The server's CNAME was not the one that its DNAME gives."""
     beside: tuple[RRset, ...] = ()
@@ -111,18 +121,16 @@ def read_steps(
     """At least one step, and at most `longest`. If the last is an alias, the reply does not settle its target."""
     steps: list[Step] = []
     while step := _positive(reply, name, rdtype, origin):
-        step.aliased = bool(steps)
         steps.append(step)
-        if step.kind is not Kind.ALIAS or len(steps) >= longest:
+        if step.kind is not Kind.ALIAS:
             return steps
-        step.beside = steps[0].beside if step.aliased else _proofs(reply, origin.zone)
+        step.beside = steps[0].beside or _proofs(reply, origin.zone)
         name = step.answer[-1].target
-        if not speaks_for(name):
+        if len(steps) >= longest or not speaks_for(name):
             return steps
     denial = read_denial(reply, name, rdtype, origin)
     # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
-    if not steps or denial.soa or (denial.kind is Kind.NXDOMAIN and (origin.forwarded or denial.authority)):
-        denial.aliased = bool(steps)
+    if not steps or denial.soa or denial.kind is Kind.NXDOMAIN:
         steps.append(denial)
     return steps
 
@@ -134,7 +142,7 @@ def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step
         return Step(kind, name, rdtype, origin, authority=_proofs(reply, origin.zone))
     soa = max(soas, key=lambda soa: len(soa.name))
     # RFC 2308 §5 and RFC 9077: all of a denial lives as long as its SOA allows.
-    ttl = soa.denial_ttl
+    ttl = min(soa.denial_ttl, LONGEST_DENIAL)
     authority = tuple(rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name)))
     return Step(kind, name, rdtype, origin, authority=authority)
 

@@ -7,7 +7,7 @@ from dns.rdatatype import RdataType
 
 from resolver.wire.names import Name, within
 from resolver.wire.reader import Reader
-from resolver.wire.records import IN, LARGEST_TTL, Key, split_key
+from resolver.wire.records import IN, LARGEST_TTL, LONGEST_DENIAL, Key, split_key
 from resolver.wire.writer import LARGEST, Writer
 
 MOST_RECORDS = 64
@@ -56,7 +56,7 @@ class Copier:
         soa = reader.record()
         if reader.rdtype != _SOA or reader.rdclass != IN or not within(name, reader.owner):
             return False
-        self._add(1, reader.owner, _SOA, min(reader.ttl, int.from_bytes(soa[-4:])), soa)  # RFC 2308 §5
+        self._add(1, reader.owner, _SOA, min(reader.ttl, int.from_bytes(soa[-4:]), LONGEST_DENIAL), soa)  # RFC 2308 §5
         return True
 
     def _add(self, section: int, name: Name, rdtype: int, ttl: int, rdata: bytes) -> None:

@@ -21,6 +21,8 @@ DO = 0x8000
 IN = 1
 EDNS_SIZE = 1232
 LARGEST_TTL = 2**31 - 1
+LONGEST_DENIAL = 3600
+"""Seconds for which another server's denial is kept at most, so that a new name soon appears (RFC 2308 §5)."""
 OBJECT_BYTES = 64
 """About what Python spends on one more small object and the pointer to it."""
 

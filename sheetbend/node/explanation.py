@@ -18,7 +18,8 @@ from boundary.networks import within
 from resolver.cache.packing import unpack
 from resolver.config import CoreConfig
 from resolver.core import Core
-from resolver.result import Follow, Result
+from resolver.result import Result
+from resolver.rrcache.effort import Subscribers
 from resolver.stages.query import DROP, TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire import names
@@ -92,7 +93,7 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
 class _Offline:
     """Stands in for the resolver. Every name exists, and has no records."""
 
-    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, follow: Follow) -> Result:
+    async def resolve(self, key: Key, checking_disabled: bool, deadline: float, subscribers: Subscribers) -> Result:
         return Result(dns.rcode.NOERROR)
 
 

@@ -16,7 +16,7 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.result import ResolutionError, Result
-from resolver.rrcache.effort import Event
+from resolver.rrcache.effort import Event, Subscribers
 from resolver.wire import names
 from resolver.wire.objects import to_objects
 from resolver.wire.records import ExtendedError, Key, RRset, make_key, split_key
@@ -74,8 +74,10 @@ async def _resolve(config: Config, key: Key, show: Callable[[Line], None]) -> Re
         elapsed = round((loop.time() - began) * 1000, 1)
         show({**event._asdict(), "name": names.to_text(event.name), "milliseconds": elapsed})
 
+    subscribers = Subscribers()
+    subscribers.trace = trace
     try:
-        return await resolver.resolve(key, False, began + SECONDS, trace=trace)
+        return await resolver.resolve(key, False, began + SECONDS, subscribers)
     except ResolutionError as error:
         return Result(dns.rcode.SERVFAIL, error=error.error)
     finally:

@@ -97,3 +97,16 @@ async def test_not_even_the_keys_of_a_listed_target_are_asked_for(rig, tmp_path,
     assert (await rig.ask("www.shop.com.")).rcode() == NXDOMAIN
     asked = [each[0] for each in route.forwarder.asked] + [each.name for each in internet.sent]
     assert "www.shop.com." in asked and not [name for name in asked if "evil" in name]
+
+
+@with_rig
+async def test_a_chain_that_one_group_cuts_short_leaves_another_its_stale_answer(rig, tmp_path):
+    upstream = serve(rig, tmp_path, *CHAIN)
+    whole = data(await rig.ask(client=FREE))
+    await asyncio.sleep(200)
+    assert (await rig.ask()).rcode() == NXDOMAIN
+    asked = list(upstream.asked)
+    assert ((await rig.ask()).rcode(), upstream.asked) == (NXDOMAIN, asked)
+    upstream.delay = 100
+    assert data(await rig.ask(client=FREE)) == whole
+    assert rig.verdicts[-1].kind is Kind.STALE

@@ -36,7 +36,7 @@ async def test_over_its_rate_a_datagram_client_is_sent_to_tcp(rig):
     assert (await rig.ask(client=UDP)).answer
 
 
-@pytest.mark.parametrize(("delay", "counted"), [(4, 0), (4.85, 1)])
+@pytest.mark.parametrize(("delay", "counted"), [(4, 0), (4.9, 1), (15, 1)])
 @with_rig
 async def test_a_failure_at_the_deadline_counts_against_the_time_limit(rig, delay, counted):
     def fail(_):

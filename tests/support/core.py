@@ -70,7 +70,7 @@ class Rig:
             **more,
         )
 
-    async def resolve(self, key, checking_disabled, deadline, follow):
+    async def resolve(self, key, checking_disabled, deadline, subscribers):
         question = Question.from_key(key)
         self.resolved.append((question.name.to_text(), checking_disabled))
         script = self.script

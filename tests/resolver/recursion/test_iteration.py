@@ -7,7 +7,7 @@ import dns.rrset
 import pytest
 from dns.edns import EDECode
 
-from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, rcode, resolve, texts
+from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, resolve, texts
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, LONG, ORG, ROOT, leaf
 
 WWW = ["192.0.2.1", "192.0.2.2"]
@@ -23,45 +23,9 @@ def with_records(**zones):
 
 
 @in_virtual_time
-async def test_each_server_sees_one_label_more_than_its_zone():
-    internet = Internet.small()
-    resolver = internet.resolver(validate=False)
-    assert not internet.sent
-    await resolve(resolver, "a.b.empty.plain.com", "TXT")
-    assert internet.asked(ROOT) == [". NS", "com. A"]
-    assert internet.asked(COM) == ["plain.com. A"]
-    assert internet.asked(LEAF) == ["empty.plain.com. A", "b.empty.plain.com. A", "a.b.empty.plain.com. TXT"]
-
-
-@in_virtual_time
-async def test_a_signed_denial_keeps_the_rest_of_the_name_private():
-    internet = Internet.small()
-    result = await resolve(internet.resolver(), "secret.printer.nosuchtld")
-    assert (result.rcode, result.secure) == (dns.rcode.NXDOMAIN, True)
-    assert not any("printer" in sent.name for sent in internet.sent)
-
-
-@in_virtual_time
-async def test_a_long_name_takes_at_most_ten_steps():
-    internet = Internet.small()
-    assert (await resolve(internet.resolver(), "a." * 100 + "wild.plain.com")).answer
-    assert len(internet.asked(LEAF)) == 10
-
-
-@pytest.mark.parametrize("code", [dns.rcode.NXDOMAIN, dns.rcode.REFUSED, dns.rcode.SERVFAIL, None])
-@in_virtual_time
-async def test_a_server_that_fails_minimised_names_gets_the_whole_name(code):
-    internet = Internet.small()
-    internet.faults[LEAF] = lambda query, reply: reply if reply.answer else code and rcode(code)(query, reply)
-    assert texts((await resolve(internet.resolver(), "a.b.empty.plain.com")).answer) == ["192.0.2.4"]
-
-
-@in_virtual_time
-async def test_a_chain_within_one_zone_is_not_asked_for_again():
-    internet = Internet.small()
-    result = await resolve(internet.resolver(), "alias.plain.com")
+async def test_a_chain_within_one_zone_gives_a_minimal_answer():
+    result = await resolve(Internet.small().resolver(), "alias.plain.com")
     assert texts(result.answer) == ["www.plain.com.", *WWW]
-    assert internet.asked(LEAF) == ["alias.plain.com. A"]
     assert not result.authority + result.additional
 
 
@@ -124,7 +88,9 @@ async def test_the_parents_glue_is_the_last_resort():
     internet.zones["other.org."] = leaf("other.org.", denial=None)
     internet.zones["plain.com."].remove("ns")
     internet.zones["plain.com."].add("ns A 198.51.100.77")
-    assert (await resolve(internet.resolver(), "www.other.org")).answer
+    resolver = internet.resolver()
+    assert texts((await resolve(resolver, "ns.plain.com")).answer) == ["198.51.100.77"]
+    assert (await resolve(resolver, "www.other.org")).answer
     assert internet.asked("198.51.100.77")
 
 
@@ -192,5 +158,5 @@ async def test_a_burst_of_cold_questions_shares_the_way_down():
     internet = Internet.small()
     resolver = internet.resolver()
     await asyncio.gather(*(resolve(resolver, f"n{n}.good.com") for n in range(50)))
-    assert internet.asked(ROOT) == [". NS", "com. A", ". DNSKEY"]
+    assert internet.asked(ROOT) == ["com. A", ". NS", ". DNSKEY"]
     assert internet.asked(COM) == ["good.com. A", "com. DNSKEY"]

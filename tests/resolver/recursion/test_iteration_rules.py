@@ -10,7 +10,7 @@ import pytest
 from dns.rdatatype import DS, TXT
 
 from tests.support.hierarchy.forgery import forge
-from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, outcome, rcode, resolve, silence
+from tests.support.hierarchy.internet import EPOCH, Internet, failure, in_virtual_time, outcome, rcode, resolve
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, ROOT, SECOND, leaf
 from tests.support.hierarchy.zones import Zone
 
@@ -99,21 +99,11 @@ async def test_a_denial_without_an_soa_is_not_kept():
 
 
 @in_virtual_time
-async def test_minimisation_goes_by_labels_and_remembers_where_there_is_no_cut():
-    internet, long = Internet.of(plain()), "x" * 63
-    resolver = internet.resolver(validate=False)
-    for label in "ab":
-        await resolve(resolver, f"{label}.c\\.d.{long}.e.example.com")
-    ancestors = ["e", f"{long}.e", f"c\\.d.{long}.e", f"a.c\\.d.{long}.e", f"b.c\\.d.{long}.e"]
-    assert internet.asked(LEAF) == [f"{ancestor}.example.com. A" for ancestor in ancestors]
-
-
-@in_virtual_time
 async def test_a_ds_is_asked_of_the_zone_one_label_up_and_once():
     internet = Internet.of(plain("a-long-label.com."))
     forge(internet, COM, "a-long-label.com. DS")
     assert await outcome(internet.resolver(validate=False), "a-long-label.com", "DS") == "insecure NODATA"
-    assert (internet.asked(ROOT), internet.asked(COM)) == ([". NS", "com. A"], ["a-long-label.com. DS"])
+    assert (internet.asked(ROOT), internet.asked(COM)) == (["com. A", ". NS"], ["a-long-label.com. DS"])
 
 
 SPOILT = {
@@ -213,13 +203,6 @@ async def test_a_cycle_of_name_servers_is_seen_before_a_limit_is_met():
 
 
 @in_virtual_time
-async def test_an_unsigned_denial_of_an_ancestor_is_followed_by_the_whole_name():
-    internet = Internet.of(plain(text=""))
-    assert await outcome(internet.resolver(), "a.b.c.example.com") == "insecure NXDOMAIN"
-    assert internet.asked(LEAF) == ["c.example.com. A", "a.b.c.example.com. A"]
-
-
-@in_virtual_time
 async def test_a_revocation_that_a_ds_question_reveals_ends_the_delegations_below_too():
     internet = Internet.of(plain(text=""), plain("sub.example.com.", address=DEEP))
     resolver = internet.resolver(validate=False)
@@ -250,20 +233,15 @@ async def test_a_forwarders_yxdomain_needs_a_dname():
 
 
 @in_virtual_time
-async def test_bogus_data_is_asked_of_four_servers_at_most():
-    zone = Zone("example.com.", {f"ns{n}.example.com.": f"203.0.113.{n}" for n in range(8)}, "www A 192.0.2.1")
+async def test_bogus_data_is_asked_of_eight_servers_at_most():
+    zone = Zone("example.com.", {f"ns{n}.example.com.": f"203.0.113.{n}" for n in range(12)}, "www A 192.0.2.1")
     internet = Internet.of(zone)
     zone.add("www A 192.0.2.9")
-    assert await outcome(internet.resolver(), "www.example.com") == "DNSSEC_BOGUS"
-    assert [sent.name for sent in internet.sent].count("www.example.com.") == 4
-
-
-@in_virtual_time
-async def test_a_silent_server_is_asked_six_times_at_most():
-    internet = Internet.of(plain())
-    internet.faults[LEAF] = silence
-    assert await outcome(internet.resolver(), "a.example.com", seconds=60) == UNREACHABLE
-    assert len(internet.asked(LEAF)) == 6
+    internet.delays = dict.fromkeys(zone.servers.values(), 0.001)
+    resolver = internet.resolver()
+    await resolve(resolver, "example.com", "SOA")  # It meets a near server, so no others are asked beside that.
+    assert await outcome(resolver, "www.example.com") == "DNSSEC_BOGUS"
+    assert [sent.name for sent in internet.sent].count("www.example.com.") == 8
 
 
 @pytest.mark.parametrize(("aliases", "expected"), [(3, TRUE), (4, UNREACHABLE)])

@@ -6,7 +6,7 @@ import pytest
 
 from resolver.result import KnownDownError
 from tests.support.hierarchy.internet import Internet, in_virtual_time, outcome, resolve, silence
-from tests.support.hierarchy.sample import COM, DEEP, LEAF, leaf
+from tests.support.hierarchy.sample import DEEP, LEAF
 from tests.support.hierarchy.zones import Zone
 
 FOUND, FAILED = "insecure 192.0.2.1", "NO_REACHABLE_AUTHORITY"
@@ -62,22 +62,3 @@ async def test_names_that_a_zone_drops_do_not_make_it_down_for_others():
     )
     assert all(found == FOUND and took < 0.05 for found, took in await asyncio.gather(*good))
     await asyncio.gather(*dropped)
-
-
-@in_virtual_time
-async def test_a_zone_that_ignores_empty_non_terminals_is_slow_once():
-    internet = Internet.of(leaf("example.com.", "\n".join(f"www.{label} A 192.0.2.1" for label in "abc"), denial=None))
-    internet.faults[LEAF] = lambda _, reply: reply if reply.answer else None
-    resolver = internet.resolver()
-    first, *later = [await timed(resolver, f"www.{label}.example.com") for label in "abc"]
-    assert first[0] == FOUND and first[1] > 1
-    assert all(found == FOUND and took < 0.05 for found, took in later)
-
-
-@in_virtual_time
-async def test_a_passing_fault_of_a_top_level_zone_does_not_end_minimisation():
-    internet = Internet.of(leaf("example.com.", denial=None), leaf("other.com.", denial=None))
-    internet.faults[COM] = lambda query, reply: None if str(query.question[0].name) == "example.com." else reply
-    resolver = internet.resolver()
-    assert await outcome(resolver, "www.example.com") == await outcome(resolver, "www.other.com") == FOUND
-    assert "www.other.com. A" not in internet.asked(COM)

@@ -47,7 +47,8 @@ async def test_the_faster_server_gets_the_load():
     internet = Internet.small()
     internet.delays = {LEAF: 0.25, SECOND: 0.05}
     await twenty_questions(internet)
-    assert len(internet.asked(LEAF)) == 1
+    assert {asked.split(".")[0] for asked in internet.asked(LEAF)} <= {"n0", "n1"}  # until it has been timed
+    assert asyncio.get_running_loop().time() == pytest.approx(2 * 0.01 + 20 * 0.05)
 
 
 @pytest.mark.parametrize(
@@ -59,11 +60,13 @@ async def test_a_dead_or_lame_server_is_remembered_but_not_for_ever(fault):
     internet.delays[SECOND] = 0.05
     internet.faults[LEAF] = fault
     resolver = await twenty_questions(internet)
-    assert len(internet.asked(LEAF)) == 1
+    assert {asked.split(".")[0] for asked in internet.asked(LEAF)} <= {"n0", "n1"}
+    assert asyncio.get_running_loop().time() == pytest.approx(2 * 0.01 + 20 * 0.05)
     await asyncio.sleep(1000)
+    internet.sent.clear()
     for number in range(5):
         await resolve(resolver, f"later{number}.good.com")
-    assert len(internet.asked(LEAF)) == 2
+    assert internet.asked(LEAF) == ["later0.good.com. A"]
 
 
 @pytest.mark.parametrize("fault", [rcode(dns.rcode.SERVFAIL), cuts_short])

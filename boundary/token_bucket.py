@@ -1,4 +1,4 @@
-"""A trickle of tries for what is likely to fail."""
+"""A rate limit for attempts that are likely to fail."""
 
 import asyncio
 import math
@@ -6,8 +6,8 @@ import math
 INTERVAL, BURST = 0.25, 8
 
 
-class Ration:
-    """One try in each INTERVAL, and after a pause BURST at once."""
+class TokenBucket:
+    """Allows one attempt in each INTERVAL seconds, and after a pause BURST at once."""
 
     __slots__ = ("_next",)
 
