@@ -48,7 +48,7 @@ class _Absent(Zone):
         self.make(self.apex).records.clear()
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
-        if len(self._nodes) == 1 and not self.has_records(self.apex):
+        if self.nodes.has_only(self.apex) and not self.has_records(self.apex):
             return Answer(self._nxdomain, self.verdict)
         return super().answer(names, rdtype)
 

@@ -1,71 +1,25 @@
 """Own names: whole zones, and single records that shadow only their own name."""
 
+from itertools import takewhile
+
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
-from resolver.cache.entry import Entry, failure
-from resolver.stages.addresses import ADDRESS_TYPES
+from resolver.cache.entry import failure
+from resolver.stages.own.nodes import MOST_PACKED, PTR, HostsFile, Node, Nodes
 from resolver.stages.query import Answer
-from resolver.stages.records import NODE_BYTES, DataError, Record, fixed, placeholder_soa
+from resolver.stages.records import Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
-from resolver.wire.names import WILDCARD, Lineage, Name, from_text, lineage, substitute
-from resolver.wire.records import FIXED, RRset
+from resolver.wire.names import WILDCARD, Lineage, Name, from_text, lineage
+from resolver.wire.records import RRset
 from resolver.wire.writer import ASKED
 
 LOCALHOST = from_text("localhost.")
 
-_BESIDE_CNAME = (RdataType.RRSIG, RdataType.NSEC)
+REMEMBERED_PARENTS = 4096
+
 _NO_STUB = failure(EDECode.NO_REACHABLE_AUTHORITY, "a private zone delegates this name, and no stub zone covers it")
-_TOO_LONG = failure(EDECode.OTHER, "the DNAME makes too long a name", dns.rcode.YXDOMAIN)
-
-
-class Node:
-    """The records of one name."""
-
-    __slots__ = ("records", "size", "verdict")
-
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict = verdict
-        self.records: dict[int, dict[bytes, int]] = {}
-        """For each type, the TTL of each datum."""
-        self.size = 0
-
-    def add(self, record: Record, source: str) -> None:
-        data = self.records.setdefault(record.rdtype, {})
-        if record.rdata in data:
-            return
-        data[record.rdata] = record.ttl
-        self.size += len(ASKED) + FIXED.size + len(record.rdata)
-        if self.size > NODE_BYTES:
-            raise DataError(source, f"the records of one name must fit in {NODE_BYTES} bytes")
-        if RdataType.CNAME in self.records:
-            others = sum(len(data) for rdtype, data in self.records.items() if rdtype not in _BESIDE_CNAME)
-            if others > 1:
-                raise DataError(source, f"a name with a CNAME can have no other record (see {self.verdict.source})")
-
-    def rrset(self, rdtype: int, owner: Name = ASKED) -> list[Record]:
-        data = self.records.get(rdtype, {})
-        ttl = min(data.values(), default=0)  # RFC 2181 §5.2
-        return [Record(owner, rdtype, ttl, rdata) for rdata in data]
-
-    def answer(self, rdtype: int, nodata: Entry) -> Answer:
-        types = self.records if rdtype == RdataType.ANY else [rdtype]
-        if records := [record for each in types for record in self.rrset(each)]:
-            if rdtype in ADDRESS_TYPES:  # they take turns
-                self.records[rdtype][records[0].rdata] = self.records[rdtype].pop(records[0].rdata)
-            return Answer(fixed(records), self.verdict)
-        if records := self.rrset(RdataType.CNAME):
-            return Answer(fixed(records), self.verdict, records[0].rdata.lower())
-        return Answer(nodata, self.verdict)
-
-    def redirect(self, owner: Name, name: Name, rdtype: int) -> Answer:
-        """Applies the DNAME that this node, at `owner`, holds (RFC 6672 §2.2)."""
-        dname = self.rrset(RdataType.DNAME, owner)[0]
-        if not (target := substitute(name, owner, dname.rdata.lower())):
-            return Answer(_TOO_LONG, self.verdict)
-        entry = fixed([dname, Record(ASKED, RdataType.CNAME, dname.ttl, target)])
-        return Answer(entry, self.verdict, b"" if rdtype == RdataType.CNAME else target)
 
 
 class Zone:
@@ -79,7 +33,8 @@ class Zone:
         denial = [soa._replace(ttl=RRset(soa.owner, soa.rdtype, soa.ttl, (soa.rdata,)).denial_ttl)]
         self._nodata = fixed(authority=denial)
         self._nxdomain = fixed(authority=denial, rcode=dns.rcode.NXDOMAIN)
-        self._nodes = {self.apex: Node(self.verdict)}
+        self.nodes = Nodes(self.verdict)
+        self.nodes.make(self.apex)
         self.add(soa)
 
     def add(self, record: Record, verdict: Verdict | None = None) -> None:
@@ -92,30 +47,30 @@ class Zone:
 
     def make(self, name: Name) -> Node:
         """Makes the name exist, and so its ancestors."""
-        for ancestor in lineage(name):
-            if ancestor in self._nodes:
+        for ancestor in lineage(name)[1:]:
+            if name in self.nodes or ancestor in self.nodes:
                 break
-            self._nodes[ancestor] = Node(self.verdict)
-        return self._nodes[name]
+            self.nodes.make(ancestor)
+        return self.nodes.make(name)
 
     def has_records(self, name: Name) -> bool:
-        return name in self._nodes and bool(self._nodes[name].records)
+        node = self.nodes.get(name)
+        return bool(node and node.records)
 
     def delegates(self, names: Lineage) -> bool:
-        nodes = (self._nodes.get(name) for name in names[: names.index(self.apex)])
+        nodes = map(self.nodes.get, names[: names.index(self.apex)])
         return any(node and RdataType.NS in node.records for node in nodes)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
         """None for a name that is delegated to the public DNS."""
         if self.delegates(names[1:] if rdtype == RdataType.DS and names[0] != self.apex else names):
             return Answer(_NO_STUB, self.verdict) if self.private else None
-        encloser = next(name for name in names if name in self._nodes)
-        node = self._nodes[encloser]
+        encloser, node = next((name, found) for name in names if (found := self.nodes.get(name)))
         if encloser == names[0]:
             return node.answer(rdtype, self._nodata)
         if RdataType.DNAME in node.records:
             return node.redirect(encloser, names[0], rdtype)
-        if wildcard := self._nodes.get(WILDCARD + encloser):
+        if wildcard := self.nodes.get(WILDCARD + encloser):
             return wildcard.answer(rdtype, self._nodata)
         return Answer(self._nxdomain, self.verdict)
 
@@ -126,7 +81,9 @@ class OwnNames:
     def __init__(self, zones: dict[Name, Zone | None], ttl: int) -> None:
         """In `zones`, None marks a forward or stub zone."""
         self._zones = zones
-        self._single: dict[Name, Node] = {}
+        self._single = Nodes(Verdict(Kind.LOCAL))
+        self._below: dict[Name, Nodes] = {}
+        """Where the children of a name are packed."""
         self._enclosers = set(zones)
         """The apexes, the owners of DNAMEs, and the parents of wildcards. Most questions are below none of them."""
         self._nodata = fixed(authority=[placeholder_soa(ASKED, ttl)])
@@ -140,11 +97,23 @@ class OwnNames:
         if zone := self._zone_of(names):
             zone.add(record, verdict)
             return
-        self._single.setdefault(record.owner, Node(verdict)).add(record, source)
+        if not (node := self._single.make(record.owner)).records:
+            node.verdict = verdict
+        node.add(record, source)
         if record.owner.startswith(WILDCARD):
             self._enclosers.add(names[1])
         if record.rdtype == RdataType.DNAME:
             self._enclosers.add(record.owner)
+
+    def add_host(self, name: Name, rdtype: int, rdata: bytes, file: HostsFile, line: int) -> None:
+        """As `add`, for the many records of hosts files, which come last. A PTR is only for a name without records."""
+        parent = name[name[0] + 1 :]
+        nodes = self._below.get(parent) or self._place_below(parent)
+        if nodes and name not in self._zones and name != LOCALHOST and not name.startswith(WILDCARD):  # noqa: SIM102
+            if nodes.pack(name, rdtype, rdata, file, line, 1 if rdtype == PTR else MOST_PACKED):
+                return
+        if rdtype != PTR or not self.has_records(name):
+            self.add(Record(name, rdtype, file[1], rdata), "hosts", f"{file[0]}: line {line}")
 
     def has_records(self, name: Name) -> bool:
         zone = self._zone_of(lineage(name))
@@ -164,6 +133,18 @@ class OwnNames:
                 zone = self._zones[name]
                 return zone.answer(names, rdtype) if zone else None
         return None
+
+    def _place_below(self, parent: Name) -> Nodes | None:
+        """Where a child of this name belongs. In a zone, its ancestors exist from now on."""
+        names = lineage(parent)
+        if LOCALHOST in names:
+            return None
+        if zone := self._zone_of(names):
+            for ancestor in takewhile(lambda name: name not in zone.nodes, names):
+                zone.nodes.pack_empty(ancestor)
+        if len(self._below) >= REMEMBERED_PARENTS:
+            self._below.clear()
+        return self._below.setdefault(parent, zone.nodes if zone else self._single)
 
     def _zone_of(self, names: Lineage) -> Zone | None:
         zone = next((self._zones[name] for name in names if name in self._zones), None)

@@ -1,8 +1,8 @@
 """From the lines of hosts files and zone files to own names."""
 
 from collections.abc import Iterable
-from ipaddress import ip_address
 from itertools import tee
+from socket import AF_INET, AF_INET6, inet_pton
 
 from dns.rdatatype import RdataType
 
@@ -14,6 +14,11 @@ from sheetbend.config.zone_file import read_records
 
 UNNAMED = from_text("unnamed.invalid.")
 """The origin of a file that gives none."""
+
+_A, _AAAA, _PTR = RdataType.A.value, RdataType.AAAA.value, RdataType.PTR.value
+_IN_ADDR, _IP6 = from_text("in-addr.arpa."), from_text("ip6.arpa.")
+_OCTET_LABELS = [b"%c%d" % (len(str(octet)), octet) for octet in range(256)]
+_NIBBLE_LABELS = [b"\1%x\1%x" % (octet & 15, octet >> 4) for octet in range(256)]
 
 
 def read_zone(lines: Iterable[str], tally: Tally, named: bytes | None, ttl: int) -> Zone:
@@ -54,27 +59,30 @@ def check_within(apex: bytes, record: Record, source: str) -> None:
 
 def read_hosts(lines: Iterable[str], tally: Tally, own: OwnNames, ttl: int) -> None:
     """The first name of an address becomes its PTR record, unless it has one. Raises DataError."""
+    file, previous = (tally.label, ttl), b""
     for number, line in enumerate(lines, 1):
         words = line.partition("#")[0].split()
         if not words:
             continue
         try:
-            address = ip_address(words[0].partition("%")[0])
-            names = [_hosts_name(word) for word in words[1:]]
-        except ValueError:
+            address = inet_pton(AF_INET6 if ":" in words[0] else AF_INET, words[0].partition("%")[0])
+            names = list(map(_hosts_name, words[1:]))
+        except (OSError, ValueError):
             names = []
         if not names:
             tally.skip(JUNK, number)
             continue
-        source = tally.place(number)
-        rdtype = RdataType.A if address.version == 4 else RdataType.AAAA
         for name in names:
-            own.add(Record(name, rdtype, ttl, address.packed), "hosts", source)
+            own.add_host(name, _A if len(address) == 4 else _AAAA, address, file, number)
         tally.loaded += len(names)
-        if not address.is_unspecified and not names[0].startswith(WILDCARD):
-            reverse = from_text(address.reverse_pointer)
-            if not own.has_records(reverse):
-                own.add(Record(reverse, RdataType.PTR, ttl, names[0]), "hosts", source)
+        if address != previous and any(address) and not names[0].startswith(WILDCARD):
+            own.add_host(_reverse_name(previous := address), _PTR, names[0], file, number)
+
+
+def _reverse_name(address: bytes) -> bytes:
+    """RFC 1035 §3.5 and RFC 3596 §2.5. `ipaddress` and dnspython would take most of the time of a large file."""
+    labels, zone = (_OCTET_LABELS, _IN_ADDR) if len(address) == 4 else (_NIBBLE_LABELS, _IP6)
+    return b"".join([labels[octet] for octet in reversed(address)]) + zone
 
 
 def _hosts_name(word: str) -> bytes:
