@@ -42,7 +42,7 @@ class Gate:
         self.ledger = Ledger()
         self.handshake_queue = HandshakeQueue(self.ledger.limits)
         self.rounds = Rounds()
-        """In which links ask the kernel what their clients have acknowledged."""
+        """In these, sessions set their first timer, and links ask the kernel what has been acknowledged."""
         self.sessions: set[Session] = set()
         self.buffered_bytes = 0
         self.stopping = False

@@ -12,6 +12,7 @@ from typing import Protocol
 from boundary.items import Answer, Batch, Client, Query, Ticket
 from boundary.ledger import Ledger
 from boundary.pauses import postponed
+from boundary.rounds import INTERVAL, Rounds
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import TRANSITIONS, Ending, Event, State
 from boundary.waiting import Alarm
@@ -38,7 +39,7 @@ class Link(Protocol):
         """We want no more queries. Ends with `Session.end_input`, or with waiting for `Wait.LAST_QUERIES`."""
 
     def finish(self) -> None:
-        """Every answer has been sent. Says goodbye, and calls `Session.close` once they are acknowledged."""
+        """Every answer has been sent. Says goodbye, and closes the session once they arrive or time runs out."""
 
     def release(self) -> None:
         """Lets go of everything at once. Called exactly once, and last."""
@@ -50,6 +51,7 @@ class Owner(Protocol):
     times: SessionTimes
     limits: SessionLimits
     ledger: Ledger
+    rounds: Rounds
     queries: asyncio.Queue[Batch | None]
 
     def hold(self, session: Session, size: int) -> None: ...
@@ -195,8 +197,12 @@ class Session:
     def expect(self, wait: Wait) -> None:
         """Starts that deadline, unless it is running."""
         if wait not in self._deadlines and self.state is not _CLOSED:
-            self._deadlines[wait] = when = self._loop.time() + self._patience(wait)
-            self._arm(when)
+            patience = self._patience(wait)
+            self._deadlines[wait] = when = self._loop.time() + patience
+            if self._timer is None and patience > INTERVAL:
+                self.gate.rounds.add(self._arm_earliest)  # a short session ends before it needs a timer
+            else:
+                self._arm(when)
 
     def received(self, wait: Wait) -> None:
         self._deadlines.pop(wait, None)
@@ -208,7 +214,6 @@ class Session:
             while self.state is not _CLOSED:
                 if self.state is _DRAINING and not self.pending:
                     self._on(Event.SETTLED)
-                    self.expect(Wait.GOODBYE)  # first, since the link may set a deadline of its own instead
                     self._link.finish()
                     if self.state is not _CLOSED:
                         self.gate.note_idle(self)  # a slow goodbye must not keep another client out
@@ -265,6 +270,7 @@ class Session:
         self.lost(self.unacknowledged, reason)
         if self._timer:
             self._timer.disarm()
+        self.gate.rounds.discard(self._arm_earliest)
         self._deadlines.clear()
         self.gate.note_closed(self)
 
@@ -301,6 +307,9 @@ class Session:
                     self._expire(wait, now)
         except Exception:
             self.fail()
+        self._arm_earliest()
+
+    def _arm_earliest(self) -> None:
         self._arm(min(map(postponed, self._deadlines.values()), default=math.inf))
 
     def _expire(self, wait: Wait, now: float) -> None:

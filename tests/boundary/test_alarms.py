@@ -110,6 +110,8 @@ def test_a_large_round_takes_several_turns_and_calls_each_callback_once():
         for number in range(3 * ROUND_SLICE):
             rounds.add(lambda number=number: called.append(number))
         rounds.add(lambda: rounds.add(lambda: called.append("again")))
+        rounds.add(called.clear)
+        rounds.discard(called.clear)
         virtual.spend(1)
         for _ in range(10):
             await asyncio.sleep(0)

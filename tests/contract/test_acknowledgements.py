@@ -9,6 +9,7 @@ from tests.support.queries import big_query
 from tests.support.rig import Rig
 
 WRITE_TIMEOUT = 1.5
+BYTES_A_SECOND = 32_000
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def rig(shared):
 
 def with_an_answer_in_the_kernel(rig, kind):
     """The server's kernel takes all 40 KB, and the client's only the first few."""
-    connection = rig.connect(kind, attended=False, receive_buffer=1024)
+    connection = rig.connect(kind, attended=False, receive_buffer=4096)
     connection.until(lambda: connection.ready)
     connection.ask(big_query())
     connection.flush()
@@ -38,7 +39,6 @@ def test_slow_readers_get_everything_although_they_speak_after_the_goodbye(rig):
         connection.goaway()
     began = time.monotonic()
     while reading := [each for each in connections if not each.answers]:
-        time.sleep(0.06)
         for connection in reading:
             connection.ping()
             connection.flush()
@@ -46,6 +46,7 @@ def test_slow_readers_get_everything_although_they_speak_after_the_goodbye(rig):
             data = connection.socket.recv(1024)
             assert data
             connection.receive(data, 0)
+            time.sleep(len(data) / BYTES_A_SECOND)
     assert time.monotonic() - began > WRITE_TIMEOUT
     rig.until(lambda: not rig.counters().pending)
     assert (rig.counters().answered, rig.counters().undeliverable) == (2, {})

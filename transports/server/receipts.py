@@ -1,7 +1,6 @@
 """Which answers a client's TCP has acknowledged."""
 
 import socket
-from collections import deque
 from collections.abc import Sequence
 
 from boundary.items import Ticket
@@ -23,7 +22,7 @@ class Receipts:
         self._socket = sock
         self._session = session
         self._acknowledged = 0
-        self._marks: deque[tuple[int, int, Sequence[Ticket]]] = deque()
+        self._marks: list[tuple[int, int, Sequence[Ticket]]] = []
 
     def expect(self, answers: int, tickets: Sequence[Ticket]) -> None:
         """Records that the bytes written so far complete these answers."""
@@ -38,13 +37,16 @@ class Receipts:
             return False
         if acknowledged <= self._acknowledged:
             return False
-        self._acknowledged, marks = acknowledged, self._marks
-        count = 0
+        self._acknowledged = acknowledged
+        count = passed = 0
         tickets: list[Ticket] = []
-        while marks and marks[0][0] <= acknowledged:
-            _, answers, theirs = marks.popleft()
+        for end, answers, theirs in self._marks:
+            if end > acknowledged:
+                break
+            passed += 1
             count += answers
             tickets += theirs
         if count:
+            del self._marks[:passed]
             self._session.acknowledged(count, tickets)
         return True

@@ -5,6 +5,7 @@ import fcntl
 import socket
 import sys
 import termios
+from array import array
 
 _LINUX = sys.platform == "linux"
 _SO_NWRITE = 0x1024
@@ -19,7 +20,9 @@ FIN_BYTES = int(_LINUX)
 def unacknowledged(sock: socket.socket) -> int:
     """Returns how many bytes the peer has not acknowledged, sent or not. Linux keeps the figure after a reset."""
     if _LINUX:
-        return int.from_bytes(fcntl.ioctl(sock, termios.TIOCOUTQ, b"\0\0\0\0"), sys.byteorder)
+        count = array("i", (0,))
+        fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, count)
+        return count[0]
     return sock.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
 
 

@@ -140,9 +140,12 @@ class StreamLink:
         self._listening, self._backlog = False, b""
         if self._blocked is None:
             self._hang_up()
+        self.session.expect(Wait.GOODBYE)
         self.session.expect(Wait.ACKNOWLEDGEMENT)
 
     def release(self) -> None:
+        if self._check_due:
+            self.frontend.gate.rounds.discard(self._check)
         self._live, self._backlog = False, b""
         self._tls = self._dialect = self._blocked = None
         self._socket.abort()

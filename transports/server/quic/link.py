@@ -122,7 +122,6 @@ class QuicLink:
         assert self._requests
         self._requests.reject_arriving()
         self._requests.dialect.go_away(self._requests.first_unaccepted)
-        self.session.received(Wait.GOODBYE)  # too short to repair losses; Wait.READER takes its place
         self._engine.acknowledge_now(self._tick())
         self._transmit()
         self._review()

@@ -1,0 +1,7 @@
+import cython
+
+
+@cython.final
+cdef class Rounds:
+    cdef dict _due
+    cdef object _next
