@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
+from boundary.pauses import postponed
 from boundary.waiting import Alarm
 
 TARGET = 0.25
@@ -152,6 +153,9 @@ class Scheduler:
 
     def _take_turn(self, planned: float) -> None:
         now = asyncio.get_running_loop().time()
+        if now - planned > TARGET:  # our own stall makes no burst a flood
+            for lane in self._round:
+                lane.formed = min(now, lane.formed + now - planned)
         # One stall says little about the next turn, so a sample counts as four times the estimate at most.
         sample = min((now - planned) / max(1, self._pace), 4 * self._cost) if not self._starts_left else 0.0
         self._cost = max(LEAST_COST, self._cost + (sample - self._cost) / 8)
@@ -159,7 +163,7 @@ class Scheduler:
         self._turn_due, passed_over = False, 0
         while self._starts_left and passed_over < len(self._round):
             lane = self._round.popleft()
-            if self._free_slots(lane.running, lane.route) > 0 or now >= lane.queue[0][0] - _EARLY:
+            if self._free_slots(lane.running, lane.route) > 0 or _is_due(lane.queue[0][0], now):
                 self._start(lane, now)
                 passed_over = 0
             else:
@@ -175,3 +179,7 @@ class Scheduler:
         else:
             self._pace, self._starts_left = min(self._pace, FIRST // 2), min(self._pace, FIRST)
             self._cost = LEAST_COST
+
+
+def _is_due(deadline: float, now: float) -> bool:
+    return now >= deadline - _EARLY and now >= postponed(deadline) - _EARLY

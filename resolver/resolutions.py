@@ -386,6 +386,8 @@ class Resolutions:
             del self._joinable[resolution.slot]
         if entry.rcode == _SERVFAIL and (fallback := self._usable_fallback(resolution.fallback, entry.stored)):
             fallback.retry_at = entry.stored + entry.ttl
+            if (held := self._cache.peek(resolution.slot)) and held.stored == fallback.stored:  # it may be a copy
+                held.retry_at = fallback.retry_at
             self._release(resolution, Found(stale(fallback), STALE))
             return
         # A failure that says nothing about the name must not displace what is known of it.

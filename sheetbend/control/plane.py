@@ -47,7 +47,8 @@ from sheetbend.node.wiring.components import Components, build_components
 from sheetbend.node.wiring.specs import Specs, read_specs
 from sheetbend.observe.dnstap import Dnstap
 from sheetbend.observe.records import DnstapFrames, Records
-from sheetbend.policy.lists.sources import ListSource
+from sheetbend.policy.lists.sources import ListSource, all_lists
+from sheetbend.policy.local import compile_ahead
 from sheetbend.policy.steering import Steering
 
 log = logging.getLogger(__name__)
@@ -74,6 +75,8 @@ class ControlPlane:
     def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, host: Host) -> None:
         self.source, self.running, self.sockets, self._host = source, running, sockets, host
         self.lock = lock = host.lock
+        self.changing = asyncio.Lock()
+        """Held through a whole change of the configuration. It comes before `lock`, which only the swap holds."""
         self.stopping = False
         self.nodes = nodes = Nodes()
         self.health = health = Health(CONDITIONS)
@@ -125,7 +128,7 @@ class ControlPlane:
         """Reads the configuration again, or another, and returns remarks. On UserError, nothing has changed."""
 
         async def change() -> list[str]:
-            async with self.lock:
+            async with self.changing:
                 with self._host.reloading():
                     return await self._reload(source or self.source)
 
@@ -221,7 +224,7 @@ class ControlPlane:
     def _release_sockets(self) -> None:
         self.sockets.release(keep={address for node in self.nodes.handles for address in node.report.addresses})
 
-    # Changing the configuration. The callers of `_reload` and `_change` hold the lock.
+    # Changing the configuration. The callers of `_reload` and `_change` hold `changing`.
 
     async def _prepare(self, specs: Specs, undo: ExitStack) -> Components:
         """Builds here first, for the workers that will be forked later, and so that lists are compiled only once."""
@@ -255,7 +258,7 @@ class ControlPlane:
             config = config.model_copy(update={**fixed, "listen": self.sockets.listeners_for(config)})
             with blaming(source.path, config):
                 keep = config.tls == self.config.tls and certificates.out_of_reach(config)
-                await self._change(config, self._certificates.given if keep else certificates.given(config))
+                await self._change(config, None if keep else certificates.given(config))
         except Exception as cause:
             error = _as_user_error(cause)
             self.status.reloads["failed"] += 1
@@ -271,8 +274,20 @@ class ControlPlane:
         log.info("reloaded the configuration")
         return remarks
 
-    async def _change(self, config: Config, given: certificates.Certificates) -> None:
-        """First all that can fail, here and in every worker; then the swap. `given` are those of `[tls]`."""
+    async def _change(self, config: Config, given: certificates.Certificates | None = None) -> None:
+        """`given` are the certificates of `[tls]`, unless those in use are to stay.
+
+        Lists can take long to compile, so that is done without the lock, which a dead worker's replacement needs.
+        """
+        lists = self.running.components.local.lists.inputs
+        if all_lists(config.local) and lists.file not in durable.unwritten(config.state_dir):
+            with suppress(OSError, UserError):  # the swap then compiles them itself, and meets any fault again
+                await self._host.run_apart(partial(compile_ahead, config.local, config.state_dir, lists))
+        async with self.lock:
+            await self._swap(config, self._certificates.given if given is None else given)
+
+    async def _swap(self, config: Config, given: certificates.Certificates) -> None:
+        """First all that can fail, here and in every worker; then the swap itself."""
         old = self.running.components
         with ExitStack() as undo:
             check_outputs(config)
@@ -324,11 +339,11 @@ class ControlPlane:
 
     async def _load_files(self) -> None:
         """Reads the files again, with the configuration in force, whatever its own file says now."""
-        async with self.lock:
+        async with self.changing:
             self._check_running()
             try:
                 with blaming(self.source.path, self.config):
-                    await self._change(self.config, self._certificates.given)
+                    await self._change(self.config)
             except Exception as cause:
                 raise _as_user_error(cause) from None
 

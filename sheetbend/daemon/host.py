@@ -14,7 +14,7 @@ from sheetbend.base.child import do_one_job
 from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.fork import ForkedChild
-from sheetbend.daemon.interpreter import collect_garbage_after, short_switch_interval
+from sheetbend.daemon.interpreter import short_switch_interval
 from sheetbend.node.host import Answer, Ask, Host
 from sheetbend.observe.log import Log
 
@@ -39,7 +39,6 @@ class OwnProcess(Host):
             systemd.notify("STOPPING=1" if self.stopping else "READY=1")
 
     def reconfigured(self, config: Config) -> None:
-        collect_garbage_after(config.limits.resolution_time + 1)
         self._log.configure(config.log)
         Log.conceal(config.clients)
 

@@ -1,6 +1,5 @@
 """Settings of the whole Python process, which only our own processes may change."""
 
-import asyncio
 import ctypes
 import gc
 import resource
@@ -34,16 +33,6 @@ def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
 
     gc.callbacks.append(plan)
     plan()
-
-
-def collect_garbage_after(seconds: float) -> None:
-    """Frees what a reload has replaced. It has cycles, and few objects of great size, so Python would be slow to."""
-
-    def collect() -> None:
-        gc.unfreeze()
-        gc.collect()
-
-    asyncio.get_running_loop().call_later(seconds, collect)
 
 
 def release_memory() -> None:

@@ -79,7 +79,7 @@ class Supervisor:
 
     def _on_hangup(self) -> None:
         async def reload() -> None:
-            async with self._plane.lock:  # until it is our turn, further signals ask for nothing new
+            async with self._plane.changing:  # until it is our turn, further signals ask for nothing new
                 self._reload_wanted = False
             with suppress(UserError):  # it has been logged
                 await self._plane.reload()

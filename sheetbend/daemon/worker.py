@@ -1,6 +1,7 @@
 """A worker: a child process with one node, and the supervisor's handle on it."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -123,6 +124,7 @@ class _Worker:
     async def run(self, sockets: ListeningSockets) -> None:
         """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the node does."""
         node, stop = self._node, asyncio.Event()
+        gc.freeze()  # a collection would spend most of its time on the modules that were imported since the fork
         await node.start(sockets)
         release_memory()
         collect_garbage_seldom(lambda: len(node.core.resolutions) > BUSY_RESOLUTIONS)

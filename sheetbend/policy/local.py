@@ -1,6 +1,7 @@
 """From the `[local]` table to the policy of each client."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import ip_address
@@ -97,7 +98,6 @@ def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInput
     """Reads each file, but parses none. Raises ConfigError."""
     local = config.local
     own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
-    lists = tuple((source, usable_digest(source, config.state_dir)) for source in all_lists(local))
     return LocalInputs(
         local,
         server_name(config, certificate_names),
@@ -108,8 +108,21 @@ def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInput
         tuple(route.zone.to_digestable() for routes in (config.forward, config.stub) for route in routes),
         tuple(_inside(config)),
         own_files,
-        ListInputs(config.state_dir, local.ttl if any(source.kind == "rpz" for source, _ in lists) else 0, lists),
+        _list_inputs(local, config.state_dir),
     )
+
+
+def compile_ahead(local: LocalConfig, state_dir: Path, current: ListInputs, _: object = None) -> None:
+    """Compiles lists that have changed into the state directory, where `build_local` finds them. Raises ConfigError."""
+    inputs = _list_inputs(local, state_dir)
+    if inputs != current and "" not in dict(inputs.sources).values():  # a pipe can be read only once
+        with suppress(DataError):
+            compiled_lists(inputs, store=True)
+
+
+def _list_inputs(local: LocalConfig, state_dir: Path) -> ListInputs:
+    lists = tuple((source, usable_digest(source, state_dir)) for source in all_lists(local))
+    return ListInputs(state_dir, local.ttl if any(source.kind == "rpz" for source, _ in lists) else 0, lists)
 
 
 def build_local(config: Config, certificate_names: Sequence[str], old: Local | None = None) -> Local:

@@ -33,6 +33,10 @@ def test_a_stall_now_and_then_refuses_nobody(asking, stall):
     assert virtual.run(main()) == [[], [], []]
 
 
+def test_a_stall_does_not_use_up_the_patience_with_a_burst():
+    assert virtual.run(refusals(Scheduler(), "queued", 3, 0.01)) == []
+
+
 def test_a_backlog_beyond_the_patience_refuses_its_own_client_only():
     limit, when = virtual.run(refusals(Scheduler(), "queued", 0, 0.02, patience=1))[0]
     assert limit == "overload" and when < 0.6
