@@ -53,7 +53,7 @@ class CacheConfig(CacheSettings):
     save_interval: float = Field(
         default=300,
         ge=0,
-        description="The time between saves of the cache to the state directory; 0 keeps it off disk.",
+        description="The time between saves of the cache; 0 keeps it off disk. Unset, it grows with the cache's size.",
     )
     shared: Annotated[str, AfterValidator(_redis_url)] | None = Field(
         default=None, description="The URL of a Redis or Valkey server to use as a second level."

@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 LOOK_SECONDS = 1
 WRITE_SECONDS, WRITE_ROWS = 30, 1000
 """Rows wait for either, or for a reader. A write costs some 30 KiB however few it has, which wears out an SD card."""
-EXPIRE_SECONDS = 60
+EXPIRE_SECONDS = 900
+"""Between removals of old rows, each of which rewrites some 200 KiB. Readers do not show what is overdue."""
 YEAR, CLOCK_TRUSTED_AFTER = 365 * 86400, 3600
 """Rows that seem to be a year overdue suggest a wrong clock. They go only once it has held for so many seconds."""
 BUFFER_ROWS = 200000

@@ -15,6 +15,7 @@ import dns.rcode
 from resolver.cache import stored
 from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
+from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.base.threads import in_thread
 from sheetbend.node.cache.scan import ENTRIES_PER_TURN, in_turns
@@ -28,6 +29,10 @@ _LENGTHS = struct.Struct("!HI")
 _DIGEST_BYTES = 32
 
 
+class _DamagedError(Exception):
+    pass
+
+
 def path_of(folder: Path, slot: int) -> Path:
     return folder / f"cache-{slot}.bin"
 
@@ -39,22 +44,23 @@ def remove_files(folder: Path, keep: int = 0) -> None:
 
 
 def remove_file(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()
+    """Also removes what was set aside of it, which shows as well what has been asked."""
+    for each in (path, *path.parent.glob(f"{path.name}*{durable.SUFFIX}")):
+        with suppress(OSError):
+            each.unlink()
 
 
-async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> None:
-    """Queries are served meanwhile. What the deadline (loop time) cuts off is left out."""
+async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> int:
+    """Returns the file's size. Queries are served meanwhile, and what the deadline (loop time) cuts off is left out."""
     pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
     async for turn in in_turns(cache):
         entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
         pieces.append(b"".join(_LENGTHS.pack(len(slot), len(data)) + slot + data for slot, data in entries))
         if asyncio.get_running_loop().time() > deadline:
             break
-    try:
+    with durable.reporting(path):
         await in_thread(lambda: _write(path, pieces))
-    except OSError as error:
-        log.warning("cannot save the cache to %s: %s", path, error.strerror)
+    return sum(map(len, pieces))
 
 
 async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
@@ -67,6 +73,8 @@ async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: i
             await _take(cache, await in_thread(partial(_read, path, fingerprint)), now)
         except FileNotFoundError:
             continue
+        except _DamagedError as error:
+            durable.set_aside(path, str(error))
         except (OSError, ValueError, struct.error) as error:
             if slot == 0:  # every worker reads every file, and one warning will do
                 log.warning("ignoring the cache file %s: %s", path, getattr(error, "strerror", error))
@@ -109,12 +117,12 @@ def _read(path: Path, fingerprint: bytes) -> bytes:
     data = path.read_bytes()
     end = len(data) - _DIGEST_BYTES
     if end < _HEAD.size or not data.startswith(MAGIC):
-        raise ValueError("it is damaged")
+        raise _DamagedError("it does not begin as a cache file does")
     _, version, origin = _HEAD.unpack_from(data)
     if version != VERSION:
         raise ValueError(f"it has format {version}, and this release reads format {VERSION}")
     if hashlib.sha256(memoryview(data)[:end]).digest() != data[end:]:
-        raise ValueError("it is damaged")
+        raise _DamagedError("its checksum is wrong")
     if origin != fingerprint:
         raise ValueError("it was saved with other trust, forwarding or TTL settings")
     return data

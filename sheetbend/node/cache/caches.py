@@ -19,6 +19,8 @@ from resolver.resolutions import SharedCache
 from resolver.wire import names
 from resolver.wire.objects import to_lines
 from resolver.wire.records import describe, split_key
+from sheetbend.base import durable
+from sheetbend.config.service import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.flushes import Flushes
 from sheetbend.node.cache.scan import in_turns
@@ -35,15 +37,32 @@ Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
 Configure = Callable[[Components, SharedCache | None], CoreConfig]
 
 
+SAVED_BYTES_PER_SECOND = 2048
+"""That is 169 MiB a day, which an SD card stands for years."""
+
+
+def pause_after_save(settings: CacheConfig, size: int) -> float:
+    """Returns the seconds until the next save, after the workers have written so many bytes in all."""
+    chosen = "save_interval" in settings.model_fields_set
+    return settings.save_interval if chosen else max(settings.save_interval, size / SAVED_BYTES_PER_SECOND)
+
+
 class Caches:
     def __init__(
-        self, core: Core, components: Components, configure: Configure, slot: int, flushes: Flushes, spawn: Spawn
+        self,
+        core: Core,
+        components: Components,
+        configure: Configure,
+        slot: int,
+        flushes: Flushes,
+        spawn: Spawn,
+        workers: int,
     ) -> None:
         self._configure = configure
         self.shared: RedisCache | None = None
         self._core = core
         self._components = components
-        self._slot = slot
+        self._slot, self._workers = slot, workers
         self._flushes = flushes
         self._spawn = spawn
         self._saver: asyncio.Task[None] | None = None
@@ -133,20 +152,25 @@ class Caches:
 
     async def _save_periodically(self) -> None:
         loop = asyncio.get_running_loop()
-        saved_at = loop.time()
-        while interval := self._components.config.cache.save_interval:
-            if self._core.counters.resolutions != self._saved_after and loop.time() - saved_at >= interval:
+        saved_at, size = loop.time(), 0
+        while (config := self._components.config).cache.save_interval:
+            failed = cache_file.path_of(config.state_dir, self._slot) in durable.unwritten(config.state_dir)
+            changed = failed or self._core.counters.resolutions != self._saved_after
+            if changed and loop.time() - saved_at >= pause_after_save(
+                config.cache, 0 if failed else size * self._workers
+            ):
                 saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
-                await self._save()
+                size = await self._save()
             await asyncio.sleep(1)
         self._saver = None
 
-    async def _save(self, deadline: float = math.inf) -> None:
+    async def _save(self, deadline: float = math.inf) -> int:
         async with self._whole:
             config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
-            if config.cache.save_interval:
-                path = cache_file.path_of(config.state_dir, self._slot)
-                await cache_file.save(self._core.cache, path, fingerprint, self._now(), deadline)
+            if not config.cache.save_interval:
+                return 0
+            path = cache_file.path_of(config.state_dir, self._slot)
+            return await cache_file.save(self._core.cache, path, fingerprint, self._now(), deadline)
 
     def _connect(self) -> None:
         if self.shared:

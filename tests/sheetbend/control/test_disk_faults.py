@@ -53,17 +53,22 @@ def test_on_a_full_disk_it_starts_serves_says_so_and_catches_up(disk, tmp_path, 
     state = disk.path / "state"
     old = self_made(state, (), datetime.now(UTC) - timedelta(days=61))
     disk.fill()
-    server, command = on_disk(disk, tmp_path, upstream, f"[admin]\nlisten = '127.0.0.1:{free_port()}'")
+    server, command = on_disk(
+        disk, tmp_path, upstream, f"[admin]\nlisten = '127.0.0.1:{free_port()}'\n[cache]\nsave_interval = 0.1"
+    )
     with server:
         assert "is saved once it can be" in command("block", "ads.example")[-1]
         assert server.ask("ads.example").rcode() == dns.rcode.NXDOMAIN
+        assert server.ask("example.com").answer
         seen = command("stats")
         assert seen["certificate_expiry_timestamp_seconds"] == old.chain[0].not_valid_after_utc.timestamp()
         assert "admin-token, server-key.pem, steering.json (No space left on device)" in seen["problems"][0]
         refused = run_inside(disk, server, "setup", "firefox", "--name", "phone")
         assert "No space left" in refused.stderr and not (state / "clients.toml").exists()
+        wait_until(lambda: "cache-0.bin: No space left" in server.log)
         disk.make_room()
         wait_until(lambda: command("stats")["health"] == "ok")
+        assert (state / "cache-0.bin").exists()
         assert command("stats")["certificate_expiry_timestamp_seconds"] > seen["certificate_expiry_timestamp_seconds"]
         assert "ads.example" in (state / "steering.json").read_text() and len((state / "admin-token").read_text()) == 32
 

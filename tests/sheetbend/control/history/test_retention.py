@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import sheetbend
@@ -11,6 +13,7 @@ from sheetbend.config.history import HistoryConfig
 from sheetbend.config.schema import Config
 from sheetbend.control.history import writer
 from sheetbend.control.history.search import Filter, search
+from tests.sheetbend.control.history.test_store import add
 
 DAY = 86400
 WEEK, UNSET, CONSOLE = HistoryConfig(keep=7 * DAY), HistoryConfig(), HistoryConfig().recording(DAY)
@@ -52,8 +55,23 @@ async def test_a_clock_that_jumps_years_ahead_and_back_erases_nothing(run, monke
     assert await run(11 * 365, WEEK, "d") == "bd"
 
 
+def test_two_queries_a_second_write_little_to_an_sd_card(tmp_path):
+    """It counts what is handed to the kernel in half an hour in which old rows expire, at the writer's pace."""
+
+    def rows(since, until):
+        return [(n / 2, f"host{n % 997}.example.com.", f"c{n % 10}", "cached") for n in range(2 * since, 2 * until)]
+
+    with closing(writer.Store(tmp_path / "history.sqlite")) as store:
+        add(store, rows(0, 4500))
+        before = psutil.Process().io_counters().write_chars
+        for now in range(4500, 6300, writer.WRITE_SECONDS):
+            add(store, rows(now, now + writer.WRITE_SECONDS))
+            if now % writer.EXPIRE_SECONDS < writer.WRITE_SECONDS:
+                store.expire(now - 4000)
+    assert 0 < (psutil.Process().io_counters().write_chars - before) * 48 < 200 * 2**20
+
+
 async def test_a_trickle_of_queries_is_gathered_into_few_writes(tmp_path, monkeypatch):
-    """A write costs under 64 KiB, so this is under 200 MiB a day."""
     speed, writes, append = 1000, [], writer.Store.append
     monkeypatch.setattr(writer, "LOOK_SECONDS", 1 / speed)
     monkeypatch.setattr(writer, "time", SimpleNamespace(time=time.time, monotonic=lambda: now))

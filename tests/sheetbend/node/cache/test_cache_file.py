@@ -6,7 +6,9 @@ import pytest
 
 from resolver.cache.table import Cache
 from resolver.settings import CacheSettings
+from sheetbend.config.service import CacheConfig
 from sheetbend.node.cache import cache_file
+from sheetbend.node.cache.caches import pause_after_save
 from tests.support.local import rrsets
 from tests.support.objects import Question, Result, pack
 from tests.support.programs import wait_until
@@ -61,7 +63,16 @@ async def test_any_damage_is_a_warning(tmp_path, caplog):
             caplog.clear()
             path.write_bytes(bad)
             assert not await loaded(tmp_path)
-            assert "ignoring the cache file" in caplog.text
+            aside = list(tmp_path.glob("*.damaged"))
+            assert "so it is set aside" in caplog.text if aside else "it has format" in caplog.text
+            cache_file.remove_file(path)
+            assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("size", [2**10, 16 * 2**20, 2**30])
+def test_by_default_the_saves_of_a_day_spare_an_sd_card(size):
+    assert 86400 / pause_after_save(CacheConfig(), size) * size < 170 * 2**20
+    assert (pause_after_save(CacheConfig(), 2**10), pause_after_save(CacheConfig(save_interval=9), size)) == (300, 9)
 
 
 def test_every_worker_has_the_cache_after_a_restart_with_the_same_trust(tmp_path, upstream):
