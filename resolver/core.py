@@ -17,6 +17,7 @@ from resolver.prefetch.habits import Asked, Habits
 from resolver.resolutions import Resolutions, Resolver, Shortcut
 from resolver.resolve.routing import Route
 from resolver.result import Clock
+from resolver.rrcache.effort import Trace
 from resolver.stages.admission import Admission
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import MiddlewareCalls
@@ -102,13 +103,14 @@ class Core:
         return self.cache.clear()
 
     async def explain(
-        self, wire: bytes, client: Client, policy: Policy
+        self, wire: bytes, client: Client, policy: Policy, trace: Trace | None = None
     ) -> tuple[Answer, list[tuple[Question, Answer]]]:
         """Sends a query along the path. Returns its answer, and what the stages made of each question on the way."""
         answers: asyncio.Queue[Answer] = asyncio.Queue()
         state = self._describe(client, policy)
         query = Query(self._path, state, None, wire, *parse_query(wire), lambda _, answer: answers.put_nowait(answer))
         trail = query.trail = []
+        query.trace = trace
         return self._path.start(query, int(self._clock())) or await answers.get(), trail
 
     def _serve(self, session: ReturnAddress, queries: list[items.Query]) -> None:

@@ -280,7 +280,7 @@ class Resolutions:
         self._running[resolution] = None
         self._begun.take(query.network)
         self._counters.prefetches += query.is_prefetch
-        if not self.shared:
+        if not (self.shared or resolution.trace):
             resolution.shortcut = self.shortcut(self.resolver, route, slot)
         if fallback:
             resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))

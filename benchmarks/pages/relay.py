@@ -9,11 +9,11 @@ from functools import partial
 from itertools import cycle
 from random import Random
 
+from benchmarks.pages.faults import spoil
 from benchmarks.pages.tally import Traffic
 from benchmarks.pages.world import NameServer
 
 LOOPBACK = "127.0.0.1"
-_REFUSED = 5
 
 
 class Backend:
@@ -40,11 +40,6 @@ class Backend:
         reply = self._socket.recv(65535)
         if waiting := self._waiting.pop(reply[:2], None):
             waiting[1](waiting[0] + reply[2:])
-
-
-def refusal(query: bytes) -> bytes:
-    """What a lame server says."""
-    return query[:2] + bytes((0x80 | query[2], _REFUSED)) + query[4:]
 
 
 class Relay:
@@ -82,13 +77,11 @@ class Relay:
         arrival = self._loop.time() + server.round_trip
 
         def reply_with(reply: bytes) -> None:
-            self._traffic.replies.append((arrival, reply))
-            self._loop.call_at(arrival, listener.sendto, reply, sender)
+            if sent := spoil(server.fault, reply):
+                self._traffic.replies.append((arrival, reply if server.fault == "no OPT" else sent))
+                self._loop.call_at(arrival, listener.sendto, sent, sender)
 
-        if server.fault == "lame":
-            reply_with(refusal(query))
-        else:
-            backend.send(query, reply_with)
+        backend.send(query, reply_with)
 
     async def _delay(
         self, round_trip: float, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -14,7 +14,7 @@ from typing import Any
 import dns.message
 
 from benchmarks.configs import write_certificate
-from benchmarks.pages.relay import refusal
+from benchmarks.pages.faults import spoil
 from benchmarks.pages.report import MODES
 from benchmarks.pages.resolvers import sheetbend_config
 from benchmarks.pages.tally import Figures, Traffic, figures, query_for
@@ -64,7 +64,7 @@ class Wire:
     def __init__(
         self, reply: Callable[[bytes], bytes], server: NameServer, lost: Callable[[], bool], traffic: Traffic, tcp: bool
     ) -> None:
-        self._reply = refusal if server.fault == "lame" else reply
+        self._reply = reply
         self._server, self._lost, self._traffic, self._tcp = server, lost, traffic, tcp
 
     def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
@@ -73,14 +73,15 @@ class Wire:
         def finish(outcome: Outcome) -> None:
             if waiting:
                 if isinstance(outcome, bytes):
-                    self._traffic.replies.append((loop.time(), outcome))
+                    whole = self._reply(request) if self._server.fault == "no OPT" else outcome
+                    self._traffic.replies.append((loop.time(), whole))
                 waiting.pop()(outcome)
 
         def transmit() -> None:
             if waiting:
                 self._traffic.queries += 1
-                if self._server.fault != "silent" and (self._tcp or not self._lost()):
-                    loop.call_later(self._server.round_trip * (1 + self._tcp), finish, self._reply(request))
+                if (reply := spoil(self._server.fault, self._reply(request))) and (self._tcp or not self._lost()):
+                    loop.call_later(self._server.round_trip * (1 + self._tcp), finish, reply)
 
         loop.call_at(deadline, finish, Failure(Cause.TIMEOUT))
         transmit()

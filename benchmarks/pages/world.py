@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from itertools import count
 from random import Random
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from dns.dnssectypes import Algorithm
 
@@ -20,6 +20,9 @@ TLDS = ("com.", "net.", "org.", "io.", "de.", "nl.", "fr.", "se.")
 TLD_WEIGHTS = (8, 2, 2, 1, 1, 1, 1, 1)
 
 Level = Literal["root", "tld", "leaf"]
+Fault = Literal["", "silent", "lame", "failing", "empty", "no OPT", "addresses only"]
+FAULTS: tuple[Fault, ...] = get_args(Fault)[1:]
+"""`benchmarks.pages.faults` says what each does."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Shape:
     pause: float = 0
     """Between the answer for the site and the questions for its other hosts."""
     broken: float = 0
-    """The share of providers with one server that is silent or lame."""
+    """The share of providers with one server that has one of the FAULTS.
+    A third as many domains also name a second provider, which is wholly silent."""
 
 
 SHAPES = {
@@ -63,7 +67,7 @@ SHAPES = {
 class NameServer(NamedTuple):
     level: Level
     round_trip: float
-    fault: Literal["", "silent", "lame"] = ""
+    fault: Fault = ""
 
 
 class Host(NamedTuple):
@@ -92,6 +96,7 @@ class World:
         self._zones: dict[str, Any] = {}
         self._add_top()
         self._providers = [self._provider(number) for number in range(shape.providers)]
+        self._dead_provider = self._provider(shape.providers, dead=True) if shape.broken else {}
         self._networks = [self._content_network(number) for number in range(shape.content_networks)]
         shared = [
             host
@@ -124,12 +129,14 @@ class World:
             self._zone(tld, {f"{letter}.nic.{tld}": self._server("tld") for letter in "abc"}, "opt-out", 900)
         self._zone("root-servers.net.", roots, None, 86400)
 
-    def _provider(self, number: int) -> dict[str, str]:
+    def _provider(self, number: int, dead: bool = False) -> dict[str, str]:
         """Returns the servers that it gives its customers. Their names are not those of its glue."""
         addresses = [self._server("leaf") for _ in range(self._random.choice((2, 2, 3, 4)))]
         if self._random.random() < self.shape.broken:
             faulty = self.servers[addresses[0]]
-            self.servers[addresses[0]] = faulty._replace(fault="silent" if number % 2 else "lame")
+            self.servers[addresses[0]] = faulty._replace(fault=FAULTS[number % len(FAULTS)])
+        for address in addresses if dead else ():
+            self.servers[address] = self.servers[address]._replace(fault="silent")
         origin = f"dns{number}.{self._tld()}"
         zone = self._zone(origin, {f"ns{at}.{origin}": each for at, each in enumerate(addresses)}, None, 3600)
         offered = {f"{letter}.{origin}": each for letter, each in zip("abcd", addresses, strict=False)}
@@ -152,6 +159,8 @@ class World:
         random = self._random
         origin, signed = f"{label}.{self._tld()}", random.random() < self.shape.signed
         (servers,) = random.choices(self._providers, _zipf(len(self._providers), 0.7))
+        if self.shape.broken and random.random() < self.shape.broken / 3:
+            servers = servers | self._dead_provider
         denial = random.choice(("nsec", "nsec3")) if signed else None
         zone = self._zone(origin, servers, denial, random.choice((300, 900, 1800, 3600)))
         for host in hosts:

@@ -25,7 +25,7 @@ from resolver.recursion.replies import FinalReply, Referral, Unusable, classify
 from resolver.recursion.servers import FIRST_PATIENCE, Servers
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
-from resolver.rrcache.effort import Effort, OverBudgetError
+from resolver.rrcache.effort import Effort, EventKind, OverBudgetError
 from resolver.rrcache.steps import Origin, Subquery, summary
 from resolver.rrcache.store import Store
 from resolver.wire import names
@@ -194,7 +194,7 @@ class ZoneQuery:
         self._awaited = None
         self._silences += 1
         self._effort.budget.subscribers.silent_zone = self._zone
-        self._note_fault(candidate, Cause.TIMEOUT, now - pending.sent)
+        self._note_fault(candidate, Cause.TIMEOUT, now - pending.sent, "overdue")
         if self._silences > 1 and not self._lookups:
             self._note_miss()
 
@@ -386,20 +386,21 @@ class ZoneQuery:
             addresses = () if self._subquery.avoid else self._candidates.by_address
             self._outages.of(self._zone).missed(addresses, self._delegation.answered)
 
-    def _note_fault(self, candidate: Candidate, reason: str, took: float) -> None:
+    def _note_fault(self, candidate: Candidate, reason: str, took: float, kind: EventKind = "failure") -> None:
         self._reason = reason
         self._candidates.blame(candidate.host)
         if self._effort.trace:
-            text = f"{candidate.address}, asked for {describe(self._subquery.name, self._subquery.rdtype)}: {reason}"
-            self._effort.note("failure", self._zone, text, took)
+            text = f"{candidate.address}, asked for {describe(self._subquery.name, self._subquery.rdtype)}"
+            text += ": no reply yet" if kind == "overdue" else f": {reason}"
+            self._effort.note(kind, self._zone, text, took, names.to_text(self._zone))
 
     def _note_reply(self, query: OutgoingQuery, verdict: FinalReply | Referral, now: float) -> None:
         others = ", ".join({str(each.address): None for each in self._in_flight if each.address != query.address})
         also = f" (sooner than {others})" if others else ""
-        took = now - self._first_sent
+        took, zone = now - self._first_sent, names.to_text(self._zone)
         if isinstance(verdict, Referral):
             hosts = " ".join(names.to_text(names.read(rdata)) for rdata in verdict.ns.rdatas)
             text = f"{query.address} refers to {hosts}{also}"
-            self._effort.note("referral", verdict.ns.name, text, took)
+            self._effort.note("referral", verdict.ns.name, text, took, zone)
         else:
-            self._effort.note("reply", self._zone, f"{query.address}: {summary([verdict.step])}{also}", took)
+            self._effort.note("reply", self._zone, f"{query.address}: {summary([verdict.step])}{also}", took, zone)

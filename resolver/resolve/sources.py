@@ -131,9 +131,8 @@ class Sources:
                 avoid, begun = (*avoid, upstream), None
             else:
                 if effort.trace:
-                    effort.note(
-                        "reply", name, f"{upstream}: {summary(steps)}", asyncio.get_running_loop().time() - began
-                    )
+                    took = asyncio.get_running_loop().time() - began
+                    effort.note("reply", name, f"{upstream}: {summary(steps)}", took, upstream)
                 return steps
 
     def _warn_if_stripped(self, step: Step) -> None:

@@ -20,7 +20,7 @@ from resolver.wire.records import Key
 Work = Literal[
     "upstream_queries", "chain_length", "trust_links", "signature_checks", "signature_failures", "nsec3_hashes"
 ]
-EventKind = Literal["referral", "reply", "failure", "secure", "insecure", "bogus"]
+EventKind = Literal["referral", "reply", "overdue", "failure", "secure", "insecure", "bogus"]
 
 
 class Event(NamedTuple):
@@ -33,6 +33,8 @@ class Event(NamedTuple):
     """How many lookups of name servers' addresses it is nested in."""
     took: float = 0
     """The seconds that were spent waiting for it, which end now."""
+    asked: str = ""
+    """The zone or upstream that was waited for."""
 
 
 Trace = Callable[[Event], None]
@@ -137,6 +139,6 @@ class Effort(NamedTuple):
 
         self.budget.tasks.spawn(run(), "work beside a resolution")
 
-    def note(self, kind: EventKind, name: Name, text: str, took: float = 0) -> None:
+    def note(self, kind: EventKind, name: Name, text: str, took: float = 0, asked: str = "") -> None:
         if self.trace:
-            self.trace(Event(kind, name, text, len(self.seeking), took))
+            self.trace(Event(kind, name, text, len(self.seeking), took, asked))

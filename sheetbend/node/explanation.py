@@ -30,6 +30,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.host_network import Attachment
 from sheetbend.config.schema import Config
+from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
 from sheetbend.policy import steering
 from sheetbend.policy.local import Local, build_local
 from transports.endpoint import is_address
@@ -75,7 +76,9 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     if request.group and request.group not in groups.by_name:
         raise UserError(f"there is no group {request.group!r}; there are: {', '.join(groups.by_name) or 'none'}")
     policy = groups.of(client, request.group) if request.client else groups.by_name.get(request.group, groups.default)
-    final, trail = await core.explain(write_query(key, RD, dnssec_ok=False), client, policy)
+    waterfall = Waterfall()
+    final, trail = await core.explain(write_query(key, RD, dnssec_ok=False), client, policy, waterfall.add)
+    timing = waterfall.finish()
     steps = [(question.key, answer) for question, answer in sorted(trail, key=lambda step: step[0].hops)]
     if final.verdict.stage in ("admission", "middleware"):
         steps.insert(0, (key, final))
@@ -86,6 +89,8 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
         lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")
         lines += [f"  group: {policy.group}"] if policy.group else []
         lines += _details(key, answer, resolves)
+    if timing["steps"]:
+        lines += [f"wait: {describe_wait(timing)}", *(f"  step: {line}" for line in describe_steps(timing))]
     lines += ["note: blocking is paused"] * local.steering.is_paused(policy.group)
     return lines + [f"note: {tally}" for tally in local.tallies if tally.absent]
 

@@ -1,11 +1,10 @@
-"""`sheetbend query NAME --trace`: resolves in this process, and shows each referral and each link of trust."""
+"""`sheetbend query NAME --trace`: resolves in this process, and shows each step and where the wait went."""
 
 import asyncio
 import json
 import logging
 import secrets
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +15,20 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.result import ResolutionError, Result
-from resolver.rrcache.effort import Event, Subscribers
-from resolver.wire import names
+from resolver.rrcache.effort import Subscribers
 from resolver.wire.objects import to_objects
 from resolver.wire.records import ExtendedError, Key, RRset, make_key, split_key
 from sheetbend.base.errors import UserError
 from sheetbend.config.host_network import Attachment
 from sheetbend.config.load import load
 from sheetbend.config.schema import Config
+from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
 from sheetbend.node.wiring.resolution import build_resolver
 from sheetbend.node.wiring.upstreams import build_forwarders
 from sheetbend.observe.outcomes import NO_ROOT
 
 SECONDS = 15
-"""Longer than a server allows, since the cache is empty and a person is watching."""
+"""As long as a server goes on with a resolution by default."""
 
 Line = dict[str, Any]
 
@@ -39,49 +38,32 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     config = load(config_path)
     config = Attachment.read(config).applied_to(config)
     logging.basicConfig(format="%(message)s")
-    steps: list[Line] = []
-    result = asyncio.run(
-        _resolve(config, make_key(name.to_digestable(), rdtype), steps.append if as_json else _print_step)
-    )
-    outcome = _outcome(result)
-    if result.error and result.error.text.startswith("no server for . "):
+    report = asyncio.run(run_traced(config, make_key(name.to_digestable(), rdtype)))
+    if any(error["text"].startswith("no server for . ") for error in report["extended_errors"]):
         logging.getLogger(__name__).warning(NO_ROOT)
     if as_json:
-        print(
-            json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), "steps": steps, **outcome}, indent=2)
-        )
+        print(json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), **report}, indent=2))
     else:
-        _print_outcome(outcome)
-    return int(result.rcode == dns.rcode.SERVFAIL)
+        _print(report)
+    return int(report["rcode"] == "SERVFAIL")
 
 
 async def run_traced(config: Config, key: Key) -> Line:
-    """The steps and the outcome, as `--json` has them. Raises UserError."""
-    steps: list[Line] = []
-    return {"steps": steps, **_outcome(await _resolve(config, key, steps.append))}
-
-
-async def _resolve(config: Config, key: Key, show: Callable[[Line], None]) -> Result:
+    """Returns the steps, the wait and the outcome, as `--json` has them. Raises UserError."""
     rdtype = RdataType.make(split_key(key)[1])
     if dns.rdatatype.is_metatype(rdtype) and rdtype != RdataType.ANY:
         raise UserError(f"{RdataType.to_text(rdtype)} is not a type that a resolver looks up")
     forwarders = build_forwarders(config, secrets.token_bytes(32))
     resolver = build_resolver(config, forwarders, Counter(), keep_state=False)
-    loop = asyncio.get_running_loop()
-    began = loop.time()
-
-    def trace(event: Event) -> None:
-        elapsed = round((loop.time() - began) * 1000, 1)
-        show({**event._asdict(), "name": names.to_text(event.name), "milliseconds": elapsed})
-
-    subscribers = Subscribers()
-    subscribers.trace = trace
+    subscribers, waterfall = Subscribers(), Waterfall()
+    subscribers.trace = waterfall.add
     try:
-        return await resolver.resolve(key, False, began + SECONDS, subscribers)
+        result = await resolver.resolve(key, False, asyncio.get_running_loop().time() + SECONDS, subscribers)
     except ResolutionError as error:
-        return Result(dns.rcode.SERVFAIL, error=error.error)
+        result = Result(dns.rcode.SERVFAIL, error=error.error)
     finally:
         forwarders.close()
+    return waterfall.finish() | _outcome(result)
 
 
 def _outcome(result: Result) -> Line:
@@ -106,13 +88,11 @@ def _records(section: list[RRset]) -> list[Line]:
     ]
 
 
-def _print_step(step: Line) -> None:
-    print("{milliseconds:7.0f} ms  {0}{kind:<9} {name}  {text}".format("    " * step["depth"], **step), flush=True)
-
-
-def _print_outcome(outcome: Line) -> None:
+def _print(outcome: Line) -> None:
+    print(*describe_steps(outcome), sep="\n")
     trust = "" if outcome["rcode"] == "SERVFAIL" else ", secure" if outcome["secure"] else ", not validated"
     print(f"\n;; status: {outcome['rcode']}{trust}")
+    print(f";; wait: {describe_wait(outcome)}")
     for error in outcome["extended_errors"]:
         print(";; EDE: {code} ({name}): {text}".format(**error))
     for record in outcome["answer"] + outcome["authority"]:

@@ -5,6 +5,7 @@ import { bare, sentence } from "./format.js";
 import { Action, Badge, Card, Empty, Facts, Failure, Field, Input, Prose, RuleButton, Select } from "./parts.js";
 
 const TYPES = ["A", "AAAA", "HTTPS", "CNAME", "MX", "TXT", "NS", "SOA", "SRV", "PTR", "DS", "DNSKEY"];
+const TITLES = { note: "Note", wait: "Wait for this answer" };
 const post = (path, given) => call(path, given, { method: "POST" });
 
 /** From the lines of `sheetbend explain`: each question has a line, with its details indented below. */
@@ -12,6 +13,7 @@ function paragraphs(lines) {
   const found = [];
   for (const line of lines) {
     const [, indent, term, text] = line.match(/^( *)(.*?): (.*)$/s);
+    if (term === "step") continue; // the trace draws them
     if (indent) found.at(-1).rows.push([term[0].toUpperCase() + term.slice(1), ["answer", "rule"].includes(term) ? html`<code>${text}</code>` : text]);
     else found.push({ question: term, text, rows: [] });
   }
@@ -46,12 +48,21 @@ function Outcome({ given }) {
   const blocked = steps.some(step => step.text.startsWith("blocked")), resolved = /^(resolved|forwarded|asked of)/.test(steps[0].text);
   return html`
     ${steps.map((step, at) => html`
-      <${Card} title=${step.question === "note" ? "Note" : step.question}>
+      <${Card} title=${TITLES[step.question] ?? step.question}>
         <p><${Prose} text=${sentence(step.text)} /></p>
         <${Facts} rows=${step.rows} />
         ${at === 0 && (blocked || resolved) ? html`<${RuleButton} name=${name} blocked=${blocked} group=${given.group} />` : null}
       <//>`)}
     <${Trace} given=${given} resolved=${resolved} />`;
+}
+
+const PLACES = { ".": "for the root", other: "otherwise" };
+
+/** Shows when a step ran, as a part of the whole wait. */
+function Span({ step, total }) {
+  const share = time => `${100 * time / (total || 1)}%`, took = step.milliseconds - step.began;
+  const label = `${Math.round(took)} ms, ${step.waited_for ? "waited for" : "beside other steps"}`;
+  return html`<span class="span">${took > 0 ? html`<i class=${step.waited_for ? "waited" : ""} role="img" aria-label=${label} title=${label} style=${{ left: share(step.began), width: share(took) }} />` : null}</span>`;
 }
 
 /** A name that was answered here goes to other servers only on request. */
@@ -61,16 +72,17 @@ function Trace({ given, resolved }) {
   const outcome = data && html`<${Badge} word=${data.rcode === "SERVFAIL" ? "failed" : data.secure ? "secure" : "not validated"} />`;
   return html`
     <${Card} title="Trace" aside=${run ? outcome : html`<${Action} run=${() => setWanted(true)}>Trace anyway<//>`}>
-      <p class="muted">From an empty cache, and without lists or own names.</p>
+      <p class="muted">From an empty cache, and without lists or own names. The answer waited for the solid bars; the pale ones ran beside them.</p>
       <${Failure} error=${error} />
       ${run && !data && !error ? html`<${Empty}>Resolving…<//>` : null}
       ${data ? html`
         <ol class="trace">${data.steps.map(step => html`
-          <li style=${{ "--depth": step.depth }}><span class="number muted">${Math.round(step.milliseconds)} ms</span><${Badge} word=${step.kind} />
+          <li style=${{ "--depth": step.depth }}><span class="number muted">${Math.round(step.milliseconds)} ms</span><${Span} step=${step} total=${data.milliseconds} /><${Badge} word=${step.kind} />
             <span><b>${bare(step.name)}</b> ${step.text}</span></li>`)}
         </ol>
         <${Facts} rows=${[
           ["Result", data.rcode],
+          ["Wait", [`${Math.round(data.milliseconds)} ms`, Object.entries(data.waits).map(([who, part]) => `${Math.round(part)} ms ${PLACES[who] ?? `for ${bare(who)}`}`).join(", ")].filter(Boolean).join(": ")],
           ...data.extended_errors.map(each => ["Cause", each.text || each.name]),
           ...data.answer.filter(each => each.type !== "RRSIG").map(each => ["Answer", html`<code>${each.name} ${each.type} ${each.data}</code>`]),
         ]} />` : null}
