@@ -31,11 +31,14 @@ cdef class FastPath:
 cdef class ForwardedMiss:
     cdef object _resolver, _route, _checking_disabled
     cdef bytes _key
-    cdef bint _validated
+    cdef object _usual, _zone
     cdef Forwarder _forwarder
     cdef ForwardedQuery _query
 
-    cdef bint _passes_as_it_is(self, name, rdtype) except -1
+    @cython.locals(copier=Copier)
+    cdef Entry _copied(self, bytes wire, now, ttls)
+
+    cdef Entry _validated(self, bytes wire, now, ttls)
 
 
 cdef Py_ssize_t _view(ClientState state, QueryFlags flags) except -1

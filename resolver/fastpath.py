@@ -1,15 +1,17 @@
 """The two shortcuts. With this module unused, the same queries get the same bytes and verdicts.
 
 A cached answer that the stages have let pass unchanged need not go through them again: the entry remembers the verdict
-of each view that has passed it. A forwarded miss needs no task if it gets the usual reply, and none of its names
-is in a zone that may be signed.
+of each view that has passed it. A forwarded miss needs no task if it gets the usual reply, and it is
+already known whether its zone is signed.
 """
 
 from collections.abc import Callable
 from functools import lru_cache
 
 from resolver.cache.entry import Entry
+from resolver.cache.packing import pack
 from resolver.cache.table import UNCHECKED, Cache
+from resolver.dnssec.trust import Cut
 from resolver.forwarding.forwarder import Forwarder
 from resolver.path import Query
 from resolver.resolve.chain import ChainResolver
@@ -22,7 +24,8 @@ from resolver.verdict import CACHED, RESOLVED, Verdict
 from resolver.wire.copier import Copier
 from resolver.wire.names import Name
 from resolver.wire.queries import QueryFlags
-from resolver.wire.records import Key, split_key
+from resolver.wire.reader import parse
+from resolver.wire.records import EDNS_SIZE, Key, split_key
 
 REMEMBERED_VIEWS = 8
 """For each entry. A view that is forgotten goes through the stages again."""
@@ -68,34 +71,56 @@ class ForwardedMiss:
     def __init__(self, resolver: ChainResolver, route: Route, forwarder: Forwarder, slot: bytes) -> None:
         self._resolver, self._route, self._forwarder = resolver, route, forwarder
         self._key, self._checking_disabled = slot.removesuffix(UNCHECKED), slot.endswith(UNCHECKED)
-        self._validated = resolver.validates(route, self._checking_disabled)
+        validator = resolver.validator_of(route, self._checking_disabled)
+        self._usual = validator.usual if validator else None
+        self._zone: Cut | None = None
 
     def begin(self, resolver: object, deadline: float, ready: Callable[[], None]) -> bool:
-        name, rdtype, _ = split_key(self._key)
-        if resolver is not self._resolver or not self._passes_as_it_is(name, rdtype):
+        if resolver is not self._resolver:
             return False
-        self._query = self._forwarder.begin(self._key, self._checking_disabled or self._validated, deadline, ready)
+        if self._usual is not None:
+            name, rdtype, _ = split_key(self._key)
+            self._zone = self._usual.zone_of(name, rdtype)
+            if self._zone is None:
+                return False
+        unchecked = self._checking_disabled or self._usual is not None
+        self._query = self._forwarder.begin(self._key, unchecked, deadline, ready)
         return self._query is not None
 
     def entry(self, now: int, ttls: TtlBounds) -> Entry | None:
         assert self._query
-        reply, copier = self._query.reply, Copier(self._key, ttls.least, ttls.least_for_denial, ttls.most)
+        reply = self._query.reply
+        if reply is None or type(reply.wire) is not bytes:  # an Aged reply goes the long way
+            return None
         try:
-            if reply is None or type(reply.wire) is not bytes or not copier.copy(reply.wire, self._may_follow):
-                return None  # an Aged reply, too, goes the long way
+            signed = self._zone is not None and not self._zone.insecure
+            entry = self._validated(reply.wire, now, ttls) if signed else self._copied(reply.wire, now, ttls)
         except Exception:  # the long way meets the same fault, and knows what to do about it
             return None
-        return Entry(copier.rcode, copier.writer.records(), stored=now, ttl=copier.ttl, upstream=reply.upstream)
+        if entry is not None:
+            entry.upstream = reply.upstream
+        return entry
 
     async def resolve(self, key: Key, checking_disabled: bool, deadline: float, subscribers: Subscribers) -> Result:
         assert self._query
         return await self._resolver.resolve(key, checking_disabled, deadline, subscribers, begun=self._query.run())
 
-    def _may_follow(self, chain: list[Name], rdtype: int) -> bool:
-        return self._resolver.stays_on(self._route, chain, rdtype) and self._passes_as_it_is(chain[-1], rdtype)
+    def _copied(self, wire: bytes, now: int, ttls: TtlBounds) -> Entry | None:
+        copier = Copier(self._key, ttls.least, ttls.least_for_denial, ttls.most)
+        if not copier.copy(wire, self._may_follow):
+            return None
+        return Entry(copier.rcode, copier.writer.records(), stored=now, ttl=copier.ttl)
 
-    def _passes_as_it_is(self, name: Name, rdtype: int) -> bool:
-        return not self._validated or self._resolver.is_plainly_insecure(name, rdtype)
+    def _validated(self, wire: bytes, now: int, ttls: TtlBounds) -> Entry | None:
+        assert self._usual and self._zone
+        name, rdtype, _ = split_key(self._key)
+        result = self._usual.accept(parse(wire), name, rdtype, self._zone, now) if len(wire) <= EDNS_SIZE else None
+        return pack(self._key, result, now, ttls) if result else None
+
+    def _may_follow(self, chain: list[Name], rdtype: int) -> bool:
+        if not self._resolver.stays_on(self._route, chain, rdtype):
+            return False
+        return self._usual is None or bool((zone := self._usual.zone_of(chain[-1], rdtype)) and zone.insecure)
 
 
 @lru_cache(maxsize=4096)

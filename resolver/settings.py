@@ -24,7 +24,7 @@ class CacheSettings(Settings):
         default=1.8, ge=0, description="How long a client waits for a fresh answer when a stale one is at hand."
     )
     prefetch: bool = Field(
-        default=True, description="Refresh an answer that is asked for in the last tenth of its TTL."
+        default=True, description="Resolves ahead: keeps answers in use fresh, and starts what usually follows a name."
     )
 
     @model_validator(mode="after")

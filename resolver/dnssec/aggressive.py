@@ -95,6 +95,9 @@ class Denials:
         if source and (rrset := step.answer[0]).name == step.name:
             self._wildcards.put(source, _Held(rrset, received, expires, until), expires, rrset.size, rrset.rdtype)
 
+    def has_links(self, zone: Name) -> bool:
+        return self._rings.get(zone) is not None
+
     def flush(self, name: Name) -> None:
         """The zones above a name could still deny it."""
         for zone in names.lineage(name)[1:]:

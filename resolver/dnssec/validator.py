@@ -13,6 +13,7 @@ from resolver.dnssec.proofs import Proof, Prover
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.signatures import Keyring, Verified, Verifier, signers
 from resolver.dnssec.trust import KeySource, Trust
+from resolver.dnssec.usual import UsualReplies
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
@@ -33,16 +34,11 @@ class Validator:
         self.verifier = Verifier(store)
         self._trust = Trust(anchors, rollover, sources, store, self.verifier, self._check_ds)
         self._denials = Denials(store) if aggressive else None
+        self.usual = UsualReplies(anchors, self._trust, self.verifier, self._denials)
 
     def flush(self, name: Name) -> None:
         if self._denials:
             self._denials.flush(name)
-
-    def is_plainly_insecure(self, name: Name, rdtype: int) -> bool:
-        """Whether any answer for the name is known to be insecure, with no remark on why."""
-        if (anchor := self._anchors.covering(name := holder(name, rdtype))) is None:
-            return True
-        return bool((cut := self._trust.closest(name, anchor)) and cut.insecure and not cut.remark)
 
     def prepare(self, name: Name, rdtype: int, effort: Effort, *, forwarded: bool) -> Effort:
         """Has the keys fetched beside a question that is about to be asked. Returns the effort to ask it with."""

@@ -69,12 +69,9 @@ class ChainResolver:
         sound = len(chain) - 1 <= self._settings.chain_length and chain.count(chain[-1]) == 1
         return sound and self.routes.find(chain[-1], rdtype) is route
 
-    def validates(self, route: Route, checking_disabled: bool) -> bool:
-        return self._validator is not None and route.dnssec and not checking_disabled
-
-    def is_plainly_insecure(self, name: Name, rdtype: int) -> bool:
-        """Whether validation would let any answer for the name pass as it is."""
-        return not self._validator or self._validator.is_plainly_insecure(name, rdtype)
+    def validator_of(self, route: Route, checking_disabled: bool) -> Validator | None:
+        """Returns None if such a question is not validated."""
+        return self._validator if route.dnssec and not checking_disabled else None
 
     @property
     def cache_bytes(self) -> int:
@@ -111,11 +108,11 @@ class ChainResolver:
         ahead: list[Step] = []  # what the last reply said about the rest of the chain
         guesses = AliasGuesses(self._sources, rdtype, effort)
         if begun:
-            unchecked = checking_disabled or self.validates(self.routes.find(name, rdtype), checking_disabled)
+            unchecked = checking_disabled or bool(self.validator_of(self.routes.find(name, rdtype), False))
             ahead = await self._sources.fetch(Subquery(name, rdtype), effort, unchecked, begun)
         while True:
             route = self.routes.find(name, rdtype)
-            validator = self._validator if route.dnssec and validating else None
+            validator = self.validator_of(route, not validating)
             if result.unfinished and (validator or not ahead) and not subscribers.follow(result):
                 return result
             ahead = ahead or await self._from_caches(name, rdtype, route, validator, effort)

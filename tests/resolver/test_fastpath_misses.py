@@ -18,9 +18,12 @@ from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.settings import RecursionSettings
 from resolver.wire import names
+from resolver.wire.records import make_key
 from tests.support import virtual
 from tests.support.core import Rig, rrset
-from tests.support.hierarchy.internet import Internet
+from tests.support.hierarchy.forgery import record, signed
+from tests.support.hierarchy.internet import EPOCH, Internet
+from tests.support.hierarchy.sample import leaf
 
 A, ALIAS, TARGET = "a.example. 300 A 192.0.2.1", "a.example. 60 CNAME B.example.", "b.example. 9 A 192.0.2.3"
 SOA = "example. 300 SOA ns.Example. admin.example. 1 2 3 4 60"
@@ -119,36 +122,98 @@ def test_the_usual_reply_takes_no_task(answer, authority, rcode):
 
 
 class Resolving:
-    """An exchange with an upstream that resolves in these zones."""
+    """An exchange with an upstream that resolves in these zones. `forged` has its replies to some questions."""
 
     encrypted, capacity = False, 100
 
-    def __init__(self, internet):
-        self._upstream, self.sent = internet.forward().forwarder, []
+    def __init__(self, internet, forged):
+        self._upstream, self._forged, self.sent = internet.forward().forwarder, forged, []
 
     def send(self, request, deadline, accept, done):
         self.sent.append(request)
         key = request[12 : names.end_of(request, 12) + 4]
-        asyncio.Task(self._upstream.ask(key, True, deadline)).add_done_callback(lambda task: done(task.result()[0]))
+        if key in self._forged:
+            asyncio.get_running_loop().call_soon(done, self._forged[key])
+        else:
+            asking = asyncio.Task(self._upstream.ask(key, True, deadline))
+            asking.add_done_callback(lambda task: done(task.result()[0]))
 
 
-def test_with_validation_only_names_in_zones_known_to_be_unsigned_take_no_task():
-    internet = Internet.small()
-    hosts = ["www.plain", "mail.plain", "alias.plain", "nowhere.plain", "far.plain", "mail.good", "out.good"]
+def validated(internet, hosts, forged=(), cache=None):
+    """Returns each host's last answer, and the hosts that took a task. With the fast path off, all is the same."""
 
     async def run(fast):
-        rig, exchange = Rig(), Resolving(internet)
+        rig, exchange = Rig(), Resolving(internet, dict(forged))
         resolver = internet.resolver(routes=[Route(b"\0", Forwarder({"upstream": exchange}))])
-        rig.configure(resolver=resolver, route_of=resolver.route)
+        rig.configure(resolver=resolver, route_of=resolver.route, cache=cache)
         rig.core.fastpath = rig.core.fastpath if fast else None
         answers, slow, long_way = [], [], resolver.resolve
         resolver.resolve = lambda *arguments, **more: slow.append(host) or long_way(*arguments, **more)
         for host in hosts:
-            answers.append(await rig.send(dns.message.make_query(f"{host}.com", "A", id=1, want_dnssec=True).to_wire()))
+            query = dns.message.make_query(f"{host}.com", "A", id=1, want_dnssec=True)
+            answers.append(await rig.send(query.to_wire()))
             await asyncio.sleep(1)
-        return (answers, rig.verdicts, exchange.sent), slow
+        entries = [(slot, stored.encode(entry)) for slot, entry in rig.core.cache.items()]
+        return (answers, entries, rig.verdicts, exchange.sent), slow
 
     (on, slow), (off, _) = (virtual.run(run(fast)) for fast in (True, False))
     assert on == off
-    assert slow == ["www.plain", "far.plain", "mail.good", "out.good"]
-    assert [bool(dns.message.from_wire(wire).flags & dns.flags.AD) for wire, _ in on[0]] == [False] * 5 + [True, False]
+    return [dns.message.from_wire(wire) for wire, _ in on[0]], slow
+
+
+def test_with_validation_the_usual_replies_from_known_zones_take_no_task():
+    hosts = ["www.plain", "mail.plain", "alias.plain", "nowhere.plain", "far.plain", "mail.good", "out.good"]
+    answers, slow = validated(Internet.small(), [*hosts, "one.wild.good", "two.wild.good"])
+    assert slow == ["www.plain", "far.plain", "out.good", "one.wild.good", "two.wild.good"]
+    assert [bool(answer.flags & dns.flags.AD) for answer in answers] == [False] * 5 + [True, False, True, True]
+
+
+SHOP = Internet.of(leaf("shop.com."), leaf("other.com."))
+ADDRESS, ZONE_SOA = "x.shop.com. 600 A 192.0.2.9", "shop.com. 900 SOA ns.shop.com. admin.shop.com. 1 2 3 4 60"
+
+
+def sign(text, zone="shop.com.", **fields):
+    return signed(SHOP.zones[zone], text, **fields)
+
+
+def denial(types, following="\\000.x.shop.com.", soa=None, **fields):
+    return (soa or sign(ZONE_SOA)) + sign(f"x.shop.com. 300 NSEC {following} {types} RRSIG NSEC", **fields)
+
+
+@pytest.mark.parametrize("cache", [None, {"min_ttl": 7200, "min_negative_ttl": 7200}])
+@pytest.mark.parametrize(
+    ("answer", "authority", "rcode", "expected"),
+    [
+        (sign(ADDRESS), [], 0, "fast"),
+        (sign(ADDRESS), [record("shop.com. 60 NS ns.evil.com.")], 0, "fast"),
+        (sign(ADDRESS, original_ttl=30), [], 0, "fast"),
+        (sign(ADDRESS, expiration=EPOCH + 100), [], 0, "fast"),
+        (sign(ADDRESS, expiration=EPOCH - 100), [], 0, "fast"),
+        ([], denial("AAAA"), 0, "fast"),
+        ([], denial("AAAA", original_ttl=10), 0, "fast"),
+        ([], denial("AAAA"), dns.rcode.NXDOMAIN, "slow"),
+        ([], denial("AAAA", "z.shop.com."), 0, "slow"),
+        ([*sign(ADDRESS), record("y.shop.com. 60 A 192.0.2.66")], [], 0, "slow"),
+        ([record(ADDRESS)], [], 0, "bogus"),
+        (sign(ADDRESS)[1:], [], 0, "bogus"),
+        ([record("x.shop.com. 600 A 192.0.2.66"), sign(ADDRESS)[1]], [], 0, "bogus"),
+        (sign(ADDRESS, "other.com."), [], 0, "bogus"),
+        (sign(ADDRESS, labels=2), [], 0, "bogus"),
+        (sign(ADDRESS, expiration=EPOCH - 7200), [], 0, "bogus"),
+        (sign(ADDRESS, inception=EPOCH + 7200), [], 0, "bogus"),
+        ([], sign(ZONE_SOA), 0, "bogus"),
+        ([], denial("A"), 0, "bogus"),
+        ([], denial("CNAME"), 0, "bogus"),
+        ([], denial("NS"), 0, "bogus"),
+        ([], denial("AAAA", labels=2), 0, "slow"),  # signed as the wildcard, which then lacks the type
+        ([], denial("AAAA", soa=[record(ZONE_SOA)]), 0, "bogus"),
+    ],
+)
+def test_a_signed_reply_gets_the_validators_verdict(answer, authority, rcode, expected, cache):
+    reply = dns.message.make_response(dns.message.make_query("x.shop.com", "A", id=0), recursion_available=True)
+    reply.answer, reply.authority = answer, authority
+    reply.set_rcode(rcode)
+    forged = {make_key(names.from_text("x.shop.com"), 1): reply.to_wire(want_shuffle=False)}
+    (_, got), slow = validated(SHOP, ["www.shop", "x.shop"], forged, cache)
+    assert ("bogus" if got.rcode() else "slow" if "x.shop" in slow else "fast") == expected
+    assert bool(got.flags & dns.flags.AD) == (expected != "bogus")
