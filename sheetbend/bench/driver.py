@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -71,7 +72,7 @@ class Driver(ABC):
 
     async def open(self, outcome: OnOutcome, ending: ClientEnding, due: float) -> LoadSession | None:
         try:
-            client = await self.dialer.open(outcome, slow=ending is ClientEnding.SLOW_READER)
+            client = await self.dialer.open(outcome, _narrow_window if ending is ClientEnding.SLOW_READER else None)
         except SessionError as error:
             self.tally.failed[str(error)] += 1
             await asyncio.sleep(RETRY_PAUSE)
@@ -105,3 +106,8 @@ class Driver(ABC):
             self.tally.timeline[int((self.plan.offset + at - self.start) / self._step)] += 1
         else:
             self._overdue.append(at - self.start)
+
+
+def _narrow_window(sock: socket.socket) -> None:
+    """Makes unread answers wait in the server, as a slow link does. A window cannot shrink once it is offered."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)

@@ -37,7 +37,7 @@ class BuiltinUpstream(asyncio.DatagramProtocol):
         loop, where = asyncio.get_running_loop(), (self._host, self.port)
         with ExitStack() as stack:
             try:
-                stack.enter_context(closing(await loop.create_server(lambda: _UpstreamStream(self), *where)))
+                stack.enter_context(closing(await loop.create_server(lambda: UpstreamStream(self), *where)))
                 self._transport, _ = await loop.create_datagram_endpoint(lambda: self, local_addr=where)
             except OSError as error:
                 code = error.errno or getattr(error.__cause__, "errno", None)  # uvloop wraps the error of a UDP bind
@@ -88,7 +88,7 @@ class BuiltinUpstream(asyncio.DatagramProtocol):
             send(reply)
 
 
-class _UpstreamStream(asyncio.Protocol):
+class UpstreamStream(asyncio.Protocol):
     """One TCP connection to the upstream. It has no task, so a server may leave it open when the benchmark ends."""
 
     def __init__(self, upstream: BuiltinUpstream) -> None:

@@ -1,27 +1,30 @@
 """Floods of new names, and of handshakes that are never finished. Each stays on this machine, and stops by itself."""
 
+import asyncio
 import os
 import socket
 import ssl
 import time
-from base64 import urlsafe_b64encode
 from collections import deque
 from contextlib import ExitStack, closing, suppress
 from ipaddress import ip_address, ip_network
 from itertools import cycle, islice
 
+import uvloop
 from aioquic.buffer import Buffer
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.crypto import CryptoPair
 from aioquic.quic.packet import QuicPacketType, QuicProtocolVersion, pull_quic_header
 
-from tests.support.clients.base import framed
-from tests.support.clients.stream import PREFACE
-from tests.support.clients.tls import tls_context
+from sheetbend.bench.clients.dialer import Dialer
+from sheetbend.bench.plan import Destination
+from transports.endpoint import parse_server
 
 ONE = ("127.0.9.1",)
 TICK = 0.002
+BACKLOG = 4096
+"""Unanswered queries on one session of a flood. More would only pile up in the client."""
 VERSION = QuicProtocolVersion.VERSION_1
 
 
@@ -39,95 +42,44 @@ def new_names(server, seconds, rate, sources=ONE, over="udp", prefix=b"new", hel
 
     Nothing is sent while `held_back`, given the number sent, is true.
     """
-    prefix, sent = prefix + os.urandom(4).hex().encode(), 0
+    prefix = prefix + os.urandom(4).hex().encode()
+    return uvloop.run(_ask_new_names(server, seconds, rate, sources, over, prefix, held_back))
+
+
+async def _ask_new_names(server, seconds, rate, sources, over, prefix, held_back):
+    """DoT and DoH go over the benchmark's sessions, which read and write once in a few milliseconds."""
+    sent, next_flush = 0, 0.0
     with ExitStack() as stack:
-        senders = [stack.enter_context(closing(_SENDERS[over](server, source))) for source in sources]
+        senders = [stack.enter_context(closing(await _sender(server, source, over))) for source in sources]
+        sessions = [] if over == "udp" else senders
         for sender in _paced(server, seconds, rate, senders):
             if held_back and held_back(sent):
-                time.sleep(TICK / 4)
-            else:
-                sent += sender.ask(name_query(b"%b-%d" % (prefix, sent)))
+                await asyncio.sleep(TICK / 2)
+            elif not sessions:
+                sender.send(name_query(b"%b-%d" % (prefix, sent)))
+                sent += 1
+            elif sender.room(BACKLOG):
+                sender.ask(name_query(b"%b-%d" % (prefix, sent)), 0)
+                sent += 1
+            if sessions and (now := time.monotonic()) >= next_flush:
+                next_flush = now + 5 * TICK
+                for session in sessions:
+                    assert session.usable, "the server ended a session of the flood"
+                    session.flush()
+                await asyncio.sleep(0)
     return sent
 
 
-class _Datagrams:
-    def __init__(self, server, source):
-        self._socket = socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
-        self._socket.bind((source, 0))
-        self._socket.connect(server)
-        self.close = self._socket.close
-
-    def ask(self, wire):
-        return self._socket.send(wire) > 0
-
-
-class _Dot:
-    """It reads and writes once in a few milliseconds. A query that would only pile up here is not asked."""
-
-    ALPN = "dot"
-
-    def __init__(self, server, source):
-        plain = socket.create_connection(server, 10, (source, 0))
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket = tls_context(None, self.ALPN).wrap_socket(plain)
-        self._socket.setblocking(False)
-        self._output, self._next_flush = bytearray(), 0.0
-        self.close = self._socket.close
-
-    def ask(self, wire):
-        if asked := len(self._output) < 2**14 and self._frame(wire):
-            self._output += asked
-        if (now := time.monotonic()) >= self._next_flush:
-            self._next_flush = now + 5 * TICK
-            with suppress(ssl.SSLWantWriteError):
-                del self._output[: self._socket.send(self._output) if self._output else 0]
-            with suppress(ssl.SSLWantReadError):
-                while data := self._socket.recv(2**16):
-                    self._received(data)
-        return bool(asked)
-
-    def _frame(self, wire):
-        return framed(wire)
-
-    def _received(self, data):
-        pass
-
-
-class _Doh(_Dot):
-    """GET over HTTP/2, with as many streams as every server allows (RFC 9113 §6.5.2)."""
-
-    ALPN, STREAMS = "h2", 100
-
-    def __init__(self, server, source):
-        super().__init__(server, source)
-        self._stream, self._open, self._input = -1, 0, bytearray()
-        self._output += PREFACE + _frame(4, 0, 0, b"") + _frame(8, 0, 0, (2**30).to_bytes(4))  # SETTINGS, WINDOW_UPDATE
-
-    def _frame(self, wire):
-        if self._open >= self.STREAMS:
-            return None
-        self._stream += 2
-        self._open += 1
-        path = b"/dns-query?dns=" + urlsafe_b64encode(wire).rstrip(b"=")
-        return _frame(1, 5, self._stream, b"\x82\x87\1\11localhost\4%c%b" % (len(path), path))  # HEADERS, whole
-
-    def _received(self, data):
-        held = self._input
-        held += data
-        while len(held) >= (size := 9 + int.from_bytes(held[:3])):
-            kind, last = held[3], held[4] & 1
-            self._open -= kind == 3 or (kind < 2 and last)  # RST_STREAM, or the end of DATA or HEADERS
-            if kind == 4 and not last:
-                self._output += _frame(4, 1, 0, b"")  # acknowledges SETTINGS
-            del held[:size]
-
-
-def _frame(kind, flags, stream, payload):
-    return len(payload).to_bytes(3) + bytes((kind, flags)) + stream.to_bytes(4) + payload
-
-
-_SENDERS = {"udp": _Datagrams, "tls": _Dot, "https": _Doh}
+async def _sender(server, source, over):
+    assert ip_address(server[0]).is_loopback
+    if over != "udp":
+        target = Destination(parse_server(f"{over}://{server[0]}:{server[1]}"), server[0], insecure=True, timeout=600)
+        return await Dialer(target).open(lambda *_: None, lambda sock: sock.bind((source, 0)))
+    sock = socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+    sock.bind((source, 0))
+    sock.connect(server)
+    return sock
 
 
 def client_hellos(server, seconds, rate=2000, sources=ONE, held=900):

@@ -1,8 +1,7 @@
-"""An upstream that is cheap enough for a flood, in a process of its own, over UDP, TCP, DoT and DoH."""
+"""The benchmark's upstream in a process of its own, so that it keeps up with a flood, over UDP, TCP, DoT and DoH."""
 
 import asyncio
 import multiprocessing
-import socket
 import ssl
 from base64 import urlsafe_b64decode
 from contextlib import suppress
@@ -15,15 +14,26 @@ import h2.exceptions
 import h2.settings
 import uvloop
 
-from tests.support.clients.base import MEDIA_TYPE, framed
+from sheetbend.bench.upstream import BuiltinUpstream, UpstreamStream
+from tests.support.clients.base import MEDIA_TYPE
 from tests.support.programs import PATIENCE, free_port
 
 UNANSWERABLE = b"dead"
 """A name that begins so gets no reply, except from the spare port."""
 FORK = multiprocessing.get_context("fork")
-_ADDRESS = bytes.fromhex("c00c 0001 0001 00015180 0004 c0000201")
-_SOA = bytes.fromhex("00 0006 0001 00015180 0016 00 00" + "00015180" * 5)
-_OPT = bytes.fromhex("00 0029 04d0 00000000 0000")
+
+
+class _Obedient(BuiltinUpstream):
+    """The benchmark's upstream, which counts its replies for another process, and keeps silent when told to."""
+
+    def __init__(self, owner, port, always=False):
+        super().__init__(port=port)
+        self._owner, self._always = owner, always
+
+    def answer(self, query, transport, send):
+        if self._always or not (self._owner.silent.value or query.startswith(UNANSWERABLE, 13)):
+            self._owner.replies.value += 1
+            super().answer(query, transport, send)
 
 
 class FastUpstream:
@@ -51,45 +61,19 @@ class FastUpstream:
         self._process.join()
 
     async def _serve(self):
-        loop = asyncio.get_running_loop()
-        for scheme in "udp", "spare":
-            sock = socket.socket(type=socket.SOCK_DGRAM)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
-            sock.bind(("127.0.0.1", self.ports[scheme]))
-            sock.setblocking(False)
-            loop.add_reader(sock, partial(self._datagrams, sock, scheme == "spare"))
-        for scheme, serve, alpn in ("tcp", self._stream, None), ("tls", self._stream, "dot"), ("https", self._h2, "h2"):
-            await asyncio.start_server(serve, "127.0.0.1", self.ports[scheme], ssl=alpn and self._context(alpn))
-        self._ready.set()
-        await loop.create_future()
+        loop, self._upstream = asyncio.get_running_loop(), _Obedient(self, self.ports["udp"])
+        async with self._upstream.serving(), _Obedient(self, self.ports["spare"], always=True).serving():
+            stream = partial(UpstreamStream, self._upstream)
+            await loop.create_server(stream, "127.0.0.1", self.ports["tls"], ssl=self._context("dot"))
+            await asyncio.start_server(self._h2, "127.0.0.1", self.ports["https"], ssl=self._context("h2"))
+            self._ready.set()
+            await loop.create_future()
 
     def _context(self, alpn):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self._folder / "cert.pem", self._folder / "key.pem")
         context.set_alpn_protocols([alpn])
         return context
-
-    def _reply(self, query, always=False):
-        if not always and (self.silent.value or query.startswith(UNANSWERABLE, 13)):
-            return None
-        self.replies.value += 1
-        question = query[12 : query.index(0, 12) + 5]  # no label here holds a zero byte
-        counts, record = (b"\0\1\0\0", _ADDRESS) if question.endswith(b"\0\1\0\1") else (b"\0\0\0\1", _SOA)
-        return b"%b\x81\x80\0\1%b\0\1%b%b%b" % (query[:2], counts, question, record, _OPT)
-
-    def _datagrams(self, sock, always):
-        with suppress(BlockingIOError):
-            while True:
-                query, peer = sock.recvfrom(512)
-                if reply := self._reply(query, always):
-                    sock.sendto(reply, peer)
-
-    async def _stream(self, reader, writer):
-        with suppress(EOFError, OSError, RuntimeError):  # the last is uvloop's, for a write after the close
-            while True:
-                if reply := self._reply(await reader.readexactly(int.from_bytes(await reader.readexactly(2)))):
-                    writer.write(framed(reply))
-        writer.close()
 
     async def _h2(self, reader, writer):
         http = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
@@ -98,11 +82,15 @@ class FastUpstream:
         with suppress(OSError, RuntimeError, h2.exceptions.ProtocolError):
             while data := await reader.read(2**16):
                 for event in http.receive_data(data):
-                    if (query := _query_in(http, event)) and (reply := self._reply(query)):
-                        http.send_headers(event.stream_id, [(b":status", b"200"), (b"content-type", MEDIA_TYPE)])
-                        http.send_data(event.stream_id, reply, end_stream=True)
+                    if query := _query_in(http, event):
+                        self._upstream.answer(query, writer, partial(_respond, http, event.stream_id))
                 writer.write(http.data_to_send())
         writer.close()
+
+
+def _respond(http, stream_id, reply):
+    http.send_headers(stream_id, [(b":status", b"200"), (b"content-type", MEDIA_TYPE)])
+    http.send_data(stream_id, reply, end_stream=True)
 
 
 def _query_in(http, event):

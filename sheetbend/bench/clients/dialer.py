@@ -1,5 +1,6 @@
 """Opens sessions to one server, over whichever transport its URL names."""
 
+import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -27,10 +28,10 @@ class Dialer:
             tls = TlsClient(target, ALPN[scheme], resume) if scheme in ALPN else None
             self._connect = partial(BenchTcp if scheme in ("tcp", "tls") else BenchHttp2, target=target, tls=tls)
 
-    async def open(self, outcome: OnOutcome, slow: bool = False) -> LoadSession:
+    async def open(self, outcome: OnOutcome, prepare: Callable[[socket.socket], None] | None = None) -> LoadSession:
         """Returns a session that is ready for queries, or raises SessionError."""
         session = LoadSession(self._connect, outcome, self._target.timeout, self._target.late_wait)
-        session.connection.slow = slow
+        session.connection.prepare = prepare
         await session.open()
         return session
 

@@ -1,6 +1,7 @@
 """A client's session over one of the forwarder's connections. Each query gets one outcome, and is never sent again."""
 
 import asyncio
+import socket
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -33,8 +34,8 @@ class BenchConnection(Connection):
 
     pending: dict[int, Any]
     resumed = False
-    slow = False
-    """Set before it connects, this gives it the smallest receive window, so that unread answers wait in the server."""
+    prepare: Callable[[socket.socket], None] | None = None
+    """Set before a TCP connection connects, this is called with its socket."""
     _last_id = 0
 
     @abstractmethod

@@ -86,12 +86,12 @@ class BenchStream(StreamConnection, BenchConnection):
             super()._write(data)
 
     async def _connect(self, address: str, port: int) -> None:
-        if not self.slow:
+        if not self.prepare:
             return await super()._connect(address, port)
         try:
             with socket.socket(family_of(address)) as sock:
                 sock.setblocking(False)
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)  # a window that was offered cannot shrink
+                self.prepare(sock)
                 await self.loop.sock_connect(sock, (address, port))
                 await self.loop.create_connection(lambda: self, sock=sock.dup())
         except OSError as error:
