@@ -5,14 +5,17 @@ on. Most patterns need some fixed text, so each is filed under three characters 
 have them. One automaton for all would be quicker once it is warm, but patterns with a star keep it from getting so.
 """
 
+import logging
 import re
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain
 from typing import NamedTuple
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+log = logging.getLogger(__name__)
 
 MOST_PATTERNS = 20_000
 """In all lists together."""
@@ -24,7 +27,14 @@ LARGEST_TOTAL = 1_000_000
 
 KEY_LENGTH = 3
 BUNDLE = 32
-"""Patterns with no fixed text are tried so many at a time, as one."""
+"""Patterns with no fixed text are tried so many at a time, as one, up to the size of the largest pattern."""
+
+CERTAIN_STEPS = 300_000
+"""The work that one search always does, at worst 2 ms. Trying a pattern counts as its size times the name's length."""
+STEPS_TO_TRY, STEPS_TO_PASS = 3000, 100
+"""Added for each pattern that is tried, and so may have to be compiled, and for each that is passed over."""
+FURTHER_SECONDS = 0.002
+"""Of CPU, for a search that has more to try. Real patterns take a hundredth of their steps, and never run out."""
 
 _TOKEN = re.compile(
     r"""(?P<flags>  \(\?[imsU-]+\) )
@@ -76,12 +86,12 @@ def size_of(source: str) -> int | None:
 
 
 class Patterns:
-    """Takes patterns that have a `size_of`. Both searches give the indexes of those that match."""
+    """Takes patterns that have a `size_of`. Both searches take texts, and give the indexes of those that match."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         patterns = list(enumerate(map(_read, sources)))
         of_addresses = [(at, pattern) for at, pattern in patterns if pattern.is_for_addresses]
-        self.of_name, self.of_address = _Index(patterns).search, _Index(of_addresses).search
+        self.of_names, self.of_addresses = _Index(patterns).search, _Index(of_addresses).search
         self.has_addresses = bool(of_addresses)
 
 
@@ -93,17 +103,60 @@ class _Index:
         for at, pattern in patterns:
             self._by_key.setdefault(min(pattern.keys, key=counts.__getitem__, default=""), []).append((at, pattern))
         others = self._by_key.pop("", [])
-        bundles = (others[start : start + BUNDLE] for start in range(0, len(others), BUNDLE))
-        self._bundles = [(_bundled(each.expression for _, each in bundle), bundle) for bundle in bundles]
-
-    def search(self, text: str) -> list[int]:
-        keys = self._by_key.keys() & _keys(text) if self._by_key else ()
-        likely = [self._by_key[key] for key in keys] + [bundle for matches, bundle in self._bundles if matches(text)]
-        return [
-            at
-            for at, pattern in chain.from_iterable(likely)
-            if all(map(text.__contains__, pattern.fixed)) and self._matcher(pattern.expression)(text)
+        self._bundles = [
+            (_bundled(each.expression for _, each in bundle), sum(each.size for _, each in bundle), bundle)
+            for bundle in _in_bundles(others)
         ]
+        self._has_warned = False
+
+    def search(self, *texts: str) -> list[int]:
+        """Gives up on the remaining patterns if they take too long, so that no list can hold up the server."""
+        found: list[int] = []
+        steps, deadline = 0, 0.0
+        for text in texts:
+            for next_steps in self._attempts(text, found):
+                if steps > CERTAIN_STEPS:
+                    now = time.thread_time()
+                    if now > (deadline := deadline or now + FURTHER_SECONDS):
+                        self._warn()
+                        return found
+                steps += next_steps
+        return found
+
+    def _attempts(self, text: str, found: list[int]) -> Iterator[int]:
+        """Adds the matches to `found`. Before each attempt, it yields the steps which that may take."""
+        keys = self._by_key.keys() & _keys(text) if self._by_key else ()
+        for key in sorted(keys):
+            yield from self._try(self._by_key[key], text, found)
+        for matches, size, bundle in self._bundles:
+            yield size * len(text)
+            if matches(text):
+                yield from self._try(bundle, text, found)
+
+    def _try(self, patterns: Sequence[tuple[int, _Pattern]], text: str, found: list[int]) -> Iterator[int]:
+        for at, pattern in patterns:
+            yield STEPS_TO_PASS
+            if all(map(text.__contains__, pattern.fixed)):
+                yield STEPS_TO_TRY + pattern.size * len(text)
+                if self._matcher(pattern.expression)(text):
+                    found.append(at)
+
+    def _warn(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("the lists' patterns take too long for some names, and are then not all tried")
+
+
+def _in_bundles(patterns: Sequence[tuple[int, _Pattern]]) -> list[list[tuple[int, _Pattern]]]:
+    bundles: list[list[tuple[int, _Pattern]]] = []
+    size = 0
+    for each in patterns:
+        size += each[1].size
+        if not bundles or len(bundles[-1]) == BUNDLE or size > LARGEST_PATTERN:
+            bundles.append([])
+            size = each[1].size
+        bundles[-1].append(each)
+    return bundles
 
 
 def _keys(text: str) -> list[str]:

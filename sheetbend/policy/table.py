@@ -122,7 +122,7 @@ class RuleTable:
     def by_name(self, names: Lineage) -> list[Hit]:
         if hits := self.find(names):
             hits = [hit for hit in hits if hit.rule.reach.value & (_BELOW if hit.distance else _NAME)]
-        if self._matcher and (matched := self._matcher.of_name(dotted(names).decode("latin-1"))):
+        if self._matcher and (matched := self._matcher.of_names(dotted(names).decode("latin-1"))):
             hits += self._pattern_hits(matched, len(names))
         return hits
 
@@ -136,9 +136,8 @@ class RuleTable:
         ]
         hits = self.find(keys)
         if self._matcher and self._matcher.has_addresses:
-            for address in addresses:
-                text = str(IPv4Address(address ^ MAPPED) if is_ipv4(address) else IPv6Address(address))
-                hits += self._pattern_hits(self._matcher.of_address(text), len(keys))
+            texts = (str(IPv4Address(each ^ MAPPED) if is_ipv4(each) else IPv6Address(each)) for each in addresses)
+            hits += self._pattern_hits(self._matcher.of_addresses(*texts), len(keys))
         return hits
 
     def spell(self, hit: Hit) -> str:

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -23,7 +24,7 @@ def test_the_index_finds_what_pythons_own_engine_does(listed, asked):
     index = Patterns(listed)
     for name in asked:
         expected = [at for at, source in enumerate(listed) if re.search(source, name, re.ASCII | re.IGNORECASE)]
-        assert sorted(index.of_name(name)) == expected
+        assert sorted(index.of_names(name)) == expected
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,13 @@ def test_the_patterns_of_all_lists_share_one_budget(tmp_path, monkeypatch):
     home = Home(tmp_path, 'blocklists = ["a", "b"]', {"a": "/a{600}/", "b": "/b{600}/\n/^ads/"})
     assert home.local.report()[1].endswith("1 loaded, 1 skipped (1 unsupported, first on line 1)")
     assert home.blocks("ads.example")
+
+
+@pytest.mark.parametrize("form", ["[ab]*a[ab]{%d}[cd]", "aaa[ab]*a[ab]{%d}[cd]"], ids=["bundled", "filed"])
+def test_slow_patterns_are_given_up_and_quick_ones_never(form, monkeypatch, caplog):
+    index, tried = Patterns([form % (size % 200 + 20) for size in range(400)] + ["[ab]$"]), itertools.count()
+    name = "a" * 250
+    monkeypatch.setattr(patterns.time, "thread_time", lambda: 1 + next(tried) / 1000)
+    assert index.of_names(name) == [] and next(tried) < 6 and "take too long" in caplog.text
+    monkeypatch.setattr(patterns.time, "thread_time", lambda: 1)
+    assert index.of_names(name) == [400]
