@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from boundary.items import Client
+from boundary.items import Client, Query, ReturnAddress
 from resolver.resolutions import Resolver, SharedCache
 from resolver.resolve.routing import Route
 from resolver.settings import CacheSettings, CoreLimits
@@ -21,6 +21,8 @@ class CoreConfig(Access):
     resolver: Resolver
     policies: Callable[[Client], Policy]
     identify: Callable[[Client], Client] = lambda client: client
+    defer: Callable[[ReturnAddress, Query], bool] = lambda *_: False
+    """Sees a query before its client is identified. If it says so, it keeps the query, and queues it again later."""
     network_of: Callable[[str], str] = str
     """From an address to the key of its allowance, which the addresses of one client share."""
     route_of: Callable[[Key], Route] = lambda _: _ONE_ROUTE

@@ -96,6 +96,10 @@ class Core:
         self._clients: dict[Client, ClientState] = {}
         self._views: dict[tuple[Policy, str, bool, bool, bool], tuple[int, Shaper]] = {}
 
+    def forget_clients(self) -> None:
+        """Has each client identified anew, at its next query."""
+        self._clients.clear()
+
     def flush(self) -> int:
         """Forgets all answers, those of resolutions under way included. Returns how many were cached."""
         self.resolutions.disown(lambda _: True)
@@ -121,7 +125,9 @@ class Core:
         asked: list[Asked] | None = [] if self._guessing and now != self._habits.full_second else None
         for ticket, wire, client in queries:
             if client is not previous:
-                previous, state = client, self._clients.get(client) or self._meet(client)
+                if not (known := self._clients.get(client) or self._meet(session, (ticket, wire, client))):
+                    continue
+                previous, state = client, known
             key, flags = parse_query(wire)
             if flags.cookie:
                 answer = self._admission.check_with_cookie(state.meter, client, flags, now)
@@ -153,7 +159,7 @@ class Core:
         """The client's policy is looked up now, since it may have changed since the client last asked."""
         if len(self.resolutions) >= TOO_BUSY_TO_GUESS:
             return False
-        return self._path.guess(self._clients.get(client) or self._meet(client), key, flags, done)
+        return self._path.guess(self._clients.get(client) or self._identify(client), key, flags, done)
 
     def _start(
         self,
@@ -213,12 +219,18 @@ class Core:
                 self._acted["udp_answer_bytes"] += 1
         return ticket, shaped, entry.ttl - age if entry.plain.offsets else 0
 
-    def _meet(self, client: Client) -> ClientState:
+    def _meet(self, session: ReturnAddress, query: items.Query) -> ClientState | None:
+        """Returns None if the query has to wait until more is known of its client."""
+        if self.config.defer(session, query):
+            return None
         if len(self._clients) >= REMEMBERED_CLIENTS:
             self._clients.clear()
-        known = self.config.identify(client)
-        state = self._clients[client] = self._describe(known, self.config.policies(known))
+        state = self._clients[query[2]] = self._identify(query[2])
         return state
+
+    def _identify(self, client: Client) -> ClientState:
+        known = self.config.identify(client)
+        return self._describe(known, self.config.policies(known))
 
     def _describe(self, client: Client, policy: Policy) -> ClientState:
         config, kind = self.config, (policy, client.transport, client.encrypted, client.datagram, client.keepalive)
@@ -228,6 +240,7 @@ class Core:
                 datagram_size, client.encrypted, config.idle_timeout if client.keepalive else None, config.nsid
             )
             self._views[kind] = next(self._view_numbers), shaper
+        client = client._replace(group=policy.group) if policy.group else client
         network = f"client {client.name}" if client.name else config.network_of(client.address)
         meter = self._admission.meter_of(client, network)
         return ClientState(client, network, meter, policy, *self._views[kind], self.counters.rcodes[client.transport])

@@ -17,7 +17,6 @@ from resolver.stages.middleware import Handler
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.blame import blaming
-from sheetbend.config.clients import add_enrolled
 from sheetbend.config.document import Document
 from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
@@ -252,7 +251,6 @@ def _with_state_dir(source: ConfigSource, running: Config) -> ConfigSource:
 
 def _parse(document: Document) -> Config:
     document.include()
-    add_enrolled(document)
     config = parse(document, may_not_listen=True)
     where = f"{document.path}: " if document.path else ""
     if config.workers != 1:

@@ -36,15 +36,12 @@ def run(args: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit)
-    from sheetbend.config.load import load
-    from sheetbend.config.state_dir import configured_state_dir
-    from sheetbend.control.devices.enrolment import set_aside_if_damaged
+    from sheetbend.config.load import load_file
     from sheetbend.daemon.start import serve
 
     path = args.config and args.config.absolute()
-    set_aside_if_damaged(configured_state_dir(path))
     flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
-    serve(path, lambda: load(path, console=args.console, **flags), show_token=args.console)
+    serve(path, lambda: load_file(path, console=args.console, **flags), show_token=args.console)
     return 0
 
 

@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
-from sheetbend.config.clients import FILE, ClientConfig
+from sheetbend.config import store_file
+from sheetbend.config.clients import ClientConfig
 from sheetbend.config.load import load
+from sheetbend.config.overlay import with_settings, without_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import is_stand_in, state_dir_of
+from sheetbend.config.stored import Device, Stored
 from sheetbend.control.control_socket import NoServerError, call
-from sheetbend.control.devices.enrolment import enrol, new_client
 from sheetbend.control.devices.recipes import RECIPES
 from sheetbend.control.devices.target import Target
+from sheetbend.control.settings.edits import added, checked, edited, new_id
+from sheetbend.control.settings.offline import edit_stopped
 from sheetbend.control.tls.acme import NO_CERTIFICATE
 
 OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.fromkeys(
@@ -45,9 +49,10 @@ def run(args: argparse.Namespace) -> int:
     target = Target(config, address, None if client else args.group, ca_file, client)
     settings = RECIPES[args.client](target)  # first, so that a device that cannot be served is not added
     if client and client not in config.clients:
-        target = Target(config, address, None, ca_file, enrol(client, config.state_dir, config.user))
+        client, notes = enrol(client, config, args.config)
+        target = Target(config, address, None, ca_file, client)
         settings = RECIPES[args.client](target)
-        target.notes += _put_in_force(client, config, args.config)
+        target.notes += notes
     print(settings, end="", flush=True)
     for note in target.notes:
         print(f"# {note}", file=sys.stderr)
@@ -81,21 +86,47 @@ def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:
 def _known(config: Config, name: str, group: str | None) -> ClientConfig | None:
     client = next((each for each in config.clients if each.name == name.strip()), None)
     if client and group not in (None, client.group):
-        raise UserError(f"the client {client.name} exists already; change its group in its [[clients]] table")
+        raise UserError(
+            f"the client {client.name} exists already; change its group with `sheetbend settings`, or in the file"
+        )
+    if client and not (client.id or client.cert) and client not in without_settings(config).clients:
+        return client.model_copy(update={"id": new_id()})  # so far it was known only at home
     return client
 
 
-def _put_in_force(client: ClientConfig, config: Config, config_file: Path | None) -> list[str]:
-    path = config.state_dir / FILE
-    notes = [f"Added the client {client.name} to {path}. Its settings hold a secret; to revoke it, remove it there."]
+def new_client(name: str, group: str | None) -> ClientConfig:
+    device = checked(Device, {"name": name, "id": new_id()})
+    return ClientConfig(name=device.name, id=device.id, group=group)
+
+
+def enrol(client: ClientConfig, config: Config, config_file: Path | None) -> tuple[ClientConfig, list[str]]:
+    """Stores the client. Returns it, or the one of that name that another command has just stored, and notes."""
     try:
-        call(config_file, "reload")
+        return client, _store(client, config, config_file)
+    except UserError:
+        now = with_settings(config, store_file.read(config.state_dir, config_file))
+        if other := next((each for each in now.clients if each.name == client.name and each.id), None):
+            return other, []
+        raise
+
+
+def _store(client: ClientConfig, config: Config, config_file: Path | None) -> list[str]:
+    """Adds the client to the settings store, or gives it its ID there. Returns notes for the user."""
+    fields = {"name": client.name, "id": client.id, "group": client.group}
+    is_new = all(each.name != client.name for each in config.clients)
+    notes = [f"Stored the client {client.name}. Its settings hold a secret; `sheetbend settings remove` revokes it."]
+
+    def edit(old: Stored) -> Stored:
+        known = None if is_new else old.find("devices", client.name)
+        return (edited(old, "devices", known, fields) if known else added(old, "devices", fields))[0]
+
+    try:
+        words = ("add", "devices") if is_new else ("edit", "devices", client.name)
+        return notes + [f"Note: {note}." for note in call(config_file, *words, fields)["notes"]]
     except NoServerError:
-        notes.append("No server is running with that state directory; the client is served once one starts.")
-        notes += [] if config_file else ["If your server has another state_dir, run this again with its --config."]
-    except UserError as error:
-        notes.append(f"It is not served until the server has reloaded, which failed: {error}")
-    return notes
+        edit_stopped(config, edit, f"set up the device {client.name}", config_file)
+    notes.append(f"No server is running with the state directory {config.state_dir}; it is served once one starts.")
+    return notes + ["If your server has another state_dir, run this again with its --config."] * (not config_file)
 
 
 def _client(word: str) -> str:

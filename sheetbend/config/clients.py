@@ -1,39 +1,14 @@
-"""The `[[clients]]` tables: devices that are known by what they show, wherever they are."""
+"""The `[[clients]]` tables: devices that are known by what they show, or by their address or MAC address."""
 
-import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
+from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import expanded
-from sheetbend.config.document import Document, read_toml
-from sheetbend.config.fields import ConfigPath
-
-FILE = "clients.toml"
-"""In the state directory. It has the clients that `setup` has made, since we never write to the user's own file."""
-
-
-def add_enrolled(document: Document) -> None:
-    """Adds the clients of the state directory's file, but none whose name is taken. Raises ConfigError.
-
-    Root may be reading what the server's user can write, so no other key of that file counts.
-    """
-    folder, written = document.values.get("state_dir"), document.values.get("clients", [])
-    if not isinstance(folder, str | Path) or not isinstance(written, list):
-        return
-    path = document.folder / expanded(str(folder).strip()) / FILE
-    if os.path.exists(path):  # noqa: PTH110 (Path.exists may raise)
-        if not isinstance(tables := read_toml(path).get("clients", []), list):
-            raise ConfigError(f"{path}: clients: write them as [[clients]] tables")
-        taken = [each.get("name") for each in written if isinstance(each, dict)]
-        if new := [each for each in tables if not (isinstance(each, dict) and each.get("name") in taken)]:
-            document.add({"clients": new}, str(path))
+from sheetbend.config.fields import ConfigPath, parse_network
 
 
 def _name(name: str) -> str:
@@ -49,12 +24,30 @@ def _id(text: str) -> str:
     return text.strip().lower()
 
 
+def _mac(text: str) -> str:
+    """Takes colons, hyphens, Cisco's dots or no marks at all."""
+    if not re.fullmatch(r"[0-9a-f]{2}([:.-]?[0-9a-f]{2}){5}", typed := text.strip().lower()):
+        raise ValueError(f"{text!r} is not a MAC address, such as 02:00:00:00:00:30")
+    return bytes.fromhex(re.sub("[:.-]", "", typed)).hex(":")
+
+
+ClientName = Annotated[str, AfterValidator(_name)]
+ClientId = Annotated[str, AfterValidator(_id)]
+Mac = Annotated[str, AfterValidator(_mac)]
+
+
 class ClientConfig(Settings):
-    name: Annotated[str, AfterValidator(_name)] = Field(description="Its name in the history and in list rules.")
-    id: Annotated[str, AfterValidator(_id)] | None = Field(
+    name: ClientName = Field(description="Its name in the history and in list rules.")
+    id: ClientId | None = Field(
         default=None, repr=False, description="Its secret, shown as /dns-query/ID or in the TLS name ID.SERVER_NAME."
     )
     cert: ConfigPath | None = Field(default=None, description="Its certificate; whoever holds that key is this client.")
+    addresses: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
+        default=(), description="Its addresses or networks. `allow` still applies to them."
+    )
+    mac: tuple[Mac, ...] = Field(
+        default=(), description="Its MAC addresses, on a link that it shares with the server. `allow` still applies."
+    )
     group: str | None = Field(default=None, description="Its group of `[[local.groups]]`.")
     queries_per_second: int | None = Field(
         default=None, ge=0, description="Its own rate, in place of that in `[limits]`; 0 is no limit."
@@ -62,29 +55,39 @@ class ClientConfig(Settings):
 
     @model_validator(mode="after")
     def _can_be_known(self) -> Self:
-        if not (self.id or self.cert):
-            raise ValueError("give it an id or a cert")
+        if not (self.id or self.cert or self.addresses or self.mac):
+            raise ValueError("give it an id or a cert, or else addresses or a mac")
         return self
 
 
-def check_clients(clients: Sequence[ClientConfig], groups: Sequence[str], published: Iterable[str]) -> None:
-    """`published` are the names that go into certificates and discovery. Raises ValueError."""
-    names, ids = Counter(client.name for client in clients), Counter(client.id for client in clients)
+def client_faults(
+    clients: Sequence[ClientConfig], groups: Sequence[str], published: Iterable[str]
+) -> Iterator[tuple[int, str]]:
+    """Yields the index of each client that does not fit, and its key with the cause. Of two that clash, the later.
+
+    `published` are the names that go into certificates and discovery.
+    """
+    public = {name.lower() for name in (*groups, *(client.name for client in clients))}
     labels = {label for name in published for label in name.split(".")}
-    for place, client in enumerate(clients, 1):
-        if names[client.name] > 1:
-            fault = f"name: two clients are named {client.name}"
-        elif client.id and ids[client.id] > 1:
-            fault = "id: another client has the same"
-        elif client.id in [name.lower() for name in (*groups, *names)]:
-            fault = "id: it is the name of a group or a client, and so no secret"
+    names: set[str] = set()
+    owners: dict[object, str] = {}
+    for place, client in enumerate(clients):
+        marks = [("mac", each) for each in client.mac] + [("addresses", each) for each in client.addresses]
+        if client.name in names:
+            yield place, f"name: two clients are named {client.name}"
+        elif client.id and ("id", client.id) in owners:
+            yield place, "id: another client has the same"
+        elif client.id in public:
+            yield place, "id: it is the name of a group or a client, and so no secret"
         elif client.id in labels:
-            fault = "id: a certificate or discovery would publish it; use a wildcard in the server's names"
+            yield place, "id: a certificate or discovery would publish it; use a wildcard in the server's names"
+        elif taken := next((mark for mark in marks if mark in owners), None):
+            yield place, f"{taken[0]}: the client {owners[taken]} has {taken[1]} already"
         elif client.group is not None and client.group not in groups:
-            fault = f"group: there is no group {client.group!r} in [[local.groups]]"
+            yield place, f"group: there is no group {client.group!r} in [[local.groups]]"
         else:
-            continue
-        raise ValueError(f"clients[{place}].{fault}")
+            names.add(client.name)
+            owners |= dict.fromkeys([("id", client.id), *marks], client.name)
 
 
 def without_ids(names: Iterable[str], clients: Sequence[ClientConfig]) -> list[str]:

@@ -23,7 +23,14 @@ def inert_settings(config: Config) -> list[str]:
     found += _networks(config)
     if not set(config.local.trusted_lists) <= set(_lists(config)):
         found.append(("a URL in local.trusted_lists", "no list has exactly that URL"))
-    return [*config._remarks, *dict.fromkeys(f"{key} has no effect, since {reason}" for key, reason in found)]
+    for group in config.local.groups:
+        if group.by_path is False and not config.has_members(group):
+            found.append((f"the group {group.name}", "no client can join it; give it networks or devices"))
+    unfit = [
+        f"the stored {kind[:-1]} {key.partition('?')[0]} does not fit: {fault}"
+        for (kind, key), fault in config.faults.items()
+    ]
+    return [*config._remarks, *unfit, *dict.fromkeys(f"{key} has no effect, since {reason}" for key, reason in found)]
 
 
 def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str]]:

@@ -9,9 +9,10 @@ import dns.name
 from pydantic import BaseModel, ValidationError
 
 from sheetbend.base.errors import ConfigError
+from sheetbend.config import store_file
 from sheetbend.config.advice import cause_of, place_of
-from sheetbend.config.clients import add_enrolled
 from sheetbend.config.document import Document, located
+from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir
 from sheetbend.config.tls import AcmeConfig
@@ -22,7 +23,13 @@ CONSOLE, CONSOLE_KEEP = Endpoint("http", "127.0.0.1", 8080), 86400
 """What `--console` takes where the file says nothing."""
 
 
-def load(
+def load(path: Path | None, **flags: Any) -> Config:
+    """Returns the configuration that a server would run with: that of `load_file`, with the store's entries."""
+    config = load_file(path, **flags)
+    return with_settings(config, store_file.read(config.state_dir, path))
+
+
+def load_file(
     path: Path | None,
     *,
     listen: Sequence[str] = (),
@@ -37,7 +44,6 @@ def load(
     document.include()
     remarks = apply_variables(document, os.environ)
     document.values.setdefault("state_dir", default_state_dir(path))
-    add_enrolled(document)
     if domains:
         _certify(document.values, domains)
     config = parse(document)

@@ -69,6 +69,7 @@ def _group_name(name: str) -> str:
     return name
 
 
+GroupName = Annotated[str, AfterValidator(_group_name)]
 Sources = tuple[Annotated[Source, PlainValidator(_source)], ...]
 
 
@@ -80,9 +81,7 @@ class ListsConfig(Settings):
 
 
 class GroupConfig(ListsConfig):
-    name: Annotated[str, AfterValidator(_group_name)] = Field(
-        description="The group's name, which also follows the DoH path, as in /dns-query/kids."
-    )
+    name: GroupName = Field(description="The group's name, which also follows the DoH path, as in /dns-query/kids.")
     networks: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
         default=(), description="The addresses and networks of its clients; the longest match among groups wins."
     )

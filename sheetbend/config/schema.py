@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from ipaddress import ip_address
 from itertools import combinations
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 import dns.name
 from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model_validator
@@ -12,7 +12,7 @@ from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model
 from boundary.networks import LOCAL, Network
 from boundary.settings import SessionLimits, SessionTimes, Settings
 from resolver.settings import CoreLimits
-from sheetbend.config.clients import ClientConfig, check_clients
+from sheetbend.config.clients import ClientConfig, client_faults
 from sheetbend.config.document import Origin
 from sheetbend.config.fields import ConfigPath, each_zone, parse_network
 from sheetbend.config.forward import ForwardZone
@@ -97,9 +97,14 @@ def is_private_name(name: dns.name.Name) -> bool:
     return any(map(name.is_subdomain, PRIVATE_DOMAINS))
 
 
-def _unvalidated_if_private(table: ForwardZone | StubZone) -> ForwardZone | StubZone:
+_Route = TypeVar("_Route", bound=ForwardZone | StubZone)
+
+
+def unvalidated_if_private(table: _Route) -> _Route:
     is_unset = "dnssec" not in table.model_fields_set
-    return table.model_copy(update={"dnssec": False}) if is_unset and is_private_name(table.zone) else table
+    return (
+        cast(_Route, table.model_copy(update={"dnssec": False})) if is_unset and is_private_name(table.zone) else table
+    )
 
 
 class Limits(TransportLimits, CoreLimits, SessionLimits):
@@ -111,6 +116,9 @@ class Config(Settings):
     """For messages, if the values have several sources."""
     _remarks: tuple[str, ...] = ()
     """On variables that are no keys."""
+    _overlaid: dict[str, Any] = {}  # noqa: RUF012
+    """The values that the keys had before the settings store's entries were added to them."""
+    _faults: dict[tuple[str, str], str] = {}  # noqa: RUF012
 
     include: tuple[ConfigPath, ...] = Field(default=(), description="Further files, or folders of `*.toml` files.")
     listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(
@@ -142,7 +150,7 @@ class Config(Settings):
     user: str | None = Field(default=None, min_length=1, description="The user to become once the ports are bound.")
 
     tls: TlsConfig = Field(default_factory=TlsConfig, description="The certificate of the encrypted listeners.")
-    clients: tuple[ClientConfig, ...] = Field(default=(), description="Devices that are served from any address.")
+    clients: tuple[ClientConfig, ...] = Field(default=(), description="Devices that have a name, and may have a group.")
     session: SessionTimes = Field(default_factory=SessionTimes, description="The deadlines of a client's session.")
     limits: Limits = Field(default_factory=Limits, description="Bounds on clients and on work, in each worker.")
     cache: CacheConfig = Field(default_factory=CacheConfig, description="The cache of answers.")
@@ -172,18 +180,25 @@ class Config(Settings):
         """The public root proves that these domains do not exist, so validation could only fail."""
         if not self.dnssec.trust_anchors:
             for key, tables in ("forward", self.forward), ("stub", self.stub):
-                self.__dict__[key] = tuple(map(_unvalidated_if_private, tables))
+                self.__dict__[key] = tuple(map(unvalidated_if_private, tables))
         return self
 
     @model_validator(mode="after")
     def _clients_fit(self) -> Self:
-        groups = self.local.groups
-        published = [*(self.tls.acme or self.tls).names, str(self.local.server_name)]
-        check_clients(self.clients, [group.name for group in groups], published)
-        for group in groups:
-            if group.by_path is False and not self.has_members(group):
-                raise ValueError(f"local: no client can join the group {group.name}: give it networks, or set by_path")
+        groups = [group.name for group in self.local.groups]
+        for place, fault in client_faults(self.clients, groups, self.published_names):
+            raise ValueError(f"clients[{place + 1}].{fault}")
         return self
+
+    @property
+    def published_names(self) -> list[str]:
+        """The names that go into certificates and discovery."""
+        return [*(self.tls.acme or self.tls).names, str(self.local.server_name)]
+
+    @property
+    def faults(self) -> dict[tuple[str, str], str]:
+        """Why an entry of the settings store is not used as it is, by its kind and key."""
+        return self._faults
 
     def has_members(self, group: GroupConfig) -> bool:
         """Whether a network or one of `[[clients]]` is assigned to the group."""

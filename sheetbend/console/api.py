@@ -30,7 +30,7 @@ class Api:
 
     @property
     def routes(self) -> list[Route]:
-        plane, steering = self._plane, self._plane.steering
+        plane = self._plane
         handlers: dict[str, Handler] = {
             "GET /settings": self._settings,
             "GET /timeline": self._counts,
@@ -39,12 +39,6 @@ class Api:
             "GET /top": self._top,
             "POST /explain": lambda given: plane.explain(*_texts(given, "name", "type", "client", "group")),
             "POST /trace": self._trace,
-            "GET /rules": lambda _: steering.rules(),
-            "POST /block": lambda given: steering.block(*_texts(given, "name", "group")),
-            "POST /allow": lambda given: steering.allow(*_texts(given, "name", "group")),
-            "POST /undo": lambda given: steering.undo(*_texts(given, "name", "group")),
-            "POST /pause": lambda given: steering.pause(_number(given, "seconds", 0), given.get("group", "")),
-            "POST /resume": lambda given: steering.resume(given.get("group", "")),
             "POST /refresh": lambda _: plane.refresh(),
         }
         return [_route(key, handler) for key, handler in handlers.items()]
@@ -56,7 +50,7 @@ class Api:
             "groups": [group.name for group in config.local.groups],
             "clients": [client.name for client in config.clients if client.id],
             "kinds": list(RECIPES),
-            "rules": await self._plane.steering.rules(),
+            "rules": await self._plane.views.show("rules"),
         }
 
     async def _counts(self, given: QueryParams) -> dict[str, Any]:

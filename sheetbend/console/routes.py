@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 
 from sheetbend.base.errors import UserError
+from sheetbend.console import editing
 from sheetbend.console.api import Api
 from sheetbend.console.devices import Devices
 from sheetbend.console.timeline import Timeline
@@ -62,7 +63,7 @@ def application(plane: ControlPlane, timeline: Timeline) -> Starlette:
         Route("/timeline.json", hour),
         Route("/sessions.json", sessions),
         Route("/download/{key}/{name}", devices.download),
-        Mount("/api", routes=[*Api(plane, timeline).routes, Route("/setup", devices.setup)]),
+        Mount("/api", routes=[*Api(plane, timeline).routes, *editing.routes(plane), Route("/setup", devices.setup)]),
         *(Route(path, _file) for path in ("/", *FILES)),
     ]
     app = Starlette(routes=routes, exception_handlers={UserError: _refused})

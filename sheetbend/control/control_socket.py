@@ -30,7 +30,7 @@ def add_config_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if it has one")
 
 
-def call(config: Path | None, command: str, *arguments: str) -> Any:
+def call(config: Path | None, command: str, *arguments: object) -> Any:
     """Gives the running server a command. Raises UserError."""
     folder = state_dir_of(config)
     try:

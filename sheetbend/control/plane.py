@@ -20,9 +20,11 @@ from sheetbend.base.threads import in_thread
 from sheetbend.config.blame import blaming
 from sheetbend.config.fields import parse_name
 from sheetbend.config.inert import inert_settings
+from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import stand_in_for
 from sheetbend.control.control_socket import ControlSocket
+from sheetbend.control.devices.seen import SeenDevices
 from sheetbend.control.downloads.copies import Outcome, prepare_downloads, refresh_copy
 from sheetbend.control.downloads.refresher import Refresher
 from sheetbend.control.downloads.schedule import ListDownloads
@@ -32,10 +34,14 @@ from sheetbend.control.health.service import DRAINING, FILES_UNUSABLE, RELOAD_FA
 from sheetbend.control.history.switch import History
 from sheetbend.control.network import NetworkWatch
 from sheetbend.control.nodes import Nodes, replies
+from sheetbend.control.settings.entries import Entries
+from sheetbend.control.settings.rules import Rules
+from sheetbend.control.settings.store import Effects, SettingsStore
+from sheetbend.control.settings.verdicts import Verdicts
+from sheetbend.control.settings.views import Views
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import check_outputs, in_memory
 from sheetbend.control.status import Status
-from sheetbend.control.steering import SteeringCommands
 from sheetbend.control.tls import certificates
 from sheetbend.control.tls.keeper import POLL_SECONDS, CertificateKeeper
 from sheetbend.node.cache import cache_file
@@ -92,7 +98,6 @@ class ControlPlane:
         self._network = NetworkWatch(running, lambda: self._uninterrupted(self._load_files()), health)
         self.dnstap = Dnstap(host.limits)
         self.history = History(host.limits, nodes.catch_up, health)
-        self.steering = SteeringCommands(running, lock, self._steer, tasks)
         self.status = Status(
             running,
             nodes,
@@ -102,16 +107,24 @@ class ControlPlane:
             self._certificates,
             self._downloads,
             self.history,
-            self.steering,
         )
+        self._seen = SeenDevices(running, nodes, tasks)
+        effects = Effects(self._uninterrupted, self.changing, lock, self._configure, self._steer)
+        self.settings = settings = SettingsStore(running, effects, tasks)
+        self.verdicts = Verdicts(running, settings, self._seen.mac_of)
+        self.rules = rules = Rules(settings, self.verdicts)
+        self.entries = entries = Entries(settings, self._downloads.fetch_new)
+        self.views = Views(running, settings, self._seen, self._downloads, self.status)
+        changes = rules.undo, rules.pause, rules.resume, entries.add, entries.edit, entries.remove, settings.revert
         own = self.status.stats, self.flush, self.lookup, self.explain, self.refresh, self._network.portal
         named = {
             "reload": lambda: self.reload(),
+            "add_rule": rules.add,
             "config_file": self.config_file,
             "write_history": self.history.write,
             "erase_history": self.history.erase,
         }
-        commands = {each.__name__: each for each in own} | named | self.steering.commands
+        commands = {each.__name__: each for each in (*own, *changes, settings.changes, self.views.show)} | named
         self.control_socket = ControlSocket(self.config.state_dir, commands)
 
     @property
@@ -181,11 +194,12 @@ class ControlPlane:
     def on_serving(self) -> None:
         """The last step of a start, once every node serves."""
         cache_file.remove_files(self.config.state_dir, keep=self.running.workers)
-        self.steering.time_pauses()
+        self.settings.start()
         self._watchers = [
             self.tasks.spawn(self._watch(), "watching the certificate"),
             self.tasks.spawn(self._network.run(), "following the network"),
             self.tasks.spawn(self.status.keep_judging(), "judging the health"),
+            self.tasks.spawn(self._seen.run(), "noting which devices ask"),
         ]
         self._started.set()
         self._certificates.start()
@@ -198,7 +212,7 @@ class ControlPlane:
         """The first step of a shutdown. The admin port and the control socket go on answering."""
         self.stopping = True
         self._started.set()
-        self.steering.stop()
+        self.settings.stop()
         self._certificates.stop()
         self._downloads.stop()
         if self._watchers:
@@ -243,13 +257,20 @@ class ControlPlane:
         handles, sockets = self.nodes.handles, self.sockets
         await replies([node.call(Node.commit, node.hand_over(sockets.of_worker(node.slot))) for node in handles])
 
+    async def _configure(self, config: Config) -> None:
+        """Puts a change of the settings store in force. Raises UserError."""
+        try:
+            await self._change(config)
+        except Exception as cause:
+            raise _as_user_error(cause) from None
+
     async def _steer(self, steering: Steering) -> None:
         self.running.components = self.running.components.steered(steering)
         await self.nodes.call_all(Node.steer, steering)
 
     async def _reload(self, source: ConfigSource) -> list[str]:
         try:
-            config = source.read()
+            config = with_settings(source.read(), self.running.stored)
             if self.config.state_dir == stand_in_for(config.state_dir):
                 config = in_memory(config)
             fixed = {key: getattr(self.config, key) for key in NEED_RESTART}

@@ -5,8 +5,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from sheetbend.base.errors import ConfigError
+from sheetbend.config import store_file
 from sheetbend.config.blame import blaming
 from sheetbend.config.host_network import Attachment
+from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config, overlap
 from sheetbend.config.state_dir import stand_in_for
 from sheetbend.control import state_directory
@@ -28,6 +30,7 @@ def acquire(
     `path` is the configuration's file, for messages. Closing `held` gives all back. Raises UserError.
     """
     config = config.model_copy(update={"listen": unbound.listeners_for(config)})
+    config = with_settings(config, foreseen := store_file.read(config.state_dir, path))
     with blaming(path, config):
         given, components = check(config, environment)
         sockets = unbound.rebound(config)
@@ -38,12 +41,16 @@ def acquire(
                 read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
             )
     user = state_directory.find_user(config.user)
-    if held.enter_context(state_directory.enter(config.state_dir, user)) != config.state_dir:
-        with blaming(path, config := in_memory(components.config)):
+    folder = held.enter_context(state_directory.enter(config.state_dir, user))
+    stored = store_file.take_over(folder, path)
+    if folder != config.state_dir or stored != foreseen:
+        written = with_settings(components.specs.written, stored)
+        with blaming(path, config := written if folder == config.state_dir else in_memory(written)):
             specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
             components = build_components(specs, components)
     components.local.store()
-    return RunningConfig(components, ServerTls(*certificates.complete(config, given)), sockets.workers), sockets
+    tls = ServerTls(*certificates.complete(config, given))
+    return RunningConfig(components, tls, sockets.workers, stored), sockets
 
 
 def in_memory(config: Config) -> Config:

@@ -15,7 +15,6 @@ from sheetbend.control.health.resolving import upstream_metrics
 from sheetbend.control.health.service import missing_workers, storage
 from sheetbend.control.history.switch import History
 from sheetbend.control.nodes import Nodes
-from sheetbend.control.steering import SteeringCommands
 from sheetbend.control.tls.keeper import CertificateKeeper
 from sheetbend.node.running import RunningConfig
 from sheetbend.observe.metrics import Metrics, as_document
@@ -35,8 +34,7 @@ class Status:
     _certificates: CertificateKeeper
     _downloads: ListDownloads
     _history: History
-    _steering: SteeringCommands
-    _began: float = field(default_factory=time.time)
+    began: float = field(default_factory=time.time)
     reloads: Counter[str] = field(default_factory=Counter)
 
     async def metrics(self) -> Metrics:
@@ -53,7 +51,7 @@ class Status:
         metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
         metrics.update({("reloads", outcome): self.reloads[outcome] for outcome in ("done", "failed")})
         metrics["workers",] = len(self._nodes.responsive)
-        metrics["start_time_seconds",] = int(self._began)
+        metrics["start_time_seconds",] = int(self.began)
         valid_until = self._certificates.first_to_expire.not_valid_after_utc
         metrics["certificate_expiry_timestamp_seconds",] = int(valid_until.timestamp())
         if self._judges():
@@ -76,7 +74,7 @@ class Status:
             "problems": self._health.problems,
             **as_document(metrics),
             "lists": [status.document(metrics, time.time()) for status in self._downloads.statuses()],
-            "paused": self._steering.paused,
+            "paused": {pause.group: round(pause.ends) for pause in self._running.components.local.steering.pauses},
             "version": VERSION,
             "form": FORM,
             "listeners": [listener.public for listener in self._running.components.specs.written.listen],

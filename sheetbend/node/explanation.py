@@ -27,12 +27,14 @@ from resolver.wire.objects import to_lines
 from resolver.wire.records import RD, Key, describe, holder, make_key, split_key
 from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
+from sheetbend.config import store_file
 from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.host_network import Attachment
 from sheetbend.config.schema import Config
 from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
-from sheetbend.policy import steering
+from sheetbend.policy.clients import Roster
 from sheetbend.policy.local import Local, build_local
+from sheetbend.policy.steering import Steering
 from transports.endpoint import is_address
 
 STAGES = {
@@ -73,6 +75,7 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     if request.client and not within(request.client, config.allow):
         return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is not in `allow`"]
     client, groups = Client(request.client or "127.0.0.1", "udp", datagram=True), local.groups
+    client = core.config.identify(client) if request.client else client
     if request.group and request.group not in groups.by_name:
         raise UserError(f"there is no group {request.group!r}; there are: {', '.join(groups.by_name) or 'none'}")
     policy = groups.of(client, request.group) if request.client else groups.by_name.get(request.group, groups.default)
@@ -105,8 +108,10 @@ class _Offline:
 async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
     """From the files alone: nothing is sent, and no middleware runs."""
     config = Attachment.read(config).applied_to(config)
-    local = replace(build_local(config, ["localhost"]), steering=steering.load(config.state_dir).at(time.time()))
-    core_config = CoreConfig(resolver=_Offline(), policies=local.groups.of, allow=config.allow)
+    steering = Steering.at(store_file.read(config.state_dir), time.time())
+    local = replace(build_local(config, ["localhost"]), steering=steering)
+    identify = Roster.of(config, ()).locate
+    core_config = CoreConfig(resolver=_Offline(), policies=local.groups.of, identify=identify, allow=config.allow)
     core = Core(asyncio.Queue(), Counter(), core_config, time.time)
     lines = await explain(request, core, config, local, resolves=False)
     if core.counters.resolutions:

@@ -21,6 +21,7 @@ from sheetbend.base.threads import in_thread
 from sheetbend.node.cache.caches import Caches
 from sheetbend.node.counters import metrics_of_components, metrics_of_core
 from sheetbend.node.descriptors import share_descriptors
+from sheetbend.node.devices import Devices, Sightings
 from sheetbend.node.explanation import ExplainRequest, explain
 from sheetbend.node.host import Host
 from sheetbend.node.listeners import Listeners
@@ -86,6 +87,8 @@ class Node:
         gate.ledger.limits = components.limits
         gate.lan = Lan()
         self._frontend = Frontend(gate=gate, tls=running.tls, secret=components.secret, workers=running.workers)
+        self._devices = Devices(gate.queries.put_nowait, lambda: self.core.forget_clients(), components.limits)
+        self._devices.configure(components.specs.roster)
         self.core = Core(
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
         )
@@ -112,6 +115,7 @@ class Node:
         began = loop.time()
         drained_by = began if self._core_task.done() else began + DRAINED_BY  # without a core no answer will come
         last_call = Alarm(began + ANSWERED_BY, self.core.release_all)
+        self._devices.close()
         await self._listeners.close()
         await self.gate.shut_down(drained_by)
         last_call.disarm()
@@ -202,6 +206,10 @@ class Node:
         """Answers a question of the control plane, past the lists."""
         return None if self.stopping else await self.local_session.resolve_for_server(name, rdtype)
 
+    async def sightings(self) -> Sightings:
+        """Returns the addresses that have asked since the last call."""
+        return self._devices.take_sightings()
+
     async def catch_up(self) -> None:
         """Sends the records that are waiting, and a new report."""
         self._query_log.flush()
@@ -224,7 +232,15 @@ class Node:
     def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
         config = components.core_config(shared)
         layers, sockets = self._layers.use(components.specs.middleware), share_descriptors(components.config).upstreams
-        return replace(config, middleware=layers, network_of=self.gate.client_key, sockets=sockets)
+        roster = components.specs.roster
+        return replace(
+            config,
+            identify=lambda client: roster.locate(config.identify(client), self._devices.mac_of),
+            defer=self._devices.defer,
+            middleware=layers,
+            network_of=self.gate.client_key,
+            sockets=sockets,
+        )
 
     def _configure(self) -> None:
         components, gate, frontend = self.running.components, self.gate, self._frontend
@@ -236,7 +252,8 @@ class Node:
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
         roster = components.specs.roster
-        gate.name_of = (lambda client: roster.identify(client).name) if config.clients else None
+        self._devices.configure(roster)
+        gate.name_of = (lambda client: roster.identify(client).name) if roster.by_id or roster.by_key else None
         frontend.client_ids, self.running.tls.asks_for_certificate = frozenset(roster.by_id), bool(roster.by_key)
         self.running.tls.tickets.shared = components.specs.ticket_secret
         frontend.h3_port = next((listener.port for listener in config.listen if listener.scheme == "h3"), 0)

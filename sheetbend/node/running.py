@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sheetbend.config.stored import Stored
 from sheetbend.node.cache.flushes import Flushes
 from sheetbend.node.wiring.components import Components
 from transports.server.tls import ServerTls
@@ -17,4 +18,6 @@ class RunningConfig:
     components: Components
     tls: ServerTls
     workers: int = 1
+    stored: Stored = field(default_factory=Stored)
+    """The settings store. Only the control plane keeps it up to date."""
     flushes: Flushes = field(default_factory=Flushes)

@@ -1,7 +1,8 @@
 """Tells which of `[[clients]]` a query comes from, and keeps their IDs from going any further."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,11 +10,13 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 
 from boundary.items import Client
+from boundary.networks import Network, within
 from resolver.cache.entry import Entry
 from resolver.core import Observer
 from sheetbend.base.concealer import Concealer
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
+from sheetbend.base.neighbours import plain_address
 from sheetbend.config.clients import ClientConfig
 from sheetbend.config.schema import Config
 from transports.server.credentials import key_digest
@@ -25,6 +28,11 @@ class Roster:
     by_key: dict[bytes, ClientConfig]
     server_names: frozenset[str]
     """Those that may follow an ID in a TLS name."""
+    by_name: dict[str, ClientConfig]
+    by_mac: dict[str, ClientConfig]
+    by_prefix: dict[tuple[int, int], dict[int, ClientConfig]]
+    """By IP version and number of host bits, the fewest first, and then by the network's own bits."""
+    allow: tuple[Network, ...]
 
     @classmethod
     def of(cls, config: Config, certificate_names: Sequence[str]) -> Self:
@@ -36,7 +44,20 @@ class Roster:
         names = {name.lower().removeprefix("*.") for name in certificate_names}
         if config.local.server_name:
             names.add(config.local.server_name.to_text(omit_final_dot=True))
-        return cls({client.id: client for client in config.clients if client.id}, by_key, frozenset(names))
+        by_prefix: dict[tuple[int, int], dict[int, ClientConfig]] = {}
+        for client in config.clients:
+            for network in client.addresses:
+                bits = network.max_prefixlen - network.prefixlen
+                by_prefix.setdefault((network.version, bits), {})[int(network.network_address) >> bits] = client
+        return cls(
+            {client.id: client for client in config.clients if client.id},
+            by_key,
+            frozenset(names),
+            {client.name: client for client in config.clients},
+            {mac: client for client in config.clients for mac in client.mac},
+            dict(sorted(by_prefix.items())),
+            config.allow,
+        )
 
     def identify(self, client: Client) -> Client:
         """Gives it its name and group in exchange for what it showed: the certificate, else the path, else the name."""
@@ -49,6 +70,20 @@ class Roster:
         known = self.by_key.get(client.key) or by_path or by_name
         name, group = (known.name, known.group or "") if known else ("", "")
         return client._replace(path=base if by_path else client.path, server_name="", key=b"", name=name, group=group)
+
+    def locate(self, client: Client, mac_of: Callable[[str], str] = lambda _: "") -> Client:
+        """Names a client that `identify` has not, by its MAC address or else its address.
+
+        A name admits a client from anywhere, so an address outside `allow` gets none.
+        """
+        if client.name or client.group or not (self.by_mac or self.by_prefix) or not within(client.address, self.allow):
+            return client
+        known = self.by_mac.get(mac_of(client.address)) if self.by_mac else None
+        if not known and self.by_prefix:
+            address = ip_address(plain_address(client.address))
+            tables = ((bits, table) for (version, bits), table in self.by_prefix.items() if version == address.version)
+            known = next(filter(None, (table.get(int(address) >> bits) for bits, table in tables)), None)
+        return client._replace(name=known.name, group=known.group or "") if known else client
 
     def masking(self, observer: Observer | None) -> Observer | None:
         """At home, a phone looks up its own TLS name here. The observer gets that with x in place of the ID."""

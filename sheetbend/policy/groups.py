@@ -8,13 +8,12 @@ from resolver.stages.blocking.rules import Rank
 from resolver.stages.policy import Groups, Policy
 from sheetbend.config.local import ListsConfig, LocalConfig
 from sheetbend.config.schema import Config
+from sheetbend.config.stored import EVERYONE
 from sheetbend.policy.lists import built_in
 from sheetbend.policy.lists.compiled import CompiledLists
 from sheetbend.policy.lists.sources import lists_of
-from sheetbend.policy.steering import EVERYONE, Steering
+from sheetbend.policy.steering import Steering
 from transports.endpoint import Endpoint
-
-OWN_RULES = "own rules"
 
 GroupPaths = Mapping[str, tuple[str, ...]]
 """By a group's name, the DoH paths through which clients may join it."""
@@ -25,13 +24,8 @@ def build_groups(
 ) -> Groups:
     """Builds each group's policy. It reads no file and compiles no list, so it is quick."""
     own = {
-        group: built_in.small_list(
-            "own_rule",
-            f"{OWN_RULES} of {group}" if group else OWN_RULES,
-            (rule.line for rule in steering.rules if rule.group == group),
-            Rank.OWN,
-        )
-        for group in {rule.group for rule in steering.rules}
+        group: built_in.small_list("own_rule", own_rules_label(group), steering.lines(group), Rank.OWN)
+        for group in steering.rules
     }
 
     def policy(group: str, *tables: ListsConfig) -> Policy:
@@ -40,7 +34,7 @@ def build_groups(
         if not steering.is_paused(group):
             lists = own.get(group, {}) | own.get(EVERYONE, {})
             lists |= {compiled.tallies[source]: compiled.table for source in sources}
-        blocks = any(rule.action == "block" and rule.group in (EVERYONE, group) for rule in steering.rules)
+        blocks = steering.blocks_for(group)
         if safe := any(table.safe_search for table in tables):
             lists |= built_in.safe_search()
         if local.canaries and (blocks or safe or any(source.kind != "allowlist" for source in sources)):
@@ -57,6 +51,11 @@ def build_groups(
         for group in local.groups
     ]
     return Groups(policy(EVERYONE, local), groups, compiled.table.clients)
+
+
+def own_rules_label(group: str) -> str:
+    """Returns the name that verdicts give the list of a group's own rules."""
+    return f"own rules of {group}" if group else "own rules"
 
 
 def group_paths(config: Config) -> GroupPaths:

@@ -1,85 +1,46 @@
-"""What the operator has ordered since the configuration was written: own rules and pauses, kept in `steering.json`."""
+"""Which of the stored rules and pauses are in force at one moment. The nodes get only this, and watch no clock."""
 
-import json
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-from pydantic import BaseModel
-
-from sheetbend.base import durable
-from sheetbend.base.errors import UserError
-
-FILE = "steering.json"
-FORMAT = 1
-MOST_RULES = 10_000
-"""Each change rewrites the file and rebuilds their table. More belong in a list."""
-LONGEST_PAUSE = 30 * 86400
-
-EVERYONE = ""
-"""In place of a group's name."""
+from sheetbend.config.stored import EVERYONE, Action, Pause, Rule, Stored
 
 
-class OwnRule(NamedTuple):
-    name: str
-    """In ASCII and lower case, with no last dot. The rule takes in the names below it."""
-    action: Literal["block", "allow"]
-    group: str
-    time: int
-
-    @property
-    def line(self) -> str:
-        return f"{'@@' * (self.action == 'allow')}||{self.name}^"
-
-
-class Pause(NamedTuple):
-    group: str
-    began: float
-    ends: float
+class Ruling(NamedTuple):
+    action: Action
+    key: str
+    """Of the stored rule that it comes from."""
 
 
 @dataclass(frozen=True)
 class Steering:
-    rules: tuple[OwnRule, ...] = ()
-    """The oldest first. A name has at most one for each group."""
+    rules: Mapping[str, Mapping[str, Ruling]] = field(default_factory=dict)
+    """By group, and then by name."""
     pauses: tuple[Pause, ...] = ()
+    blocking: frozenset[str] = frozenset()
+    """The groups that have a rule to block, even if its hours are not now."""
 
-    def without_rule(self, name: str, group: str) -> Self:
-        return replace(self, rules=tuple(rule for rule in self.rules if (rule.name, rule.group) != (name, group)))
-
-    def with_rule(self, rule: OwnRule) -> Self:
-        if len(others := self.without_rule(rule.name, rule.group).rules) >= MOST_RULES:
-            raise UserError(f"there are {MOST_RULES} own rules, which is the most; put some in a list")
-        return replace(self, rules=(*others, rule))
-
-    def with_pause(self, pause: Pause) -> Self:
-        return replace(self, pauses=(*(each for each in self.pauses if each.group != pause.group), pause))
-
-    def resumed(self, group: str) -> Self:
-        return replace(self, pauses=tuple(pause for pause in self.pauses if group not in (EVERYONE, pause.group)))
-
-    def at(self, now: float) -> Self:
-        """Less the pauses that are over. A clock that is set far back ends one too, or it might last for years."""
-        return replace(self, pauses=tuple(each for each in self.pauses if each.began - 60 <= now < each.ends))
+    @classmethod
+    def at(cls, stored: Stored, now: float) -> Self:
+        rules: dict[str, dict[str, Ruling]] = {}
+        for rule in sorted((rule for rule in stored.rules if rule.holds(now)), key=_precedence):
+            rules.setdefault(rule.group, {}).update(dict.fromkeys(rule.domains, Ruling(rule.action, rule.key)))
+        blocking = (rule for rule in stored.rules if rule.action == "block" and (not rule.until or now < rule.until))
+        pauses = tuple(pause for pause in stored.pauses if pause.holds(now))
+        return cls(rules, pauses, frozenset(rule.group for rule in blocking))
 
     def is_paused(self, group: str) -> bool:
-        return any(pause.group in (EVERYONE, group) for pause in self.pauses)
+        return any(pause.covers(group) for pause in self.pauses)
+
+    def blocks_for(self, group: str) -> bool:
+        return not self.blocking.isdisjoint((EVERYONE, group))
+
+    def lines(self, group: str) -> list[str]:
+        """Returns the group's rules as the lines of a list."""
+        return [f"{'@@' * (ruling.action == 'allow')}||{name}^" for name, ruling in self.rules[group].items()]
 
 
-class _File(BaseModel, defer_build=True):
-    version: Literal[1]
-    rules: tuple[OwnRule, ...]
-    pauses: tuple[Pause, ...]
-
-
-def load(state_dir: Path) -> Steering:
-    """Raises OSError."""
-    stored = durable.load(state_dir / FILE, lambda data: _File.model_validate_json(data.decode("utf-8-sig")))
-    return Steering(stored.rules, stored.pauses) if stored else Steering()
-
-
-def save(state_dir: Path, steering: Steering) -> str:
-    """Returns the cause if the disk does not take the file yet."""
-    rules, pauses = ([each._asdict() for each in part] for part in (steering.rules, steering.pauses))
-    document = {"version": FORMAT, "rules": rules, "pauses": pauses}
-    return durable.save(state_dir / FILE, json.dumps(document, indent=1).encode())
+def _precedence(rule: Rule) -> tuple[bool, bool, bool]:
+    """Of the rules for one name the greatest wins, and of equal ones the newest: the exception before the habit."""
+    return rule.until is not None, bool(rule.between), not rule.service

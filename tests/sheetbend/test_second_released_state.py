@@ -10,6 +10,7 @@ import pytest
 
 import sheetbend
 from sheetbend.base import durable
+from sheetbend.config import store_file
 from sheetbend.config.load import load
 from sheetbend.console.timeline import Timeline
 from sheetbend.console.token import read_token
@@ -19,7 +20,7 @@ from sheetbend.control.tls.acme.job import Job
 from sheetbend.control.tls.acme.quota import Quota
 from sheetbend.control.tls.acme.renewer import Renewer
 from sheetbend.node.wiring.environment import Environment
-from sheetbend.policy import steering
+from sheetbend.policy.steering import Steering
 from tests.sheetbend.test_released_state import NoUpstream
 
 DATA = Path(__file__).parents[1] / "data" / "state-0.2.0"
@@ -40,7 +41,7 @@ async def test_a_server_has_the_cache_the_list_the_rules_the_client_the_certific
     monkeypatch.setattr("sheetbend.node.upstream_requests.SYSTEM", then)
     monkeypatch.setattr(Renewer, "_attempt", lambda _: asyncio.Event().wait())  # its authority is gone
     async with sheetbend.Server(folder / "sheetbend.toml") as server:
-        await server._plane.steering.resume()
+        await server._plane.rules.resume()
         for name, answered in {"a": True, "good.tracker": True, "ads": False, "games": False}.items():
             assert bool((await server.resolve(f"{name}.example.com")).answer) == answered
         seen = await server.stats()
@@ -66,7 +67,7 @@ def test_the_token_the_pause_the_charts_and_the_authoritys_wait(folder, monkeypa
     for module in ("console.timeline", "control.tls.acme.quota"):
         monkeypatch.setattr(f"sheetbend.{module}.time", THEN)
     assert read_token(state) == (DATA / "state" / "admin-token").read_text()
-    assert steering.load(state).at(THEN.time()).is_paused("")
+    assert Steering.at(store_file.read(state), THEN.time()).is_paused("")
     buckets = Timeline(state, Health(())).document("week")["buckets"]
     assert [sum(each[field] for each in buckets) for field in ("queries", "blocked")] == [5, 2]
     seconds, failure = Quota(Job.of(load(folder / "sheetbend.toml")).file.parent, ["other.example.net"]).held()

@@ -59,8 +59,8 @@ function App() {
 
   const act = async (verb, given = {}, method = "POST") => {
     try {
-      const lines = await call(`api/${verb}`, given, { method });
-      setNotice({ text: { refresh: "The lists are up to date.", history: "The history is erased." }[verb] ?? lines.map(sentence).join(" ") });
+      const reply = await call(`api/${verb}`, given, { method });
+      setNotice({ text: { refresh: "The lists are up to date.", history: "The history is erased." }[verb] ?? [reply.message, ...reply.notes].map(sentence).join(" ") });
     } catch (error) {
       setNotice({ text: sentence(error.message), failed: true });
     }

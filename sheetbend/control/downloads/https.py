@@ -27,6 +27,8 @@ from sheetbend.policy.lists.sources import BadDownloadError
 from transports.endpoint import is_address
 
 MOST_REDIRECTS = 10
+WRONG_HOST = 62
+"""OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH, whose message has the host, which a redirect may have chosen."""
 REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "sheetbend", "Accept-Encoding": "gzip", "Connection": "close"}
 CHUNK_BYTES = 65536
@@ -55,9 +57,22 @@ def download(url: str, draft: IO[bytes], local: LocalConfig, stop: threading.Eve
         if not deadline.remaining:
             cause = f"it took longer than download_timeout ({local.download_timeout:g} s)"
             raise BadDownloadError(cause, "download_timeout") from None
-        if isinstance(error, BadDownloadError | OSError):
+        if isinstance(error, BadDownloadError):
             raise
-        raise BadDownloadError(str(error.__cause__ or error)) from None
+        raise BadDownloadError(_cause(error)) from None
+
+
+def _cause(error: BaseException) -> str:
+    """Names the kind of a failure. The libraries' messages may quote the other side, and the console shows it."""
+    while not isinstance(error, OSError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "certificate verify failed: " + (
+            "it is for another host" if error.verify_code == WRONG_HOST else error.verify_message
+        )
+    if isinstance(error, OSError):
+        return str(error) if error.errno else "the connection failed"
+    return "its gzip stream is damaged" if isinstance(error, zlib.error) else "the reply is not valid HTTP"
 
 
 def _trust(local: LocalConfig) -> ssl.SSLContext:
@@ -152,7 +167,7 @@ def _cut_at(deadline: Deadline, descriptor: int, cleanup: ExitStack) -> None:
 
 def _save(response: http.client.HTTPResponse, draft: IO[bytes], most: int) -> None:
     if response.status != http.client.OK:
-        raise BadDownloadError(f"HTTP Error {response.status}: {response.reason}")
+        raise BadDownloadError(f"HTTP Error {response.status}: {http.client.responses.get(response.status, 'unknown')}")
     chunks = _body(response, most)
     if response.getheader("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
         chunks = _inflated(chunks)
@@ -169,7 +184,7 @@ def _body(response: http.client.HTTPResponse, most: int) -> Iterator[bytes]:
             _check_size(received := received + len(chunk), most)
             yield chunk
     except (OSError, http.client.HTTPException) as error:
-        raise BadDownloadError(f"it came incomplete ({error})") from None
+        raise BadDownloadError(f"it came incomplete ({_cause(error)})") from None
     if response.length:
         raise BadDownloadError(f"it came incomplete ({response.length} bytes are missing)")
 

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.control.downloads.refresher import Refresher, list_urls
-from sheetbend.control.health.lists import ListStatus, list_statuses
+from sheetbend.control.health.lists import ListStatus, list_statuses, presentable
 from sheetbend.node.running import RunningConfig
+from sheetbend.policy.lists.sources import ListSource
 
 
 class ListDownloads:
@@ -41,6 +42,16 @@ class ListDownloads:
         if failed:
             raise UserError(f"cannot refresh {'; '.join(failed)}")
         return self._running.components.local.report() or ["there are no lists"]
+
+    async def fetch_new(self, source: ListSource) -> None:
+        """Downloads a list that is about to be added, unless there is a fresh copy. Raises UserError."""
+        config = self._running.components.specs.written
+        copy = source.path(config.state_dir)
+        if not copy.exists() or not self._refresher.wait(source, config):
+            (outcome,) = await self._refresher.refresh([source], config)
+            if outcome.error and not copy.exists():
+                self._refresher.errors.pop(copy, None)
+                raise UserError(f"cannot download {source.label}: {presentable(outcome.error)}")
 
     def stop(self) -> None:
         if self._task:

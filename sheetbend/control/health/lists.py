@@ -42,6 +42,13 @@ class ListStatus(NamedTuple):
         except OSError:
             return None
 
+    def size(self) -> int | None:
+        """Returns the bytes of the file, or of the URL's copy."""
+        try:
+            return self.file.stat().st_size
+        except OSError:
+            return None
+
     def hits(self, metrics: Metrics) -> int:
         return metrics["blocked", self.tally.kind, self.tally.label]
 
@@ -75,10 +82,10 @@ def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterato
         name = f"https://{urlsplit(source.place).netloc}" if isinstance(source.place, str) else str(source.place)
         seen[source.kind, name] += 1
         number, file = seen[source.kind, name], source.path(components.config.state_dir)
-        error = _presentable(errors[file]) if file in errors else None
+        error = presentable(errors[file]) if file in errors else None
         yield ListStatus(f"{name} ({number})" if number > 1 else name, tally, file, error)
 
 
-def _presentable(cause: str) -> str:
+def presentable(cause: str) -> str:
     """It may quote a URL, or the words of the list's server."""
     return re.sub(r"[^ -~]", "?", re.sub(r"\w+://\S+", "URL", cause))[:LONGEST_CAUSE]

@@ -8,6 +8,7 @@ from sheetbend.config.state_dir import is_stand_in
 from sheetbend.control.health.judgement import Problem
 
 LOSSES = {
+    "settings": "the rules, devices and other settings from the console and the commands are not in force",
     "steering": "your earlier rules are not in force",
     "clients": "the devices that `setup` had added are unknown",
     "admin-token": "the console has a new token",

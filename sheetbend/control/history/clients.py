@@ -43,6 +43,7 @@ class Clients:
         self._settings, self._forward, self._own = config.history, config.forward, own
         skipped = [each.strip().lower().removesuffix(".") for each in config.history.skip]
         self._skipped_names, self._skipped_networks = set(skipped), list(filter(None, map(parse_network, skipped)))
+        self._own_names: dict[str, str | None] = {}
         self._stamps: object = None
         self._leases: dict[str, str] = {}
         self.problem: Problem | None = None
@@ -84,15 +85,29 @@ class Clients:
             text = f"The lease file {error.filename} cannot be read ({error.strerror}); check history.leases."
             self.problem = Problem("lease files", text)
 
+    def name_of(self, address: str) -> str | None:
+        """Returns the name that own records, the leases or the router have for an address."""
+        return next(iter(self._names_of(address)), None)
+
+    def skips(self, address: str, given: str | None) -> bool:
+        """Whether `history.skip` has the address, or any of its names."""
+        names = (name.lower() for name in (given, *self._names_of(address)) if name) if self._skipped_names else ()
+        by_name = any(not self._skipped_names.isdisjoint((name, name.partition(".")[0])) for name in names)
+        return by_name or within(address, self._skipped_networks)
+
+    def _names_of(self, address: str) -> list[str]:
+        if address not in self._own_names:
+            if len(self._own_names) >= REMEMBERED_CLIENTS:
+                self._own_names.clear()
+            self._own_names[address] = self._own_name(address)
+        found = self._own_names[address], self._leases.get(address), self._routed.get(address, (0, ""))[1]
+        return [name for name in found if name]
+
     def _identify(self, address: str, given: str | None) -> tuple[str | None, str | None] | None:
-        found = [self._own_name(address), self._leases.get(address), self._routed.get(address, (0, ""))[1]]
-        for name in filter(None, (given, *found)):
-            if not self._skipped_names.isdisjoint((name.lower(), name.lower().partition(".")[0])):
-                return None
-        if within(address, self._skipped_networks):
+        if self.skips(address, given):
             return None
         if self._settings.addresses == "full":
-            return address, next(filter(None, (given, *found)), None)
+            return address, given or self.name_of(address)
         # A name that was found from the address would give the address away.
         short = ip_network((address.partition("%")[0], SHORT_BITS[ip_address(address).version]), strict=False)
         return str(short.network_address) if self._settings.addresses == "short" else None, given

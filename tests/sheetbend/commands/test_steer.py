@@ -3,17 +3,13 @@
 import json
 import os
 import signal
-import time
 
 import dns.message
 import dns.query
 import dns.rcode
 import pytest
 
-import sheetbend
 from sheetbend.commands.cli import main
-from sheetbend.policy import steering
-from sheetbend.policy.steering import OwnRule, Pause, Steering
 from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import Server
 from tests.support.service import stats
@@ -101,7 +97,9 @@ def test_pauses(server, say, tmp_path):
         assert not blocked(server, "ads.example") and not blocked(server, "own.example")
         assert "strict.bing.com" in str(ask(server, "www.bing.com", KID))
         assert "note: blocking is paused" in say("explain", "ads.example")
-        assert "paused for everyone" in say("resume", "--group", "kids", status=1)
+        assert say("resume", "--group", "kids") == "blocking is on for the group kids\n"
+        assert blocked(server, "ads.example", KID) and not blocked(server, "ads.example")
+        say("pause", "1h", "--group", "kids")
         assert "more than 0" in say("pause", "0", status=1)
         (tmp_path / "away").rename(tmp_path / "ads")
     with server:
@@ -131,29 +129,3 @@ def test_refresh(server, say, tmp_path):
             (tmp_path / "ads").write_text("three.example")
             assert "503" in say("refresh", status=1)
             assert blocked(server, "two.example") and blocked(server, "three.example")
-
-
-async def test_a_damaged_file_costs_only_the_rules_and_is_kept(tmp_path):
-    (tmp_path / steering.FILE).write_text('{"version": 1, "rules": [')
-    async with sheetbend.Server({"listen": [], "state_dir": tmp_path}) as server:
-        assert "your earlier rules are not in force" in (await server.stats())["problems"][0]
-        await server._plane.steering.block("ads.example")
-        assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
-        assert (tmp_path / "steering.json.damaged").read_text() == '{"version": 1, "rules": ['
-        (tmp_path / "steering.json.damaged").unlink()
-        assert (await server.stats())["health"] == "ok"
-
-
-async def test_version_1_of_the_file_and_a_pause_that_ends_after_a_restart(tmp_path):
-    rules = [{"name": "ads.example", "action": "block", "group": "", "time": 1}]
-    pauses = [{"group": "", "began": time.time(), "ends": time.time() + 0.5}]
-    (tmp_path / steering.FILE).write_text(json.dumps({"version": 1, "rules": rules, "pauses": pauses}))
-    async with sheetbend.Server({"listen": [], "state_dir": tmp_path}) as server:
-        if timer := server._plane.steering._timer:
-            await timer
-        assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
-
-
-def test_a_clock_that_is_set_back_does_not_stretch_a_pause():
-    paused = Steering((OwnRule("a.example", "block", "", 0),), (Pause("", 10**6, 10**6 + 300),))
-    assert [paused.at(now).is_paused("") for now in (10**6 - 5, 10**6 + 299, 10**6 + 300, 5)] == [1, 1, 0, 0]

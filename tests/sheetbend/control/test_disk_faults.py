@@ -16,10 +16,10 @@ import pytest
 import sheetbend
 from sheetbend.base import durable
 from sheetbend.commands.cli import main
+from sheetbend.commands.setup import enrol, new_client
 from sheetbend.config.load import load
 from sheetbend.console.token import read_token
 from sheetbend.control.control_socket import call
-from sheetbend.control.devices.enrolment import enrol, new_client
 from sheetbend.control.history.search import Filter, search
 from sheetbend.control.tls.selfmade import self_made
 from sheetbend.node.wiring.root_files import RootKeyFile
@@ -57,20 +57,21 @@ def test_on_a_full_disk_it_starts_serves_says_so_and_catches_up(disk, tmp_path, 
         disk, tmp_path, upstream, f"[admin]\nlisten = '127.0.0.1:{free_port()}'\n[cache]\nsave_interval = 0.1"
     )
     with server:
-        assert "is saved once it can be" in command("block", "ads.example")[-1]
+        assert "is saved once it can be" in command("add_rule", "block", "ads.example")["notes"][-1]
         assert server.ask("ads.example").rcode() == dns.rcode.NXDOMAIN
         assert server.ask("example.com").answer
         seen = command("stats")
         assert seen["certificate_expiry_timestamp_seconds"] == old.chain[0].not_valid_after_utc.timestamp()
-        assert "admin-token, server-key.pem, steering.json (No space left on device)" in seen["problems"][0]
-        refused = run_inside(disk, server, "setup", "firefox", "--name", "phone")
-        assert "No space left" in refused.stderr and not (state / "clients.toml").exists()
+        assert "admin-token, server-key.pem, settings.json (No space left on device)" in seen["problems"][0]
+        made = run_inside(disk, server, "setup", "firefox", "--name", "phone")
+        assert "No space left" in made.stderr and not (state / "settings.json").exists()
         wait_until(lambda: "cache-0.bin: No space left" in server.log)
         disk.make_room()
         wait_until(lambda: command("stats")["health"] == "ok")
         assert (state / "cache-0.bin").exists()
         assert command("stats")["certificate_expiry_timestamp_seconds"] > seen["certificate_expiry_timestamp_seconds"]
-        assert "ads.example" in (state / "steering.json").read_text() and len((state / "admin-token").read_text()) == 32
+        saved = (state / "settings.json").read_text()
+        assert "ads.example" in saved and "phone" in saved and len((state / "admin-token").read_text()) == 32
 
 
 def test_old_history_leaves_a_full_disk(disk, tmp_path):
@@ -103,7 +104,7 @@ def test_read_only_after_a_crash_commands_find_the_server_and_rules_are_saved_la
         assert "The state directory cannot be written" in seen["problems"][0]
         assert "Read-only file system" in run_inside(disk, server, "block", "ads.example").stdout
         disk.remount("rw")
-    assert "ads.example" in (disk.path / "state" / "steering.json").read_text()
+    assert "ads.example" in (disk.path / "state" / "settings.json").read_text()
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ async def test_each_damaged_file_is_set_aside_and_reported(tmp_path, damage):
         "history": {"keep": 60},
     }
     async with sheetbend.Server(config) as server:
-        await server._plane.steering.block("ads.example")
+        await server._plane.rules.add("block", "ads.example")
         await server.resolve("localhost")
     (tmp_path / "root-keys.json").write_text('{"version": 1}')
     names = (
@@ -126,7 +127,7 @@ async def test_each_damaged_file_is_set_aside_and_reported(tmp_path, damage):
         "history.sqlite",
         "root-keys.json",
         "server-key.pem",
-        "steering.json",
+        "settings.json",
         "timeline.json",
     )
     damaged = {name: damage((tmp_path / name).read_bytes()) for name in names}
@@ -182,7 +183,7 @@ def test_many_setups_at_once_lose_no_client_and_leave_the_configuration_alone(tm
     )
     names, loaded = ["a", "b", "c", "a"] * 4, load(config)
     with ThreadPoolExecutor(8) as pool:
-        made = list(pool.map(lambda name: enrol(new_client(name, None), loaded.state_dir, None), names))
+        made = list(pool.map(lambda name: enrol(new_client(name, None), loaded, config)[0], names))
     assert sorted(load(config).clients, key=lambda each: each.name) == made[:3] and len(set(made)) == 3
     assert config.read_text() == text
 

@@ -66,7 +66,7 @@ def test_setup_without_config_finds_the_server_and_keeps_the_id_private(tmp_path
         with connect(server, "dot", server_name=name) as connection:
             assert_serves(connection)
     assert server.config.read_text() == text
-    assert [path.stat().st_mode & 0o777 for path in (state, state / "clients.toml")] == [0o700, 0o600]
+    assert [path.stat().st_mode & 0o777 for path in (state, state / "settings.json")] == [0o700, 0o600]
 
 
 def test_the_file_of_clients_can_set_nothing_else(tmp_path):

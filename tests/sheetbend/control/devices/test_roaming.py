@@ -199,9 +199,11 @@ def test_setup_makes_a_client_that_is_served_at_once(server):
     assert "will not work" not in made.stderr
     client_id = made.stdout.split()[-1].removesuffix(f".{NAME}")
     assert f"/dns-query/{client_id}" in server.command("setup", "apple", "--name", 'Zoë\'s "tablet"').stdout
-    assert [path.read_text().count("Zoë") for path in (server.config, server.folder / "state" / "clients.toml")] == [
-        0,
-        1,
+    assert [
+        path.read_text().count(client_id) > 0 for path in (server.config, server.folder / "state" / "settings.json")
+    ] == [
+        False,
+        True,
     ]
 
 
@@ -224,7 +226,7 @@ def test_ids_are_published_nowhere(server):
         ({"clients": [{"name": "a", "id": "short"}]}, r"clients\[1\].id: must be 8 to 63"),
         ({"clients": [{"name": "a", "id": f"{PHONE}.x"}]}, "must be 8 to 63"),
         ({"clients": [{"name": "a\nb", "id": PHONE}]}, "printable"),
-        ({"clients": [{"name": "a", "id": PHONE}, {"name": "b", "id": PHONE.upper()}]}, r"^clients\[1\].id: another"),
+        ({"clients": [{"name": "a", "id": PHONE}, {"name": "b", "id": PHONE.upper()}]}, r"^clients\[2\].id: another"),
         ({"clients": [{"name": "a", "id": PHONE}, {"name": "a", "id": SLOW}]}, "two clients are named a"),
         ({"clients": [{"name": "a", "id": PHONE, "group": "kids"}]}, "no group 'kids'"),
         ({"clients": [{"name": "a", "id": "children"}], "local": {"groups": [{"name": "Children"}]}}, "no secret"),

@@ -1,0 +1,163 @@
+"""The settings store of a running server, and the one way to change it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from boundary.tasks import Tasks
+from sheetbend.base import durable
+from sheetbend.base.errors import UserError
+from sheetbend.base.threads import in_thread
+from sheetbend.config import store_file
+from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import is_stand_in
+from sheetbend.config.stored import Pause, Rule, Stored
+from sheetbend.control.settings import edits
+from sheetbend.node.running import RunningConfig
+from sheetbend.policy.steering import Steering
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 1
+"""Between looks at the wall clock. A timer cannot be set for longer, since its own clock stands still in a sleep."""
+
+Reply = dict[str, Any]
+"""Has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
+
+
+class Effects(NamedTuple):
+    """What the store needs of the control plane."""
+
+    uninterrupted: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
+    """Runs the work to its end, even if the caller is cancelled."""
+    changing: asyncio.Lock
+    """Is held for `configure`. It can be long in coming, as lists are compiled under it, so rules do without."""
+    swapping: asyncio.Lock
+    """Is held for `steer`."""
+    configure: Callable[[Config], Awaitable[None]]
+    """Does what a reload does. On UserError, nothing has changed."""
+    steer: Callable[[Steering], Awaitable[None]]
+
+
+class SettingsStore:
+    def __init__(self, running: RunningConfig, effects: Effects, tasks: Tasks) -> None:
+        self._running, self._effects, self._tasks = running, effects, tasks
+        self._watcher: asyncio.Task[None] | None = None
+        self._serving = self._stopped = False
+        self._failure = ""
+        """Why the last save did not reach the disk."""
+        self._turn = asyncio.Lock()
+        self.clock: Callable[[], float] = time.time
+        running.components = running.components.steered(Steering.at(self.stored, self.clock()))
+
+    @property
+    def stored(self) -> Stored:
+        return self._running.stored
+
+    @property
+    def config(self) -> Config:
+        return self._running.components.specs.written
+
+    @property
+    def steering(self) -> Steering:
+        return self._running.components.local.steering
+
+    async def change(self, edit: Callable[[Stored], tuple[Stored, str]]) -> Reply:
+        """Checks a change, puts it in force in every node, and saves it. On UserError, nothing has changed.
+
+        `edit` gets the store as it is when its turn comes. It returns the new one, and a sentence on what it has done.
+        """
+
+        async def work() -> Reply:
+            old = edits.unexpired(self.stored, now := self.clock())
+            new, message = edit(old)
+            if (new := edits.recorded(old, new, message, now)) is old:
+                await self._follow_clock()
+                return self._reply(message, None)
+            await self._put_in_force(new, message)
+            return self._reply(message, new.changes[-1].number)
+
+        return await self._in_turn(work)
+
+    async def replace(self, stored: Stored, summary: str) -> Reply:
+        """Puts other entries in the place of all, as one change that can be undone."""
+        return await self.change(lambda _: (stored, summary))
+
+    async def changes(self) -> list[dict[str, Any]]:
+        return [change.model_dump(exclude={"edits"}) for change in reversed(self.stored.changes)]
+
+    async def revert(self, number: int | None = None) -> Reply:
+        """Undoes a change, by default the newest that still stands."""
+
+        async def work() -> Reply:
+            found = [each for each in self.stored.changes if each.number == number or not (number or each.reverted)]
+            if not found:
+                raise UserError(f"there is no change{f' {number}' * bool(number)} that can be undone")
+            message = f"undone: {found[-1].summary}"
+            if not found[-1].reverted:
+                await self._put_in_force(edits.reverted(self.stored, found[-1]), message)
+            return self._reply(message, None)
+
+        return await self._in_turn(work)
+
+    def start(self) -> None:
+        self._serving = True
+        self._watch_clock()
+
+    def stop(self) -> None:
+        self._serving, self._stopped = False, True
+        if self._watcher:
+            self._watcher.cancel()
+
+    async def _in_turn(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
+        async def alone() -> Reply:
+            async with self._turn:
+                if self._stopped:
+                    raise UserError("the server is stopping")
+                return await work()
+
+        reply: Reply = await self._effects.uninterrupted(alone())
+        return reply
+
+    async def _put_in_force(self, new: Stored, message: str) -> None:
+        async with self._effects.changing if edits.reconfigures(self.stored, new) else nullcontext():
+            if config := await in_thread(lambda: edits.configured(self.config, self.stored, new)):
+                await self._effects.configure(config)
+            self._running.stored = new
+        await self._follow_clock()
+        self._watch_clock()
+        self._failure = await in_thread(lambda: store_file.save(self.config.state_dir, new))
+        log.info("%s", message)
+
+    def _reply(self, message: str, number: int | None) -> Reply:
+        folder = self.config.state_dir
+        cause = self._failure if is_stand_in(folder) else durable.unwritten(folder).get(folder / store_file.FILE)
+        notes = [f"{store_file.FILE} cannot be written ({cause}), so this is saved once it can be"] if cause else []
+        return {"message": message, "notes": notes, "change": number, "saved": not cause}
+
+    async def _follow_clock(self) -> None:
+        async with self._effects.swapping:
+            if (steering := Steering.at(self.stored, self.clock())) != self.steering and not self._stopped:
+                await self._effects.steer(steering)
+
+    def _watch_clock(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        timed: list[Pause | Rule] = [*self.stored.pauses]
+        timed += [rule for rule in self.stored.rules if rule.until or rule.between]
+
+        async def watch() -> None:
+            held = None
+            while True:
+                time.tzset()  # a laptop's time zone may have changed
+                now = self.clock()
+                if held != (held := [each.holds(now) for each in timed]):
+                    await self._effects.uninterrupted(self._follow_clock())
+                waits = [end - now for end in ends if end > now]
+                await asyncio.sleep(min([LOOK_SECONDS - now % LOOK_SECONDS, *waits]))
+
+        ends = [each.ends if isinstance(each, Pause) else each.until or 0 for each in timed]
+        self._watcher = self._tasks.spawn(watch(), "timing rules and pauses") if timed and self._serving else None
