@@ -21,7 +21,7 @@ from tests.support.rig import Rig
 from tests.support.upstream import address_of, standard_reply
 
 PHONE = "192.0.2.7"
-MANY = [f"198.51.100.{number}" for number in range(40)]
+MANY = [f"198.51.100.{number}" for number in range(50)]
 DARK = 2
 """Seconds. It is longer than the wait for a reply to our goodbye."""
 
@@ -126,7 +126,7 @@ def history(rig):
 
 
 def nghttp_at_64_kbit(folder):
-    """The answers take over two seconds to cross the link, and nghttp sends frames all the while."""
+    """The answers take over three seconds to cross the link, and count only as they arrive."""
     assert has_own_namespace()
     subprocess.run([need("ip", "iproute2"), "link", "set", "lo", "up", "mtu", "1500"], check=True)
     names = [new_name() for _ in range(28)]
@@ -146,7 +146,7 @@ def nghttp_at_64_kbit(folder):
         subprocess.run([need("tc", "iproute2"), *shaping.split()], check=True)
         encoded = (urlsafe_b64encode(query(name)).decode().rstrip("=") for name in names)
         urls = [f"{rig.server.url('https')}/dns-query?dns={each}" for each in encoded]
-        command = [need("nghttp", "nghttp2-client"), "--null-out", "--stat", "--connection-window-bits=15", *urls]
+        command = [need("nghttp", "nghttp2-client"), "--null-out", "--stat", *urls]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as nghttp:
             rig.until(lambda: rig.counters().accepted == len(names))
             assert rig.counters().answered < len(names)

@@ -79,6 +79,8 @@ def test_a_query_that_arrives_during_a_long_turn_of_uvloop_is_answered(kind):
             ask_new(connection, 1)
             session, queries = await gate.queries.get()
             session.deliver([(ticket, wire, 0) for ticket, wire, _ in queries])
+            while session.pending:  # noqa: ASYNC110
+                await asyncio.sleep(0)
             loop.add_reader(ours, pause)
             theirs.send(b".")
             async with asyncio.timeout(10):
