@@ -13,6 +13,7 @@ in one process do not meet.
 import errno
 import logging
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-from sheetbend.base.files import replacing
+from sheetbend.base.files import is_owners_alone, replacing
 from sheetbend.base.threads import start_thread
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ def save(path: Path, data: bytes, mode: int = 0o600) -> str:
     global _retrying
     with _lock:
         _waiting[path] = data, mode
-        if (failure := _write(path)) and (spare := _moved(path, _spares)):
+        if (failure := _write(path)) and (spare := _spare_copy(path, make=True)):
             with suppress(OSError), replacing(spare, mode) as file:
                 file.write(data)
         if failure and not _retrying:
@@ -136,7 +137,7 @@ def using(folder: Path, spare: Path | None = None, original: Path | None = None)
     _spares.update({folder: spare} if spare else {})
     _originals.update({folder: original} if original else {})
     try:
-        for copy in list(spare.rglob("[!.]*")) if spare else ():
+        for copy in _spare_files(folder):
             with suppress(OSError):
                 _take_up(copy, folder / copy.relative_to(spare or folder))
         yield
@@ -148,8 +149,30 @@ def using(folder: Path, spare: Path | None = None, original: Path | None = None)
                 _waiting.pop(path, None)
                 _failures.pop(path, None)
                 _damaged.discard(path)
+            if spare and _is_usable(spare) and not _spare_files(folder):
+                shutil.rmtree(spare, ignore_errors=True)
             _spares.pop(folder, None)
             _originals.pop(folder, None)
+
+
+def _spare_copy(path: Path, *, make: bool = False) -> Path | None:
+    """Returns the place for a waiting file's copy, if there is a spare folder that nobody else can have written to."""
+    for folder in (folder for folder in path.parents if folder in _spares):
+        return _spares[folder] / path.relative_to(folder) if _is_usable(_spares[folder], make=make) else None
+    return None
+
+
+def _spare_files(folder: Path) -> list[Path]:
+    spare = _spares.get(folder)
+    return [path for path in spare.rglob("[!.]*") if path.is_file()] if spare and _is_usable(spare) else []
+
+
+def _is_usable(spare: Path, *, make: bool = False) -> bool:
+    with suppress(OSError):
+        if make:
+            spare.mkdir(mode=0o700, exist_ok=True)
+        return is_owners_alone(spare)
+    return False
 
 
 def _take_up(copy: Path, path: Path) -> None:
@@ -169,7 +192,7 @@ def _write(path: Path) -> str:
         with replacing(path, mode) as file:
             file.write(data)
         del _waiting[path]
-        if spare := _moved(path, _spares):
+        if spare := _spare_copy(path):
             with suppress(OSError):
                 spare.unlink()
     return _failures[path][0] if path in _failures else ""

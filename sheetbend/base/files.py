@@ -61,6 +61,12 @@ def make_folder(folder: Path) -> None:
         _sync_folder(folder.parent)
 
 
+def is_owners_alone(folder: Path, owner: int | None = None) -> bool:
+    """Whether only we, or `owner`, can use the folder. In a shared place, anyone could have made it. Raises OSError."""
+    status = folder.lstat()
+    return status.st_uid == (os.geteuid() if owner is None else owner) and not status.st_mode & 0o077
+
+
 def _sync_folder(folder: Path) -> None:
     """A new name is on disk only once its folder is."""
     try:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import expanded, read_text
+from sheetbend.base.files import expanded, is_owners_alone, read_text
 from sheetbend.base.unix_socket import connect_unix
 from sheetbend.config.document import Document
 
@@ -44,12 +44,6 @@ def is_stand_in(folder: Path) -> bool:
     return folder.parent == stand_in_for(folder).parent and bool(re.fullmatch(r"sheetbend-\d+-\w{8}", folder.name))
 
 
-def is_private(folder: Path, owner: int | None = None) -> bool:
-    """Whether the folder is its owner's alone. Anyone could have made a stand-in, or put a link there."""
-    status = folder.lstat()
-    return status.st_uid == (os.geteuid() if owner is None else owner) and not status.st_mode & 0o077
-
-
 def configured_state_dir(path: Path | None) -> Path:
     """Returns the state directory that a configuration file names. The rest of the file may be broken."""
     value = _written(path)
@@ -76,7 +70,7 @@ def _places(folder: Path) -> Iterator[Path]:
         owners.append(folder.stat().st_uid)
     for owner in owners:
         with suppress(OSError):
-            if is_private(stand_in := stand_in_for(folder, owner), owner):
+            if is_owners_alone(stand_in := stand_in_for(folder, owner), owner):
                 yield stand_in
 
 

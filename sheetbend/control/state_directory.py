@@ -17,8 +17,8 @@ import dns.rdata
 
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
-from sheetbend.base.files import make_folder
-from sheetbend.config.state_dir import is_private, stand_in_for
+from sheetbend.base.files import is_owners_alone, make_folder
+from sheetbend.config.state_dir import stand_in_for
 
 log = logging.getLogger(__name__)
 
@@ -87,23 +87,15 @@ def _flock(lock: IO[bytes], folder: Path) -> None:
 @contextmanager
 def _using(folder: Path) -> Iterator[Path]:
     """Files that the disk has no room for wait in a spare folder in memory, where the next start finds them."""
-    spare, private = Path(f"{stand_in_for(folder)}-unwritten"), False
-    with suppress(OSError):
-        spare.mkdir(mode=0o700, exist_ok=True)
-        private = is_private(spare)
-    try:
-        with durable.using(folder, spare if private else None):
-            yield folder
-    finally:
-        if private and not any(path.is_file() for path in spare.rglob("*")):
-            shutil.rmtree(spare, ignore_errors=True)
+    with durable.using(folder, spare=Path(f"{stand_in_for(folder)}-unwritten")):
+        yield folder
 
 
 def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
     """It begins with what can be read of the real one, so that a CA that clients trust stays."""
     try:
         (stand_in := stand_in_for(folder)).mkdir(mode=0o700, exist_ok=True)
-        if not is_private(stand_in):
+        if not is_owners_alone(stand_in):
             raise FileExistsError(0, f"{stand_in} is someone else's")
         _lock(stand_in, held)
     except OSError as error:

@@ -38,14 +38,24 @@ def test_the_newest_data_waits_for_room_and_the_old_file_stays_whole(disk):
 @pytest.mark.parametrize("written_since", [False, True])
 def test_what_waits_outlasts_a_restart_unless_it_is_out_of_date(disk, tmp_path, written_since):
     disk.fill()
-    with durable.using(disk.path, spare=tmp_path):
+    with durable.using(disk.path, spare=(spare := tmp_path / "spare")):
         durable.save(path := disk.path / "file", b"waited")
     disk.make_room()
     if written_since:
         path.write_bytes(b"newer")
-        os.utime(tmp_path / "file", (0, 0))
+        os.utime(spare / "file", (0, 0))
+    with durable.using(disk.path, spare=spare):
+        assert path.read_bytes() == (b"newer" if written_since else b"waited")
+    assert not spare.exists()
+
+
+def test_a_spare_folder_that_others_can_write_is_neither_read_nor_written(disk, tmp_path):
+    (tmp_path / "planted").write_bytes(b"1")
+    tmp_path.chmod(0o777)
     with durable.using(disk.path, spare=tmp_path):
-        assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"newer" if written_since else b"waited", [])
+        disk.fill()
+        assert durable.save(disk.path / "secret", b"2") and durable.load(disk.path / "planted", int) is None
+    assert [each.name for each in tmp_path.iterdir()] == ["planted"]
 
 
 def test_no_damaged_file_is_overwritten_even_if_it_cannot_be_renamed_at_once(disk):

@@ -144,7 +144,7 @@ def test_with_a_read_only_state_directory_it_runs_from_memory_and_keeps_its_ca(t
     with server, connect(server, "dot") as connection:
         assert_serves(connection)
         assert command(server, "reload") == []
-        assert stats(server)["queries_answered"]
+        wait_until(lambda: stats(server)["queries_answered"])
         assert stand_in_for(state).exists()
     assert "Read-only file system. Running from memory" in server.log
     assert "health is degraded: The state directory cannot be written" in server.log

@@ -95,7 +95,8 @@ def test_it_says_which_answers_were_delivered(shared, kind, ending):
         upstream.release()
         if not ending.counted_as:
             connection.until(lambda: len(connection.answers) == IN_FLIGHT)
-        wait_until(lambda: {row["name"] for row in rows_of(server)} >= set(asked.values()))
+        wait = wait_until if ending.counted_as else connection.until  # a QUIC client must go on to acknowledge
+        wait(lambda: {row["name"] for row in rows_of(server)} >= set(asked.values()))
     kept = {row["name"]: (row["delivered"], row["ending"]) for row in rows_of(server)}
     assert [kept[name] for name in asked.values()] == [
         (False, ending.reason) if ticket in ending.lost else (True, ending.counted_as) for ticket in asked
@@ -320,6 +321,7 @@ def test_a_pipelined_answer_that_never_had_its_turn_is_the_undelivered_one(share
         connection.until(lambda: stats(server)["queries_pending"] == 3)
         upstream.release()
         connection.wait_for(1)
+        assert outcomes_of(server, first) == [True]
         connection.reset()
     monkeypatch.undo()
     assert outcomes_of(server, first, slow, behind) == [True, False, False]
