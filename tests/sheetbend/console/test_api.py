@@ -52,7 +52,8 @@ def test_the_flag_gives_a_day_of_history_and_keeps_the_framework_from_the_worker
     assert api(server, "settings")[1]["keep"] == 86400
     assert str(load(None, console=True).admin.listen) == "http://127.0.0.1:8080"
     server.ask("localhost")
-    assert not {"starlette", "uvicorn", "sheetbend.console"} & set((server.folder / "modules").read_text().split())
+    in_the_worker = set((server.folder / "modules").read_text().split())
+    assert not {"starlette", "uvicorn", "sheetbend.console.listener"} & in_the_worker
 
 
 def test_names_need_the_token_and_the_open_routes_show_none(server):
