@@ -10,10 +10,9 @@ from cryptography import x509
 
 from boundary.tasks import Tasks
 from sheetbend.config.clients import without_ids
-from sheetbend.control.health import certificate
 from sheetbend.control.health.judgement import Health, Problem
 from sheetbend.control.nodes import Nodes
-from sheetbend.control.tls import certificates
+from sheetbend.control.tls import certificates, problems
 from sheetbend.control.tls.certificates import Certificates
 from sheetbend.node.node import Node
 from sheetbend.node.running import RunningConfig
@@ -49,15 +48,15 @@ class CertificateKeeper:
 
     def problems(self) -> Iterator[Problem]:
         config, in_use, now = self._running.components.config, self._running.tls.certificates, datetime.now(UTC)
-        yield from certificate.expiry(self.first_to_expire, now)
+        yield from problems.expiry(self.first_to_expire, now)
         for each in in_use:
-            yield from certificate.chain_faults(each.chain, now)
+            yield from problems.chain_faults(each.chain, now)
         if config.tls.self_made:
-            yield from certificate.replaced_ca(config.state_dir, now)
+            yield from problems.replaced_ca(config.state_dir, now)
         elif (
             (name := config.local.server_name) and not config.tls.acme and any(each.encrypted for each in config.listen)
         ):
-            yield from certificate.uncovered(name.to_text(omit_final_dot=True).lower(), in_use)
+            yield from problems.uncovered(name.to_text(omit_final_dot=True).lower(), in_use)
         if self._renewals.stuck:
             text = "The certificate's files cannot be used, so the old one stays; see the log for the cause."
             yield Problem("the certificate's files", text)

@@ -13,9 +13,9 @@ from cryptography import x509
 
 import sheetbend
 from sheetbend.base.errors import UserError
-from sheetbend.control.health.certificate import expiry
 from sheetbend.control.health.conditions import CONDITIONS
 from sheetbend.control.health.judgement import Health
+from sheetbend.control.tls.problems import expiry
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.server import Server
 from tests.support.service import stats

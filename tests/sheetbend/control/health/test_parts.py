@@ -9,9 +9,9 @@ import pytest
 from cryptography import x509
 
 import sheetbend
-from sheetbend.control.health.certificate import chain_faults
 from sheetbend.control.health.conditions import CONDITIONS
 from sheetbend.control.health.judgement import Health
+from sheetbend.control.tls.problems import chain_faults
 from tests.support.programs import PATIENCE, free_port
 from tests.support.service import issue
 

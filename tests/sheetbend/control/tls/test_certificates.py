@@ -11,10 +11,10 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 import sheetbend
 from sheetbend.config.load import load
-from sheetbend.control.health.certificate import expiry
 from sheetbend.control.tls import selfmade
 from sheetbend.control.tls.certificates import Renewals
 from sheetbend.control.tls.credentials import from_pem, names_of, to_pem
+from sheetbend.control.tls.problems import expiry
 from sheetbend.control.tls.selfmade import self_made
 from tests.support.clients.sockets import connect
 from tests.support.programs import need, wait_until
