@@ -27,6 +27,7 @@ from benchmarks.publish import ROOT, publish, render
 from benchmarks.rows import ROWS, run_row
 from benchmarks.servers import PEERS, PLAIN, SHEETBEND, Program, Setting, as_installed, installed, outdated, version_of
 from benchmarks.signed import SignedUpstream
+from benchmarks.slowest import slowest
 from benchmarks.tools import UnsoundError, output_of
 from sheetbend.base.errors import UserError
 from sheetbend.bench.measure import run_to_end
@@ -39,6 +40,7 @@ RECORDS: dict[str, Callable[[Setting], Awaitable[dict[str, Any]]]] = {
     "at-rest": records.at_rest,
     "idle": records.idle,
     "commands": commands,
+    "slowest": slowest,
     "losses": records.losses,
 }
 """The measurements that are not CPU for a unit of work. `publish.render` has a section for each."""

@@ -46,7 +46,7 @@ def without(results: Results, names: Collection[str]) -> Results:
 
 def render(results: Results) -> str:
     sections = [_costs(results), _at_rest(results)]
-    records = {"commands": _commands, "losses": _losses}
+    records = {"commands": _commands, "slowest": _slowest, "losses": _losses}
     sections += [section(results) for key, section in records.items() if _has(results, key)]
     return "\n\n".join(filter(None, [*sections, _machine(results)]))
 
@@ -149,6 +149,12 @@ def _commands(results: Results) -> str:
     header = ["{:,} names listed, {:,} cached, {:,} queries in the history".format(*SIZES[size]) for size in sizes]
     rows = [[step, *(f"{seconds[step]:.2f} s" for seconds in sizes.values())] for step in sizes["small"]]
     return _table(["Wait for sheetbend", *header], rows)
+
+
+def _slowest(results: Results) -> str:
+    sizes = list(results["slowest"].values())
+    rows = [[step, *(f"{1000 * size['seconds'][step]:.0f} ms" for size in sizes)] for step in sizes[0]["seconds"]]
+    return _table(["Slowest cached answer", *(f"{size['entries']:,} entries" for size in sizes)], rows)
 
 
 def _losses(results: Results) -> str:
