@@ -57,12 +57,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="run each row against only the peer that is usually the best at it")
     add("--profile", choices=PROFILERS, help="run only sheetbend, and show where its time goes in each row")
     add("--also", type=_build, action="append", default=[], metavar="NAME=COMMAND", help="another sheetbend to measure")
-    add("--rounds", type=int, default=5, metavar="N", help="for rows with a target; others get up to 3 (default: 5)")
+    rounds = "for rows with a target; others get up to 3 (default: 5, or 3 with --quick)"
+    add("--rounds", type=int, metavar="N", help=rounds)
     add("--seconds", type=float, default=1, metavar="N", help="of one round (default: 1)")
     add("--json", type=Path, default=ROOT / "build/compare.json", metavar="FILE", help="(default: build/compare.json)")
     add("--publish", action="store_true", help="rewrite the results in the docs, as a run with no flags does")
     add("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.rounds is None:
+        args.rounds = 3 if args.quick else 5
     if args.rounds < 1 or not args.seconds > 0:
         parser.error("rounds and seconds must be above 0")
     args.publish |= sys.argv[1:] in ([], ["--isolated"])

@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from benchmarks.servers import Contender
@@ -13,6 +14,12 @@ from benchmarks.tools import output_of
 
 PROFILERS = {"perf": "linux-perf", "py-spy": "py-spy (from PyPI)"}
 LINES = 45
+WAITING = re.compile(r"Thread\._bootstrap |epoll_p?wait")
+"""Matches the stacks of helper threads and of the idle loop, which py-spy takes for busy ones."""
+PLUMBING = re.compile(
+    r"^0x|^__Pyx_|\.[ch]:\d|\((<frozen runpy>|asyncio/|uvloop/|sheetbend/(__main__|commands/|daemon/))"
+)
+"""Matches the callers that lie under most samples, and tell nothing."""
 
 
 @asynccontextmanager
@@ -46,9 +53,11 @@ def summarize_stacks(text: str) -> str:
     total: Counter[str] = Counter()
     own: Counter[str] = Counter()
     for stack, count in re.findall(r"(?m)^(.+) (\d+)$", text):
+        if WAITING.search(stack):
+            continue
         frames = stack.split(";")
         own[frames[-1]] += int(count)
-        total.update(dict.fromkeys(frames, int(count)))
+        total.update(dict.fromkeys(filterfalse(PLUMBING.search, frames), int(count)))
     samples = own.total()
     return "\n\n".join(
         "\n".join([title, *(f"{count / samples:6.1%}  {frame}" for frame, count in counts.most_common(lines))])

@@ -104,7 +104,7 @@ def test_a_peer_that_does_not_validate_runs_no_row_with_misses():
 
 
 def test_a_profile_counts_a_function_with_its_callees_and_alone():
-    with_callees, alone = summarize_stacks("main;walk;walk 3\nmain 1\n").split("\n\n")
+    with_callees, alone = summarize_stacks("main;walk;walk 3\nmain 1\nmain;epoll_pwait (libc.so.6) 9\n").split("\n\n")
     assert with_callees.splitlines()[1:] == ["100.0%  main", " 75.0%  walk"]
     assert alone.splitlines()[1:] == [" 75.0%  walk", " 25.0%  main"]
 
