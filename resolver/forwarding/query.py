@@ -124,6 +124,7 @@ class ForwardedQuery:
     def _send(self, line: _Attempts) -> None:
         upstream = line.upstream
         upstream.queries += 1
+        upstream.awaited += 1
         line.requests += 1
         line.in_flight += 1
         line.sent = self._loop.time()
@@ -136,6 +137,7 @@ class ForwardedQuery:
         """Also runs after the question is settled, since a late outcome still tells of the upstream's health."""
         line.in_flight -= 1
         upstream = line.upstream
+        upstream.awaited -= 1
         if self._waiters is not None:
             self._waiters.wake(self._ready, self._loop)
         if isinstance(outcome, bytes):
@@ -163,7 +165,10 @@ class ForwardedQuery:
                 self._errors[upstream.name] = LOOP
                 continue
             upstream.stalled(now)
-            due = line.requests < DATAGRAMS if upstream.lossy else now - line.sent >= STREAM_PATIENCE
+            if upstream.lossy:
+                due = line.requests < DATAGRAMS
+            else:
+                due = now - line.sent >= STREAM_PATIENCE and upstream.has_room_to_repeat
             if due and line.repeat:
                 upstream.queries += 1
                 line.requests += 1

@@ -8,7 +8,7 @@ cdef class Upstream:
     cdef dict __dict__
     cdef public object name, exchange, rtt
     cdef public bint up, looping
-    cdef public Py_ssize_t queries, replies, answers
+    cdef public Py_ssize_t queries, replies, answers, awaited
     cdef public double last_reply
 
     cpdef send(self, key, bits, deadline, done, edns=*)

@@ -64,6 +64,8 @@ class Upstream:
         self.looping = False
         self.rtt: float | None = None
         self.queries = self.failures = self.replies = self.answers = self.refusals = 0
+        self.awaited = 0
+        """Requests for clients that have no outcome yet."""
         self.last_reply = -math.inf
         self._answers_at_decline = -1
         self._zone = zone
@@ -72,6 +74,11 @@ class Upstream:
         self._next_probe: Alarm | None = None
         self._last_probe = self._last_loop_check = self._last_loop = -math.inf
         self._closed = False
+
+    @property
+    def has_room_to_repeat(self) -> bool:
+        """Whether half of its slots are free. A client may hold as many, and its repeats must not take the rest."""
+        return 2 * self.awaited < self.exchange.capacity
 
     def health(self) -> Health:
         declining = self._answers_at_decline == self.answers

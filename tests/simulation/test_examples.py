@@ -87,6 +87,9 @@ FLOODS = {
         "shortage":{"descriptors":120}}""",
     "a flooder's queue is about to run out of slots": """{"visits":[{"asks":[{"name":"bare"}]},
         {"kind":"udp","asks":[{"count":80},{"name":"bare"}],"host":2}],"shortage":{"slots":160}}""",
+    "a flooder's repeats over a connection leave slots for others": """{"visits":[{"asks":[{"name":"hopeless",
+        "count":80}],"host":2},{"asks":[{"after":200},{"after":3300},{"name":"new"},
+        {"after":4000,"name":"brief"}]}],"dead_upstream":true,"shortage":{"slots":160}}""",
     "a prefetch that was never sent displaces nothing": """{"visits":[{"asks":[{"after":6000,"count":12},
         {"name":"bare"}]},{}],"cached":"expiring","shortage":{"outage":6500},"policy":{"lists":{"block":["two"]}}}""",
 }

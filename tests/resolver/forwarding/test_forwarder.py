@@ -33,6 +33,8 @@ def now():
 class Fake:
     """`script` maps a query to a message, a Failure or None, and `delay` maps its name to the time that takes."""
 
+    capacity = 256
+
     def __init__(self, script=standard_reply, delay=0.01, encrypted=False):
         self.script, self.encrypted, self.closed = script, encrypted, False
         self.delay = delay if callable(delay) else lambda _: delay
