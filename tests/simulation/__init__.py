@@ -2,4 +2,6 @@
 
 import warnings
 
+import sheetbend  # noqa: F401  (first, or the hot modules would run in their plain form)
+
 warnings.filterwarnings("ignore", "DSA is deprecated")  # dnspython's signing code, on import; it would precede a replay

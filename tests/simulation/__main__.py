@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from itertools import count
 
+from sheetbend.compiled import COMPILED, FORM
 from tests.simulation import broken
 from tests.simulation.choices import schedules
 from tests.simulation.excuses import Excuse, Expected
@@ -39,7 +40,7 @@ def main():
 
 
 def explore(args):
-    print(f"{args.schedules} schedules from seed {args.seed}", flush=True)
+    print(f"{args.schedules} schedules from seed {args.seed}, {FORM}", flush=True)
     budgets = [min(ROUND, args.schedules - done) for done in range(0, args.schedules, ROUND)]
     total, failures, seeds = Counter(), 0, count(args.seed)
     # The pool's processes run no exit handlers, so their files go into a folder of ours.
@@ -84,6 +85,8 @@ def _round(budget, seed):
 
 
 def replay(args):
+    if args.broken and FORM == COMPILED:  # a compiled class cannot be patched
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"SHEETBEND_PLAIN": "1"})
     try:
         with broken.in_force(args.broken) if args.broken else nullcontext():
             world = simulate(args.schedule, args.broken)

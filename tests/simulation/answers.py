@@ -145,7 +145,8 @@ def _check_hits(world, answered):
         hit = kind in ("cached", "blocked", "local") and asked.resolved <= world.soon_after(asked.started)
         if known.get(key, asked.started) < asked.started and not hit:
             evicted = world.first_eviction <= asked.started
-            world.explain(asked, evicted and Excuse.EVICTED, f"{asked} did not get the answer that was cached")
+            if not (evicted and asked.was_evicted):
+                world.explain(asked, evicted and Excuse.EVICTED, f"{asked} did not get the answer that was cached")
         if kind == "resolved":
             known.setdefault(key, asked.resolved)
 
@@ -169,15 +170,16 @@ def _check_cached(world, answered):
         if not outcome.lookup or outcome.lookup.kind == "uncached" or asked.floor != floor:
             continue
         entry = cached.get(outcome.lookup.key)
+        is_whole = outcome.lookup.target in (None, *outcome.upstream)  # a chain that a list cut short replaces nothing
         if entry is None and asked.verdict.kind == "failed" and (KNOWN_DOWN in asked.reason or asked.queued):
             continue  # such a failure says nothing about the name
         if entry is None and not _is_too_large(world, outcome.lookup):
             missing.add(outcome.lookup)  # each eviction that was counted accounts for one name
             evicted = len(missing) <= world.gate.ledger.limits["cache_size"]
-            if not (evicted and asked.was_cached):
+            if not (evicted and outcome.lookup.key in world.once_cached):
                 cause = Excuse.EVICTED if evicted else asked.verdict.kind == "failed" and causes.of_slots(world, asked)
                 world.explain(asked, cause, f"the result for {asked} was not cached")
-        elif entry and (entry.rcode == dns.rcode.SERVFAIL or entry.stored + entry.ttl <= EPOCH):
+        elif entry and (entry.rcode == dns.rcode.SERVFAIL or (entry.stored + entry.ttl <= EPOCH and is_whole)):
             cause = causes.of_cached_failure(world, asked, causes.unfiltered(outcome))
             if entry.rcode != dns.rcode.SERVFAIL and not isinstance(cause, Expected):
                 cause = next(iter(asked.causes - {Expected.STALE}), None) or cause

@@ -227,7 +227,7 @@ def waiting_although_an_expired_answer_is_at_hand(around, _):
 @variant("got SERVFAIL")
 def giving_up_on_a_slow_upstream_early(_, enter):
     """No reply could have come in time, so only the time of the failure gives it away."""
-    enter(patch.object(resolutions, "WORKING_SHARE", 0.9))
+    enter(patch.object(resolutions, "WAITING_SHARE", 0.9))
 
 
 @variant("another session's answer")

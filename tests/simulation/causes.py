@@ -16,7 +16,10 @@ STOPPING = "is stopping"
 
 # The defaults, as the manual gives them.
 RESOLUTION_TIME = 5
-WORKING_TIME = 4.85
+WAITING_TIME = 4.85
+"""For a client."""
+WORKING_TIME, RECURSION_TIME = 10, 15
+"""For a resolution that is forwarded, and for one from the root."""
 FAILURE_TTL = 5
 STALE_WAIT = 1.8
 CLIENT_SHARE = 0.25
@@ -65,14 +68,21 @@ def is_over_rate(world, asked):
     def meter(each):
         return each.visitor.peer[0], each.visitor.scheme == "udp"
 
-    earlier = [each for each in world.asked.values() if each.accepted_as < asked.accepted_as]
-    own, second = [each.accepted for each in earlier if meter(each) == meter(asked)], math.floor(asked.accepted)
-    since, until = world.unread_since(second), world.soon_after(asked.accepted)
-    if sum(each >= since for each in own) < limit and until < second + 1:
+    own = [
+        each for each in world.asked.values() if each.accepted_as < asked.accepted_as and meter(each) == meter(asked)
+    ]
+    second, in_core_by = math.floor(asked.accepted), min(asked.resolved, world.soon_after(asked.accepted))
+    if sum(each.accepted >= world.unread_since(second) for each in own) < limit:
         return False
-    if world.busy or world.paused(since, until) or any(since <= each <= until for each in world.changes):
+    reloaded = asked.limits is not asked.limits_when_made and any(
+        asked.accepted <= at <= in_core_by for at in world.changes
+    )
+    if reloaded or in_core_by >= second + 1:
         return None
-    return 0 < asked.limits["queries_per_second"] <= sum(each >= second for each in own)
+    counted = sum(each.accepted >= second and each.limits is asked.limits for each in own)
+    if not 0 < (limit := asked.limits["queries_per_second"]) <= FEW:
+        return False
+    return counted >= limit or None
 
 
 def _of_stopping(world, asked):
@@ -191,13 +201,9 @@ def _works_until(world, asked):
         return math.inf
     if asked.verdict.kind == "refused" and not asked.seen_by_middleware:
         return -math.inf
-    if asked.seen_by_middleware or asked.truth in world.warmed or asked.verdict.kind == "stale":
-        return (
-            asked.resolved
-            + RESOLUTION_TIME
-            + world.paused(asked.resolved, math.inf)
-            + RESPITE * bool(world.loop.pauses)
-        )
+    if asked.seen_by_middleware or asked.truth in world.warmed or asked.verdict.kind in ("stale", "failed"):
+        longest = RECURSION_TIME if world.schedule.recursion else WORKING_TIME
+        return asked.started + longest + world.paused(asked.started, math.inf) + respite(world, asked.started, math.inf)
     return asked.resolved
 
 
@@ -216,7 +222,7 @@ def time_in_queue(world, asked):
         replies = (each.answered_at for each in sent if (each.answered_at or math.inf) < asked.started)
         replied = max(replies, default=-1)
         joined = min((each.started for each in _sharers(world, asked)), default=replied)
-        since = max(_before(world, asked.started, RESOLUTION_TIME), min(replied, joined) if not question.target else -1)
+        since = max(_before(world, asked.started, WORKING_TIME), min(replied, joined) if not question.target else -1)
         first = min([asked.resolved, *(each.at for each in sent if each.at >= since)])
         asked.queued = max(0, world.ran(asked.started, first))
     return asked.queued
@@ -225,7 +231,7 @@ def time_in_queue(world, asked):
 def of_queueing(world, asked, wait):
     """Returns True for a fair wait. Clients take turns, so each miss of its own may cost it one of everybody's."""
     # It may be in their queue, or in that of one who began a prefetch.
-    sharers = _sharers(world, asked, RESOLUTION_TIME * (question_sent(asked) in world.warmed))
+    sharers = _sharers(world, asked, WORKING_TIME * (question_sent(asked) in world.warmed))
     ahead = max(len(_holders(world, each, world.soon_after(each.started))[0]) for each in sharers)
     fair = world.moment + (ahead + 1) * world.hosts * world.schedule.shortage.cpu / 1000
     until = asked.started + wait + world.paused(asked.started, asked.started + wait)
@@ -254,7 +260,7 @@ def of_failure(world, asked, outcome):
         return _of_authorities(world, asked.resolved)
     if KNOWN_DOWN in asked.reason and _are_down(world, asked.resolved):
         return Expected.KNOWN_DOWN
-    if _had_no_reply(world, asked, outcome, WORKING_TIME):
+    if _had_no_reply(world, asked, outcome, WAITING_TIME, own=True):
         return Expected.NO_REPLY
     return _of_mishaps(world, asked, outcome, asked.resolved)
 
@@ -285,20 +291,37 @@ def of_staleness(world, asked, outcome):
     )
 
 
-def _had_no_reply(world, asked, outcome, wait):
-    """Whether a resolution that it shared, or whose end it remembers, had its whole `wait` and could get no reply."""
-    earliest = _before(world, asked.started, RESOLUTION_TIME + FAILURE_TTL)
-    cut_short = asked.seen_by_middleware and asked.resolved >= asked.accepted + RESOLUTION_TIME - MARGIN
+def _had_no_reply(world, asked, outcome, wait, own=False):
+    """Whether a resolution that it shared, or whose end it remembers, had its whole `wait` and could get no reply.
+
+    With `own`, the query must have waited for so long itself, unless the resolution ran out of time first.
+    """
+    if _was_passed_over(world, asked, outcome):
+        return False
+    earliest = _before(world, asked.started, WORKING_TIME + FAILURE_TTL)
+    own_end = min(asked.started + wait, asked.accepted + RESOLUTION_TIME)  # a middleware has a deadline too
     for each in world.askers(asked):
-        if earliest <= each.started <= asked.started and (cut_short or each.started + wait <= asked.resolved + MARGIN):
-            available = min(world.ran(each.started, asked.resolved), wait) - time_in_queue(world, each)
+        ends = min(own_end, each.started + WORKING_TIME) if own else each.started + wait
+        if earliest <= each.started <= asked.started and ends <= asked.resolved + MARGIN:
+            available = world.ran(each.started, min(ends, asked.resolved)) - time_in_queue(world, each)
             if _is_unanswerable(world, outcome, each.started, asked.resolved, available):
                 return True
     return False
 
 
+def _was_passed_over(world, asked, outcome):
+    """Whether a good reply for its one name came while it waited, to a resolution that it must have shared."""
+    if world.flooded or world.emptied or outcome.lookup.kind in ("bare", "two"):  # the one leads to the other
+        return False
+    sent = world.upstreams.by_name[outcome.lookup.name]
+    came = any(asked.started < each.arrived_at < asked.resolved for each in sent)
+    return came and not any(each.fault == "garbage" for each in sent)
+
+
 def _is_unanswerable(world, outcome, began, ended, available):
     """No reply for its last name came in that time, and a resolver that asks as the manual says could have had none."""
+    if not (world.flooded or any(began - WORKING_TIME <= each.at <= ended for each in sent_for(world, outcome))):
+        return False  # nothing was asked
     sent = world.upstreams.by_name[_steps(outcome)[-1]]
     first_step_done = min((each.arrived_at for each in world.upstreams.by_name[outcome.lookup.name]), default=began)
     since = max(began, first_step_done) if outcome.lookup.kind == "bare" and len(outcome.upstream) > 1 else began
@@ -309,7 +332,7 @@ def _is_unanswerable(world, outcome, began, ended, available):
         return False
     if outcome.lookup.kind == "hopeless" or min(ended, began + WORKING_TIME) <= world.schedule.shortage.outage / 1000:
         return True
-    return _hardship(world, outcome, began - RESOLUTION_TIME, ended)[0] >= available - MARGIN - world.busy
+    return _hardship(world, outcome, began - WORKING_TIME, ended)[0] >= available - MARGIN - world.busy
 
 
 def _are_down(world, by):
@@ -325,7 +348,7 @@ def _are_down(world, by):
 
 def _of_mishaps(world, asked, outcome, until, since=None):
     """The excuse for a failure that came early, or that a luckier resolver might have avoided."""
-    since = _before(world, asked.started, RESOLUTION_TIME + FAILURE_TTL) if since is None else since
+    since = _before(world, asked.started, WORKING_TIME + FAILURE_TTL) if since is None else since
     ends = world.schedule.shortage.outage / 1000
     lost = any(each.fault == "outage" and each.at >= since for each in sent_for(world, outcome))
     if lost or (ends and asked.started <= ends + RECOVERY + world.paused(0, asked.started)):
@@ -352,6 +375,8 @@ def _hardship(world, outcome, earliest, latest):
     faulty = [each for each in upstreams.faulty if earliest <= each.at <= latest]
     faulty = [each for each in faulty if each.is_probe or each.name in names]
     seconds = sum(upstreams.delay(name) + PATIENCE * dead for name in names)
+    if (faulty or dead) and world.paused(earliest, latest):  # the silence is timed anew after a pause
+        seconds += PATIENCE
     for each in faulty:  # a bad reply shows only after the whole wait
         seconds += PATIENCE if each.fault in ("loss", "late") else upstreams.delay(each.name)
     return seconds, len(faulty) + dead

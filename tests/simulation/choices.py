@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tests.simulation.name_servers import CONCERNS, FLAWS
 from tests.simulation.schedule import (
     ACTS,
     ENDINGS,
@@ -62,9 +63,12 @@ class _Chooser:
     def schedule(self, recursion, flood):
         if flood or (not recursion and self._one_in(30)):
             return self._flooded(self._ordinary(recursion=False))
-        return self._ordinary(self._one_in(14) if recursion is None else recursion)
+        return self._ordinary(self._one_in(12) if recursion is None else recursion)
 
     def _ordinary(self, recursion):
+        flaw = self._among(tuple(FLAWS)) if recursion and not self._one_in(3) else None
+        if flaw:
+            self._names += (CONCERNS[FLAWS[flaw][0]],) * len(self._names)
         policy = self._policy() if self._one_in(2) else Policy()
         reloads = self._some(2, self._reload) if self._one_in(4) else ()
         acts = any(each and each.middleware for each in (policy, *(reload.policy for reload in reloads)))
@@ -74,6 +78,7 @@ class _Chooser:
             faults=self._faults() if self._one_in(3) else (),
             dead_upstream=self._one_in(8),
             recursion=recursion,
+            flaw=flaw,
             cached=None if recursion else self._among((None, None, None, None, "expired", "expired", "expiring")),
             limits=self._limits(),
             policy=policy,
@@ -162,7 +167,7 @@ class _Chooser:
 
     def _lists(self):
         block, allow = self._among((0, 1, 1, 2)), self._among((0, 0, 0, 1))
-        return Lists(block=self._random.sample(LISTS, block), allow=self._random.sample(LISTS, allow))
+        return Lists(block=sorted(self._random.sample(LISTS, block)), allow=self._random.sample(LISTS, allow))
 
     def _reload(self):
         return Reload(

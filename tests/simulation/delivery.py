@@ -14,6 +14,8 @@ REFUSED_STREAM = (("reset", 7), ("reset", 0x10B), ("reset", 4))
 """How HTTP/2, HTTP/3 and DoQ say that a query was not accepted, and may be asked again."""
 PACING = 0.05
 """Seconds for which QUIC may hold back a small message."""
+TO_READ, TO_ACCEPT = 2, 3
+"""Turns of the loop that it takes to read a socket, and to give a new connection its session."""
 CUT_OFF = {
     Ending.CANCELLED: Expected.INTERRUPTED,
     Ending.INTERNAL_ERROR: Expected.INTERRUPTED,
@@ -131,6 +133,9 @@ def _not_accepted(world, asked, failure):
     if asked.arrived_as > ended_as and _was_full(asked, session, ended):  # a QUIC client waits for credit
         return Expected.STREAM_LIMIT
     by_deadline = session.ending in (Ending.IDLE, Ending.MESSAGE_TIMEOUT, Ending.HANDSHAKE_TIMEOUT)
+    unread = session.stopped_in <= max(asked.arrived_in, session.opened_in) + TO_READ
+    if on_time and unread and not by_deadline and asked.arrived >= world.unread_since(ended):
+        return Expected.UNREAD
     if on_time and asked.arrived >= (ended - world.busy if by_deadline else world.unread_since(ended)):
         return Excuse.RACE
     if session.most_pending >= world.tightest("queries_per_session") or visitor.hindered:
@@ -153,6 +158,8 @@ def _kept_out(world, asked):
     reached = visitor.connected_at + visitor.latency * (visitor.plan.kind in QUIC)
     if reached > visitor.listener.retired_at or (visitor.plan.kind not in QUIC and not visitor.connection):
         return Expected.LISTENER_CLOSED
+    if visitor.plan.kind not in QUIC and visitor.listener.retired_in <= visitor.connected_in + TO_ACCEPT:
+        return Expected.LISTENER_CLOSED
     if reached >= world.unread_since(visitor.listener.retired_at):
         return Excuse.RACE
     if visitor.plan.kind in QUIC and (visitor.hindered or world.gate.ledger.limits["quic_unproven"]):
@@ -162,6 +169,6 @@ def _kept_out(world, asked):
 
 def _datagram_not_accepted(world, asked):
     retired_at = asked.visitor.listener.retired_at
-    if asked.arrived > retired_at:
+    if asked.arrived > retired_at or asked.arrived_in > asked.visitor.listener.retired_in:
         return Expected.LISTENER_CLOSED
     return Excuse.RACE if asked.arrived == retired_at else None

@@ -69,7 +69,7 @@ def _is_due(world, session, ending):
 
 def _is_deaf(visitor, since, until):
     """Whether it has gone or has read nothing, from a round trip after `since` until then."""
-    since += 2 * visitor.latency + 1
+    since += 2 * visitor.latency + 1 + (visitor.plan.dark or (0, 0))[1] / 1000
     reads_again = visitor.deaf_since + (visitor.plan.deaf or (0, 0))[1] / 1000
     return visitor.left_at <= since or (visitor.deaf_since <= since and until <= reads_again + 1)
 
@@ -87,4 +87,5 @@ def _quic_has_timed_out(world, visitor, now):
     timeout = min(1 if visitor.plan.impatient else math.inf, world.tightest("idle_timeout") + 2 * GRACE)
     gone = min(visitor.left_at, visitor.timed_out_at) <= now
     idle = not any(asked.accepted is not None and asked.received > now for asked in visitor.asked)
-    return now >= visitor.connected_at + timeout and (gone or visitor.lost_datagrams or (idle and timeout == 1))
+    silent = not any(now - timeout < at < now - world.moment - COARSE for at in visitor.arrivals)
+    return now >= visitor.connected_at + timeout and (gone or visitor.lost_datagrams or (idle and silent))

@@ -19,6 +19,7 @@ class Expected(Enum):
     NO_ROOM = "the sessions were at their limit, and none was idle"
     STREAM_LIMIT = "its session had no room for another stream"
     TOO_LATE = "it arrived after the rightful end of its session's input"
+    UNREAD = "a shutdown, an eviction or a reset ended its session before the loop could read it"
     # The answer was a refusal, a failure, or stale.
     RATE = "its client had used up queries_per_second"
     SHARE = "its client held its whole share of the work in flight"
@@ -35,30 +36,30 @@ class Excuse(Enum):
     """The cause, and its cap: the percentage of all queries in the usual mix of schedules."""
 
     # The answer was not delivered.
-    SLOW_LINK = "it may have been waiting for credit or a repair when its client or session went", 9
-    BUFFERS = "its session may have held most of the buffers", 9
-    CLOSE_AS_ACK = "it counted as answered, since its QUIC client closed after it was sent", 9
+    SLOW_LINK = "it may have been waiting for credit or a repair when its client or session went", 0.1
+    BUFFERS = "its session may have held most of the buffers", 0.25
+    CLOSE_AS_ACK = "it counted as answered, since its QUIC client closed after it was sent", 0.05
     # The query was not accepted.
-    RACE = "it arrived just as its listener or its session's input closed", 9
-    HELD_BACK = "a full session or a lost datagram may have held it back until the end", 9
+    RACE = "it arrived just as its listener or its session's input closed", 0.1
+    HELD_BACK = "a full session or a lost datagram may have held it back until the end", 0.35
     # The answer was a refusal, a failure, or stale.
-    RATE = "its client may have used up queries_per_second, across a reload or a pause", 9
-    SHARE = "its client's share of work in flight, or all of it, may have been taken", 9
-    BACKLOG = "its client's own misses may have been too many to start in time", 9
-    SLOTS = "its client may have held as many descriptors or upstream slots as were free", 9
-    FAULTY_UPSTREAM = "the forwarders failed twice, with its name or a probe", 9
-    OUTAGE = "the forwarders came back while it waited, or just before", 9
-    BAD_AUTHORITY = "name servers were slow or lost requests before it was answered", 9
+    RATE = "its client may have used up queries_per_second, across a reload or a pause", 0.1
+    SHARE = "its client's share of work in flight, or all of it, may have been taken", 0.4
+    BACKLOG = "its client's own misses may have been too many to start in time", 0.15
+    SLOTS = "its client may have held as many descriptors or upstream slots as were free", 0.5
+    FAULTY_UPSTREAM = "the forwarders failed twice, with its name or a probe", 0.4
+    OUTAGE = "the forwarders came back while it waited, or just before", 0.3
+    BAD_AUTHORITY = "name servers were slow or lost requests before it was answered", 0.15
     # The answer was not in the cache.
-    EVICTED = "its answer may have made room in a full cache", 9
+    EVICTED = "its answer may have made room in a full cache", 0.25
 
     def __init__(self, cause, cap):
         self.cause, self.cap = cause, cap
 
 
-EXCUSED_CAP = 9
+EXCUSED_CAP = 2
 """The percentage of queries that may have any excuse."""
-SERVED_FLOOR = 50
+SERVED_FLOOR = 60
 """The percentage of queries that must get a right and fresh answer, so that expected outcomes hide nothing either."""
 
 

@@ -136,7 +136,7 @@ def _check_outage_is_cheap(world):
     """Once the forwarders are known to be down, few questions go to them."""
     sent, ends = world.upstreams.sent, world.schedule.shortage.outage / 1000
     if ends and sent and not any(reload.upstreams for reload in world.schedule.reloads):
-        known = sent[0].at + KNOWN_DOWN_AFTER
+        known = sent[0].at + KNOWN_DOWN_AFTER + world.paused(0, ends) + respite(world, 0, ends)
         firsts = (each[0] for each in world.upstreams.by_name.values() if each)
         trials = [each.at for each in firsts if known <= each.at < ends and not each.is_probe]
         most = trials and TRIALS_AT_ONCE + TRIALS_A_SECOND * (max(trials) - min(trials))

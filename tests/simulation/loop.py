@@ -37,6 +37,8 @@ class SimulatedLoop(VirtualLoop):
         self.sockets = {}
         """By descriptor: the in-memory sockets that are open."""
         self.each_turn = self.when_idle = lambda: None
+        self.turn = 0
+        """Counts them."""
         self.spent = 0
         """In this turn."""
         self.pauses = []
@@ -121,7 +123,7 @@ class SimulatedLoop(VirtualLoop):
 
     def _poll(self):
         """Lets time pass until the process has something to do. Returns the callbacks of the ready sockets."""
-        self._turns, self.spent = self._turns + 1, 0
+        self.turn, self._turns, self.spent = self.turn + 1, self._turns + 1, 0
         if self._turns > MOST_TURNS:
             raise self._deadlock("the loop spins and time stands still")
         timers, outside = self._timers, self._outside

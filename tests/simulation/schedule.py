@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from tests.simulation.name_servers import FLAWS
+
 STREAM_ENDINGS = ("stays", "FIN", "RST", "cut", "cut+FIN", "vanishes", "garbage")
 TLS_ENDINGS = (*STREAM_ENDINGS, "close_notify", "close_notify+FIN")
 QUIC_ENDINGS = ("stays", "CONNECTION_CLOSE", "cut", "cut+RESET_STREAM", "vanishes", "garbage")
@@ -28,6 +30,8 @@ NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached", 
 """An "alias" leads to "one", in the same reply. A "bare" one leads to "two", which its reply leaves out."""
 FRESH = ("new", "hopeless")
 """Each such query is for a name that nobody has asked before. No forwarder ever replies for a "hopeless" one."""
+ODD = ("moving", "balanced", "deep")
+"""With recursion, each is in a zone of its own, whose server may have a flaw."""
 LISTS = ("one", "two", "alias", "bare")
 """Each holds the names of that kind."""
 ACTS = ("passes", "slow", "answers", "rewrites", "redirects", "raises", "hangs", "returns None")
@@ -41,7 +45,7 @@ class Plan(BaseModel):
 
 class Ask(Plan):
     after: int = 0
-    name: Literal[NAMES + FRESH] = "one"
+    name: Literal[NAMES + FRESH + ODD] = "one"
     count: int = 1
     """Queries in one write, each for another name of that kind."""
     cancel_after: int | None = None
@@ -158,6 +162,8 @@ class Schedule(Plan):
     dead_upstream: bool = False
     """The first of the two forwarders, or one of a zone's two name servers, never replies."""
     recursion: bool = False
+    flaw: Literal[tuple(FLAWS)] | None = None
+    """How a name server is wrong, with recursion."""
     cached: Literal["expired", "expiring"] | None = None
     """The cache begins with such answers for some forwarded names, to be served stale or prefetched."""
     shortage: Shortage = Shortage()

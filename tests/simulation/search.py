@@ -92,6 +92,7 @@ def _met(world):
         **Counter(cause for asked in queries for cause in asked.causes),
         **Counter(f"verdict: {verdict.kind}" for verdict in verdicts),
         **Counter(f"middleware: {each.act}" for each in outcomes if each.act),
+        **({f"name server: {schedule.flaw}": 1} if schedule.flaw else {}),
         **{f"client: {visit.kind}": 1 for visit in schedule.visits},
         **{f"ending: {ending}": 1 for _, ending in ledger.endings},
         **{f"undeliverable: {reason}": count for reason, count in ledger.undeliverable.items()},

@@ -6,6 +6,7 @@ import tempfile
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import dns.name
 
@@ -17,13 +18,16 @@ from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import build_components
 from sheetbend.node.wiring.middleware import Layers
 from sheetbend.node.wiring.specs import read_specs
+from sheetbend.policy.local import build_local
 from tests.simulation.credentials import server_tls
 from tests.simulation.model import GROUP_HOST, SOME_ZONES, listed
+from tests.simulation.name_servers import internet
 from tests.simulation.schedule import LISTS, Limits, Policy
 from tests.simulation.sockets import Datagrams, Listening
-from tests.simulation.upstreams import forwarders, internet
+from tests.simulation.upstreams import forwarders
 
 ADDRESS = "198.51.100.53"
+_BASE = {"allow": ["192.0.2.0/24"]}
 
 
 class Deployment(NamedTuple):
@@ -51,7 +55,9 @@ class SimulatedServer(Node):
         self._environment, self._observe, self._broken = environment, observe, broken
 
     async def start(self):
-        components = build_components(_specs(self.deployment), None, self._environment)
+        local = _first_local(self.deployment._replace(limits=Limits()))
+        with patch("sheetbend.node.wiring.components.build_local", lambda *_: local):
+            components = build_components(_specs(self.deployment), None, self._environment)
         outputs = Outputs(lambda _: None, self._broken)
         super().__init__(RunningConfig(components, server_tls()), Layers(), Host(), outputs)
         await super().start(self._bind(components.config, new=True))
@@ -81,6 +87,7 @@ class SimulatedServer(Node):
         return sockets
 
 
+@lru_cache(maxsize=4096)
 def limits_of(deployment):
     """Returns those that a schedule can set, with the defaults filled in and times in seconds."""
     config = _specs(deployment).config
@@ -88,40 +95,61 @@ def limits_of(deployment):
     return {name: settings[name] for name in Limits.model_fields if name in settings}
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _specs(deployment):
-    return read_specs(parse(Document(None, _document(deployment))), ["localhost"])
-
-
-def _document(deployment):
+    """Checking a whole configuration costs more than most runs, so it is put together from parts checked before."""
     schemes, recursion, limits, policy, streams, listeners, upstreams = deployment
+    parts = _listeners(schemes, listeners) | _limits(limits) | _policy(policy)
+    return read_specs(_routes(recursion, streams, upstreams).model_copy(update=parts), ["localhost"])
+
+
+def _checked(**document):
+    """Returns the values of these keys, as a configuration holds them."""
+    config = parse(Document(None, _BASE | document))
+    return {key: getattr(config, key) for key in document}
+
+
+@cache
+def _listeners(schemes, generation):
+    return _checked(listen=[f"{scheme}://{ADDRESS}:{1000 + 10 * generation + at}" for at, scheme in enumerate(schemes)])
+
+
+@cache
+def _limits(limits):
     limits = limits.model_dump(exclude_none=True)
-    document = {
-        "listen": [f"{scheme}://{ADDRESS}:{1000 + 10 * listeners + at}" for at, scheme in enumerate(schemes)],
-        "allow": ["192.0.2.0/24"],
-        "state_dir": str(_folder()),
-        "session": {"idle_timeout": limits.pop("idle_timeout", 30_000) / 1000},
-        "cache": {"save_interval": 0} | ({"size": limits.pop("cache_size")} if "cache_size" in limits else {}),
-        "limits": limits,
-        "local": {"special_use": False} | _lists(policy.lists),  # building their zones would cost more than the run
-    }
+    session = {"idle_timeout": limits.pop("idle_timeout", 30_000) / 1000}
+    size = {"size": limits.pop("cache_size")} if "cache_size" in limits else {}
+    return _checked(session=session, cache={"save_interval": 0} | size, limits=limits)
+
+
+@lru_cache(maxsize=16384)
+def _policy(policy):
+    local = {"special_use": False} | _lists(policy.lists)  # building their zones would cost more than the run
     if policy.group:
         group = {"name": "kids", "networks": [f"192.0.2.{1 + GROUP_HOST}"], "inherit": policy.inherit}
-        document["local"]["groups"] = [group | _lists(policy.group)]
-    if policy.middleware:
-        zones = {"zones": SOME_ZONES} if policy.middleware == "some" else {}
-        document["middleware"] = [{"call": "tests.simulation.middleware:act"} | zones]
+        local["groups"] = [group | _lists(policy.group)]
+    layer = {"call": "tests.simulation.middleware:act"} | ({"zones": SOME_ZONES} if policy.middleware == "some" else {})
+    return _checked(local=local, middleware=[layer] * bool(policy.middleware))
+
+
+@cache
+def _routes(recursion, streams, generation):
+    document = _BASE | {"state_dir": str(_folder())}
     if recursion:
         hints, anchors = _root_files()
-        document["recursion"] = {"root_hints": hints, "cache_bytes": 2**24 + upstreams}  # a new size rebuilds it
+        document["recursion"] = {"root_hints": hints, "cache_bytes": 2**24 + generation}  # a new size rebuilds it
         document["dnssec"] = {"trust_anchors": anchors}
     else:
-        first, second = forwarders(upstreams)
-        document["forward"] = [
-            {"zone": ".", "upstreams": [f"{'tcp' if streams else 'udp'}://{first}", f"tcp://{second}"]}
-        ]
-        document["dnssec"] = {"validate": False}
-    return document
+        first, second = forwarders(generation)
+        upstreams = [f"{'tcp' if streams else 'udp'}://{first}", f"tcp://{second}"]
+        document |= {"forward": [{"zone": ".", "upstreams": upstreams}], "dnssec": {"validate": False}}
+    return parse(Document(None, document))
+
+
+@lru_cache(maxsize=1024)
+def _first_local(deployment):
+    """The lists and own names with which a run starts. Runs can share them, since queries only read them."""
+    return build_local(_specs(deployment).config, ["localhost"])
 
 
 def _lists(lists):

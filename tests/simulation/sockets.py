@@ -19,8 +19,8 @@ SEGMENT = 1400
 class _Socket:
     family, proto = socket.AF_INET, 0
     writable = True
-    retired_at = math.inf
-    """When a reload or the shutdown began that closes this listener."""
+    retired_at = retired_in = math.inf
+    """When, and in which turn of the loop, a reload or the shutdown began that closes this listener."""
 
     def __init__(self, address):
         self.address = address

@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from tests.simulation.choices import PLAIN, schedules
+from tests.simulation.name_servers import FLAWS
 from tests.simulation.schedule import ACTS, ENDINGS, QUIC
 from tests.simulation.search import hold_to_caps, search
 
@@ -51,4 +52,5 @@ def test_the_promise_holds_under_floods():
 
 def test_the_promise_holds_with_recursion():
     met = search(schedules(PLAIN, recursion=True), 150)
+    assert [flaw for flaw in FLAWS if not met[f"name server: {flaw}"]] == []
     assert met["resolutions that outlived their session"] and met["with a reload"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import dns.rdatatype
 
-from tests.simulation.schedule import FRESH, NAMES
+from tests.simulation.schedule import FRESH, NAMES, ODD
 
-KINDS = (*NAMES, "next", *FRESH)
+KINDS = (*NAMES, "next", *FRESH, *ODD)
 """No schedule asks for "next"."""
 TEXT_STRINGS = {"large": 12, "huge": 80}
 TTLS = {"brief": 1, "uncached": 0}
@@ -50,6 +50,14 @@ RECURSIVE = (
     Truth("out.good.com.", data=(*_WWW, "www.plain.com."), target="www.plain.com."),
 )
 """In the order of NAMES, so that the aliases lead to the first two here as well."""
+_ODD = {
+    "moving": (Truth("www.moving.com.", data=_WWW[:1]), Truth("mail.moving.com.", data=("192.0.2.3",))),
+    "balanced": (
+        Truth("www.balanced.com.", data=(_WWW[0], "pool.balanced.com."), target="pool.balanced.com."),
+        Truth("pool.balanced.com.", data=_WWW[:1]),
+    ),
+    "deep": (Truth("www.deep.down.github.io.", data=_WWW[:1]),),
+}
 
 
 @cache
@@ -57,6 +65,8 @@ def truth(recursion, kind, number):
     """The `number`th question of that kind."""
     if recursion and kind == "next":
         return Truth("mail.plain.com.", data=("192.0.2.3",))
+    if recursion and kind in ODD:
+        return _ODD[kind][number % len(_ODD[kind])]
     if recursion:
         return RECURSIVE[(NAMES.index(kind) + number) % len(RECURSIVE)]
     name = f"{kind}-{number}.forwarded."

@@ -6,7 +6,7 @@ import socket
 import struct
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -17,20 +17,14 @@ import dns.rdatatype
 from boundary.exchange import Cause, Failure
 from boundary.pauses import postponed
 from boundary.waiting import Alarm
+from tests.simulation.name_servers import reply_of
 from tests.simulation.schedule import FAULTS
 from tests.simulation.truths import KINDS, TEXT_STRINGS, TTLS, question_of, truth, wire_of
 from tests.support.hierarchy import sample
-from tests.support.hierarchy.internet import EPOCH, Internet
 
 LATE = 2.0
 _UNLIMITED = 65536
 _SILENT = ("loss", "dead", "outage", "hopeless")
-
-
-@cache
-def internet():
-    glueless = sample.Zone("glueless.org.", {"ns.good.com.": sample.LEAF}, sample.CONTENT, denial=None)
-    return Internet(sample.build(EPOCH, [glueless], whole=False))
 
 
 def forwarders(generation):
@@ -74,7 +68,7 @@ class Upstreams:
         self._requests = count()
 
     def dial(self, address, port, *, stream=False):
-        return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND, True)
+        return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND, not stream)
 
     def exchanges_with(self, endpoint, trust, limits):
         first, lossy = endpoint.host.endswith("1"), endpoint.scheme == "udp"
@@ -102,11 +96,11 @@ class Upstreams:
             loop.spend(self._schedule.shortage.cpu / 1000)
         host = int(exchange.address.rpartition(".")[2])
         if self._schedule.recursion:
-            outcome, delay = _authoritative_reply(exchange.address, request), self._delay(host)
+            outcome, delay = reply_of(exchange.address, request, self._schedule.flaw, loop.time()), self._delay(host)
         else:
             outcome, delay = _forwarder_reply(self.versions[host // 10], name, request), self.delay(name)
         delay *= not self.calm
-        fault = None if self.calm else self._fault(exchange, name, loop.time())
+        fault = None if self.calm or outcome is None else self._fault(exchange, name, loop.time())
         if fault == "reset":
             outcome = Failure(Cause.INTERRUPTED)
         elif fault == "servfail":
@@ -118,10 +112,11 @@ class Upstreams:
         self.by_name[name].append(sent)
         if fault in FAULTS:
             self.faulty.append(sent)
-        self._note(exchange.name, lambda: f"is asked {name} {_type_in(request)}: {fault or f'reply in {delay:g} s'}")
+        result = fault or ("no reply" if outcome is None else f"reply in {delay:g} s")
+        self._note(exchange.name, lambda: f"is asked {name} {_type_in(request)}: {result}")
         flight = repeats or _Flight(self, exchange.address, done, deadline)
         at = loop.time() + delay + LATE * (fault == "late")
-        if fault not in _SILENT and (isinstance(outcome, Failure) or accept(outcome)):
+        if outcome and fault not in _SILENT and (isinstance(outcome, Failure) or accept(outcome)):
             flight.expect(at, outcome, sent)
         if exchange.lossy:
             return lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight) and None
@@ -181,11 +176,6 @@ class _Exchange(NamedTuple):
 
     def close(self):
         """There is no connection."""
-
-
-@lru_cache(maxsize=65536)
-def _authoritative_reply(address, request):
-    return internet().reply(address, request)
 
 
 @lru_cache(maxsize=65536)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import count
 
-from tests.simulation.schedule import FRESH, HTTP2, QUIC, WIDE_OPEN
+from tests.simulation.schedule import FRESH, HTTP2, ODD, QUIC, WIDE_OPEN
 from tests.simulation.truths import Truth, message_of, truth
 from tests.support.clients import SCHEMES, make_client
 
@@ -29,7 +29,8 @@ class Asked:
     offered: float = math.inf
     """When it would have arrived, if nothing had held it back in a client whose handshake was done."""
     arrived: float = math.inf
-    """When its last byte reached the server's kernel."""
+    arrived_in: float = math.inf
+    """When, and in which turn of the loop, its last byte reached the server's kernel."""
     accepted: float | None = None
     arrived_as: float = math.inf
     accepted_as: float = math.inf
@@ -53,8 +54,8 @@ class Asked:
     verdict: object = None
     made: bytes | None = None
     """The core's answer, whether it arrived or not."""
-    was_cached: bool = False
-    """Whether the cache held its question when the core answered."""
+    was_evicted: bool = False
+    """Whether its question had been in a small cache, and was no longer there when it was accepted."""
     received: float = math.inf
     reason: str = ""
     """The text of its Extended DNS Error."""
@@ -90,7 +91,7 @@ class Visitor:
         self.client = make_client(plan.kind, **options)
         self.asked, self.sessions = [], []
         self.listener = None
-        self.connected_at = self.left_at = self.deaf_since = math.inf
+        self.connected_at = self.connected_in = self.left_at = self.deaf_since = math.inf
         self.did = {}
         """When it took each step of an ending."""
         self.mute = False
@@ -187,7 +188,7 @@ class Visitor:
 
     def _stamp(self, queries):
         for asked in queries:
-            asked.arrived_as = next(self.world.order)
+            asked.arrived_as, asked.arrived_in = next(self.world.order), self._loop.turn
 
     def _step(self):
         for milliseconds in self._script:
@@ -201,6 +202,7 @@ class Visitor:
         plan = self.plan
         yield plan.at
         self.listener, self.connected_at = self.world.server.sockets[self.scheme], self._loop.time()
+        self.connected_in = self._loop.turn
         self.note(f"connects over {plan.kind}")
         if plan.dark:
             self.later(plan.dark[0] / 1000, self.note, f"hears nothing for {plan.dark[1] / 1000:g} s")
@@ -238,7 +240,7 @@ class Visitor:
     def _ask(self, ask):
         if not self._may_ask():
             return
-        first = len(self.world.asked) + 1 if ask.name in FRESH else 0
+        first = len(self.world.asked) + 1 if ask.name in FRESH + ODD else 0
         for number in range(first, first + ask.count):
             asked = self._new(truth(self.world.schedule.recursion, ask.name, number), ask.middleware)
             as_get = {"method": "GET"} if self.scheme in ("http", "https", "h3") and asked.number % 2 else {}
@@ -355,6 +357,8 @@ class DatagramVisitor(Visitor):
         super().__init__(world, number, plan, **options)
         self.heard_at = self.timed_out_at = math.inf
         """When a datagram last reached it, and when its own QUIC idle timeout passed."""
+        self.arrivals = []
+        """When each of its datagrams reaches the server."""
         self._datagrams = count()
         self._timer_at = math.inf
 
@@ -390,6 +394,7 @@ class DatagramVisitor(Visitor):
     def transmit(self, data):
         if not self._lost("to"):
             self.travel(self.listener.feed, data, self.peer)
+            self.arrivals.append(self._last_arrival)
 
     def carry(self, data):
         if not self._lost("from", self.dark_until()):

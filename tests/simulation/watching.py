@@ -27,6 +27,8 @@ class WatchedSession(Session):
         """When the server began to end it, when it took no more queries, and when it was closed."""
         self.stopped_as = self.input_ended_as = math.inf
         """The places of the first two in the order of all events."""
+        self.opened_in, self.stopped_in = world.loop.turn, math.inf
+        """Turns of the loop."""
         self.closed_by = None
         self.backlog_when_closed = False
         self.written_off = self.most_pending = self.delivered = 0
@@ -54,6 +56,7 @@ class WatchedSession(Session):
                 world.require(client.address == asked.visitor.peer[0], f"{asked} was put down to another address")
                 asked.accepted = asked.started = self.busy_at = world.loop.time()
                 asked.accepted_as, asked.limits = next(world.order), world.limits
+                asked.was_evicted = asked.truth.key in world.once_cached - world.now_cached
                 asked.session, asked.floor, asked.policies = self, world.floor, [*world.policies]
         super().submit(queries)
         self.most_pending = max(self.most_pending, self.pending)
@@ -83,6 +86,7 @@ class WatchedSession(Session):
         self.world.note(self.name, f"{before.name} -> {self.state.name}{cause}, {pending} pending")
         if self.state is not State.OPEN:
             self.stopped_at, self.stopped_as = min(self.stopped_at, now), min(self.stopped_as, order)
+            self.stopped_in = min(self.stopped_in, self.world.loop.turn)
         if not self.accepting:
             self.input_ended_at, self.input_ended_as = min(self.input_ended_at, now), min(self.input_ended_as, order)
         if self.state is State.CLOSED:

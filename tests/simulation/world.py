@@ -65,7 +65,10 @@ class World:
         self.flooded = schedule.shortage != Shortage()
         self.holdings = []
         """For the checks: when each query began and ceased to hold work."""
-        self._askers = None
+        self.has_small_cache = any(each.limits.cache_size for each in (schedule, *schedule.reloads))
+        self.once_cached, self.now_cached = set(), set()
+        """The keys in such a cache."""
+        self._askers = self._size = None
         self.faults = []
         self.errors = []
         """What the product logged as errors."""
@@ -325,10 +328,11 @@ class World:
 
     def _retire_listeners(self):
         for sock in self.server.sockets.values():
-            sock.retired_at = min(sock.retired_at, self.loop.time())
+            if sock.retired_at == math.inf:
+                sock.retired_at, sock.retired_in = self.loop.time(), self.loop.turn
 
     def _note_limits(self, deployment):
-        self.limits = limits_of(deployment)
+        self.limits = dict(limits_of(deployment))
         for name, value in self.limits.items():
             least, most = self._limits.get(name, (value, value))
             self._limits[name] = min(least, value), max(most, value)
@@ -363,9 +367,17 @@ class World:
         if asked := self.asked.get(question_of(query)):
             asked.made, asked.verdict, asked.made_as = answer, verdict, next(self.order)
             asked.limits_when_made = self.limits
-            if self.tightest("cache_size") < 2**20:
-                asked.was_cached = self.core.cache.peek(question_sent(asked).key) is not None
+            self.note_cached()
             self.note("core", lambda: f"answers query {asked.number}: {verdict.kind} {verdict.stage}".rstrip())
+
+    def note_cached(self):
+        """Keeps track of what a small cache has held, so that an eviction can be told from a result never stored."""
+        if (
+            self.has_small_cache
+            and (size := (self.core.cache.bytes, self.gate.ledger.limits["cache_size"])) != self._size
+        ):
+            self._size, self.now_cached = size, {key for key, _ in self.core.cache.items()}
+            self.once_cached |= self.now_cached
 
     def _clock(self):
         return EPOCH + self.loop.time() - self._age
@@ -377,6 +389,7 @@ class World:
     def _each_turn(self):
         if self.core:
             invariants.check_bounds(self)
+            self.note_cached()
             if self.first_eviction == math.inf and self.gate.ledger.limits.get("cache_size"):
                 self.first_eviction = self.loop.time()
 
