@@ -4,8 +4,9 @@ import asyncio
 import logging
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from boundary.items import Batch, Client, Query, ReturnAddress
@@ -79,9 +80,9 @@ class Devices:
         enrolled, address = roster.identify(client).name, plain_address(client.address)
         if client.group or not (enrolled or within(address, roster.allow)):  # only our own lookups come with a group
             return False
-        if len(self._sightings) >= MOST_SIGHTINGS:
-            del self._sightings[next(iter(self._sightings))]
         self._sightings[address, enrolled] = int(time.time())
+        if len(self._sightings) > MOST_SIGHTINGS:
+            del self._sightings[next(iter(self._sightings))]
         if enrolled or not self._events:
             return False
         self._read_news()
@@ -115,6 +116,8 @@ class Devices:
                 if mac or failed:
                     self._release(address)
         except OSError:  # the kernel had more to tell than the socket holds
+            with suppress(OSError):
+                deque(neighbours.read_news(self._events), 0)  # what is left is older than the table
             self._macs = neighbours.neighbour_table()
             self._forget()
             for address in self._sought.keys() & self._macs:

@@ -91,6 +91,8 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     for key, answer in steps:
         lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")
         lines += [f"  group: {policy.group}"] if policy.group else []
+        if (own := local.steering.ruling_behind(answer.verdict.source, answer.verdict.rule)) and own.service:
+            lines.append(f"  service: {own.service} (to remove the rule: sheetbend undo --service {own.service})")
         lines += _details(key, answer, resolves)
     if timing["steps"]:
         lines += [f"wait: {describe_wait(timing)}", *(f"  step: {line}" for line in describe_steps(timing))]

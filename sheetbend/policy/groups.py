@@ -12,7 +12,7 @@ from sheetbend.config.stored import EVERYONE
 from sheetbend.policy.lists import built_in
 from sheetbend.policy.lists.compiled import CompiledLists
 from sheetbend.policy.lists.sources import lists_of
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.steering import Steering, own_rules_label
 from transports.endpoint import Endpoint
 
 GroupPaths = Mapping[str, tuple[str, ...]]
@@ -51,11 +51,6 @@ def build_groups(
         for group in local.groups
     ]
     return Groups(policy(EVERYONE, local), groups, compiled.table.clients)
-
-
-def own_rules_label(group: str) -> str:
-    """Returns the name that verdicts give the list of a group's own rules."""
-    return f"own rules of {group}" if group else "own rules"
 
 
 def group_paths(config: Config) -> GroupPaths:

@@ -11,6 +11,7 @@ class Ruling(NamedTuple):
     action: Action
     key: str
     """Of the stored rule that it comes from."""
+    service: str
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Steering:
     def at(cls, stored: Stored, now: float) -> Self:
         rules: dict[str, dict[str, Ruling]] = {}
         for rule in sorted((rule for rule in stored.rules if rule.holds(now)), key=_precedence):
-            rules.setdefault(rule.group, {}).update(dict.fromkeys(rule.domains, Ruling(rule.action, rule.key)))
+            rules.setdefault(rule.group, {}).update(
+                dict.fromkeys(rule.domains, Ruling(rule.action, rule.key, rule.service))
+            )
         blocking = (rule for rule in stored.rules if rule.action == "block" and (not rule.until or now < rule.until))
         pauses = tuple(pause for pause in stored.pauses if pause.holds(now))
         return cls(rules, pauses, frozenset(rule.group for rule in blocking))
@@ -36,9 +39,20 @@ class Steering:
     def blocks_for(self, group: str) -> bool:
         return not self.blocking.isdisjoint((EVERYONE, group))
 
+    def ruling_behind(self, source: str, line: str) -> Ruling | None:
+        """Returns the own rule that a verdict cites by this source and line, if it cites one."""
+        label = source.rpartition(": line ")[0]
+        rulings = next((each for group, each in self.rules.items() if own_rules_label(group) == label), None)
+        return rulings.get(line.strip("@|^")) if rulings else None
+
     def lines(self, group: str) -> list[str]:
         """Returns the group's rules as the lines of a list."""
         return [f"{'@@' * (ruling.action == 'allow')}||{name}^" for name, ruling in self.rules[group].items()]
+
+
+def own_rules_label(group: str) -> str:
+    """Returns the name that verdicts give the list of a group's own rules."""
+    return f"own rules of {group}" if group else "own rules"
 
 
 def _precedence(rule: Rule) -> tuple[bool, bool, bool]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from boundary.tasks import Tasks
@@ -14,15 +14,18 @@ from sheetbend.base.threads import in_thread
 from sheetbend.config import store_file
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import is_stand_in
-from sheetbend.config.stored import Pause, Rule, Stored
+from sheetbend.config.stored import ListEntry, Pause, Rule, Stored
 from sheetbend.control.settings import edits
 from sheetbend.node.running import RunningConfig
+from sheetbend.policy.lists.sources import ListSource, all_lists, digests_of
 from sheetbend.policy.steering import Steering
 
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 1
 """Between looks at the wall clock. A timer cannot be set for longer, since its own clock stands still in a sleep."""
+
+wall_clock: Callable[[], float] = time.time
 
 Reply = dict[str, Any]
 """Has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
@@ -50,7 +53,7 @@ class SettingsStore:
         self._failure = ""
         """Why the last save did not reach the disk."""
         self._turn = asyncio.Lock()
-        self.clock: Callable[[], float] = time.time
+        self.clock = wall_clock
         running.components = running.components.steered(Steering.at(self.stored, self.clock()))
 
     @property
@@ -126,11 +129,12 @@ class SettingsStore:
         async with self._effects.changing if edits.reconfigures(self.stored, new) else nullcontext():
             if config := await in_thread(lambda: edits.configured(self.config, self.stored, new)):
                 await self._effects.configure(config)
-            self._running.stored = new
+            old, self._running.stored = self.stored, new
         await self._follow_clock()
         self._watch_clock()
         self._failure = await in_thread(lambda: store_file.save(self.config.state_dir, new))
         log.info("%s", message)
+        await in_thread(lambda: _remove_copies(_lists_in(old) - _lists_in(new), self.config))
 
     def _reply(self, message: str, number: int | None) -> Reply:
         folder = self.config.state_dir
@@ -161,3 +165,19 @@ class SettingsStore:
 
         ends = [each.ends if isinstance(each, Pause) else each.until or 0 for each in timed]
         self._watcher = self._tasks.spawn(watch(), "timing rules and pauses") if timed and self._serving else None
+
+
+def _lists_in(stored: Stored) -> set[ListSource]:
+    """Returns the store's lists, with those that undoing a change would bring back."""
+    removed = (edit.before for change in stored.changes for edit in change.edits if edit.kind == "lists")
+    entries = (*stored.lists, *(ListEntry(**fields) for fields in removed if fields))
+    return {ListSource(entry.kind, entry.url) for entry in entries}
+
+
+def _remove_copies(lists: set[ListSource], config: Config) -> None:
+    """Deletes the downloads of those lists that the configuration file does not have either."""
+    in_use = {source.path(config.state_dir) for source in all_lists(config.local)}
+    for copy in {source.path(config.state_dir) for source in lists} - in_use:
+        with suppress(OSError):
+            copy.unlink()
+            digests_of(copy).unlink()

@@ -18,7 +18,6 @@ from sheetbend.config.stored import Rule, for_group
 from sheetbend.control.settings.store import SettingsStore
 from sheetbend.node.explanation import question_of
 from sheetbend.node.running import RunningConfig
-from sheetbend.policy.groups import own_rules_label
 from transports.endpoint import is_address
 
 MOST_ROWS = 1000
@@ -84,7 +83,8 @@ class Verdicts:
     def _judge(self, row: Row, policy: Policy, rules: Callable[[], dict[str, Rule]]) -> Verdict:
         paused = self._store.steering.is_paused(policy.group)
         verdict, source, line = _decide(row, policy)
-        own = self._own_rule(source, line, policy.group, rules)
+        ruling = self._store.steering.ruling_behind(source, line)
+        own = rules().get(ruling.key) if ruling else None
         if verdict == "local":
             reason = "it is answered here, and no rule applies to such a name"
         elif verdict == "open":
@@ -93,13 +93,6 @@ class Verdicts:
             reason = f"by your rule to {own.summary}" if own else f"by {line} in {source}"
         fields = {"rule": line or None, "source": source or None, "own_rule": own and own.key}
         return {"verdict": verdict, "reason": reason, **fields, "group": policy.group, "paused": paused}
-
-    def _own_rule(self, source: str, line: str, group: str, rules: Callable[[], dict[str, Rule]]) -> Rule | None:
-        for owner, rulings in self._store.steering.rules.items():
-            if owner in ("", group) and source.rpartition(": line ")[0] == own_rules_label(owner):
-                ruling = rulings.get(line.strip("@|^"))
-                return rules().get(ruling.key) if ruling else None
-        return None
 
 
 def _decide(row: Row, policy: Policy) -> tuple[str, str, str]:

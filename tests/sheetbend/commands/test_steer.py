@@ -129,3 +129,26 @@ def test_refresh(server, say, tmp_path):
             (tmp_path / "ads").write_text("three.example")
             assert "503" in say("refresh", status=1)
             assert blocked(server, "two.example") and blocked(server, "three.example")
+
+
+def test_settings_times_and_services_reach_every_worker(server, say):
+    with server:
+        assert say("settings", "add", "groups", "name=teens", "safe_search=true") == "added the group teens\n"
+        say("settings", "add", "devices", "name=pad", "addresses=127.0.0.3,127.0.0.4", "group=teens")
+        assert "roblox.com" in say("services")
+        say("block", "--service", "roblox", "--group", "teens", "--for", "1h")
+        assert blocked(server, "roblox.com", "127.0.0.4") and not blocked(server, "roblox.com")
+        assert "service: roblox" in say("explain", "rbxcdn.com", "--client", "127.0.0.4")
+        assert "127.0.0.1  (seen)" in (shown := say("settings", "show", "devices")) and "pad  (store)" in shown
+        say("settings", "edit", "devices", "pad", "group=")
+        assert not blocked(server, "roblox.com", "127.0.0.4")
+        assert say("settings", "revert") == "undone: changed the device pad\n"
+        assert blocked(server, "roblox.com", "127.0.0.4") and "(undone)" in say("settings", "changes")
+        assert "is not a MAC address" in say("settings", "edit", "devices", "pad", "mac=1", status=1)
+
+        say("block", "a.example", "--between", "21:00-07:00")
+        say("block", "a.example", "--between", "07:00-21:00")
+        assert blocked(server, "a.example") and "not in force just now" in say("rules")
+        assert "block Roblox for the group teens" in say("undo", "--service", "roblox", "--group", "teens")
+        say("block", "b.example", "--for", "0.2")
+        wait_until(lambda: not ask(server, "b.example").rcode(), "the end of the rule")

@@ -1,5 +1,6 @@
 """The compiled lists in the running program."""
 
+import asyncio
 import fcntl
 import gc
 import os
@@ -12,7 +13,7 @@ import pytest
 
 import sheetbend
 from sheetbend.node.cache import caches
-from tests.support.programs import wait_until
+from tests.support.programs import PATIENCE, wait_until
 from tests.support.server import Server
 from tests.support.service import gone, stats
 
@@ -88,3 +89,17 @@ async def test_a_reload_of_hosts_leaves_the_cache_alone_and_needs_no_collection(
         finally:
             gc.enable()
         assert upstream.asked["example.com."] == 1
+
+
+async def test_a_failed_write_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("sheetbend.control.plane.POLL_SECONDS", 0.002)
+    (tmp_path / "ads").write_text("ads.example")
+    (obstacle := tmp_path / "compiled").touch()
+    config = {"listen": [], "state_dir": tmp_path, "local": {"blocklists": [tmp_path / "ads"]}}
+    async with sheetbend.Server(config) as server, asyncio.timeout(PATIENCE):
+        assert "cannot save rules.v1" in (await server.stats())["problems"][0]
+        obstacle.unlink()
+        while (await server.stats())["problems"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        assert (tmp_path / "compiled" / "rules.v1").exists()
+        assert (await server.resolve("ads.example")).rcode() == dns.rcode.NXDOMAIN
