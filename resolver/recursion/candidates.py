@@ -20,6 +20,8 @@ DOUBTED_AFTER = 30
 BOGUS_WEIGHT = 1000
 """A provider that has served bogus data counts as this many times as distant."""
 
+_NEVER = math.inf
+
 
 class Candidate:
     """One address, and how far the question has got with it."""
@@ -53,7 +55,7 @@ class Candidates:
         self._answers = answers
         self._delegations = delegations
         self._store = store
-        self._now = now
+        self._now, self._wall_clock = now, store.now()
         self._delegation = delegation
         self._setbacks: dict[Name, int] = {}
         """By host, and by provider, which is taken to be the domain above a host."""
@@ -76,9 +78,9 @@ class Candidates:
         Good addresses have two tries each, in the order of their expected wait. So a near server that has lost one
         datagram is asked again before a very distant one. Then the poor ones are tried, and then all of them again.
         """
-        best, lowest = None, (math.inf, math.inf, 0, 0.0)
+        best, lowest = None, (_NEVER, _NEVER, 0, 0.0)
         for each in self.by_address.values():
-            if each.ready_at < math.inf:
+            if each.ready_at < _NEVER:
                 is_first_choice = not each.poor and each.tries < 2
                 wait = each.stats.expected_wait(now) * (1 + each.tries) * self._distrust(each.host)
                 rank = not is_first_choice, max(now, each.ready_at), 0 if is_first_choice else each.tries, wait
@@ -88,28 +90,29 @@ class Candidates:
 
     def rivals(self, wait: float, now: float) -> list[Candidate]:
         """Returns the untried addresses that might reply within `wait` seconds, with the providers taking turns."""
-        rivals = [
-            each
-            for each in self.by_address.values()
-            if not each.tries
-            and each.stats.may_beat(wait, now)
-            and not (each.poor and (not each.stats.silences or each.stats.is_lame(self._zone, now)))
-        ]
-        if len(rivals) < 2:
-            return rivals
-        rivals.sort(key=lambda each: each.stats.expected_wait(now))
-        return [rivals[at] for at in _in_turns([names.parent(each.host) for each in rivals])]
+        rivals: list[tuple[float, int, Candidate]] = []
+        for each in self.by_address.values():
+            is_outranked = each.poor and (not each.stats.silences or each.stats.is_lame(self._zone, now))
+            if not each.tries and not is_outranked and each.stats.may_beat(wait, now):
+                rivals.append((each.stats.expected_wait(now), len(rivals), each))
+        ordered = [rival for _, _, rival in sorted(rivals)]
+        return [ordered[at] for at in _in_turns([names.parent(rival.host) for rival in ordered])] if rivals else []
 
     def has_hope(self, now: float) -> bool:
         """Whether a good address is yet to be asked, or has been asked as a rival and is not yet overdue."""
-        return any(
-            not each.poor and (not each.tries or (each.tries == 1 and now < each.ready_at < math.inf))
-            for each in self.by_address.values()
-        )
+        for each in self.by_address.values():
+            if not each.poor and (not each.tries or (each.tries == 1 and now < each.ready_at < _NEVER)):
+                return True
+        return False
 
     def blame(self, host: Name, weight: int = 1) -> None:
         for name in (host, names.parent(host)):
             self._setbacks[name] = self._setbacks.get(name, 0) + weight
+
+    def add_last_resorts(self) -> None:
+        """Adds the glue that hosts have in the referrals to their own zones, even if those zones contradict it."""
+        for host in self._delegation.hosts:
+            self._add(self._servers.usable(self._delegations.own_glue(host)), host, True)
 
     def further_lookups(self, inside: bool) -> list[HostLookup]:
         """Returns what may find other addresses once the known ones fail, for the hosts inside or outside the zone.
@@ -146,14 +149,13 @@ class Candidates:
         servers, known = self._servers, False
         types = servers.address_types()
         for rdtype in types:
-            step = self._answers.get(host, rdtype)
-            if step and step.kind is Kind.DATA:
+            if step := self._answers.records(host, rdtype):
                 known = True
                 self._add(servers.usable(step.answer[0].rdatas)[:ADDRESSES_KEPT], host, not from_parent)
-                is_due = self._store.now() >= renewal_time(step.origin.received, self._store.end_of(step))
+                is_due = self._wall_clock >= renewal_time(step.origin.received, self._store.end_of(step))
                 if is_due and from_parent and not glue:
                     self.unknown.append(HostLookup(host, rdtype, True))
-        glue = glue or self._delegations.own_glue(host)
+        glue = glue or (() if known else self._delegations.own_glue(host))
         if glue:  # RFC 2181 §5.4.1: an authoritative answer outranks it
             self._add(servers.usable(glue), host, known or not from_parent)
         elif not known and from_parent and not names.within(host, self._zone):
@@ -173,4 +175,4 @@ class Candidates:
 
 def _in_turns(providers: list[Name]) -> list[int]:
     """Returns the indexes in an order that has each provider's first item, then each one's second, and so on."""
-    return sorted(range(len(providers)), key=lambda at: providers[:at].count(providers[at]))
+    return [at for _, at in sorted([(providers[:at].count(providers[at]), at) for at in range(len(providers))])]

@@ -12,6 +12,8 @@ from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
 
+_NS = RdataType.NS.value
+
 
 class Delegations(Shelf[Delegation]):
     def closest(self, top: Name, name: Name, lasting: int = 0) -> Delegation | None:
@@ -48,8 +50,9 @@ class Delegations(Shelf[Delegation]):
     def learn_child_hosts(self, delegation: Delegation, reply: Message) -> None:
         """Notes the further servers that a zone names in its own reply."""
         zone = delegation.zone
-        ns = reply.answer.get((zone, RdataType.NS)) or reply.authority.get((zone, RdataType.NS))
-        if ns and delegation.hosts and self.get(zone) is delegation:
+        ns = reply.answer.get((zone, _NS)) or reply.authority.get((zone, _NS))
+        if ns and delegation.hosts and ns.rdatas != delegation.child_ns and self.get(zone) is delegation:
+            delegation.child_ns = ns.rdatas
             named, _ = read_hosts(ns, reply, zone)
             parents = delegation.hosts
             further = {h: glue for h, glue in named.items() if h not in parents or not set(glue) <= set(parents[h])}

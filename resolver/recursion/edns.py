@@ -54,7 +54,7 @@ class EdnsChoice:
             self._servers.stats(query.address).edns = query.edns
 
     def _needs_signatures(self, address: Address) -> bool:
-        return source(address, edns=False) in self._avoid
+        return bool(self._avoid) and source(address, edns=False) in self._avoid
 
 
 def source(address: Address, *, edns: bool) -> str:

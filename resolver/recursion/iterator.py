@@ -20,7 +20,7 @@ from resolver.recursion.sharing import SharedWork
 from resolver.recursion.zone_query import NoAuthorityError, Recursion, ZoneQuery
 from resolver.rrcache.delegation import FOR_EVER, Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import Kind, Step, Subquery, redirect
+from resolver.rrcache.steps import DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
 from resolver.rrcache.store import Shelf, Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
@@ -34,6 +34,7 @@ SKIPPED_FOR = 3600
 FIRST_RECHECK, LONGEST_RECHECK = 5.0, 300.0
 """Seconds between questions to the parent of a failing zone. They double in between (RFC 9520 §3.3)."""
 
+_STRICT, _RELAXED, _OFF = Minimisation
 _A, _NS, _DS = RdataType.A.value, RdataType.NS.value, RdataType.DS.value
 
 ZoneOf = Callable[[Name, int], Name]
@@ -82,7 +83,7 @@ class Iterator:
             elif probe_type == _A and _may_have_skipped_parent(found, delegation.zone):
                 probe_type = _NS
             else:
-                if found.kind is Kind.NXDOMAIN and name != delegation.zone:
+                if found.kind is NXDOMAIN and name != delegation.zone:
                     self.delegations.drop(name)  # Asked for DS, the parent says that it is revoked.
                 return found
 
@@ -106,7 +107,7 @@ class Iterator:
 
     async def _prime(self, hints: Delegation, effort: Effort) -> None:
         reply = await ZoneQuery(self._recursion, hints, Subquery(ROOT, _NS), effort, has_alternative=True).run()
-        if isinstance(reply, FinalReply) and reply.step.kind is Kind.DATA:
+        if isinstance(reply, FinalReply) and reply.step.kind is DATA:
             glue, ttl = read_hosts(reply.step.answer[0], reply.message, ROOT)
             addresses = self._servers.usable(rdata for rdatas in glue.values() for rdata in rdatas)
             root = Delegation((ROOT,), configured=tuple(addresses) or self._hints)
@@ -120,11 +121,11 @@ class Iterator:
     ) -> Progress:
         """Asks one zone, and shows it no more of the name than it may see."""
         zone, name = delegation.zone, subquery.name
-        mode = minimisation_in(zone) if self._settings.qname_minimisation else Minimisation.OFF
-        if probe_type == _NS or (mode is Minimisation.STRICT and (subquery.whole or delegation.cuts[0] != ROOT)):
-            mode = Minimisation.RELAXED
-        is_relaxed = mode is Minimisation.RELAXED
-        for ancestor in () if mode is Minimisation.OFF else ancestors_to_ask(zone, name):
+        mode = minimisation_in(zone) if self._settings.qname_minimisation else _OFF
+        if probe_type == _NS or (mode is _STRICT and (subquery.whole or delegation.cuts[0] != ROOT)):
+            mode = _RELAXED
+        is_relaxed = mode is _RELAXED
+        for ancestor in () if mode is _OFF else ancestors_to_ask(zone, name):
             if self._no_cut.get(ancestor, probe_type) == zone:
                 continue
             is_final = not is_relaxed and not is_inner_suffix(ancestor)
@@ -139,7 +140,7 @@ class Iterator:
                     return found
                 if settled := _settled_by_ancestor(found, subquery, is_final):
                     return settled
-                if found.kind is not Kind.NXDOMAIN:
+                if found.kind is not NXDOMAIN:
                     self._no_cut.put(ancestor, zone, self._store.end_of(found), 0, probe_type)
                     continue
             if is_relaxed:
@@ -187,7 +188,7 @@ class Iterator:
             return await ask()
         # A registry answers with a referral whatever the type, so there the questions for all types share one query.
         zone, rdtype = delegation.zone, subquery.rdtype
-        any_type = rdtype != _DS and minimisation_in(zone) is Minimisation.STRICT
+        any_type = rdtype != _DS and minimisation_in(zone) is _STRICT
         found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
         return await ask() if isinstance(found, Step) and found.rdtype != rdtype else found
 
@@ -223,7 +224,7 @@ def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool)
     name, rdtype = subquery.name, subquery.rdtype
     if found.answer and found.answer[0].rdtype == RdataType.DNAME:
         return redirect(found.answer[0], name, rdtype, found.origin, found.authority)
-    if found.kind is Kind.NXDOMAIN and denial_is_final:
+    if found.kind is NXDOMAIN and denial_is_final:
         return Step(found.kind, name, rdtype, found.origin, (), found.authority, inferred=True)
     return None
 
@@ -231,12 +232,12 @@ def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool)
 def _shows_empty_non_terminal(found: Progress, ancestor: Name) -> bool:
     """Whether the reply for a whole name shows that its ancestor exists, and is no zone cut."""
     if isinstance(found, Step):
-        return found.kind is not Kind.NXDOMAIN
+        return found.kind is not NXDOMAIN
     return found is not None and names.below(found.zone, ancestor)
 
 
 def _may_have_skipped_parent(step: Step, zone: Name) -> bool:
     """A server of both a zone and its grandparent answers for DS from the zone itself (RFC 4035 §4.2)."""
-    if step.rdtype != _DS or step.kind is not Kind.NODATA or not names.below(names.parent(step.name), zone):
+    if step.rdtype != _DS or step.kind is not NODATA or not names.below(names.parent(step.name), zone):
         return False
     return is_from_child(step) or not step.authority

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import dns.rcode
 from dns.rdatatype import RdataType
 
-from resolver.rrcache.steps import Kind, Origin, Step, read_denial, read_steps
+from resolver.rrcache.steps import ALIAS, DATA, NODATA, OVERFLOW, Origin, Step, read_denial, read_steps
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
 from resolver.wire.records import AA, RA, TC, RRset
 from resolver.wire.requests import ANSWERS
 
+_DS, _NS, _SOA = RdataType.DS.value, RdataType.NS.value, RdataType.SOA.value
+_YXDOMAIN = dns.rcode.YXDOMAIN.value
 _IN_REFERRALS = (RdataType.NS, RdataType.A, RdataType.AAAA)
 
 
@@ -32,9 +34,9 @@ class Referral(NamedTuple):
     def ds(self) -> Step | None:
         """What it says about the child's DS records (RFC 4035 §3.1.4), if anything."""
         child = self.ns.name
-        if (ds := self.message.authority.get((child, RdataType.DS))) and ds.rdatas:
-            return Step(Kind.DATA, child, RdataType.DS, self.origin, (ds,))
-        denial = read_denial(self.message, child, RdataType.DS, self.origin)
+        if (ds := self.message.authority.get((child, _DS))) and ds.rdatas:
+            return Step(DATA, child, _DS, self.origin, (ds,))
+        denial = read_denial(self.message, child, _DS, self.origin)
         return denial if denial.authority else None
 
 
@@ -51,40 +53,44 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
         return Unusable("a truncated reply", lame=False)
     # A server vouches only for the name that it was asked (RFC 2181 §5.4.1). What follows an alias may be glue, or a
     # load balancer's fallback, so the target is asked for itself.
-    (first,) = read_steps(reply, name, rdtype, origin, lambda _: False, 1)
+    (first,) = read_steps(reply, name, rdtype, origin, _speaks_for_none, 1)
     authoritative = bool(reply.flags & AA)
-    if reply.rcode == dns.rcode.YXDOMAIN and first.kind not in (Kind.OVERFLOW, Kind.ALIAS):
+    if reply.rcode == _YXDOMAIN and first.kind not in (OVERFLOW, ALIAS):
         return Unusable("YXDOMAIN without a DNAME that overflows", lame=False)
     from_cache = not authoritative and bool(reply.flags & RA)
     if referral := _referral(reply, first):
-        if rdtype == RdataType.DS and referral.ns.name == name:
+        if rdtype == _DS and referral.ns.name == name:
             # A parent that knows nothing of DS refers to the child, which must not be asked (RFC 4035 §3.1.4.1).
             return FinalReply(referral.ds() or first, reply, doubtful=True)
         return referral
-    if first.kind is Kind.NODATA and not first.soa and not authoritative:
-        if any(rrset.rdtype in (RdataType.NS, RdataType.SOA) for rrset in reply.authority.values()):
+    if first.kind is NODATA and not first.soa and not authoritative:
+        if any(rrset.rdtype in (_NS, _SOA) for rrset in reply.authority.values()):
             return Unusable("a referral that leads no closer")
         return FinalReply(first, reply, doubtful=not first.authority)
     return FinalReply(first, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 
+def _speaks_for_none(_: Name) -> bool:
+    return False
+
+
 def is_from_child(step: Step) -> bool:
     """Whether a DS question was answered from the zone below the cut, which holds none."""
     soa = step.soa
-    return step.rdtype == RdataType.DS and soa is not None and soa.name == step.name != names.ROOT
+    return step.rdtype == _DS and soa is not None and soa.name == step.name != names.ROOT
 
 
 def _is_foreign_denial(reply: Message, first: Step) -> bool:
     """A server that lacks the zone may deny a name from a zone above it. Load balancers do that for types they lack."""
     if first.answer or first.soa:
         return False
-    apexes = [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (RdataType.NS, RdataType.SOA)]
+    apexes = [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (_NS, _SOA)]
     return not reply.flags & AA or not all(names.within(apex, first.origin.zone) for apex in apexes)
 
 
 def _referral(reply: Message, first: Step) -> Referral | None:
     authoritative = reply.flags & AA
-    if reply.rcode != dns.rcode.NOERROR or first.soa or (first.answer and authoritative):
+    if reply.rcode or first.soa or (first.answer and authoritative):
         return None
     # Without AA, an answer beside a referral may be only glue, and some parents put the referral itself there.
     if first.answer and (first.answer[0].signatures or first.answer[0].rdtype not in _IN_REFERRALS):
@@ -93,7 +99,7 @@ def _referral(reply: Message, first: Step) -> Referral | None:
     cuts = [
         ns
         for ns in rrsets
-        if ns.rdtype == RdataType.NS
+        if ns.rdtype == _NS
         and ns.rdatas
         and names.below(ns.name, first.origin.zone)
         and names.within(first.name, ns.name)

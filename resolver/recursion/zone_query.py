@@ -163,6 +163,7 @@ class ZoneQuery:
         is_failing = self._silences > 1 or (is_stuck and (self._refusals > 0 or not best))
         if is_failing and (self._tries or not (candidates.unknown or self._lookups)):
             self._widen(is_stuck)
+            best = None if self._awaited else candidates.best(now)
 
         # 3. Look up name servers' addresses, several at a time.
         if candidates.unknown:
@@ -175,15 +176,18 @@ class ZoneQuery:
             self._ask_rivals(candidates.by_address[self._awaited.address], now)
             return self._overdue
 
-        # 5. Wait for a late reply, a lookup or the next try. A doubtful reply need not wait for the dead.
+        # 5. Wait for a late reply, a lookup or the next try.
         if best:
             return best.ready_at
-        awaits_reply = any(
-            not (self._doubtful and candidates.by_address[each.address].poor) for each in self._in_flight
-        )
-        if not (awaits_reply or self._lookups or self._asks_parent):
+        if not self._expects_news():
             self._look_inside(now)
-        return math.inf if awaits_reply or self._lookups or self._asks_parent else None
+        return math.inf if self._expects_news() else None
+
+    def _expects_news(self) -> bool:
+        """Whether a reply or a lookup is still worth waiting for. A doubtful reply need not wait for the dead."""
+        by_address = self._candidates.by_address
+        replies = [each for each in self._in_flight if not (self._doubtful and by_address[each.address].poor)]
+        return bool(replies or self._lookups or self._asks_parent)
 
     def _note_silence(self, query: OutgoingQuery, now: float) -> None:
         pending, candidate = self._in_flight[query], self._candidates.by_address[query.address]
@@ -201,6 +205,7 @@ class ZoneQuery:
     def _widen(self, is_stuck: bool) -> None:
         if not self._has_widened and not (self._doubtful or self._has_alternative):
             self._has_widened = True
+            self._candidates.add_last_resorts()
             self._candidates.unknown += self._candidates.further_lookups(inside=False)
         if is_stuck and self._has_moved:
             self._effort.beside(self._ask_parent(self._has_moved))
@@ -249,20 +254,18 @@ class ZoneQuery:
                 if not (self._queries.awaited(query, now) or self._queries.afford_extra(self._effort.budget)):
                     return
                 self._rivals.append(query)
-                rival.tries, rival.ready_at = (
-                    1,
-                    max(self._transmit(query, now, RIVAL_LIFE).overdue, now + UNTIMED_PAUSE),
-                )
+                rival.tries = 1
+                rival.ready_at = max(self._transmit(query, now, RIVAL_LIFE).overdue, now + UNTIMED_PAUSE)
 
     # Sending.
 
-    def _send(self, candidate: Candidate, now: float, *, edns: bool = True) -> bool:
+    def _send(self, candidate: Candidate, now: float, edns: bool = True) -> bool:
         """Makes this the chosen server. Returns False if there is no socket for it at present."""
         address, tries = candidate.address, min(candidate.tries + 1, len(PAUSES))
         stream = tries == STREAM_TRY
         edns = edns and self._edns.use(address, self._silences if tries > 1 and not stream else 0)
         query = OutgoingQuery(address, self._key, edns, stream)
-        if query not in self._in_flight and len(self._in_flight.keys() - self._rivals) >= SOCKETS:
+        if self._in_flight and query not in self._in_flight and len(self._in_flight.keys() - self._rivals) >= SOCKETS:
             if self._outages.of(self._zone).spares_socket():
                 self._beyond_sockets.append(query)
             elif open_already := [each for each in self._in_flight if each.address == address]:
@@ -329,7 +332,7 @@ class ZoneQuery:
         if not isinstance(verdict, Unusable):
             return self._accept(query, candidate, verdict, now)
         if self._edns.is_refused(query, outcome):
-            self._send(candidate, now, edns=False)
+            self._send(candidate, now, False)
             return None
         self._refusals += 1
         if verdict.lame:

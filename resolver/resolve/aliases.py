@@ -11,7 +11,7 @@ from boundary.waiting import Mailbox
 from resolver.resolve.sources import Sources
 from resolver.result import ResolutionError
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import Kind, Step, Subquery
+from resolver.rrcache.steps import ALIAS, Step, Subquery
 from resolver.wire.names import Name
 from resolver.wire.records import make_key
 
@@ -64,4 +64,4 @@ class AliasGuesses:
         """A known alias is asked for as A whatever the type, so that the questions for all types share one query."""
         rdtype = _A if self._sources.answers.last_target(name, self._rdtype) else self._rdtype
         steps = await self._sources.fetch(Subquery(name, rdtype), effort, True)
-        return steps if rdtype == self._rdtype or steps[0].kind is Kind.ALIAS else []
+        return steps if rdtype == self._rdtype or steps[0].kind is ALIAS else []

@@ -21,14 +21,14 @@ from resolver.resolve.sources import Begun, Sources
 from resolver.result import UNBOUNDED, Clock, ResolutionError, Result, TtlBounds
 from resolver.rrcache.delegation import Hints
 from resolver.rrcache.effort import Budget, Effort, Subscribers
-from resolver.rrcache.steps import Kind, Security, Step, Subquery
+from resolver.rrcache.steps import ALIAS, NXDOMAIN, OVERFLOW, Security, Step, Subquery
 from resolver.rrcache.store import Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, Key, RRset, split_key
 
-RCODES = {Kind.NXDOMAIN: dns.rcode.NXDOMAIN, Kind.OVERFLOW: dns.rcode.YXDOMAIN}
+RCODES = {NXDOMAIN: dns.rcode.NXDOMAIN, OVERFLOW: dns.rcode.YXDOMAIN}
 _UNCHECKED = ExtendedError(EDECode.SIGNATURE_NOT_YET_VALID, "not validated, so that the clock can be set: it is behind")
 
 
@@ -112,15 +112,14 @@ class ChainResolver:
             ahead = await self._sources.fetch(Subquery(name, rdtype), effort, unchecked, begun)
         while True:
             route = self.routes.find(name, rdtype)
-            validator = self.validator_of(route, not validating)
+            validator = self._validator_for(name, rdtype, route) if validating else None
             if result.unfinished and (validator or not ahead) and not subscribers.follow(result):
                 return result
-            ahead = ahead or await self._from_caches(name, rdtype, route, validator, effort)
-            is_forwarded = route.forwarder is not None
-            asking = (
-                validator.prepare(name, rdtype, effort, forwarded=is_forwarded) if validator and not ahead else effort
-            )
-            if not (ahead or is_forwarded):
+            ahead = ahead or self._cached(name, rdtype, route)
+            asking = effort
+            if validator and not (ahead := ahead or await validator.synthesise(name, rdtype, route.zone, effort)):
+                asking = validator.prepare(name, rdtype, effort, forwarded=route.forwarder is not None)
+            if not (ahead or route.forwarder):
                 ahead = await guesses.steps_for(name, asking)
             if validator:
                 try:
@@ -144,13 +143,15 @@ class ChainResolver:
                 raise ResolutionError(EDECode.OTHER, f"the aliases loop at {names.to_text(name)}")
             visited.add(name)
 
-    async def _from_caches(
-        self, name: Name, rdtype: int, route: Route, validator: Validator | None, effort: Effort
-    ) -> list[Step]:
-        """Returns the name's cached step, or one that follows from validated records (RFC 8198), if there is one."""
-        if not route.forwarder and (kept := self._sources.answers.get(name, rdtype, for_client=True)):
-            return [kept]
-        return await validator.synthesise(name, rdtype, route.zone, effort) if validator else []
+    def _validator_for(self, name: Name, rdtype: int, route: Route) -> Validator | None:
+        """A name in a zone that is known to be unsigned needs none. A forwarder's reply may lead on to signed ones."""
+        validator = self.validator_of(route, False)
+        zone = validator.usual.zone_of(name, rdtype) if validator and not route.forwarder else None
+        return None if zone and zone.insecure else validator
+
+    def _cached(self, name: Name, rdtype: int, route: Route) -> list[Step]:
+        kept = None if route.forwarder else self._sources.answers.get(name, rdtype, True)
+        return [kept] if kept else []
 
 
 def _is_early(validator: Validator, name: Name, error: ResolutionError) -> bool:
@@ -169,12 +170,14 @@ def _extend(result: Result, step: Step, now: int) -> None:
     """Adds one step to the chain. Steps can share a DNAME or a proof, which then stands once."""
     age = max(0, now - step.origin.received)
     for section, rrsets in ((result.answer, step.answer), (result.authority, step.authority)):
+        if not rrsets:
+            continue
         included = {(each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) for each in section}
         for each in rrsets:
             if not included or (each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) not in included:
                 section.append(each.lasting(max(0, each.ttl - age)))
     result.rcode = RCODES.get(step.kind, dns.rcode.NOERROR)
-    result.unfinished = step.kind is Kind.ALIAS
+    result.unfinished = step.kind is ALIAS
     result.error = result.error or step.remark
     result.upstream = step.origin.server
     if step.signed_until is not None:

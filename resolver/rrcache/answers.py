@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from dns.rdatatype import RdataType
 
-from resolver.rrcache.steps import Kind, Security, Step, redirect
+from resolver.rrcache.steps import ALIAS, DATA, Security, Step, redirect
 from resolver.rrcache.store import Shelf, Store, is_fresh
 from resolver.wire import names
 from resolver.wire.dnssec import Signature
 from resolver.wire.names import Name
 from resolver.wire.records import LARGEST_TTL
 
-BESIDE_CNAME = (RdataType.CNAME, RdataType.RRSIG, RdataType.NSEC, RdataType.KEY, RdataType.ANY, RdataType.DS)
+BESIDE_CNAME = frozenset(RdataType[name].value for name in ("CNAME", "RRSIG", "NSEC", "KEY", "ANY", "DS"))
 """A name's alias does not settle these questions (RFC 4035 §2.5)."""
 
 
@@ -28,13 +28,18 @@ class Answers:
         self._steps: Shelf[Step] = Shelf(store)
         self._last_targets: Shelf[Name] = Shelf(store)
 
-    def get(self, name: Name, rdtype: int, *, for_client: bool = False) -> Step | None:
+    def get(self, name: Name, rdtype: int, for_client: bool = False) -> Step | None:
         step = self._steps.get(name, rdtype)
         if not step and rdtype not in BESIDE_CNAME:
             step = self._steps.get(name, _ANY_ALIAS)
         if step and for_client and not is_fresh(step.origin.received, self._store.end_of(step), self._store.now()):
             return None
         return step
+
+    def records(self, name: Name, rdtype: int) -> Step | None:
+        """Returns the step with the name's own records of this type, if they are cached."""
+        step = self._steps.get(name, rdtype)
+        return step if step and step.kind is DATA else None
 
     def last_target(self, name: Name, rdtype: int) -> Name | None:
         """Returns where the name led when it was last seen, if it was an alias then. That may have expired."""
@@ -43,8 +48,8 @@ class Answers:
     def redirect(self, name: Name, rdtype: int, highest: Name) -> Step | None:
         """A validated DNAME, at `highest` or below, also holds for names that were never asked (RFC 6672 §3.4)."""
         for owner in names.descent(highest, name)[:-1]:
-            known = self.get(owner, RdataType.DNAME, for_client=True)
-            if known and known.kind is Kind.DATA and known.security is Security.SECURE and not known.authority:
+            known = self.get(owner, _DNAME, for_client=True)
+            if known and known.kind is DATA and known.security is _SECURE and not known.authority:
                 step = redirect(known.answer[0], name, rdtype, known.origin, ())
                 step.security, step.signed_until = known.security, known.signed_until
                 return step
@@ -54,19 +59,19 @@ class Answers:
         """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
         if step.origin.forwarded or not (step.answer or step.soa):
             return
-        if step.security is Security.UNCHECKED:  # any of its signatures may turn out to be the good one
+        if step.security is _UNCHECKED:  # any of its signatures may turn out to be the good one
             originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
-            step.cap_ttls(min(self._store.max_ttl, max(originals, default=LARGEST_TTL)))
-        if _slot(step) == _ANY_ALIAS:
+            step.cap_ttls(min(self._store.max_ttl, max(originals or [LARGEST_TTL])))
+        if (slot := _slot(step)) == _ANY_ALIAS:
+            self._steps.drop(step.name, step.rdtype)
             target = step.answer[-1].target
             self._last_targets.put(step.name, target, step.origin.received + TARGET_KEPT, len(target))
         elif step.rdtype not in BESIDE_CNAME:
             self._last_targets.drop(step.name)
-        self._steps.drop(step.name, step.rdtype)
-        self._steps.put(step.name, step, self._store.end_of(step), step.size, _slot(step))
-        if step.security is Security.SECURE and step.answer and (dname := step.answer[0]).name != step.name:
+        self._steps.put(step.name, step, self._store.end_of(step), step.size, slot)
+        if step.security is _SECURE and step.answer and (dname := step.answer[0]).name != step.name:
             self.put(
-                replace(step, kind=Kind.DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
+                replace(step, kind=DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
             )
 
     def forget(self, step: Step) -> None:
@@ -75,7 +80,9 @@ class Answers:
 
 
 _ANY_ALIAS = -1
+_DNAME = RdataType.DNAME.value
+_UNCHECKED, _SECURE = Security.UNCHECKED, Security.SECURE
 
 
 def _slot(step: Step) -> int:
-    return _ANY_ALIAS if step.kind is Kind.ALIAS and step.rdtype not in BESIDE_CNAME else step.rdtype
+    return _ANY_ALIAS if step.kind is ALIAS and step.rdtype not in BESIDE_CNAME else step.rdtype

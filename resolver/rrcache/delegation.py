@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
@@ -49,6 +49,8 @@ class Delegation:
     """The DS records in the referral, or the proof that there are none."""
     child_hosts: Glue = field(default_factory=dict)
     """Further servers that the zone itself names."""
+    child_ns: tuple[bytes, ...] = ()
+    """The NS records that those were read from."""
     answered: Key | None = None
     """The last question that got a usable reply."""
     renew_at: int = FOR_EVER
@@ -77,7 +79,7 @@ class Delegation:
     @property
     def is_dead_end(self) -> bool:
         """Its servers are all inside it and came without glue, so only the parent can tell us more."""
-        return all(not glue and names.within(host, self.zone) for host, glue in self.hosts.items())
+        return not any(self.hosts.values()) and all(map(names.within, self.hosts, repeat(self.zone)))
 
     @property
     def size(self) -> int:

@@ -1,7 +1,7 @@
 """An answer is a chain of steps: any aliases, then the records or a denial. Scrubbing is reading those steps out of a
 reply, and leaving the rest."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -17,6 +17,9 @@ from resolver.wire.records import LONGEST_DENIAL, OBJECT_BYTES, ExtendedError, R
 
 PROOF_TYPES = (RdataType.NSEC, RdataType.NSEC3)
 
+_ANY, _CNAME, _DNAME, _RRSIG, _SOA = (RdataType[name].value for name in ("ANY", "CNAME", "DNAME", "RRSIG", "SOA"))
+_NXDOMAIN_CODE = dns.rcode.NXDOMAIN.value
+
 
 class Kind(Enum):
     DATA = auto()
@@ -25,6 +28,10 @@ class Kind(Enum):
     NXDOMAIN = auto()
     OVERFLOW = auto()
     """A DNAME would make the name too long (RFC 6672 §2.2)."""
+
+
+DATA, ALIAS, NODATA, NXDOMAIN, OVERFLOW = Kind
+"""For the hot path: looking a member up in its enum takes ten times as long."""
 
 
 class Security(Enum):
@@ -44,8 +51,7 @@ class Subquery(NamedTuple):
     """A registry's signed denial of an ancestor did not cover the name, so it has to be asked for the name itself."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     server: str
     received: int
     """Wall-clock time, from which the TTLs count."""
@@ -104,15 +110,18 @@ class Step:
 
     @property
     def soa(self) -> RRset | None:
-        return next((rrset for rrset in self.authority if rrset.rdtype == RdataType.SOA), None)
+        for rrset in self.authority:
+            if rrset.rdtype == _SOA:
+                return rrset
+        return None
 
     @property
     def ttl(self) -> int:
-        return min((rrset.ttl for rrset in self.rrsets), default=0)
+        return min([rrset.ttl for rrset in self.answer + self.authority] or [0])
 
     @property
     def size(self) -> int:
-        return sum(rrset.size for rrset in self.rrsets + self.beside) + 6 * OBJECT_BYTES
+        return sum([rrset.size for rrset in self.answer + self.authority + self.beside]) + 6 * OBJECT_BYTES
 
 
 def read_steps(
@@ -122,7 +131,7 @@ def read_steps(
     steps: list[Step] = []
     while step := _positive(reply, name, rdtype, origin):
         steps.append(step)
-        if step.kind is not Kind.ALIAS:
+        if step.kind is not ALIAS:
             return steps
         step.beside = steps[0].beside or _proofs(reply, origin.zone)
         name = step.answer[-1].target
@@ -130,20 +139,20 @@ def read_steps(
             return steps
     denial = read_denial(reply, name, rdtype, origin)
     # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
-    if not steps or denial.soa or denial.kind is Kind.NXDOMAIN:
+    if not steps or denial.soa or denial.kind is NXDOMAIN:
         steps.append(denial)
     return steps
 
 
 def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step:
-    kind = Kind.NXDOMAIN if reply.rcode == dns.rcode.NXDOMAIN else Kind.NODATA
-    soas = [soa for soa in of_type(reply.authority, RdataType.SOA, origin.zone) if names.within(name, soa.name)]
+    kind = NXDOMAIN if reply.rcode == _NXDOMAIN_CODE else NODATA
+    soas = [soa for soa in of_type(reply.authority, _SOA, origin.zone) if names.within(name, soa.name)]
     if not soas:
         return Step(kind, name, rdtype, origin, authority=_proofs(reply, origin.zone))
-    soa = max(soas, key=lambda soa: len(soa.name))
+    soa = max(soas, key=_depth)
     # RFC 2308 §5 and RFC 9077: all of a denial lives as long as its SOA allows.
     ttl = min(soa.denial_ttl, LONGEST_DENIAL)
-    authority = tuple(rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name)))
+    authority = tuple([rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name))])
     return Step(kind, name, rdtype, origin, authority=authority)
 
 
@@ -151,9 +160,9 @@ def redirect(dname: RRset, name: Name, rdtype: int, origin: Origin, proofs: tupl
     """Makes the CNAME anew, since a server's has no signature (RFC 6672 §5.3.1)."""
     dname = dname._replace(rdatas=dname.rdatas[:1])
     if not (target := names.substitute(name, dname.name, dname.rdatas[0])):
-        return Step(Kind.OVERFLOW, name, rdtype, origin, (dname,), proofs)
-    kind = Kind.DATA if rdtype == RdataType.CNAME else Kind.ALIAS
-    return Step(kind, name, rdtype, origin, (dname, RRset(name, RdataType.CNAME, dname.ttl, (target,))), proofs)
+        return Step(OVERFLOW, name, rdtype, origin, (dname,), proofs)
+    kind = DATA if rdtype == _CNAME else ALIAS
+    return Step(kind, name, rdtype, origin, (dname, RRset(name, _CNAME, dname.ttl, (target,))), proofs)
 
 
 def summary(steps: list[Step]) -> str:
@@ -162,32 +171,36 @@ def summary(steps: list[Step]) -> str:
     )
 
 
-def of_type(section: Section, rdtype: int, zone: Name) -> Iterator[RRset]:
-    return (r for r in section.values() if r.rdtype == rdtype and r.rdatas and names.within(r.name, zone))
+def of_type(section: Section, rdtype: int, zone: Name) -> list[RRset]:
+    return [r for r in section.values() if r.rdtype == rdtype and r.rdatas and names.within(r.name, zone)]
+
+
+def _depth(rrset: RRset) -> int:
+    return len(rrset.name)
 
 
 def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step | None:
     # Nothing exists below a DNAME, so the highest one wins over whatever else came (RFC 6672 §2.4).
-    dnames = [dname for dname in of_type(reply.answer, RdataType.DNAME, origin.zone) if names.below(name, dname.name)]
+    dnames = [dname for dname in of_type(reply.answer, _DNAME, origin.zone) if names.below(name, dname.name)]
     if dnames:
-        dname = min(dnames, key=lambda dname: len(dname.name))
+        dname = min(dnames, key=_depth)
         step = redirect(dname, name, rdtype, origin, _wildcard_proofs(reply, dname, origin.zone))
-        sent = _records(reply.answer, name, RdataType.CNAME)
+        sent = _records(reply.answer, name, _CNAME)
         step.contradicted = bool(sent) and sent[0].target != step.answer[-1].target
         return step
     if answer := _records(reply.answer, name, rdtype):
-        kind = Kind.DATA
-    elif answer := _records(reply.answer, name, RdataType.CNAME):
-        kind = Kind.ALIAS
+        kind = DATA
+    elif answer := _records(reply.answer, name, _CNAME):
+        kind = ALIAS
     else:
         return None
     return Step(kind, name, rdtype, origin, answer, _wildcard_proofs(reply, answer[0], origin.zone))
 
 
 def _records(section: Section, name: Name, rdtype: int) -> tuple[RRset, ...]:
-    if rdtype == RdataType.RRSIG:
+    if rdtype == _RRSIG:
         return tuple(r._replace(rdatas=()) for r in section.values() if r.name == name and r.signatures)
-    if rdtype == RdataType.ANY:
+    if rdtype == _ANY:
         # RFC 8482 §4.1: one RRset will do. The lowest type is the most familiar, and is no proof record.
         types = [r.rdtype for r in section.values() if r.name == name and r.rdatas]
         rdtype = min(types, key=lambda each: (each in PROOF_TYPES, each), default=rdtype)
@@ -195,7 +208,7 @@ def _records(section: Section, name: Name, rdtype: int) -> tuple[RRset, ...]:
     if not rrset or not rrset.rdatas:
         return ()
     # RFC 2181 §10.1: a name has one alias at most.
-    return (rrset._replace(rdatas=rrset.rdatas[:1]) if rdtype == RdataType.CNAME else rrset,)
+    return (rrset._replace(rdatas=rrset.rdatas[:1]) if rdtype == _CNAME else rrset,)
 
 
 def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, ...]:
@@ -209,8 +222,8 @@ def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, .
 
 
 def _proofs(reply: Message, zone: Name) -> tuple[RRset, ...]:
-    proofs = (proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone))
-    return tuple(part for proof in proofs for part in _by_zone(proof))
+    proofs = [proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone)]
+    return tuple([part for proof in proofs for part in _by_zone(proof)])
 
 
 def _by_zone(proof: RRset) -> list[RRset]:

@@ -1,0 +1,1 @@
+cpdef bint is_from_child(step) except -1
