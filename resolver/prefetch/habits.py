@@ -40,8 +40,8 @@ PER_SECOND = 200
 
 RECENT_USES = 8
 """A question's rate is taken from about this many uses, so that it follows a change of habit."""
-PRIOR = 30
-DISCOUNT = 0.3
+PRIOR = 15
+"""Seconds that are added to the time which those uses took, so that a first use does not show an endless rate."""
 
 QUIET_GAPS, LONGEST_QUIET = 10, 120
 """Refreshing stops when no query has come for so many of the usual gaps between queries, or for so many seconds."""
@@ -78,7 +78,7 @@ class Habit:
 
     def chance(self, now: int) -> float:
         """That an answer which is fetched now is used before it expires."""
-        expected = self.ttl * (self.uses - DISCOUNT) / (now - self.since + PRIOR)
+        expected = self.ttl * self.uses / (now - self.since + PRIOR)
         return expected / (1 + expected)
 
 

@@ -12,7 +12,7 @@ from sheetbend.observe.metrics import counters_only
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.25
+TICK_SECONDS = 0.5
 START_SECONDS = 60
 """Beyond the watchdog's time, for loading the cache."""
 LONGEST_PAUSE = 5
@@ -38,7 +38,7 @@ class Pool:
         """Kills each worker that has been silent for `watchdog` seconds. Stuck code is never interrupted in place."""
         for worker in self._workers:
             worker.silence += TICK_SECONDS
-            if worker.silence > watchdog + (0 if worker.serving.is_set() else START_SECONDS):
+            if worker.silence > watchdog + (TICK_SECONDS if worker.serving.is_set() else START_SECONDS):
                 log.error("worker %d has stood still for %g s; killing it", worker.pid, watchdog)
                 worker.silence = 0
                 worker.serving.clear()

@@ -29,7 +29,8 @@ from transports.server.listen import import_listeners
 
 T = TypeVar("T")
 
-HEARTBEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 1
+"""Each beat wakes two processes, which is most of what a lightly used server spends."""
 BUSY_RESOLUTIONS = 256
 
 
@@ -56,7 +57,7 @@ class WorkerHandle:
 
     @property
     def responsive(self) -> bool:
-        return self.serving.is_set() and self.silence <= 2 * REPORT_SECONDS
+        return self.serving.is_set() and self.silence <= HEARTBEAT_SECONDS + 1.5 * REPORT_SECONDS
 
     async def connect(self) -> None:
         self.channel = await Channel.over(self.child.line)

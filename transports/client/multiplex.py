@@ -57,6 +57,8 @@ class Multiplexer:
         self._most = CONNECTIONS
         self._answerable: bytes | None = None
         self._inspection: Alarm | None = None
+        self._resting = False
+        """The next inspection is far off, since no connection had anything to do."""
         self._may_connect = True
         self._refused = False
         """The last connection could not be made, though others work."""
@@ -98,8 +100,8 @@ class Multiplexer:
                 self._open(len(serving))
         for connection in [each for each in self._connections if not each.pending and self._spent(each)]:
             self._remove(connection)
-        if self._connections and not self._inspection:
-            self._inspection = Alarm(asyncio.get_running_loop().time() + _ROUNDS, self._inspect)
+        if self._connections and (self._resting or not self._inspection):
+            self._plan_inspection()
 
     def welcome(self, connection: Connection) -> None:
         self._places = connection.places or self._places
@@ -205,6 +207,15 @@ class Multiplexer:
             connection.abandon(key)
         request.done(outcome)
 
+    def _plan_inspection(self) -> None:
+        if self._inspection:
+            self._inspection.disarm()
+        when = asyncio.get_running_loop().time() + _ROUNDS
+        self._resting = not self._waiting and all(map(_is_idle, self._connections))
+        if self._resting:
+            when = max(when, min(each.last_used for each in self._connections) + IDLE_TIMEOUT)
+        self._inspection = Alarm(when, self._inspect)
+
     def _inspect(self) -> None:
         self._inspection = None
         self._may_connect = True
@@ -242,6 +253,10 @@ class Multiplexer:
 def _silent_for(connection: Connection, seconds: float, now: float) -> bool:
     since = connection.unanswered_since
     return since is not None and now >= postponed(since + seconds, since)
+
+
+def _is_idle(connection: Connection) -> bool:
+    return connection.ready and not connection.pending and connection.unanswered_since is None
 
 
 def _busy(connection: Connection) -> bool:

@@ -9,7 +9,7 @@ from transports.framing import frame, split
 
 
 class Pipeline(StreamConnection):
-    _partial = b""
+    _partial = _unsent = b""
 
     @property
     def limit(self) -> int:
@@ -21,7 +21,9 @@ class Pipeline(StreamConnection):
     def transmit(self, wire: bytes) -> int:
         while (message_id := secrets.randbits(16)) in self.pending:
             pass
-        self.write(frame(message_id.to_bytes(2) + wire[2:]))
+        if not self._unsent:
+            self.loop.call_soon(self._flush)
+        self._unsent += frame(message_id.to_bytes(2) + wire[2:])
         return message_id
 
     def abandon(self, key: int) -> None:
@@ -31,6 +33,12 @@ class Pipeline(StreamConnection):
         replies, self._partial = split(self._partial + data)
         for reply in replies:
             self.replied(int.from_bytes(reply[:2]), reply, final=False)
+
+    def _flush(self) -> None:
+        """The requests of one turn of the loop share a TLS record and a packet."""
+        unsent, self._unsent = self._unsent, b""
+        if not self.closed:
+            self.write(unsent)
 
 
 def tcp_exchange(address: str, port: int) -> Multiplexer:
