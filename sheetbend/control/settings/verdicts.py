@@ -4,19 +4,21 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+import dns.rdatatype
+
 from boundary.items import Client
 from resolver.stages.policy import Policy
 from resolver.stages.query import NO_PERMIT, Question
 from resolver.verdict import Kind
-from resolver.wire.names import lineage
+from resolver.wire.names import ROOT, lineage
 from resolver.wire.queries import parse_query
-from resolver.wire.records import RD, split_key
+from resolver.wire.records import RD, make_key
 from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
 from sheetbend.base.neighbours import neighbour_table, plain_address
+from sheetbend.config.fields import parse_name
 from sheetbend.config.stored import Rule, for_group
 from sheetbend.control.settings.store import SettingsStore
-from sheetbend.node.explanation import question_of
 from sheetbend.node.running import RunningConfig
 from transports.endpoint import is_address
 
@@ -97,13 +99,17 @@ class Verdicts:
 
 def _decide(row: Row, policy: Policy) -> tuple[str, str, str]:
     """Returns the verdict, and the source and line of the rule that gives it."""
-    key = question_of(_text(row, "name"), _text(row, "type"))
+    try:
+        name, alias = (parse_name(_text(row, field) or ".").to_digestable() for field in ("name", "alias"))
+        key = make_key(name, dns.rdatatype.from_text(_text(row, "type") or "A"))
+    except (ValueError, dns.rdatatype.UnknownRdatatype):  # one odd row must not cost the others their verdicts
+        return "open", "", ""
     question = Question(*parse_query(write_query(key, RD, dnssec_ok=False)), datagram=False)
     if own := policy.own_answer(question):
         return "local", own.verdict.source, ""
     answer = policy.lists.by_name(question, question.names)
-    if not answer and (alias := _text(row, "alias")):
-        answer = policy.lists.by_name(question, lineage(split_key(question_of(alias, "A"))[0]))
+    if not answer and alias != ROOT:
+        answer = policy.lists.by_name(question, lineage(alias))
     if answer:
         verdict = "blocked" if answer.verdict.kind is Kind.BLOCKED else "rewritten"
         return verdict, answer.verdict.source, answer.verdict.rule

@@ -123,7 +123,7 @@ def stalling(request):
         (with_length(GZIP, gzip.compress(NAMES)[:-300]), "", "incomplete"),
         (with_length(GZIP, gzip.compress(NAMES)[:-1]), "", "incomplete"),
         (with_length(GZIP, gzip.compress(NAMES) + gzip.compress(NAMES)[:300]), "", "incomplete"),
-        (with_length(GZIP, gzip.compress(NAMES)[:-8] + bytes(8)), "", "incorrect data check"),
+        (with_length(GZIP, gzip.compress(NAMES)[:-8] + bytes(8)), "", "gzip stream is damaged"),
         (with_length(GZIP, gzip.compress(NAMES)), "download_bytes = 10000", "larger than download_bytes"),
         (Website.page("", **{"Content-Length": 10**6}), "download_bytes = 100000", "larger than download_bytes"),
         (stalling, "download_timeout = 0.5", "longer than download_timeout"),
@@ -150,7 +150,7 @@ def test_a_bad_download_keeps_the_last_good_copy(tmp_path, site, caplog, respond
 
 def test_the_certificate_is_checked(tmp_path, site, caplog):
     assert not refreshed(configured(tmp_path, f'blocklists = ["{site.url}/list"]'))
-    assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+    assert "certificate verify failed: self-signed" in caplog.text
 
 
 @pytest.mark.parametrize(

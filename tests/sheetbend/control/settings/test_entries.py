@@ -3,6 +3,7 @@
 import time
 
 from tests.support.household import household
+from tests.support.programs import free_port
 from tests.support.upstream import Upstream, address_of
 from tests.support.website import Website
 
@@ -78,7 +79,7 @@ async def test_local_names_aliases_and_upstreams(tmp_path):
 
 async def test_a_wrong_entry_is_refused_with_its_cause(tmp_path, upstream):
     (path := tmp_path / "secret").write_text(SECRET)
-    url, device = "https://127.0.0.1:1/list", {"name": "a", "addresses": ["10.0.0.1"]}
+    url, device = f"https://127.0.0.1:{free_port()}/list", {"name": "a", "addresses": ["10.0.0.1"]}
     forward = {"zone": "lan", "upstreams": [upstream.url]}
     async with household(tmp_path, upstream) as home:
         await home.add("groups", name="kids", networks=["10.1.0.0/16"])
