@@ -13,11 +13,11 @@ cdef class Scheduler:
     cdef dict __dict__, _lanes, _running
     cdef public Py_ssize_t sockets
     cdef object _round
-    cdef Py_ssize_t _sockets_held, _queued, _starts_left
+    cdef Py_ssize_t _sockets_held, _queued, _refused, _newcomers, _starts_left
     cdef bint _turn_due
     cdef double _cost
 
-    @cython.locals(lane=Lane, for_cpu=double, for_slot=double)
+    @cython.locals(lane=Lane, queued=Py_ssize_t, allowed=double, for_cpu=double, for_slot=double)
     cpdef refusal(self, network, route, double now, double patience)
 
     @cython.locals(lane=Lane)

@@ -20,6 +20,8 @@ TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
 """Resolutions started in one turn. After a pause nothing is known of their cost, so the first two begin low."""
+FLOOD_RATE, REFUSALS_PER_START = 8000, 16
+"""At so many a second, refusals alone can fill a turn. It then starts one resolution for every few of them."""
 LEAST_COST = 0.00025
 """Seconds that a start is reckoned to take at least. This bounds the memory of the queues on a fast machine."""
 
@@ -60,7 +62,7 @@ class Scheduler:
         self._lanes: dict[tuple[str, Route], Lane] = {}
         self._round: deque[Lane] = deque()
         self._running: dict[Route, int] = {}
-        self._sockets_held = self._queued = 0
+        self._sockets_held = self._queued = self._refused = self._newcomers = 0
         self._cost = LEAST_COST
         """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
         self._pace, self._starts_left = FIRST // 2, FIRST
@@ -74,13 +76,13 @@ class Scheduler:
         flood, which a long queue would only make slower.
         """
         lane = self._lanes.get((network, route))
-        if lane is None:
-            for_cpu, for_slot = self._cpu_backlog(0), 0.0 if self._free_slots(0, route) > 0 else math.inf
-        else:
-            for_cpu, for_slot = self._cpu_backlog(len(lane.queue)), self._slot_backlog(lane, now)
-            if lane.queue:
-                patience -= now - lane.formed
-        if max(for_cpu, for_slot) <= max(patience, TARGET):
+        queued = len(lane.queue) if lane else 0
+        allowed = max(patience - (now - lane.formed if lane and queued else 0), TARGET)
+        if (for_cpu := self._cpu_backlog(queued)) > allowed and self._turn_due:
+            self._refused += 1
+            return "overload"
+        for_slot = self._slot_backlog(lane, now) if lane else 0.0 if self._free_slots(0, route) > 0 else math.inf
+        if max(for_cpu, for_slot) <= allowed:
             return None
         return "upstream_slots" if for_slot > for_cpu else "overload"
 
@@ -94,7 +96,10 @@ class Scheduler:
             if self._starts_left and not self._turn_due and self._free_slots(lane.running, route) > 0:
                 self._start(lane, now)
             else:
-                self._round.append(lane)
+                # As in FQ-CoDel (RFC 8290), a client with no queue goes first. Such clients get half of a turn at most.
+                self._newcomers += 1
+                first = 2 * self._newcomers <= self._pace and len(self._round) > self._pace
+                self._round.insert(self._newcomers - 1 if first else len(self._round), lane)
                 self._plan_turn()
         return lane
 
@@ -159,7 +164,10 @@ class Scheduler:
         # One stall says little about the next turn, so a sample counts as four times the estimate at most.
         sample = min((now - planned) / max(1, self._pace), 4 * self._cost) if not self._starts_left else 0.0
         self._cost = max(LEAST_COST, self._cost + (sample - self._cost) / 8)
-        self._pace = self._starts_left = max(FEWEST, min(MOST, int(self._pace * TURN / max(now - planned, TURN / 2))))
+        flooded = self._refused > FLOOD_RATE * (now - planned)
+        fewest = max(FEWEST, min(MOST // 2, self._refused // REFUSALS_PER_START) if flooded else 0)
+        self._refused = self._newcomers = 0
+        self._pace = self._starts_left = max(fewest, min(MOST, int(self._pace * TURN / max(now - planned, TURN / 2))))
         self._turn_due, passed_over = False, 0
         while self._starts_left and passed_over < len(self._round):
             lane = self._round.popleft()

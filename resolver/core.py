@@ -11,7 +11,7 @@ from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
 from resolver.config import CoreConfig
 from resolver.counters import Counters
-from resolver.fastpath import FastPath
+from resolver.fastpath import FastPath, with_upstream
 from resolver.path import Query, QueryPath
 from resolver.prefetch.habits import Asked, Habits
 from resolver.resolutions import Resolutions, Resolver, Shortcut
@@ -136,6 +136,7 @@ class Core:
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
+                verdict = with_upstream(verdict, entry.upstream) if self.observer else verdict
             elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
                 entry, verdict = answer.entry, answer.verdict
                 self._count(verdict)
@@ -171,6 +172,9 @@ class Core:
         state: ClientState,
         now: int,
     ) -> Answer | None:
+        if self.resolutions.refused_at == now and self.fastpath and not self._path.layers:  # noqa: SIM102
+            if refusal := self.fastpath.refusal(self.resolutions, key, flags, state, self._loop.time()):
+                return refusal
         query = Query(self._path, state, session, wire, key, flags, self._deliver)
         query.ticket, query.since = ticket, self._loop.time()
         if answer := self._path.start(query, now):

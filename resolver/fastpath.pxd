@@ -6,7 +6,9 @@ from resolver.cache.table cimport Cache
 from resolver.forwarding.forwarder cimport Forwarder
 from resolver.forwarding.query cimport ForwardedQuery
 from resolver.path cimport Query
+from resolver.resolutions cimport Resolutions
 from resolver.stages.clients cimport ClientState
+from resolver.stages.query cimport Question
 from resolver.wire.copier cimport Copier
 from resolver.wire.queries cimport QueryFlags
 
@@ -23,6 +25,9 @@ cdef class FastPath:
 
     @cython.locals(entry=Entry)
     cpdef remember(self, Query query, answer)
+
+    @cython.locals(question=Question)
+    cpdef refusal(self, Resolutions resolutions, bytes key, QueryFlags flags, ClientState state, now)
 
     cpdef miss(self, resolver, route, bytes slot)
 

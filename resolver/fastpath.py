@@ -1,12 +1,13 @@
-"""The two shortcuts. With this module unused, the same queries get the same bytes and verdicts.
+"""The shortcuts. With this module unused, the same queries get the same bytes and verdicts.
 
 A cached answer that the stages have let pass unchanged need not go through them again: the entry remembers the verdict
 of each view that has passed it. A forwarded miss needs no task if it gets the usual reply, and it is
 already known whether its zone is signed.
+In a flood, a miss that will be refused needs only the stages that could answer it.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from resolver.cache.entry import Entry
 from resolver.cache.packing import pack
@@ -14,18 +15,20 @@ from resolver.cache.table import UNCHECKED, Cache
 from resolver.dnssec.trust import Cut
 from resolver.forwarding.forwarder import Forwarder
 from resolver.path import Query
+from resolver.resolutions import LIBRARY, Resolutions
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.result import Result, TtlBounds
 from resolver.rrcache.effort import Subscribers
+from resolver.stages.admission import check_message
 from resolver.stages.clients import ClientState
-from resolver.stages.query import Answer
-from resolver.verdict import CACHED, RESOLVED, Verdict
+from resolver.stages.query import NO_PERMIT, Answer, Question
+from resolver.verdict import CACHED, REFUSED, RESOLVED, Verdict
 from resolver.wire.copier import Copier
 from resolver.wire.names import Name
 from resolver.wire.queries import QueryFlags
 from resolver.wire.reader import parse
-from resolver.wire.records import EDNS_SIZE, Key, split_key
+from resolver.wire.records import EDNS_SIZE, IN, Key, split_key
 
 REMEMBERED_VIEWS = 8
 """For each entry. A view that is forgotten goes through the stages again."""
@@ -43,7 +46,10 @@ class FastPath:
         return entry if entry is not None and entry.stored <= now < entry.quiet_until else None
 
     def recall(self, entry: Entry, state: ClientState, flags: QueryFlags) -> Verdict | None:
-        """The verdict with which the stages passed this entry for such a query, if they have."""
+        """The verdict with which the stages passed this entry for such a query, if they have.
+
+        It names no upstream: with one for each server, entries could not share it, and the collector would walk them.
+        """
         wanted = _view(state, flags)
         for view, verdict in entry.passed:
             if view == wanted:
@@ -53,11 +59,24 @@ class FastPath:
 
     def remember(self, query: Query, answer: Answer) -> None:
         entry, verdict = answer.entry, answer.verdict
-        if not query.repeatable or not entry.stored:
+        if not query.repeatable or not entry.stored or verdict.upstream != entry.upstream:
             return
         entry.quiet_until = self._cache.refresh_at(entry)
         view = _view(query.state, query.flags)
-        entry.passed = _with_view(entry.passed, view, verdict)
+        entry.passed = _with_view(entry.passed, view, with_upstream(verdict, ""))
+
+    def refusal(
+        self, resolutions: Resolutions, key: Key, flags: QueryFlags, state: ClientState, now: float
+    ) -> Answer | None:
+        """For a query that no middleware sees: its refusal, if it needs a new resolution and cannot have one."""
+        policy, transport = state.policy, state.client.transport
+        if flags.checking_disabled or policy.dns64 or transport == LIBRARY or check_message(key, flags, transport):
+            return None
+        question = Question(key, flags, state.client.datagram)
+        if question.rdclass != IN or policy.own_answer(question) or policy.lists.by_name(question, question.names):
+            return None
+        entry = resolutions.refuse_new(key, state.network, now) if question.permit is NO_PERMIT else None
+        return _refused(entry) if entry else None
 
     def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
         if isinstance(resolver, ChainResolver) and isinstance(route.forwarder, Forwarder):
@@ -121,6 +140,16 @@ class ForwardedMiss:
         if not self._resolver.stays_on(self._route, chain, rdtype):
             return False
         return self._usual is None or bool((zone := self._usual.zone_of(chain[-1], rdtype)) and zone.insecure)
+
+
+@lru_cache(maxsize=1024)
+def with_upstream(verdict: Verdict, upstream: str) -> Verdict:
+    return verdict._replace(upstream=upstream)
+
+
+@cache
+def _refused(entry: Entry) -> Answer:
+    return Answer(entry, Verdict(REFUSED))
 
 
 @lru_cache(maxsize=4096)

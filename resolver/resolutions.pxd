@@ -34,11 +34,16 @@ cdef class Resolutions:
     cdef Resolution _at_alias
     cdef object _clock, _counters, _alarm, _alarm_at
     cdef bint _out_of_time
+    cdef readonly object refused_at
 
     @cython.locals(resolution=Resolution)
     cpdef look_up(self, bytes slot, query, Entry seen)
 
     cdef _refusal(self, query, route, now)
+
+    cdef _limit(self, network, route, now)
+
+    cpdef refuse_new(self, bytes key, network, now)
 
     cdef _subscribe(self, Resolution resolution, query, now)
 

@@ -185,6 +185,8 @@ class Resolutions:
         self._joinable: dict[bytes, Resolution] = {}
         self._at_alias: Resolution | None = None
         self._out_of_time = False
+        self.refused_at = 0
+        """The last second in which a miss met a limit."""
         self._waits: dict[Subscriber, tuple[float, Resolution]] = {}
         """Each client's query, with the time at which it began to wait, oldest first. One alarm serves them all."""
         self._alarm: Alarm | None = None
@@ -225,6 +227,16 @@ class Resolutions:
         resolution = self._begin(slot, route, query, fallback, moment) if route else self._joinable[slot]
         return self._subscribe(resolution, query, moment)
 
+    def refuse_new(self, key: Key, network: str, now: float) -> Entry | None:
+        """The refusal that `look_up` would give, counted, if nothing is known of the question. Otherwise None."""
+        if self._out_of_time or key in self._joinable or self._cache.peek(key) is not None:
+            return None
+        if not (limit := self._limit(network, self.route_of(key), now)):
+            return None
+        self._acted[limit] += 1
+        self._counters.cache_misses += 1
+        return OVER_LIMIT[limit]
+
     def disown(self, outdated: Callable[[bytes], bool]) -> None:
         """Those resolutions still answer their subscribers, but nobody joins them and the cache does not keep them."""
         for each in self._running:
@@ -254,14 +266,20 @@ class Resolutions:
             return STOPPING
         if query.client.transport == LIBRARY and not query.is_prefetch:
             return None
-        limits = self.limits
-        limit = self.waiting.refusal(query.network, limits.waiting_queries, limits.client_share)
-        if not limit and route:
-            limit = self._begun.refusal(query.network, limits.resolutions, limits.client_share)
-            limit = limit or self.scheduler.refusal(query.network, route, now, limits.resolution_time * QUEUEING_SHARE)
+        limit = self._limit(query.network, route, now)
+        if limit:
+            self.refused_at = query.now
         if limit and not query.is_prefetch:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
+
+    def _limit(self, network: str, route: Route | None, now: float) -> str | None:
+        limits = self.limits
+        limit = self.waiting.refusal(network, limits.waiting_queries, limits.client_share)
+        if not limit and route:
+            limit = self._begun.refusal(network, limits.resolutions, limits.client_share)
+            limit = limit or self.scheduler.refusal(network, route, now, limits.resolution_time * QUEUEING_SHARE)
+        return limit
 
     def _subscribe(self, resolution: Resolution, query: Subscriber, now: float) -> Found | None:
         resolution.subscribers.append(query)

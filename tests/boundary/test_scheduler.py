@@ -42,3 +42,30 @@ def test_a_backlog_beyond_the_patience_refuses_its_own_client_only():
     assert limit == "overload" and when < 0.6
     assert virtual.run(refusals(Scheduler(), "another", 0, 0.02, patience=1)) == []
     assert virtual.run(refusals(Scheduler(), "queued", 0, 0.02, patience=2.5)) == []
+
+
+def test_accepted_work_goes_on_when_refusals_alone_make_every_turn_long():
+    async def main():
+        loop, scheduler, started = asyncio.get_running_loop(), Scheduler(), []
+        for _ in range(20):
+            for _ in range(1500):
+                if not scheduler.refusal("flood", ROUTE, loop.time(), 0):
+                    scheduler.submit("flood", ROUTE, loop.time(), loop.time() + 60, started.append)
+            virtual.spend(0.02)
+            await asyncio.sleep(0)
+        return len(started)
+
+    assert virtual.run(main()) > 500
+
+
+def test_a_light_client_does_not_wait_for_a_round_of_many_flooders():
+    async def main():
+        loop, scheduler, started = asyncio.get_running_loop(), Scheduler(), []
+        for number in range(500):
+            scheduler.submit(f"flood {number % 100}", ROUTE, loop.time(), 60, lambda _: virtual.spend(0.001))
+        await asyncio.sleep(0.02)
+        scheduler.submit("light", ROUTE, asked := loop.time(), 60, started.append)
+        await asyncio.sleep(1)
+        return started[0] - asked
+
+    assert virtual.run(main()) < 0.015

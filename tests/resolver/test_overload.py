@@ -24,7 +24,7 @@ from resolver.wire.names import from_text
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
 from tests.support import virtual
-from tests.support.core import PASSING, UDP, with_rig
+from tests.support.core import PASSING, UDP, Rig, with_rig
 
 GOOD = UDP._replace(address="192.0.2.200")
 ADDRESS = bytes.fromhex("c00c 0001 0001 00000258 0004 c0000207")
@@ -207,3 +207,25 @@ async def test_the_time_in_an_http_cache_comes_off_the_ttl(rig, age, ttl):
     forward(rig, upstream := Upstream())
     upstream.age = age
     assert (await rig.ask()).answer[0].ttl == ttl
+
+
+def test_the_shortcut_for_refusals_changes_no_answer_verdict_or_count():
+    own = Answer(Entry(dns.rcode.NOERROR), Verdict(Kind.LOCAL, "hosts"))
+    policy = replace(PASSING, identity={make_key(from_text("n7.example"), 1): own})
+
+    async def main(shortcut):
+        rig = Rig()
+        rig.configure(limits={"resolutions": 8}, cache={"prefetch": False}, policies=lambda _: policy)
+        rig.core.fastpath = rig.core.fastpath if shortcut else None
+        await rig.ask("n5.example.")
+        await asyncio.sleep(200)
+        queries = [
+            dns.message.make_query(f"n{number % 9}.example", rdtype, rdclass, use_edns=0, id=number).to_wire()
+            for number in range(18)
+            for rdtype, rdclass in (("A", "IN"), ("AXFR", "IN"), ("A", "CH"))
+        ]
+        answers = await asyncio.gather(*map(rig.send, queries))
+        return answers, rig.verdicts, rig.limits, rig.core.counters.cache_misses
+
+    fast, slow = virtual.run(main(True)), virtual.run(main(False))
+    assert fast == slow and fast[2]["client_share"] > 10 and {Kind.STALE, Kind.LOCAL} < {each.kind for each in fast[1]}
