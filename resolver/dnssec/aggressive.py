@@ -10,10 +10,10 @@ from dns.rdatatype import RdataType
 
 from resolver.dnssec.links import Hashing, Link, Place
 from resolver.dnssec.proofs import Proof, Prover
-from resolver.rrcache.answers import BESIDE_CNAME
 from resolver.rrcache.effort import Budget
-from resolver.rrcache.steps import Kind, Origin, Security, Step
-from resolver.rrcache.store import Shelf, Store, is_fresh
+from resolver.rrcache.rrsets import BESIDE_CNAME
+from resolver.rrcache.steps import Origin, Security, Step, StepKind
+from resolver.rrcache.store import Partition, Store, is_fresh
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import OBJECT_BYTES, RRset, holder
@@ -72,8 +72,8 @@ def _size(link: Link) -> int:
 class Denials:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._rings: Shelf[_Ring] = Shelf(store)
-        self._wildcards: Shelf[_Held] = Shelf(store)
+        self._rings: Partition[_Ring] = Partition(store)
+        self._wildcards: Partition[_Held] = Partition(store)
 
     def learn(self, zone: Name, step: Step, links: Iterable[Link], source: Name | None) -> None:
         """Takes a secure step, the links of its proof, and the wildcard that its answer was made from, if any."""
@@ -120,26 +120,26 @@ class Denials:
 
         prover = Prover(zone, [ring.hashing], near, budget)
 
-        def step(kind: Kind, held: _Held, proof: Proof | None) -> Step | None:
+        def step(kind: StepKind, held: _Held, proof: Proof | None) -> Step | None:
             if not proof or proof.opt_out:
                 return None
             used = [held, *(seen[link] for link in dict.fromkeys(proof.links))]
             ttl = min(each.expires for each in used) - now
             first, *proofs = (each.rrset.lasting(ttl) for each in used)
-            denial = kind in (Kind.NXDOMAIN, Kind.NODATA)
+            denial = kind in (StepKind.NXDOMAIN, StepKind.NODATA)
             answer, authority = ((), (first, *proofs)) if denial else ((first._replace(name=name),), tuple(proofs))
             until = min(each.signed_until for each in used)
             return Step(kind, name, rdtype, Origin("the cache", now), answer, authority, Security.SECURE, until)
 
         if (soa := ring.soa) and soa.is_fresh(now):
-            denied = step(Kind.NXDOMAIN, soa, await prover.no_name(name))
-            if denied := denied or step(Kind.NODATA, soa, await prover.no_type(name, rdtype)):
+            denied = step(StepKind.NXDOMAIN, soa, await prover.no_name(name))
+            if denied := denied or step(StepKind.NODATA, soa, await prover.no_type(name, rdtype)):
                 return denied
         for above in reversed(names.descent(zone, name)[:-1]):
             source = names.WILDCARD + above
-            kind, held = Kind.DATA, self._wildcards.get(source, rdtype)
+            kind, held = StepKind.DATA, self._wildcards.get(source, rdtype)
             if not held and rdtype not in BESIDE_CNAME:
-                kind, held = Kind.ALIAS, self._wildcards.get(source, RdataType.CNAME)
+                kind, held = StepKind.ALIAS, self._wildcards.get(source, RdataType.CNAME)
             if held and held.is_fresh(now):
                 return step(kind, held, await prover.no_closer(name, source))
         return None

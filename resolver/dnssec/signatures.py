@@ -9,7 +9,7 @@ from dns.edns import EDECode
 
 from resolver.dnssec.keys import Key
 from resolver.rrcache.effort import Budget, RejectedError
-from resolver.rrcache.store import Shelf, Store
+from resolver.rrcache.store import Partition, Store
 from resolver.wire import names
 from resolver.wire.dnssec import Signature
 from resolver.wire.names import Name
@@ -50,7 +50,7 @@ def signers(rrset: RRset) -> list[Name]:
 class Verifier:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._clock_errors: Shelf[int] = Shelf(store)
+        self._clock_errors: Partition[int] = Partition(store)
         self._matched: set[tuple[bytes, bytes, bytes]] = set()
 
     def clock_error(self, zone: Name) -> int:

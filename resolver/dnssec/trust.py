@@ -20,10 +20,10 @@ from resolver.dnssec.keys import ZONE, Key, read_keys, usable_ds, vouched_for
 from resolver.dnssec.rollover import Rollover, refresh_interval
 from resolver.dnssec.signatures import Keyring, Verifier, keyring
 from resolver.result import ResolutionError
-from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import Kind, Security, Step
-from resolver.rrcache.store import Shelf, Store
+from resolver.rrcache.rrsets import RRsetCache
+from resolver.rrcache.steps import Security, Step, StepKind
+from resolver.rrcache.store import Partition, Store
 from resolver.wire import names
 from resolver.wire.dnssec import Ds
 from resolver.wire.names import ROOT, Name
@@ -44,7 +44,7 @@ _NOT_BOGUS = (EDECode.OTHER, EDECode.NO_REACHABLE_AUTHORITY, EDECode.NETWORK_ERR
 class KeySource(Protocol):
     """Where DS and DNSKEY records come from. `resolver.resolve.sources` describes the methods."""
 
-    answers: Answers
+    rrsets: RRsetCache
 
     def known(self, name: Name, rdtype: int) -> list[Step]: ...
 
@@ -88,8 +88,8 @@ class Trust:
         self._store = store
         self._verify = verifier.verify
         self._check_ds = check_ds
-        self._cuts: Shelf[Cut] = Shelf(store)
-        self._broken: Shelf[ExtendedError] = Shelf(store)
+        self._cuts: Partition[Cut] = Partition(store)
+        self._broken: Partition[ExtendedError] = Partition(store)
         self._waiting: dict[Name, list[Mailbox[bool]]] = {}
 
     async def cut(self, name: Name, effort: Effort) -> Cut:
@@ -127,7 +127,7 @@ class Trust:
             else:
                 self._begin(zone, effort, keys_at_once=False)
                 known = self._sources.known(zone, RdataType.DS)
-                signed = zone in self._anchors.ds or any(step.kind is Kind.DATA for step in known)
+                signed = zone in self._anchors.ds or any(step.kind is StepKind.DATA for step in known)
             if not signed:
                 return
 
@@ -193,7 +193,7 @@ class Trust:
             if unsigned or step.security is Security.INSECURE:
                 effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
                 return Cut(name, expires, insecure=True, remark=step.remark)
-            if step.kind is not Kind.DATA:
+            if step.kind is not StepKind.DATA:
                 return Cut(name, expires)
             rdatas = step.answer[0].rdatas
         records = [ds for ds in map(Ds.read, rdatas) if ds]
@@ -227,7 +227,7 @@ class Trust:
     async def _check_keys(self, ds: Collection[Ds], effort: Effort, steps: list[Step]) -> Cut:
         step = steps[0]
         zone, now = step.name, self._store.now()
-        if step.kind is not Kind.DATA:
+        if step.kind is not StepKind.DATA:
             raise RejectedError(EDECode.DNSKEY_MISSING, f"{names.to_text(zone)} should be signed, but has no DNSKEY")
         rrset = step.answer[0]
         keys = read_keys(rrset.rdatas)
@@ -243,12 +243,12 @@ class Trust:
             raise RejectedError(EDECode.DNSKEY_MISSING, f"no DNSKEY of {names.to_text(zone)} matches {voucher}")
         verified = await self._verify(rrset, zone, ring, effort.budget)
         step.limit([verified.original_ttl], verified.until)
-        self._sources.answers.put(step)
+        self._sources.rrsets.put(step)
         expires = self._store.end_of(step)
         if rollover:
             rollover.observe(keys, verified.original_ttl, now)
             expires = min(expires, now + refresh_interval(verified.original_ttl, verified.until - now))
-            self._sources.answers.forget(step)  # A refresh must really ask.
+            self._sources.rrsets.forget(step)  # A refresh must really ask.
         effort.note("secure", zone, f"key {verified.key.tag} matches {voucher} and signs the zone's keys")
         return Cut(zone, expires, keyring(key for key in keys if key.signs_zone))
 

@@ -17,7 +17,7 @@ from resolver.dnssec.usual import UsualReplies
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import PROOF_TYPES, Kind, Security, Step, summary
+from resolver.rrcache.steps import PROOF_TYPES, Security, Step, StepKind, summary
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
@@ -58,7 +58,7 @@ class Validator:
         if (anchor := self._anchors.covering(holder(name, rdtype))) is None:
             return []
         highest = max(anchor, routed_by, key=len)
-        step = self._sources.answers.redirect(name, rdtype, highest)
+        step = self._sources.rrsets.redirect(name, rdtype, highest)
         if not step and self._denials:
             step = await self._denials.synthesise(name, rdtype, highest, effort.budget)
         return [step] if step else []
@@ -73,7 +73,7 @@ class Validator:
                 step.security = Security.INSECURE
             else:
                 await self._judge(step, effort)
-            self._sources.answers.put(step)
+            self._sources.rrsets.put(step)
             if effort.trace:
                 _note_verdict(step, effort)
         if step.contradicted and step.security is Security.SECURE:
@@ -102,7 +102,7 @@ class Validator:
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
         proof = await self._judge(step, effort)
-        self._sources.answers.put(step)
+        self._sources.rrsets.put(step)
         return proof is not None and proof.delegation
 
     async def _judge(self, step: Step, effort: Effort) -> Proof | None:
@@ -112,7 +112,7 @@ class Validator:
             subject = min(subject, step.answer[0].name, key=len)
         anchor = self._anchors.covering(holder(step.name, step.rdtype))
         # Signatures have no signatures (RFC 4035 §2.2).
-        if anchor is None or (step.kind is Kind.DATA and step.rdtype == RdataType.RRSIG):
+        if anchor is None or (step.kind is StepKind.DATA and step.rdtype == RdataType.RRSIG):
             step.security = Security.INSECURE
             return None
         if names.within(subject, anchor) and (known := self._trust.closest(subject, anchor)) and known.insecure:
@@ -211,7 +211,7 @@ def _prover(zone: Name, links: list[Link], effort: Effort) -> Prover:
 def _shows_a_host(step: Step, zone: Name) -> bool:
     """A top-level domain denies mistyped names too, so its NXDOMAIN shows nothing."""
     own_data = step.security is Security.SECURE and step.name != zone and step.rdtype != RdataType.DS
-    return own_data and (step.kind is not Kind.NXDOMAIN or names.depth(zone) > 1)
+    return own_data and (step.kind is not StepKind.NXDOMAIN or names.depth(zone) > 1)
 
 
 async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort) -> Proof:
@@ -222,14 +222,14 @@ async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None,
     prover = _prover(zone, links, effort)
     if source:
         proof = await prover.no_closer(step.answer[0].name, source)
-    elif step.kind is Kind.NODATA:
+    elif step.kind is StepKind.NODATA:
         proof = await prover.no_type(step.name, step.rdtype)
     else:
         proof = await prover.no_name(step.name)
         if not proof and not step.inferred and (other := await prover.no_type(step.name, step.rdtype)):
             # An opt-out range does not show that the name exists, so it excuses only a denial of DS.
             proof = other if not other.opt_out or step.rdtype == RdataType.DS else None
-            step.kind = Kind.NODATA if proof else step.kind
+            step.kind = StepKind.NODATA if proof else step.kind
     if proof:
         return proof
     claim = "the wildcard answer" if source else step.kind.name

@@ -9,7 +9,7 @@ from dns.rdatatype import RdataType
 from boundary.exchange import Cause, Failure
 from resolver.forwarding.forwarder import Forwarder
 from resolver.result import ResolutionError
-from resolver.rrcache.steps import Kind, Origin, read_steps
+from resolver.rrcache.steps import Origin, StepKind, read_steps
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import MalformedError, parse
@@ -46,6 +46,6 @@ async def _ask(bootstrap: Forwarder, host: Name, rdtype: int, deadline: float) -
         steps = read_steps(parse(reply), host, rdtype, Origin(upstream, 0), lambda _: True, LONGEST_CHAIN)
     except (ResolutionError, MalformedError) as error:
         return str(error)
-    if steps[-1].kind is not Kind.DATA:
+    if steps[-1].kind is not StepKind.DATA:
         return f"{names.to_text(host)} has no address"
     return [str(ip_address(rdata)) for rdata in steps[-1].answer[0].rdatas[:ADDRESSES]], min(step.ttl for step in steps)

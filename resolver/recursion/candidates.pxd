@@ -22,7 +22,7 @@ cdef class Candidates:
     cdef bytes _zone
     cdef Servers _servers
     cdef dict _setbacks
-    cdef object _avoid, _answers, _delegations, _delegation, _store, _wall_clock
+    cdef object _avoid, _rrsets, _delegations, _delegation, _store, _wall_clock
     cdef double _now
 
     @cython.locals(each=Candidate, wait=double, is_first_choice=bint)

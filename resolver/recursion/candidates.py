@@ -8,9 +8,9 @@ from dns.rdatatype import RdataType
 from resolver.recursion.delegations import Delegations
 from resolver.recursion.hosts import HostLookup, HostNews
 from resolver.recursion.servers import Servers, ServerStats
-from resolver.rrcache.answers import Answers
 from resolver.rrcache.delegation import ADDRESSES_KEPT, Address, Delegation, renewal_time
-from resolver.rrcache.steps import Kind
+from resolver.rrcache.rrsets import RRsetCache
+from resolver.rrcache.steps import StepKind
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import ROOT, Name
@@ -43,7 +43,7 @@ class Candidates:
         delegation: Delegation,
         avoid: Collection[str],
         servers: Servers,
-        answers: Answers,
+        rrsets: RRsetCache,
         delegations: Delegations,
         store: Store,
         now: float,
@@ -52,7 +52,7 @@ class Candidates:
         self._zone = delegation.cuts[-1]
         self._avoid = avoid
         self._servers = servers
-        self._answers = answers
+        self._rrsets = rrsets
         self._delegations = delegations
         self._store = store
         self._now, self._wall_clock = now, store.now()
@@ -124,8 +124,8 @@ class Candidates:
             for host in self._delegation.hosts | self._delegation.child_hosts:
                 if names.within(host, self._zone) != inside:
                     continue
-                step = self._answers.get(host, rdtype)
-                if not step or step.kind is Kind.ALIAS:
+                step = self._rrsets.get(host, rdtype)
+                if not step or step.kind is StepKind.ALIAS:
                     lookups.append(HostLookup(host, rdtype))
                 elif step.origin.received <= old:
                     lookups.append(HostLookup(host, rdtype, True))
@@ -149,7 +149,7 @@ class Candidates:
         servers, known = self._servers, False
         types = servers.address_types()
         for rdtype in types:
-            if step := self._answers.records(host, rdtype):
+            if step := self._rrsets.records(host, rdtype):
                 known = True
                 self._add(servers.usable(step.answer[0].rdatas)[:ADDRESSES_KEPT], host, not from_parent)
                 is_due = self._wall_clock >= renewal_time(step.origin.received, self._store.end_of(step))

@@ -7,7 +7,7 @@ from dns.rdatatype import RdataType
 from resolver.recursion.replies import Referral
 from resolver.rrcache.delegation import Delegation, read_hosts, renewal_time
 from resolver.rrcache.steps import Step
-from resolver.rrcache.store import Shelf
+from resolver.rrcache.store import Partition
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
@@ -15,7 +15,7 @@ from resolver.wire.reader import Message
 _NS = RdataType.NS.value
 
 
-class Delegations(Shelf[Delegation]):
+class Delegations(Partition[Delegation]):
     def closest(self, top: Name, name: Name, lasting: int = 0) -> Delegation | None:
         """Returns the deepest usable delegation below `top` that holds the name and outlasts the time `lasting`."""
         for zone in names.descent(top, name)[:0:-1]:

@@ -5,10 +5,10 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from resolver.result import ResolutionError
-from resolver.rrcache.answers import Answers
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import Kind, Step, Subquery
+from resolver.rrcache.rrsets import RRsetCache
+from resolver.rrcache.steps import Step, StepKind, Subquery
 from resolver.wire.names import Name
 
 HOST_ALIASES = 3
@@ -18,7 +18,7 @@ HOST_ALIASES = 3
 class StepSource(Protocol):
     """Resolves one name by whichever route it has. `resolver.resolve.sources` describes the members."""
 
-    answers: Answers
+    rrsets: RRsetCache
 
     async def fetch(self, subquery: Subquery, effort: Effort, unchecked: bool) -> list[Step]: ...
 
@@ -93,12 +93,12 @@ class HostLookups:
         """They are not validated: what the server says will be, and so no key waits on a key."""
         host, rdtype, renew = lookup
         for _ in range(HOST_ALIASES + 1):
-            step = None if renew else self.source.answers.get(host, rdtype)
+            step = None if renew else self.source.rrsets.get(host, rdtype)
             step = step or (await self.source.fetch(Subquery(host, rdtype), effort, False))[-1]
-            if step.kind is Kind.DATA:
+            if step.kind is StepKind.DATA:
                 return step.answer[0].rdatas
-            if step.kind is not Kind.ALIAS:
-                return () if step.kind is Kind.NODATA else None
+            if step.kind is not StepKind.ALIAS:
+                return () if step.kind is StepKind.NODATA else None
             host = step.answer[-1].target
         return None
 

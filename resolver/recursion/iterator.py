@@ -21,7 +21,7 @@ from resolver.recursion.zone_query import NoAuthorityError, Recursion, ZoneQuery
 from resolver.rrcache.delegation import FOR_EVER, Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
 from resolver.rrcache.steps import DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
-from resolver.rrcache.store import Shelf, Store
+from resolver.rrcache.store import Partition, Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import ROOT, Name
@@ -59,7 +59,7 @@ class Iterator:
         self._hints = servers.in_family(address for addresses in hints.values() for address in addresses)
         self._stubs: dict[Name, Delegation] = {}
         self._shared: SharedWork[Progress] = SharedWork()
-        self._no_cut: Shelf[Name] = Shelf(store)
+        self._no_cut: Partition[Name] = Partition(store)
         """Names for which a zone's servers gave no referral, each with that zone."""
 
     async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> Step:

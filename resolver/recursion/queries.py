@@ -68,7 +68,7 @@ class PendingQuery:
                 stats.silences = max(stats.silences, DEAD_AFTER)
             elif outcome.cause is Cause.TIMEOUT and now >= self.overdue:
                 stats.missed(self.sent, now)
-        arrival = Arrival(query, outcome)
+        arrival, self.resend = Arrival(query, outcome), None  # it leads back here, and would make a cycle
         for listener in self.listeners:
             listener(arrival)
 

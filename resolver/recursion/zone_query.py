@@ -100,7 +100,7 @@ class ZoneQuery:
         self._effort, self._deadline = effort, effort.deadline
         self._has_moved, self._has_alternative = has_moved, has_alternative
         self._candidates = Candidates(
-            delegation, subquery.avoid, self._servers, self._hosts.source.answers, delegations, self._store, now
+            delegation, subquery.avoid, self._servers, self._hosts.source.rrsets, delegations, self._store, now
         )
         self._edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
         self._events: Mailbox[Arrival | HostNews | ParentNews] = Mailbox()

@@ -29,7 +29,7 @@ class AliasGuesses:
 
     async def steps_for(self, name: Name, effort: Effort) -> list[Step]:
         """Returns the unvalidated step for a name that is or was part of a chain, or none if it is yet to be asked."""
-        if target := self._sources.answers.last_target(name, self._rdtype):
+        if target := self._sources.rrsets.last_target(name, self._rdtype):
             self._ask_ahead(target)
         if not (mailbox := self._asked.get(name)):
             return await self._fetch(name, effort) if target else []
@@ -44,10 +44,10 @@ class AliasGuesses:
                 return
             if not budget.subscribers.permits(make_key(name, rdtype)):
                 return
-            if not sources.answers.get(name, rdtype, for_client=True):
+            if not sources.rrsets.get(name, rdtype, for_client=True):
                 mailbox = self._asked[name] = Mailbox()
                 self._effort.beside(self._fetch_into(mailbox, name))
-            if not (target := sources.answers.last_target(name, rdtype)):
+            if not (target := sources.rrsets.last_target(name, rdtype)):
                 return
             name = target
 
@@ -62,6 +62,6 @@ class AliasGuesses:
 
     async def _fetch(self, name: Name, effort: Effort) -> list[Step]:
         """A known alias is asked for as A whatever the type, so that the questions for all types share one query."""
-        rdtype = _A if self._sources.answers.last_target(name, self._rdtype) else self._rdtype
+        rdtype = _A if self._sources.rrsets.last_target(name, self._rdtype) else self._rdtype
         steps = await self._sources.fetch(Subquery(name, rdtype), effort, True)
         return steps if rdtype == self._rdtype or steps[0].kind is ALIAS else []

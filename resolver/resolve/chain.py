@@ -150,7 +150,7 @@ class ChainResolver:
         return None if zone and zone.insecure else validator
 
     def _cached(self, name: Name, rdtype: int, route: Route) -> list[Step]:
-        kept = None if route.forwarder else self._sources.answers.get(name, rdtype, True)
+        kept = None if route.forwarder else self._sources.rrsets.get(name, rdtype, True)
         return [kept] if kept else []
 
 

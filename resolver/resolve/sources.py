@@ -13,9 +13,9 @@ from boundary.aged import Aged
 from resolver.recursion.iterator import Iterator
 from resolver.resolve.routing import Routes, Upstreams
 from resolver.result import KnownDownError, ResolutionError
-from resolver.rrcache.answers import Answers
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import Kind, Origin, Step, Subquery, of_type, read_steps, summary
+from resolver.rrcache.rrsets import RRsetCache
+from resolver.rrcache.steps import Origin, Step, StepKind, Subquery, of_type, read_steps, summary
 from resolver.rrcache.store import Store
 from resolver.wire.names import ROOT, Name
 from resolver.wire.reader import MalformedError, Message, parse
@@ -37,7 +37,7 @@ SHARE_AFTER_BOGUS = 0.3
 class Sources:
     def __init__(self, routes: Routes, iterator: Iterator, store: Store) -> None:
         self.routes = routes
-        self.answers = Answers(store)
+        self.rrsets = RRsetCache(store)
         self._iterator = iterator
         self._store = store
         self._quiet_until: dict[str, int] = {}
@@ -45,7 +45,7 @@ class Sources:
 
     def known(self, name: Name, rdtype: int) -> list[Step]:
         """The cached step, if any, for the chain of trust. That can also use what a referral said about DS."""
-        step = self.answers.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.delegations.ds(name))
+        step = self.rrsets.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.delegations.ds(name))
         return [step] if step else []
 
     async def fetch_unchecked(self, name: Name, rdtype: int, effort: Effort) -> list[Step]:
@@ -75,7 +75,7 @@ class Sources:
             try:
                 return await accept(steps)
             except RejectedError as error:
-                self.answers.forget(steps[0])
+                self.rrsets.forget(steps[0])
                 self._warn_if_stripped(steps[0])
                 if steps[0].inferred and error.error.code == EDECode.NSEC_MISSING and not whole:
                     whole = True
@@ -97,9 +97,9 @@ class Sources:
         if route.forwarder:
             return await self._forward(route.forwarder, subquery, effort, unchecked, begun)
         if route.withheld:
-            return [Step(Kind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
+            return [Step(StepKind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
         step = await self._iterator.fetch(subquery, route.servers, effort)
-        self.answers.put(step)
+        self.rrsets.put(step)
         return [step]
 
     async def _forward(
@@ -148,8 +148,8 @@ class Sources:
 
 
 def _check_forwarded(reply: Message, steps: list[Step]) -> None:
-    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (Kind.OVERFLOW, Kind.ALIAS):
+    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (StepKind.OVERFLOW, StepKind.ALIAS):
         raise MalformedError("it says YXDOMAIN without a DNAME that overflows")
     refers = not reply.flags & (AA | RA) and any(of_type(reply.authority, RdataType.NS, ROOT))
-    if refers and steps[0].kind is Kind.NODATA and not steps[0].soa:
+    if refers and steps[0].kind is StepKind.NODATA and not steps[0].soa:
         raise MalformedError("it is a referral; an authoritative server belongs in a [[stub]] table")

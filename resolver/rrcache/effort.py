@@ -23,7 +23,7 @@ Work = Literal[
 EventKind = Literal["referral", "reply", "overdue", "failure", "secure", "insecure", "bogus"]
 
 
-class Event(NamedTuple):
+class TraceEvent(NamedTuple):
     """One line of a trace."""
 
     kind: EventKind
@@ -37,7 +37,7 @@ class Event(NamedTuple):
     """The zone or upstream that was waited for."""
 
 
-Trace = Callable[[Event], None]
+Trace = Callable[[TraceEvent], None]
 
 
 class Subscribers:
@@ -132,13 +132,13 @@ class Effort(NamedTuple):
 
     def beside(self, work: Coroutine[Any, Any, object]) -> None:
         """Runs `work` in a task of its own. It leaves what it finds in the caches, and its failure fails nobody."""
-
-        async def run() -> None:
-            with suppress(ResolutionError):
-                await work
-
-        self.budget.tasks.spawn(run(), "work beside a resolution")
+        self.budget.tasks.spawn(_quietly(work), "work beside a resolution")
 
     def note(self, kind: EventKind, name: Name, text: str, took: float = 0, asked: str = "") -> None:
         if self.trace:
-            self.trace(Event(kind, name, text, len(self.seeking), took, asked))
+            self.trace(TraceEvent(kind, name, text, len(self.seeking), took, asked))
+
+
+async def _quietly(work: Coroutine[Any, Any, object]) -> None:
+    with suppress(ResolutionError):
+        await work

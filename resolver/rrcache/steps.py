@@ -21,7 +21,7 @@ _ANY, _CNAME, _DNAME, _RRSIG, _SOA = (RdataType[name].value for name in ("ANY", 
 _NXDOMAIN_CODE = dns.rcode.NXDOMAIN.value
 
 
-class Kind(Enum):
+class StepKind(Enum):
     DATA = auto()
     ALIAS = auto()
     NODATA = auto()
@@ -30,7 +30,7 @@ class Kind(Enum):
     """A DNAME would make the name too long (RFC 6672 §2.2)."""
 
 
-DATA, ALIAS, NODATA, NXDOMAIN, OVERFLOW = Kind
+DATA, ALIAS, NODATA, NXDOMAIN, OVERFLOW = StepKind
 """For the hot path: looking a member up in its enum takes ten times as long."""
 
 
@@ -72,7 +72,7 @@ class Origin(NamedTuple):
 class Step:
     """What one zone says about one name. It is validated and cached as a whole."""
 
-    kind: Kind
+    kind: StepKind
     name: Name
     rdtype: int
     """The type that was asked for."""

@@ -9,6 +9,7 @@ import pickle
 import struct
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from itertools import count, islice
 from typing import Any, Generic, TypeVar
 
@@ -29,7 +30,7 @@ RECENT_ITEMS = 2048
 FLUSHED_PER_TURN = 1024
 
 _TAIL = struct.Struct("!Hi")
-"""The shelf's number, and a type."""
+"""The partition's number, and a type."""
 _HEAD = struct.Struct("!dq")
 """Before a pickle: when the item expires, and its size."""
 
@@ -42,7 +43,7 @@ class Store:
         self._clock = clock
         self._latest = 0
         self._acted = acted
-        self.shelf_numbers = count()
+        self.partition_numbers = count()
         self._recent: OrderedDict[Key, tuple[Any, float, int]] = OrderedDict()
         """Each value, when it expires, and its size."""
         self._pickled = Sharded()
@@ -120,7 +121,7 @@ class Store:
             self._pickled.set(key, _HEAD.pack(expires, size) + pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
     def _unpickle(self, key: Key) -> tuple[Any, float, int] | None:
-        if self._pickled.get(key) is None or any(_within(key, name) for name in self._flushing):
+        if self._pickled.get(key) is None or any(map(partial(_within, key), self._flushing)):
             return None
         data = self._pickled.pop(key)
         self._keep(key, item := (pickle.loads(data[_HEAD.size :]), *_HEAD.unpack_from(data)))
@@ -131,22 +132,22 @@ class Store:
             self.size -= _HEAD.unpack_from(data)[1]
 
 
-class Shelf(Generic[T]):
-    """The items of one kind. They must be picklable."""
+class Partition(Generic[T]):
+    """The part of the store that holds the items of one kind, such as delegations. They must be picklable."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._number = next(store.shelf_numbers)
+        self._tail = lru_cache(64)(partial(_TAIL.pack, next(store.partition_numbers)))
 
     def get(self, name: Name, rdtype: int = 0) -> T | None:
-        found: T | None = self._store.get(name + _TAIL.pack(self._number, rdtype))
+        found: T | None = self._store.get(name + self._tail(rdtype))
         return found
 
     def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None:
-        self._store.put(name + _TAIL.pack(self._number, rdtype), value, expires, size)
+        self._store.put(name + self._tail(rdtype), value, expires, size)
 
     def drop(self, name: Name, rdtype: int = 0) -> None:
-        self._store.drop(name + _TAIL.pack(self._number, rdtype))
+        self._store.drop(name + self._tail(rdtype))
 
 
 def _within(key: Key, top: Name) -> bool:

@@ -130,6 +130,7 @@ class Node:
         """After `drain`, waits for the resolutions that have outlasted it, since those are never cancelled."""
         if self._tasks:
             await asyncio.wait(self._tasks)
+        await self.running.components.resolver.tasks.finished()
         if overdue := [task for task in self.core.middleware.tasks if task.cancel()]:  # their queries were answered
             await asyncio.wait(overdue, timeout=MIDDLEWARE_CLEANUP)
 

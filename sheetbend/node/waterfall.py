@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from typing import Any
 
-from resolver.rrcache.effort import Event
+from resolver.rrcache.effort import TraceEvent
 from resolver.wire import names
 
 BAR = 20
@@ -23,9 +23,9 @@ class Waterfall:
     def __init__(self) -> None:
         self._time = asyncio.get_running_loop().time
         self._began = self._time()
-        self._events: list[tuple[float, Event]] = []
+        self._events: list[tuple[float, TraceEvent]] = []
 
-    def add(self, event: Event) -> None:
+    def add(self, event: TraceEvent) -> None:
         self._events.append((self._time() - self._began, event))
 
     def finish(self) -> dict[str, Any]:

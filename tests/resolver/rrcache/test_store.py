@@ -10,7 +10,7 @@ from resolver.dnssec.keys import Key
 from resolver.result import UNBOUNDED
 from resolver.rrcache import store as store_module
 from resolver.rrcache.delegation import Delegation
-from resolver.rrcache.store import Shelf, Store
+from resolver.rrcache.store import Partition, Store
 from resolver.wire.dnssec import Dnskey
 from resolver.wire.names import from_text
 
@@ -32,47 +32,47 @@ def delegation(number):
 
 
 def filled(count, capacity=2**30, clock=lambda: 1000):
-    shelf = Shelf(store := Store(capacity, UNBOUNDED, clock, Counter()))
+    partition = Partition(store := Store(capacity, UNBOUNDED, clock, Counter()))
     for number in range(count):
-        shelf.put(name(number), delegation(number), LATER, 1000)
-    return store, shelf
+        partition.put(name(number), delegation(number), LATER, 1000)
+    return store, partition
 
 
 def test_the_collector_has_only_the_recent_items_to_walk():
     gc.collect()
     before = len(gc.get_objects())
-    _, shelf = filled(3000)
+    _, partition = filled(3000)
     assert len(gc.get_objects()) - before < 200
-    assert all(shelf.get(name(number)) == delegation(number) for number in range(3000))
+    assert all(partition.get(name(number)) == delegation(number) for number in range(3000))
 
 
 def test_an_item_keeps_its_changes_its_size_and_its_expiry():
     now = [1000]
-    store, shelf = filled(50, clock=lambda: now[0])
-    size, shelf.get(name(0)).expires = store.size, 7
-    assert all(shelf.get(name(number)) for number in range(1, 50))
-    assert (shelf.get(name(0)).expires, store.size) == (7, size)
+    store, partition = filled(50, clock=lambda: now[0])
+    size, partition.get(name(0)).expires = store.size, 7
+    assert all(partition.get(name(number)) for number in range(1, 50))
+    assert (partition.get(name(0)).expires, store.size) == (7, size)
     now[0] = LATER
-    assert not any(shelf.get(name(number)) for number in range(50)) and store.size == 0
+    assert not any(partition.get(name(number)) for number in range(50)) and store.size == 0
 
 
 def test_the_least_recently_used_makes_room():
-    store, shelf = filled(30, capacity=filled(30)[0].size)
-    shelf.get(name(0))
-    shelf.put(from_text("a.b"), delegation(0), LATER, 1000)
-    assert [number for number in range(30) if not shelf.get(name(number))] == [1] and store.size <= store.capacity
+    store, partition = filled(30, capacity=filled(30)[0].size)
+    partition.get(name(0))
+    partition.put(from_text("a.b"), delegation(0), LATER, 1000)
+    assert [number for number in range(30) if not partition.get(name(number))] == [1] and store.size <= store.capacity
 
 
 async def test_a_flush_acts_at_once_and_takes_many_turns():
-    store, shelf = filled(400)
+    store, partition = filled(400)
     full = store.size
     store.flush(from_text("odd"))
-    assert store.size > 0.9 * full and not any(shelf.get(name(number)) for number in range(1, 400, 2))
-    shelf.put(name(1), delegation(1), LATER, 1000)
+    assert store.size > 0.9 * full and not any(partition.get(name(number)) for number in range(1, 400, 2))
+    partition.put(name(1), delegation(1), LATER, 1000)
     for _ in range(25):
         await asyncio.sleep(0)
     assert store.size < 0.51 * full
-    assert [number for number in range(400) if shelf.get(name(number))] == [0, 1, *range(2, 400, 2)]
+    assert [number for number in range(400) if partition.get(name(number))] == [0, 1, *range(2, 400, 2)]
 
 
 def test_a_key_that_has_checked_a_signature_can_be_pickled():

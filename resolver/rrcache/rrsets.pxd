@@ -2,7 +2,7 @@ import cython
 
 
 @cython.final
-cdef class Answers:
+cdef class RRsetCache:
     cdef object _store, _steps, _last_targets
 
     cpdef get(self, bytes name, rdtype, bint for_client=*)

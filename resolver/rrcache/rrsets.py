@@ -8,7 +8,7 @@ from dataclasses import replace
 from dns.rdatatype import RdataType
 
 from resolver.rrcache.steps import ALIAS, DATA, Security, Step, redirect
-from resolver.rrcache.store import Shelf, Store, is_fresh
+from resolver.rrcache.store import Partition, Store, is_fresh
 from resolver.wire import names
 from resolver.wire.dnssec import Signature
 from resolver.wire.names import Name
@@ -22,11 +22,11 @@ TARGET_KEPT = 7 * 86400
 """Seconds for which it is remembered where an alias has led."""
 
 
-class Answers:
+class RRsetCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._steps: Shelf[Step] = Shelf(store)
-        self._last_targets: Shelf[Name] = Shelf(store)
+        self._steps: Partition[Step] = Partition(store)
+        self._last_targets: Partition[Name] = Partition(store)
 
     def get(self, name: Name, rdtype: int, for_client: bool = False) -> Step | None:
         step = self._steps.get(name, rdtype)

@@ -1,0 +1,1 @@
+cpdef list without_dnssec(list sections, asked)
