@@ -89,7 +89,9 @@ def _known(config: Config, name: str, group: str | None) -> ClientConfig | None:
         raise UserError(
             f"the client {client.name} exists already; change its group with `sheetbend settings`, or in the file"
         )
-    if client and not (client.id or client.cert) and client not in without_settings(config).clients:
+    if client and not (client.id or client.cert):
+        if client in without_settings(config).clients:
+            raise UserError(f"the file gives the client {client.name} no id; add one there, or leave out --name")
         return client.model_copy(update={"id": new_id()})  # so far it was known only at home
     return client
 

@@ -162,7 +162,9 @@ class Node:
         try:
             with self._host.computing():
                 await in_thread(lambda: import_listeners(specs.config.listen))
-                self._prepared = built or await in_thread(lambda: build_components(specs, self.running.components))
+                new = built or await in_thread(lambda: build_components(specs, self.running.components))
+                await in_thread(lambda: new.local.groups)
+                self._prepared = new
             self._layers.prepare(specs.middleware)
         except UserError:
             raise
@@ -181,8 +183,11 @@ class Node:
 
     async def steer(self, steering: Steering) -> None:
         """Puts the user's own rules and pauses in force."""
-        self.running.components = self.running.components.steered(steering)
-        await self._caches.apply(self.running.components)
+        new = self.running.components.steered(steering)
+        with self._host.computing():
+            await in_thread(lambda: new.local.groups)  # thousands of rules would make a long turn of the loop
+        self.running.components = new
+        await self._caches.apply(new)
 
     def use_certificates(self, certificates: Sequence[Credentials]) -> None:
         self.running.tls.renew(*certificates)

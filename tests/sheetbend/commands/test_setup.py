@@ -11,7 +11,9 @@ import pytest
 from cryptography import x509
 
 from sheetbend.commands.cli import main
+from sheetbend.config.stored import Device
 from sheetbend.control.devices.recipes import PROBE
+from sheetbend.control.settings.offline import edit_stopped
 from sheetbend.control.tls.selfmade import self_made
 from tests.support.local import configured, data
 from tests.support.programs import PATIENCE, answers, free_port, need, running, wait_until
@@ -140,3 +142,12 @@ def test_unbound_works_with_its_settings(tmp_path, upstream):
             reply = dns.query.tcp(dns.message.make_query("site.example", "A"), "127.0.0.1", PATIENCE, port)
             own = dns.query.tcp(dns.message.make_query("nas.home.arpa", "A"), "127.0.0.1", PATIENCE, port)
     assert (data(reply), data(own)) == ([address_of("site.example")], ["10.0.0.5"])
+
+
+def test_a_device_that_is_known_by_its_address_gets_an_id_unless_it_is_the_files(printed, tmp_path):
+    top = f'{OFFICE}\n[[clients]]\nname = "tv"\naddresses = ["10.0.0.7"]'
+    assert "add one there" in printed("firefox --name tv --address 10.0.0.53", top, status=1).err
+    edit_stopped(configured(tmp_path), lambda old: old.but(devices=[Device(name="pad", addresses=["10.0.0.8"])]))
+    out = printed("firefox --name pad --address 10.0.0.53").out
+    (pad,) = configured(tmp_path).clients
+    assert pad.addresses and f'/dns-query/{pad.id}"' in out
