@@ -15,7 +15,7 @@ cdef class Scheduler:
     cdef object _round
     cdef Py_ssize_t _sockets_held, _queued, _refused, _newcomers, _starts_left
     cdef bint _turn_due
-    cdef double _cost
+    cdef double _cost, _refusal_rate
 
     @cython.locals(lane=Lane, queued=Py_ssize_t, allowed=double, for_cpu=double, for_slot=double)
     cpdef refusal(self, network, route, double now, double patience)

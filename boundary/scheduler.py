@@ -65,6 +65,7 @@ class Scheduler:
         self._sockets_held = self._queued = self._refused = self._newcomers = 0
         self._cost = LEAST_COST
         """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
+        self._refusal_rate = 0.0
         self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
         self._alarm: Alarm | None = None
@@ -164,7 +165,8 @@ class Scheduler:
         # One stall says little about the next turn, so a sample counts as four times the estimate at most.
         sample = min((now - planned) / max(1, self._pace), 4 * self._cost) if not self._starts_left else 0.0
         self._cost = max(LEAST_COST, self._cost + (sample - self._cost) / 8)
-        flooded = self._refused > FLOOD_RATE * (now - planned)
+        self._refusal_rate += (self._refused - self._refusal_rate * (now - planned)) / max(now - planned, 0.05)
+        flooded = self._refusal_rate > FLOOD_RATE
         fewest = max(FEWEST, min(MOST // 2, self._refused // REFUSALS_PER_START) if flooded else 0)
         self._refused = self._newcomers = 0
         self._pace = self._starts_left = max(fewest, min(MOST, int(self._pace * TURN / max(now - planned, TURN / 2))))
