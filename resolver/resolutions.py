@@ -328,6 +328,7 @@ class Resolutions:
         resolution.shortcut = resolution.view = None
         if resolution.patience:
             resolution.patience.disarm()
+            resolution.patience = None  # it leads back here, and would make a cycle
         if entry.rcode == _SERVFAIL and asyncio.get_running_loop().time() > resolution.deadline - LAST_MOMENT:
             self._acted["resolution_time"] += not resolution.timed_out
             if resolution.late:  # the name is not to blame, so other clients must not get this failure

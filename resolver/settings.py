@@ -40,7 +40,12 @@ class CacheSettings(Settings):
 
 
 class CoreLimits(Settings):
-    resolution_time: float = Field(default=5, gt=0, le=60, description="Time for one resolution; then it is SERVFAIL.")
+    resolution_time: float = Field(
+        default=5,
+        gt=0,
+        le=60,
+        description="How long a client waits for an answer. The work may take three times as long.",
+    )
     resolutions: int = Field(
         default=32768, ge=1, description="Resolutions in flight or waiting to start. A further miss gets SERVFAIL."
     )
@@ -89,7 +94,7 @@ class WorkLimits(Settings):
 class RecursionSettings(WorkLimits):
     prime: bool = Field(default=True, description="Asks a root server for the current root servers on first use.")
     qname_minimisation: bool = Field(
-        default=True, description="Tells each server only as much of a name as it needs (RFC 9156)."
+        default=True, description="Shows the root and registries only the part of a name that they need (RFC 9156)."
     )
     ipv4: bool = Field(default=True, description="Reaches authoritative servers over IPv4.")
     ipv6: bool = Field(default=True, description="Reaches authoritative servers over IPv6.")
