@@ -87,6 +87,10 @@ class SettingsStore:
 
     async def replace(self, stored: Stored, summary: str) -> Reply:
         """Puts other entries in the place of all, as one change that can be undone."""
+        paths = {device.cert for device in self.stored.devices}
+        for device in stored.devices:
+            if device.cert and device.cert not in paths:  # the entries may have come through the console
+                raise UserError(f"{device.title} names a certificate file, so restore it while the server is stopped")
         return await self.change(lambda _: (stored, summary))
 
     async def changes(self) -> list[dict[str, Any]]:

@@ -124,3 +124,14 @@ async def test_a_stopped_servers_store_gets_the_same_checks(tmp_path):
     async with sheetbend.Server(path):
         with pytest.raises(UserError, match="a server is using"):
             edit_stopped(load(path), lambda _: Stored())
+
+
+async def test_replacing_all_entries_can_be_undone_and_brings_in_no_path(tmp_path):
+    async with household(tmp_path) as home:
+        await home.add("groups", name="kids")
+        with pytest.raises(UserError, match="names a certificate file"):
+            await home.store.replace(Stored(devices=[Device(name="a", cert=str(tmp_path / "secret"))]), "restored")
+        reply = await home.store.replace(Stored(groups=[Group(name="guests")]), "restored")
+        assert list(await home.show("groups")) == ["guests"]
+        await home.post("revert", change=reply["change"])
+        assert list(await home.show("groups")) == ["kids"]
