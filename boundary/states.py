@@ -53,6 +53,8 @@ class Ending(StrEnum):
     STREAM_RESET = auto()
     VANISHED = auto()
     PROTOCOL_ERROR = auto()
+    HANDSHAKE_ABORTED = auto()
+    """It broke off the handshake after it had been sent our certificate, as a client does that does not trust it."""
     # Deadlines.
     IDLE = auto()
     HANDSHAKE_TIMEOUT = auto()

@@ -76,6 +76,11 @@ class Forwarder:
         query.begin(self._waiters, ready)
         return query
 
+    @property
+    def exchanges(self) -> dict[str, Exchange]:
+        """By the upstream's name."""
+        return {upstream.name: upstream.exchange for upstream in self._upstreams}
+
     def health(self) -> list[Health]:
         return [upstream.health() for upstream in self._upstreams]
 

@@ -97,7 +97,8 @@ def parse_network(value: object) -> Network:
 def host_of(typed: str) -> str:
     """The host of what is copied from a browser's address bar, with or without the scheme. A name stays as it is."""
     typed = typed.strip()
-    if typed.lower().removesuffix(".").endswith(".arpa") or not re.search(r"/|^[^:]*:\d+$", typed):  # RFC 2317 has "/"
+    is_reverse = typed.lower().removesuffix(".").endswith((".in-addr.arpa", ".ip6.arpa"))  # RFC 2317 has "/"
+    if is_reverse or not re.search(r"[/?#]|^[^:]*:\d+$", typed):
         return typed
     with suppress(ValueError):
         return urlsplit(typed if "://" in typed else f"//{typed}").hostname or typed

@@ -34,6 +34,7 @@ class Guard:
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
+        scope["token"] = self.token  # it signs the links to downloads
         await (self._refusal(scope["path"], Headers(scope=scope)) or self._app)(scope, receive, send_guarded)
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:

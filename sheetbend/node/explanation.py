@@ -63,6 +63,8 @@ class ExplainRequest(NamedTuple):
     rdtype: str = ""
     client: str = ""
     group: str = ""
+    device: str = ""
+    """The client's name in the history. It counts only if one of `[[clients]]` has it."""
 
 
 async def explain(request: ExplainRequest, core: Core, config: Config, local: Local, *, resolves: bool) -> list[str]:
@@ -72,13 +74,18 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
         raise UserError(f"the client {request.client!r} is not an IP address")
     if request.client and within(request.client, config.deny):
         return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is in `deny`"]
-    if request.client and not within(request.client, config.allow):
+    device = next((each for each in config.clients if each.name == request.device), None)
+    if request.client and not within(request.client, config.allow) and not (device and (device.id or device.cert)):
         return [f"{describe(*split_key(key)[:2])}: refused, as {request.client} is not in `allow`"]
     client, groups = Client(request.client or "127.0.0.1", "udp", datagram=True), local.groups
-    client = core.config.identify(client) if request.client else client
+    if device:
+        client = client._replace(name=device.name, group=device.group or "")
+    elif request.client:
+        client = core.config.identify(client)
     if request.group and request.group not in groups.by_name:
         raise UserError(f"there is no group {request.group!r}; there are: {', '.join(groups.by_name) or 'none'}")
-    policy = groups.of(client, request.group) if request.client else groups.by_name.get(request.group, groups.default)
+    policy = groups.by_name.get(request.group, groups.default)
+    policy = groups.of(client, request.group) if request.client or device else policy
     waterfall = Waterfall()
     final, trail = await core.explain(write_query(key, RD, dnssec_ok=False), client, policy, waterfall.add)
     timing = waterfall.finish()

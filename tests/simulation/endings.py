@@ -23,6 +23,7 @@ STEPS = {
     Ending.CLIENT_CLOSE: {"CONNECTION_CLOSE"},
     Ending.RESET: {"RST"},
     Ending.PROTOCOL_ERROR: {"garbage"},
+    Ending.HANDSHAKE_ABORTED: {"FIN", "close_notify", "CONNECTION_CLOSE", "RST", "garbage"},
 }
 """The endings that are the client's doing, and what it must have done."""
 

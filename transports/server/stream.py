@@ -105,14 +105,14 @@ class StreamLink:
     def eof_received(self) -> bool:
         if self._live:
             try:
-                self._end_input(Ending.FIN)
+                self._end_input(self._ending_for(Ending.FIN))
             except Exception:
                 self.session.fail()
         return True  # keeps our half open
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._live:
-            self.session.close(Ending.RESET)
+            self.session.close(self._ending_for(Ending.RESET))
 
     def pause_writing(self) -> None:
         if self._blocked is None:
@@ -188,7 +188,7 @@ class StreamLink:
         if not self._socket.is_closing():
             self._socket.write(data)
         if self._socket.is_closing() or (self._tls and self._tls.failed):
-            self.session.close(Ending.RESET if self._socket.is_closing() else Ending.PROTOCOL_ERROR)
+            self.session.close(self._ending_for(Ending.RESET if self._socket.is_closing() else Ending.PROTOCOL_ERROR))
             return False
         self._receipts.written += len(data)
         if self._blocked is not None:
@@ -218,12 +218,12 @@ class StreamLink:
             self._receive(plain)
         tickets_can_wait = begins and self.session.pending  # they leave with the first answer, and save a write
         output = b"" if tickets_can_wait and not tls.failed else tls.output()
-        if self._awaits_hello and (tls.established or answers_hello(output)):
+        if self._awaits_hello and not tls.failed and (tls.established or answers_hello(output)):
             self._awaits_hello = False
         if output or tls.failed:
             self._put(output)
         if tls.closed:
-            self._end_input(Ending.CLOSE_NOTIFY)
+            self._end_input(self._ending_for(Ending.CLOSE_NOTIFY))
 
     def _receive(self, data: bytes) -> None:
         dialect = self._dialect
@@ -233,6 +233,11 @@ class StreamLink:
                 return
             dialect, self._opening = self._begin(Http2 if data.startswith(PREFACE) else Http1), b""
         dialect.receive(data)
+
+    def _ending_for(self, seen: Ending) -> Ending:
+        """A client that rejects our certificate sends an alert, or just closes. Both count as the same ending."""
+        has_certificate = self._tls is not None and not self._tls.established and not self._awaits_hello
+        return Ending.HANDSHAKE_ABORTED if has_certificate else seen
 
     def _end_input(self, ending: Ending) -> None:
         self._peer_done = True

@@ -62,9 +62,13 @@ def chrome(target: Target) -> str:
 def android(target: Target) -> str:
     server = target.reach("tls", by_name=True, elsewhere=True)
     _warn_of_leaving(target, server)
+    target.need_network()
     _need_standard_port(target, server, "Android")
     if target.ca_file or is_address(server.server_name):
-        target.notes.append("Android needs a certificate for a host name from a public authority: see [tls.acme].")
+        target.need(
+            "Android needs a certificate for a host name from a public authority, and rejects any other. "
+            "Get a domain name for the server, and set it in [tls.acme]."
+        )
     target.notes.append("The network's own resolver must be able to resolve that name to this server.")
     return f"Settings > Network & internet > Private DNS > Private DNS provider hostname:\n{server.server_name}\n"
 
@@ -151,7 +155,7 @@ def _warn_of_leaving(target: Target, server: Endpoint) -> None:
 
 def _need_standard_port(target: Target, server: Endpoint, client: str) -> None:
     if server.port != DEFAULT_PORTS["tls"]:
-        target.notes.append(f"{client} uses port 853 only: listen there, or forward it to port {server.port}.")
+        target.need(f"{client} uses port 853 only: listen there, or forward it to port {server.port}.")
 
 
 RECIPES: dict[str, Callable[[Target], str]] = {

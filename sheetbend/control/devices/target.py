@@ -18,6 +18,8 @@ from sheetbend.policy.groups import group_path
 from sheetbend.policy.local import server_name
 from transports.endpoint import Endpoint, is_address
 
+LOOPBACK_ONLY = "The server listens on loopback only, so no other machine can reach it; add an address to `listen`."
+
 
 @dataclass
 class Target:
@@ -29,6 +31,16 @@ class Target:
     """The roaming client whose ID the settings carry."""
     notes: list[str] = field(default_factory=list)
     """What the user has to do or know, beside the settings themselves."""
+    needs: list[str] = field(default_factory=list)
+    """Those of the notes that say what must change on the server before the settings can work."""
+
+    def need(self, text: str) -> None:
+        self.notes.append(text)
+        self.needs.append(text)
+
+    def need_network(self) -> None:
+        """For a client that cannot run on the server's own machine. Call it after `reach`."""
+        self.needs += [LOOPBACK_ONLY] * (LOOPBACK_ONLY in self.notes)
 
     @property
     def ca_file(self) -> Path | None:
@@ -51,7 +63,7 @@ class Target:
             host = "::1" if ":" in host else "127.0.0.1"
             self.notes.append("These settings are for this machine. For another, give the server's --address.")
         elif ip_address(listener.host).is_loopback:
-            self.notes.append("The server listens on loopback only, so no other machine can reach it.")
+            self.notes.append(LOOPBACK_ONLY)
         path = group_path(listener, self.group) if self.group else listener.path
         name = self._name(host) if listener.encrypted else ""
         return self._with_id(replace(listener, host=host, path=path, server_name=name))
@@ -99,8 +111,10 @@ class Target:
             return replace(server, path=f"{server.path}/{self.client.id}")
         if is_address(server.server_name):
             raise UserError("this client shows its ID in a host name, but the server has none; add one to tls.names")
-        if f"*.{server.server_name}" not in self._certificate_names:
-            self.notes.append(f"This will not work until the certificate also has the name *.{server.server_name}.")
+        if server.server_name == "localhost":
+            self.need("This will not work until the server has a host name to carry the ID; add one to tls.names.")
+        elif f"*.{server.server_name}" not in self._certificate_names:
+            self.need(f"This will not work until the certificate also has the name *.{server.server_name}.")
         self.notes.append("The ID is part of the TLS name, which the networks on the way can read.")
         return replace(server, server_name=f"{self.client.id}.{server.server_name}")
 
@@ -127,7 +141,7 @@ class Target:
         if not self.certifies(host):
             own = self.config.tls.self_made
             advice = f"add a name or {host} to tls.names" if own else "set local.server_name to a name that it covers"
-            self.notes.append(f"The certificate has no name for a client at {host} to use: {advice}.")
+            self.need(f"The certificate has no name for a client at {host} to use: {advice}.")
         return host
 
 

@@ -1,10 +1,11 @@
 """Reads the history. Each statement is short, since the writer waits for it."""
 
-import json
 import math
 import random
 import re
 import sqlite3
+import time
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -20,12 +21,13 @@ from sheetbend.config.fields import host_of, parse_name
 from sheetbend.config.history import FILE
 from sheetbend.control.history.schema import BLOCK, VERSION
 from sheetbend.observe.history_rows import Context
+from transports.endpoint import is_address
 
 PAGE = 1000
 LOCK_SECONDS = 10
-BLOCKS_AT_ONCE = 64
-SAMPLE = 50000
-"""Of more rows, so many are counted for the top lists."""
+BLOCKS_AT_ONCE = 16
+SAMPLE, RUN = 10000, 10
+"""Of more rows, so many are counted for the top lists. They are read in runs, since each seek costs a page."""
 TOP = 10
 LONGEST_NAME = 1024
 """As text, with each byte escaped."""
@@ -39,7 +41,7 @@ class Filter(NamedTuple):
     name: str = ""
     """Any part of it."""
     client: str = ""
-    """Its address or name."""
+    """A whole address, or any part of a name or an address."""
     verdict: str = ""
     since: float = 0
     until: float = math.inf
@@ -53,7 +55,7 @@ def parse_filter(
 ) -> Filter:
     """From what a person typed. Raises UserError."""
     name, client, verdict = (each.strip().encode(errors="replace").decode() for each in (name, client, verdict))
-    if len(name) > LONGEST_NAME:
+    if max(len(name), len(client)) > LONGEST_NAME:
         raise UserError("no name is so long")
     if verdict and verdict.lower() not in list(Kind):
         raise UserError(f"{verdict!r} is not a verdict; use one of {', '.join(Kind)}")
@@ -64,7 +66,7 @@ def parse_filter(
 
 def _as_kept(text: str) -> str:
     """A part of a name, or a pasted URL's host, as the rows spell it. With a backslash it is taken to be so already."""
-    text = host_of(text) if "://" in text else text
+    text = host_of(text) if "://" in text or re.match(r"[\w.-]+\.\w+[/?#:]", text) else text
     with suppress(ValueError):
         text = text if text.isascii() else parse_name(text).to_text(omit_final_dot=True)
     text = text if "\\" in text else re.sub(r'["();@$]', r"\\\g<0>", text)
@@ -84,29 +86,57 @@ def _time(text: str, now: float, default: float) -> float:
         ) from None
 
 
+class Found(NamedTuple):
+    rows: list[dict[str, Any]]
+    newest: int
+    """The last ID in the history, which a search for later rows takes as `after`."""
+    before: int | None
+    """What a search for earlier rows takes as `before`. None if there are none."""
+
+
 def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
     """The last rows written that match, newest first. Raises UserError."""
+    return search_for(math.inf, state_dir, wanted, limit).rows
+
+
+def search_for(seconds: float, state_dir: Path, wanted: Filter, limit: int) -> Found:
+    """Searches back for about so long, and says where to go on. Raises UserError."""
     found: list[tuple[Any, ...]] = []
+    deadline, before = time.monotonic() + seconds, None
     with _reading(state_dir) as db:
         if not db:
-            return []
+            return Found([], 0, None)
         last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
         if wanted.after > last:  # the history has been emptied, and its IDs began again
             wanted = wanted._replace(after=0)
         values = wanted._asdict() | {"name": _containing(wanted.name), "part": _containing(_rare_end(db, wanted.name))}
-        who = ["(client = :client OR client_name = :client)"] * bool(wanted.client)
+        values["someone"] = _in_any_case(wanted.client)
+        by_part = "(client_name GLOB :someone OR client GLOB :someone)"
+        by_address = "(client = :client OR client_name = :client)"
+        who = [by_address if is_address(wanted.client) else by_part] * bool(wanted.client)
         who += ["verdict = :verdict"] * bool(wanted.verdict)
         conditions = ["queries.id BETWEEN :first AND :last", "name GLOB :name", "time BETWEEN :since AND :until"]
         if who:
             conditions.insert(1, f"context IN (SELECT id FROM contexts WHERE block = :block AND {' AND '.join(who)})")
         statement = f"""SELECT time, queries.id, name, seconds, {_COLUMNS} FROM {_JOINED}
             WHERE {" AND ".join(conditions)} ORDER BY queries.id DESC LIMIT :limit"""
-        for block in _blocks(db, values, who, last // BLOCK):
+        for block, may_match in _blocks(db, values, who, last // BLOCK):
             ids = {"first": max(block * BLOCK, wanted.after + 1), "last": min((block + 1) * BLOCK, wanted.before) - 1}
-            found += db.execute(statement, values | ids | {"block": block, "limit": limit - len(found)})
+            if may_match:
+                found += db.execute(statement, values | ids | {"block": block, "limit": limit - len(found)})
             if len(found) >= limit:
+                before = found[-1][1]
                 break
-        return [_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)]
+            if time.monotonic() > deadline and wanted.after + 1 < block * BLOCK < wanted.before:
+                before = block * BLOCK
+                break
+    return Found([_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)], last, before)
+
+
+def _in_any_case(text: str) -> str:
+    """Returns a pattern for whatever contains the text. SQLite's own LIKE knows the case of ASCII letters only."""
+    cases = ("".join({each, each.lower()[0], each.upper()[0]}) for each in text)
+    return "*" + "".join(f"[{each}]" if len(each) > 1 else each.translate(_LITERAL) for each in cases) + "*"
 
 
 def _containing(text: str) -> str:
@@ -121,21 +151,22 @@ def _rare_end(db: sqlite3.Connection, name: str) -> str:
     return min(ends, key=lambda end: sample.count(end[0]), default=name)
 
 
-def _blocks(db: sqlite3.Connection, values: dict[str, Any], who: list[str], newest: int) -> Iterator[int]:
-    """Those that may hold a match, from the newest on."""
-    yield newest
+def _blocks(db: sqlite3.Connection, values: dict[str, Any], who: list[str], newest: int) -> Iterator[tuple[int, bool]]:
+    """Yields the blocks from the newest on, each with whether it may hold a match."""
+    yield newest, True
     conditions = [*who, "latest >= :since", "earliest <= :until", "names GLOB :part", "names GLOB :name"]
     statement = f"""SELECT DISTINCT block FROM digests WHERE block BETWEEN :low AND :high
-        AND {" AND ".join(conditions)} ORDER BY block DESC"""
+        AND {" AND ".join(conditions)}"""
     oldest = max(db.execute("SELECT coalesce(min(id), 0) FROM queries").fetchone()[0], values["after"]) // BLOCK
     for high in range(min(newest - 1, values["before"] // BLOCK), oldest - 1, -BLOCKS_AT_ONCE):
         span = {"low": max(oldest, high - BLOCKS_AT_ONCE + 1), "high": high}
-        yield from (block for (block,) in db.execute(statement, values | span).fetchall())
+        matching = {block for (block,) in db.execute(statement, values | span)}
+        yield from ((block, block in matching) for block in range(high, span["low"] - 1, -1))
 
 
-def _document(time: float, number: int, name: str, seconds: float, *context: Any) -> dict[str, Any]:
+def _document(moment: float, number: int, name: str, seconds: float, *context: Any) -> dict[str, Any]:
     row = dict(zip(Context._fields, context, strict=True))
-    stamp = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
+    stamp = datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
     return {
         "id": number,
         "time": stamp,
@@ -152,20 +183,32 @@ def top(state_dir: Path, since: float) -> dict[str, Any]:
     weight = 1.0
     with _reading(state_dir) as db:
         if db:
-            last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
-            block = db.execute("SELECT min(block) FROM digests WHERE latest >= ?", [since]).fetchone()[0]
-            ids = range((last // BLOCK if block is None else block) * BLOCK, last + 1)
-            weight = max(1, len(ids) / SAMPLE)
-            chosen = json.dumps(sorted(random.sample(ids, min(len(ids), SAMPLE))))
-            statement = f"""SELECT name, verdict, client, client_name, count(*) FROM {_JOINED}
-                WHERE queries.id IN (SELECT value FROM json_each(?)) AND time >= ? GROUP BY name, context"""
-            for name, verdict, client, client_name, count in db.execute(statement, [chosen, since]).fetchall():
-                counts["blocked" if verdict == Kind.BLOCKED else "names"][name] += count
-                counts["clients"][client_name or client] += count
+            ids = _ids_since(db, since)
+            runs = range(ids.start, ids.stop, RUN)
+            chosen = sorted(random.sample(runs, min(len(runs), SAMPLE // RUN)))
+            weight = max(1, len(runs) / (SAMPLE // RUN))
+            statement = f"""SELECT name, verdict, client, client_name FROM {_JOINED}
+                WHERE queries.id BETWEEN :first AND :first + {RUN - 1} AND time >= :since"""
+            for first in chosen:
+                for name, verdict, client, client_name in db.execute(statement, {"first": first, "since": since}):
+                    counts["blocked" if verdict == Kind.BLOCKED else "names"][name] += 1
+                    counts["clients"][client_name or client] += 1
     lists = {
         key: [[item, round(n * weight)] for item, n in each.most_common(TOP) if item] for key, each in counts.items()
     }
     return {**lists, "estimated": weight > 1}
+
+
+def _ids_since(db: sqlite3.Connection, since: float) -> range:
+    """Rows are written nearly in the order of their times, so a bisection finds the first to within a block."""
+    first, last = (db.execute(f"SELECT coalesce({end}(id), 0) FROM queries").fetchone()[0] for end in ("min", "max"))
+
+    def time_at(number: int) -> float:
+        found = db.execute("SELECT time FROM queries WHERE id >= ? ORDER BY id LIMIT 1", [number]).fetchone()
+        return float(found[0]) if found else math.inf
+
+    ids = range(first, last + 1)
+    return ids[max(0, bisect_left(ids, since, key=time_at) - BLOCK) :]
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Which certificates are in use, and noticing that one has been renewed.
 
-The first is our own (self-made, or from an authority) if the configuration has such a one. The given ones follow.
+Our own (self-made, or from an authority) come first, if the configuration has any. The given ones follow.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.schema import Config
 from sheetbend.config.tls import AcmeConfig
 from sheetbend.control.tls.credentials import read_credentials, stored
-from sheetbend.control.tls.selfmade import LOOPBACK_NAMES, due, self_made
+from sheetbend.control.tls.selfmade import LOOPBACK_NAMES, due, for_later_names, self_made
 from transports.endpoint import is_address
 from transports.server.credentials import Credentials
 from transports.server.quic.keys import check_key
@@ -45,8 +45,10 @@ def complete(config: Config, given: Certificates) -> Certificates:
     """Until the authority has issued one, a self-made certificate stands in. Raises UserError."""
     if not (config.tls.acme or config.tls.self_made):
         return given
-    issued = config.tls.acme and issued_by_authority(config.state_dir, config.tls.acme)
-    return issued or self_made(config.state_dir, _self_made_names(config), datetime.now(UTC)), *given
+    if issued := config.tls.acme and issued_by_authority(config.state_dir, config.tls.acme):
+        return issued, *given
+    wanted = config.state_dir, _self_made_names(config), datetime.now(UTC)
+    return self_made(*wanted), *for_later_names(*wanted), *given
 
 
 def names_for(config: Config, given: Certificates) -> list[str]:
@@ -103,7 +105,7 @@ class Renewals:
         theirs = given_among(config, current)
         own = current[: len(current) - len(theirs)]
         try:
-            if own and due(own[0], datetime.now(UTC)):
+            if any(due(each, datetime.now(UTC)) for each in own):
                 own = complete(config, ())
             seen, self._seen = self._seen, list(map(_digest, chain(*config.tls.files)))
             if seen != self._seen:

@@ -39,7 +39,7 @@ class CertificateKeeper:
     @property
     def names(self) -> list[str]:
         """Those that anybody may see."""
-        names = (name for each in self._running.tls.certificates for name in each.names)
+        names = dict.fromkeys(name for each in self._running.tls.certificates for name in each.names)
         return without_ids(names, self._running.components.config.clients)
 
     @property
@@ -52,7 +52,7 @@ class CertificateKeeper:
         for each in in_use:
             yield from problems.chain_faults(each.chain, now)
         if config.tls.self_made:
-            yield from problems.replaced_ca(config.state_dir, now)
+            yield from problems.left_out(config.tls.names, in_use)
         elif (
             (name := config.local.server_name) and not config.tls.acme and any(each.encrypted for each in config.listen)
         ):

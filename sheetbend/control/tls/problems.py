@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from pathlib import Path
+from ipaddress import ip_address
 
 from cryptography import x509
 
-from sheetbend.base.durable import REPORT_SECONDS
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.tls import selfmade
+from transports.endpoint import is_address
 from transports.server.credentials import Credentials
 
 SHORTEST_NOTICE, LONGEST_NOTICE = timedelta(days=2), timedelta(days=14)
@@ -53,12 +53,14 @@ def uncovered(server_name: str, certificates: Sequence[Credentials]) -> Iterator
         yield Problem("the server's name", text)
 
 
-def replaced_ca(state_dir: Path, now: datetime) -> Iterator[Problem]:
-    with suppress(OSError):
-        for path in state_dir.glob(selfmade.REPLACED):
-            if now.timestamp() - path.stat().st_mtime < REPORT_SECONDS:
-                text = f"New names needed a new CA; have the clients trust the new ca.pem, and then remove {path.name}."
-                yield Problem("the CA", text)
+def left_out(names: Sequence[str], certificates: Sequence[Credentials]) -> Iterator[Problem]:
+    """Only a CA of version 0.1 can be unable to sign an address. Replacing it is for the user to decide."""
+    if any(is_address(name) and str(ip_address(name)) not in certificates[0].names for name in names):
+        text = (
+            "The CA cannot sign a new address in tls.names, so that is left out of the certificate; to have it, "
+            "delete ca-key.pem and reload, and then have every device trust the new ca.pem."
+        )
+        yield Problem("the CA", text)
 
 
 def _when(moment: datetime) -> str:

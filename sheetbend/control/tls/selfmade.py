@@ -1,7 +1,12 @@
-"""The certificate that the server makes for itself, and the small CA through which clients trust it."""
+"""The certificates that the server makes for itself, and the small CA through which clients trust them.
 
-import logging
-from collections.abc import Sequence
+The CA's certificate permits only the server's own names. When a name is added, the CA keeps its key and subject, and
+`ca.pem` becomes a certificate that permits more. A client that holds an earlier one would reject a certificate with the
+new name on it, so that name gets a certificate of its own, which goes only to clients that ask for it.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
@@ -18,16 +23,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.control.tls.credentials import stored, to_pem
+from transports.endpoint import is_address
 from transports.server.credentials import Credentials
-
-log = logging.getLogger(__name__)
 
 E = TypeVar("E", bound=x509.ExtensionType)
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 CA_FILE = "ca.pem"
-REPLACED = "ca-key.*.replaced"
-"""The files of earlier CAs."""
 SUBJECT = "sheetbend"
 CA_LIFETIME = timedelta(days=3650)
 LIFETIME = timedelta(days=90)
@@ -39,14 +41,38 @@ BACKDATED = timedelta(days=1)
 def self_made(folder: Path, more_names: Sequence[str], now: datetime) -> Credentials:
     """Returns our certificate, and makes whatever is missing, damaged or near its end. Raises UserError.
 
-    A key shares a file with its certificate, so the two always match.
+    It has those of the names that the CA had from the start. A key shares a file with its certificate, so they match.
     """
-    names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys((*LOOPBACK_NAMES, *more_names))))
-    ca, path = _ca(folder, names, now), folder / "server-key.pem"
+    ca, first, later = _divide(folder, more_names, now)
+    _publish(folder, ca, [*first, *later] if later else [])
+    return _server(folder / "server-key.pem", ca, first, now)
+
+
+def for_later_names(folder: Path, more_names: Sequence[str], now: datetime) -> Iterator[Credentials]:
+    """Yields a certificate for each host name that `self_made` leaves out. Raises UserError."""
+    ca, first, later = _divide(folder, more_names, now)
+    for host in _hosts(later):
+        own = [name for name in later if name.removeprefix("*.") == host]
+        path = folder / f"server-key.{hashlib.sha256(host.encode()).hexdigest()[:8]}.pem"
+        yield _server(path, ca, [*own, *filter(is_address, first)], now)
+
+
+def _divide(folder: Path, more_names: Sequence[str], now: datetime) -> tuple[Credentials, list[str], list[str]]:
+    """Returns the CA, the names that its first certificate permits, and the other host names."""
+    names = list(dict.fromkeys((*LOOPBACK_NAMES, *more_names)))
+    if not (ca := stored(folder / "ca-key.pem")):
+        ca = _store(folder / "ca-key.pem", _issue(None, _constraints(names), now, now + CA_LIFETIME))
+    first = [name for name in names if _permits(ca.chain[0], name)]
+    return ca, first, [name for name in names if name not in first and not is_address(name)]
+
+
+def _server(path: Path, ca: Credentials, texts: Sequence[str], now: datetime) -> Credentials:
+    """No date makes us replace the CA, which clients trust: our clock may be the one that is wrong."""
+    names = x509.SubjectAlternativeName(map(_general_name, texts))
     begin, end = ca.chain[0].not_valid_before_utc + BACKDATED, ca.chain[0].not_valid_after_utc
     now = max(now, begin)  # a board without a clock boots in the past
     old = stored(path)
-    if not (old and _issued_by(old, ca) and _extension(old, x509.SubjectAlternativeName) == names):
+    if not (old and _issued_by(old, ca) and _extension(old.chain[0], x509.SubjectAlternativeName) == names):
         return _store(path, _issue(ca, names, now if now < end else begin, now + LIFETIME))
     old_begin, old_end = old.chain[0].not_valid_before_utc, old.chain[0].not_valid_after_utc
     if not due(old, now) or now >= end or (old_begin <= now and old_end >= end):
@@ -67,38 +93,55 @@ def due(credentials: Credentials, now: datetime) -> bool:
     return not certificate.not_valid_before_utc <= now < certificate.not_valid_after_utc - RENEW_BEFORE
 
 
-def _ca(folder: Path, names: x509.SubjectAlternativeName, now: datetime) -> Credentials:
-    """Returns our CA. Clients trust it, so no date makes us replace it: our clock may be the one that is wrong."""
-    ca = stored(folder / "ca-key.pem")
-    if not ca or not _permits(ca, names):
-        if ca:
-            _store(kept := folder / REPLACED.replace("*", f"{ca.chain[0].serial_number:x}"[:8]), ca)
-            log.warning("the CA cannot sign the new names, so clients must trust a new one; the old one is %s", kept)
-        # Addresses go unconstrained: BoringSSL rejects any certificate with an address below such a constraint.
-        hosts = dict.fromkeys(name.removeprefix("*.") for name in names.get_values_for_type(x509.DNSName))
-        constraints = x509.NameConstraints(map(x509.DNSName, hosts), None)
-        ca = _store(folder / "ca-key.pem", _issue(None, constraints, now, now + CA_LIFETIME))
-    public = ca.chain[0].public_bytes(Encoding.PEM)
+def _publish(folder: Path, ca: Credentials, names: Sequence[str]) -> None:
+    """Sees to it that `ca.pem` is the CA's own certificate or, if there are `names`, one that permits them."""
+    own, published = ca.chain[0], b""
     with suppress(OSError):
-        if durable.load(folder / CA_FILE, bytes) == public:
-            return ca
-    durable.save(folder / CA_FILE, public, 0o644)
-    return ca
+        published = durable.load(folder / CA_FILE, bytes) or b""
+    if names:
+        hosts = [name for name in names if not is_address(name)]
+        with suppress(ValueError):
+            old = x509.load_pem_x509_certificate(published)
+            if old.public_key() == own.public_key() and all(_permits(old, host) for host in hosts):
+                return
+        builder = x509.CertificateBuilder(
+            own.issuer,
+            own.subject,
+            own.public_key(),
+            x509.random_serial_number(),
+            own.not_valid_before_utc,
+            own.not_valid_after_utc,
+        )
+        for each in own.extensions:
+            value = _constraints(hosts) if isinstance(each.value, x509.NameConstraints) else each.value
+            builder = builder.add_extension(value, each.critical)
+        own = builder.sign(ca.key, hashes.SHA256())
+    if published != own.public_bytes(Encoding.PEM):
+        durable.save(folder / CA_FILE, own.public_bytes(Encoding.PEM), 0o644)
 
 
-def _permits(ca: Credentials, names: x509.SubjectAlternativeName) -> bool:
+def _hosts(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name.removeprefix("*.") for name in names if not is_address(name)))
+
+
+def _constraints(names: Iterable[str]) -> x509.NameConstraints:
+    """Addresses go unconstrained: BoringSSL rejects any certificate with an address below such a constraint."""
+    return x509.NameConstraints(map(x509.DNSName, _hosts(names)), None)
+
+
+def _permits(ca: x509.Certificate, name: str) -> bool:
     """A CA of version 0.1 constrains addresses too."""
     constraints = _extension(ca, x509.NameConstraints)
     permitted = constraints.permitted_subtrees or [] if constraints else []
+    if is_address(name):
+        networks = {subtree.value for subtree in permitted if isinstance(subtree, x509.IPAddress)}
+        return not networks or ip_network(ip_address(name)) in networks
     zones = tuple(f".{subtree.value}" for subtree in permitted if isinstance(subtree, x509.DNSName))
-    networks = {subtree.value for subtree in permitted if isinstance(subtree, x509.IPAddress)}
-    return all(f".{host}".endswith(zones) for host in names.get_values_for_type(x509.DNSName)) and (
-        not networks or networks >= set(map(ip_network, names.get_values_for_type(x509.IPAddress)))
-    )
+    return not zones or f".{name}".endswith(zones)
 
 
-def _extension(credentials: Credentials, kind: type[E]) -> E | None:
-    return next((each.value for each in credentials.chain[0].extensions if isinstance(each.value, kind)), None)
+def _extension(certificate: x509.Certificate, kind: type[E]) -> E | None:
+    return next((each.value for each in certificate.extensions if isinstance(each.value, kind)), None)
 
 
 def _issued_by(server: Credentials, ca: Credentials) -> bool:

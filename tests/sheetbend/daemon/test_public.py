@@ -58,6 +58,7 @@ def test_the_name_chooses_the_certificate(server, kind):
 
 
 def test_a_further_certificate_is_renewed_too(server):
+    (server.folder / "exact" / "ca-key.pem").unlink()
     self_made(server.folder / "exact", ["b.example.net", "new.example.org"], datetime.now(UTC))
     wait_until(lambda: names_shown(server, "dot", "new.example.org") == ["b.example.net", "new.example.org"])
 

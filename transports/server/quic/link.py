@@ -79,7 +79,8 @@ class QuicLink:
             if self.session.unacknowledged:
                 self._report_outcomes()
             if engine.is_closing():
-                self.session.close(Ending.CLIENT_CLOSE if engine.closed_by_client else Ending.PROTOCOL_ERROR)
+                closed = Ending.CLIENT_CLOSE if self._requests else Ending.HANDSHAKE_ABORTED
+                self.session.close(closed if engine.closed_by_client else Ending.PROTOCOL_ERROR)
                 return
             if engine.unacknowledged and (progress := engine.collect_acknowledged()):
                 self.session.received(Wait.READER)

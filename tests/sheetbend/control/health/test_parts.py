@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,8 @@ from cryptography import x509
 import sheetbend
 from sheetbend.control.health.conditions import CONDITIONS
 from sheetbend.control.health.judgement import Health
+from sheetbend.control.tls import selfmade
+from sheetbend.control.tls.credentials import to_pem
 from sheetbend.control.tls.problems import chain_faults
 from tests.support.programs import PATIENCE, free_port
 from tests.support.service import issue
@@ -75,12 +78,15 @@ async def test_certificate_files_that_cannot_be_used_or_lack_our_name(tmp_path, 
         assert "The certificate's files cannot be used" in await problems(server)
 
 
-async def test_a_new_ca_is_announced_and_the_old_one_kept(tmp_path):
+async def test_an_address_that_an_old_ca_cannot_sign_is_reported_and_the_ca_stays(tmp_path):
+    subtrees = [x509.DNSName("localhost"), *(x509.IPAddress(ip_network(each)) for each in ("127.0.0.1", "::1"))]
+    now = datetime.now(UTC)
+    old = to_pem(selfmade._issue(None, x509.NameConstraints(subtrees, None), now, now + selfmade.CA_LIFETIME))
+    (tmp_path / "ca-key.pem").write_bytes(old)
     async with sheetbend.Server(config := {"listen": [], "state_dir": tmp_path}) as server:
-        old = (tmp_path / "ca-key.pem").read_bytes()
-        await server.reload(config | {"tls": {"names": ["dns.home.arpa"]}})
-        assert "have the clients trust the new ca.pem" in await problems(server)
-    assert [path.read_bytes() for path in tmp_path.glob("*.replaced")] == [old]
+        await server.reload(config | {"tls": {"names": ["192.168.1.2"]}})
+        assert "delete ca-key.pem and reload" in await problems(server)
+    assert (tmp_path / "ca-key.pem").read_bytes() == old
 
 
 def certificate(begin, end, *extensions):

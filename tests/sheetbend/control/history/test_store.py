@@ -53,10 +53,7 @@ def test_a_search_finds_what_a_scan_would_also_after_old_rows_go(tmp_path, store
             scan = [
                 time
                 for time, *row in reversed(rows)
-                if max(since, kept_from) <= time <= until
-                and name in row[0]
-                and client in ("", row[1])
-                and verdict in row[2]
+                if max(since, kept_from) <= time <= until and name in row[0] and client in row[1] and verdict in row[2]
             ]
             first = search(tmp_path, Filter(*wanted), 20)
             second = search(tmp_path, Filter(*wanted, before=first[-1]["id"]), 20) if first else []

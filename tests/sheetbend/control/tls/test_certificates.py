@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -17,7 +18,7 @@ from sheetbend.control.tls.credentials import from_pem, names_of, to_pem
 from sheetbend.control.tls.problems import expiry
 from sheetbend.control.tls.selfmade import self_made
 from tests.support.clients.sockets import connect
-from tests.support.programs import need, wait_until
+from tests.support.programs import free_port, need, wait_until
 from tests.support.queries import assert_serves
 from tests.support.server import Server
 from tests.support.service import issue, point
@@ -110,14 +111,44 @@ def test_a_clock_that_jumps_past_the_end_of_the_ca_and_back_leaves_it_trusted(tm
     assert {name: (tmp_path / name).read_bytes() for name in before} == before
 
 
-def test_a_ca_with_address_constraints_stays_while_it_permits_the_names(tmp_path):
+def test_a_ca_with_address_constraints_stays_and_signs_the_names_that_it_permits(tmp_path):
     subtrees = [x509.DNSName("localhost"), x509.DNSName("dns.home.arpa")]
     subtrees += [x509.IPAddress(ip_network(address)) for address in ("127.0.0.1", "::1")]
     ca = selfmade._issue(None, x509.NameConstraints(subtrees, None), NOW, NOW + selfmade.CA_LIFETIME)
-    for names, stays in ((), True), (["dns.home.arpa", "*.dns.home.arpa"], True), (["10.0.0.1"], False), (["a"], False):
-        (tmp_path / "ca-key.pem").write_bytes(to_pem(ca))
-        assert verifies(tmp_path, self_made(tmp_path, names, NOW))
-        assert ((tmp_path / "ca-key.pem").read_bytes() == to_pem(ca)) == stays
+    (tmp_path / "ca-key.pem").write_bytes(to_pem(ca))
+    for names, signed in (["dns.home.arpa", "*.dns.home.arpa"], True), (["10.0.0.1"], False), (["a"], False):
+        assert verifies(tmp_path, credentials := self_made(tmp_path, names, NOW))
+        assert set(names) <= set(credentials.names) if signed else set(names).isdisjoint(credentials.names)
+        assert (tmp_path / "ca-key.pem").read_bytes() == to_pem(ca)
+
+
+async def test_devices_keep_working_when_names_are_added(tmp_path):
+    """Each generation of devices holds the ca.pem of its day, and is tried with OpenSSL and with BoringSSL."""
+
+    def connect_to(host, ca_file):
+        context = ssl.create_default_context(cafile=ca_file)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        context.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname=host).close()
+        options = {curl_cffi.CurlOpt.NOPROXY: "*", curl_cffi.CurlOpt.RESOLVE: [f"{host}:{port}:127.0.0.1"]}
+        assert curl_cffi.get(f"https://{host}:{port}/", verify=str(ca_file), curl_options=options).status_code == 404
+
+    port, names, devices = free_port(), [], []
+    clients = [{"name": "phone", "id": "k7x2m9qd4w"}]
+    config = {"listen": [f"https://127.0.0.1:{port}"], "state_dir": tmp_path / "state", "clients": clients}
+    async with sheetbend.Server(config) as server:
+        for name in "dns.home.arpa", "pi.lan":
+            devices.append((tmp_path / f"{len(names)}.pem", ["127.0.0.1", "localhost", *names]))
+            devices[-1][0].write_bytes(server.ca_file.read_bytes())
+            await server.reload(config | {"tls": {"names": (names := [*names, name])}})
+            newest = server.ca_file, ["127.0.0.1", "localhost", *names, f"k7x2m9qd4w.{name}"]
+            for ca_file, hosts in (*devices, newest):
+                for host in hosts:
+                    await asyncio.to_thread(connect_to, host, ca_file)
+            with pytest.raises(ssl.SSLCertVerificationError, match="subtree"):
+                await asyncio.to_thread(connect_to, name, devices[-1][0])
+        files = {path: path.read_bytes() for path in server.ca_file.parent.glob("*.pem")}
+        await server.reload(config | {"tls": {"names": names}})
+        assert {path: path.read_bytes() for path in files} == files
 
 
 def test_a_renewal_is_picked_up_and_half_of_one_is_not(tmp_path, upstream):
