@@ -185,7 +185,7 @@ class Scheduler:
         if self._round and not self._starts_left:
             self._plan_turn(now)
         elif self._round:  # all wait for slots
-            self._alarm = Alarm(min([lane.queue[0][0] for lane in self._round]), self._plan_turn)
+            self._alarm = Alarm(min([postponed(lane.queue[0][0]) for lane in self._round]), self._plan_turn)
         else:
             self._pace, self._starts_left = min(self._pace, FIRST // 2), min(self._pace, FIRST)
             self._cost = LEAST_COST

@@ -69,3 +69,17 @@ def test_a_light_client_does_not_wait_for_a_round_of_many_flooders():
         return started[0] - asked
 
     assert virtual.run(main()) < 0.015
+
+
+def test_a_pause_postpones_the_deadline_of_a_miss_that_waits_for_a_slot():
+    async def main():
+        scheduler, started, route = Scheduler(), [], ROUTE._replace(sockets=1)
+        scheduler.sockets, began = 2, asyncio.get_running_loop().time()
+        for _ in range(2):
+            scheduler.submit("client", route, began, began + 5, started.append)
+        await asyncio.sleep(0.5)
+        virtual.spend(6)
+        await asyncio.sleep(10)
+        return [when - began for when in started]
+
+    assert virtual.run(main()) == pytest.approx([0, 6.5 + 1.5], abs=0.01)
