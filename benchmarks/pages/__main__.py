@@ -99,6 +99,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="page-waits-") as folder:
         write_world(Path(folder), args.seed, shape)
         results["modes"] = run_lanes(Path(folder), args.modes, args.resolvers)
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    results["machine"] = f"{model[1] if model else os.uname().machine}, {os.cpu_count()} cores"
+    results["load_average"] = round(os.getloadavg()[0], 1)
     args.json.parent.mkdir(parents=True, exist_ok=True)
     args.json.write_text(json.dumps(results, indent=1) + "\n")
     args.json.with_suffix(".svg").write_text(plot(results) + "\n")

@@ -15,6 +15,8 @@ from benchmarks.pages.world import NameServer
 
 LOOPBACK = "127.0.0.1"
 
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
 
 class Backend:
     """A server on loopback that is asked over one UDP socket."""
@@ -90,13 +92,11 @@ class Relay:
         opened = self._loop.time() + round_trip
         inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
         await asyncio.gather(
-            self._carry(reader, inner_writer, round_trip / 2, opened),
-            self._carry(inner_reader, writer, round_trip / 2, opened),
+            self._carry((reader, writer), inner_writer, round_trip / 2, opened),
+            self._carry((inner_reader, inner_writer), writer, round_trip / 2, opened),
         )
 
-    async def _carry(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float, opened: float
-    ) -> None:
+    async def _carry(self, source: Stream, writer: asyncio.StreamWriter, delay: float, opened: float) -> None:
         """Carries one direction's bytes and their end, in order."""
         under_way: asyncio.Queue[bytes] = asyncio.Queue()
 
@@ -110,7 +110,8 @@ class Relay:
         while data:
             data = b""
             with suppress(OSError):
-                data = await reader.read(65536)
+                data = await source[0].read(65536)
+                _acknowledge(source[1])
             under_way.put_nowait(data)
             self._loop.call_at(max(self._loop.time(), opened) + delay, arrive)
 
@@ -123,7 +124,11 @@ class Relay:
         writer: asyncio.StreamWriter,
     ) -> None:
         """Passes whole messages on, and closes once nothing has passed for `idle` seconds."""
-        inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
+        try:
+            inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
+        except ConnectionError:  # the run is over
+            writer.close()
+            return
 
         async def pass_on(
             source: asyncio.StreamReader, sink: asyncio.StreamWriter, note: Callable[[bytes], None]
@@ -140,8 +145,7 @@ class Relay:
 
         def note_reply(reply: bytes) -> None:
             self._traffic.replies.append((self._loop.time() + round_trip / 2, reply))
-            # Unbound holds a reply back until the one before is acknowledged, which this side would delay by 40 ms.
-            inner_writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            _acknowledge(inner_writer)
 
         try:
             async with asyncio.timeout(idle) as timeout, asyncio.TaskGroup() as tasks:
@@ -152,3 +156,8 @@ class Relay:
         finally:
             writer.close()
             inner_writer.close()
+
+
+def _acknowledge(writer: asyncio.StreamWriter) -> None:
+    """A delayed acknowledgement would add 40 ms for every program that leaves Nagle's algorithm on."""
+    writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

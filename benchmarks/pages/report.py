@@ -22,7 +22,8 @@ def render(results: Results) -> str:
         _table([MODES[mode], *header], ([results["resolvers"][name], *_cells(one)] for name, one in found.items()))
         for mode, found in results["modes"].items()
     ]
-    return "\n\n".join([*tables, f"Seed {results['seed']}, shape `{results['shape']}`, {results['pages']} pages."])
+    run = "Seed {seed}, shape `{shape}`, {pages} pages. {machine}, with a load average of {load_average}."
+    return "\n\n".join([*tables, run.format_map(results)])
 
 
 def headline(results: Results) -> str:
@@ -42,7 +43,12 @@ def plot(results: Results) -> str:
 
 
 def publish(results: Results, root: Path = ROOT) -> None:
-    for path, text in ((root / "README.md", headline(results)), (root / "docs/benchmarks.md", render(results))):
+    picture = "![The mean wait of a page with each resolver]({}page-waits.svg)"
+    pages = {
+        root / "README.md": f"{picture.format('docs/')}\n\n{headline(results)}",
+        root / "docs/benchmarks.md": f"{picture.format('')}\n\n{render(results)}",
+    }
+    for path, text in pages.items():
         before, opening, closing, after = PLACE.split(path.read_text())
         path.write_text(f"{before}{opening}\n{text}\n\n{closing}{after}")
     (root / "docs/page-waits.svg").write_text(plot(results) + "\n")
