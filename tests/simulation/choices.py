@@ -107,8 +107,8 @@ class _Chooser:
         for host in range(2, 2 + hosts):
             asks = [Ask(name=known), Ask(after=begins, name=name, count=burst)]
             asks += [Ask(name=self._among(self._names)), Ask(after=pause, name=name, count=12 if burst == 1 else 3)]
-            if shortage.cpu:  # the first sight of a delay may be a stall, and refuses nothing
-                asks.append(Ask(after=110, name=name, count=3))
+            if shortage.cpu:  # it takes the server some turns to learn what a resolution costs
+                asks.append(Ask(after=600, name=name, count=3))
             asks += [Ask(after=self._among((0, 10)), name=each) for each in (known, self._among(self._names))]
             visits.append(Visit(kind=self._among(("udp", "tcp")), host=host, asks=asks))
         waits = (100, 200, 3300, 1000, 100, self._among((100, 4000)))
