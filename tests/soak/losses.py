@@ -1,5 +1,7 @@
 """Says why a client went without an answer: what it got, and what the link, the kernel and the server did meanwhile."""
 
+import socket
+import struct
 import time
 from collections import Counter, deque
 from pathlib import Path
@@ -32,11 +34,18 @@ class Losses:
         """Prints the explanation at once, since the run may last for an hour yet."""
         before = [counts for at, counts in list(self._samples) if at <= asked_at] or [self._samples[0][1]]
         events = [f"{event} at {at - asked_at:+.2f} s" for at, event in list(self._events) if at > asked_at - 5]
+        stalls = list(self._link.stalls) if self._link else ()
         lines = [
             f"LOST: {who} asked for {name} {time.monotonic() - asked_at:.2f} s ago, and got {_got(connection, ticket)}",
+            f"its connection: {_state(connection)}",
             f"the soak: {', '.join(events) or 'did nothing special'}",
             f"counted meanwhile: {dict(self._counts() - before[-1]) or 'nothing'}",
             f"the link dropped: {self._dropped(connection, asked_at) or 'nothing'}",
+            *(
+                f"the link stalled for {late:.2f} s at {at - asked_at:+.2f} s"
+                for at, late in stalls
+                if at > asked_at - 10
+            ),
             *(f"log: {line}" for line in self._rig.server.log.splitlines()[-3:]),
         ]
         self.explanations.append("\n  ".join(lines))
@@ -57,6 +66,15 @@ class Losses:
             for each in (list(self._link.dropped) if self._link else ())
             if each.client_port == port and each.at > since - 5
         )
+
+
+def _state(connection):
+    state = "established" if connection.ready else "still in its handshake, so no query was sent"
+    if connection.datagram:
+        return state
+    info = connection.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
+    timeout, round_trip, repeats = struct.unpack("8xI56xI28xI", info)  # tcpi_rto, tcpi_rtt and tcpi_total_retrans
+    return f"{state}; round trip {round_trip / 1e6:.2f} s, timeout {timeout / 1e6:.2f} s, {repeats} retransmissions"
 
 
 def _got(connection, ticket):

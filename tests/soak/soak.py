@@ -29,7 +29,8 @@ TABLES = {
         "client_share": 0.0625,
         "queries_per_second": 500,
     },
-    "session": {"handshake_timeout": 5, "message_timeout": 5, "write_timeout": 5, "idle_timeout": 15},
+    # The other timeouts keep their defaults, which are made for links on which TCP has to retransmit.
+    "session": {"idle_timeout": 15},
     "cache": {"size": 2**19},
 }
 DELAY, LOSS = 0.05, 0.02

@@ -61,6 +61,8 @@ class Link:
         self.counts = Counter()
         self.dropped = deque(maxlen=4096)
         """The latest."""
+        self.stalls = deque(maxlen=100)
+        """When the relay was over a tenth of a second late with a packet, and by how much."""
         self._delay, self._loss, self._random = delay, loss, Random(seed)
         self._dark_until = {}
         self._stopping = False
@@ -95,6 +97,8 @@ class Link:
                     if self._passes(packet):
                         turned = packet[:12] + packet[16:20] + packet[12:16] + packet[20:]
                         under_way.append((time.monotonic() + self._delay, turned))
+            if (late := time.monotonic() - due) > 0.1:
+                self.stalls.append((due, late))
             while under_way and under_way[0][0] <= time.monotonic():
                 os.write(self._tun, under_way.popleft()[1])
 
