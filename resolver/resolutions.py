@@ -309,6 +309,8 @@ class Resolutions:
         resolution.started, resolution.late = now, now - resolution.began > TARGET
         if not resolution.late or now < postponed(resolution.deadline) - LAST_MOMENT:
             resolution.deadline = resolution.began + resolution.allowance
+        else:
+            resolution.shortcut = None  # it would hold a slot while it awaited the reply to a request never sent
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None

@@ -90,6 +90,9 @@ FLOODS = {
     "a flooder's repeats over a connection leave slots for others": """{"visits":[{"asks":[{"name":"hopeless",
         "count":80}],"host":2},{"asks":[{"after":200},{"after":3300},{"name":"new"},
         {"after":4000,"name":"brief"}]}],"dead_upstream":true,"shortage":{"slots":160}}""",
+    "misses that leave the queue too late to be sent hold no slot": """{"visits":[{"at":5500},
+        {"asks":[{"name":"hopeless","count":26}],"host":2},{"asks":[{"name":"hopeless","count":26}],"host":3}],
+        "shortage":{"descriptors":120}}""",
     "a prefetch that was never sent displaces nothing": """{"visits":[{"asks":[{"after":6000,"count":12},
         {"name":"bare"}]},{}],"cached":"expiring","shortage":{"outage":6500},"policy":{"lists":{"block":["two"]}}}""",
 }
