@@ -314,7 +314,8 @@ def _was_passed_over(world, asked, outcome):
     if world.flooded or world.emptied or outcome.lookup.kind in ("bare", "two"):  # the one leads to the other
         return False
     sent = world.upstreams.by_name[outcome.lookup.name]
-    came = any(asked.started < each.arrived_at < asked.resolved for each in sent)
+    last_ended = max((each.arrived_at for each in sent if each.arrived_at <= asked.started), default=0)
+    came = any(each.at >= last_ended and asked.started < each.arrived_at < asked.resolved for each in sent)
     return came and not any(each.fault == "garbage" for each in sent)
 
 
@@ -323,7 +324,8 @@ def _is_unanswerable(world, outcome, began, ended, available):
     if not (world.flooded or any(began - WORKING_TIME <= each.at <= ended for each in sent_for(world, outcome))):
         return False  # nothing was asked
     sent = world.upstreams.by_name[_steps(outcome)[-1]]
-    first_step_done = min((each.arrived_at for each in world.upstreams.by_name[outcome.lookup.name]), default=began)
+    first_steps = (each for each in world.upstreams.by_name[outcome.lookup.name] if each.at >= began)
+    first_step_done = min((each.arrived_at for each in first_steps), default=began)
     since = max(began, first_step_done) if outcome.lookup.kind == "bare" and len(outcome.upstream) > 1 else began
     # After a reply that cannot be parsed the question is put anew, and the requests that were under way are dropped.
     spoilt = (each.at + world.upstreams.delay(each.name) for each in sent if each.fault == "garbage")

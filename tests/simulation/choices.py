@@ -97,7 +97,7 @@ class _Chooser:
         # Each shortage with the least flood that brings it about: a name, a burst, and the wait before more come.
         shortage, hosts, name, burst, pause = self._among(
             (
-                (Shortage(cpu=10), hosts, "new", 270 // hosts, 260),
+                (Shortage(cpu=10), hosts, "new", 300 // hosts, 260),
                 (Shortage(descriptors=120), hosts, self._among(FRESH), 24 // hosts + 2, self._among((10, 260))),
                 (Shortage(slots=160), 1, "hopeless", 90, self._among((260, 2600, 2600))),
                 (Shortage(outage=6500), 1, "new", 1, 6000),

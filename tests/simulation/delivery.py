@@ -171,4 +171,6 @@ def _datagram_not_accepted(world, asked):
     retired_at = asked.visitor.listener.retired_at
     if asked.arrived > retired_at or asked.arrived_in > asked.visitor.listener.retired_in:
         return Expected.LISTENER_CLOSED
+    if asked.arrived >= world.unread_since(retired_at) and any(each.interrupted for each in world.sessions):
+        return Expected.INTERRUPTED  # a session reads its socket a last time, but there was none
     return Excuse.RACE if asked.arrived == retired_at else None

@@ -204,7 +204,7 @@ def waits_for(task):
     step = task.get_coro()
     while frame := getattr(step, "cr_frame", None) or getattr(step, "gi_frame", None):
         code = frame.f_code
-        if frame.f_globals["__name__"].startswith("asyncio."):
+        if frame.f_globals.get("__name__", "").startswith("asyncio."):
             thing = thing or _named(frame.f_locals.get("self"))
         else:
             line = linecache.getline(code.co_filename, frame.f_lineno).strip()
