@@ -19,7 +19,6 @@ from sheetbend import compiled
 ROOT = Path(compiled.ROOT)
 PACKAGES = ("boundary", "transports", "resolver")
 CACHE = ROOT / "build" / "compiled"
-HEADER = Path(__file__).with_name("slices.h")
 
 CYTHON_OPTIONS = ("-3", "-Xannotation_typing=False,auto_pickle=False,binding=False,boundscheck=True,nonecheck=True")
 """Only a .pxd gives types: Cython would take an annotation to refuse subclasses, such as dnspython's enums."""
@@ -101,7 +100,7 @@ def _repeat_no_gc(copy: Path) -> None:
 
 
 def _cached(source: Path, command: list[str]) -> Path:
-    texts = [path.read_bytes() for path in (HEADER, *_inputs(source))]
+    texts = [path.read_bytes() for path in _inputs(source)]
     texts += [name.encode() for name in _untracked_classes(source)]
     recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, texts
     return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
@@ -127,7 +126,7 @@ def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
 
         def link(source: Path) -> None:
             copy = Path(scratch, source.relative_to(ROOT))
-            _run(scratch, *command, "-include", HEADER, copy.with_suffix(".c"), "-o", copy.with_suffix(".so"))
+            _run(scratch, *command, copy.with_suffix(".c"), "-o", copy.with_suffix(".so"))
             copy.with_suffix(".so").replace(wanted[source])
 
         list(pool.map(link, wanted))

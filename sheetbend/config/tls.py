@@ -78,7 +78,7 @@ class TlsConfig(Settings):
         default=(), description="Further host names and addresses for the self-made certificate."
     )
     ticket_secret_file: ConfigPath | None = Field(
-        default=None, description="A random secret with which several machines resume each other's sessions."
+        default=None, description="A random secret with which several machines resume each other's QUIC sessions."
     )
     acme: AcmeConfig | None = Field(default=None, description="Obtains and renews the certificate, in place of `cert`.")
     certificates: tuple[CertificateFiles, ...] = Field(default=(), description="Further ones, chosen by the TLS name.")

@@ -50,6 +50,8 @@ def acquire(
             components = build_components(specs, components)
     components.local.store()
     tls = ServerTls(*certificates.complete(config, given))
+    if sockets.workers > 1:
+        tls.tickets.prepare_for_workers()
     return RunningConfig(components, tls, sockets.workers, stored), sockets
 
 

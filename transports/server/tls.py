@@ -1,7 +1,7 @@
 """TLS for the listeners, over memory buffers, so that the peer's close_notify or FIN never ends our writing.
 
 pyOpenSSL makes the contexts and connections. Records go through the OpenSSL functions beneath it, since its own
-`recv` ends every read with an exception. Only this file and context_key.py use its private parts.
+`recv` ends every read with an exception. Only this file uses its private parts.
 """
 
 import hashlib
@@ -17,7 +17,6 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
-from transports.server.context_key import KEY_BYTES, NAME_BYTES, ContextKey
 from transports.server.credentials import Challenges, Credentials, key_digest, place_for
 from transports.server.tickets import TICKET_SECONDS, TicketKeys
 
@@ -59,51 +58,49 @@ _scratch = _Scratch()
 
 
 class ServerTls:
-    """Make it before forking, so that the workers share its ticket keys."""
+    """The certificates and ticket keys that all encrypted listeners share."""
 
     def __init__(self, *certificates: Credentials) -> None:
-        """The first is for clients that ask for no name of the others."""
+        """The first certificate is for clients that ask for no name of the others."""
         self.tickets = TicketKeys()
         self.challenges = Challenges()
         self.asks_for_certificate = False
-        self._derived: tuple[object, list[bytes]] = None, []
         self.renew(*certificates)
 
     def renew(self, *certificates: Credentials) -> None:
-        """For new sessions. If it raises ValueError, the old credentials stay."""
-        contexts = [_context(each) for each in certificates]
-        self.contexts, self._ticket_key = contexts, ContextKey(contexts[0])
+        """Uses these certificates for new sessions. If it raises ValueError, the old ones stay."""
+        self.contexts = [_context(each, self.asks_for_certificate) for each in certificates]
+        self._contexts_ask = self.asks_for_certificate
         self.certificates, self.credentials = certificates, certificates[0]
 
     def accept(self, protocols: tuple[bytes, ...]) -> "TlsSession":
-        """`protocols` are the ALPN names, most preferred first."""
-        connection = SSL.Connection(self.contexts[0])
+        """Begins the server's side of a handshake. `protocols` are the ALPN names, most preferred first."""
+        if self._contexts_ask != self.asks_for_certificate:
+            self.renew(*self.certificates)
+        if not (ticket_context := self.tickets.context()).get_app_data():
+            _configure(ticket_context).set_app_data("configured")
+        # A connection keeps the ticket key of its first context, and takes its certificate from its last.
+        connection = SSL.Connection(ticket_context)
+        connection.set_context(self.contexts[0])
         if self.asks_for_certificate:
             lib.SSL_set_verify(connection._ssl, SSL.VERIFY_PEER, _ANY_ISSUER)
         connection.set_accept_state()
-        # A ticket from before we asked for certificates would resume without one.
-        if (source := (self.tickets.current(), self.asks_for_certificate)) != self._derived[0]:
-            purpose = b"TLS session ticket 1 %d" % self.asks_for_certificate
-            self._derived = source, [hashlib.shake_256(key + purpose).digest(KEY_BYTES) for key in source[0]]
-        handshake = _Handshake(self, protocols, self._ticket_key, self._derived[1])
+        handshake = _Handshake(self, protocols)
         connection.set_app_data(handshake)
         return TlsSession(connection, handshake.prepare)
 
 
 @dataclass(slots=True)
 class _Handshake:
-    """Looks in the client's bytes for the two things that OpenSSL would tell us too late."""
+    """What OpenSSL's callbacks need to know of one handshake."""
 
     tls: ServerTls
     protocols: tuple[bytes, ...]
-    ticket_key: ContextKey
-    keys: list[bytes]
     validates: bool = False
-    """It offers the protocol of a certificate authority."""
+    """Whether the client offers the protocol with which a certificate authority validates a name."""
 
     def prepare(self, data: bytes) -> None:
-        """Before each step. A ticket begins with its key's name, and new tickets are made a step later."""
-        self.ticket_key.set(next((key for key in self.keys if key[:NAME_BYTES] in data), self.keys[0]))
+        """Looks for that offer in the client's bytes, since OpenSSL reports it only after choosing a certificate."""
         if self.tls.challenges.certificates and ACME_PROTOCOL in data:
             self.validates = True
 
@@ -202,8 +199,7 @@ def answers_hello(output: bytes) -> bool:
     return bool(output) and output[11:43] != _HELLO_RETRY  # after the record's header, the message's and the version
 
 
-def _context(credentials: Credentials) -> SSL.Context:
-    context = SSL.Context(SSL.TLS_SERVER_METHOD)
+def _configure(context: SSL.Context) -> SSL.Context:
     context.set_min_proto_version(SSL.TLS1_2_VERSION)
     context.set_cipher_list(TLS12_CIPHERS)
     context.set_tls13_ciphersuites(TLS13_CIPHERS)
@@ -212,9 +208,15 @@ def _context(credentials: Credentials) -> SSL.Context:
         SSL.OP_NO_RENEGOTIATION | SSL.OP_NO_COMPRESSION | SSL.OP_CIPHER_SERVER_PREFERENCE | _PRIORITIZE_CHACHA
     )
     context.set_mode(SSL.MODE_RELEASE_BUFFERS | _NO_AUTO_CHAIN)
-    context.set_session_id(b"sheetbend")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)  # tickets need no memory of ours
     context.set_timeout(TICKET_SECONDS)
+    return context
+
+
+def _context(credentials: Credentials, asks_for_certificate: bool = False) -> SSL.Context:
+    context = _configure(SSL.Context(SSL.TLS_SERVER_METHOD))
+    # A ticket from before we asked for certificates must not resume, or its client would never show one.
+    context.set_session_id(b"sheetbend %d" % asks_for_certificate)
     context.set_tlsext_servername_callback(_choose_certificate)
     context.set_alpn_select_callback(_choose_protocol)
     try:

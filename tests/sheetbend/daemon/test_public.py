@@ -99,7 +99,7 @@ def test_packets_are_steered_by_id_also_behind_a_proxy_header():
         sock.close()
 
 
-def test_another_machine_with_the_secret_resumes_the_session(server, tmp_path):
+def test_another_machine_with_the_secret_resumes_quic_and_serves_tls_after_a_full_handshake(server, tmp_path):
     with Server(tmp_path, server.upstream, tuple(server.ports), tables=tables(server.folder)) as other:
         other.ca_file = None
         with connect(server, "dot") as dot, connect(server, "doq") as doq:
@@ -111,7 +111,7 @@ def test_another_machine_with_the_secret_resumes_the_session(server, tmp_path):
         ):
             assert_serves(dot)
             assert_serves(doq)
-        assert dot.tls.ssl.session_reused and doq.resumed
+        assert doq.resumed and not dot.tls.ssl.session_reused
 
 
 def test_the_authoritys_protocol_is_refused_while_no_challenge_is_open(server):
