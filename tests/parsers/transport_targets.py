@@ -26,7 +26,7 @@ from transports.server import doh, proxy
 from transports.server.frontend import Frontend
 from transports.server.listen import listen
 from transports.server.quic import http3, packets
-from transports.server.quic.dialect import Violation
+from transports.server.quic.application import ProtocolViolation
 
 QUERY = bytes.fromhex("0000 0100 0001 0000 0000 0000 03777777 00 0001 0001")
 PROXIES = [ip_network("10.0.0.0/8")]
@@ -220,7 +220,7 @@ def forwarded_headers(data):
 
 @target(encode_frame(FrameType.HEADERS, Encoder().encode(0, POST)[1]) + b"\x21\0" + encode_frame(FrameType.DATA, QUERY))
 def http3_request(data):
-    with suppress(doh.Refusal, Violation):
+    with suppress(doh.Refusal, ProtocolViolation):
         head, body = http3._split(data)
         assert len(head) + len(body) < len(data)
         assert b":method" in dict(http3._decode(head, 16384))

@@ -8,7 +8,7 @@ import math
 from boundary.states import Ending
 from tests.simulation.excuses import Excuse, Expected
 from tests.simulation.schedule import HTTP2, QUIC
-from transports.server.quic.engine import ACK_DELAY
+from transports.quic_engine import ACK_DELAY
 
 REFUSED_STREAM = (("reset", 7), ("reset", 0x10B), ("reset", 4))
 """How HTTP/2, HTTP/3 and DoQ say that a query was not accepted, and may be asked again."""

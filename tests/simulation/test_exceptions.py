@@ -108,8 +108,11 @@ DIALECTS |= dict.fromkeys(("http1", "https1"), "transports.server.http1.Http1")
 DIALECTS |= dict.fromkeys(HTTP2, "transports.server.http2.Http2")
 SESSION_CODE = {kind: (f"{dialect}.receive", f"{dialect}.send") for kind, dialect in DIALECTS.items()} | {
     "udp": ("transports.server.datagram.DatagramLink.send",),
-    "doq": ("transports.server.quic.doq.Doq.query", "transports.server.quic.doq.Doq.response"),
-    "h3": ("transports.server.quic.http3.Http3.query", "transports.server.quic.http3.Http3.response"),
+    "doq": ("transports.server.quic.doq.DoqApplication.query", "transports.server.quic.doq.DoqApplication.response"),
+    "h3": (
+        "transports.server.quic.http3.Http3Application.query",
+        "transports.server.quic.http3.Http3Application.response",
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""A QUIC connection to a server: the ground that DoQ and DoH over HTTP/3 stand on."""
+"""A QUIC connection to a server. The clients for DoQ and for DoH over HTTP/3 are built on it."""
 
 import asyncio
 import logging
@@ -9,64 +9,81 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from ipaddress import ip_address
 
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.connection import QuicConnection
-from aioquic.quic.packet import QuicErrorCode
-from aioquic.tls import AlertDescription, SessionTicket
+from aioquic.tls import SessionTicket
 from cryptography import x509
 from OpenSSL import crypto
+from service_identity import CertificateError, VerificationError
+from service_identity.cryptography import verify_certificate_hostname, verify_certificate_ip_address
 
 from boundary.exchange import Cause, Failure
 from boundary.waiting import Alarm
 from transports.client.connection import IN_FLIGHT, Connection, Owner
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import Trust
+from transports.quic_engine import QuicClientEngine
 
 KEEP_ALIVE = 0.4
-"""Between PINGs while a reply is awaited, lest the server's idle timeout be shorter than its delay."""
+"""The seconds between PINGs while a reply is awaited, lest the server's idle timeout be shorter than its delay."""
 _DATAGRAMS_AT_ONCE = 64
-_CERTIFICATE_ERRORS = {
-    QuicErrorCode.CRYPTO_ERROR + alert
-    for alert in (AlertDescription.bad_certificate, AlertDescription.certificate_expired)
-}
 
 # aioquic warns of every failed handshake. We report it once, with the upstream's name.
 logging.getLogger("quic").setLevel(logging.ERROR)
 
 
 class QuicPeer:
-    """What the connections to one server share."""
+    """What the connections to one server share: aioquic's settings, the check of its certificate, and a ticket."""
 
     def __init__(self, name: str, port: int, trust: Trust, alpn: str) -> None:
         self.port = port
-        self.trust = trust
         self.ticket: SessionTicket | None = None
+        # aioquic checks that the server holds the certificate's key, and `verify` checks the certificate.
         self.configuration = QuicConfiguration(
-            alpn_protocols=[alpn], server_name=name, migrate_to_preferred_address=False
+            alpn_protocols=[alpn], server_name=name, migrate_to_preferred_address=False, verify_mode=ssl.CERT_NONE
         )
-        if trust.authorities:
-            self.configuration.cadata = trust.authorities.encode()
-        if trust.uses_system:  # left alone, aioquic would trust a bundle of its own
-            paths = ssl.get_default_verify_paths()
-            self.configuration.cafile, self.configuration.capath = paths.cafile, paths.capath or paths.openssl_capath
+        self._name = name
+        self._trust = trust
 
-    def verified(self, sent: Sequence[x509.Certificate]) -> list[x509.Certificate]:
-        """The chain that aioquic has just verified, and does not tell."""
-        store, settings = crypto.X509Store(), self.configuration
-        for authority in x509.load_pem_x509_certificates(settings.cadata) if settings.cadata else ():
+    def verify(self, sent: Sequence[x509.Certificate]) -> Failure | None:
+        """Returns why the certificates that the server sent are not trusted, or None if they are.
+
+        OpenSSL judges the chain, as for DoT and DoH. aioquic's own check refuses a self-signed certificate that is
+        marked as a CA, which is what `openssl req -x509` makes, and does not tell which chain to hold the pins against.
+        """
+        try:
+            store = self._store()
+        except crypto.Error as error:
+            return from_error(_unreadable(error))
+        try:
+            own, *others = map(crypto.X509.from_cryptography, sent)
+            chain = crypto.X509StoreContext(store, own, others).get_verified_chain()
+            _check_name(sent[0], self._name)
+        except VerificationError:
+            return Failure(Cause.UNTRUSTED, f"the certificate is not valid for {self._name!r}")
+        except (crypto.X509StoreContextError, CertificateError) as error:
+            return Failure(Cause.UNTRUSTED, str(error))
+        except Exception:  # cryptography has no common class for its parsing errors
+            return Failure(Cause.UNTRUSTED, "the certificate cannot be parsed")
+        return self._trust.check_pins([each.to_cryptography() for each in chain]) if self._trust.pins else None
+
+    def _store(self) -> crypto.X509Store:
+        store, authorities = crypto.X509Store(), self._trust.authorities
+        for authority in x509.load_pem_x509_certificates(authorities.encode()) if authorities else ():
             store.add_cert(crypto.X509.from_cryptography(authority))
-        if settings.capath:
-            store.load_locations(settings.cafile, settings.capath)
-        own, *others = map(crypto.X509.from_cryptography, sent)
-        return [each.to_cryptography() for each in crypto.X509StoreContext(store, own, others).get_verified_chain()]
+        if self._trust.uses_system:
+            paths = ssl.get_default_verify_paths()
+            store.load_locations(paths.cafile, paths.capath or paths.openssl_capath)
+        return store
 
 
 class QuicClient(Connection):
-    """Requests wait for the handshake, so none is sent as replayable 0-RTT data."""
+    """One connection. Requests wait until the server is verified, so none is sent as replayable 0-RTT data."""
 
     no_error: int
+    resumed = False
 
     def __init__(self, owner: Owner, address: str, peer: QuicPeer) -> None:
         super().__init__(owner)
@@ -74,7 +91,7 @@ class QuicClient(Connection):
         self._address = (address, peer.port)
         self._ticket: SessionTicket | None = None
         ticket, peer.ticket = peer.ticket, None  # each is used once (RFC 9001 §4.5)
-        self.quic = QuicConnection(
+        self.quic = QuicClientEngine(
             configuration=replace(peer.configuration, session_ticket=ticket), session_ticket_handler=self._keep
         )
         self._socket: socket.SocketType | None = None
@@ -84,16 +101,14 @@ class QuicClient(Connection):
 
     @abstractmethod
     def opened(self) -> None:
-        """The server is verified."""
+        """Is called once the server is verified, before the first request."""
 
     @abstractmethod
     def handle(self, event: events.QuicEvent) -> None: ...
 
     @property
     def limit(self) -> int:
-        # aioquic would queue streams past the server's limit, which it does not make public.
-        credit = self.quic._remote_max_streams_bidi - self.quic.get_next_available_stream_id() // 4
-        return 0 if self.quic.is_closing() else min(IN_FLIGHT, len(self.pending) + credit)
+        return 0 if self.quic.is_closing() else min(IN_FLIGHT, len(self.pending) + self.quic.stream_credit)
 
     def flush_soon(self) -> None:
         if self._socket and not self._soon:
@@ -134,8 +149,6 @@ class QuicClient(Connection):
             pass
         except OSError as error:
             fault = error
-        except crypto.Error as error:  # aioquic reads the system's store anew for each handshake
-            fault = _unreadable(error)
         self._advance()
         if fault:
             self._lost(fault)
@@ -189,8 +202,8 @@ class QuicClient(Connection):
                 self.handle(event)
 
     def _verify(self, event: events.HandshakeCompleted) -> None:
-        peer, fresh = self._peer, not event.session_resumed
-        if peer.trust.pins and fresh and (failure := peer.trust.check_pins(peer.verified(event.peer_certificates))):
+        self.resumed = event.session_resumed
+        if not self.resumed and (failure := self._peer.verify(event.peer_certificates)):
             self.ended(failure)
             return
         self._peer.ticket = self._ticket or self._peer.ticket
@@ -198,7 +211,7 @@ class QuicClient(Connection):
         self.established()
 
     def _keep(self, ticket: SessionTicket) -> None:
-        """A resumed session shows no certificate, so only a server that has passed the pins may leave a ticket."""
+        """A resumed session shows no certificate, so only a server that has been verified may leave a ticket."""
         self._ticket = replace(ticket, max_early_data_size=None)
         if self.ready:
             self._peer.ticket = self._ticket
@@ -208,9 +221,16 @@ class QuicClient(Connection):
 
     def _explain(self, event: events.ConnectionTerminated) -> Failure:
         reason = "".join(filter(str.isprintable, event.reason_phrase[:200])) or f"closed with code {event.error_code}"
-        if not self.ready and event.error_code in _CERTIFICATE_ERRORS:
-            return Failure(Cause.UNTRUSTED, reason)
         return Failure(Cause.INTERRUPTED if self.ready else Cause.UNREACHABLE, f"QUIC: {reason}")
+
+
+def _check_name(certificate: x509.Certificate, name: str) -> None:
+    try:
+        ip_address(name)
+    except ValueError:
+        verify_certificate_hostname(certificate, name)
+    else:
+        verify_certificate_ip_address(certificate, name)
 
 
 def _unreadable(error: crypto.Error) -> OSError:

@@ -1,13 +1,14 @@
 """The forwarder's connections over QUIC, taught to end in each of the benchmark's ways."""
 
 import copy
-import ssl
+from collections.abc import Sequence
 from contextlib import suppress
 
 from aioquic.h3.connection import FrameType, encode_frame
-from aioquic.quic import events
 from aioquic.tls import SessionTicket
+from cryptography import x509
 
+from boundary.exchange import Failure
 from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.clients.trust import CertificateCheck, Tickets
@@ -19,19 +20,21 @@ from transports.client.quic import QuicClient, QuicPeer
 from transports.client.trust import Trust
 
 
-class QuicServer:
-    """What the sessions to one server share."""
+class QuicServer(QuicPeer):
+    """What the benchmark's sessions to one server share."""
 
     def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
         self.verifier = CertificateCheck(target)
         self.tickets = Tickets[SessionTicket](resume)
-        self._peer = QuicPeer(self.verifier.name, target.endpoint.port, Trust(""), alpn)
-        self._peer.configuration.verify_mode = ssl.CERT_NONE  # the verifier has its say after the handshake
-        self._peer.configuration.idle_timeout = max(60, 2 * target.timeout)
+        super().__init__(self.verifier.name, target.endpoint.port, Trust(""), alpn)
+        self.configuration.idle_timeout = max(60, 2 * target.timeout)
+
+    def verify(self, sent: Sequence[x509.Certificate]) -> Failure | None:
+        return self.verifier.check(sent[0], lambda: sent)
 
     def peer(self) -> QuicPeer:
         """Returns a copy for one session, since a peer holds only one ticket."""
-        peer = copy.copy(self._peer)
+        peer = copy.copy(self)
         peer.ticket = self.tickets.take()
         return peer
 
@@ -63,13 +66,6 @@ class BenchQuic(QuicClient, BenchConnection):
         if self._socket:
             with suppress(OSError):  # the next turn reports it
                 self._send(self._socket)
-
-    def _verify(self, event: events.HandshakeCompleted) -> None:
-        self.resumed, chain = event.session_resumed, event.peer_certificates
-        if not self.resumed and (failure := self._server.verifier.check(chain[0], lambda: chain)):
-            self.ended(failure)
-        else:
-            super()._verify(event)
 
 
 class BenchDoq(DoqConnection, BenchQuic):

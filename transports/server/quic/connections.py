@@ -9,56 +9,57 @@ from typing import Protocol
 from transports.server.udp_socket import Route, UdpSocket
 
 REMEMBERED_IDS, REMEMBERED_FOR = 16384, 60
-"""Of closed connections, and the seconds after which their clients have given up."""
-FAREWELL_REPEATS = 3
+"""How many IDs of closed connections are kept, and for how many seconds. By then their clients have given up."""
+CLOSE_REPEATS = 3
+"""How often a CONNECTION_CLOSE is sent again to a client that goes on sending."""
 
 
-class Connection(Protocol):
+class DatagramReceiver(Protocol):
     def receive(self, datagrams: list[tuple[bytes, Route]]) -> None: ...
 
 
-class Connections:
+class ConnectionTable:
     """The listener looks datagrams up here, and each connection keeps its own entries up to date."""
 
     def __init__(self, udp: UdpSocket, emptied: Callable[[], None]) -> None:
         self.udp = udp
-        self.by_id: dict[bytes, Connection] = {}
-        self.unproven: set[Connection] = set()
+        self.by_id: dict[bytes, DatagramReceiver] = {}
+        self.unproven: set[DatagramReceiver] = set()
         """Handshakes whose address may be forged."""
         self._emptied = emptied
-        self._ids: dict[Connection, set[bytes]] = {}
-        self._departed: OrderedDict[bytes, tuple[float, Iterator[tuple[bytes, Route]]]] = OrderedDict()
+        self._ids: dict[DatagramReceiver, set[bytes]] = {}
+        self._closed: OrderedDict[bytes, tuple[float, Iterator[tuple[bytes, Route]]]] = OrderedDict()
 
-    def add_id(self, connection: Connection, connection_id: bytes) -> None:
+    def add_id(self, connection: DatagramReceiver, connection_id: bytes) -> None:
         self._ids.setdefault(connection, set()).add(connection_id)
         self.by_id[connection_id] = connection
 
-    def remove_id(self, connection: Connection, connection_id: bytes) -> None:
+    def remove_id(self, connection: DatagramReceiver, connection_id: bytes) -> None:
         self._ids[connection].discard(connection_id)
         self.by_id.pop(connection_id, None)
 
-    def remove(self, connection: Connection, farewell: list[tuple[bytes, Route]]) -> None:
-        """Sends its last datagrams, and keeps them for `repeat_farewell`."""
-        for data, route in farewell:
+    def remove(self, connection: DatagramReceiver, closing: list[tuple[bytes, Route]]) -> None:
+        """Forgets a connection, sends the datagrams of its CONNECTION_CLOSE, and keeps them for `repeat_close`."""
+        for data, route in closing:
             self.udp.send(data, route)
-        now, departed = asyncio.get_running_loop().time(), self._departed
-        while departed and next(iter(departed.values()))[0] < now - REMEMBERED_FOR:
-            departed.popitem(last=False)
-        repeats = now, chain.from_iterable(repeat(farewell, FAREWELL_REPEATS))
+        now, closed = asyncio.get_running_loop().time(), self._closed
+        while closed and next(iter(closed.values()))[0] < now - REMEMBERED_FOR:
+            closed.popitem(last=False)
+        repeats = now, chain.from_iterable(repeat(closing, CLOSE_REPEATS))
         for connection_id in self._ids.pop(connection):
             del self.by_id[connection_id]
-            self._departed[connection_id] = repeats
-        while len(self._departed) > REMEMBERED_IDS:
-            self._departed.popitem(last=False)
+            self._closed[connection_id] = repeats
+        while len(self._closed) > REMEMBERED_IDS:
+            self._closed.popitem(last=False)
         self.unproven.discard(connection)
         if not self.by_id:
             self._emptied()
 
-    def repeat_farewell(self, connection_id: bytes, received_bytes: int) -> bool:
-        """Returns whether the ID is a closed connection's. Its CONNECTION_CLOSE may be lost (RFC 9000 §10.2.1)."""
-        if connection_id not in self._departed:
+    def repeat_close(self, connection_id: bytes, received_bytes: int) -> bool:
+        """Returns whether the ID is a closed connection's, and if so sends its close again (RFC 9000 §10.2.1)."""
+        if connection_id not in self._closed:
             return False
-        farewell = next(self._departed[connection_id][1], None)
-        if farewell and len(farewell[0]) <= 3 * received_bytes:
-            self.udp.send(*farewell)
+        closing = next(self._closed[connection_id][1], None)
+        if closing and len(closing[0]) <= 3 * received_bytes:
+            self.udp.send(*closing)
         return True

@@ -8,7 +8,7 @@ from boundary.items import Client
 from transports import doq
 from transports.doq import DoqError
 from transports.framing import HEADER_SIZE, frame, is_query
-from transports.server.quic.dialect import Codes, Dialect, Violation
+from transports.server.quic.application import ErrorCodes, ProtocolViolation, QuicApplication
 
 _ONE_QUESTION_ALONE = b"\0\1\0\0\0\0"
 _OPT_START = b"\0\0\x29"
@@ -17,9 +17,9 @@ _OPTION_HEAD = struct.Struct("!HH")
 _TCP_KEEPALIVE = 11
 
 
-class Doq(Dialect):
+class DoqApplication(QuicApplication):
     ALPN = doq.ALPN
-    CODES = Codes(
+    CODES = ErrorCodes(
         no_error=DoqError.NO_ERROR,
         internal_error=DoqError.INTERNAL_ERROR,
         excessive_load=DoqError.EXCESSIVE_LOAD,
@@ -29,28 +29,31 @@ class Doq(Dialect):
 
     def check_start(self, data: bytes | bytearray) -> None:
         if len(data) > 2 + int.from_bytes(data[:2]):
-            raise Violation(DoqError.PROTOCOL_ERROR, "a stream carries one query")
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "a stream carries one query")
 
     def query(self, data: bytes) -> tuple[bytes, Client]:
         self.check_start(data)
         wire = data[2:]
         if len(wire) < int.from_bytes(data[:2]) or not is_query(wire):
-            raise Violation(DoqError.PROTOCOL_ERROR, "the stream ended without a whole query")
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "the stream ended without a whole query")
         if not wire.startswith(doq.MESSAGE_ID):
-            raise Violation(DoqError.PROTOCOL_ERROR, "the message ID must be 0")
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "the message ID must be 0")
         if _asks_for_keepalive(wire):
-            raise Violation(DoqError.PROTOCOL_ERROR, "edns-tcp-keepalive is not allowed")
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "edns-tcp-keepalive is not allowed")
         return wire, self._client
 
     def response(self, wire: bytes, lifetime: int) -> bytes:
         return frame(wire)
 
-    def one_way(self, event: QuicEvent) -> None:
-        raise Violation(DoqError.PROTOCOL_ERROR, "unidirectional streams are not allowed")
+    def handle_unidirectional(self, event: QuicEvent) -> None:
+        raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "unidirectional streams are not allowed")
 
 
 def _asks_for_keepalive(wire: bytes) -> bool:
-    """§5.5.2. Looks only where the OPT record follows a lone question; the resolver judges other shapes."""
+    """Tells whether a query has the edns-tcp-keepalive option, which DoQ forbids (RFC 9250 §5.5.2).
+
+    It looks only where the OPT record follows a lone question. The resolver judges messages of other shapes.
+    """
     if wire[4:10] != _ONE_QUESTION_ALONE:
         return False
     at, size = HEADER_SIZE, len(wire)

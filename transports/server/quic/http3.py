@@ -10,7 +10,6 @@ from aioquic.h3.connection import (
     ErrorCode,
     FrameType,
     MessageError,
-    ProtocolError,
     encode_frame,
     validate_request_headers,
 )
@@ -22,25 +21,25 @@ from boundary.states import Ending
 from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE
 from transports.http_fields import Headers
+from transports.quic_engine import ControlStreams, QuicServerEngine
 from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
 from transports.server.frontend import Frontend
-from transports.server.quic.dialect import Codes, Dialect, Rebuff, Violation
-from transports.server.quic.engine import ControlStreams, Engine
+from transports.server.quic.application import ErrorCodes, ProtocolViolation, QuicApplication, RequestRejected
 
 LAST_STREAM = 2**62 - 4
 FRAMING_BYTES = 4096
-"""Allowed in a request beside its head and its body: frame headers, trailers and unknown frames."""
+"""The bytes that a request may have beside its headers and its body: frame headers, trailers and unknown frames."""
 MOST_FRAMES = 1024
-"""In one request."""
+"""How many frames one request may have."""
 
 _NOT_IN_REQUESTS = frozenset(
     {FrameType.CANCEL_PUSH, FrameType.SETTINGS, FrameType.PUSH_PROMISE, FrameType.GOAWAY, FrameType.MAX_PUSH_ID}
 ).union(RESERVED_FRAME_TYPES)
 
 
-class Http3(Dialect):
+class Http3Application(QuicApplication):
     ALPN = "h3"
-    CODES = Codes(
+    CODES = ErrorCodes(
         no_error=ErrorCode.H3_NO_ERROR,
         internal_error=ErrorCode.H3_INTERNAL_ERROR,
         excessive_load=ErrorCode.H3_EXCESSIVE_LOAD,
@@ -49,21 +48,21 @@ class Http3(Dialect):
     )
 
     def __init__(
-        self, engine: Engine, session: Session, client: Client, endpoint: Endpoint, frontend: Frontend
+        self, engine: QuicServerEngine, session: Session, client: Client, endpoint: Endpoint, frontend: Frontend
     ) -> None:
         super().__init__(engine, session, client, endpoint, frontend)
         self._header_bytes = frontend.limits.http_header_bytes
-        self._control = ControlStreams(engine, self._header_bytes)
+        self._control = ControlStreams(engine, self._header_bytes, _raise_violation)
 
     def check_start(self, data: bytearray) -> None:
         start = Buffer(data=bytes(data[:16]))
         try:
             if start.pull_uint_var() == FrameType.HEADERS and start.pull_uint_var() > self._header_bytes:
-                raise self._rebuff(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+                raise self._rejection(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
         except BufferReadError:
             return
         if len(data) > self._header_bytes + LARGEST_MESSAGE + FRAMING_BYTES:
-            raise self._rebuff(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            raise self._rejection(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
     def query(self, data: bytes) -> tuple[bytes, Client]:
         try:
@@ -74,32 +73,33 @@ class Http3(Dialect):
             request.add(body)
             return request.message(), request.client
         except Refusal as refusal:
-            raise self._rebuff(refusal.status) from None
+            raise self._rejection(refusal.status) from None
 
     def response(self, wire: bytes, lifetime: int) -> bytes:
         return _before_answer(len(wire), lifetime) + wire
 
-    def one_way(self, event: QuicEvent) -> None:
-        try:
-            self._control.receive(event)
-        except ProtocolError as error:
-            raise Violation(error.error_code, error.reason_phrase) from None
-        if self._control.client_is_leaving:
+    def handle_unidirectional(self, event: QuicEvent) -> None:
+        self._control.receive(event)
+        if self._control.received_goaway:
             self._session.stop(Ending.GOAWAY)
 
     def go_away(self, first_refused: int | None = None) -> None:
-        """§5.2."""
+        """Sends a GOAWAY frame (RFC 9114 §5.2)."""
         stream_id = LAST_STREAM if first_refused is None else first_refused
         self._control.send(encode_frame(FrameType.GOAWAY, encode_uint_var(stream_id)))
 
-    def _rebuff(self, status: HTTPStatus) -> Rebuff:
+    def _rejection(self, status: HTTPStatus) -> RequestRejected:
         if status is HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
             self._session.gate.ledger.limits["http_header_bytes"] += 1
-        return Rebuff(_head(status, refusal_headers(status)))
+        return RequestRejected(_head(status, refusal_headers(status)))
+
+
+def _raise_violation(code: int, reason: str) -> None:
+    raise ProtocolViolation(code, reason) from None
 
 
 def _split(data: bytes) -> tuple[bytes, bytes]:
-    """The encoded head and the body (§4.1). Trailers and unknown frames mean nothing to us."""
+    """Returns a request's encoded headers and its body (§4.1). Trailers and unknown frames mean nothing to us."""
     buffer = Buffer(data=data)
     sections: list[bytes] = []
     body = b""
@@ -112,26 +112,26 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
             kind = buffer.pull_uint_var()
             payload = buffer.pull_bytes(buffer.pull_uint_var())
         except BufferReadError:
-            raise Violation(ErrorCode.H3_FRAME_ERROR, "the stream ended inside a frame") from None
+            raise ProtocolViolation(ErrorCode.H3_FRAME_ERROR, "the stream ended inside a frame") from None
         if kind == FrameType.HEADERS and len(sections) < 2:
             sections.append(payload)
         elif kind == FrameType.DATA and len(sections) == 1:
             body += payload
         elif kind in (FrameType.HEADERS, FrameType.DATA) or kind in _NOT_IN_REQUESTS:
-            raise Violation(ErrorCode.H3_FRAME_UNEXPECTED, "a frame is out of place in a request")
+            raise ProtocolViolation(ErrorCode.H3_FRAME_UNEXPECTED, "a frame is out of place in a request")
     raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 @lru_cache(maxsize=256)
 def _decode(head: bytes, limit: int) -> Headers:
-    """With no dynamic table, the same bytes mean the same on every connection. A client's POSTs repeat them."""
+    """Decodes a request's headers. With no dynamic table, the same bytes mean the same on every connection."""
     try:
         _, headers = pylsqpack.Decoder(0, 0, max_field_section_size=limit).feed_header(0, head)
         validate_request_headers(headers)
     except pylsqpack.FieldSectionTooLarge:
         raise Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE) from None
     except (pylsqpack.DecompressionFailed, pylsqpack.StreamBlocked):
-        raise Violation(ErrorCode.QPACK_DECOMPRESSION_FAILED, "a request's head cannot be decoded") from None
+        raise ProtocolViolation(ErrorCode.QPACK_DECOMPRESSION_FAILED, "a request's head cannot be decoded") from None
     except MessageError:
         raise Refusal(HTTPStatus.BAD_REQUEST) from None
     return headers
@@ -149,4 +149,4 @@ def _head(status: HTTPStatus, headers: Headers) -> bytes:
 
 
 _ENCODER = pylsqpack.Encoder()
-"""It is never given a dynamic table, so it serves all connections."""
+"""This QPACK encoder is never given a dynamic table, so it serves all connections."""

@@ -1,9 +1,11 @@
-"""One QUIC connection. It joins the shared socket, a dialect and a session."""
+"""One QUIC connection of a listener. It joins the shared socket, aioquic, the application protocol and a session."""
 
 import asyncio
 import math
+from functools import cached_property
 
 from aioquic.quic import events
+from aioquic.quic.connection import get_transport_parameters
 from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 
 from boundary.items import Answer, Client
@@ -12,51 +14,56 @@ from boundary.session import Session, Wait
 from boundary.states import Ending, State
 from boundary.waiting import Alarm
 from transports.endpoint import Endpoint
+from transports.quic_engine import ACK_DELAY, CLOCK_TICK, QuicServerEngine
 from transports.server.allowance import Allowance
 from transports.server.frontend import Frontend
-from transports.server.quic.connections import Connections
-from transports.server.quic.dialect import Dialect, Violation
-from transports.server.quic.engine import ACK_DELAY, CLOCK_TICK, Engine
+from transports.server.quic.application import ProtocolViolation, QuicApplication
+from transports.server.quic.connections import ConnectionTable
+from transports.server.quic.handshake import QuicHandshake
 from transports.server.quic.packets import is_initial
-from transports.server.quic.requests import Requests, StreamEvent
+from transports.server.quic.requests import RequestStreams, StreamEvent
+from transports.server.quic.responses import ResponseStreams
 from transports.server.udp_socket import Route
 
-KEEPALIVE_PING, FAREWELL_PING = range(2)
+KEEPALIVE_PING, SHUTDOWN_PING = range(2)
 SHORTEST_KEEPALIVE = 0.02
 STREAM_BYTES = 1024
-"""What an open stream costs beside its data. One frame can open many."""
+"""The memory that an open stream costs beside its data. One frame can open many streams."""
 FRAMES_PER_ANSWER = 8
-"""What reading an answer, or a part of one, earns the client: window updates, PINGs, a late cancellation."""
+"""The control frames, such as window updates and PINGs, that a client earns by reading an answer or a part of one."""
 MOST_INITIALS = 64
-"""Datagrams that begin with an Initial packet. A handshake needs a few; anyone can repeat one without end."""
+"""How many datagrams with an Initial packet a connection takes. A handshake needs a few, but anyone can repeat one."""
 
 
 class QuicLink:
     """An answer counts as delivered once the client has acknowledged all of it, and we do not close before that."""
 
     session: Session
+    _responses: ResponseStreams
 
     def __init__(
         self,
         endpoint: Endpoint,
         frontend: Frontend,
-        connections: Connections,
-        dialect: type[Dialect],
-        engine: Engine,
+        connections: ConnectionTable,
+        application: type[QuicApplication],
+        engine: QuicServerEngine,
+        handshake: QuicHandshake,
         address: str,
     ) -> None:
         self._endpoint = endpoint
         self._frontend = frontend
         self._connections = connections
-        self._dialect = dialect
+        self._application = application
         self._engine = engine
+        self._handshake = handshake
         self._address = address
-        self._requests: Requests | None = None
-        """From the end of the handshake."""
-        self._violation: Violation | None = None
+        self._requests: RequestStreams | None = None
+        """None until the handshake is complete."""
+        self._violation: ProtocolViolation | None = None
         self._initials = 0
-        self._last_call = False
-        """The client has acknowledged our request to stop."""
+        self._stop_acknowledged = False
+        """Whether the client has acknowledged the PING with which we began to stop."""
         self._loop = asyncio.get_running_loop()
         self._now = self._sent_at = self._loop.time()
         self._awaiting_since = math.inf
@@ -67,6 +74,10 @@ class QuicLink:
 
     # The listener's side.
 
+    def attach(self, session: Session) -> None:
+        self.session = session
+        self._responses = ResponseStreams(self._engine, session)
+
     def receive(self, datagrams: list[tuple[bytes, Route]]) -> None:
         datagrams = [each for each in datagrams if not is_initial(each[0]) or self._takes_initial()]
         if self.session.state is State.CLOSED or not datagrams:
@@ -76,18 +87,17 @@ class QuicLink:
             for data, route in datagrams:
                 engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
             self._handle_events()
-            if self.session.unacknowledged:
-                self._report_outcomes()
+            responses = self._responses
+            progress = responses.report_acknowledged() if responses.unacknowledged else 0
             if engine.is_closing():
-                closed = Ending.CLIENT_CLOSE if self._requests else Ending.HANDSHAKE_ABORTED
-                self.session.close(closed if engine.closed_by_client else Ending.PROTOCOL_ERROR)
+                self._handle_close()
                 return
-            if engine.unacknowledged and (progress := engine.collect_acknowledged()):
+            if progress:
                 self.session.received(Wait.READER)
                 self._allowance.left += FRAMES_PER_ANSWER + progress // 128
             # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
-            urgent = engine.waste or engine.unsent or engine.short_of_streams or not self._requests
-            if engine.waste:
+            urgent = engine.wasted_frames or responses.unsent or engine.short_of_streams or not self._requests
+            if engine.wasted_frames:
                 self._charge()
             if urgent:
                 self._transmit()
@@ -101,20 +111,19 @@ class QuicLink:
 
     def send(self, answers: list[Answer]) -> None:
         assert self._requests
-        engine, response = self._engine, self._requests.dialect.response
+        engine, response = self._engine, self._requests.application.response
         for stream_id, wire, lifetime in answers:
-            engine.owed.remove(stream_id)
-            if not engine.respond(stream_id, response(wire, lifetime), answer=True):
-                self.session.withheld(1, Ending.STREAM_RESET, [stream_id])
-        engine.acknowledge_now(self._tick())
+            engine.resolving.remove(stream_id)
+            self._responses.add(stream_id, response(wire, lifetime), True)
+        self._tick()
         self._transmit()
         self._review()
 
     def stop_input(self) -> None:
         """The PING's acknowledgement shows that the queries sent before it have had time to arrive."""
         assert self._requests
-        self._requests.dialect.go_away()
-        self._engine.send_ping(FAREWELL_PING)
+        self._requests.application.go_away()
+        self._engine.send_ping(SHUTDOWN_PING)
         self.session.expect(Wait.LAST_QUERIES)
         self._transmit_at = self._tick()  # not now: we may be in the middle of a read
         self._arm(self._now)
@@ -122,19 +131,19 @@ class QuicLink:
     def finish(self) -> None:
         assert self._requests
         self._requests.reject_arriving()
-        self._requests.dialect.go_away(self._requests.first_unaccepted)
-        self._engine.acknowledge_now(self._tick())
+        self._requests.application.go_away(self._requests.first_unaccepted)
+        self._tick()
         self._transmit()
         self._review()
 
     def release(self) -> None:
         if self._timer:
             self._timer.disarm()
-        farewell: list[tuple[bytes, Route]] = []
+        closing: list[tuple[bytes, Route]] = []
         try:
-            farewell = self._farewell()
+            closing = self._close_connection()
         finally:
-            self._connections.remove(self, farewell)
+            self._connections.remove(self, closing)
 
     # Input.
 
@@ -154,41 +163,60 @@ class QuicLink:
                 self._connections.add_id(self, event.connection_id)
             elif isinstance(event, events.ConnectionIdRetired):
                 self._connections.remove_id(self, event.connection_id)
-            elif isinstance(event, events.PingAcknowledged) and event.uid == FAREWELL_PING:
-                self._last_call = True
+            elif isinstance(event, events.PingAcknowledged) and event.uid == SHUTDOWN_PING:
+                self._stop_acknowledged = True
         if self._requests:
             self._requests.submit()
 
     def _begin(self) -> None:
-        endpoint = self._endpoint
+        endpoint, handshake = self._endpoint, self._handshake
         self._connections.unproven.discard(self)
         self.session.established()
-        self._engine.issue_ticket()
-        client = Client(self._address, endpoint.scheme, True, False, False, endpoint.path, *self._engine.shown())
-        dialect = self._dialect(self._engine, self.session, client, endpoint, self._frontend)
-        self._requests = Requests(self._engine, self.session, dialect)
+        self._engine.send_tls_message(handshake.new_ticket(self._engine.tls))
+        name, key = handshake.server_name, handshake.client_key(self._engine.tls)
+        client = Client(self._address, endpoint.scheme, True, False, False, endpoint.path, name, key)
+        application = self._application(self._engine, self.session, client, endpoint, self._frontend)
+        self._requests = RequestStreams(self._engine, self.session, application, self._responses)
 
     def _handle_stream(self, event: StreamEvent) -> None:
         assert self._requests  # 0-RTT is off
         try:
             self._requests.handle(event)
-        except Violation as violation:
+        except ProtocolViolation as violation:
             self._give_up(violation, Ending.PROTOCOL_ERROR)
 
+    def _handle_close(self) -> None:
+        """Ends the session after the client has closed the connection, or broken the rules of QUIC.
+
+        kdig closes as soon as it has its answer, and sends no ACK frame. So a close without an error acknowledges
+        what had time to arrive, unless an acknowledgement is overdue. Up to 20 ms are taken off the round trip,
+        because the handshake's samples include the client's cryptography.
+        """
+        engine = self._engine
+        if engine.closed_by_us:
+            self.session.close(Ending.PROTOCOL_ERROR)
+            return
+        if self.session.unacknowledged and not engine.acknowledgement_is_overdue:
+            round_trip = engine.get_statistics().min_rtt
+            if round_trip and engine.client_error_code() in (0, self._application.CODES.no_error):
+                slack = min(round_trip / 2, ACK_DELAY) + ACK_DELAY
+                self._responses.assume_acknowledged(engine.received_at - round_trip + slack)
+        self.session.close(Ending.CLIENT_CLOSE if self._requests else Ending.HANDSHAKE_ABORTED)
+
     def _charge(self) -> None:
-        """For frames that made us work and brought no query."""
-        waste, self._engine.waste = self._engine.waste, 0
+        """Takes the frames that brought no query out of the client's allowance, and ends a flood of them."""
+        waste, self._engine.wasted_frames = self._engine.wasted_frames, 0
         if self._allowance.spend(waste, self._now):
             return
         if not self._violation:
             self.session.gate.ledger.limits["control_frames"] += 1
-            self._give_up(Violation(self._dialect.CODES.excessive_load, "too many frames"), Ending.FLOOD)
+            self._give_up(ProtocolViolation(self._application.CODES.excessive_load, "too many frames"), Ending.FLOOD)
         # It goes on, and unlike a TCP connection it cannot be left unread.
         if self._allowance.left < -self._frontend.limits.control_frames:
             self.session.close(Ending.FLOOD)
 
-    def _give_up(self, violation: Violation, ending: Ending) -> None:
-        """Accepts no more. The answers that are owed still go out, and then the error."""
+    def _give_up(self, violation: ProtocolViolation, ending: Ending) -> None:
+        """Accepts no more queries. The answers that are owed still go out, and then the error."""
         self._violation = self._violation or violation.with_traceback(None)
         self.session.end_input(ending)
 
@@ -202,23 +230,12 @@ class QuicLink:
             send(data, route)
             self._sent_at = self._now
         self._handle_events()  # new connection IDs
-        if engine.unsent:
-            sent, cancelled = engine.collect_sent(self._now)
-            if sent:
-                self.session.sent(len(sent))
-            if cancelled:
-                self.session.withheld(len(cancelled), Ending.STREAM_RESET, cancelled)
+        if self._responses.unsent:
+            self._responses.report_sent(self._now)
 
-    def _report_outcomes(self) -> None:
-        acknowledged, cancelled = self._engine.collect_outcomes(self._dialect.CODES.no_error)
-        if acknowledged:
-            self.session.acknowledged(len(acknowledged), acknowledged)
-        if cancelled:
-            self.session.lost(len(cancelled), Ending.STREAM_RESET, cancelled)
-
-    def _farewell(self) -> list[tuple[bytes, Route]]:
-        """Our CONNECTION_CLOSE. There is none after the client's own, or after QUIC's idle timeout."""
-        codes = self._dialect.CODES
+    def _close_connection(self) -> list[tuple[bytes, Route]]:
+        """Returns the datagrams of our CONNECTION_CLOSE. There is none after the client's own or the idle timeout."""
+        codes = self._application.CODES
         if not self._requests:
             self._engine.close(QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING)
         elif self._violation:
@@ -229,27 +246,30 @@ class QuicLink:
             self._engine.close(codes.excessive_load, reason_phrase=str(self.session.ending))
         else:
             self._engine.close(codes.no_error)
-        return self._engine.last_datagrams(self._tick())
+        return self._engine.closing_datagrams(self._tick())
 
     def _review(self) -> None:
         """Brings the state, the deadlines and the count of held bytes in line with what is buffered."""
-        engine, session, requests = self._engine, self.session, self._requests
+        engine, session, requests, responses = self._engine, self.session, self._requests, self._responses
         if session.state is State.CLOSED:
             return
         closing = session.state is State.CLOSING
-        if closing and not engine.unacknowledged:
+        if closing and not responses.unacknowledged:
             session.close(Ending.SHUTDOWN)
             return
-        arriving = engine.disordered_bytes + (requests.arriving_bytes if requests else 0)
-        if self._last_call and not arriving:
+        arriving = engine.incomplete_bytes + (requests.arriving_bytes if requests else 0)
+        if self._stop_acknowledged and not arriving:
             session.end_input()
         (session.expect if arriving and session.accepting else session.received)(Wait.MESSAGE)
-        (session.expect if engine.unsent or closing else session.received)(Wait.READER)
-        awaiting = engine.unacknowledged and engine.in_flight
+        (session.expect if responses.unsent or closing else session.received)(Wait.READER)
+        awaiting = responses.unacknowledged and engine.awaits_acknowledgement
         self._awaiting_since = min(self._awaiting_since, self._now) if awaiting else math.inf
-        self._arm(min(engine.get_timer() or math.inf, self._transmit_at, self._ping_at(), self._vanishes_at()))
-        spare_streams = max(0, engine.open_requests - len(engine.owed))
-        session.gate.hold(session, arriving + engine.unacknowledged_bytes + spare_streams * STREAM_BYTES)
+        if self._transmit_at < math.inf:  # that is soon enough for whatever else is due
+            self._arm(self._transmit_at)
+        else:
+            self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))
+        spare_streams = max(0, engine.open_requests - len(engine.resolving))
+        session.gate.hold(session, arriving + responses.held_bytes + spare_streams * STREAM_BYTES)
 
     # Time. As in the session, the timer is moved only to an earlier time.
 
@@ -259,12 +279,17 @@ class QuicLink:
 
     def _ping_at(self) -> float:
         """While answers are owed, neither side's idle timeout may pass (RFC 9000 §10.1.2)."""
-        if not self.session.pending:
-            return math.inf
-        return self._sent_at + max(self._engine.agreed_idle_timeout / 3, SHORTEST_KEEPALIVE)
+        return self._sent_at + self._ping_interval if self.session.pending else math.inf
+
+    @cached_property
+    def _ping_interval(self) -> float:
+        ours = self._engine.configuration.idle_timeout
+        theirs = get_transport_parameters(self._engine.tls.received_extensions or []).max_idle_timeout
+        return max(min(ours, theirs / 1000 if theirs else ours) / 3, SHORTEST_KEEPALIVE)
 
     def _vanishes_at(self) -> float:
-        when = max(self._awaiting_since, self._engine.heard_at) + self.session.gate.times.write_timeout
+        """Returns when a client that owes us an acknowledgement, and stays silent, counts as gone."""
+        when = max(self._awaiting_since, self._engine.received_at) + self.session.gate.times.write_timeout
         return when if when > self._now else postponed(when)
 
     def _arm(self, when: float) -> None:
@@ -286,6 +311,7 @@ class QuicLink:
             self._arm(self._due_at)
             return
         try:
+            engine.get_timer()  # aioquic brings its loss timer up to date only here
             engine.handle_timer(self._now)
             if engine.is_closing() or self._now >= self._vanishes_at():
                 session.close(self._silence_means())
@@ -301,4 +327,4 @@ class QuicLink:
     def _silence_means(self) -> Ending:
         if not self._requests:
             return Ending.HANDSHAKE_TIMEOUT
-        return Ending.VANISHED if self.session.pending or self._engine.unacknowledged else Ending.IDLE
+        return Ending.VANISHED if self.session.pending or self._responses.unacknowledged else Ending.IDLE

@@ -1,4 +1,4 @@
-"""A QUIC socket: finds each datagram's connection, and decides who may open one."""
+"""The listener of a QUIC socket, which finds each datagram's connection and decides who may open one."""
 
 import asyncio
 import logging
@@ -13,29 +13,31 @@ from boundary.delay import TARGET
 from boundary.networks import within
 from boundary.session import GRACE_SECONDS
 from transports.endpoint import Endpoint
+from transports.quic_engine import QuicServerEngine
+from transports.server.affinity import sibling_id
 from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
 from transports.server.quic import packets
-from transports.server.quic.connections import Connection, Connections
-from transports.server.quic.dialect import Dialect
-from transports.server.quic.doq import Doq
-from transports.server.quic.engine import Engine
-from transports.server.quic.http3 import Http3
+from transports.server.quic.application import QuicApplication
+from transports.server.quic.connections import ConnectionTable, DatagramReceiver
+from transports.server.quic.doq import DoqApplication
+from transports.server.quic.handshake import QuicHandshake
+from transports.server.quic.http3 import Http3Application
 from transports.server.quic.keys import check_key
 from transports.server.quic.link import QuicLink
-from transports.server.quic.retry import Retries
+from transports.server.quic.retry import RetryTokens
 from transports.server.udp_socket import Route, UdpSocket
 
 log = logging.getLogger(__name__)
 
 BATCH = 64
-"""Datagrams that are read together."""
+"""How many datagrams are read together."""
 BEHIND_SECONDS = 4 * TARGET
 """A socket that has not been empty for this long is not keeping up, and open sessions wait in it too."""
 RETRIES_WHEN_BEHIND = 16
-"""In one batch, each to another address."""
+"""How many Retry packets one batch gets while the socket is behind. Each goes to another address."""
 WINDOW_BYTES = 2**17
-"""Flow control, for a stream and for a connection: the largest request fits. aioquic lets it grow 16-fold."""
+"""The flow control window of a stream and of a connection. The largest request fits, and it may grow 16-fold."""
 LONGEST_IDLE_SECONDS = 2**31
 
 
@@ -46,20 +48,20 @@ class QuicListener:
         check_key(frontend.tls.credentials)
         self.frontend = frontend
         self.udp = UdpSocket(sock)
-        self.connections = Connections(self.udp, self._close_if_unused)
+        self.connections = ConnectionTable(self.udp, self._close_if_unused)
         self._credentials = self._last_checked = frontend.tls.credentials
-        self._retries = Retries(frontend.secret or os.urandom(32))
+        self._retries = RetryTokens(frontend.secret or os.urandom(32))
         self._loop = asyncio.get_running_loop()
         self._full_since = math.inf
         """Since when every read has left datagrams in the socket."""
         self._retried: set[str] = set()
-        """In this batch."""
+        """The addresses that have had a Retry in this batch."""
         self.open(endpoint)
 
     def open(self, endpoint: Endpoint) -> None:
         """Takes new sessions as this endpoint, also after `close`. Open ones stay as they began."""
         self.endpoint = endpoint
-        self.dialect: type[Dialect] = Doq if endpoint.scheme == "quic" else Http3
+        self.application: type[QuicApplication] = DoqApplication if endpoint.scheme == "quic" else Http3Application
         self._closing = False
         self._loop.add_reader(self.udp.socket, self._read)
 
@@ -78,7 +80,7 @@ class QuicListener:
             self.udp.socket.close()
 
     def _read(self) -> None:
-        """Strangers' datagrams are quickly dealt with, and those of open sessions must not queue up behind them."""
+        """Reads several batches if need be, so that open sessions do not queue up behind a flood of other datagrams."""
         began = self._loop.time()
         while len(datagrams := self.udp.receive(BATCH)) == BATCH:
             self._full_since = min(self._full_since, began)
@@ -90,8 +92,8 @@ class QuicListener:
 
     def _dispatch(self, datagrams: list[tuple[bytes, Route]]) -> None:
         proxies = self.frontend.proxy.protocol_from
-        arrivals: dict[Connection, list[tuple[bytes, Route]]] = {}
-        strangers = []
+        arrivals: dict[DatagramReceiver, list[tuple[bytes, Route]]] = {}
+        unmatched = []
         for data, route in datagrams:
             address = route[0][0]
             if proxies:
@@ -100,16 +102,16 @@ class QuicListener:
             if link := self.connections.by_id.get(connection_id):
                 arrivals.setdefault(link, []).append((data, route))
             else:
-                strangers.append((connection_id, data, route, address))
+                unmatched.append((connection_id, data, route, address))
         for link, own in arrivals.items():
             link.receive(own)
         self._retried.clear()
-        for stranger in strangers:
-            self._greet(*stranger)
+        for datagram in unmatched:
+            self._handle_unmatched(*datagram)
 
-    def _greet(self, connection_id: bytes, data: bytes, route: Route, address: str) -> None:
+    def _handle_unmatched(self, connection_id: bytes, data: bytes, route: Route, address: str) -> None:
         """Deals with a datagram that belongs to no connection."""
-        if self.connections.repeat_farewell(connection_id, len(data)) or not packets.could_open(data):
+        if self.connections.repeat_close(connection_id, len(data)) or not packets.could_open(data):
             return
         if reply := packets.version_negotiation(data):
             self.udp.send(reply, route)
@@ -127,7 +129,7 @@ class QuicListener:
             gate.begin_handshake(address, partial(self._receive_initial, initial, route, address, first_id))
 
     def _needs_proof(self, address: str) -> bool:
-        """A forged address must not fill a limit, nor take its owner's place in the queue."""
+        """Tells whether to send a Retry. A forged address must not fill a limit, nor take its owner's turn."""
         gate = self.frontend.gate
         return (
             len(self.connections.unproven) >= self.frontend.limits.quic_unproven
@@ -154,16 +156,20 @@ class QuicListener:
             link.receive([(initial.data, route)])
 
     def _admit(self, initial: packets.Initial, route: Route, address: str, first_id: bytes | None) -> QuicLink | None:
-        """`first_id` is from the token, if the client has proven its address."""
+        """Opens a connection, or refuses it. `first_id` comes from the token, if the client has proven its address."""
         gate, chosen_id = self.frontend.gate, initial.header.destination_cid
         retry = chosen_id if first_id else None
-        engine = Engine(self._configuration(), first_id or chosen_id, retry, self.frontend)
-        link = QuicLink(self.endpoint, self.frontend, self.connections, self.dialect, engine, address)
+        assert self.frontend.tls
+        handshake = QuicHandshake(self.frontend.tls, self.application.ALPN)
+        new_id = partial(sibling_id, chosen_id, packets.ID_BYTES, self.frontend.workers)
+        streams = gate.limits.queries_per_session
+        engine = QuicServerEngine(self._configuration(), first_id or chosen_id, retry, handshake, new_id, streams)
+        link = QuicLink(self.endpoint, self.frontend, self.connections, self.application, engine, handshake, address)
         session = None if self._closing else gate.open(link, self.endpoint.scheme, address)
         if not session:
             self.udp.send(initial.refusal(), route)
             return None
-        link.session = session
+        link.attach(session)
         if not first_id:
             self.connections.unproven.add(link)
         self.connections.add_id(link, chosen_id)
@@ -176,7 +182,7 @@ class QuicListener:
         idle_timeout = self.frontend.gate.times.idle_timeout + 2 * GRACE_SECONDS
         return QuicConfiguration(
             is_client=False,
-            alpn_protocols=[self.dialect.ALPN],
+            alpn_protocols=[self.application.ALPN],
             supported_versions=[packets.VERSION],
             connection_id_length=packets.ID_BYTES,
             certificate=self._credentials.chain[0],

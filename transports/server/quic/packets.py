@@ -16,26 +16,26 @@ from aioquic.quic.packet_builder import QuicPacketBuilder
 
 VERSION = QuicProtocolVersion.VERSION_1
 ID_BYTES = 8
-"""Of our connection IDs. A client's first choice is at least as long (RFC 9000 §7.2)."""
+"""The length of our connection IDs. A client's first choice is at least as long (RFC 9000 §7.2)."""
 
 _LONG_HEADER = 0x80
 _TYPE_BITS = 0x30
 
 
 def destination(data: bytes) -> bytes:
-    """The connection ID, from the part of the header that all versions share (RFC 8999 §5)."""
+    """Returns the destination connection ID, from the part of the header that all versions share (RFC 8999 §5)."""
     if len(data) > 5 and data[0] & _LONG_HEADER:
         return data[6 : 6 + data[5]]
     return data[1 : 1 + ID_BYTES]
 
 
 def could_open(data: bytes) -> bool:
-    """Nothing smaller gets a reply, so a forged address gains no amplification (RFC 9000 §14.1)."""
+    """Tells whether a datagram could open a connection. A small one gets no reply to amplify it (RFC 9000 §14.1)."""
     return len(data) >= SMALLEST_MAX_DATAGRAM_SIZE and bool(data[0] & _LONG_HEADER)
 
 
 def version_negotiation(data: bytes) -> bytes | None:
-    """The reply to a datagram that could open a connection, if it is of another version (RFC 9000 §6.1)."""
+    """Returns the reply to a datagram that could open a connection, if it is of another version (RFC 9000 §6.1)."""
     if int.from_bytes(data[1:5]) in (VERSION, QuicProtocolVersion.NEGOTIATION):
         return None
     ours = destination(data)
@@ -45,7 +45,7 @@ def version_negotiation(data: bytes) -> bytes | None:
 
 
 def is_initial(data: bytes) -> bool:
-    """Whether a datagram of our version begins with an Initial packet (RFC 9000 §17.2.2)."""
+    """Tells whether a datagram of our version begins with an Initial packet (RFC 9000 §17.2.2)."""
     return bool(data) and data[0] & (_LONG_HEADER | _TYPE_BITS) == _LONG_HEADER
 
 
@@ -61,7 +61,7 @@ class Initial:
         self._payload_at = buffer.tell()
 
     def decrypts(self) -> bool:
-        """Deriving the keys costs several times as much as a Retry."""
+        """Tells whether the packet is whole and well formed. Deriving its keys costs several times a Retry."""
         self._keys = CryptoPair()
         self._keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
         try:
@@ -71,7 +71,7 @@ class Initial:
         return True
 
     def refusal(self) -> bytes:
-        """After `decrypts` (RFC 9000 §5.2.2)."""
+        """Returns a datagram that refuses the connection (RFC 9000 §5.2.2). Call `decrypts` first."""
         builder = QuicPacketBuilder(
             host_cid=self.header.destination_cid,
             peer_cid=self.header.source_cid,

@@ -5,46 +5,52 @@ from aioquic.quic.connection import stream_is_unidirectional
 
 from boundary.items import Query
 from boundary.session import Session, Wait
-from transports.server.quic.dialect import Dialect, Rebuff
-from transports.server.quic.engine import Engine
+from transports.quic_engine import QuicServerEngine
+from transports.server.quic.application import QuicApplication, RequestRejected
+from transports.server.quic.responses import ResponseStreams
 
 StreamEvent = events.StreamDataReceived | events.StreamReset | events.StopSendingReceived
 
 
-class Requests:
-    def __init__(self, engine: Engine, session: Session, dialect: Dialect) -> None:
-        self.dialect = dialect
+class RequestStreams:
+    """Gathers the bytes of each request, and submits the queries of one read to the session together."""
+
+    def __init__(
+        self, engine: QuicServerEngine, session: Session, application: QuicApplication, responses: ResponseStreams
+    ) -> None:
+        self.application = application
         self.arriving: dict[int, bytearray] = {}
         self.arriving_bytes = 0
         self.first_unaccepted = 0
         """No stream from this ID up has been accepted."""
         self._engine = engine
         self._session = session
+        self._responses = responses
         self._turned_away: set[int] = set()
         """Streams that have had their response while the client is still sending."""
         self._queries: list[Query] = []
 
     def handle(self, event: StreamEvent) -> None:
-        """Raises Violation. STOP_SENDING needs nothing: aioquic resets our half, and the answer finds it so."""
+        """Handles an event on a stream, or raises ProtocolViolation. After STOP_SENDING, aioquic resets our half."""
         stream_id = event.stream_id
         if stream_is_unidirectional(stream_id):
-            self._engine.waste += 1
-            self.dialect.one_way(event)
+            self._engine.wasted_frames += 1
+            self.application.handle_unidirectional(event)
         elif isinstance(event, events.StreamDataReceived):
             if stream_id not in self._turned_away:
                 self._receive(stream_id, event.data, event.end_stream)
             elif event.end_stream:
                 self._turned_away.remove(stream_id)
             else:
-                self._engine.waste += 1
+                self._engine.wasted_frames += 1
         elif isinstance(event, events.StopSendingReceived):
-            self._engine.waste += 1
+            self._engine.wasted_frames += 1
         elif stream_id in self._turned_away:
             self._turned_away.remove(stream_id)
         else:  # reset before its FIN. Our half must end too, or the stream's credit would never return.
-            self._engine.waste += 1
+            self._engine.wasted_frames += 1
             self._take(stream_id)
-            self._engine.reset_stream(stream_id, self.dialect.CODES.cancelled)
+            self._engine.reset_stream(stream_id, self.application.CODES.cancelled)
 
     def submit(self) -> None:
         """Hands over the queries that `handle` has gathered."""
@@ -70,31 +76,31 @@ class Requests:
                 self._session.gate.ledger.limits["queries_per_session"] += 1
                 self._turn_away(stream_id, ended)
             elif ended:
-                self._queries.append((stream_id, *self.dialect.query(self._take(stream_id) + data)))
-                self._engine.owed.add(stream_id)
+                self._queries.append((stream_id, *self.application.query(self._take(stream_id) + data)))
+                self._engine.resolving.add(stream_id)
                 self.first_unaccepted = max(self.first_unaccepted, stream_id + 4)
             else:
                 start = self.arriving.setdefault(stream_id, bytearray())
                 start += data
                 self.arriving_bytes += len(data)
-                self.dialect.check_start(start)
-        except Rebuff as rebuff:
-            self._turn_away(stream_id, ended, rebuff.response, rebuff.code)
+                self.application.check_start(start)
+        except RequestRejected as rejection:
+            self._turn_away(stream_id, ended, rejection.response)
 
     def _take(self, stream_id: int) -> bytes:
         start = self.arriving.pop(stream_id, b"")
         self.arriving_bytes -= len(start)
         return bytes(start)
 
-    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"", code: int | None = None) -> None:
-        engine, codes = self._engine, self.dialect.CODES
-        code = codes.rejected if code is None else code
-        engine.waste += 1
+    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"") -> None:
+        """Ends a stream that is not accepted, with this response or else with a reset that invites another try."""
+        engine, codes = self._engine, self.application.CODES
+        engine.wasted_frames += 1
         self._take(stream_id)
         if response:
-            engine.respond(stream_id, response, answer=False)
+            self._responses.add(stream_id, response, False)
         else:
-            engine.reset_stream(stream_id, code)
+            engine.reset_stream(stream_id, codes.rejected)
         if not ended:
             self._turned_away.add(stream_id)
-            engine.stop_stream(stream_id, codes.no_error if response else code)
+            engine.stop_stream(stream_id, codes.no_error if response else codes.rejected)

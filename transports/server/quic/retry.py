@@ -16,7 +16,7 @@ _MAC_BYTES = 16
 _START = b"\xf0" + VERSION.to_bytes(4)
 
 
-class Retries:
+class RetryTokens:
     """A token is the client's first connection ID and a MAC. The same hash gives the ID that it must use next.
 
     The periods follow the loop's clock. That is the system's monotonic one, so the workers agree on it.
@@ -29,7 +29,7 @@ class Retries:
         self._clock = asyncio.get_running_loop().time
 
     def packet(self, address: str, first_id: bytes, client_id: bytes) -> bytes:
-        """The reply to an Initial with this destination and source (RFC 9000 §17.2.5, RFC 9001 §5.8)."""
+        """Returns the Retry for an Initial with these destination and source IDs (RFC 9000 §17.2.5, RFC 9001 §5.8)."""
         digest = self._digest(address, first_id, 0)
         packet = b"%b%c%b%c%b%b%b" % (
             _START, len(client_id), client_id, ID_BYTES, digest[:ID_BYTES], first_id, digest[ID_BYTES:]
@@ -38,7 +38,7 @@ class Retries:
         return packet + self._integrity.encrypt(RETRY_AEAD_NONCE_VERSION_1, b"", pseudo_packet)
 
     def first_id(self, address: str, connection_id: bytes, token: bytes) -> bytes | None:
-        """None for a token that is not ours, was changed or has expired."""
+        """Returns the client's first connection ID, or None if the token is not ours, was changed or has expired."""
         first_id, shown = token[:-_MAC_BYTES], connection_id + token[-_MAC_BYTES:]
         good = first_id and any(hmac.compare_digest(shown, self._digest(address, first_id, age)) for age in (0, 1))
         return first_id if good else None

@@ -8,13 +8,13 @@ from aioquic.h3.connection import H3Connection
 from aioquic.quic.connection import QuicConnection
 from aioquic.quic.recovery import QuicPacketPacer
 
-from transports.server.quic import engine
+from transports import quic_engine as engine
 
 OVERRIDES = [
-    (engine.Engine, QuicConnection, "_initialize"),
-    (engine.Engine, QuicConnection, "_payload_received"),
-    (engine.Engine, QuicConnection, "_write_connection_limits"),
-    (engine.Engine, QuicConnection, "_write_stream_frame"),
+    (engine.QuicServerEngine, QuicConnection, "_initialize"),
+    (engine.QuicServerEngine, QuicConnection, "_payload_received"),
+    (engine.QuicServerEngine, QuicConnection, "_write_connection_limits"),
+    (engine.QuicServerEngine, QuicConnection, "_replenish_connection_ids"),
     (engine.ControlStreams, H3Connection, "_get_local_settings"),
     (engine._Pacer, QuicPacketPacer, "update_rate"),
 ]
@@ -27,7 +27,9 @@ def test_what_we_override_is_still_there(ours, theirs, name):
     )
 
 
-@pytest.mark.parametrize("name", ["_ack_delay", "_logger", "_handshake_deadline", "_pacer"])
+@pytest.mark.parametrize(
+    "name", ["_ack_delay", "_logger", "_handshake_deadline", "_pacer", "_local_initial_source_connection_id"]
+)
 def test_what_we_assign_is_still_read(name):
     """An assignment to a name that has gone would fail silently."""
     nodes = ast.walk(ast.parse(inspect.getsource(inspect.getmodule(QuicConnection))))

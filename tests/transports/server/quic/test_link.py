@@ -12,7 +12,7 @@ pytestmark = pytest.mark.parametrize("scheme", ["quic", "h3"])
 
 
 def codes(lab):
-    return lab.listener.dialect.CODES
+    return lab.listener.application.CODES
 
 
 @in_virtual_time
@@ -221,9 +221,10 @@ async def test_a_long_connection_neither_runs_dry_nor_grows(scheme):
         streams += [peer.send() for _ in range(100)]
         await sleep(0.5)
     assert all(peer.answer(stream) == ANSWER for stream in streams)
-    engine = next(iter(lab.listener.connections.by_id.values()))._engine
-    assert len(engine._streams) <= 4
-    assert (engine.owed, engine.unacknowledged, lab.gate.buffered_bytes, lab.endings) == (set(), {}, 0, [])
+    link = next(iter(lab.listener.connections.by_id.values()))
+    assert len(link._engine._streams) <= 4
+    assert (link._engine.resolving, link._responses.unacknowledged) == (set(), [])
+    assert (lab.gate.buffered_bytes, lab.endings) == (0, [])
 
 
 @in_virtual_time
