@@ -13,7 +13,7 @@ cdef class Scheduler:
     cdef dict __dict__, _lanes, _running
     cdef public Py_ssize_t sockets
     cdef object _round
-    cdef Py_ssize_t _sockets_held, _queued, _refused, _newcomers, _starts_left
+    cdef Py_ssize_t _sockets_held, _queued, _admitted, _refused, _newcomers, _starts_left
     cdef bint _turn_due
     cdef double _cost, _refusal_rate
 

@@ -62,7 +62,7 @@ class Scheduler:
         self._lanes: dict[tuple[str, Route], Lane] = {}
         self._round: deque[Lane] = deque()
         self._running: dict[Route, int] = {}
-        self._sockets_held = self._queued = self._refused = self._newcomers = 0
+        self._sockets_held = self._queued = self._admitted = self._refused = self._newcomers = 0
         self._cost = LEAST_COST
         """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
         self._refusal_rate = 0.0
@@ -92,6 +92,7 @@ class Scheduler:
         lane = self._lanes.get((network, route)) or self._lanes.setdefault((network, route), Lane(network, route))
         lane.queue.append((deadline, start))
         self._queued += 1
+        self._admitted += 1
         if len(lane.queue) == 1:
             lane.formed = now
             if self._starts_left and not self._turn_due and self._free_slots(lane.running, route) > 0:
@@ -162,13 +163,15 @@ class Scheduler:
         if now - planned > TARGET:  # our own stall makes no burst a flood
             for lane in self._round:
                 lane.formed = min(now, lane.formed + now - planned)
+        # Taking a burst in is done only once, so the time that it adds to a turn is not put down to the starts.
+        work = max(1, self._pace, self._admitted // 3)
         # One stall says little about the next turn, so a sample counts as four times the estimate at most.
-        sample = min((now - planned) / max(1, self._pace), 4 * self._cost) if not self._starts_left else 0.0
+        sample = min((now - planned) / work, 4 * self._cost) if not self._starts_left else 0.0
         self._cost = max(LEAST_COST, self._cost + (sample - self._cost) / 8)
         self._refusal_rate += (self._refused - self._refusal_rate * (now - planned)) / max(now - planned, 0.05)
         flooded = self._refusal_rate > FLOOD_RATE
         fewest = max(FEWEST, min(MOST // 2, self._refused // REFUSALS_PER_START) if flooded else 0)
-        self._refused = self._newcomers = 0
+        self._admitted = self._refused = self._newcomers = 0
         self._pace = self._starts_left = max(fewest, min(MOST, int(self._pace * TURN / max(now - planned, TURN / 2))))
         self._turn_due, passed_over = False, 0
         while self._starts_left and passed_over < len(self._round):

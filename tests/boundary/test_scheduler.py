@@ -83,3 +83,16 @@ def test_a_pause_postpones_the_deadline_of_a_miss_that_waits_for_a_slot():
         return [when - began for when in started]
 
     assert virtual.run(main()) == pytest.approx([0, 6.5 + 1.5], abs=0.01)
+
+
+def test_the_time_to_take_a_burst_in_does_not_count_as_the_cost_of_its_starts():
+    async def main():
+        loop, scheduler = asyncio.get_running_loop(), Scheduler()
+        for _ in range(10):
+            for _ in range(500):
+                assert not scheduler.refusal("burst", ROUTE, loop.time(), 2.5)
+                scheduler.submit("burst", ROUTE, loop.time(), loop.time() + 5, lambda _: None)
+            virtual.spend(0.02)
+            await asyncio.sleep(0)
+
+    virtual.run(main())
