@@ -50,7 +50,7 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def make_folder(folder: Path) -> None:
@@ -58,7 +58,7 @@ def make_folder(folder: Path) -> None:
     if not folder.exists():
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
+        sync_folder(folder.parent)
 
 
 def is_owners_alone(folder: Path, owner: int | None = None) -> bool:
@@ -67,7 +67,7 @@ def is_owners_alone(folder: Path, owner: int | None = None) -> bool:
     return status.st_uid == (os.geteuid() if owner is None else owner) and not status.st_mode & 0o077
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """A new name is on disk only once its folder is."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)

@@ -39,6 +39,8 @@ COMMANDS = {
     "portal": "use the network's own resolver for a few minutes, to reach its login page",
     "doctor": "try what the configuration needs of this machine and network",
     "setup": "print the settings that point a client at this server",
+    "backup": "save the settings, keys, lists and history in one file, also while the server runs",
+    "restore": "put a backup back, while the server is stopped",
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",
 }

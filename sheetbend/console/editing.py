@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from sheetbend.base.errors import UserError
 from sheetbend.config.stored import CONFIGURING, KINDS, Action
+from sheetbend.console import backup
 from sheetbend.control.plane import ControlPlane
 
 BODY_BYTES = 2**20
@@ -54,7 +55,7 @@ def routes(plane: ControlPlane) -> list[Route]:
         handlers |= {f"GET /{kind}": partial(show, kind), f"DELETE /{kind}": partial(remove, kind)}
     for kind in CONFIGURING:
         handlers |= {f"POST /{kind}": partial(add, kind), f"PATCH /{kind}": partial(edit, kind)}
-    return [_route(key, handler) for key, handler in handlers.items()]
+    return [*(_route(key, handler) for key, handler in handlers.items()), *backup.routes(plane)]
 
 
 def _route(key: str, handler: Handler) -> Route:

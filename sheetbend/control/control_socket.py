@@ -49,6 +49,13 @@ def call(config: Path | None, command: str, *arguments: object) -> Any:
     return reply["result"]
 
 
+def config_file_of(given: Path | None) -> Path | None:
+    """Returns the file that was given, or else that of the running server, if there is one. Raises UserError."""
+    with suppress(NoServerError):
+        return given or ((file := call(None, "config_file")) and Path(file))
+    return None
+
+
 class ControlSocket:
     """Serves within an `async with`. The caller holds the state directory's lock."""
 

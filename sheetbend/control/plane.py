@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import dns.name
 
@@ -36,7 +36,7 @@ from sheetbend.control.network import NetworkWatch
 from sheetbend.control.nodes import Nodes, replies
 from sheetbend.control.settings.entries import Entries
 from sheetbend.control.settings.rules import Rules
-from sheetbend.control.settings.store import Effects, SettingsStore
+from sheetbend.control.settings.store import Effects, Reply, SettingsStore
 from sheetbend.control.settings.verdicts import Verdicts
 from sheetbend.control.settings.views import Views
 from sheetbend.control.sockets import Sockets
@@ -56,6 +56,9 @@ from sheetbend.observe.records import DnstapFrames, Records
 from sheetbend.policy.lists.sources import ListSource, all_lists
 from sheetbend.policy.local import compile_ahead
 from sheetbend.policy.steering import Steering
+
+if TYPE_CHECKING:
+    from sheetbend.control.backup.archive import Archive
 
 log = logging.getLogger(__name__)
 
@@ -172,6 +175,12 @@ class ControlPlane:
     async def refresh(self) -> list[str]:
         self._check_running()
         return await self._downloads.refresh(self._load_lists)
+
+    async def restore(self, archive: "Archive") -> Reply:
+        """Puts a backup's settings, keys and lists in force. On UserError, nothing has changed."""
+        from sheetbend.control.backup.restoring import restore_running
+
+        return await self._uninterrupted(restore_running(archive, self.settings, self._load_files))
 
     async def config_file(self) -> str | None:
         """Returns the path of the configuration file, for commands that were not given it."""

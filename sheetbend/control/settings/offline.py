@@ -28,7 +28,7 @@ def edit_stopped(
     path = folder / store_file.FILE
     try:
         with ExitStack() as held:
-            owner = _lock(config, held)
+            owner = lock_stopped(config, held)
             if path.is_symlink() and os.geteuid() != owner:  # root must not copy for the owner what the link leads to
                 raise UserError(f"cannot change {path}: it is a symbolic link")
             old = _read_whole(path) if path.exists() else store_file.read(folder, config_file)
@@ -50,7 +50,7 @@ def _read_whole(path: Path) -> Stored:
         raise UserError(f"{path} is damaged; start the server, which sets it aside") from None
 
 
-def _lock(config: Config, held: ExitStack) -> int:
+def lock_stopped(config: Config, held: ExitStack) -> int:
     """Waits for other commands, and keeps a server from starting. Returns the ID of the directory's owner."""
     folder = config.state_dir
     make_state_dir(folder, find_user(config.user) if os.geteuid() == 0 else None)

@@ -1,0 +1,208 @@
+"""Puts a backup back: all of it while the server is stopped, or the settings and keys into one that runs."""
+
+import os
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from sheetbend.base import durable
+from sheetbend.base.errors import UserError
+from sheetbend.base.files import make_folder, replacing, sync_folder
+from sheetbend.base.threads import in_thread
+from sheetbend.config import history, store_file
+from sheetbend.config.load import load_file
+from sheetbend.config.overlay import with_settings
+from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import default_state_dir
+from sheetbend.control.backup.archive import CONFIG, KEYS, LIST_COPIES, STATE, Archive
+from sheetbend.control.backup.saving import named_files
+from sheetbend.control.settings import edits
+from sheetbend.control.settings.offline import lock_stopped
+from sheetbend.control.settings.store import Reply, SettingsStore
+from sheetbend.control.tls.selfmade import CA_FILE
+from sheetbend.policy.lists.sources import all_lists, digests_of
+
+SUMMARY = "restored a backup"
+CA_KEY = "ca-key.pem"
+NEW_CA = f"the server now has the backup's CA, and keeps its former one as {CA_KEY}.old"
+
+
+async def restore_running(archive: Archive, store: SettingsStore, load_files: Callable[[], Awaitable[None]]) -> Reply:
+    """Takes the settings, the keys and the lists' copies. It never takes the user's files, which could hold code."""
+    folder = store.config.state_dir
+    added: list[Path] = []
+
+    def add_copies() -> None:
+        config = edits.configured(store.config, store.stored, archive.stored) or store.config
+        wanted = {source.path(folder) for source in all_lists(config.local) if isinstance(source.place, str)}
+        for name in archive.below(STATE, LIST_COPIES):
+            if (copy := folder / name) in wanted and not copy.exists():
+                digests_of(copy).unlink(missing_ok=True)
+                with replacing(copy) as target:
+                    archive.copy(STATE + name, target)
+                added.append(copy)
+
+    def replace_keys() -> list[str]:
+        changed = [name for name in archive.below(STATE, KEYS) if not _holds(folder / name, archive, STATE + name)]
+        old_ca = durable.load(folder / CA_KEY, bytes) if CA_KEY in changed else None
+        if old_ca:
+            durable.save(folder / f"{CA_KEY}.old", old_ca)
+        for name in changed:
+            durable.save(folder / name, archive.read(STATE + name), _mode(name))
+        return [NEW_CA] * bool(old_ca)
+
+    try:
+        await in_thread(add_copies)
+        reply = await store.replace(archive.stored, SUMMARY)
+    except (OSError, UserError) as error:
+        for copy in added:
+            copy.unlink(missing_ok=True)
+        cause = f"cannot write the lists: {error.strerror}" if isinstance(error, OSError) else str(error)
+        raise UserError(cause) from None
+    notes = await in_thread(replace_keys)
+    try:
+        await load_files()
+    except UserError as error:
+        notes.append(f"its lists and keys are used from the next reload, since this one failed: {error}")
+    if archive.config_name:
+        notes.append("its configuration file and history are left out; `sheetbend restore` puts those back")
+    return reply | {"notes": [*notes, *reply["notes"]]}
+
+
+def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str]]:
+    """Returns the state directory, and notes for the user. Raises UserError.
+
+    Everything is unpacked beside its place before the first file is replaced, so a full disk changes nothing either.
+    """
+    try:
+        with ExitStack() as held:
+            config, user_files = _plan(archive, file, held)
+            folder = config.state_dir
+            owner = lock_stopped(config, held)
+            old = store_file.read(folder, file)
+            stored = edits.recorded(old, archive.stored, SUMMARY, time.time())
+            places = {folder / name: STATE + name for name in archive.below(STATE)}
+            for path in places:
+                _refuse_links(path.parent, folder)
+            notes = [
+                f"{path} differs from the backup's, and stays as it is; `unzip -p {archive.label} {member}` shows that"
+                for path, member in user_files.items()
+                if os.path.lexists(path) and not _holds(path, archive, member)
+            ]
+            missing = {path: member for path, member in user_files.items() if not os.path.lexists(path)}
+            drafts = {}
+            for path, member in (places | missing).items():
+                data = store_file.dump(stored) if path == folder / store_file.FILE else None
+                drafts[path] = _unpack(archive, member, data, path, owner, held)
+            if (key := folder / CA_KEY) in places and key.exists() and not _holds(key, archive, STATE + CA_KEY):
+                key.replace(f"{key}.old")
+                notes.append(NEW_CA)
+            for path, draft in drafts.items():
+                for stale in _companions(path) if path in places else ():
+                    stale.unlink(missing_ok=True)
+                draft.replace(path)
+                sync_folder(path.parent)
+    except OSError as error:
+        raise UserError(f"cannot restore {error.filename or 'the backup'}: {error.strerror}") from None
+    notes += [f"wrote {path}" for path in missing]
+    if archive.config_name and not file:
+        notes.append("the backup has a configuration file too; to get it, run this again with --config FILE")
+    if config.middleware and missing:
+        notes.append("the configuration runs middleware; read that code before you start the server")
+    for place, fault in with_settings(config, stored).faults.items():
+        notes.append(f"{(entry := stored.find(*place)) and entry.title} is not used as it is: {fault}")
+    return folder, notes
+
+
+def _plan(archive: Archive, file: Path | None, held: ExitStack) -> tuple[Config, dict[Path, str]]:
+    """Returns the configuration that the server will run with, and the place of each of the user's files.
+
+    The archive never chooses a place by itself: a file goes only where that configuration reads one, in its folder.
+    """
+    saved = {name: CONFIG + name for name in archive.below(CONFIG) if name != archive.config_name}
+    if not file:
+        if archive.config_name and _names_state_dir(archive) and "SHEETBEND_STATE_DIR" not in os.environ:
+            raise UserError("the backup is of a server with its own state_dir; give its configuration with --config")
+        return load_file(None), {}
+    folder = file.absolute().parent
+    readable = file
+    if archive.config_name and not os.path.lexists(file):
+        trial = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="sheetbend-")))
+        readable = trial / file.name
+        for name, member in (saved | {file.name: CONFIG + archive.config_name}).items():
+            if name.lower().endswith(".toml") or name == file.name:
+                make_folder((trial / name).parent)
+                (trial / name).write_bytes(archive.read(member))
+    config, top = load_file(readable), readable.absolute().parent
+    wanted = {os.path.relpath(path, top) for path in named_files(config)}
+    if readable != file:
+        wanted |= {os.path.relpath(origin.source, top) for origin in config._origins}
+        config = config.model_copy(update={"state_dir": _agreed_state_dir(config.state_dir, top, file)})
+    places = {folder / name: member for name, member in saved.items() if name in wanted}
+    for path in places:
+        if not os.path.lexists(path):
+            _refuse_links(path.parent, folder)
+    return config, places | ({file.absolute(): CONFIG + archive.config_name} if archive.config_name else {})
+
+
+def _names_state_dir(archive: Archive) -> bool:
+    lines = archive.read(CONFIG + archive.config_name).splitlines()
+    return any(line.lstrip().startswith(b"state_dir") for line in lines)
+
+
+def _agreed_state_dir(named: Path, trial: Path, file: Path) -> Path:
+    """A configuration that comes out of the archive could name any folder, so an unusual one needs the user's word."""
+    folder, named = file.absolute().parent, Path(os.path.normpath(named))
+    if named == default_state_dir():
+        return default_state_dir(file)
+    place = folder / named.relative_to(trial) if named.is_relative_to(trial) else named
+    is_inside = place.is_relative_to(folder) and "/." not in f"/{place.relative_to(folder)}"
+    if "SHEETBEND_STATE_DIR" in os.environ or place == default_state_dir(file):
+        return place
+    if is_inside and place.resolve() == folder.resolve() / place.relative_to(folder):
+        return place
+    raise UserError(
+        f"the backup's configuration keeps its state in {str(place)!r}, outside {folder}; "
+        "to agree, run this again with SHEETBEND_STATE_DIR set to that"
+    )
+
+
+def _refuse_links(folder: Path, top: Path) -> None:
+    if folder.resolve() != top.resolve() / folder.relative_to(top):
+        raise UserError(f"cannot restore into {folder}: it is behind a symbolic link")
+
+
+def _unpack(archive: Archive, member: str, data: bytes | None, path: Path, owner: int, held: ExitStack) -> Path:
+    """Writes the member, or else `data`, to a draft beside its place. Root gives it to the server's user."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    make_folder(path.parent)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
+        held.callback((draft := Path(file.name)).unlink, missing_ok=True)
+        file.writelines([data] if data else archive.chunks(member))
+        file.flush()
+        os.fchmod(file.fileno(), _mode(path.name))
+        os.fsync(file.fileno())
+        if os.geteuid() == 0:
+            os.fchown(file.fileno(), owner, -1)
+            for folder in new_folders:
+                os.chown(folder, owner, -1, follow_symlinks=False)
+    return draft
+
+
+def _companions(path: Path) -> list[Path]:
+    """Returns the files that describe the old content of this one, and would spoil the new."""
+    if path.name == history.FILE:
+        return [Path(f"{path}-{ending}") for ending in ("journal", "wal", "shm")]
+    return [digests_of(path)] * (path.parent.name == "lists")
+
+
+def _mode(name: str) -> int:
+    return 0o644 if name == CA_FILE else 0o600
+
+
+def _holds(path: Path, archive: Archive, member: str) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return all(file.read(len(chunk)) == chunk for chunk in archive.chunks(member)) and not file.read(1)
+    return False

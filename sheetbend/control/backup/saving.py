@@ -1,0 +1,124 @@
+"""Writes a backup. It needs no help from a running server, which replaces each of its files in one step."""
+
+import json
+import os
+import shutil
+import sqlite3
+import stat
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel
+
+from sheetbend.base.errors import UserError
+from sheetbend.base.files import is_owners_alone
+from sheetbend.base.version import VERSION
+from sheetbend.config import history, store_file
+from sheetbend.config.document import Document
+from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import stand_in_for
+from sheetbend.config.stored import Stored
+from sheetbend.control.backup.archive import CONFIG, FORMAT, MANIFEST, STATE, largest_size
+from sheetbend.policy.lists.sources import digest_of, is_whole
+
+NOT_INPUTS = ("state_dir", "include", "dnstap_file", "dnstap_socket", "leases")
+"""Keys whose paths are folders, outputs, or another program's files."""
+PLACES = ("*", "lists/*", "acme-1/*/*")
+
+
+class Backup:
+    """Collects files in an archive, within a `with`. The methods block, and raise OSError or UserError."""
+
+    def __init__(self, target: IO[bytes]) -> None:
+        self._zip = zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+        self._config_name = ""
+        self.notes: list[str] = []
+
+    def __enter__(self) -> "Backup":
+        return self
+
+    def __exit__(self, fault: object, *_: object) -> None:
+        with self._zip:
+            if not fault:
+                made = {"format": FORMAT, "release": VERSION, "time": int(time.time())}
+                manifest = made | {"config": self._config_name, "files": self._zip.namelist()}
+                self._zip.writestr(MANIFEST, json.dumps(manifest, indent=1))
+
+    def add_state(self, folder: Path, stored: Stored) -> None:
+        """Adds the settings, the keys, the token and the lists' copies. It follows no symbolic link."""
+        self._zip.writestr(STATE + store_file.FILE, store_file.dump(stored.but(changes=())))
+        for name, path in state_files(folder).items():
+            if name in (store_file.FILE, history.FILE) or largest_size(STATE + name) < 0:
+                continue
+            if path.resolve() != path:
+                self.notes.append(f"{folder / name} is not saved, since it is behind a symbolic link")
+            elif path.is_file() and (not name.startswith("lists/") or is_whole(path, digest_of(path))):
+                self._add(STATE + name, path)
+
+    def add_history(self, folder: Path, scratch: Path) -> None:
+        """SQLite makes a consistent copy, in `scratch`, while the server goes on writing."""
+        if (path := folder.resolve() / history.FILE).is_file() and not path.is_symlink():
+            try:
+                with (
+                    tempfile.TemporaryDirectory(dir=scratch, prefix=".sheetbend-") as place,
+                    closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as database,
+                ):
+                    database.execute("VACUUM INTO ?", [str(copy := Path(place, history.FILE))])
+                    self._add(STATE + history.FILE, copy)
+            except sqlite3.Error as error:
+                self.notes.append(f"the history is not saved: {error}")
+
+    def add_configuration(self, file: Path, config: Config) -> None:
+        """Adds the configuration file, and those in its folder that it names."""
+        folder = file.absolute().parent
+        for path in dict.fromkeys([file.absolute(), *included_files(file), *named_files(config)]):
+            member = CONFIG + os.path.relpath(path, folder)
+            if largest_size(member) < 0:
+                self.notes.append(f"{path} is not saved, since it is hidden or lies outside {folder}")
+            elif not (path.is_file() and os.access(path, os.R_OK)):
+                self.notes.append(f"{path} is not saved, since it cannot be read")
+            elif member not in self._zip.namelist():
+                self._add(member, path.resolve())
+        self._config_name = file.name * (CONFIG + file.name in self._zip.namelist())
+
+    def _add(self, member: str, path: Path) -> None:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as source:
+            status = os.fstat(source.fileno())
+            if not stat.S_ISREG(status.st_mode) or status.st_size > largest_size(member):
+                raise UserError(f"{path} is too large for a backup, or is not a regular file")
+            with self._zip.open(member, "w", force_zip64=status.st_size > 2**30) as target:
+                shutil.copyfileobj(source, target)
+
+
+def state_files(folder: Path) -> dict[str, Path]:
+    """Returns the directory's files by relative path. One that waits for room on the disk is taken from memory."""
+    folders = [folder.resolve()]
+    with suppress(OSError):
+        owner = folder.stat().st_uid
+        if is_owners_alone(spare := Path(f"{stand_in_for(folder, owner)}-unwritten"), owner):
+            folders.append(spare.resolve())
+    return {str(path.relative_to(top)): path for top in folders for each in PLACES for path in sorted(top.glob(each))}
+
+
+def included_files(file: Path) -> list[Path]:
+    document = Document(file)
+    document.include()
+    return [Path(origin.source).absolute() for origin in document.origins]
+
+
+def named_files(table: BaseModel) -> Iterator[Path]:
+    """Yields the files that a configuration reads, with those of its middleware."""
+    for key, value in table:
+        values: Iterable[object] = value if isinstance(value, tuple) else [value]
+        for each in () if key in NOT_INPUTS else values:
+            if isinstance(each, BaseModel):
+                yield from named_files(each)
+            elif isinstance(each, Path):
+                yield each
+            elif isinstance(each, tuple):
+                yield from (part for part in each if isinstance(part, Path))

@@ -1,0 +1,190 @@
+"""`backup` and `restore`, by command and through the console."""
+
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import dns.message
+import dns.query
+import pytest
+from cryptography import x509
+
+from sheetbend.commands.cli import main
+from sheetbend.control.backup.archive import MANIFEST
+from sheetbend.control.control_socket import call
+from sheetbend.policy.lists.sources import ListSource
+from tests.support.embedded import ThreadedServer
+from tests.support.household import household
+from tests.support.programs import PATIENCE, free_port
+
+RELEASED = Path(__file__).parents[2] / "data" / "backup-0.3.0.zip"
+SETTINGS = {"state/settings.json": '{"version": 1}'}
+
+
+def archive(files, config="", version=1):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as file:
+        for name, content in files.items():
+            file.writestr(name, content)
+        file.writestr(MANIFEST, json.dumps({"format": version, "config": config, "files": list(files)}))
+    return data.getvalue()
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_server_on_another_machine_gives_the_same_answers_to_an_enrolled_phone(tmp_path, capsys):
+    old, new, backup = tmp_path / "old", tmp_path / "new", tmp_path / "home.zip"
+    url = f"https://127.0.0.1:{free_port()}/ads"
+    (old / "conf.d").mkdir(parents=True)
+    (old / "mine.txt").write_text("mine.example\n")
+    (old / "unrelated.txt").write_text("not named\n")
+    (old / "conf.d" / "lists.toml").write_text(f'[local]\nblocklists = ["mine.txt", "{url}"]\n')
+    (config := old / "dns.toml").write_text(
+        'listen = ["tls://127.0.0.1:0"]\nstate_dir = "state"\ninclude = ["conf.d"]\nallow = ["10.0.0.0/8"]\n'
+        '[history]\nkeep = 3600\n[tls]\nnames = ["dns.home.arpa"]\n'
+    )
+    (copy := ListSource("blocklist", url).path(old / "state")).parent.mkdir(parents=True)
+    copy.write_text("listed.example\n")
+
+    def ask(server, name):
+        options = {"server_hostname": "k7x2m9qd4w.dns.home.arpa", "verify": str(tmp_path / "phone.pem")}
+        query = dns.message.make_query(name, "A")
+        reply = dns.query.tls(query, "127.0.0.1", PATIENCE, server.ports["tls"], **options)
+        return reply.rcode().name, [str(each) for rrset in reply.answer for each in rrset]
+
+    expected = dict.fromkeys(("mine.example", "listed.example", "game.example"), ("NXDOMAIN", []))
+    expected["nas.lan"] = "NOERROR", ["192.168.1.5"]
+    with ThreadedServer(config) as server:
+        call(config, "add", "groups", {"name": "kids"})
+        call(config, "add", "devices", {"name": "phone", "id": "k7x2m9qd4w", "group": "kids"})
+        call(config, "add", "names", {"name": "nas.lan", "value": "192.168.1.5"})
+        call(config, "add_rule", "block", "game.example", "", "kids")
+        shutil.copy(server.ca_file, tmp_path / "phone.pem")
+        assert {name: ask(server, name) for name in expected} == expected
+        assert main(["backup", str(backup), "--config", str(config)]) == 0
+        assert main(["restore", str(backup), "--config", str(config)]) == 1
+        assert "a server is using the state directory" in capsys.readouterr().err
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert "config/unrelated.txt" not in zipfile.ZipFile(backup).namelist()
+    shutil.rmtree(old)
+
+    config = new / "sheetbend.toml"
+    assert main(["restore", str(backup), "--config", str(config)]) == 0
+    assert {path.stat().st_mode & 0o077 for path in new.rglob("*") if path.name != "ca.pem"} == {0}
+    capsys.readouterr()
+    assert main(["history", "--config", str(config), "--name", "mine"]) == 0
+    assert "mine.example" in capsys.readouterr().out
+    with ThreadedServer(config) as server:
+        assert {name: ask(server, name) for name in expected} == expected
+
+    config.write_text(edited := "# mine\n" + config.read_text())
+    assert main(["restore", str(backup), "--config", str(config)]) == 0
+    assert config.read_text() == edited
+    assert "differs from the backup's, and stays" in capsys.readouterr().out
+    assert main(["backup", str(config), "--config", str(config)]) == 1
+    assert config.read_text() == edited
+
+
+def test_a_backup_of_each_release_is_restored(tmp_path):
+    config = tmp_path / "sheetbend.toml"
+    assert main(["restore", str(RELEASED), "--config", str(config)]) == 0
+    with ThreadedServer(config) as server:
+        assert [device["name"] for device in call(config, "show", "devices")] == ["phone"]
+        assert server.run(server.server.resolve("mine.example")).rcode().name == "NXDOMAIN"
+        assert server.ca_file.read_bytes() == zipfile.ZipFile(RELEASED).read("state/ca.pem")
+
+
+def flipped(data):
+    return data[:52] + bytes([data[52] ^ 1]) + data[53:]
+
+
+def with_config(text, **files):
+    return archive(SETTINGS | {"config/a.toml": text} | files, "a.toml")
+
+
+REFUSED = {
+    "empty": (lambda: b"", "is damaged"),
+    "cut short": (lambda: archive(SETTINGS)[:-30], "is damaged"),
+    "one bit": (lambda: flipped(archive(SETTINGS)), "is damaged"),
+    "no settings": (lambda: archive({}), "is damaged"),
+    "later format": (lambda: archive({"new": ""}, version=2), "needs a later sheetbend"),
+    "parent": (lambda: archive(SETTINGS | {"state/../../x": ""}), "has no place"),
+    "absolute": (lambda: archive(SETTINGS | {"/x": ""}), "has no place"),
+    "parent of the file": (lambda: archive(SETTINGS | {"config/a/../../x": ""}), "has no place"),
+    "hidden": (lambda: archive(SETTINGS | {"config/.profile": ""}), "has no place"),
+    "code": (lambda: archive(SETTINGS | {"state/evil.py": ""}), "has no place"),
+    "bomb": (lambda: archive(SETTINGS | {"state/history.sqlite": bytes(40 * 2**20)}), "far more than"),
+    "endless contents": (lambda: archive({f"{n}{'x' * 60000}": "" for n in range(40)}), "too large"),
+    "bad key": (lambda: archive(SETTINGS | {"state/ca-key.pem": "x"}), "no whole certificate"),
+    "bad entry": (lambda: archive({"state/settings.json": '{"version": 1, "lists": [{"url": "/x"}]}'}), "restored"),
+    "many": (lambda: archive({"state/settings.json": json.dumps({"names": [0] * 10001})}), "more than 10000"),
+    "nested": (lambda: archive({"state/settings.json": "[" * 100000}), "is damaged"),
+    "far state": (lambda: with_config('state_dir = "../../elsewhere"'), "outside"),
+    "hidden state": (lambda: with_config('state_dir = ".ssh"'), "to agree"),
+    "bad configuration": (lambda: with_config("workers = 0"), "workers"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_damaged_or_hostile_file_changes_nothing(tmp_path, capsys, case):
+    make, cause = REFUSED[case]
+    (backup := tmp_path / "backup.zip").write_bytes(make())
+    before = contents(tmp_path)
+    assert main(["restore", str(backup), "--config", str(tmp_path / "a" / "b" / "new.toml")])
+    assert cause in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_only_files_that_the_configuration_reads_are_written_and_never_through_a_link(tmp_path, capsys):
+    text = 'state_dir = "state"\n[local]\nhosts = ["own/hosts"]'
+    (backup := tmp_path / "backup.zip").write_bytes(with_config(text, **{"config/own/hosts": "", "config/ls": "x"}))
+    (folder := tmp_path / "new").mkdir()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (folder / "own").symlink_to(elsewhere)
+    words = ["restore", str(backup), "--config", str(folder / "a.toml")]
+    assert main(words) == 1
+    assert "symbolic link" in capsys.readouterr().err
+    (folder / "own").unlink()
+    assert main(words) == 0
+    assert {path.name for path in folder.iterdir()} == {"a.toml", "own", "state"}
+    assert not any(elsewhere.iterdir())
+
+
+async def test_the_console_moves_settings_and_keys_but_no_file_of_the_users(tmp_path, upstream):
+    (secret := tmp_path / "secret.txt").write_text("secret.example\n")
+    async with household(tmp_path / "old", upstream, local={"blocklists": [secret]}) as home:
+        await home.post("block", name="ads.example")
+        (tmp_path / "old" / "state" / "timeline.json").unlink(missing_ok=True)
+        (tmp_path / "old" / "state" / "timeline.json").symlink_to(secret)
+        assert (await home.http.get("backup", headers={"Authorization": ""})).status_code == 401
+        reply = await home.http.get("backup")
+    assert reply.headers["content-disposition"].startswith("attachment")
+    saved = zipfile.ZipFile(io.BytesIO(reply.content))
+    files = {name: saved.read(name) for name in saved.namelist()[:-1]}
+    assert not any(b"secret.example" in content for content in files.values())
+
+    async with household(tmp_path, upstream) as home:
+
+        async def restore(data):
+            return await home.http.post("restore", content=data)
+
+        before = (tmp_path / "state" / "ca-key.pem").read_bytes()
+        reader = json.dumps({"version": 1, "devices": [{"name": "x", "cert": str(secret)}]})
+        for data in (b"junk", flipped(reply.content), archive(files | {"state/settings.json": reader})):
+            assert (await restore(data)).status_code == 400
+        assert (tmp_path / "state" / "ca-key.pem").read_bytes() == before
+
+        code = {"config/a.toml": '[[middleware]]\ncall = "evil.py:f"', "config/evil.py": ""}
+        change = (await restore(archive(files | code, "a.toml"))).json()["change"]
+        assert not [*tmp_path.rglob("evil.py"), *tmp_path.rglob("a.toml")]
+        assert await home.blocks("ads.example")
+        assert home.server.ca_file.read_bytes() == files["state/ca.pem"]
+        assert (tmp_path / "state" / "ca-key.pem.old").read_bytes() == before
+        served = home.server._plane.running.tls.certificates[0].chain[0]
+        served.verify_directly_issued_by(x509.load_pem_x509_certificate(files["state/ca.pem"]))
+        await home.post("revert", change=change)
+        assert await home.show("rules") == {}
