@@ -69,8 +69,6 @@ class Candidates:
             self._add_host(host, glue, False)
         if len(self.unknown) > 1:
             servers.random.shuffle(self.unknown)
-            providers = [names.parent(lookup.host) for lookup in self.unknown]
-            self.unknown = [self.unknown[at] for at in _in_turns(providers)]
 
     def best(self, now: float) -> Candidate | None:
         """Returns the address to ask next, or if none may be asked now, the one that may be asked soonest.

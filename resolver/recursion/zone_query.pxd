@@ -17,10 +17,10 @@ cdef class ZoneQuery:
     cdef Queries _queries
     cdef Candidates _candidates
     cdef dict _in_flight
-    cdef list _rivals, _beyond_sockets, _failed
+    cdef list _rivals, _beyond_sockets, _failed, _lookups
     cdef set _looked_up
-    cdef double _first_sent, _deadline, _overdue
-    cdef long _lookups, _tries, _refusals, _silences
+    cdef double _first_sent, _deadline, _overdue, _lookups_overdue
+    cdef long _tries, _refusals, _silences
     cdef bint _has_alternative, _is_early, _has_widened, _asks_parent, _has_missed
 
     @cython.locals(candidates=Candidates, best=Candidate, is_stuck=bint, is_failing=bint)

@@ -31,7 +31,7 @@ from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import MalformedError, parse
-from resolver.wire.records import describe, make_key
+from resolver.wire.records import AA, describe, make_key
 
 PAUSES = (0.0, 0.7, 3.0, math.inf)
 """The least seconds after each try at one address. The third goes over TCP, in case datagrams are filtered or large
@@ -47,12 +47,14 @@ NEAR = 0.005
 """Seconds. No rival is worth a query beside a server that is this near."""
 LOOKUPS = 4
 """How many name servers' addresses are looked up at a time."""
+LOOKUP_PATIENCE = 0.4
+"""Seconds after which a question that has no working address stops counting on the lookups that are running."""
 SOCKETS = 2
 """How many sockets a question may hold, apart from those for rivals. More are limited for the whole zone."""
 SOCKET_PAUSE = 0.5
 SETBACKS_BEFORE_ALTERNATIVE = 4
 WAIT_FOR_BETTER = 2.0
-"""Seconds for which the other servers are tried once one has given a doubtful reply."""
+"""Seconds for which the other servers are tried once one has given a doubtful reply that is not wholly empty."""
 LOOK_AGAIN = 60.0
 """Seconds between lookups of a zone's further servers that are made while others work."""
 
@@ -115,7 +117,9 @@ class ZoneQuery:
         """The next server would be asked sooner than a cautious resolver would, which counts as an extra query."""
 
         self._looked_up: set[tuple[Name, int]] = set()
-        self._lookups = 0
+        self._lookups: list[Name] = []
+        """For each lookup that is running, the provider of its host."""
+        self._lookups_overdue = 0.0
         self._has_widened = self._asks_parent = self._has_missed = False
         self._tries = self._refusals = self._silences = 0
         self._failed: list[Candidate] = []
@@ -166,22 +170,21 @@ class ZoneQuery:
             best = None if self._awaited else candidates.best(now)
 
         # 3. Look up name servers' addresses, several at a time.
-        if candidates.unknown:
-            self._look_up_hosts(is_stuck or is_failing, now)
+        wake = self._look_up_hosts(is_stuck or is_failing, now) if candidates.unknown else math.inf
 
         # 4. Ask the best server, and beside it those that may turn out to be nearer.
         if best and best.ready_at <= now and not self._send(best, now):
-            return now + SOCKET_PAUSE
+            return min(wake, now + SOCKET_PAUSE)
         if self._awaited:
             self._ask_rivals(candidates.by_address[self._awaited.address], now)
-            return self._overdue
+            return min(wake, self._overdue)
 
         # 5. Wait for a late reply, a lookup or the next try.
         if best:
-            return best.ready_at
+            return min(wake, best.ready_at)
         if not self._expects_news():
             self._look_inside(now)
-        return math.inf if self._expects_news() else None
+        return wake if self._expects_news() else None
 
     def _expects_news(self) -> bool:
         """Whether a reply or a lookup is still worth waiting for. A doubtful reply need not wait for the dead."""
@@ -218,26 +221,39 @@ class ZoneQuery:
         finally:
             self._events.put(ParentNews(moved))
 
-    def _look_up_hosts(self, is_needed: bool, now: float) -> None:
-        """One lookup at a time is needed while no address works. Further ones only save time, now or later."""
+    def _look_up_hosts(self, is_needed: bool, now: float) -> float:
+        """One lookup at a time is needed while no address works, and further ones only save time, now or later.
+
+        Returns when the next one is needed, if those that are running have not ended by then.
+        """
         unknown, effort, budget = self._candidates.unknown, self._effort, self._effort.budget
         if not is_needed and not self._looked_up and now < self._delegation.look_again_at:
-            return
+            return math.inf
         self._delegation.look_again_at = now + LOOK_AGAIN
-        while unknown and self._lookups < LOOKUPS:
-            lookup = unknown[0]
+        while unknown:
+            lookup = min(unknown, key=self._lookups_at_provider)
             if lookup.host in effort.seeking or lookup[:2] in self._looked_up:
-                del unknown[0]
+                unknown.remove(lookup)
                 continue
+            is_extra = not is_needed or (bool(self._lookups) and now < self._lookups_overdue)
+            if is_extra and len(self._lookups) >= LOOKUPS:
+                break
             if not self._hosts.join(lookup, effort, self._events.put):
-                if self._lookups or not is_needed:
-                    if not (budget.may_seek_further(len(effort.seeking)) and self._queries.afford_extra(budget)):
-                        return
-                elif not budget.may_seek_server(len(effort.seeking)):
-                    return
+                if not is_extra and not budget.may_seek_server(len(effort.seeking)):
+                    return math.inf
+                if is_extra and not (
+                    budget.may_seek_further(len(effort.seeking)) and self._queries.afford_extra(budget)
+                ):
+                    break
                 self._hosts.start(lookup, effort, self._events.put)
-            self._looked_up.add(unknown.pop(0)[:2])
-            self._lookups += 1
+            unknown.remove(lookup)
+            self._looked_up.add(lookup[:2])
+            self._lookups.append(names.parent(lookup.host))
+            self._lookups_overdue = now + LOOKUP_PATIENCE
+        return self._lookups_overdue if unknown and is_needed else math.inf
+
+    def _lookups_at_provider(self, lookup: HostLookup) -> int:
+        return self._lookups.count(names.parent(lookup.host))
 
     def _look_inside(self, now: float) -> None:
         """As a last resort, asks the zone about its own hosts. A server that fails our question may answer that."""
@@ -302,8 +318,8 @@ class ZoneQuery:
         self._candidates.learn(news)
         if news.is_glue:
             return
-        self._lookups -= 1
         host, rdtype, renew = news.lookup
+        self._lookups.remove(names.parent(host))
         others = [each for each in self._servers.address_types() if each != rdtype]
         if news.rdatas is None:
             self._looked_up.update((host, each) for each in others)
@@ -362,7 +378,10 @@ class ZoneQuery:
             return verdict
         candidate.stats.set_lame(self._zone, now)
         self._refusals += 1
-        self._doubtful, self._deadline = self._doubtful or verdict, min(self._deadline, now + WAIT_FOR_BETTER)
+        if not self._doubtful or _says_nothing(self._doubtful):
+            self._doubtful = verdict
+        if not _says_nothing(verdict):
+            self._deadline = min(self._deadline, now + WAIT_FOR_BETTER)
         for each in self._candidates.by_address.values():
             if each.stats.is_lame(self._zone, now):
                 each.poor, each.ready_at = True, math.inf
@@ -407,3 +426,8 @@ class ZoneQuery:
             self._effort.note("referral", verdict.ns.name, text, took, zone)
         else:
             self._effort.note("reply", self._zone, f"{query.address}: {summary([verdict.step])}{also}", took, zone)
+
+
+def _says_nothing(reply: FinalReply) -> bool:
+    """Whether it has neither an answer nor the AA bit, as a lame server's. It counts only if no other comes at all."""
+    return not reply.step.answer and not reply.message.flags & AA

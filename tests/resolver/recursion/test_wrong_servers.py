@@ -180,6 +180,18 @@ async def test_a_silent_provider_costs_about_one_round_trip(hosts, part):
         assert now() - began < (5 + 1.6) * 0.05  # The root, com twice, the provider and the zone make five.
 
 
+@in_virtual_time
+async def test_a_question_with_no_budget_to_spare_is_not_stuck_behind_a_silent_providers_lookup():
+    (one_zone, one), (other_zone, other) = provider("one", addresses(1, 1)), provider("other", addresses(2, 1))
+    internet = Internet.of(one_zone, other_zone, Zone("shop.com.", one | other, ANY_HOST, denial=None))
+    internet.faults = dict.fromkeys(one.values(), silence)
+    for seed in range(4):
+        began = now()
+        resolver = internet.resolver(validate=False, seed=seed, settings={"missing_servers": 1})
+        assert await outcome(resolver, "www.shop.com") == FOUND
+        assert now() - began < 0.5
+
+
 @pytest.mark.parametrize("hosts", [1, 5, 8, 13])
 @in_virtual_time
 async def test_hosts_are_looked_up_when_the_parents_glue_is_stale(hosts):
@@ -193,7 +205,7 @@ async def test_hosts_are_looked_up_when_the_parents_glue_is_stale(hosts):
     assert now() < 0.5
 
 
-@pytest.mark.parametrize("losses", [1, 2])
+@pytest.mark.parametrize("losses", [1, 2, 3])
 @pytest.mark.parametrize("lame_delay", [0.005, 0.05])
 @in_virtual_time
 async def test_a_lame_servers_empty_reply_waits_for_a_good_server_that_loses_datagrams(lame_delay, losses):
