@@ -4,13 +4,14 @@ Each is a function that patches the real classes, with the fault that it must be
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import NamedTuple
 from unittest.mock import patch
 
-from boundary import scheduler
+from boundary import pauses, scheduler
 from boundary.gate import Gate
 from boundary.scheduler import Scheduler
 from boundary.session import Session, Wait
@@ -165,7 +166,7 @@ def _is_paused(schedule):
     return not flooded(schedule) and schedule.pause
 
 
-@variant(LOST, _has_slow_link)
+@variant(LOST, lambda schedule: _has_slow_link(schedule) and schedule.shutdown)
 def taking_what_the_kernel_took_for_delivered(_, enter):
     """So the socket is closed a second after the goodbye, and the client's next frame resets the connection."""
     enter(patch.object(send_queue, "unacknowledged", lambda sock: 0))
@@ -190,18 +191,21 @@ def closing_a_second_after_the_goodbye(around, _):
     around(Session, "_expire", expire)
 
 
-def _ring_before_reading(around):
+def _ring_before_reading(around, enter):
+    enter(patch.object(pauses, "SHORTEST", math.inf))
     around(Alarm, "_ring", lambda _, alarm: alarm._callback(*alarm._args))
 
 
-@variant("reached the server and was never accepted", _is_paused)
-def judging_a_client_after_a_pause_before_reading(around, _):
-    _ring_before_reading(around)
+@variant(
+    "reached the server and was never accepted", lambda schedule: _is_paused(schedule) and schedule.limits.idle_timeout
+)
+def judging_a_client_after_a_pause_before_reading(around, enter):
+    _ring_before_reading(around, enter)
 
 
 @variant("got SERVFAIL", _is_paused)
-def judging_an_upstream_after_a_pause_before_reading(around, _):
-    _ring_before_reading(around)
+def judging_an_upstream_after_a_pause_before_reading(around, enter):
+    _ring_before_reading(around, enter)
 
 
 @variant("got past queries_per_second", lambda schedule: schedule.limits.queries_per_second)
@@ -274,12 +278,12 @@ def timer_outliving_its_session(around, _):
     around(Session, "_write_off", write_off)
 
 
-@variant("exceeds queries_per_session")
+@variant("exceeds queries_per_session", lambda schedule: schedule.limits.queries_per_session)
 def reading_on_from_a_full_session(_, enter):
     enter(patch.object(Session, "room", property(lambda session: 256 * session.accepting)))
 
 
-@variant("never accepted")
+@variant("never accepted", lambda schedule: any(v.kind == "tcp" and v.chunks[:1] == (1,) for v in schedule.visits))
 def forgetting_the_start_of_a_split_message(around, _):
     def receive(real, dialect, data):
         if len(dialect._buffer) == 1:  # cut inside the length
@@ -289,7 +293,7 @@ def forgetting_the_start_of_a_split_message(around, _):
     around(LengthPrefixed, "receive", receive)
 
 
-@variant("from before the flush|wrong answer")
+@variant("from before the flush|wrong answer", lambda schedule: any(each.flush for each in schedule.reloads))
 def caching_what_was_in_flight_across_a_flush(around, _):
     around(Resolutions, "disown", lambda *_: None)
 
@@ -361,7 +365,7 @@ def remembering_a_verdict_across_a_reload(around, _):
 
 @variant("before any client's policy had let it pass")
 def asking_for_an_alias_before_the_policy_has_seen_it(around, _):
-    around(Resolutions, "_follow", lambda *_: True)
+    around(Resolutions, "follow", lambda *_: True)
 
 
 @variant("wrong answer|wrong verdict")

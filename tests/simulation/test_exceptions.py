@@ -82,7 +82,8 @@ def test_an_exception_in_a_resolution_or_policy_is_a_servfail_and_no_more(stage,
         assert all(asked.answer for asked in world.visitors[-1].asked) and world.visitors[-1] not in (
             asked.visitor for asked in failed
         )
-        assert other_faults(world, "got SERVFAIL|the cache holds a failure") == []
+        spared = "".join(f"|query {asked.number} .* did not get the answer that was cached" for asked in failed)
+        assert other_faults(world, "got SERVFAIL|the cache holds a failure" + spared) == []
     assert failures
 
 
