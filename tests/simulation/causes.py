@@ -175,7 +175,7 @@ def _waited_for_a_slot(world, asked, until):
 def _of_backlog(world, asked):
     """Its client's queue must have been long enough to keep it waiting for over the least backlog that is allowed."""
     queued = sum(
-        other.started + time_in_queue(world, other) >= asked.started - world.moment
+        world.ran(other.started, asked.started) <= time_in_queue(world, other) + world.moment
         for other in _holders(world, asked, world.soon_after(asked.started))[0]
     )
     wait = (queued + 1) * world.hosts * world.schedule.shortage.cpu / 1000
