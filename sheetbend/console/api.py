@@ -1,6 +1,7 @@
 """The routes under /api/, which the guard lets only the token's holder reach. All arguments are in the query string."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -12,13 +13,15 @@ from starlette.routing import Route
 
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
+from sheetbend.console import upstreams
 from sheetbend.console.timeline import SPANS, Timeline
-from sheetbend.control.devices.recipes import RECIPES
+from sheetbend.console.trying import Trying
 from sheetbend.control.history import search
 from sheetbend.control.plane import ControlPlane
-from sheetbend.node.explanation import question_of
 
 LONGEST_PAGE = 10000
+SEARCH_SECONDS = 0.08
+"""After so long, the page gets the rows that have been found, and asks again for the rest."""
 
 Handler = Callable[[QueryParams], Awaitable[object]]
 
@@ -26,55 +29,58 @@ Handler = Callable[[QueryParams], Awaitable[object]]
 class Api:
     def __init__(self, plane: ControlPlane, timeline: Timeline) -> None:
         self._plane, self._timeline = plane, timeline
-        self._reading, self._tracing = asyncio.Semaphore(2), asyncio.Lock()
+        self._reading = asyncio.Semaphore(2)
 
     @property
     def routes(self) -> list[Route]:
-        plane = self._plane
+        plane, trying = self._plane, Trying(self._plane)
         handlers: dict[str, Handler] = {
-            "GET /settings": self._settings,
+            "GET /frame": self._frame,
             "GET /timeline": self._counts,
             "GET /history": self._history,
             "DELETE /history": lambda _: plane.history.erase(),
+            "GET /queries": self._queries,
             "GET /top": self._top,
-            "POST /explain": lambda given: plane.explain(*_texts(given, "name", "type", "client", "group")),
-            "POST /trace": self._trace,
+            "GET /upstreams": lambda _: upstreams.states(plane),
+            "POST /probe": lambda _: upstreams.probe(plane),
+            "POST /explain": lambda given: trying.explain(*_texts(given, "name", "type", "client", "group", "device")),
+            "POST /trace": lambda given: trying.trace(*_texts(given, "name", "type")),
             "POST /refresh": lambda _: plane.refresh(),
         }
         return [_route(key, handler) for key, handler in handlers.items()]
 
-    async def _settings(self, _: QueryParams) -> dict[str, Any]:
-        config = self._plane.config
+    async def _frame(self, _: QueryParams) -> dict[str, Any]:
+        """Returns what every view of the page needs."""
+        config, views = self._plane.config, self._plane.views
         return {
             "keep": config.history.keep or 0,
             "groups": [group.name for group in config.local.groups],
-            "clients": [client.name for client in config.clients if client.id],
-            "kinds": list(RECIPES),
-            "rules": await self._plane.views.show("rules"),
+            "pauses": [pause for pause in await views.show("pauses") if pause["in_force"]],
+            "clock": await views.clock(),
         }
 
     async def _counts(self, given: QueryParams) -> dict[str, Any]:
         return self._timeline.document(_span(given))
 
     async def _history(self, given: QueryParams) -> list[dict[str, Any]]:
+        return (await self._search(given, math.inf)).rows
+
+    async def _queries(self, given: QueryParams) -> dict[str, Any]:
+        return (await self._search(given, SEARCH_SECONDS))._asdict()
+
+    async def _search(self, given: QueryParams, seconds: float) -> search.Found:
         wanted = search.parse_filter(time.time(), *_texts(given, "name", "client", "verdict", "since", "until"))
         if not 0 < (limit := _number(given, "limit", search.PAGE)) <= LONGEST_PAGE:
             raise UserError(f"limit must be from 1 to {LONGEST_PAGE}; go on with before, the lowest id so far")
         wanted = wanted._replace(after=_number(given, "after", 0), before=_number(given, "before", wanted.before))
         async with self._reading:
             wanted = wanted._replace(since=max(wanted.since, time.time() - await self._plane.history.write()))
-            return await in_thread(lambda: search.search(self._plane.config.state_dir, wanted, limit))
+            return await in_thread(lambda: search.search_for(seconds, self._plane.config.state_dir, wanted, limit))
 
     async def _top(self, given: QueryParams) -> dict[str, Any]:
         async with self._reading:
             since = time.time() - min(SPANS[_span(given)][0], await self._plane.history.write())
             return await in_thread(lambda: search.top(self._plane.config.state_dir, since))
-
-    async def _trace(self, given: QueryParams) -> dict[str, Any]:
-        from sheetbend.node.trace import run_traced  # it needs the upstreams' transports
-
-        async with self._tracing:
-            return await run_traced(self._plane.config, question_of(*_texts(given, "name", "type")))
 
 
 def _route(key: str, handler: Handler) -> Route:

@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from sheetbend.base.errors import UserError
 from sheetbend.console import editing
 from sheetbend.console.api import Api
-from sheetbend.console.devices import Devices
+from sheetbend.console.connecting import Connecting
 from sheetbend.console.timeline import Timeline
 from sheetbend.control.plane import ControlPlane
 from sheetbend.observe import prometheus
@@ -54,7 +54,12 @@ def application(plane: ControlPlane, timeline: Timeline) -> Starlette:
         }
         return JSONResponse(as_document(counts) | {"tables": tables})
 
-    devices = Devices(plane)
+    connecting = Connecting(plane)
+    guarded = [
+        *Api(plane, timeline).routes,
+        *editing.routes(plane),
+        Route("/setup", connecting.setup),
+    ]
     routes = [
         Route("/healthz", healthz),
         Route("/readyz", readyz),
@@ -62,8 +67,8 @@ def application(plane: ControlPlane, timeline: Timeline) -> Starlette:
         Route("/stats.json", stats),
         Route("/timeline.json", hour),
         Route("/sessions.json", sessions),
-        Route("/download/{key}/{name}", devices.download),
-        Mount("/api", routes=[*Api(plane, timeline).routes, *editing.routes(plane), Route("/setup", devices.setup)]),
+        Route("/download/{key}/{name}", connecting.download),
+        Mount("/api", routes=guarded),
         *(Route(path, _file) for path in ("/", *FILES)),
     ]
     app = Starlette(routes=routes, exception_handlers={UserError: _refused})

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.threads import in_thread
@@ -16,18 +16,32 @@ SPANS = {"hour": (3600, 30), "day": (86400, 600), "week": (7 * 86400, 3600)}
 SAMPLE_SECONDS, SAVE_SECONDS = 2, 300
 FIELDS = ("seconds", "failing_seconds", "queries", "blocked", "failed", "wait_microseconds")
 """Of a bucket. The first is how long the server ran in it; there is no bucket for a time in which it did not."""
+SHORTEST_GAP = 2
+"""A sample that is late by more shows that the server stood still, as on a sleeping laptop."""
+MOST_GAPS = 200
+
+
+class Saved(NamedTuple):
+    buckets: dict[str, dict[int, list[float]]]
+    gaps: list[tuple[float, float]]
+    """From when to when the server did not run. Most are too short to leave a bucket empty."""
+    until: float
+    """The time of the last sample. Early files lack this and the gaps, and early readers ignore both."""
 
 
 class Timeline:
     def __init__(self, state_dir: Path, health: Health) -> None:
         self._path, self._health = state_dir / FILE, health
-        self._buckets: dict[str, dict[int, list[float]]] = {span: {} for span in SPANS}
         self._totals = [0, 0, 0, 0]
-        self._sampled_at = time.monotonic()
+        self._sampled_at, self._until = time.monotonic(), time.time()
+        saved = Saved({span: {} for span in SPANS}, [], 0)
         try:
-            self._buckets = durable.load(self._path, _parse) or self._buckets
+            saved = durable.load(self._path, _parse) or saved
         except OSError as error:
             durable.set_aside(self._path, str(error.strerror))
+        self._buckets, self._gaps = saved.buckets, saved.gaps
+        if 0 < saved.until < self._until:
+            self._gaps.append((saved.until, self._until))
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -45,6 +59,9 @@ class Timeline:
     def sample(self, now: float) -> None:
         totals, before, self._sampled_at = self._read_totals(), self._sampled_at, time.monotonic()
         seconds = min(self._sampled_at - before, 5 * SAMPLE_SECONDS)
+        if now - self._until > SAMPLE_SECONDS + SHORTEST_GAP:
+            self._gaps = [*self._gaps[1 - MOST_GAPS :], (self._until, now)]
+        self._until = now
         rises = [max(0, total - old) for total, old in zip(totals, self._totals, strict=True)]
         self._totals, values = totals, [seconds, seconds * (self._health.state == "failing"), *rises]
         for span, (_, step) in SPANS.items():
@@ -65,7 +82,8 @@ class Timeline:
         length, step = SPANS[span]
         buckets = sorted(item for item in self._buckets[span].items() if now - length <= item[0] <= now)
         rows = [{"start": start, **dict(zip(FIELDS, values, strict=True))} for start, values in buckets]
-        return {"now": now, "length": length, "step": step, "buckets": rows}
+        gaps = [(max(began, now - length), ended) for began, ended in self._gaps if now - length < ended <= now]
+        return {"now": now, "length": length, "step": step, "buckets": rows, "gaps": gaps}
 
     def _read_totals(self) -> list[int]:
         metrics = self._health.readings.latest
@@ -74,15 +92,17 @@ class Timeline:
         return [answers, metrics["answers", "blocked"], metrics["answers", "failed"], waited]
 
     async def save(self) -> None:
-        data = json.dumps({"version": VERSION, **self._buckets}).encode()
+        gaps = self._gaps[-MOST_GAPS:]
+        data = json.dumps({"version": VERSION, **self._buckets, "gaps": gaps, "until": self._until}).encode()
         await in_thread(lambda: durable.save(self._path, data))
 
 
-def _parse(data: bytes) -> dict[str, dict[int, list[float]]]:
+def _parse(data: bytes) -> Saved:
     stored = json.loads(data)
     buckets = {span: {int(at): list(map(float, each)) for at, each in stored[span].items()} for span in SPANS}
     if stored["version"] != VERSION or any(
         len(each) != len(FIELDS) for span in SPANS for each in buckets[span].values()
     ):
         raise ValueError(f"it is not of format {VERSION}")
-    return buckets
+    gaps = [(float(began), float(ended)) for began, ended in stored.get("gaps", ())]
+    return Saved(buckets, gaps, float(stored.get("until", 0)))

@@ -1,60 +1,114 @@
-"""An embedded server with its API, for tests of the settings store."""
+"""A home network with a server, a small Internet and a browser, for the console's tests and pictures.
 
-from contextlib import asynccontextmanager
+It lives in a network namespace of its own, since browsers call home at every start and a household uses port 53.
+"""
 
-import dns.rcode
-import httpx
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from pathlib import Path
+from time import time
+from types import SimpleNamespace
+from urllib.parse import urlencode
 
-import sheetbend
-from tests.support.programs import PATIENCE, free_port
+import dns.message
+import dns.query
+import pytest
 
+from tests.support.hierarchy import sample
+from tests.support.hierarchy.real import Hierarchy
+from tests.support.programs import PATIENCE, need
+from tests.support.server import Server
+from tests.support.upstream import Upstream
+from tests.support.website import Website
 
-class Household:
-    def __init__(self, server, http):
-        self.server, self.http, self.store = server, http, server._plane.settings
+ADDRESS, ORIGIN = "192.168.1.2", "http://192.168.1.2:8080/"
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+INSIDE = "HOUSEHOLD_NAMESPACE"
+"""This variable of the environment is set in the namespace."""
 
-    async def call(self, method, route, body=None, **query):
-        reply = await self.http.request(method, route, json=body, params=query)
-        assert reply.status_code == 200, reply.text
-        return reply.json()
-
-    async def refusal(self, method, route, body=None, **query):
-        """Returns the cause, and checks that nothing has changed."""
-        before = self.store.stored, self.store.config, self._saved()
-        reply = await self.http.request(method, route, json=body, params=query)
-        assert reply.status_code == 400, reply.text
-        assert (self.store.stored, self.store.config, self._saved()) == before
-        return reply.json()["error"]
-
-    async def post(self, route, **query):
-        return await self.call("POST", route, **query)
-
-    async def add(self, route, /, **fields):
-        return await self.call("POST", route, fields)
-
-    async def show(self, kind):
-        """Returns the entries by key."""
-        return {row["key"]: row for row in await self.call("GET", kind)}
-
-    async def blocks(self, name, client="127.0.0.1"):
-        return (await self.server.resolve(name, client=client)).rcode() == dns.rcode.NXDOMAIN
-
-    async def answer(self, name, rdtype="A"):
-        return [str(each) for rrset in (await self.server.resolve(name, rdtype)).answer for each in rrset]
-
-    def _saved(self):
-        path = self.store.config.state_dir / "settings.json"
-        return path.exists() and path.read_bytes()
+CONFIG = f"""
+listen = ["{ADDRESS}", "tls://{ADDRESS}", "https://{ADDRESS}", "quic://{ADDRESS}"]
+state_dir = "state"
+workers = 1
+admin = {{listen = "{ADDRESS}:8080"}}
+history = {{keep = 604800}}
+recursion = {{root_hints = "../internet/root.hints", ipv6 = false}}
+dnssec = {{trust_anchors = "../internet/anchors.zone"}}
+"""
 
 
-@asynccontextmanager
-async def household(folder, upstream=None, middleware=(), **keys):
-    """`keys` are those of the configuration file. It forwards every name to `upstream`, if there is one."""
-    port, state = free_port(), folder / "state"
-    config = {"listen": [], "state_dir": state, "admin": {"listen": f"127.0.0.1:{port}"}}
-    config |= {"forward": [{"upstreams": [upstream.url], "dnssec": False}]} if upstream else {}
-    async with sheetbend.Server(config | keys, middleware=middleware) as server:
-        headers = {"Authorization": f"Bearer {(state / 'admin-token').read_text()}"}
-        options = {"headers": headers, "timeout": PATIENCE, "trust_env": False, "verify": False}
-        async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}/api/", **options) as http:
-            yield Household(server, http)
+def run_inside(*arguments, **options):
+    """Runs Python with these arguments in a new namespace. Where the system allows none, the test skips."""
+    need("nsd", "nsd"), need("openssl", "openssl"), need("ip", "iproute2")
+    isolate = [need("unshare", "util-linux"), "--net", "--map-root-user"]
+    if subprocess.run([*isolate, "true"], capture_output=True).returncode:
+        pytest.skip("network namespaces are not available")
+    environment = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    command = [*isolate, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], env=environment | {INSIDE: "1"}, **options)
+
+
+class Household(ExitStack):
+    """Has `server`, which recurses but forwards example.com to `upstream`, and `lists`, the texts on `website`."""
+
+    def __init__(self, folder):
+        super().__init__()
+        ip = need("ip", "iproute2")
+        assert not subprocess.check_output([ip, "-o", "address"]), "this is not a new network namespace"
+        script = "link set lo up\n" + "".join(f"address add {each}/24 dev lo\n" for each in (ADDRESS, sample.ROOT))
+        subprocess.run([ip, "-batch", "-"], input=script, text=True, check=True)
+        (folder / "internet").mkdir()
+        zones = sample.build(int(time()), whole=False)
+        here = SimpleNamespace(
+            command=lambda *words: list(map(str, words)), socket=lambda kind: socket.socket(type=kind)
+        )
+        Hierarchy(folder / "internet", zones, {each for zone in zones for each in zone.servers.values()}, here, self)
+        self.folder, self.lists = folder, {}
+        self.upstream, self.website = self.enter_context(Upstream()), self.enter_context(Website(folder))
+        self.website.respond = self._respond
+        self.server = Server(folder / "server", None, (), host=ADDRESS)
+        self.callback(self.server.__exit__)
+
+    def _respond(self, request):
+        text = self.lists.get(request.path)
+        Website.page(text or "", 200 if text else 404)(request)
+
+    def configure(self, local="", tables=""):
+        """`local` is TOML for further keys of [local]."""
+        forward = f'[[forward]]\nzone = "example.com"\nupstreams = ["{self.upstream.url}"]\ndnssec = false'
+        local = f'[local]\ndownload_ca_file = "{self.website.certificate}"\n{local}'
+        self.server.config.write_text(f"{CONFIG}\n{forward}\n{local}\n{tables}\n")
+
+    def start(self):
+        self.server.__enter__()
+
+    def stop(self):
+        self.server.__exit__()
+
+    @property
+    def token(self):
+        return (self.server.folder / "state" / "admin-token").read_text()
+
+    def ask(self, name, device=10, rdtype="A"):
+        """Asks from 192.168.1.`device`."""
+        query = dns.message.make_query(name, rdtype)
+        return dns.query.udp(query, ADDRESS, timeout=PATIENCE, source=f"192.168.1.{device}")
+
+    def is_blocked(self, name, device=10):
+        return not self.ask(name, device).answer
+
+    def api(self, route, body=None, **given):
+        """The route is a method and a path, as in `GET rules`."""
+        method, path = route.split()
+        with closing(HTTPConnection(ADDRESS, 8080, timeout=PATIENCE)) as connection:
+            headers = {"Authorization": f"Bearer {self.token}"}
+            connection.request(method, f"/api/{path}?{urlencode(given)}", body and json.dumps(body), headers)
+            response = connection.getresponse()
+            reply = json.load(response)
+        assert response.status == 200, reply
+        return reply

@@ -1,107 +1,128 @@
-// The frame around the pages: navigation, the state of the server, and what came of the last action.
+// The frame around the views: the menu, the state of the server and of the sign-in, and what came of the last action.
 import { html, render, useEffect, useRef, useState } from "./vendor/preact.js";
 import { Server, call, token, usePoll } from "./server.js";
-import { clock, duration, sentence } from "./format.js";
-import { Action, Icon, Prose, SignIn } from "./parts.js";
-import { Overview } from "./overview.js";
-import { Queries } from "./queries.js";
-import { Sessions } from "./sessions.js";
-import { Try } from "./try.js";
-import { Connect } from "./connect.js";
+import { readPlace, takeToken } from "./place.js";
+import { clock, duration, now, otherZone, sentence, setClock } from "./format.js";
+import { Banner, Empty, Failure, ignoreRepeats } from "./parts.js";
+import { Notice } from "./dialog.js";
+import { Pauses } from "./blocking.js";
+import { SignIn, signIn } from "./sign_in.js";
+import { Menu, VIEWS } from "./menu.js";
 
-const PAGES = {
-  overview: { title: "Overview", view: Overview },
-  queries: { title: "Queries", view: Queries, needs: "Queries show names and clients." },
-  sessions: { title: "Sessions", view: Sessions },
-  try: { title: "Try a name", tab: "Try", view: Try, needs: "Trying a name makes the server resolve it." },
-  connect: { title: "Connect a device", tab: "Connect", view: Connect, needs: "A device's settings may hold a secret." },
-};
 const STATES = { ok: ["good", "Healthy"], degraded: ["warn", "Degraded"], failing: ["bad", "Failing"], gone: ["bad", "Unreachable"], waiting: ["quiet", "Connecting"] };
-const NOTICE_SECONDS = 8;
+const MISSING = { title: "There is no such page", open: true, body: () => html`<p>The link may be mistyped. <a href="#/overview">Go to the overview</a>.</p>` };
+const NOTICE_SECONDS = 12;
 
-function readLocation() {
-  if (location.hash.startsWith("#token=")) {
-    const text = location.hash.slice("#token=".length);
-    history.replaceState(null, "", location.pathname);
-    token.set(text);
-  }
-  const [name, query] = location.hash.slice(1).split("?");
-  return { name: Object.hasOwn(PAGES, name) ? name : "overview", query, signedIn: Boolean(token.get()) };
+/** Returns the place that is open, which is null until a link's token has been tried, and whether we are signed in. */
+function usePlace(setNotice) {
+  const [place, setPlace] = useState(null), [signedIn, setSignedIn] = useState(Boolean(token.get()));
+  useEffect(() => {
+    let visit = 0;
+    const follow = async () => {
+      const offered = takeToken();
+      setNotice();
+      if (offered !== null) await signIn(offered).catch(error => {
+        if (error.status !== 401) return token.get() || token.set(offered); // it is tried when the server is back
+        const state = token.get() ? "You are still signed in as before." : "You are not signed in.";
+        setNotice({ tone: "bad", text: `That link is wrong or out of date. ${state} \`sheetbend console\` prints the present one.` });
+      });
+      setPlace({ ...readPlace(), visit: ++visit });
+    };
+    addEventListener("hashchange", follow);
+    addEventListener("storage", event => {
+      setSignedIn(Boolean(token.get()));
+      setNotice(token.get() ? null : { tone: event.detail && "warn", text: event.detail ?? "You are signed out." });
+    });
+    follow();
+  }, []);
+  return [place, signedIn];
+}
+
+/** Returns the calls that change something and report on it, as `Server` describes them. */
+function useChanges(setNotice) {
+  const [changes, setChanges] = useState(0);
+  // `after` are the replies to earlier calls of the same action, and `said` is the notice for a route that has no message.
+  const change = async (path, given, { after = [], said, ...options } = {}) => {
+    try {
+      const reply = await call(`api/${path}`, given, { method: "POST", ...options });
+      const replies = [...after, said ? { message: said, notes: [] } : reply];
+      const messages = replies.map(each => each.message), notes = [...new Set(replies.flatMap(each => each.notes))];
+      const overruled = replies.some(each => each.effective === false) && !given.between;
+      const words = overruled ? [...notes, "your new rule is saved, but does not decide this"] : [...messages, ...notes];
+      setNotice({ text: words.map(sentence).join(" "), tone: overruled || reply?.saved === false ? "warn" : null, changes: replies.map(each => each.change).filter(Boolean) });
+      return reply;
+    } finally {
+      setChanges(number => number + 1);
+    }
+  };
+  const fail = error => setNotice({ text: sentence(error.message), tone: "bad", passes: error.status === 0 });
+  const act = (...given) => change(...given).catch(fail);
+  const undo = async numbers => {
+    const replies = [];
+    try {
+      for (const number of [...numbers].reverse()) replies.push(await change("revert", { change: number }, { after: replies }));
+    } catch (error) {
+      fail(error);
+    }
+  };
+  return { changes, change, act, undo, fail };
 }
 
 function App() {
-  const [place, setPlace] = useState(readLocation);
-  const [changes, setChanges] = useState(0);
   const [notice, setNotice] = useState();
-  const heading = useRef(), shown = useRef(place.name);
-  const stats = usePoll(() => call("stats.json", {}, { seconds: 5 }), 2, [changes]);
-  const settings = usePoll(() => place.signedIn ? call("api/settings") : null, 5, [changes, place.signedIn, !stats.error]);
-  const page = PAGES[place.name], state = stats.error ? "gone" : stats.data?.health ?? "waiting";
-  const [tone, word] = STATES[state];
+  const [place, signedIn] = usePlace(setNotice), actions = useChanges(setNotice), heading = useRef();
+  const stats = usePoll(signal => call("stats.json", {}, { seconds: 5, signal }), 2, [actions.changes]), gone = Boolean(stats.error);
+  const polled = usePoll(async signal => {
+    const frame = signedIn ? await call("api/frame", {}, { signal }) : null;
+    if (frame) setClock(frame.clock);
+    return frame;
+  }, 3, [actions.changes, signedIn, gone]);
+  const frame = signedIn ? polled.data : null, view = place && (Object.hasOwn(VIEWS, place.view) ? VIEWS[place.view] : MISSING);
+  const [tone, word] = STATES[gone ? "gone" : stats.data?.health ?? "waiting"];
 
   useEffect(() => {
-    for (const name of ["hashchange", "storage"]) addEventListener(name, () => setPlace(readLocation()));
-  }, []);
+    document.title = [["warn", "bad"].includes(tone) && word, view?.title, "sheetbend"].filter(Boolean).join(" · ");
+  }, [view, word]);
   useEffect(() => {
-    document.title = `${tone === "good" || tone === "quiet" ? "" : `${word} · `}${page.title} · sheetbend`;
-  }, [page, state]);
+    if (!(place?.visit > 1)) return;
+    heading.current.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [place]);
   useEffect(() => {
-    if (shown.current !== place.name) {
-      heading.current.focus({ preventScroll: true });
-      scrollTo(0, 0);
-    }
-    shown.current = place.name;
-  }, [place.name]);
-  useEffect(() => {
-    const timer = notice && !notice.failed && setTimeout(() => setNotice(), 1000 * NOTICE_SECONDS);
+    const timer = notice && !notice.tone && setTimeout(() => setNotice(), 1000 * NOTICE_SECONDS);
     return () => clearTimeout(timer);
   }, [notice]);
+  useEffect(() => notice?.passes && !gone && setNotice(), [stats.at]);
 
-  const act = async (verb, given = {}, method = "POST") => {
-    try {
-      const reply = await call(`api/${verb}`, given, { method });
-      setNotice({ text: { refresh: "The lists are up to date.", history: "The history is erased." }[verb] ?? [reply.message, ...reply.notes].map(sentence).join(" ") });
-    } catch (error) {
-      setNotice({ text: sentence(error.message), failed: true });
-    }
-    setChanges(number => number + 1);
-  };
-
-  const mine = place.signedIn ? settings.data : null;
-  let body = stats.error ? null : html`<p class="empty">Loading…</p>`;
-  if (page.needs && !place.signedIn) body = html`<${SignIn} reason=${page.needs} />`;
-  else if (stats.data && (mine || !place.signedIn)) {
-    body = html`<${page.view} key=${`${place.name}?${place.query}`} given=${Object.fromEntries(new URLSearchParams(place.query))} />`;
-  }
+  let body = gone ? null : polled.error ? html`<${Failure} error=${polled.error} />` : html`<${Empty}>Loading…<//>`;
+  if (view && !view.open && !signedIn) body = html`<${SignIn} />`;
+  else if (view && stats.data && (frame || !signedIn)) body = html`<${view.body} key=${`${place.visit} ${signedIn}`} given=${place.given} />`;
   return html`
-    <${Server.Provider} value=${{ stats: stats.data, settings: mine, gone: state === "gone", act, changes, notice }}>
+    <${Server.Provider} value=${{ stats: stats.data, frame, gone, notice, setNotice, ...actions }}>
       <header class="top">
-        <a class="brand" href="#overview"><img src="icon.svg" alt="" width="28" height="28" />sheetbend</a>
-        <nav aria-label="Pages">${Object.entries(PAGES).map(([name, each]) => html`
-          <a href="#${name}" aria-current=${name === place.name ? "page" : null}><${Icon} name=${name} /><span>${each.tab ?? each.title}</span></a>`)}
-        </nav>
-        <div role="status"><a class="state badge ${tone}" href="#overview">${word}</a></div>
+        <button class="skip" onClick=${() => heading.current.focus()}>Skip the menu</button>
+        <a class="brand" href="#/overview"><img src="icon.svg" alt="" width="28" height="28" />sheetbend</a>
+        <div role="status"><a class="state badge ${tone}" href="#/overview">${word}</a></div>
+        <${Menu} view=${place?.view} />
       </header>
-      <main class=${state === "gone" ? "gone" : ""}>
-        <h1 ref=${heading} tabindex="-1" class=${place.name === "overview" ? "unseen" : ""}>${page.title}</h1>
-        ${state === "gone" ? html`
-          <section class="health bad" role="alert">
-            <span class="mark"><${Icon} name="bad" /></span>
-            <div><h2>The server does not answer</h2>
-              <p>It has stopped, or this device cannot reach it. ${stats.at && `What you see is from ${clock(stats.at, true)}. `}This page keeps trying.</p></div>
-          </section>` : null}
+      <main class=${gone ? "gone" : ""}>
+        <div class=${view === VIEWS.overview ? "unseen" : "title"}>
+          <h1 ref=${heading} tabindex="-1">${view?.title}</h1>${view?.about ? html`<p class="muted">${view.about}</p>` : null}</div>
+        ${gone ? html`
+          <${Banner} tone="bad" title="The server does not answer" role="alert">
+            <p>It has stopped, or this device cannot reach it. ${stats.at && `What you see is from ${clock(now() + (stats.at - Date.now()) / 1000, true)}. `}This page keeps trying.</p>
+          <//>` : html`<${Pauses} />`}
         <div class="page">${body}</div>
       </main>
       <footer>
-        ${stats.data ? html`<span>sheetbend ${stats.data.version}${state !== "gone" && `, up for ${duration(Date.now() / 1000 - stats.data.start_time_seconds)}`}</span>` : null}
+        ${stats.data ? html`<span>sheetbend ${stats.data.version}${!gone && `, up for ${duration(now() - stats.data.start_time_seconds)}`}</span>` : null}
+        ${otherZone() ? html`<span>Times are the server's (${otherZone()})</span>` : null}
         <a href="metrics">Metrics</a>
-        ${place.signedIn ? html`<button class="link" onClick=${() => token.set("")}>Sign out</button>` : null}
+        ${signedIn ? html`<button class="link" onClick=${() => token.set("")}>Sign out</button>` : null}
       </footer>
-      <div class="notices" role="status">${notice ? html`
-        <div class="notice ${notice.failed ? "failed" : ""}"><p><${Prose} text=${notice.text} /></p>
-          <${Action} kind="plain" aria-label="Dismiss" run=${() => setNotice()}><${Icon} name="bad" /><//></div>` : null}
-      </div>
+      <${Notice} />
     <//>`;
 }
 
+ignoreRepeats();
 render(html`<${App} />`, document.getElementById("app"));

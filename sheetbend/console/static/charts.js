@@ -1,8 +1,8 @@
 // The four charts of the overview, on a real time axis. Where the server did not run, the line has a gap.
 import { html, useEffect, useRef, useState } from "./vendor/preact.js";
-import { clock, count, milliseconds, percent, short, sum } from "./format.js";
+import { clock, count, duration, milliseconds, percent, short, sum, wallClock } from "./format.js";
 
-const HEIGHT = 150;
+const HEIGHT = 130;
 const ratio = (part, scale) => each => each.queries ? scale * each[part] / each.queries : undefined;
 
 /** `value` is undefined where nothing was asked, which uPlot bridges, while it leaves a gap at null. */
@@ -15,18 +15,21 @@ const CHARTS = [
 ];
 
 export function Charts({ timeline }) {
-  const { now, length, step, buckets } = timeline;
+  const { now, length, step, buckets, gaps } = timeline;
   const known = new Map(buckets.map(each => [each.start, each]));
   const first = Math.ceil((now - length) / step) * step;
   const slots = Array.from({ length: Math.floor((now - first) / step) + 1 }, (_, at) => first + at * step);
   const whole = Object.fromEntries(["seconds", "queries", "blocked", "failed", "wait_microseconds"].map(key => [key, sum(buckets, each => each[key])]));
-  const off = slots.filter(start => !known.has(start) && start > buckets[0]?.start);
-  const failing = slots.filter(start => known.get(start)?.failing_seconds);
-  const data = { ...timeline, known, slots, whole, off, failing };
+  const failing = slots.filter(start => known.get(start)?.failing_seconds).map(start => [start, Math.min(start + step, now)]);
+  // Each bucket is a point at its middle, and each gap a point without a value, which breaks the line.
+  const points = [...slots.map(start => [Math.min(start + step / 2, now), known.get(start)]), ...gaps.map(([began, ended]) => [(began + ended) / 2])]
+    .sort((a, b) => a[0] - b[0]);
+  const data = { ...timeline, points, whole, failing }, last = gaps.at(-1);
   return html`
     <div class="grid charts">${CHARTS.map(chart => html`<${Chart} chart=${chart} data=${data} />`)}</div>
-    ${off.length || failing.length ? html`<p class="legend">
-      ${failing.length ? html`<span class="failing">Failing</span>` : null}${off.length ? html`<span class="off">Not running</span>` : null}</p>` : null}`;
+    ${last || failing.length ? html`<p class="legend">
+      ${failing.length ? html`<span class="failing">Failing</span>` : null}
+      ${last ? html`<span class="off">Not running${gaps.length > 1 && `, ${gaps.length} times, last`} at ${clock(last[0])} for ${duration(Math.ceil(last[1] - last[0]))}</span>` : null}</p>` : null}`;
 }
 
 function Chart({ chart, data }) {
@@ -45,14 +48,14 @@ function Chart({ chart, data }) {
       plot.current.destroy();
     };
   }, []);
-  const values = data.slots.map(start => data.known.has(start) ? chart.value(data.known.get(start)) : null);
-  useEffect(() => plot.current.setData([data.slots.map(start => Math.min(start + data.step / 2, data.now)), values]), [data.now]);
+  const values = data.points.map(([, bucket]) => bucket ? chart.value(bucket) : null);
+  useEffect(() => plot.current.setData([data.points.map(([time]) => time), values]), [data.now]);
 
-  const start = data.slots[hovered], shown = start ? data.known.get(start) : data.whole;
+  const [start, shown] = data.points[hovered] ?? [null, data.whole];
   const value = shown && chart.value(shown), peak = Math.max(0, ...values.filter(Boolean));
   return html`
     <section class="card chart">
-      <header><h2>${chart.title}</h2><span class="muted">${start && clock(1000 * start)}</span></header>
+      <header><h2>${chart.title}</h2><span class="muted">${start && clock(start)}</span></header>
       <p class="figure"><b>${value === undefined ? "–" : chart.figure?.(shown) ?? chart.axis(value)}</b>
         <span class="muted">${!shown ? "not running" : shown.queries ? chart.note(shown) : "no queries"}</span></p>
       <div class="plot" ref=${box} role="img" aria-label="${chart.title} over time, at most ${chart.axis(peak)}${chart.figure ? " a minute" : ""}"></div>
@@ -62,16 +65,17 @@ function Chart({ chart, data }) {
 function options(chart, latest, setHovered) {
   const color = (name, alpha = "") => () => getComputedStyle(document.documentElement).getPropertyValue(name).trim() + alpha;
   const axis = { stroke: color("--muted"), font: "12px system-ui, sans-serif", ticks: { show: false } };
-  const tick = time => latest.current.length > 86400 ? new Date(1000 * time).toLocaleDateString(undefined, { weekday: "short" })
-    : new Date(1000 * time).toLocaleTimeString(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+  const tick = time => latest.current.length > 86400 ? wallClock(time).toLocaleDateString(undefined, { weekday: "short" })
+    : wallClock(time).toLocaleTimeString(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
   const shade = plot => {
-    const { ctx, bbox } = plot, { off, failing, step, now } = latest.current;
+    const { ctx, bbox } = plot, { gaps, failing } = latest.current;
     ctx.save();
-    for (const [starts, fill] of [[off, color("--muted", "2a")], [failing, color("--bad", "2a")]]) {
+    for (const [spans, fill] of [[gaps, color("--muted", "40")], [failing, color("--bad", "2a")]]) {
       ctx.fillStyle = fill();
-      for (const start of starts) {
-        const [left, right] = [start, Math.min(start + step, now)].map(time => Math.round(plot.valToPos(time, "x", true)));
-        ctx.fillRect(left, bbox.top, right - left, bbox.height);
+      for (const span of spans) {
+        const [left, right] = span.map(time => Math.round(plot.valToPos(time, "x", true)));
+        const width = Math.max(right - left, 3 * devicePixelRatio);
+        ctx.fillRect(right - width, bbox.top, width, bbox.height);
       }
     }
     ctx.restore();
@@ -83,6 +87,7 @@ function options(chart, latest, setHovered) {
   };
   return {
     width: 300,
+    tzDate: wallClock,
     height: HEIGHT,
     padding: [8, 20, 0, 0],
     legend: { show: false },

@@ -5,7 +5,11 @@ export const short = number => number.toLocaleString(undefined, { notation: "com
 export const percent = number => `${number.toLocaleString(undefined, { maximumFractionDigits: 1 })}%`;
 export const milliseconds = ms => ms >= 1000 ? `${short(ms / 1000)} s` : `${ms.toLocaleString(undefined, { maximumFractionDigits: ms < 10 ? 1 : 0 })} ms`;
 export const plural = (number, noun) => `${count(number)} ${noun}${Math.round(number) === 1 ? "" : "s"}`;
-export const sentence = text => text[0].toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? "" : ".");
+export const bytes = number => number < 1e6 ? `${count(Math.ceil(number / 1e3))} kB` : `${short(number / 1e6)} MB`;
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+export const forWhom = group => group || "everyone";
+/** Splits what was typed as a list. */
+export const items = text => text.split(/[\s,]+/).filter(Boolean);
 export const bare = name => name === "." ? name : name.replace(/\.$/, "") || "(no question)";
 export const sum = (items, pick) => items.reduce((total, item) => total + pick(item), 0);
 
@@ -14,24 +18,46 @@ export function duration(seconds) {
   return plural(Math.max(0, Math.floor(seconds / size)), unit);
 }
 
-/** With the date, unless it is today's. */
-export function clock(time, seconds = false) {
-  const date = new Date(time);
-  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
+/** Every time is shown on the server's clock, since that is the one that daily rules follow. */
+const server = { shift: 0, ahead: 0, zone: "" };
+
+export function setClock({ time, zone, utc_offset }) {
+  Object.assign(server, { shift: utc_offset + 60 * new Date().getTimezoneOffset(), ahead: time - Date.now() / 1000, zone });
+}
+
+export const now = () => Date.now() / 1000 + server.ahead;
+/** The name of the server's time zone, if this device is in another. */
+export const otherZone = () => server.shift ? server.zone : "";
+/** A date whose local fields read as the server's clock did at that Unix time. */
+export const wallClock = time => new Date(1000 * (time + server.shift));
+export const ago = time => now() - time < 90 ? "just now" : `${duration(now() - time)} ago`;
+
+function written(date, seconds) {
+  const day = date.toDateString() === wallClock(now()).toDateString() ? {} : { month: "short", day: "numeric" };
   return date.toLocaleString(undefined, { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...(seconds && { second: "2-digit" }) });
+}
+
+/** Writes a Unix time, with the date unless it is today's. */
+export const clock = (time, seconds = false) => written(wallClock(time), seconds);
+
+/** Makes a sentence of the server's words, with their times written as ours are. A domain name at its start keeps its case. */
+export function sentence(words) {
+  const text = words.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) [\w+-]+/g, (_, day, time) => written(new Date(`${day}T${time}`)));
+  return text.replace(/^[a-z]+(?=[ :,]|$)/, word => word[0].toUpperCase() + word.slice(1)) + (/[.!?]$/.test(text) ? "" : ".");
 }
 
 const TRANSPORTS = { udp: "UDP", tcp: "TCP", tls: "DoT", https: "DoH", http: "HTTP", quic: "DoQ", h3: "DoH3" };
 export const transport = scheme => TRANSPORTS[scheme] ?? scheme;
 
 const ENDINGS = {
-  fin: "Client half-closed",
+  fin: "Client closed the connection",
   close_notify: "Client closed TLS",
-  goaway: "Client sent GOAWAY",
+  goaway: "Client closed HTTP/2",
   client_close: "Client closed QUIC",
   reset: "Connection reset",
   stream_reset: "Query cancelled",
   vanished: "Client vanished",
+  handshake_aborted: "Certificate rejected",
   protocol_error: "Protocol error",
   idle: "Idle for too long",
   handshake_timeout: "Handshake too slow",

@@ -5,41 +5,52 @@ const KEY = "sheetbend-token";
 
 export const token = {
   get: () => localStorage.getItem(KEY) ?? "",
-  set(text) {
+  /** `why` tells the user why they are signed out. */
+  set(text, why) {
     if (text) localStorage.setItem(KEY, text);
     else localStorage.removeItem(KEY);
-    dispatchEvent(new Event("storage"));
+    dispatchEvent(new CustomEvent("storage", { detail: why }));
   },
 };
 
-/** Throws an Error with a sentence for the user. Its `status` is 0 if the server did not answer. */
-export async function call(path, given = {}, { method = "GET", seconds = method === "GET" ? 20 : 300, bearer = token.get() } = {}) {
-  const query = new URLSearchParams(Object.entries(given).filter(([, value]) => value));
+/** Returns the response's content and headers, or throws an Error with a sentence for the user. Its `status` is 0 if the server did not answer. */
+export async function request(path, given = {}, { method = "GET", read = "text", body, signal, seconds = method === "GET" ? 20 : 300, bearer = token.get() } = {}) {
+  const query = new URLSearchParams(Object.entries(given).filter(([key, value]) => value || key === "key"));
   const headers = path.startsWith("api/") ? { authorization: `Bearer ${bearer.replace(/[^ -~]/g, "?")}` } : {};
-  let response, body;
+  const ending = new AbortController(), timer = setTimeout(() => ending.abort(), 1000 * seconds), abort = () => ending.abort();
+  let response, content;
+  signal?.addEventListener("abort", abort);
   try {
-    response = await fetch(`${path}?${query}`, { method, headers, signal: AbortSignal.timeout(1000 * seconds) });
-    body = await response.text();
+    response = await fetch(`${path}?${query}`, { method, headers, body: body instanceof Blob ? body : JSON.stringify(body), signal: ending.signal });
+    content = await response[response.ok ? read : "text"]();
   } catch {
     throw Object.assign(new Error("The server does not answer."), { status: 0 });
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", abort);
   }
-  if (response.ok) return JSON.parse(body);
-  if (response.status === 401 && bearer === token.get()) token.set("");
-  const json = response.headers.get("content-type") === "application/json";
-  throw Object.assign(new Error(json ? JSON.parse(body).error : `The server replied with status ${response.status}.`), { status: response.status });
+  if (response.ok) return { content, headers: response.headers };
+  if (response.status === 401 && bearer && bearer === token.get()) token.set("", "The server's token has changed, so you are signed out.");
+  const message = response.headers.get("content-type") === "application/json" ? JSON.parse(content).error : `The server replied with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
-/** Runs `step` now, and again so many seconds after each run, while the page is visible. It gets a test of whether it is still wanted. */
+/** The same, for a reply in JSON. */
+export const call = async (...given) => JSON.parse((await request(...given)).content);
+
+/** Runs `step` now, and again so many seconds after each run, while the page is visible. Its signal tells when it is no longer wanted. */
 export function useRepeat(step, seconds, inputs) {
   useEffect(() => {
-    let timer, wanted = true;
+    const ending = new AbortController();
+    let timer;
     const run = async () => {
-      if (!document.hidden) await step(() => wanted);
-      if (wanted && (seconds || document.hidden)) timer = setTimeout(run, document.hidden ? 500 : 1000 * seconds);
+      const hidden = document.hidden;
+      if (!hidden) await step(ending.signal);
+      if (!ending.signal.aborted && (seconds || hidden)) timer = setTimeout(run, hidden ? 500 : 1000 * seconds);
     };
     run();
     return () => {
-      wanted = false;
+      ending.abort(); // a browser has only six connections to us, so none may wait for a result that nobody wants
       clearTimeout(timer);
     };
   }, [seconds, ...inputs]);
@@ -48,17 +59,27 @@ export function useRepeat(step, seconds, inputs) {
 /** The latest result of `load`, which stays while a later one fails. */
 export function usePoll(load, seconds, inputs = []) {
   const [state, setState] = useState({});
-  useRepeat(async wanted => {
+  useRepeat(async signal => {
     try {
-      const data = await load();
-      if (wanted()) setState({ data, at: Date.now() });
+      const data = await load(signal);
+      if (!signal.aborted) setState({ data, at: Date.now() });
     } catch (error) {
-      if (wanted()) setState(old => ({ ...old, error }));
+      if (!signal.aborted) setState(old => ({ ...old, error }));
     }
   }, seconds, inputs);
   return state;
 }
 
-/** What every page knows: `stats`, `settings` once signed in, and `act`, which steers the server and reports on it. */
+/**
+ * What every view knows: `stats`, `gone`, and once signed in `frame`. `change` makes a change and reports on it, but throws
+ * a refusal; `act` reports that too. `changes` rises with each.
+ */
 export const Server = createContext();
 export const useServer = () => useContext(Server);
+
+/** The reply of a route under /api/. It is read again after each change, when the server is back, and every so many seconds. */
+export function useApi(path, given = {}, { seconds = 10, ...options } = {}) {
+  const { changes, gone } = useServer();
+  const state = usePoll(signal => call(`api/${path}`, given, { ...options, signal }), seconds, [path, JSON.stringify([given, options]), changes, gone]);
+  return gone ? { ...state, error: null } : state;
+}

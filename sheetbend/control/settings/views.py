@@ -70,7 +70,7 @@ class Views:
                 row["problem"] = no_such_group(entry.group, groups)
             if now < (row.get("until") or row.get("ends") or now + 1):
                 row["in_force"] = entry.holds(now) and not row["problem"]
-                yield row | {"summary": entry.summary} if kind == "rules" else row
+                yield row | {"subject": entry.subject, "summary": entry.summary} if kind == "rules" else row
 
     def _devices(self, rows: list[Row]) -> Iterator[Row]:
         components = self._running.components

@@ -1,15 +1,21 @@
 import json
 import plistlib
 import re
+import time
+from base64 import urlsafe_b64encode
 from collections import Counter
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import dns.rcode
 import pytest
 
 from sheetbend.config.load import load
+from sheetbend.console import upstreams
 from sheetbend.console.api import Api
+from sheetbend.console.connecting import _key
 from sheetbend.console.timeline import Timeline
+from sheetbend.control.devices.target import Target
 from sheetbend.control.health.judgement import Health
 from tests.support.programs import free_port, running, wait_until
 from tests.support.server import SHEETBEND, Server
@@ -49,7 +55,7 @@ def api(server, path, method="GET", **given):
 
 
 def test_the_flag_gives_a_day_of_history_and_keeps_the_framework_from_the_workers(server):
-    assert api(server, "settings")[1]["keep"] == 86400
+    assert api(server, "frame")[1]["keep"] == 86400
     assert str(load(None, console=True).admin.listen) == "http://127.0.0.1:8080"
     server.ask("localhost")
     in_the_worker = set((server.folder / "modules").read_text().split())
@@ -101,7 +107,7 @@ def test_every_route_is_guarded(server):
 def test_steering_explaining_and_erasing(server):
     assert api(server, "block", "POST", name="steered.example.com")[0] == 200
     assert server.ask("steered.example.com").rcode() == dns.rcode.NXDOMAIN
-    assert "blocked" in api(server, "explain", "POST", name="steered.example.com")[1][0]
+    assert "blocked" in api(server, "explain", "POST", name="steered.example.com")[1]["paragraphs"][0]["text"]
     api(server, "pause", "POST", seconds=600)
     assert server.ask("steered.example.com").answer
     api(server, "resume", "POST")
@@ -139,8 +145,14 @@ def test_a_device_gets_what_setup_prints_and_downloads_without_the_token(server)
     profile, authority = (fetch(server.admin, f"/{link}")[1] for link in recipe["downloads"].values())
     assert plistlib.loads(profile.encode())["PayloadType"] == "Configuration"
     assert authority.strip() == server.ca_file.read_text().strip()
-    assert recipe["image"].startswith("data:image/svg+xml")
-    assert fetch(server.admin, "/download/guess/sheetbend.mobileconfig")[0] == 404
+    assert recipe["image"] is None  # no phone could follow a link to loopback
+    assert api(server, "setup", kind="firefox")[1]["image"].startswith("data:image/svg+xml")
+    subject, signature = recipe["downloads"]["sheetbend.mobileconfig"].split("/")[1].split(".")
+    expired = _key(Target(load(server.config)), int(time.time()) - 1, server.token)
+    later = urlsafe_b64encode(json.dumps([2**40, "", ""]).encode()).decode()
+    for key in ("guess", subject, f"{subject}.{signature[::-1]}", f"{later}.{signature}", expired, "%C3%A9.x"):
+        assert fetch(server.admin, f"/download/{key}/sheetbend.mobileconfig")[0] == 404
+    assert fetch(server.admin, f"/download/{subject}.{signature}/ca-key.pem")[0] == 404
 
 
 def test_removing_the_token_and_reloading_changes_it(server):
@@ -164,3 +176,26 @@ async def test_the_timeline_has_a_gap_where_no_server_ran(tmp_path, monkeypatch)
     assert [(each["start"], each["queries"], each["blocked"]) for each in buckets] == [(990, 13, 3), (1590, 15, 5)]
     (tmp_path / "timeline.json").write_text('{"version": 1, "hour": [')
     assert len(Timeline(tmp_path, health).document("week")["buckets"]) == 1
+
+
+async def test_the_timeline_notes_a_stop_and_a_sleep_that_are_shorter_than_a_bucket(tmp_path, monkeypatch):
+    monkeypatch.setattr("sheetbend.console.timeline.time.time", lambda: now)
+    for moments in (1020, 1022), (1025, 1027, 1035, 1037):
+        now = moments[0]
+        timeline = Timeline(tmp_path, Health(()))
+        for now in moments:
+            timeline.sample(now)
+        await timeline.save()
+    assert timeline.document("hour")["gaps"] == [(1022, 1025), (1027, 1035)]
+
+
+async def test_an_upstream_that_has_not_answered_lately_is_not_shown_as_up():
+    async def stats():
+        return {"upstreams": [{"zone": ".", "upstream": name, "state": "up"} for name in ("first", "spare")]}
+
+    health = Health(())
+    for now, first, spare in (0, 0, 0), (1, 0, 1), (20, 1, 1):
+        answers = {("upstream_answers", ".", "first"): first, ("upstream_answers", ".", "spare"): spare}
+        health.judge(Counter(answers), now)
+    rows = await upstreams.states(SimpleNamespace(health=health, status=SimpleNamespace(stats=stats)))
+    assert [row["state"] for row in rows] == ["up", "idle"]

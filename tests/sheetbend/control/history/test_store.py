@@ -11,7 +11,7 @@ from resolver.wire.records import make_key
 from sheetbend.base.errors import UserError
 from sheetbend.commands import history
 from sheetbend.control.history.schema import BLOCK, erase
-from sheetbend.control.history.search import Filter, parse_filter, search, top
+from sheetbend.control.history.search import Filter, parse_filter, search, search_for, top
 from sheetbend.control.history.store import Store
 from sheetbend.observe.history_rows import Context
 
@@ -31,6 +31,16 @@ def add(store, rows):
         context = Context(*[None] * len(Context._fields))._replace(client=client, verdict=verdict)
         batch.setdefault(context, []).append((time, keys[name], 0.0))
     store.append(list(batch.items()), SIZE)
+
+
+def test_a_search_in_parts_finds_what_a_whole_one_does(tmp_path, store):
+    add(store, [(time, f"n{time % 3000}.example.", "Zoë's PHONE.lan", "cached") for time in range(1, 3 * BLOCK + 9)])
+    for wanted, number in (Filter("n7.", "ZOË'S phone"), 5), (Filter("absent"), 0), (Filter(client="*"), 0):
+        parts = [search_for(0, tmp_path, wanted, 1)]
+        while parts[-1].before:
+            parts.append(search_for(0, tmp_path, wanted._replace(before=parts[-1].before), 1))
+        rows = [row for part in parts for row in part.rows]
+        assert (rows, len(rows)) == (search(tmp_path, wanted, 100), number) and len(parts) > 3
 
 
 def test_a_search_finds_what_a_scan_would_also_after_old_rows_go(tmp_path, store):

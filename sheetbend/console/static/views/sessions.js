@@ -1,8 +1,8 @@
 // How sessions end, and what became of the queries that were pending then.
-import { html } from "./vendor/preact.js";
-import { call, usePoll } from "./server.js";
-import { count, ending, sum, transport } from "./format.js";
-import { Bars, Card, Empty, Facts } from "./parts.js";
+import { html } from "../vendor/preact.js";
+import { call, usePoll } from "../server.js";
+import { count, ending, plural, sum, transport } from "../format.js";
+import { Banner, Bars, Card, Empty, Facts } from "../parts.js";
 
 const Figure = ({ title, value, children }) => html`
   <${Card} title=${title}><p class="figure"><b>${count(value)}</b></p><p class="muted">${children}</p><//>`;
@@ -26,11 +26,17 @@ function ByTransport({ title, cells, nothing }) {
 }
 
 export function Sessions() {
-  const { data } = usePoll(() => call("sessions.json"), 2);
+  const { data } = usePoll(signal => call("sessions.json", {}, { signal }), 2);
   if (!data) return html`<${Empty}>Loading…<//>`;
   const bars = (table, tone, nothing) => Object.keys(table).length ? html`<${Bars} rows=${ranked(table)} tone=${tone} />` : html`<${Empty}>${nothing}<//>`;
+  const rejected = sum(data.tables.sessions_ended.filter(cell => cell[1] === "handshake_aborted"), cell => cell[2]);
   return html`
-    <p class="muted lead">A query that was accepted is resolved and cached, however its session ends, and answered if the client still reads. These counts are since the start.</p>
+    ${rejected ? html`
+      <${Banner} tone="warn" title="A device rejected this server's certificate">
+        <p>It broke off ${plural(rejected, "connection")} as soon as it saw the certificate, and so got no answers. Either it does not trust
+          the server's CA, or it was given a name that is not on the certificate. Set it up again under <a href="#/connect">Connect a device</a>.
+          Android accepts only a certificate from a public authority.</p>
+      <//>` : null}
     <div class="grid four">
       <${Figure} title="Open now" value=${data.sessions_open}>sessions; ${count(data.sessions_ended)} have ended<//>
       <${Figure} title="Delivered late" value=${data.answers_after_close}>answers, after a close had begun<//>

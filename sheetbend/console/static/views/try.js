@@ -1,59 +1,63 @@
 // Asks the server a name, and shows why it answered so. The trace resolves it again, from an empty cache.
-import { html, useState } from "./vendor/preact.js";
-import { call, usePoll, useServer } from "./server.js";
-import { bare, sentence } from "./format.js";
-import { Action, Badge, Card, Empty, Facts, Failure, Field, Input, Prose, RuleButton, Select } from "./parts.js";
+import { html, useState } from "../vendor/preact.js";
+import { call, useApi, usePoll, useServer } from "../server.js";
+import { remember } from "../place.js";
+import { bare, sentence } from "../format.js";
+import { Action, Badge, Card, Empty, Facts, Failure, Field, Input, Prose, Select, useForm } from "../parts.js";
+import { Standing } from "../blocking.js";
 
 const TYPES = ["A", "AAAA", "HTTPS", "CNAME", "MX", "TXT", "NS", "SOA", "SRV", "PTR", "DS", "DNSKEY"];
 const TITLES = { note: "Note", wait: "Wait for this answer" };
-const post = (path, given) => call(path, given, { method: "POST" });
 
-/** From the lines of `sheetbend explain`: each question has a line, with its details indented below. */
-function paragraphs(lines) {
-  const found = [];
-  for (const line of lines) {
-    const [, indent, term, text] = line.match(/^( *)(.*?): (.*)$/s);
-    if (term === "step") continue; // the trace draws them
-    if (indent) found.at(-1).rows.push([term[0].toUpperCase() + term.slice(1), ["answer", "rule"].includes(term) ? html`<code>${text}</code>` : text]);
-    else found.push({ question: term, text, rows: [] });
-  }
-  return found;
+/** Whom a name can be tried as, each as an option whose value is the JSON of [client, device, group]. */
+function useAskers(given) {
+  const { frame } = useServer(), devices = useApi("devices", {}, { seconds: 0 }).data ?? [];
+  const option = (label, client = "", device = "", group = "") => [JSON.stringify([client, device, group]), label];
+  const first = option(given.device || given.client || (given.group ? `The group ${given.group}` : "Any device"), given.client, given.device, given.group);
+  const options = [
+    first,
+    option("Any device"),
+    ...frame.groups.map(group => option(`The group ${group}`, "", "", group)),
+    ...devices.map(each => option(each.name || each.host_name || each.key, each.seen_addresses[0], each.name)),
+  ];
+  return options.filter(([, label], at) => !at || label !== first[1]);
 }
 
 export function Try({ given }) {
-  const { settings } = useServer();
-  const [form, setForm] = useState({ name: "", type: "", group: "", ...given });
-  const [asked, setAsked] = useState(given.name ? { given: form, turn: 0 } : null);
-  const bind = key => ({ value: form[key], set: value => setForm(old => ({ ...old, [key]: value })) });
+  const askers = useAskers(given), [form, bind] = useForm({ name: given.name ?? "", type: given.type ?? "", asker: askers[0][0] });
+  const question = () => {
+    const [client, device, group] = JSON.parse(form.asker);
+    return { name: form.name, type: form.type, client, device, group };
+  };
+  const [asked, setAsked] = useState(given.name ? { given: question(), turn: 0 } : null);
   const submit = event => {
     event.preventDefault();
-    setAsked({ given: form, turn: (asked?.turn ?? 0) + 1 });
+    remember("try", question());
+    setAsked({ given: question(), turn: (asked?.turn ?? 0) + 1 });
   };
   return html`
     <form class="form" onSubmit=${submit}>
-      <${Field} label="Name or address" wide><${Input} required placeholder="www.example.com" ...${bind("name")} /><//>
+      <${Field} label="Name, link or address" wide><${Input} required inputmode="url" placeholder="www.example.com" ...${bind("name")} /><//>
+      <${Field} label="As"><${Select} options=${askers} ...${bind("asker")} /><//>
       <${Field} label="Type"><${Select} options=${[["", "Usual"], ...[...new Set([...TYPES, form.type])].filter(Boolean).map(each => [each, each])]} ...${bind("type")} /><//>
-      ${settings.groups.length ? html`<${Field} label="Group"><${Select} options=${[["", "None"], ...settings.groups.map(each => [each, each])]} ...${bind("group")} /><//>` : null}
       <button class="primary">Try</button>
     </form>
     <div class="page" aria-live="polite">${asked ? html`<${Outcome} key=${asked.turn} given=${asked.given} />`
-      : html`<section class="card"><${Empty}>See whether a name is blocked and by which rule, or follow its resolution step by step.<//></section>`}</div>`;
+      : html`<section class="card"><${Empty}>Type a name or paste a link. You get the answer, its reason, and each step of the lookup.<//></section>`}</div>`;
 }
 
 function Outcome({ given }) {
-  const { changes } = useServer();
-  const { data, error } = usePoll(() => post("api/explain", given), 0, [changes]);
+  const { data, error } = useApi("explain", given, { method: "POST", seconds: 0 });
   if (!data) return error ? html`<${Failure} error=${error} />` : html`<${Empty}>Asking…<//>`;
-  const steps = paragraphs(data), name = steps[0].question.split(" ")[0];
-  const blocked = steps.some(step => step.text.startsWith("blocked")), resolved = /^(resolved|forwarded|asked of)/.test(steps[0].text);
+  const fact = ([term, text]) => [term[0].toUpperCase() + term.slice(1), ["answer", "rule"].includes(term) ? html`<code>${text}</code>` : text];
   return html`
-    ${steps.map((step, at) => html`
-      <${Card} title=${TITLES[step.question] ?? step.question}>
-        <p><${Prose} text=${sentence(step.text)} /></p>
-        <${Facts} rows=${step.rows} />
-        ${at === 0 && (blocked || resolved) ? html`<${RuleButton} name=${name} blocked=${blocked} group=${given.group} />` : null}
+    ${data.paragraphs.map((each, at) => html`
+      <${Card} title=${TITLES[each.title] ?? each.title}>
+        <p><${Prose} text=${sentence(each.text)} /></p>
+        <${Facts} rows=${each.details.map(fact)} />
+        ${at === 0 ? html`<${Standing} row=${data.row} />` : null}
       <//>`)}
-    <${Trace} given=${given} resolved=${resolved} />`;
+    <${Trace} given=${given} resolved=${data.looked_up} />`;
 }
 
 const PLACES = { ".": "for the root", other: "otherwise" };
@@ -68,7 +72,7 @@ function Span({ step, total }) {
 /** A name that was answered here goes to other servers only on request. */
 function Trace({ given, resolved }) {
   const [wanted, setWanted] = useState(false), run = wanted || resolved;
-  const { data, error } = usePoll(() => run ? post("api/trace", given) : null, 0, [run]);
+  const { data, error } = usePoll(signal => run ? call("api/trace", given, { method: "POST", signal }) : null, 0, [run]);
   const outcome = data && html`<${Badge} word=${data.rcode === "SERVFAIL" ? "failed" : data.secure ? "secure" : "not validated"} />`;
   return html`
     <${Card} title="Trace" aside=${run ? outcome : html`<${Action} run=${() => setWanted(true)}>Trace anyway<//>`}>
