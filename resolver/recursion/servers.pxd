@@ -6,10 +6,11 @@ cdef double REMEMBERED, LEAST_PATIENCE, MOST_PATIENCE
 @cython.final
 cdef class ServerStats:
     cdef readonly ServerStats family
-    cdef public double rtt, deviation, asked, measure_at
+    cdef public double rtt, deviation, distance, asked, measure_at
     cdef public long silences
     cdef public object edns
     cdef double _spread, _counted_from
+    cdef bint _is_confirmed
     cdef dict _lame_until
 
     @cython.locals(usual=double)

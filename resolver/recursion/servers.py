@@ -22,6 +22,8 @@ REMEMBERED = 900.0
 FIRST_PATIENCE = 0.35
 """Seconds to wait for a reply while no server at all has been timed."""
 LEAST_PATIENCE, MOST_PATIENCE = 0.02, 1.5
+JITTER = 0.05
+"""Seconds. A server that its only reply has shown to be up to this much further than the best is timed once more."""
 DEAD_AFTER = 3
 """The number of silences in a row after which a server is asked last."""
 
@@ -31,10 +33,12 @@ class ServerStats:
 
     __slots__ = (
         "_counted_from",
+        "_is_confirmed",
         "_lame_until",
         "_spread",
         "asked",
         "deviation",
+        "distance",
         "edns",
         "family",
         "measure_at",
@@ -45,8 +49,11 @@ class ServerStats:
     def __init__(self, family: "ServerStats | None" = None, spread: float = 1) -> None:
         """An untimed server is expected to be like its `family`. `spread` breaks the tie between such servers."""
         self.family = family
-        self.rtt = self.deviation = 0.0
-        """Both are zero until it has been timed."""
+        self.rtt = self.deviation = self.distance = 0.0
+        """All are zero until it has been timed. The distance is the round trip without jitter: it falls at once and
+        rises slowly, so that a few slow replies do not cost the nearest server its place."""
+        self._is_confirmed = False
+        """Whether it has been timed more than once."""
         self.silences = 0
         self.asked = math.inf
         """When the oldest query that still awaits its reply was sent."""
@@ -69,7 +76,7 @@ class ServerStats:
     def expected_wait(self, now: float) -> float:
         """Returns the seconds that a reply is likely to take. Each recent silence adds a round trip."""
         if self.rtt:
-            return max(self.rtt, now - self.asked) * (1 + self.silences)
+            return max(self.distance if self.family else self.rtt, now - self.asked) * (1 + self.silences)
         usual = self.family.expected_wait(now) * self._spread if self.family else FIRST_PATIENCE
         return max(usual, 2 * (now - self.asked)) * (1 + self.silences)
 
@@ -85,19 +92,20 @@ class ServerStats:
 
     def may_beat(self, wait: float, now: float) -> bool:
         """Whether too little is known of it to rule out that it replies within `wait` seconds."""
-        return (
-            now >= self.measure_at and now - self.asked < wait and not (self.family and self.family.is_backed_off(now))
-        )
+        is_close = 0 < self.distance < wait + JITTER and not self.silences
+        is_due = now >= self.measure_at or (is_close and not self._is_confirmed and now > self._counted_from + 1)
+        return is_due and now - self.asked < wait and not (self.family and self.family.is_backed_off(now))
 
     def replied(self, rtt: float, now: float) -> None:
         """Takes a reply, and smooths its round trip as RFC 6298 does. An `rtt` of zero says that it was not timed."""
         if self.family:
             self.family.replied(0 if self.rtt else rtt, now)
         if rtt and (not self.rtt or (self.family and now >= self.measure_at)):
-            self.rtt, self.deviation = rtt, rtt / 8
+            self.rtt, self.deviation, self.distance, self._is_confirmed = rtt, rtt / 8, rtt, False
         elif rtt:
             self.deviation += (abs(self.rtt - rtt) - self.deviation) / 4
             self.rtt += (rtt - self.rtt) / 4
+            self.distance, self._is_confirmed = min(rtt, self.distance * 1.125), True
         self.silences, self.asked = 0, math.inf
         self._counted_from, self.measure_at = now, now + REMEMBERED
 
