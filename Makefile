@@ -36,10 +36,12 @@ compiled: .venv/installed
 	@$(BIN)/python -m sheetbend.compiled.build
 
 $(BIN)/python:
+	@echo "Making a Python environment in .venv" >&2
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[compile]'
+	@echo "Installing the dependencies. With the compiling that follows, the first run takes a minute or two" >&2
+	SHEETBEND_PLAIN=1 $(BIN)/python -m pip install --disable-pip-version-check --editable '.[compile]' >&2
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

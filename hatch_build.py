@@ -1,5 +1,6 @@
 """Compiles the hot modules, if they can be: into the wheel, or for an editable install into the checkout."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +16,8 @@ class CompileHook(BuildHookInterface):
 
         self._scratch = tempfile.TemporaryDirectory()
         if version == "editable":
-            try_to_build(Path(BUILT))
+            if not os.environ.get("SHEETBEND_PLAIN"):  # the Makefile compiles afterwards, where pip hides no progress
+                try_to_build(Path(BUILT))
             return
         build_data["force_include"]["conf"] = "sheetbend/conf"  # for `sheetbend init`
         if try_to_build(folder := Path(self._scratch.name, "built")):

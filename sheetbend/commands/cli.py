@@ -29,6 +29,7 @@ COMMANDS = {
     "check": "check a configuration file, and bind nothing",
     "query": "ask a server one question, or trace a resolution from the root",
     "stats": "show the counters of the running server",
+    "console": "print the link that signs you in to the running server's console",
     "history": "show past queries, newest first",
     "reload": "make the running server read its configuration again",
     "flush": "remove a name, or everything, from the running server's cache",

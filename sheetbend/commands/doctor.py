@@ -10,7 +10,8 @@ from pathlib import Path
 from sheetbend.base.errors import UserError
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
-from sheetbend.control.control_socket import NoServerError, add_config_flag, call
+from sheetbend.config.state_dir import state_dir_of
+from sheetbend.control.control_socket import NoServerError, add_config_flag, call, config_file_of
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import check
 from sheetbend.doctor import machine
@@ -25,6 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    state_dir_of(args.config)  # refuses to guess among several servers
+    with suppress(UserError):  # one that cannot be reached becomes a finding
+        args.config = config_file_of(args.config)
     config = load(args.config)
     with blaming(args.config, config):
         _, components = check(config.model_copy(update={"listen": Sockets(1).listeners_for(config)}))

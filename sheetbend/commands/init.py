@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 import tomllib
+from collections.abc import Iterable
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from sheetbend.control.sockets import Sockets
 
 KINDS = {
     "laptop": "this machine alone",
-    "home": "a home network, with a blocklist",
+    "home": "a home network, with a blocklist, the history, and a console for its other machines",
     "public": "encrypted DNS for anyone on the Internet",
 }
 UNITS = Path("/etc/systemd/system")
@@ -46,16 +47,33 @@ def run(args: argparse.Namespace) -> int:
     for flag, kind in ("address", "home"), ("domain", "public"):
         if getattr(args, flag) is not None and args.kind != kind:
             raise ConfigError(f"--{flag} is for `init {kind}`")
-    path = args.config or (SERVICE_FOLDER if args.systemd == UNITS else args.systemd or Path()) / "sheetbend.toml"
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where we may not look)
-        path /= "sheetbend.toml"
-    files = {path: _configuration(args)}
-    if args.systemd:
-        files[args.systemd / "sheetbend.service"] = _service(path.absolute())
-        files[args.systemd / "sheetbend.socket"] = _socket(files[path])
-    _write(files, args.force)
-    print(*_next_steps(args, path), sep="\n")
+    path = config_path(args)
+    files = with_units(path, _configuration(args), args.systemd)
+    refuse_existing(files, args.force)
+    write_files(files)
+    if args.kind == "public" and args.domain is None:
+        print("No client will trust its own certificate: give --domain, or name one in the file.")
+    print(
+        *how_to_start(path, args.systemd, needs_root=args.kind != "laptop", has_console=args.kind == "home"), sep="\n"
+    )
     return 0
+
+
+def config_path(args: argparse.Namespace) -> Path:
+    """Returns the file to write, by `--config` and `--systemd`."""
+    folder: Path = SERVICE_FOLDER if args.systemd == UNITS else args.systemd or Path()
+    path: Path = args.config or folder / "sheetbend.toml"
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises where we may not look)
+    return path / "sheetbend.toml" if is_folder else path
+
+
+def with_units(path: Path, configuration: str, units: Path | None) -> dict[Path, str]:
+    """Returns the text of each file to write."""
+    files = {path: configuration}
+    if units:
+        files[units / "sheetbend.service"] = _service(path.absolute())
+        files[units / "sheetbend.socket"] = _socket(configuration)
+    return files
 
 
 def _template(name: str) -> str:
@@ -101,9 +119,12 @@ def _socket(configuration: str) -> str:
     return re.sub(r"(?m)(^Listen.*\n)+", lambda _: lines, _template("sheetbend.socket"))
 
 
-def _write(files: dict[Path, str], force: bool) -> None:
-    if not force and (present := [path for path in files if os.path.lexists(path)]):
+def refuse_existing(paths: Iterable[Path], force: bool) -> None:
+    if not force and (present := [path for path in paths if os.path.lexists(path)]):
         raise UserError(f"{present[0]} exists already; --force replaces it")
+
+
+def write_files(files: dict[Path, str]) -> None:
     mask = os.umask(0o022)  # the service's user must be able to read them
     try:
         for path, text in files.items():
@@ -122,15 +143,15 @@ def _write(files: dict[Path, str], force: bool) -> None:
         os.umask(mask)
 
 
-def _next_steps(args: argparse.Namespace, path: Path) -> list[str]:
+def how_to_start(path: Path, units: Path | None, *, needs_root: bool, has_console: bool) -> list[str]:
+    console = ["Then get the link to its console:", "  sheetbend console"] * has_console
+    if not units:
+        root = " (its ports need root, or --systemd)" * needs_root
+        return [f"Start it{root}:", f"  sheetbend serve --config {shlex.quote(str(path))}", *console]
     lines = []
-    if args.kind == "public" and args.domain is None:
-        lines.append("No client will trust its own certificate: give --domain, or name one in the file.")
-    if not args.systemd:
-        root = " (its ports need root, or --systemd)" * (args.kind != "laptop")
-        return [*lines, f"Start it{root}:", f"  sheetbend serve --config {shlex.quote(str(path))}"]
     needed = (Path(sheetbend.__file__).parent, Path(sys.executable), path)
     for place in (place.resolve() for place in needed):
         if any(map(place.is_relative_to, HIDDEN)):
             lines.append(f"The service cannot see {place}. Install under /opt, with the system's Python, and use /etc.")
-    return [*lines, "Start it, as root:", "  useradd --system sheetbend", "  systemctl enable --now sheetbend"]
+    lines += ["Start it, as root:", "  useradd --system sheetbend", "  systemctl enable --now sheetbend"]
+    return lines + console

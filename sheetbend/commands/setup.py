@@ -61,13 +61,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _running_config(domains: list[str]) -> Config:
     """Returns the configuration of the server that runs, as far as it can tell us, or else the default one."""
+    folder = state_dir_of(None)  # a service may have it from systemd, and not from its file
     try:
         stats, file = call(None, "stats"), call(None, "config_file")
     except UserError:
         return load(None, domains=domains)
     path = Path(file) if file else None
     config = load(path, domains=domains or _domains(stats, path))
-    folder = state_dir_of(None)  # a service may have it from systemd, and not from its file
     return config if is_stand_in(folder) else config.model_copy(update={"state_dir": folder})
 
 

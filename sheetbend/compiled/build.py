@@ -108,7 +108,7 @@ def _cached(source: Path, command: list[str]) -> Path:
 
 def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
     """From each source to its place in the cache. One Cython translates all: its start takes longer than a module."""
-    print(f"compiling {len(wanted)} of the hot modules", file=sys.stderr)
+    print(f"compiling {len(wanted)} of the hot modules: first to C, and then one by one", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         for package in PACKAGES:  # it writes beside the sources
             shutil.copytree(ROOT / package, Path(scratch, package), ignore=shutil.ignore_patterns("__pycache__"))
@@ -129,7 +129,8 @@ def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
             _run(scratch, *command, copy.with_suffix(".c"), "-o", copy.with_suffix(".so"))
             copy.with_suffix(".so").replace(wanted[source])
 
-        list(pool.map(link, wanted))
+        for done, _ in enumerate(pool.map(link, wanted), 1):
+            print(f"compiled {done} of {len(wanted)}", file=sys.stderr, flush=True)
 
 
 def _run(folder: str, *command: str | Path) -> None:

@@ -36,6 +36,16 @@ def _source(value: object, info: ValidationInfo) -> Source:
     raise ValueError(f"must be a file, or a URL of the form https://host/path{transfer}")
 
 
+def list_url(text: str) -> str:
+    """Checks the URL of a list for the settings store."""
+    url = split_url(text)
+    if url.scheme != "https" or not url.hostname or url.port == 0 or " " in text:
+        raise ValueError("must be a URL of the form https://host/path; files and zone transfers belong in the file")
+    if url.username is not None:
+        raise ValueError("a user name or a password cannot be sent; leave it out")
+    return url.geturl()
+
+
 def _transfer(url: SplitResult, info: ValidationInfo) -> str:
     if url.query and not url.query.startswith("key="):
         raise ValueError("a zone transfer takes only ?key=FILE, for its TSIG key")
@@ -118,6 +128,10 @@ class LocalConfig(ListsConfig):
     )
     groups: tuple[GroupConfig, ...] = Field(default=(), description="Clients that get lists of their own.")
 
+    starting_lists: tuple[Annotated[str, Field(max_length=2048), AfterValidator(list_url)], ...] = Field(
+        default=(),
+        description="Blocklist URLs that a start adds once to the store, where they can be removed.",
+    )
     trusted_lists: Sources = Field(
         default=(), description="URLs, from among the lists, that may give names other addresses, as files may."
     )

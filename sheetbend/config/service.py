@@ -41,9 +41,9 @@ def _redis_url(value: str) -> str:
 def _admin_address(value: object) -> Endpoint:
     address = listener_url(value)
     endpoint = parse_listener(address if "://" in address else f"http://{address}")[0]
-    if endpoint.scheme != "http" or endpoint.path != DOH_PATH:
-        raise ValueError(f"{value!r} must be an address and a port, such as 127.0.0.1:8080")
-    return Endpoint("http", endpoint.host, endpoint.port)
+    if endpoint.scheme not in ("http", "https") or endpoint.path != DOH_PATH:
+        raise ValueError(f"{value!r} must be an address and a port, such as 127.0.0.1:8080 or https://0.0.0.0:8080")
+    return Endpoint(endpoint.scheme, endpoint.host, endpoint.port)
 
 
 Host = Annotated[str, AfterValidator(parse_host)]
@@ -65,7 +65,8 @@ class CacheConfig(CacheSettings):
 
 class AdminConfig(Settings):
     listen: Annotated[Endpoint, PlainValidator(_admin_address)] | None = Field(
-        default=None, description="The address and port of the console, `/metrics`, `/healthz` and `/readyz`."
+        default=None,
+        description="The address and port of the console, `/metrics`, `/healthz` and `/readyz`; `https://` adds TLS.",
     )
     hosts: tuple[Host, ...] = Field(
         default=(),

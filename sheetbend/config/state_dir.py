@@ -1,16 +1,18 @@
 """Where a server's state directory is. It imports little, so that the control commands start quickly."""
 
+import json
 import os
 import re
 import tempfile
+import time
 import tomllib
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import expanded, is_owners_alone, read_text
+from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.files import expanded, is_owners_alone, read_text, replacing
 from sheetbend.base.unix_socket import connect_unix
 from sheetbend.config.document import Document
 
@@ -19,6 +21,9 @@ SERVICE_FOLDER, SERVICE_STATE = Path("/etc/sheetbend"), Path("/var/lib/sheetbend
 SERVICE_UNIT = Path("/etc/systemd/system/sheetbend.service")
 USUAL_HOME = "~/.local/state"
 MEMORY = Path("/dev/shm")
+SERVERS = "servers"
+LONGEST_START = 3600
+"""Seconds. An older note whose server does not answer was left by a crash."""
 
 
 def default_state_dir(file: Path | None = None) -> Path:
@@ -54,12 +59,59 @@ def configured_state_dir(path: Path | None) -> Path:
 def state_dir_of(path: Path | None) -> Path:
     """Returns the folder in which the server of this configuration file runs, or else the one that the file names.
 
-    That may be a stand-in. With no file and no state directory of the user's own choice, it may be the service's.
+    That may be a stand-in. With no file, and no server in the default directory, it is that of the one server that
+    runs: the service, or one that `announced` itself. Raises UserError if there are several.
     """
-    folders = [configured_state_dir(path)]
-    if not path and folders[0] == expanded(USUAL_HOME).absolute() / "sheetbend":
-        folders.append(SERVICE_STATE)
-    return next((place for folder in folders for place in _places(folder) if _is_served(place)), folders[0])
+    named = configured_state_dir(path)
+    if (served := _served_at(named)) or path or _variable("STATE_DIR"):
+        return served or named
+    is_usual = named == expanded(USUAL_HOME).absolute() / "sheetbend"
+    known = {SERVICE_STATE: ""} if is_usual else {}
+    for home in [named] + [SERVICE_STATE] * is_usual:
+        known |= {Path(folder): file for _, folder, file in _announcements(home)}
+    running = {place.resolve(): file for folder, file in known.items() if (place := _served_at(folder))}
+    if len(running) > 1:
+        ways = (f"--config {file}" if file else f"SHEETBEND_STATE_DIR={folder}" for folder, file in running.items())
+        raise UserError(f"several servers are running; choose one with {', or '.join(sorted(ways))}")
+    return next(iter(running), named)
+
+
+@contextmanager
+def announced(folder: Path, file: Path | None) -> Iterator[None]:
+    """Leaves a note in the default state directory, by which commands find a server that uses another.
+
+    Under systemd that directory is the unit's. A note that cannot be written or removed does no harm.
+    """
+    home = default_state_dir()
+    note = home / SERVERS / f"{os.getpid()}.json"
+    made = [each for each in note.parents if not os.path.lexists(each)]
+    if folder != home:
+        with suppress(OSError):
+            for old, other, _ in _announcements(home):
+                if not _served_at(Path(other)) and time.time() - old.stat().st_mtime > LONGEST_START:
+                    old.unlink()
+            with replacing(note) as draft:
+                draft.write(json.dumps({"version": 1, "state_dir": str(folder), "config": str(file or "")}).encode())
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            note.unlink()
+            for each in made:
+                each.rmdir()
+
+
+def _announcements(home: Path) -> Iterator[tuple[Path, str, str]]:
+    """Yields each note, with the state directory and the configuration file that it gives."""
+    with suppress(OSError):
+        for note in list((home / SERVERS).glob("[!.]*.json")):
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                fields = json.loads(note.read_bytes())
+                yield note, str(fields["state_dir"]), str(fields["config"])
+
+
+def _served_at(folder: Path) -> Path | None:
+    return next(filter(_is_served, _places(folder)), None)
 
 
 def _places(folder: Path) -> Iterator[Path]:

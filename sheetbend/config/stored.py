@@ -18,10 +18,10 @@ from resolver.wire.names import dotted, host_name, lineage
 from sheetbend.config.clients import ClientId, ClientName, Mac
 from sheetbend.config.fields import host_of, parse_network, parse_url, parse_zones
 from sheetbend.config.forward import ForwardZone
-from sheetbend.config.local import GroupName
+from sheetbend.config.local import GroupName, list_url
 from sheetbend.config.services import SERVICES, service_key
 from sheetbend.config.zone_file import read_record
-from transports.endpoint import is_address, split_url
+from transports.endpoint import is_address
 
 T = TypeVar("T")
 
@@ -114,12 +114,14 @@ class Entry(Settings):
 
 
 class Rule(Entry):
-    """Blocks or allows a name with its subdomains, or all domains of a service."""
+    """Blocks or allows a name with its subdomains, all domains of a service, or what a line of a list matches."""
 
     NOUN = "rule"
 
     name: Annotated[Line, _unless_empty(rule_name)] = ""
     service: Annotated[Line, _unless_empty(service_key)] = ""
+    pattern: Line = ""
+    """A line of a list, without the `@@` of an exception. It ranks as it would in a list. Only `import` makes these."""
     action: Action
     group: Line = EVERYONE
     time: Annotated[int, Field(ge=0, lt=2**37)] = 0
@@ -128,18 +130,27 @@ class Rule(Entry):
 
     @model_validator(mode="after")
     def _has_one_subject(self) -> Self:
-        if bool(self.name) == bool(self.service):
+        if bool(self.name) + bool(self.service) + bool(self.pattern) != 1:
             raise ValueError("give either a name or a service")
         return self
 
     @property
     def key(self) -> str:
         """A name can have a permanent rule, a temporary one and daily ones side by side."""
-        subject = self.name or f"service:{self.service}"
+        subject = self.name or (f"service:{self.service}" if self.service else f"pattern:{self.line}:")
         return "/".join((subject, self.group, self.between, "for" * (self.until is not None))).rstrip("/")
 
     @property
+    def line(self) -> str:
+        """Returns the pattern as a list would have it."""
+        return "@@" * (self.action == "allow") + self.pattern
+
+    @property
     def subject(self) -> str:
+        if simple := re.fullmatch(r"(\|\|?)([\w.-]+)\^(\$important)?", self.pattern):
+            return simple[2] + " (without its subdomains)" * (simple[1] == "|")
+        if self.pattern:
+            return self.pattern
         return SERVICES[self.service].title if self.service in SERVICES else self.name or self.service
 
     @property
@@ -237,15 +248,6 @@ class Group(Entry):
         return self.name
 
 
-def _list_url(text: str) -> str:
-    url = split_url(text)
-    if url.scheme != "https" or not url.hostname or url.port == 0 or " " in text:
-        raise ValueError("must be a URL of the form https://host/path; files and zone transfers belong in the file")
-    if url.username is not None:
-        raise ValueError("a user name or a password cannot be sent; leave it out")
-    return url.geturl()
-
-
 def _groups(value: object) -> object:
     """The empty name counts here, as it stands for the common lists."""
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
@@ -254,7 +256,7 @@ def _groups(value: object) -> object:
 class ListEntry(Entry):
     NOUN = "list"
 
-    url: Annotated[Line, AfterValidator(_list_url)]
+    url: Annotated[Line, AfterValidator(list_url)]
     name: Annotated[Line, Field(max_length=100)] = ""
     kind: Literal["blocklist", "allowlist", "rpz"] = "blocklist"
     groups: Annotated[Several[Line], BeforeValidator(_groups)] = (EVERYONE,)
@@ -396,6 +398,8 @@ class Stored(Settings):
     names: tuple[LocalName, ...] = ()
     forwards: tuple[Forward, ...] = ()
     changes: tuple[Change, ...] = ()
+    offered: tuple[str, ...] = ()
+    """Those of `local.starting_lists` that have been added once, and so stay away when they are removed."""
 
     def of(self, kind: str) -> tuple[Entry, ...]:
         entries: tuple[Entry, ...] = getattr(self, kind)

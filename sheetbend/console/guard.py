@@ -6,10 +6,12 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 PROBES = ("/healthz", "/readyz")
+FOR_MONITORS = (*PROBES, "/metrics", "/stats.json")
+"""They show nothing private, and so stay open to plain HTTP on a port that has TLS."""
 HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -24,6 +26,7 @@ HEADERS = {
 class Guard:
     hosts: Collection[str]
     token: str
+    needs_tls = False
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -35,12 +38,17 @@ class Guard:
             await send(message)
 
         scope["token"] = self.token  # it signs the links to downloads
-        await (self._refusal(scope["path"], Headers(scope=scope)) or self._app)(scope, receive, send_guarded)
+        await (self._refusal(scope) or self._app)(scope, receive, send_guarded)
 
-    def _refusal(self, path: str, headers: Headers) -> Response | None:
+    def _refusal(self, scope: Scope) -> Response | None:
+        path, headers = scope["path"], Headers(scope=scope)
         host = headers.get("host", "localhost")
         if path not in PROBES and not self._is_ours(host):
             return PlainTextResponse("this Host is not served; add the name to hosts in [admin]\n", 403)
+        if self.needs_tls and scope["scheme"] == "http" and path not in FOR_MONITORS and not _is_from_here(scope):
+            if path.startswith("/api/"):
+                return JSONResponse({"error": "from another machine, use https://"}, 403)
+            return RedirectResponse(f"https://{host}/")
         if not path.startswith("/api/"):
             return None
         if not _is_same_origin(headers, host):
@@ -58,6 +66,10 @@ class Guard:
             return host in self.hosts or bool(ip_address(host))
         except ValueError:
             return False
+
+
+def _is_from_here(scope: Scope) -> bool:
+    return bool(scope.get("client")) and ip_address(scope["client"][0]).is_loopback
 
 
 def _is_same_origin(headers: Headers, host: str) -> bool:

@@ -2,20 +2,25 @@
 
 import asyncio
 import socket
-from collections.abc import Collection
-from typing import Any
+from ipaddress import ip_address
+from typing import Any, cast
 
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
+from boundary.networks import within
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
+from sheetbend.config.schema import Config as ServerConfig
+from sheetbend.config.service import AdminConfig
+from sheetbend.console.encryption import Wire
 from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application
 from sheetbend.console.timeline import Timeline
 from sheetbend.console.token import read_token
 from sheetbend.control.plane import ControlPlane
+from sheetbend.node.running import RunningConfig
 
 CONNECTIONS = 64
 """Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
@@ -51,9 +56,10 @@ class Console:
     def token(self) -> str:
         return self._guard.token
 
-    async def configure(self, sock: socket.socket, hosts: Collection[str]) -> None:
+    async def configure(self, sock: socket.socket, admin: AdminConfig) -> None:
         """It listens on a copy of the socket, which lets it go on answering while the server stops."""
-        self._guard.hosts, self._guard.token = {"localhost", *hosts}, read_token(self._plane.config.state_dir)
+        self._guard.hosts, self._guard.token = {"localhost", *admin.hosts}, read_token(self._plane.config.state_dir)
+        self._guard.needs_tls = bool(admin.listen and admin.listen.encrypted)
         if sock is not self._socket:
             if self._server:
                 self._server.close()
@@ -77,6 +83,7 @@ class Console:
     def _accept(self) -> asyncio.Protocol:
         connection = _Connection(self._settings, self._state, {})
         connection.others = self._open
+        connection.running = self._plane.running if self._guard.needs_tls else None
         return connection
 
 
@@ -85,13 +92,29 @@ class _Connection(H11Protocol):
 
     others: list["_Connection"]
     """All that are open, the oldest first."""
+    running: RunningConfig | None
+    """Is set on a port with TLS, and has the certificates and the networks that are served."""
+    _has_drained = False
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        self._wire = Wire(transport, self.running.tls if self.running else None)
+        super().connection_made(cast(asyncio.Transport, self._wire))
         self.others.append(self)
+        self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
+        if self.running and not (self.client and _is_served(self.client[0], self.running.components.config)):
+            transport.abort()
+            return
         for oldest in self.others[:-CONNECTIONS]:
             oldest.transport.abort()
-        self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
+
+    def data_received(self, data: bytes) -> None:
+        if plain := self._wire.receive(data):
+            self.scheme = "https" if self._wire.session else "http"
+            super().data_received(plain)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._has_drained = True
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -103,7 +126,14 @@ class _Connection(H11Protocol):
         return bool(self.cycle)
 
     def _expire(self) -> None:
-        if self.cycle and not self.cycle.response_started:
+        """A download, such as a backup, goes on for as long as the client keeps reading."""
+        if self.cycle and (self._has_drained or not self.cycle.response_started):
+            self._has_drained = False
             self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
         else:
             self.transport.abort()
+
+
+def _is_served(address: str, config: ServerConfig) -> bool:
+    """A console for the LAN must not be open to the Internet on a machine that also has a public address."""
+    return ip_address(address).is_loopback or (within(address, config.allow) and not within(address, config.deny))

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import logging
+import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.unix_socket import connect_unix, unix_address
-from sheetbend.config.state_dir import state_dir_of
+from sheetbend.config.state_dir import SERVICE_STATE, state_dir_of
 from sheetbend.control.connections import Connections
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ class NoServerError(UserError):
 
 
 def add_config_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if it has one")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if several run")
 
 
 def call(config: Path | None, command: str, *arguments: object) -> Any:
@@ -39,6 +40,8 @@ def call(config: Path | None, command: str, *arguments: object) -> Any:
             reply = json.loads(reader.readline())
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
         hint = "" if config else "; if it has a configuration file, give that with --config"
+        if not config and os.path.lexists(SERVICE_STATE) and not os.access(SERVICE_STATE, os.X_OK):
+            hint = "; to reach the service, run this with sudo"
         raise NoServerError(f"no server is running with the state directory {folder}{hint}") from None
     except PermissionError:
         raise UserError(f"{folder / FILE}: permission denied; only the server's own user and root may use it") from None
@@ -61,7 +64,7 @@ class ControlSocket:
 
     def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
         self._path = folder / FILE
-        self._commands: Mapping[str, Callable[..., Awaitable[object]]] = commands
+        self.commands: dict[str, Callable[..., Awaitable[object]]] = dict(commands)
         self._connections = Connections(self._serve)
 
     async def __aenter__(self) -> None:
@@ -88,7 +91,7 @@ class ControlSocket:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             command, *arguments = json.loads(await reader.readline())
-            work = self._commands[command](*arguments)
+            work = self.commands[command](*arguments)
         except (OSError, ValueError, TypeError, KeyError):
             reply: dict[str, object] = {"error": "the server does not know this command", "in_config": False}
         else:

@@ -1,15 +1,14 @@
 """The start-up message."""
 
 import shlex
-from dataclasses import replace
 
 from sheetbend.base.version import VERSION
 from sheetbend.config.schema import Config
+from sheetbend.console.admin_port import REACHED_AT, console_url
 from sheetbend.control.tls.selfmade import CA_FILE
 
 KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "", "tcp": "+tcp"}
 """In order of preference."""
-REACHED_AT = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def banner(config: Config, workers: int, token: str = "") -> str:
@@ -18,9 +17,9 @@ def banner(config: Config, workers: int, token: str = "") -> str:
         by_scheme.setdefault(listener.scheme, []).append(listener.public)
     lines = [f"sheetbend {VERSION}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
-    if admin := config.admin.listen:
-        link = f"{replace(admin, host=REACHED_AT.get(admin.host, admin.host))}/"
-        lines.append(f"The console is at {link}#token={token}" if token else f"The console is at {link}")
+    if link := console_url(config):
+        lines.append(f"The console is at {link}{f'#token={token}' if token else ''}")
+        lines += ["`sheetbend console` prints the link that signs you in"] * (not token)
     if command := _kdig(config):
         lines += ["Try it:", f"  {command}"]
     return "\n".join(lines)

@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import announced
 from sheetbend.control.plane import ConfigSource, ControlPlane
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
@@ -34,6 +35,7 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
     Log.conceal(config.clients)
     try:
         with ExitStack() as held:
+            held.enter_context(announced(config.state_dir, path))
             running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)
 
             async def supervise() -> None:

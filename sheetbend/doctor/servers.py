@@ -13,7 +13,7 @@ import dns.rcode
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Cause
-from boundary.networks import is_public
+from boundary.networks import is_private, is_public
 from resolver.result import ResolutionError
 from resolver.wire.names import ROOT
 from resolver.wire.records import RD, make_key
@@ -22,6 +22,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
 from sheetbend.config.host_network import RESOLVER_FILES, source_address
 from sheetbend.config.schema import Config
+from sheetbend.control.health.resolving import PORTAL_ADVICE
 from sheetbend.doctor.asking import ask_server
 from sheetbend.doctor.finding import Finding, fault, note, ok
 from sheetbend.doctor.machine import SET_THE_CLOCK
@@ -37,7 +38,7 @@ ROOTS_TRIED = 3
 NOBODY = Endpoint("udp", "192.0.2.254", 53)
 """An address for documentation (RFC 5737). Whatever answers there answers for every address."""
 
-GO_AROUND = 'forward the zone "." to a tls:// or https:// upstream; behind a login page, run `sheetbend portal` first'
+GO_AROUND = f'forward the zone "." to a tls:// or https:// upstream{PORTAL_ADVICE}'
 
 
 def server_checks(specs: Specs) -> Iterator[Awaitable[list[Finding]]]:
@@ -68,9 +69,13 @@ async def _check_upstream(config: Config, table: ForwardZone, server: Endpoint) 
         try:
             await forwarders[table.zone].ask(make_key(table.zone.to_digestable(), RdataType.NS), True, began + SECONDS)
         except ResolutionError as error:
-            return [fault(str(error), _remedy(server, str(error)))]
+            return [fault(str(error), _remedy(server, str(error)) + PORTAL_ADVICE * _is_beyond_the_network(server))]
     took = f"{(asyncio.get_running_loop().time() - began) * 1000:.0f} ms"
     return [ok(f"upstream {name} answers in {took}{', and its certificate is trusted' * server.encrypted}")]
+
+
+def _is_beyond_the_network(server: Endpoint) -> bool:
+    return not (server.numeric and is_private(server.host))
 
 
 def _remedy(server: Endpoint, cause: str) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
+from typing import cast
 
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.blocking.rules import Rank
@@ -12,7 +14,8 @@ from sheetbend.config.stored import EVERYONE
 from sheetbend.policy.lists import built_in
 from sheetbend.policy.lists.compiled import CompiledLists
 from sheetbend.policy.lists.sources import lists_of
-from sheetbend.policy.steering import Steering, own_rules_label
+from sheetbend.policy.steering import Steering, own_rules_label, patterns_label
+from sheetbend.policy.table import RuleTable
 from transports.endpoint import Endpoint
 
 GroupPaths = Mapping[str, tuple[str, ...]]
@@ -27,6 +30,10 @@ def build_groups(
         group: built_in.small_list("own_rule", own_rules_label(group), steering.lines(group), Rank.OWN)
         for group in steering.rules
     }
+    named = compiled.table.clients
+    for group, lines in steering.patterns.items():
+        imported, clients = _pattern_list(patterns_label(group), tuple(lines))
+        own[group], named = own.get(group, {}) | imported, named | clients
 
     def policy(group: str, *tables: ListsConfig) -> Policy:
         sources = [source for table in tables for source in lists_of(table, local)]
@@ -50,7 +57,15 @@ def build_groups(
         )
         for group in local.groups
     ]
-    return Groups(policy(EVERYONE, local), groups, compiled.table.clients)
+    return Groups(policy(EVERYONE, local), groups, named)
+
+
+@lru_cache(maxsize=256)
+def _pattern_list(label: str, lines: tuple[str, ...]) -> tuple[built_in.Lists, frozenset[str]]:
+    """Returns the list and the clients that it names. Patterns are slow to compile, and seldom change."""
+    lists = built_in.small_list("own_rule", label, lines)
+    (table,) = lists.values()
+    return lists, cast(RuleTable, table).clients
 
 
 def group_paths(config: Config) -> GroupPaths:

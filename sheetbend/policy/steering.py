@@ -21,17 +21,20 @@ class Steering:
     pauses: tuple[Pause, ...] = ()
     blocking: frozenset[str] = frozenset()
     """The groups that have a rule to block, even if its hours are not now."""
+    patterns: Mapping[str, Mapping[str, Ruling]] = field(default_factory=dict)
+    """By group, and then by the line of a list."""
 
     @classmethod
     def at(cls, stored: Stored, now: float) -> Self:
         rules: dict[str, dict[str, Ruling]] = {}
+        patterns: dict[str, dict[str, Ruling]] = {}
         for rule in sorted((rule for rule in stored.rules if rule.holds(now)), key=_precedence):
-            rules.setdefault(rule.group, {}).update(
-                dict.fromkeys(rule.domains, Ruling(rule.action, rule.key, rule.service))
-            )
+            table, subjects = (patterns, (rule.line,)) if rule.pattern else (rules, rule.domains)
+            ruling = Ruling(rule.action, rule.key, rule.service)
+            table.setdefault(rule.group, {}).update(dict.fromkeys(subjects, ruling))
         blocking = (rule for rule in stored.rules if rule.action == "block" and (not rule.until or now < rule.until))
         pauses = tuple(pause for pause in stored.pauses if pause.holds(now))
-        return cls(rules, pauses, frozenset(rule.group for rule in blocking))
+        return cls(rules, pauses, frozenset(rule.group for rule in blocking), patterns)
 
     def is_paused(self, group: str) -> bool:
         return any(pause.covers(group) for pause in self.pauses)
@@ -42,6 +45,9 @@ class Steering:
     def ruling_behind(self, source: str, line: str) -> Ruling | None:
         """Returns the own rule that a verdict cites by this source and line, if it cites one."""
         label = source.rpartition(": line ")[0]
+        for group, by_line in self.patterns.items():
+            if patterns_label(group) == label:
+                return by_line.get(line)
         rulings = next((each for group, each in self.rules.items() if own_rules_label(group) == label), None)
         return rulings.get(line.strip("@|^")) if rulings else None
 
@@ -53,6 +59,11 @@ class Steering:
 def own_rules_label(group: str) -> str:
     """Returns the name that verdicts give the list of a group's own rules."""
     return f"own rules of {group}" if group else "own rules"
+
+
+def patterns_label(group: str) -> str:
+    """Returns the name that verdicts give the list of a group's imported rules."""
+    return f"imported rules of {group}" if group else "imported rules"
 
 
 def _precedence(rule: Rule) -> tuple[bool, bool, bool]:

@@ -33,6 +33,7 @@ PROGRAMS = {
     "container": {"haproxy": "haproxy", "kdig": "knot-dnsutils", "openssl": "openssl", "redis-server": "redis-server"},
     "phone": {"curl": "curl", "flock": "util-linux", "pebble": "pebble", "pebble-challtestsrv": "pebble"},
     "router": {"dig": "bind9-dnsutils", "unbound": "unbound"},
+    "vpn": {"dig": "bind9-dnsutils", "unbound": "unbound"},
     "system": {"getent": "libc-bin"},
 }
 """What each guide and its world run, with the Debian package of each."""

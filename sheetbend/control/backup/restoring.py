@@ -83,6 +83,7 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
             owner = lock_stopped(config, held)
             old = store_file.read(folder, file)
             stored = edits.recorded(old, archive.stored, SUMMARY, time.time())
+            stored = stored.but(offered=dict.fromkeys((*archive.stored.offered, *config.local.starting_lists)))
             places = {folder / name: STATE + name for name in archive.below(STATE)}
             for path in places:
                 _refuse_links(path.parent, folder)

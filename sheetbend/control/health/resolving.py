@@ -17,6 +17,8 @@ DOMAINS, BOGUS_DOMAINS = 3, 6
 NEARLY_ALL, MANY = 0.8, 0.3
 """Shares of the resolutions. MANY counts only from FEWEST_FOR_MANY failures on."""
 FEWEST_FOR_MANY = 20
+PORTAL_ADVICE = "; behind a login page, run `sheetbend portal` first"
+"""Such a network blocks or answers all queries but those to its own resolver."""
 
 _FAULTS = {
     "down": "does not answer; check its address and the network, or see the log for the cause",
@@ -51,11 +53,12 @@ def resolving(readings: Readings) -> Iterator[Problem]:
                 yield Problem(subject, f"The {subject} {_FAULTS[state]}.")
         subject = "resolutions" if zone == ROOT else f"resolutions under {zone}"
         if states and _FAULTS.keys() >= set(states.values()):
-            text = f"{names} do not resolve, since no upstream works; restore one, or add another to [[forward]]."
-            yield Problem(subject, text, failing=zone == ROOT)
+            text = f"{names} do not resolve, since no upstream works; restore one, or add another to [[forward]]"
+            yield Problem(subject, f"{text}{PORTAL_ADVICE * (zone == ROOT)}.", failing=zone == ROOT)
         elif zone in zones and (outage := _outage(*_recent(readings, zone), zone, forwarded=bool(states))):
             text, total = outage
-            yield Problem(subject, f"{names} {text}.", failing=total and zone == ROOT)
+            failing = total and zone == ROOT
+            yield Problem(subject, f"{names} {text}{PORTAL_ADVICE * failing}.", failing=failing)
 
 
 def _upstream_states(readings: Readings) -> dict[str, dict[str, str]]:

@@ -138,7 +138,8 @@ def recorded(old: Stored, new: Stored, summary: str, now: float) -> Stored:
     while sum(len(change.edits) for change in earlier) > KEPT_EDITS:
         del earlier[0]
     number = old.changes[-1].number + 1 if old.changes else 1
-    return new.but(changes=(*earlier, Change(number=number, time=int(now), summary=summary, edits=edits)))
+    change = Change(number=number, time=int(now), summary=summary, edits=edits)
+    return new.but(changes=(*earlier, change), offered=dict.fromkeys((*old.offered, *new.offered)))
 
 
 def _differences(kind: str, old: Stored, new: Stored) -> Iterator[Edit]:

@@ -113,11 +113,25 @@ class SettingsStore:
     def start(self) -> None:
         self._serving = True
         self._watch_clock()
+        if urls := [url for url in self.config.local.starting_lists if url not in self.stored.offered]:
+            self._tasks.spawn(self._add_starting_lists(urls), "adding the starting lists")
 
     def stop(self) -> None:
         self._serving, self._stopped = False, True
         if self._watcher:
             self._watcher.cancel()
+
+    async def _add_starting_lists(self, urls: list[str]) -> None:
+        """They are downloaded in the background, as the file's lists are, since the network may not be up yet."""
+
+        def add(old: Stored) -> tuple[Stored, str]:
+            new = (ListEntry(url=url) for url in dict.fromkeys(urls) if not old.find("lists", url))
+            return old.but(lists=(*old.lists, *new), offered=urls), "added the starting lists"
+
+        try:
+            await self.change(add)
+        except UserError as error:
+            log.warning("cannot add the starting lists, so the next start tries again: %s", error)
 
     async def _in_turn(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
         async def alone() -> Reply:

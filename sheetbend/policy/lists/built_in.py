@@ -46,7 +46,7 @@ def safe_search() -> Lists:
     return small_list("safe_search", "local.safe_search", lines, Rank.SAFE_SEARCH)
 
 
-def small_list(kind: str, label: str, rules: Iterable[str], rank: Rank) -> Lists:
+def small_list(kind: str, label: str, rules: Iterable[str], rank: Rank | None = None) -> Lists:
     """In a table of its own, so that a change compiles no other list again."""
     lines = [f"{rule}\n" for rule in rules]
     tally, table = Tally(kind, label), RuleTable(sum(map(len, lines)))

@@ -76,7 +76,7 @@ def test_each_fault_has_its_remedy(laptop, doctor, tmp_path):
         ("udp://10.9.0.2:53", "have its operator allow"),
         ("tcp://10.9.0.1:53: unreachable", "check its address and port"),
         ("certificate not trusted", "ca_file"),
-        ("[2001:db8::53]", "no IPv6 route"),
+        ("[2001:db8::53]", "no IPv6 route to it; use the upstream's IPv4 address; behind a login page, run"),
         ("upstream system", "join a network"),
         ("stub zone corp. is no authority", "use [[forward]]"),
         ("bad: 0 loaded", "check its format"),

@@ -61,6 +61,7 @@ async def test_an_outage_is_failing_until_it_ends(upstream, reply, state, caplog
         upstream.reply = reply
         seen = await ask_until(server, lambda seen: seen["health"] == "failing" and states(seen) == [state])
         assert "no upstream works" in seen["problems"][0]
+        assert "`sheetbend portal`" in seen["problems"][0]
         assert upstream.url in seen["problems"][1]
         assert "example.com" not in str(seen)
         upstream.reply = standard_reply
