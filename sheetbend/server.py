@@ -37,9 +37,9 @@ log = logging.getLogger(__name__)
 ConfigLike = Mapping[str, Any] | str | os.PathLike[str] | Config
 
 DNSTAP_SECONDS = 3
-"""For the last frames to be written."""
+"""The time that a stop allows for the last dnstap frames to be written."""
 CLOSING_TURNS = 3
-"""Of the event loop, which closes a transport's socket a turn or two after it is told to."""
+"""The turns of the event loop that a stop waits. It closes a socket a turn or two after it is told to."""
 
 
 class Server:
@@ -194,7 +194,7 @@ class Server:
             self._stopping.add_done_callback(stopped)
 
     async def _stop(self) -> None:
-        """Returns when no task, timer, thread or socket is left."""
+        """Stops the server, and returns when no task, timer, thread or socket is left."""
         plane = self._plane
         plane.stop_accepting()
         await self._node.drain()
@@ -238,7 +238,7 @@ def _source_of(config: ConfigLike) -> ConfigSource:
 
 
 def _with_state_dir(source: ConfigSource, running: Config) -> ConfigSource:
-    """A configuration that names no state directory keeps the one in use."""
+    """Wraps a source so that a configuration that names no state directory keeps the one in use."""
 
     def read() -> Config:
         config = source.read()

@@ -1,4 +1,4 @@
-"""The files of certificates that users tell us to trust."""
+"""Reads the CA certificates that users tell us to trust."""
 
 import ssl
 from pathlib import Path
@@ -8,7 +8,7 @@ from sheetbend.base.files import read_text
 
 
 def read_authorities(path: Path) -> str:
-    """PEM that every TLS library here takes. Raises ConfigError."""
+    """Returns a file's CA certificates as PEM text that all our TLS libraries accept. Raises ConfigError."""
     pem = read_text(path).encode("ascii", "replace").decode()  # bundles have comments in many languages
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)

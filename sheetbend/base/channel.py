@@ -28,7 +28,7 @@ class ChannelClosedError(Exception):
 
 class _Call(NamedTuple):
     serial: int | None
-    """None if the caller wants no reply."""
+    """Matches the reply to the call. It is None if the caller wants no reply."""
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
@@ -45,7 +45,7 @@ def _frame(message: _Call | _Reply) -> bytes:
 
 
 class Channel:
-    """The end of a process that runs an event loop. Calls get their replies while `serve` runs."""
+    """One end of a channel, in a process with an event loop. Calls get their replies while `serve` runs."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
@@ -124,7 +124,7 @@ class Channel:
 
 
 class BlockingChannel:
-    """The end of a child that does one blocking job. It is its own target, so that the job can call the parent."""
+    """One end of a channel, in a child that does one blocking job. The job gets this object, to call the parent."""
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(True)

@@ -13,7 +13,7 @@ from sheetbend.base.channel import BlockingChannel, Channel, ChannelClosedError
 from sheetbend.base.descriptors import fill_standard_streams
 
 CLEANUP_SECONDS = 2
-"""Between the request to end and the kill."""
+"""The time that a child has to end after SIGTERM, before it is killed."""
 
 
 def do_one_job(line: socket.socket) -> None:

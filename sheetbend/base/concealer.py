@@ -13,7 +13,10 @@ class Concealer:
         self._long_words = re.compile(b"[a-zA-Z0-9-]{%d,}" % min(self._lengths) if ids else b"(?!)")
 
     def finds(self, data: bytes) -> bool:
-        """It is called for each query, and takes no longer for hundreds of IDs than for one."""
+        """Returns whether the data holds an ID.
+
+        It runs for each query, and is as quick for hundreds of IDs as for one.
+        """
         return bool(self._long_words.search(data) and any(self._places(data)))
 
     def __call__(self, data: bytes) -> bytes:

@@ -34,7 +34,7 @@ REPORT_SECONDS = 86400
 """How long a file that was set aside counts as a problem, unless the user removes it earlier."""
 SUFFIX = ".damaged"
 FOLDERS = ("", "lists/", "acme-*/*/")
-"""Where our files lie. The state directory may be one that holds much else."""
+"""The subfolders that hold our files. We search no others, since the state directory may hold much else."""
 _DAMAGE = (errno.EIO, errno.EBADMSG, errno.EISDIR, getattr(errno, "EUCLEAN", errno.EIO))
 
 _lock = threading.RLock()
@@ -129,7 +129,7 @@ def recently_set_aside(folder: Path) -> list[Path]:
 
 @contextmanager
 def using(folder: Path, spare: Path | None = None, original: Path | None = None) -> Iterator[None]:
-    """Marks the time for which this process owns a folder. What still waits at its end gets one last try.
+    """Takes ownership of a folder until the block is left. Files that are still unwritten then get one last try.
 
     `spare` is a folder on another file system. It gets a copy of whatever waits, which outlasts a restart there.
     If the folder stands in for an `original` that cannot be written, everything is saved to that too, once it can be.
@@ -230,7 +230,7 @@ def _retry() -> None:
 
 
 def _forget_in_child() -> None:
-    """The parent goes on trying, and the child has neither its thread nor a claim to its lock."""
+    """Resets this module in a forked child, which has no retry thread. The parent goes on writing what waits."""
     global _lock, _retrying
     _lock, _retrying = threading.RLock(), False
     _waiting.clear()

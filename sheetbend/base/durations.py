@@ -1,4 +1,4 @@
-"""A length of time, as a person types it."""
+"""Reads a length of time, as a person types it."""
 
 import re
 
@@ -6,6 +6,6 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def parse_duration(text: str) -> float | None:
-    """The seconds in 90, 90s, 5m, 1.5h, 7d or 2w. None for any other text."""
+    """Returns the seconds in a text such as 90, 90s, 5m, 1.5h, 7d or 2w, and None for any other text."""
     parts = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([smhdw]?)", text.strip().lower())
     return float(parts[1]) * _UNITS[parts[2]] if parts else None

@@ -4,11 +4,13 @@ import re
 
 
 def without_passwords(text: str) -> str:
-    """Hides the `user:password@` of any URL, wherever it was typed. An address with `@853` is left."""
+    """Hides the `user:password@` of any URL in a text. An address with a port in Unbound's form, `@853`, stays."""
     return re.sub(r"""(?<![^\s'"/=])[^\s'"/:@]*:(?!//)\S*@(?!\d+(?![\w.:]))""", "***@", text) if "@" in text else text
 
 
 class UserError(Exception):
+    """A failure whose message tells the user what to do. `status` is the exit status of the command."""
+
     status = 1
 
     def __init__(self, message: str) -> None:
@@ -16,6 +18,6 @@ class UserError(Exception):
 
 
 class ConfigError(UserError):
-    """The message gives the file, the key or line, and the cause."""
+    """A fault in the configuration. The message gives the file, the key or line, and the cause."""
 
     status = 2

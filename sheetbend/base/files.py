@@ -12,7 +12,7 @@ from sheetbend.base.errors import ConfigError
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with or without a BOM, and with any line ends."""
+    """Reads a file as UTF-8, with or without a BOM, and with any line ends. Raises ConfigError."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -27,7 +27,7 @@ def expanded(path: str) -> Path:
 
 
 def read_secret(path: Path | None) -> bytes:
-    """From a file of 16 to 64 bytes in hexadecimal. Empty without a path."""
+    """Reads a secret of 16 to 64 bytes, written in hexadecimal. Without a path, it is empty. Raises ConfigError."""
     if not path:
         return b""
     with suppress(ValueError):
@@ -62,13 +62,13 @@ def make_folder(folder: Path) -> None:
 
 
 def is_owners_alone(folder: Path, owner: int | None = None) -> bool:
-    """Whether only we, or `owner`, can use the folder. In a shared place, anyone could have made it. Raises OSError."""
+    """Returns whether only we, or `owner`, can use the folder, which anyone may have made. Raises OSError."""
     status = folder.lstat()
     return status.st_uid == (os.geteuid() if owner is None else owner) and not status.st_mode & 0o077
 
 
 def sync_folder(folder: Path) -> None:
-    """A new name is on disk only once its folder is."""
+    """Writes a folder's entries to disk. Until then, a power cut can undo the creation or renaming of a file."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -20,14 +20,16 @@ _UNICAST = 1
 _USABLE, _FAILED = 0x9E, 0x20
 """States of a neighbour. Usable are reachable, stale, delay, probe and permanent."""
 _UP, _WITHOUT_NEIGHBOURS = 0x1, 0x98
-"""Flags of a link. The second has loopback, point-to-point and no ARP."""
+"""Flags of a link. The second is the sum of loopback, point-to-point and no ARP."""
 DISCARD_PORT = 9
 
 
 class News(NamedTuple):
+    """One entry of the neighbour table, or a change to one."""
+
     address: str
     mac: str
-    """Empty if the kernel has none any longer."""
+    """The MAC address, or empty if the kernel no longer has one."""
     failed: bool
     """The neighbour was asked for its MAC address, and did not answer."""
 
@@ -97,7 +99,7 @@ def _open() -> socket.socket:
 
 
 def _ask(kind: int, flags: int, body: bytes) -> list[tuple[int, bytes]]:
-    """The kernel answers within the call, so this never waits. Raises OSError."""
+    """Sends a netlink request and returns the replies, which the kernel gives at once. Raises OSError."""
     replies: list[tuple[int, bytes]] = []
     with _open() as sock:
         sock.send(_HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 1, 0) + body)

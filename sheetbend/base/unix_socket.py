@@ -21,7 +21,7 @@ def connect_unix(path: Path, timeout: float) -> socket.socket:
 
 @contextmanager
 def unix_address(path: Path) -> Iterator[str]:
-    """A path that is too long is reached through a descriptor of its directory."""
+    """Yields an address for the socket. A path that is too long is reached through a descriptor of its directory."""
     if len(bytes(path)) <= LONGEST_ADDRESS:
         yield str(path)
         return

@@ -59,7 +59,7 @@ def _settings(folder: Path, config_file: Path | None) -> Stored:
 
 
 def _refuse_to_replace(path: Path) -> None:
-    """A slip of the hand must not cost the user a configuration file."""
+    """Refuses to overwrite a file that is not a backup, so that a typing mistake cannot destroy it."""
     if path.is_file():
         with path.open("rb") as file:
             if file.read(2) in (b"PK", b""):

@@ -30,7 +30,7 @@ DELAY = 50
 FRESH_PERCENT = {"churn": 100, "load": 1}
 ROUNDS = 5
 SHORTEST_ROUND = 0.5
-"""Seconds. A shorter run gets fewer rounds, down to two."""
+"""The least seconds in a round. A shorter run gets fewer rounds, down to two."""
 FIRST_RATE = {"churn": 100, "load": 1000}
 MAX_LATENCY = 50
 LATE_WAIT = 5
@@ -161,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_idle_options(args: argparse.Namespace) -> None:
-    """Those that would have no effect."""
+    """Raises ConfigError for an option that would have no effect."""
     own = "is for the server that the benchmark starts; leave out the URL"
     for names, usable, reason in (
         (("transport", "workers"), not args.urls, own),
@@ -226,7 +226,7 @@ def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> L
 
 
 def _endings(lists: list[str], scheme: str) -> tuple[ClientEnding, ...]:
-    """A name that is given twice is used twice as often."""
+    """Reads the values of `--ending`. One that is given twice is used twice as often."""
     endings = ENDINGS[scheme] + (() if scheme in ("udp", "quic", "h3") else (ClientEnding.SLOW_READER,))
     known = {ending.replace("_", "-"): (ending,) for ending in endings} | {"mix": ENDINGS[scheme]}
     chosen: list[ClientEnding] = []

@@ -87,7 +87,7 @@ def _catch_up(config: Path | None) -> None:
 
 
 def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool, catch_up: Callable[[], None]) -> None:
-    """Each row is looked at once, whether it matches or not."""
+    """Prints matching rows as they come. Each row is looked at only once, whether it matches or not."""
     seen = 0
     newest: list[dict[str, Any]] = []
     while True:
@@ -104,7 +104,7 @@ def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool, catch_up: C
 
 
 def _line(row: dict[str, Any]) -> str:
-    """Names are escaped already, but a list's rule or a lease's host name may hold anything."""
+    """Formats a row as one printable line. Names are escaped already, but a rule or a host name may hold anything."""
     when = f"{datetime.fromisoformat(row['time']).astimezone():%Y-%m-%d %H:%M:%S}"
     notes = [f"{1000 * row['seconds']:.0f} ms" if row["seconds"] else None, row["rule"], row["source"]]
     notes += [row["error"]] if row["verdict"] in (Kind.FAILED, Kind.REFUSED) else []

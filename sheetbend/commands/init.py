@@ -27,7 +27,7 @@ KINDS = {
 }
 UNITS = Path("/etc/systemd/system")
 HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
-"""From the service, by ProtectHome and PrivateTmp."""
+"""The folders that ProtectHome and PrivateTmp hide from the service."""
 
 # What the templates have in the place of each.
 SAMPLE_ADDRESS, SAMPLE_DOMAIN, SAMPLE_FILE = "192.168.1.2", "dns.example.net", "/etc/sheetbend/sheetbend.toml"
@@ -77,7 +77,7 @@ def with_units(path: Path, configuration: str, units: Path | None) -> dict[Path,
 
 
 def _template(name: str) -> str:
-    """A wheel has conf/ inside the package, and a checkout beside it."""
+    """Reads a file from conf/, which a wheel has inside the package and a checkout beside it."""
     package = Path(sheetbend.__file__).parent
     return ((package if (package / "conf").is_dir() else package.parent) / "conf" / name).read_text("utf-8")
 
@@ -104,7 +104,7 @@ def _configuration(args: argparse.Namespace) -> str:
 
 def _service(path: Path) -> str:
     def quoted(word: object) -> str:
-        """As systemd.service(5) reads a command line."""
+        """Quotes a word for a command line, as systemd.service(5) reads it."""
         text = str(word).replace("%", "%%").replace("$", "$$")
         escaped = re.sub(r'["\\\n]', lambda match: f"\\x{ord(match[0]):02x}", text)
         return text if re.fullmatch(r"[\w./-]+", text) else f'"{escaped}"'

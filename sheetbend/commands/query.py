@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _question(name: str, rdtype: str | None) -> tuple[dns.name.Name, RdataType]:
-    """Raises ValueError with a message for the user."""
+    """Reads the name and the type that the user typed. Raises ValueError with a message for them."""
     try:
         owner, usual = dns.reversename.from_address(str(ip_address(name))), "PTR"
     except (ValueError, dns.exception.DNSException):

@@ -1,4 +1,4 @@
-"""A reply, for a person and for a program."""
+"""Formats the reply that `sheetbend query` got, as text or as JSON."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from transports.endpoint import Endpoint
 
 
 def as_text(reply: dns.message.Message, server: Endpoint, elapsed: float, size: int) -> str:
-    """In the layout of dig."""
+    """Formats a reply in the layout of dig."""
     lines = [f";; status: {dns.rcode.to_text(reply.rcode())}, flags: {' '.join(_flags(reply))}"]
     if reply.edns >= 0:
         lines.append(f";; EDNS: version {reply.edns}, udp: {reply.payload}")

@@ -60,7 +60,7 @@ def _field(text: str) -> tuple[str, str | None]:
 
 
 def _entry(row: dict[str, Any]) -> str:
-    """Leaves out the fields that are empty, or that the key shows."""
+    """Formats an entry, without the fields that are empty or that its key shows."""
     shown = {key: value for key, value in row.items() if value not in (None, "", [], row["key"]) and key != "source"}
     details = "".join(f"\n  {key}: {_value(key, value)}" for key, value in shown.items())
     return f"{row['key']}  ({row['source']}){details}"

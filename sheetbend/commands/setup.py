@@ -72,7 +72,7 @@ def _running_config(domains: list[str]) -> Config:
 
 
 def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:
-    """Returns those that the running server was given with `--domain`. Raises UserError."""
+    """Returns the names that the running server was given with `--domain`. Raises UserError."""
     with suppress(ConfigError):  # the environment may hold the rest of [tls.acme]
         if (tls := load(path).tls).files or tls.acme:
             return []

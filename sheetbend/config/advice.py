@@ -1,4 +1,4 @@
-"""From pydantic's account of a fault to a sentence that says what to write."""
+"""Turns pydantic's description of a fault into a sentence that tells the user what to write."""
 
 import re
 from difflib import get_close_matches
@@ -20,11 +20,11 @@ SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 
 BYTES = {prefix + unit: 1024**power for power, prefix in enumerate("kmg", 1) for unit in ("", "b", "ib")}
 KEYS_OF_SERVERS = {"forward": "upstreams", "stub": "servers"}
 OTHER_NAMES = {"name": "zone", "domain": "zone", "zones": "zone", "servers": "upstreams", "upstreams": "servers"}
-"""In those two tables."""
+"""The keys that people write by mistake in `[[forward]]` and `[[stub]]`, each with the one that they mean."""
 
 
 def place_of(fault: ErrorDetails) -> str:
-    """As in `forward[2].upstreams[1]`. People count from one."""
+    """Returns the key that has the fault, such as `forward[2].upstreams[1]`. People count from one."""
     return "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).removeprefix(".")
 
 
@@ -69,7 +69,7 @@ def _for_unknown(tables: list[str], key: str) -> str:
 
 
 def _without_units(key: str, written: str) -> str | None:
-    """`1h30m` is 5400, and `64m` of memory is 67108864."""
+    """Converts a value with units to a plain number: `1h30m` is 5400, and `64m` of memory is 67108864."""
     units = BYTES if key.endswith(("size", "bytes")) else SECONDS
     if not re.fullmatch(r"(\d{1,12}(\.\d+)? ?[a-z]+ ?)+", written := written.strip().lower()):
         return None

@@ -1,4 +1,4 @@
-"""The `[[clients]]` tables: devices that are known by what they show, or by their address or MAC address."""
+"""The `[[clients]]` tables: devices that are known by an ID, a certificate, an address or a MAC address."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,14 +18,14 @@ def _name(name: str) -> str:
 
 
 def _id(text: str) -> str:
-    """No message repeats it."""
+    """Checks a client's ID. It is a secret, so the error message does not repeat it."""
     if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9-]{6,61}[a-zA-Z0-9]", text.strip()):
         raise ValueError("must be 8 to 63 letters, digits and inner hyphens; `sheetbend setup --name` makes one")
     return text.strip().lower()
 
 
 def _mac(text: str) -> str:
-    """Takes colons, hyphens, Cisco's dots or no marks at all."""
+    """Reads a MAC address that is written with colons, hyphens, Cisco's dots or no separators."""
     if not re.fullmatch(r"[0-9a-f]{2}([:.-]?[0-9a-f]{2}){5}", typed := text.strip().lower()):
         raise ValueError(f"{text!r} is not a MAC address, such as 02:00:00:00:00:30")
     return bytes.fromhex(re.sub("[:.-]", "", typed)).hex(":")
@@ -63,7 +63,7 @@ class ClientConfig(Settings):
 def client_faults(
     clients: Sequence[ClientConfig], groups: Sequence[str], published: Iterable[str]
 ) -> Iterator[tuple[int, str]]:
-    """Yields the index of each client that does not fit, and its key with the cause. Of two that clash, the later.
+    """Yields the index of each faulty client, and the key and cause. If two clients clash, the later is at fault.
 
     `published` are the names that go into certificates and discovery.
     """
@@ -91,6 +91,6 @@ def client_faults(
 
 
 def without_ids(names: Iterable[str], clients: Sequence[ClientConfig]) -> list[str]:
-    """Those of a certificate's names that we may show."""
+    """Returns a certificate's names without those that hold a client's ID, which must not be shown."""
     ids = {client.id for client in clients}
     return [name for name in names if ids.isdisjoint(name.lower().split("."))]

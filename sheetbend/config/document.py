@@ -1,4 +1,4 @@
-"""The configuration file, with those it includes, as plain TOML. It imports little, so that commands start quickly."""
+"""Reads the configuration file and those that it includes. It imports little, so that commands start quickly."""
 
 import re
 import tomllib
@@ -16,9 +16,9 @@ class Origin(NamedTuple):
     key: str
     """Its place in the whole configuration, such as `forward[3]`."""
     source: str
-    """A file or a variable."""
+    """The file or the environment variable that has the value."""
     own_key: str
-    """Its place there, such as `forward[1]`."""
+    """Its place within that source, such as `forward[1]`."""
 
 
 class Document:
@@ -36,6 +36,7 @@ class Document:
         return self.path.absolute().parent if self.path else Path.cwd()
 
     def include(self) -> None:
+        """Merges in the files that the key `include` names. Raises ConfigError."""
         places = self.values.get("include", [])
         self.values["include"] = places = list(places) if isinstance(places, list | tuple) else [places]
         try:
@@ -54,7 +55,7 @@ class Document:
         self._merge(self.values, values, "", source)
 
     def note(self, key: str, source: str) -> None:
-        """That the source has replaced the key's value."""
+        """Records that `source` has replaced the key's value."""
         self.origins = [each for each in self.origins if not _within(each.key, key)]
         self.origins.append(Origin(key, source, key))
 
@@ -69,7 +70,7 @@ class Document:
         return sorted(file for file in folder.iterdir() if file.match(pattern) and not file.name.startswith("."))
 
     def _merge(self, into: dict[str, Any], values: dict[str, Any], prefix: str, source: str) -> None:
-        """Tables are merged, lists grow, and any other value replaces the earlier one."""
+        """Merges `values` into `into`. Tables are merged, lists grow, and any other value replaces the earlier one."""
         for name, value in values.items():
             key, old = f"{prefix}{name}", into.get(name)
             if isinstance(value, dict) and value and isinstance(old, dict | None) and key.count(".") < 3:
@@ -89,7 +90,7 @@ class Document:
 
 
 def located(message: str, path: Path | None, origins: list[Origin]) -> str:
-    """Puts before a message the file or variable that gave the key with which it begins."""
+    """Prefixes a message that begins with a key with the file or variable that set that key."""
     key = message.partition(": ")[0]
     if not any(_within(key, each.key) or _within(each.key, key) for each in origins):  # its table lacks it
         key = key.rpartition(".")[0]

@@ -32,7 +32,7 @@ def text(value: object) -> str:
 
 
 def parse_name(value: object) -> dns.name.Name:
-    """A domain name as a person types it: any letter case, international, with or without the last dot."""
+    """Reads a domain name as people type it: in any letter case, international, with or without the last dot."""
     try:
         if not (name := text(value).strip()):
             raise ValueError('must not be empty; the root is "."')
@@ -43,14 +43,14 @@ def parse_name(value: object) -> dns.name.Name:
 
 
 def parse_zones(value: object) -> list[dns.name.Name]:
-    """What stands for the names in a zone: a name or a network, in any resolver's spelling, or a list of those."""
+    """Reads a zone's name, a network for its reverse zones, or a list of those, in any resolver's spelling."""
     if isinstance(value, list | tuple) and value:
         return list(dict.fromkeys(zone for each in value for zone in parse_zones(text(each))))
     return [parse_exact_name(name) for name in zone_names(text(value))]
 
 
 def parse_exact_name(value: object) -> dns.name.Name:
-    """Refuses a pattern, a URL or a list, which as a name would match nothing. A backslash lets any name pass."""
+    """Reads a name, but refuses a pattern, URL or list, which would match nothing. With a backslash, any passes."""
     name, typed = parse_name(value), text(value).strip()
     marks = b"-_/" if name.is_subdomain(dns.name.from_text("arpa")) else b"-_"  # RFC 2317 has "/"
     usual = all(label.translate(None, marks).isalnum() or not label.strip(marks) for label in name.labels)
@@ -95,7 +95,7 @@ def parse_network(value: object) -> Network:
 
 
 def host_of(typed: str) -> str:
-    """The host of what is copied from a browser's address bar, with or without the scheme. A name stays as it is."""
+    """Returns the host of a URL that was pasted, with or without its scheme. A plain name stays as it is."""
     typed = typed.strip()
     is_reverse = typed.lower().removesuffix(".").endswith((".in-addr.arpa", ".ip6.arpa"))  # RFC 2317 has "/"
     if is_reverse or not re.search(r"[/?#]|^[^:]*:\d+$", typed):
@@ -106,7 +106,7 @@ def host_of(typed: str) -> str:
 
 
 def _from_folder(path: Path, info: ValidationInfo) -> Path:
-    """Relative paths start at the configuration file's folder. Links stay unresolved, as they may be swapped."""
+    """Makes a path absolute, from the configuration file's folder. Links stay unresolved, as they may be swapped."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     if re.match(r"[a-z]+:/", str(path)):
         raise ValueError("must be a path, not a URL")
@@ -121,6 +121,6 @@ def _from_folder(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_from_folder)]
 DomainName = Annotated[dns.name.Name, PlainValidator(parse_exact_name)]
 Zone = Annotated[dns.name.Name, PlainValidator(lambda value: parse_zones(value)[0])]
-"""Of a table in a list that has the validator `each_zone`."""
+"""The `zone` key of a table. If it stands for several zones, `each_zone` copies the table for the others."""
 Zones = Annotated[tuple[Zone, ...], WrapValidator(_all_zones)]
 ServerUrl = Annotated[Endpoint, PlainValidator(parse_url)]

@@ -14,11 +14,11 @@ from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint, shown
 
 SYSTEM_RESOLVER = Endpoint("udp", "system", 53)
-"""What `system` is read as. `Attachment` puts the network's own resolvers in its place."""
+"""Stands for the upstream `system`, until `HostNetwork` puts the network's own resolvers in its place."""
 
 
 def _pin(text: str) -> str:
-    """Takes the prefixes that curl and HTTP key pinning put before the digest."""
+    """Reads a key's SHA-256 digest in base64, with or without the prefixes of curl and HTTP key pinning."""
     try:
         digest = base64.b64decode(text.strip().removeprefix("sha256//").removeprefix("sha256/"), validate=True)
     except ValueError:

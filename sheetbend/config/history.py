@@ -9,7 +9,7 @@ from sheetbend.config.fields import ConfigPath, ServerUrl, text
 from transports.endpoint import Endpoint
 
 FILE = "history.sqlite"
-"""In the state directory."""
+"""The name of the history's database in the state directory."""
 
 
 def _router(server: Endpoint) -> Endpoint:
@@ -39,7 +39,7 @@ class HistoryConfig(Settings):
 
     @property
     def governs_old_rows(self) -> bool:
-        """Whether `keep` is the user's own order. If not, old rows stay for as long as they were meant to."""
+        """Whether the user set `keep`, and not `--console`. Only then does it also apply to rows written earlier."""
         return self.keep is not None and not self._for_new_rows
 
     def recording(self, keep: float) -> Self:

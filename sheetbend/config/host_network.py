@@ -1,4 +1,4 @@
-"""How the machine is attached to the network just now. It is an input of the specs, so a change acts as a reload."""
+"""Reads which network the machine is in just now. A change of network is applied as a reload is."""
 
 import errno
 import re
@@ -28,26 +28,28 @@ RESOLVER_FILES = (
     "/run/NetworkManager/resolv.conf",
     "/etc/resolv.conf",
 )
-"""The first three still name the network's resolvers when the last names us."""
+"""Where the system names its resolvers. The first three still have the network's when the last names us."""
 RESOLVED_STUBS = ("127.0.0.53", "127.0.0.54")
-"""systemd-resolved, which may well send the query back to us."""
+"""The addresses of systemd-resolved. We never forward there, since it may send the query back to us."""
 FAR_AWAY = ("192.0.2.1", "2001:db8::1")
 """Addresses that only a default route leads to."""
 
 
 @dataclass(frozen=True)
 class Attachment:
+    """What the configuration depends on in the machine's present network."""
+
     route: tuple[str, ...] = ()
-    """What tells this network from others. When it changes, what failed before may work now."""
+    """The addresses that tell this network from others. When they change, what failed before may work now."""
     allow: tuple[Network, ...] | None = None
-    """`allow`, with the attached networks or without the gateway, as the configuration says."""
+    """The clients to serve: `allow`, changed as `allow_attached` and `allow_gateway` say."""
     resolvers: tuple[Endpoint, ...] = ()
     portal: bool = False
-    """All names go to the network's own resolver, so that its login page can be reached."""
+    """Whether all names go to the network's own resolver, so that its login page can be reached."""
 
     @classmethod
     def read(cls, config: Config, portal: bool = False) -> Self:
-        """Only what the configuration needs. It sends nothing. Raises ConfigError."""
+        """Reads what this configuration needs to know of the network, and sends nothing. Raises ConfigError."""
         follows = portal or any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
         try:
             route = tuple(client_key(source, ()) for source in map(source_address, FAR_AWAY) if source)
@@ -57,6 +59,7 @@ class Attachment:
             raise ConfigError(f"cannot read this machine's addresses: {error.strerror}") from None
 
     def applied_to(self, config: Config) -> Config:
+        """Returns the configuration as it applies in this network."""
         forward, changes = config.forward, {"allow": config.allow if self.allow is None else self.allow}
         if self.portal:  # a portal forges answers, with private addresses in them
             others = (table for table in forward if table.zone != dns.name.root)
@@ -67,7 +70,10 @@ class Attachment:
         return config.model_copy(update={**changes, "forward": tuple(map(self._followed, forward))})
 
     def _followed(self, table: ForwardZone) -> ForwardZone:
-        """Where the network names no resolver, `system` stays, as an upstream that is down."""
+        """Replaces the upstream `system` by the network's resolvers.
+
+        If there are none, it stays, and counts as down.
+        """
         servers = [
             self.resolvers if each == SYSTEM_RESOLVER and self.resolvers else (each,) for each in table.upstreams
         ]
@@ -87,7 +93,7 @@ def _marks_of(resolvers: Sequence[Endpoint]) -> tuple[str, ...]:
 
 
 def _allowed(config: Config) -> tuple[Network, ...]:
-    """An `allow` that the user has written stays whole."""
+    """Returns the networks whose clients are served. Nothing is taken out of an `allow` that the user wrote."""
     written, implied = (config.allow, []) if "allow" in config.model_fields_set else ((), list(config.allow))
     if config.allow_attached:
         implied += sorted(filter(_is_lan, attached_networks()), key=str)
@@ -112,7 +118,10 @@ def _without(network: Network, address: str) -> list[Network]:
 
 
 def _is_lan(network: Network) -> bool:
-    """A public IPv4 subnet holds the provider's other customers, and so does a shared one with our router in it."""
+    """Returns whether an attached network is the user's own.
+
+    A public IPv4 subnet holds the provider's other customers, and so does a shared one with our router in it.
+    """
     if network.version == 6:
         return True
     if network.overlaps(SHARED) and any(within(router, [network]) for router in default_routers()):
@@ -121,7 +130,7 @@ def _is_lan(network: Network) -> bool:
 
 
 def source_address(destination: str) -> str | None:
-    """None if there is no route. Raises OSError if we lack a descriptor."""
+    """Returns our own address towards a destination, or None without a route. Raises OSError if out of descriptors."""
     try:
         sock = connected_socket(destination, 53)
     except OSError as error:
@@ -154,7 +163,7 @@ def has_ipv6() -> bool:
 
 
 def name_servers(file: str) -> list[str]:
-    """Those of a resolv.conf."""
+    """Returns the addresses in the `nameserver` lines of a resolv.conf."""
     found = []
     with suppress(OSError):
         for word in re.findall(r"^nameserver[ \t]+([^\s#;]+)", Path(file).read_text("utf-8-sig", "replace"), re.M):
@@ -172,7 +181,7 @@ def reaches_us(address: str, config: Config) -> bool:
 
 
 def system_resolvers(config: Config) -> tuple[Endpoint, ...]:
-    """From the first file that names any but ourselves."""
+    """Returns the network's own resolvers, from the first of `RESOLVER_FILES` that names any besides us."""
     for addresses in map(name_servers, RESOLVER_FILES):
         if others := [each for each in addresses if each not in RESOLVED_STUBS and not reaches_us(each, config)]:
             return tuple(Endpoint("udp", address, 53) for address in dict.fromkeys(others))

@@ -13,7 +13,7 @@ MAPPED = IPv6Network("::ffff:0:0/96")
 
 
 def inert_settings(config: Config) -> list[str]:
-    """A sentence for each."""
+    """Returns a sentence on each setting that has no effect."""
     found = [
         (f"{place}.{key}", reason)
         for place, table, keys, inert, reason in _conditions(config)
@@ -34,6 +34,7 @@ def inert_settings(config: Config) -> list[str]:
 
 
 def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str]]:
+    """Yields a table's name, the table, some of its keys, whether they have no effect, and the reason."""
     local, cache, schemes = config.local, config.cache, {listener.scheme for listener in config.listen}
     for zone in config.forward:
         place, servers = f"forward ({zone.zone})" if len(config.forward) > 1 else "forward", zone.upstreams

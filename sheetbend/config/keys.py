@@ -1,4 +1,4 @@
-"""The keys of the schema, as they are written."""
+"""Lists the keys of the schema, as they are written in the file."""
 
 from typing import get_args, get_origin
 
@@ -11,7 +11,7 @@ def keys_of(table: type[BaseModel]) -> dict[str, FieldInfo]:
 
 
 def table_in(field: FieldInfo) -> type[BaseModel] | None:
-    """The table that is the key's value, or of which it holds a list."""
+    """Returns the model of the key's value, if that is a table or a list of tables."""
     kinds = (field.annotation, *get_args(field.annotation))
     return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
 
@@ -21,7 +21,7 @@ def is_list(field: FieldInfo) -> bool:
 
 
 def all_keys(table: type[BaseModel]) -> list[str]:
-    """With their tables, as in `cache.max_ttl`."""
+    """Returns every key in and below a table, each with its whole path, as in `cache.max_ttl`."""
     found = []
     for key, field in keys_of(table).items():
         inner = table_in(field)

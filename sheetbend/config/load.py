@@ -1,4 +1,4 @@
-"""From the files, the environment and the flags to a `Config`, or to one message that says what is wrong."""
+"""Builds a `Config` from the files, the environment and the flags, or says in one message what is wrong."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from sheetbend.config.variables import apply_variables
 from transports.endpoint import Endpoint
 
 CONSOLE, CONSOLE_KEEP = Endpoint("http", "127.0.0.1", 8080), 86400
-"""What `--console` takes where the file says nothing."""
+"""The address and the history's length that `--console` uses, unless the file sets them."""
 
 
 def load(path: Path | None, **flags: Any) -> Config:
@@ -38,7 +38,7 @@ def load_file(
     domains: Sequence[str] = (),
     console: bool = False,
 ) -> Config:
-    """The keyword arguments are the flags of `serve`. Raises ConfigError."""
+    """Returns the configuration without the settings store. The keywords are `serve`'s flags. Raises ConfigError."""
     document = Document(path)
     apply_variables(document, {name: value for name, value in os.environ.items() if name == "SHEETBEND_INCLUDE"})
     document.include()
@@ -66,7 +66,7 @@ def load_file(
 
 
 def parse(document: Document, *, may_not_listen: bool = False) -> Config:
-    """Checks the keys. Raises ConfigError."""
+    """Validates a document against the schema. Raises ConfigError."""
     context = {"may_not_listen": may_not_listen, "folder": document.folder}
     try:
         config = Config.model_validate(document.values, context=context)
@@ -84,7 +84,7 @@ def parse(document: Document, *, may_not_listen: bool = False) -> Config:
 
 
 def _truths_as_numbers(document: dict[str, Any], table: BaseModel, prefix: str) -> Iterator[str]:
-    """pydantic would read `serve_stale = true` as one second."""
+    """Yields the numeric keys that were given true or false. pydantic would read `serve_stale = true` as 1 s."""
     for name, value in table:
         written = document.get(name)
         if isinstance(written, bool) and not isinstance(value, bool):
@@ -94,7 +94,7 @@ def _truths_as_numbers(document: dict[str, Any], table: BaseModel, prefix: str) 
 
 
 def _certify(values: dict[str, Any], names: Sequence[str]) -> None:
-    """The rest of `[tls.acme]` stays, and a fault in a name is the flag's."""
+    """Applies `--domain` by setting the names in `[tls.acme]`. The rest of that table stays."""
     try:
         AcmeConfig(names=tuple(names), agree_to_terms=True, dns_hook=Path())
     except ValidationError as error:

@@ -11,11 +11,13 @@ from sheetbend.config.fields import ConfigPath, Zones, text
 
 
 class Target(NamedTuple):
+    """Where a middleware's function is found."""
+
     module: Path | str
     """A file, or the name to import."""
     function: str
     folder: Path
-    """The file's, or else the configuration's. Imports look there last."""
+    """The folder of that file, or else of the configuration. Imports look there last."""
 
     def __str__(self) -> str:
         return f"{self.module}:{self.function}"

@@ -61,7 +61,7 @@ def our_spelling(key: str) -> str | None:
 
 
 def advice_for_line(lines: list[str]) -> str:
-    """For a line that is not TOML, and may be from another resolver's file."""
+    """Returns advice on a line that is not TOML, if it seems to come from another resolver's file."""
     word = re.match(r"\s*([\w-]+)\s*([:=]|$)", "".join(lines))
     if word and word[0].strip() == "server:":
         return "; this looks like Unbound's file, and `sheetbend init` writes one of ours"

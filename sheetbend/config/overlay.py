@@ -84,7 +84,7 @@ def _lists(table: ListsConfig, stored: Stored, group: str) -> dict[str, tuple[So
 
 
 def _records(stored: Stored) -> list[str]:
-    """As in a hosts file, the first name of a private address is also its reverse name."""
+    """Returns the stored names as records. As in a hosts file, a private address gets a PTR to its first name."""
     reverse: dict[str, str] = {}
     for entry in stored.names:
         if entry.type in ("A", "AAAA") and "*" not in entry.name and is_private(entry.value):
@@ -95,7 +95,7 @@ def _records(stored: Stored) -> list[str]:
 
 
 def _clients(config: Config, stored: Stored, groups: list[str], faults: Faults) -> list[ClientConfig]:
-    """A device whose group is gone is still known, and in no group."""
+    """Returns the stored devices as `[[clients]]` tables. A device whose group is gone stays, without a group."""
     clients = []
     for device in stored.devices:
         if device.group and device.group not in groups:

@@ -41,7 +41,7 @@ DEFAULT_LISTEN = tuple(
 PUBLIC_LISTEN = tuple(
     parse_listener(f"{scheme}://{host}")[0] for scheme in ("tls", "quic", "https", "h3") for host in ("0.0.0.0", "[::]")
 )
-"""The default with `[tls.acme]`, as the authority has to reach us."""
+"""The default listeners with `[tls.acme]`. They are public, since the certificate authority has to reach us."""
 PRIVATE_DOMAINS = tuple(
     map(
         dns.name.from_text,
@@ -52,19 +52,19 @@ PRIVATE_DOMAINS = tuple(
 
 
 def overlap(one: Endpoint, other: Endpoint) -> bool:
-    """Whether the system would refuse to bind both."""
+    """Returns whether two listeners need the same port, so that the system would refuse to bind both."""
     first, second = ip_address(one.host), ip_address(other.host)
     same_port = (_port(one), one.over_udp, first.version) == (_port(other), other.over_udp, second.version)
     return same_port and (first == second or first.is_unspecified or second.is_unspecified)
 
 
 def _port(listener: Endpoint) -> int:
-    """With port 0, the schemes that share a standard port share the one that the system chooses."""
+    """Returns the port to compare. With port 0, schemes with the same standard port get the same free one."""
     return listener.port or -STANDARD_PORTS[listener.scheme]
 
 
 def _listener(url: str) -> list[Endpoint]:
-    """Takes port 0 as well, which no server's URL may have."""
+    """Reads a listener's URL. Unlike a server's, it may have port 0."""
     if not (zero := re.fullmatch(r"((?:\w+://)?(?:\[.*\]|[^:/]+)):0+([/#].*)?", url.strip())):
         return parse_listener(url)
     stand_in = f"{zero[1]}:1{zero[2] or ''}"
@@ -101,6 +101,7 @@ _Route = TypeVar("_Route", bound=ForwardZone | StubZone)
 
 
 def unvalidated_if_private(table: _Route) -> _Route:
+    """Turns validation off for a zone such as `lan`, unless the user has set `dnssec` for it."""
     is_unset = "dnssec" not in table.model_fields_set
     return (
         cast(_Route, table.model_copy(update={"dnssec": False})) if is_unset and is_private_name(table.zone) else table
@@ -108,14 +109,14 @@ def unvalidated_if_private(table: _Route) -> _Route:
 
 
 class Limits(TransportLimits, CoreLimits, SessionLimits):
-    pass
+    """The `[limits]` table, which joins the limits of the three packages below."""
 
 
 class Config(Settings):
     _origins: list[Origin] = []  # noqa: RUF012 (pydantic copies it)
-    """For messages, if the values have several sources."""
+    """Where each value was written, for error messages. It is empty if all come from one file."""
     _remarks: tuple[str, ...] = ()
-    """On variables that are no keys."""
+    """Warnings about `SHEETBEND_` variables that match no key."""
     _overlaid: dict[str, Any] = {}  # noqa: RUF012
     """The values that the keys had before the settings store's entries were added to them."""
     _faults: dict[tuple[str, str], str] = {}  # noqa: RUF012
@@ -177,7 +178,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _private_zones_are_unsigned(self) -> Self:
-        """The public root proves that these domains do not exist, so validation could only fail."""
+        """Turns validation off for private domains. The root proves that they do not exist, so it could only fail."""
         if not self.dnssec.trust_anchors:
             for key, tables in ("forward", self.forward), ("stub", self.stub):
                 self.__dict__[key] = tuple(map(unvalidated_if_private, tables))

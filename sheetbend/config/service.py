@@ -13,7 +13,7 @@ from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown, split
 
 
 def parse_host(value: str) -> str:
-    """An address or a name, as a certificate or a Host header has it."""
+    """Reads an address or a host name, and spells it as a certificate or a Host header does."""
     try:
         return str(ip_address(value.strip().strip("[]")))
     except ValueError:
@@ -24,7 +24,7 @@ def parse_host(value: str) -> str:
 
 
 def _redis_url(value: str) -> str:
-    """The message does not repeat the URL, which may hold a password."""
+    """Checks the URL of a Redis or Valkey server. No error message repeats it, since it may hold a password."""
     try:
         url = split_url(value.strip())
         place = url.path if url.scheme == "unix" else url.hostname and url.port != 0

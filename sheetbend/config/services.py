@@ -11,7 +11,7 @@ class Service(NamedTuple):
     title: str
     category: str
     domains: tuple[str, ...]
-    """Each stands for its subdomains too."""
+    """The service's domains. Blocking one also blocks its subdomains."""
 
 
 _CATALOGUE = {

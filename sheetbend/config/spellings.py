@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"(?P<host>\[.*\]|[^@#/]*?)(?:[@#](?P<port>\d+))?(?P<path>
 
 
 def server_url(typed: str) -> str:
-    """Our URL for it. What is ours already, or nobody's, stays as it is."""
+    """Rewrites a server from another resolver's spelling to our URL. Any other text stays as it is."""
     text = typed.strip()
     if keyed := _WITH_KEY.fullmatch(text):
         text = keyed[1]
@@ -71,7 +71,10 @@ def _refuse_what_is_no_url(text: str) -> None:
 
 
 def _stamp(text: str) -> str:
-    """A protocol, 8 bytes of properties, and then fields that each begin with their length."""
+    """Returns advice on what to write for a DNS stamp.
+
+    A stamp has a protocol, 8 bytes of properties, and then fields that each begin with their length.
+    """
 
     def field() -> bytes:
         length = data.read(1)[0]
@@ -90,7 +93,7 @@ def _stamp(text: str) -> str:
 
 
 def record_advice(typed: str) -> str | None:
-    """For a name and an address as dnsmasq or a hosts file pairs them."""
+    """Returns advice on how to write, as a record, a name and an address from dnsmasq or a hosts file."""
     words = [word for word in re.split(r"[\s/,=]+|: ", re.sub(r"^(address|host-record)=", "", typed.strip())) if word]
     addresses = [word for word in words if is_address(word)]
     if len(words) != 2 or len(addresses) != 1:
@@ -101,7 +104,7 @@ def record_advice(typed: str) -> str | None:
 
 
 def zone_names(typed: str) -> list[str]:
-    """`*.lan`, `.lan`, `~lan`, `/lan/`, `[/lan/]` and `||lan^` are all `lan`. A network is its reverse zones."""
+    """Reads `*.lan`, `.lan`, `~lan`, `/lan/`, `[/lan/]` and `||lan^` as `lan`, and a network as its reverse zones."""
     text = typed.strip()
     if several := re.fullmatch(r"/(.+)/|\[/(.+)/\]", text):
         return [name for each in (several[1] or several[2]).split("/") for name in zone_names(each)]
@@ -113,7 +116,7 @@ def zone_names(typed: str) -> list[str]:
 
 
 def _reverse_zones(network: IPv4Network | IPv6Network) -> list[str]:
-    """A label stands for 8 or 4 bits, so a network between two sizes takes several zones."""
+    """Returns a network's reverse zones. A label stands for 8 or 4 bits, so there may be several."""
     bits = 8 if network.version == 4 else 4
     length = -(-network.prefixlen // bits) * bits
     cut = (network.max_prefixlen - length) // bits

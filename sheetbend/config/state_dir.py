@@ -17,7 +17,7 @@ from sheetbend.base.unix_socket import connect_unix
 from sheetbend.config.document import Document
 
 SERVICE_FOLDER, SERVICE_STATE = Path("/etc/sheetbend"), Path("/var/lib/sheetbend")
-"""Those of conf/sheetbend.service."""
+"""The configuration folder and the state directory of conf/sheetbend.service."""
 SERVICE_UNIT = Path("/etc/systemd/system/sheetbend.service")
 USUAL_HOME = "~/.local/state"
 MEMORY = Path("/dev/shm")
@@ -27,7 +27,10 @@ LONGEST_START = 3600
 
 
 def default_state_dir(file: Path | None = None) -> Path:
-    """For a configuration that names none. The service's is also found by commands that run outside the service."""
+    """Returns the state directory for a configuration that names none.
+
+    The service's is also found by commands that run outside the service.
+    """
     ours = str(os.getpid())
     if (given := os.environ.get("STATE_DIRECTORY")) and os.environ.get("SYSTEMD_EXEC_PID", ours) == ours:
         return Path(given.partition(":")[0]).absolute()
@@ -127,7 +130,7 @@ def _places(folder: Path) -> Iterator[Path]:
 
 
 def _is_served(folder: Path) -> bool:
-    """A crash leaves the control socket behind, so only a connection tells whether a server is there."""
+    """Returns whether a server runs in the folder. A crash leaves the control socket behind, so this connects."""
     with suppress(OSError), connect_unix(folder / "control.sock", 1):
         return True
     return False

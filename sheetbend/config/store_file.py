@@ -29,7 +29,7 @@ def dump(stored: Stored) -> bytes:
 
 
 def parse(data: bytes) -> Stored:
-    """Raises ValueError if the data is damaged, and ConfigError if a later release wrote it."""
+    """Reads the file's content. Raises ValueError if it is damaged, and ConfigError if a later release wrote it."""
     document = json.loads(data.decode("utf-8-sig"))
     if not isinstance(document, dict) or type(version := document.pop("version", None)) is not int:
         raise ValueError("it has no version")
@@ -47,7 +47,7 @@ def read(state_dir: Path, config_file: Path | None = None) -> Stored:
 
 
 def take_over(state_dir: Path, config_file: Path | None) -> Stored:
-    """Is like `read`, for the owner of the state directory. It sets damaged files aside, and migrates old ones."""
+    """Reads the store for the owner of the state directory. It sets damaged files aside, and migrates old ones."""
     stored = _read(state_dir, config_file, _load)
     old_files = [path for name in (OLD_RULES, OLD_CLIENTS) if os.path.lexists(path := state_dir / name)]
     if old_files and not save(state_dir, stored):
@@ -59,7 +59,7 @@ def take_over(state_dir: Path, config_file: Path | None) -> Stored:
 
 
 def save(state_dir: Path, stored: Stored) -> str:
-    """Blocks. Returns the cause if the disk does not take the file yet."""
+    """Writes the store, and blocks meanwhile. Returns the cause if the disk does not take the file yet."""
     return durable.save(state_dir / FILE, dump(stored))
 
 

@@ -26,7 +26,7 @@ from transports.endpoint import is_address
 T = TypeVar("T")
 
 EVERYONE = ""
-"""In place of a group's name."""
+"""The group name that stands for all clients."""
 CLOCK_SLACK = 60
 """A clock that is set back further than this suspends a timed rule or a pause, which might else last for years."""
 
@@ -34,7 +34,7 @@ Action = Literal["block", "allow"]
 
 
 def _items(value: object) -> object:
-    """On the command line, a list is one text with commas."""
+    """Splits a text at its commas, which is how the command line gives a list."""
     return [each.strip() for each in value.split(",") if each.strip()] if isinstance(value, str) else value
 
 
@@ -104,12 +104,12 @@ class Entry(Settings):
 
     @property
     def key(self) -> str:
-        """What tells it from the other entries of its kind."""
+        """The text that tells this entry from the others of its kind."""
         raise NotImplementedError
 
     @property
     def title(self) -> str:
-        """Names it in a sentence, without any secret."""
+        """The words that name this entry in a sentence. They hold no secret."""
         return f"the {self.NOUN} {self.key}"
 
 
@@ -136,7 +136,7 @@ class Rule(Entry):
 
     @property
     def key(self) -> str:
-        """A name can have a permanent rule, a temporary one and daily ones side by side."""
+        """Joins the subject and the conditions, so a name can have permanent, temporary and daily rules at once."""
         subject = self.name or (f"service:{self.service}" if self.service else f"pattern:{self.line}:")
         return "/".join((subject, self.group, self.between, "for" * (self.until is not None))).rstrip("/")
 
@@ -174,7 +174,7 @@ class Rule(Entry):
         return SERVICES[self.service].domains if self.service in SERVICES else ()
 
     def holds(self, now: float) -> bool:
-        """Daily times are compared with the wall clock, so daylight saving needs no arithmetic."""
+        """Returns whether the rule is in force. Daily times go by the wall clock, which follows daylight saving."""
         if self.until is not None and not self.time - CLOCK_SLACK <= now < self.until:
             return False
         if not self.between:
@@ -208,7 +208,7 @@ class Pause(Entry):
 
 
 class Device(Entry):
-    """Becomes one of `[[clients]]`."""
+    """A stored device, which becomes one of `[[clients]]`."""
 
     NOUN = "device"
 
@@ -233,7 +233,7 @@ class Device(Entry):
 
 
 class Group(Entry):
-    """Becomes one of `[[local.groups]]`."""
+    """A stored group, which becomes one of `[[local.groups]]`."""
 
     NOUN = "group"
 
@@ -249,7 +249,7 @@ class Group(Entry):
 
 
 def _groups(value: object) -> object:
-    """The empty name counts here, as it stands for the common lists."""
+    """Splits a text of group names at its commas. An empty name is kept, as it stands for the common lists."""
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
 
 
@@ -276,7 +276,7 @@ def _owner(text: str) -> str:
 
 
 class LocalName(Entry):
-    """Becomes one of `local.records`."""
+    """A stored record, which becomes one of `local.records`."""
 
     NOUN = "name"
 
@@ -313,7 +313,7 @@ class LocalName(Entry):
 
 
 def _zone(text: str) -> str:
-    """A network may stand for several reverse zones, and then stays as it was typed."""
+    """Normalises a zone's name. A network that stands for several reverse zones stays as it was typed."""
     zones = parse_zones(text)
     return zones[0].to_text(omit_final_dot=True) if len(zones) == 1 else text.lower()
 
@@ -325,7 +325,7 @@ def _upstream(text: str) -> str:
 
 
 class Forward(Entry):
-    """Becomes one of `[[forward]]`."""
+    """A stored forward zone, which becomes one of `[[forward]]`."""
 
     NOUN = "forward zone"
 
@@ -365,7 +365,7 @@ KINDS: dict[str, type[Entry]] = {
 CONFIGURING = ("devices", "groups", "lists", "names", "forwards")
 """The kinds that become part of the configuration. The others need no reload."""
 MOST = {"rules": 10_000, "pauses": 1000, "devices": 2000, "groups": 200, "lists": 200, "names": 10_000, "forwards": 500}
-"""Each change writes the whole store, and rebuilds a part from it."""
+"""The most entries of each kind. There is a limit because each change writes and applies the whole store."""
 
 
 class Edit(Settings):
@@ -388,7 +388,7 @@ class Change(Settings):
 
 
 class Stored(Settings):
-    """All of the store. In each kind the oldest entry comes first."""
+    """The whole content of the settings store. In each kind the oldest entry comes first."""
 
     rules: tuple[Rule, ...] = ()
     pauses: tuple[Pause, ...] = ()

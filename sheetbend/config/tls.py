@@ -85,7 +85,7 @@ class TlsConfig(Settings):
 
     @property
     def files(self) -> list[tuple[Path, Path]]:
-        """Each given certificate and its key."""
+        """The files of each certificate that the user has given, and of its key."""
         first = [(self.cert, self.key)] if self.cert and self.key else []
         return first + [(each.cert, each.key) for each in self.certificates]
 

@@ -1,4 +1,4 @@
-"""Keys from the environment: `SHEETBEND_CACHE__MAX_TTL=60` is `max_ttl` in `[cache]`."""
+"""Reads keys from the environment: `SHEETBEND_CACHE__MAX_TTL=60` sets `max_ttl` in `[cache]`."""
 
 import re
 import tomllib
@@ -16,18 +16,21 @@ from sheetbend.config.schema import Config
 
 PREFIX = "SHEETBEND_"
 NO_KEYS = re.compile(r"PLAIN|NO_SKIPS|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)")
-"""Two switches of our own, and what Kubernetes sets for a service that has our name."""
+"""The variables that are not keys: two switches of our own, and those that Kubernetes sets for a service."""
 
 
 def key_variables(environment: Mapping[str, str]) -> list[str]:
-    """Each table before its keys. An empty variable counts as unset, as compose files expect."""
+    """Returns the variables that set keys, each table before its keys. Empty ones count as unset, as in Compose."""
     names = [name for name, value in environment.items() if name.startswith(PREFIX) and value.strip()]
     names = [name for name in names if not NO_KEYS.fullmatch(name.removeprefix(PREFIX))]
     return sorted(names, key=lambda name: [part.zfill(9) for part in name.split("__")])
 
 
 def apply_variables(document: Document, environment: Mapping[str, str]) -> list[str]:
-    """Returns a remark on each variable that resembles no key, and so may be a script's own. Raises ConfigError."""
+    """Sets the keys that the environment gives. Raises ConfigError.
+
+    Returns a remark on each variable that resembles no key, and so may be a script's own.
+    """
     remarks = []
     for name in key_variables(environment):
         if _parts(name)[0] not in keys_of(Config) and not _near_miss(name):
@@ -45,7 +48,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _set(values: object, table: type[BaseModel] | None, parts: list[str], text: str, name: str) -> str:
-    """Returns the key that it has set."""
+    """Sets one key from a variable's text, and returns that key's whole path."""
     key, *rest = parts
     if not table or not (field := keys_of(table).get(key)):
         raise ValueError(f"unknown key; {_advice(name)}")
@@ -67,7 +70,7 @@ def _set(values: object, table: type[BaseModel] | None, parts: list[str], text: 
 
 
 def _value(text: str, field: FieldInfo) -> Any:
-    """TOML, or else a bare string. Where a list is wanted, commas divide that."""
+    """Reads a variable's text as TOML, or else as a bare string. If the key takes a list, commas divide it."""
     try:
         (value,) = tomllib.loads(f"value = {text}").values()
     except (ValueError, RecursionError) as error:

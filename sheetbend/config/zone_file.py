@@ -1,4 +1,4 @@
-"""Zone files (RFC 1035 §5), record by record.
+"""Reads zone files (RFC 1035 §5), record by record.
 
 dnspython reads each record's data. Its own zone reader keeps no line numbers, drops names outside the zone in
 silence, and is too slow for a policy zone with a million names.
@@ -25,9 +25,9 @@ from resolver.wire.names import ROOT, from_text, from_texts, host_name, to_dnspy
 from resolver.wire.records import LARGEST_TTL
 
 GENERATED_RECORDS = 65536
-"""The most that one $GENERATE line may make."""
+"""The most records that one $GENERATE line may make."""
 GENERATED_CHARACTERS = 2**23
-"""The most text that one such line may stand for, and in a policy zone all of them together."""
+"""The most text that one $GENERATE line may expand to. In a policy zone, it bounds all such lines together."""
 
 CHUNK_RECORDS = 128
 LINES_PER_RECORD = 64
@@ -49,7 +49,7 @@ class Run(NamedTuple):
     lines: Sequence[int]
     owners: list[bytes]
     record: Record
-    """The first of them."""
+    """The first record of the run."""
     apex: bytes
     """The owner of the SOA record if the file begins with one, and else the origin at its first record."""
 
@@ -57,7 +57,10 @@ class Run(NamedTuple):
 def read_runs(
     lines: Iterable[str], label: str, origin: bytes, ttl: int, skip: Callable[[int], None] | None = None
 ) -> Iterator[Run]:
-    """`origin` and `ttl` hold until the file says otherwise. A fault raises DataError, or `skip` gets its line."""
+    """Yields the records of a zone file, in runs.
+
+    `origin` and `ttl` hold until the file says otherwise. A fault raises DataError, or `skip` gets its line.
+    """
 
     def fail(line: int, cause: object) -> None:
         if not skip:
@@ -85,14 +88,14 @@ def read_runs(
 
 
 def read_records(lines: Iterable[str], label: str, origin: bytes, ttl: int) -> Iterator[tuple[int, Record]]:
-    """As `read_runs`, but one record at a time, with its line number."""
+    """Yields the records of a zone file one at a time, each with its line number. Raises DataError."""
     for run in read_runs(lines, label, origin, ttl):
         for line, owner in zip(run.lines, run.owners, strict=True):
             yield line, run.record._replace(owner=owner)
 
 
 def read_record(text: str, ttl: int) -> Record:
-    """One record, whose names are absolute with or without the last dot. Raises ValueError."""
+    """Reads one record, whose names are absolute with or without the last dot. Raises ValueError."""
     try:
         if "\n" in text.strip():
             raise ValueError("it has several lines")
@@ -102,7 +105,7 @@ def read_record(text: str, ttl: int) -> Record:
 
 
 def _statements(lines: Iterable[str], fail: Callable[[int, str], None], most_lines: int) -> Iterator[tuple[int, str]]:
-    """Without comments, and with the lines between parentheses joined."""
+    """Yields each record or directive with its line number. It drops comments, and joins lines in parentheses."""
     source = enumerate(lines, 1)
     ahead: deque[tuple[int, str, int]] = deque()
     """Lines that wait for a parenthesis to close, each with the number that it opens."""
@@ -199,7 +202,7 @@ class _Reader:
             yield Record(name.to_digestable(), rdata.rdtype, ttl, _wire(rdata))
 
     def owners(self, names: Sequence[str]) -> list[bytes] | None:
-        """For plain relative names, of which the last becomes the current owner. None if one is too long."""
+        """Makes plain relative names absolute, and the last the current owner. Returns None if one is too long."""
         owners = [name[:-1] + self._origin for name in from_texts(names)]
         if max(map(len, owners)) > 255:
             return None
@@ -237,7 +240,7 @@ def _fields(text: str, origin: bytes) -> tuple[int | None, int, bytes]:
 
 
 def _wire(rdata: dns.rdata.Rdata) -> bytes:
-    """dnspython reads some values from text that it cannot write, or read back."""
+    """Returns a record's data in wire form. It checks that, as dnspython accepts text that it cannot read back."""
     with dns.exception.ExceptionWrapper(dns.exception.SyntaxError):  # type: ignore[no-untyped-call]
         wire = rdata.to_wire() or b""
         if rdata.rdtype not in (RdataType.A, RdataType.AAAA, RdataType.CNAME):

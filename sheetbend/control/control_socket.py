@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 FILE = "control.sock"
 PATIENCE = 300
-"""A reload of very large lists takes a while."""
+"""The seconds for which a command waits for its reply. A reload of very large lists takes a while."""
 
 
 class NoServerError(UserError):
@@ -60,7 +60,7 @@ def config_file_of(given: Path | None) -> Path | None:
 
 
 class ControlSocket:
-    """Serves within an `async with`. The caller holds the state directory's lock."""
+    """Takes the commands' calls, within an `async with`. The caller holds the state directory's lock."""
 
     def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
         self._path = folder / FILE

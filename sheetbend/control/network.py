@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1
 RETRY_SECONDS = 10
-"""After a change could not be followed, because some file is broken."""
+"""The pause after a change of network that could not be applied, as when some file is broken."""
 LONGEST_PORTAL = 3600
 
 PORTAL = Problem(
@@ -33,14 +33,14 @@ class NetworkWatch:
         """`load` builds the configuration in force again, with the result of `read`."""
         self._running, self._load, self._health = running, load, health
         self._portal = 0.0, 0.0
-        """From and until, by the wall clock, which goes on while a laptop sleeps."""
+        """When the portal mode begins and ends, by the wall clock, which goes on while a laptop sleeps."""
         self._missing: set[str] = set()
 
     def read(self, config: Config) -> Attachment:
         return Attachment.read(config, portal=self._portal[0] <= time.time() < self._portal[1])
 
     async def portal(self, seconds: float | str) -> list[str]:
-        """Zero ends it."""
+        """Sends all queries to the network's own resolver for so many seconds. Zero ends that."""
         if not 0 <= (seconds := float(seconds)) <= LONGEST_PORTAL:
             raise UserError(f"the way to a portal stays open for at most {LONGEST_PORTAL} seconds")
         resolvers = ", ".join(each.host for each in system_resolvers(self._running.components.specs.written))
@@ -76,7 +76,7 @@ class NetworkWatch:
             self._health.clear(PORTAL.subject)
 
     def _check_listeners(self) -> None:
-        """Their sockets are bound all the same, and serve as soon as the address comes."""
+        """Reports listeners whose address the machine lacks. They are bound all the same, and serve once it comes."""
         hosts = {each.host for each in self._running.components.config.listen} - {"0.0.0.0", "::", "127.0.0.1"}
         missing = {host for host in hosts if not is_own(host)}
         for host in self._missing - missing:

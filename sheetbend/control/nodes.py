@@ -34,12 +34,12 @@ class NodeHandle(Protocol):
 
     @property
     def report(self) -> Report:
-        """The latest that it has sent."""
+        """The latest report that the node has sent."""
 
     def call(
         self, order: Callable[Concatenate[Node, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
     ) -> Awaitable[T]:
-        """Awaiting the result raises the order's UserError, or ChannelClosedError if the node's process has ended."""
+        """Gives an order. The result raises its UserError, or ChannelClosedError if the node's process has ended."""
 
     def notify(self, order: Callable[Concatenate[Node, P], None], /, *args: P.args, **_: P.kwargs) -> None:
         """Gives an order without waiting for it, so a node that is stuck holds up nobody."""

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 IP_FREEBIND = 15
 PORT_ATTEMPTS = 16
-"""A port that the system finds free for one protocol or address may be taken for another."""
+"""The tries at finding a free port. One that is free for one protocol or address may be taken for another."""
 
 ADVICE = {
     errno.EADDRINUSE: "another program, or another sheetbend, has that port",
@@ -32,23 +32,26 @@ ADVICE = {
 
 
 class Sockets:
-    """Those of one configuration: for each listener, a socket for each worker."""
+    """The listening sockets of one configuration. Each listener has a socket for each worker."""
 
     def __init__(self, workers: int, passed: Sequence[tuple[socket.socket, str]] = ()) -> None:
         self.workers = workers
         self.listeners: tuple[Endpoint, ...] = ()
-        """The configuration's, with their ports as bound."""
+        """The configured listeners, with their ports as bound."""
         self._passed = passed
         self._chosen: dict[int, int] = {}
         """The ports that the system chose for port 0, by the standard port of their schemes. They outlast a reload."""
         self._bound: dict[Endpoint, list[socket.socket]] = {}
         self._retired: dict[Endpoint, list[socket.socket]] = {}
-        """Those of removed UDP and QUIC listeners. While a worker uses one, its port cannot be bound anew."""
+        """The sockets of removed UDP and QUIC listeners. While a worker uses one, its port cannot be bound anew."""
         self.admin: socket.socket | None = None
         self._admin_at: Endpoint | None = None
 
     def listeners_for(self, config: Config) -> tuple[Endpoint, ...]:
-        """Sockets from the service manager stand in for the defaults, and for the listeners on their addresses."""
+        """Returns the listeners to serve.
+
+        Sockets from systemd replace the defaults, and listeners on their addresses.
+        """
         wanted = config.listen
         if "listen" not in config.model_fields_set:
             wanted = () if self._passed else wanted if is_own("::1") else tuple(e for e in wanted if ":" not in e.host)
@@ -58,7 +61,7 @@ class Sockets:
         return (*passed, *(endpoint for endpoint in wanted if not self._is_passed(endpoint, passed)))
 
     def rebound(self, config: Config) -> "Sockets":
-        """Shares with this one the sockets that stay. Raises UserError."""
+        """Binds and returns the sockets of another configuration. Those that stay are shared. Raises UserError."""
         new = Sockets(self.workers, self._passed)
         known = {_place(sock): [sock] for sock, _ in self._passed}
         earlier = self._retired | self._bound
@@ -92,7 +95,7 @@ class Sockets:
         return new
 
     def listen(self) -> None:
-        """From here on, connections wait for their worker. Raises UserError."""
+        """Starts listening, so that connections wait in the queue for their worker. Raises UserError."""
         for endpoint, sockets in self._all().items():
             for sock in sockets:
                 if not endpoint.over_udp:
@@ -114,7 +117,7 @@ class Sockets:
                 sock.close()
 
     def of_worker(self, slot: int) -> dict[Endpoint, socket.socket]:
-        """Workers share a passed socket, but a QUIC connection's packets must all reach one of them."""
+        """Returns one worker's sockets. All share a socket from systemd, but for QUIC, where only the first gets it."""
         return {
             endpoint: sockets[slot % len(sockets)]
             for endpoint, sockets in self._bound.items()
@@ -122,7 +125,7 @@ class Sockets:
         }
 
     def close(self, keep: "Sockets | None" = None) -> None:
-        """Closes all that `keep` does not share."""
+        """Closes all sockets that `keep` does not share."""
         kept = {sock for sockets in keep._all().values() for sock in sockets} if keep else set()
         kept |= {sock for sock, _ in keep._passed} if keep else set()
         for sockets in self._all().values():
@@ -133,7 +136,7 @@ class Sockets:
         return self._retired | self._bound | ({self._admin_at: [self.admin]} if self._admin_at and self.admin else {})
 
     def _is_passed(self, listener: Endpoint, passed: Sequence[Endpoint]) -> bool:
-        """Whether a passed socket has its place, so that it could not be bound."""
+        """Returns whether a socket from systemd has the listener's address, so that it could not be bound."""
         for endpoint, (sock, _) in zip(passed, self._passed, strict=True):
             dual_stack = endpoint.host == "::" and not sock.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)
             if overlap(listener, endpoint) or (dual_stack and overlap(listener, replace(endpoint, host="0.0.0.0"))):
@@ -175,7 +178,7 @@ class Sockets:
 
 
 def _bind(endpoint: Endpoint, beside: Sequence[socket.socket]) -> socket.socket:
-    """A port's first socket is bound without SO_REUSEPORT, so that it cannot join another instance's unnoticed."""
+    """Binds a socket. A port's first has no SO_REUSEPORT, so that it cannot join another instance's unnoticed."""
     with _explained(endpoint), ExitStack() as undo:
         kind = socket.SOCK_DGRAM if endpoint.over_udp else socket.SOCK_STREAM
         family, *_, address = socket.getaddrinfo(endpoint.host, endpoint.port, 0, kind, 0, socket.AI_NUMERICHOST)[0]
@@ -209,7 +212,10 @@ def _place(sock: socket.socket) -> BindAddress:
 
 
 def _endpoint_of(sock: socket.socket, name: str, configured: Sequence[Endpoint]) -> Endpoint:
-    """The protocol is that of the listener configured for the port, else the socket's name, else the port's custom."""
+    """Returns the listener for a socket from systemd.
+
+    Its protocol is the one configured for the port, else the socket's name, else the usual one for that port.
+    """
     over_udp, host, port = _place(sock)
     schemes = [name] if name in STANDARD_PORTS else []
     schemes += [scheme for scheme, usual in (*STANDARD_PORTS.items(), *DEFAULT_PORTS.items()) if usual == port]

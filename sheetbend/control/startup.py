@@ -56,7 +56,7 @@ def acquire(
 
 
 def in_memory(config: Config) -> Config:
-    """For a server whose state directory has a stand-in. A saved cache would only take the same memory again."""
+    """Adapts a configuration to a state directory in memory: a small history, and no saved copy of the cache."""
     cache = config.cache.model_copy(update={"save_interval": 0})
     history = config.history.model_copy(update={"size": min(config.history.size, 16 * 2**20)})
     return config.model_copy(update={"state_dir": stand_in_for(config.state_dir), "cache": cache, "history": history})
@@ -76,6 +76,7 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificat
 
 
 def check_outputs(config: Config) -> None:
+    """Checks the state directory, the admin port, and the files of ACME and dnstap. Raises ConfigError."""
     if os.path.isfile(config.state_dir):  # noqa: PTH113 (Path.is_file raises where we may not look)
         raise ConfigError(f"{config.state_dir}: it is a file, not a directory")
     for listener in config.listen:

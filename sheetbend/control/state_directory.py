@@ -64,7 +64,10 @@ def make_state_dir(folder: Path, user: pwd.struct_passwd | None) -> None:
 
 
 def _lock(folder: Path, held: ExitStack) -> None:
-    """Raises OSError if the folder cannot be written. Even then it is locked, if it has a lock file."""
+    """Locks the folder.
+
+    Raises OSError if it cannot be written, and even then holds the lock if there is a lock file.
+    """
     make_folder(folder)
     try:
         lock = held.enter_context((folder / "lock").open("a+b"))
@@ -86,13 +89,13 @@ def _flock(lock: IO[bytes], folder: Path) -> None:
 
 @contextmanager
 def _using(folder: Path) -> Iterator[Path]:
-    """Files that the disk has no room for wait in a spare folder in memory, where the next start finds them."""
+    """Takes ownership of the folder. Files that the disk refuses wait in memory, where the next start finds them."""
     with durable.using(folder, spare=Path(f"{stand_in_for(folder)}-unwritten")):
         yield folder
 
 
 def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
-    """It begins with what can be read of the real one, so that a CA that clients trust stays."""
+    """Makes a state directory in memory, from what can be read of the real one. So a CA that clients trust stays."""
     try:
         (stand_in := stand_in_for(folder)).mkdir(mode=0o700, exist_ok=True)
         if not is_owners_alone(stand_in):

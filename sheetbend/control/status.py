@@ -27,10 +27,10 @@ class Status:
     _running: RunningConfig
     _nodes: Nodes
     _limits: Counter[str]
-    """The control plane's own counts. Those of the components are the workers'."""
+    """How often each limit acted in the control plane. The workers report their own."""
     _health: Health
     _judges: Callable[[], bool]
-    """Not while it starts or stops, when missing workers are no fault."""
+    """Says whether to judge the health now. During a start or a stop, missing workers are no fault."""
     _certificates: CertificateKeeper
     _downloads: ListDownloads
     _history: History
@@ -83,7 +83,7 @@ class Status:
         }
 
     async def keep_judging(self) -> None:
-        """So that the log tells of a problem even if nobody asks."""
+        """Judges the health regularly, so that the log tells of a problem even if nobody asks."""
         while True:
             self._judge()
             await asyncio.sleep(JUDGE_SECONDS)

@@ -8,7 +8,7 @@ from sheetbend.console.admin_port import REACHED_AT, console_url
 from sheetbend.control.tls.selfmade import CA_FILE
 
 KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "", "tcp": "+tcp"}
-"""In order of preference."""
+"""The kdig options for each scheme, in our order of preference."""
 
 
 def banner(config: Config, workers: int, token: str = "") -> str:

@@ -21,12 +21,12 @@ SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 PR_SET_PDEATHSIG = 1
 
 Work = Callable[[socket.socket, Log], None]
-"""Gets its end of the line to the supervisor. SIGTERM is blocked until it unblocks that."""
+"""What a child runs. It gets its socket to the supervisor, and starts with SIGTERM blocked."""
 
 
 class ForkedChild:
     def __init__(self, work: Work, keep: Collection[socket.socket], settings: LogConfig, limits: Counter[str]) -> None:
-        """Of the supervisor's descriptors, the child has only `keep` and the standard streams. Raises OSError."""
+        """Forks a child that has only `keep` and the standard streams of our descriptors. Raises OSError."""
         self.line, theirs = socket.socketpair()
         self._status: int | None = None
         parent = os.getpid()
@@ -47,7 +47,7 @@ class ForkedChild:
             os.kill(self.pid, number)
 
     async def ended(self) -> int:
-        """Its exit status, or minus the signal that killed it."""
+        """Waits for the child to end, and returns its exit status, or minus the signal that killed it."""
         while self._status is None:
             pid, status = os.waitpid(self.pid, os.WNOHANG)  # noqa: ASYNC222
             if pid:
@@ -65,7 +65,7 @@ def _main(
     settings: LogConfig,
     limits: Counter[str],
 ) -> NoReturn:
-    """Never returns into the supervisor's frames, which lie beneath it."""
+    """Runs the child, and exits. It must never return into the supervisor's frames, which lie beneath it."""
     status = 1
     try:
         _die_with(parent)
@@ -87,7 +87,7 @@ def _main(
 
 
 def _die_with(parent: int) -> None:
-    """On Linux even a stuck child ends. Elsewhere it ends when it sees its line close."""
+    """Has Linux kill this child when the parent dies. Elsewhere the child ends when it sees its socket close."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
@@ -95,7 +95,7 @@ def _die_with(parent: int) -> None:
 
 
 def _close_inherited(kept: set[int]) -> None:
-    """The numbers stay taken, so that an inherited object can never close or write to a client's socket."""
+    """Points the other descriptors at /dev/null. Were they closed, an old object could hit a client's new socket."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in set(map(int, os.listdir("/dev/fd"))) - kept - {null}:  # noqa: PTH208
         os.dup2(null, descriptor)

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class OwnProcess(Host):
+    """The `Host` of the supervisor and of each worker, which may fork, tune the interpreter and tell systemd."""
+
     def __init__(self, log: Log) -> None:
         super().__init__()
         self._log, self.limits = log, log.limits
@@ -49,7 +51,10 @@ class OwnProcess(Host):
         return await self._in_child(answer, _run_asking, work)
 
     async def _in_child(self, target: object, job: Callable[..., T], work: object) -> T:
-        """Forks, since the work may hang, and a busy thread would make the supervisor unfit to fork a worker."""
+        """Runs a job in a forked child.
+
+        A thread would not do: the work may hang, and make it unsafe to fork a worker.
+        """
         async with self.lock:
             child = ForkedChild(lambda line, _: do_one_job(line), (), self._log.settings, Counter())
         tasks = Tasks()

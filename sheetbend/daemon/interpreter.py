@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 SWITCH_INTERVAL = 0.0002
-"""After each system call the loop waits this long for the interpreter; the usual 5 ms would all but stop it."""
+"""How long the loop waits for the GIL after each system call. The usual 5 ms would all but stop it."""
 MOST_DESCRIPTORS = 2**20
 YOUNG_OBJECTS = 20_000
-"""Between two collections. With Python's 700, each burst of misses is searched for cycles while it is in flight."""
+"""The allocations between two collections. With Python's 700, each burst of misses is searched while in flight."""
 
 
 @contextmanager
@@ -26,7 +26,10 @@ def short_switch_interval() -> Iterator[None]:
 
 
 def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
-    """A full collection frees ended sessions. It searches all work in flight too, so it is put off while `busy`."""
+    """Makes garbage collection rare.
+
+    A full one frees ended sessions but searches all work, so it waits while `busy`.
+    """
 
     def plan(*_: object) -> None:
         gc.set_threshold(YOUNG_OBJECTS, 0, 100 if busy() else 1)  # ten young generations at once would take 50 ms

@@ -14,9 +14,9 @@ log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
 START_SECONDS = 60
-"""Beyond the watchdog's time, for loading the cache."""
+"""The time that a starting worker has beyond the watchdog's, for loading the cache."""
 LONGEST_PAUSE = 5
-"""Before replacing a worker that keeps dying young."""
+"""The longest pause before replacing a worker that keeps dying soon after its start."""
 YOUNG_SECONDS = 5
 
 
@@ -29,7 +29,7 @@ class Pool:
         self._tasks = Tasks()
 
     def start(self) -> asyncio.Future[None]:
-        """The result is there once every worker serves. It is a UserError if one ends before that."""
+        """Starts the workers. The future is done once all serve, and has a UserError if one ends before that."""
         for slot in range(self._plane.running.workers):
             self._tasks.spawn(self._keep(slot), "keeping a worker")
         return self._started

@@ -1,4 +1,4 @@
-"""From a configuration to a running supervisor."""
+"""Starts the supervisor from a configuration."""
 
 import asyncio
 import gc
@@ -50,7 +50,7 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
 
 
 def _import_for_workers(config: Config) -> None:
-    """Several workers share what was imported before the fork, and `user` may be unable to read the installation."""
+    """Imports what the workers need before the fork, so that they share it, and while we can read the installation."""
     import_module("uvloop")
     import_listeners(config.listen)
     if config.user:

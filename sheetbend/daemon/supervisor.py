@@ -35,7 +35,7 @@ class Supervisor:
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self, show_token: bool) -> None:
-        """Returns after SIGTERM or SIGINT, when the workers have ended. Raises UserError."""
+        """Serves until SIGTERM or SIGINT, and returns when the workers have ended. Raises UserError."""
         loop, plane = asyncio.get_running_loop(), self._plane
         loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
         for number in (signal.SIGTERM, signal.SIGINT):

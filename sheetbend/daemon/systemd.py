@@ -26,7 +26,7 @@ def wants_watchdog() -> bool:
 
 
 def passed_sockets() -> list[tuple[socket.socket, str]]:
-    """Each with its FileDescriptorName."""
+    """Returns the sockets that systemd has passed to us, each with its FileDescriptorName."""
     if os.environ.get("LISTEN_PID") != str(os.getpid()):
         return []
     names = os.environ.get("LISTEN_FDNAMES", "").split(":")

@@ -30,7 +30,7 @@ from transports.server.listen import import_listeners
 T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 1
-"""Each beat wakes two processes, which is most of what a lightly used server spends."""
+"""The time between a worker's reports. Each wakes two processes, which is most of an idle server's CPU."""
 BUSY_RESOLUTIONS = 256
 
 
@@ -45,9 +45,9 @@ class WorkerHandle:
         self.report = Report(Counter(), set())
         self.serving = asyncio.Event()
         self.fault: ConfigError | None = None
-        """Why it could not start."""
+        """Why the worker could not start."""
         self.silence = 0.0
-        """Seconds, counted in the supervisor's own ticks: a clock that jumps, or a laptop's sleep, adds only one."""
+        """The seconds since the last report. They are counted in ticks, so a laptop's sleep adds only one."""
         self._socket_line, theirs = socket.socketpair()
         with theirs:
             self._their_line = theirs.fileno()
@@ -79,7 +79,7 @@ class WorkerHandle:
     # The worker's calls.
 
     def take_report(self, report: Report) -> None:
-        """A report shows that the worker's event loop turns. The first one says that it serves."""
+        """Takes a report, which shows that the worker's event loop turns. The first one says that it serves."""
         self.report, self.silence = report, 0
         self.serving.set()
 
@@ -115,7 +115,7 @@ def _run_worker(slot: int, running: RunningConfig, sockets: ListeningSockets, li
 
 
 class _Worker:
-    """The child's end. It waits for no resolution after the drain, since the process ends."""
+    """Runs the node in the child. It waits for no resolution after the drain, since the process ends."""
 
     def __init__(self, channel: Channel, running: RunningConfig, layers: Layers, log: Log, slot: int) -> None:
         self._channel = channel
@@ -123,7 +123,7 @@ class _Worker:
         self._node = Node(running, layers, OwnProcess(log), Outputs(self._record, self._end, self._report), slot)
 
     async def run(self, sockets: ListeningSockets) -> None:
-        """Returns after SIGTERM, when all is delivered. Raises as soon as any part of the node does."""
+        """Serves until SIGTERM, and returns when all is delivered. Raises as soon as any part of the node does."""
         node, stop = self._node, asyncio.Event()
         gc.freeze()  # a collection would spend most of its time on the modules that were imported since the fork
         await node.start(sockets)
@@ -153,7 +153,7 @@ class _Worker:
         self._end()
 
     def _end(self, error: BaseException | None = None) -> None:
-        """With an error, the process ends at once and without a drain, so that the supervisor replaces it."""
+        """Ends the worker. With an error there is no drain, so that the supervisor replaces it at once."""
         if not self._ended.done():
             self._ended.set_exception(error) if error else self._ended.set_result(None)
 

@@ -23,7 +23,7 @@ RECONNECTIONS = 2
 
 
 def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
-    """A server on this machine may well be ours, with the certificate that it made itself."""
+    """Returns the CAs to trust. A server on this machine may well be ours, so our own CA counts for it too."""
     if ca_file:
         return Trust(read_authorities(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
@@ -34,7 +34,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
 
 
 async def ask_server(server: Endpoint, trust: Trust, key: Key, query: bytes, seconds: float) -> bytes:
-    """Raises UserError if no reply comes."""
+    """Sends the query and returns the reply. Raises UserError if none comes."""
     exchange_at = exchanges_with(server, trust)
     if server.numeric:
         exchange = exchange_at(server.host)

@@ -9,7 +9,7 @@ class Finding(NamedTuple):
     remedy: str = ""
 
     def __str__(self) -> str:
-        """Other servers and programs have a say in the text, so it is made safe for a terminal."""
+        """Formats the finding. Its text may quote other servers and programs, so it is made safe for a terminal."""
         text = "".join(character if character.isprintable() else "?" for character in self.text)
         return f"{self.level:5}  {text}" + (f"\n       remedy: {self.remedy}" if self.remedy else "")
 

@@ -27,10 +27,10 @@ from sheetbend.policy.lists.sources import ListSource
 from transports.endpoint import Endpoint
 
 Stats = dict[str, Any]
-"""Those of the running server. Empty if there is none."""
+"""The running server's `stats`, or empty if no server runs."""
 
 EARLIEST = datetime(2026, 1, 1, tzinfo=UTC)
-"""This program did not exist before."""
+"""A clock before this date is surely wrong, since the program did not exist then."""
 SET_THE_CLOCK = "set the clock, with `timedatectl set-ntp true` or `date --set`"
 LOOKUP_SECONDS = 5
 
@@ -86,7 +86,7 @@ def _holder_of(listener: Endpoint) -> psutil.Process | None:
 
 
 def check_clock(config: Config) -> Iterator[Finding]:
-    """What can be told without a network. The root's signatures tell more."""
+    """Checks that the clock is not in the past, which needs no network. The root's signatures tell more."""
     latest = EARLIEST.timestamp()
     with suppress(OSError):
         latest = max(latest, config.state_dir.stat().st_mtime - 3600)

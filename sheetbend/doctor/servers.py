@@ -158,7 +158,7 @@ async def _ask_any(servers: Sequence[Endpoint]) -> dns.message.Message | None:
 
 
 async def _ask(server: Endpoint, zone: bytes, flags: int = 0, seconds: float = SECONDS) -> dns.message.Message | str:
-    """The reply about the zone's SOA record, or why there is none."""
+    """Returns the reply about the zone's SOA record, or why there is none."""
     key = make_key(zone, RdataType.SOA)
     try:
         reply = await ask_server(server, Trust(), key, write_query(key, flags, dnssec_ok=False), seconds)

@@ -15,7 +15,7 @@ from sheetbend.observe.metrics import BUCKETS, MICROSECONDS, Metrics
 
 
 def metrics_of_core(gate: Gate, core: Core) -> Metrics:
-    """Read in one step of the event loop, so the query counters add up."""
+    """Returns the counters of the gate and the core. It never awaits, so the query counters add up."""
     ledger, counters = gate.ledger, core.counters
     plain = {
         "queries_accepted": ledger.accepted,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sheetbend.config.schema import Config
 
 UPSTREAM_SOCKETS = 4096
-"""Unless `limits.resolutions` asks for more."""
+"""The most descriptors for upstream requests, unless `limits.resolutions` asks for more."""
 RESERVED = 72
-"""For files, the control socket, upstream connections and sockets that are just coming or going."""
+"""The descriptors kept for files, the control socket, upstream connections and sockets that are just closing."""
 
 
 class Descriptors(NamedTuple):

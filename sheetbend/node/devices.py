@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 
 MOST_SIGHTINGS = 2048
 MOST_SOUGHT = 128
-"""Addresses that are looked up at once. The kernel's own table has room for 1,024."""
+"""The most addresses that are looked up at once. The kernel's own table has room for 1,024."""
 MOST_HELD = 64
-"""Queries that wait for one address."""
+"""The most queries that wait for one address to be looked up."""
 SEEK_SECONDS = 3.5
-"""The kernel gives up after 3."""
+"""How long a query waits for its client's MAC address. The kernel gives up after 3 s."""
 ABSENT_SECONDS = 1
 WITHOUT_HANDSHAKE = ("udp", "quic", "h3")
 """A query over these can arrive before we have sent its client anything, and so before we know its MAC address."""
@@ -46,7 +46,7 @@ class Devices:
         """Until when an address is not looked up again."""
 
     def configure(self, roster: Roster) -> None:
-        """Follows the kernel's table only while some client has a `mac`."""
+        """Takes the configured clients. It follows the kernel's neighbour table only while one of them has a `mac`."""
         self._roster = roster
         if not roster.by_mac:
             self._unsubscribe()
@@ -75,7 +75,7 @@ class Devices:
         return sightings
 
     def defer(self, session: ReturnAddress, query: Query) -> bool:
-        """Sees the query of a client that the core does not know. Keeps it, if its MAC address is still to be found."""
+        """Notes a client that is new to the core. Returns True if its query is held until its MAC address is found."""
         client, roster = query[2], self._roster
         enrolled, address = roster.identify(client).name, plain_address(client.address)
         if client.group or not (enrolled or within(address, roster.allow)):  # only our own lookups come with a group

@@ -57,7 +57,7 @@ STAGES = {
 
 
 class ExplainRequest(NamedTuple):
-    """As the user typed it. An empty text stands for the default."""
+    """The question to explain, as the user typed it. An empty text stands for the default."""
 
     name: str
     rdtype: str = ""
@@ -68,7 +68,7 @@ class ExplainRequest(NamedTuple):
 
 
 async def explain(request: ExplainRequest, core: Core, config: Config, local: Local, *, resolves: bool) -> list[str]:
-    """One paragraph for the name, and one for each question that it leads to. Raises UserError."""
+    """Answers the question, and returns a paragraph on it and on each one that it leads to. Raises UserError."""
     key = question_of(request.name, request.rdtype)
     if request.client and not is_address(request.client):
         raise UserError(f"the client {request.client!r} is not an IP address")
@@ -115,7 +115,7 @@ class _Offline:
 
 
 async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
-    """From the files alone: nothing is sent, and no middleware runs."""
+    """Explains a question from the files alone, without a server. Nothing is sent, and no middleware runs."""
     config = Attachment.read(config).applied_to(config)
     steering = Steering.at(store_file.read(config.state_dir), time.time())
     local = replace(build_local(config, ["localhost"]), steering=steering)
@@ -129,7 +129,7 @@ async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
 
 
 def question_of(name: str, rdtype: str) -> Key:
-    """From what a person typed. Raises UserError."""
+    """Returns the question for a name and a type that a person typed. Raises UserError."""
     name = host_of(name)
     try:
         name, usual = ip_address(name).reverse_pointer, "PTR"

@@ -16,7 +16,7 @@ Answer = Callable[[str], Coroutine[Any, Any, list[str]]]
 
 
 class Host:
-    """A user's program, whose interpreter and log are not ours to change. Our own processes have a subclass."""
+    """The process of a user's program, whose interpreter and log we leave alone. `sheetbend serve` subclasses it."""
 
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
@@ -45,7 +45,7 @@ class Host:
         return await in_thread(lambda: work(stop), stop)
 
     async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Answer) -> T:
-        """Is like `run_apart`, for work that has questions, such as for a host's addresses. We answer on this loop."""
+        """Runs work as `run_apart` does, and answers its questions, such as for a host's addresses, on this loop."""
         loop = asyncio.get_running_loop()
         return await self.run_apart(
             lambda stop: work(stop, lambda question: asyncio.run_coroutine_threadsafe(answer(question), loop).result())

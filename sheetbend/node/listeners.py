@@ -1,4 +1,4 @@
-"""A server's listeners, through reloads."""
+"""Opens and closes a node's listeners, at the start and at each reload."""
 
 import asyncio
 import socket
@@ -28,17 +28,17 @@ class Listeners:
         """Over UDP, a closed listener keeps its socket until its sessions have ended."""
 
     def addresses(self) -> set[BindAddress]:
-        """Where this server holds a socket."""
+        """Returns the addresses at which this node holds a socket."""
         self._closed = [bound for bound in self._closed if bound.socket.fileno() >= 0]
         return {bound.endpoint.bind_address for bound in (*self._open.values(), *self._closed)}
 
     async def change_to(self, sockets: dict[Endpoint, socket.socket]) -> None:
-        """Takes over the sockets. The sessions of a listener that goes are served to their end."""
+        """Listens on exactly these sockets, and takes them over. The sessions of a removed listener go on."""
         async with self._changing:
             await self._change_to(sockets)
 
     async def close(self) -> None:
-        """Closes all, for good: a reload that is under way opens no other."""
+        """Closes all listeners for good, so that a reload that is under way opens no other."""
         self._ended = True
         await self.change_to({})
 
@@ -55,7 +55,10 @@ class Listeners:
                 self._open[endpoint] = _Bound(endpoint, sock, await listen(endpoint, sock, self._frontend))
 
     def _reopen(self, endpoint: Endpoint) -> bool:
-        """A closed QUIC listener still reads, and two readers of one socket would take each other's datagrams."""
+        """Reopens a closed QUIC listener that still reads this address, if any.
+
+        Two readers would split the datagrams.
+        """
         for bound in self._closed:
             if (
                 bound.endpoint.encrypted

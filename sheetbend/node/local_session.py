@@ -48,7 +48,7 @@ class LocalSession:
         return await reply
 
     async def resolve_for_server(self, name: str, rdtype: str) -> bytes | None:
-        """Asks for the server's own needs, so no list applies and `allow` need not have loopback. None if we cannot."""
+        """Resolves a name that the server itself needs, past the lists and `allow`. Returns None if it cannot ask."""
         with suppress(dns.exception.DNSException, RuntimeError):  # it is no name, or we are stopping
             return await self.ask(dns.message.make_query(name, rdtype).to_wire(), "127.0.0.1", "sheetbend", ITSELF)
         return None
@@ -99,7 +99,7 @@ def name_text(name: object) -> str:
 
 
 def make_query(name: str | dns.name.Name, rdtype: str | int) -> dns.message.Message:
-    """With AD and EDNS, so that the reply says whether it was validated, or why it failed (RFC 6840 §5.7, RFC 8914)."""
+    """Builds a query whose reply tells if it is validated (AD, RFC 6840 §5.7), or why it failed (EDNS, RFC 8914)."""
     try:
         kind = dns.rdatatype.RdataType.make(rdtype)
         return dns.message.make_query(parse_name(name_text(name)), kind, use_edns=0, flags=dns.flags.RD | dns.flags.AD)

@@ -47,7 +47,7 @@ DRAINED_BY = 6.8
 SAVED_BY = 7.2
 
 MIDDLEWARE_CLEANUP = 1
-"""Seconds for a middleware that is still running after all that."""
+"""The seconds in which a middleware that has outlasted the drain may clean up after it is cancelled."""
 
 ListeningSockets = dict[Endpoint, socket.socket]
 
@@ -72,7 +72,7 @@ class Outputs(NamedTuple):
 
 
 class Node:
-    """A worker, an embedded server and the simulator each run one. Make it on the event loop that it will serve on."""
+    """Serves queries, in a worker, an embedded server or the simulator. Make it on the loop that it will use."""
 
     def __init__(self, running: RunningConfig, layers: Layers, host: Host, outputs: Outputs, slot: int = 0) -> None:
         """`layers` must be prepared for the configuration's middleware. `slot` is the number among the workers."""
@@ -209,7 +209,7 @@ class Node:
         return await explain(request, self.core, components.config, components.local, resolves=True)
 
     async def resolve(self, name: str, rdtype: str) -> bytes | None:
-        """Answers a question of the control plane, past the lists."""
+        """Resolves a name that the control plane needs, past the lists."""
         return None if self.stopping else await self.local_session.resolve_for_server(name, rdtype)
 
     async def sightings(self) -> Sightings:
@@ -224,7 +224,7 @@ class Node:
     # Changing the configuration.
 
     async def apply(self, new: Components, sockets: ListeningSockets) -> None:
-        """The swap of a reload. It cannot fail, and takes over the sockets."""
+        """Puts new components in force, and takes over the sockets. It cannot fail."""
         old, self.running.components = self.running.components, new
         self._replaced.update(counters_only(metrics_of_components(old)))
         self._replaced.subtract(counters_only(metrics_of_components(new)))  # a part that stays goes on counting

@@ -1,4 +1,4 @@
-"""The running configuration."""
+"""The configuration in force, with the parts that were built from it."""
 
 from dataclasses import dataclass, field
 

@@ -28,13 +28,13 @@ from sheetbend.node.wiring.upstreams import build_forwarders
 from sheetbend.observe.outcomes import NO_ROOT
 
 SECONDS = 15
-"""As long as a server goes on with a resolution by default."""
+"""The resolution's deadline, which is the same as a server's default."""
 
 Line = dict[str, Any]
 
 
 def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, as_json: bool) -> int:
-    """The exit status is 1 if a client would get SERVFAIL."""
+    """Resolves the name and prints the steps. Returns the exit status, which is 1 if a client would get SERVFAIL."""
     config = load(config_path)
     config = Attachment.read(config).applied_to(config)
     logging.basicConfig(format="%(message)s")

@@ -10,15 +10,15 @@ from resolver.wire import names
 BAR = 20
 """The characters that stand for the whole wait."""
 TICK = 0.0015
-"""Seconds. The loop's clock is this coarse."""
+"""The resolution of the event loop's clock, in seconds."""
 OTHER = "other"
-"""For the time that no query of this resolution accounts for: its own work, a queue, or work shared with others."""
+"""The label for time that no query of this resolution accounts for: computing, a queue, or shared work."""
 
 Step = dict[str, Any]
 
 
 class Waterfall:
-    """Its time starts when it is made. Work that outlasts the answer is left out."""
+    """Collects the steps of a resolution, timed from its own creation. Work that outlasts the answer is left out."""
 
     def __init__(self) -> None:
         self._time = asyncio.get_running_loop().time
@@ -52,7 +52,10 @@ class Waterfall:
         return {"milliseconds": _ms(total), "waits": {who: _ms(part) for who, part in waits.items()}, "steps": steps}
 
     def _critical_path(self, until: float) -> dict[int, float]:
-        """Goes back from the answer. Each step could begin because of the last one that ended before it."""
+        """Returns how long the answer waited for each step.
+
+        It goes back from the answer, and takes each step to have waited for the last one that ended before it began.
+        """
         waited = {}
         # Of steps that end together, a referral is the likeliest to have been waited for.
         ends = [ended + TICK * (event.kind == "referral") for ended, event in self._events]

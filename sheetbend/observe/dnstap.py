@@ -36,7 +36,7 @@ CONTENT_TYPE = b"protobuf:dnstap.Dnstap"
 
 
 def encode(client: Client, query: bytes, answer: bytes, extra: bytes, now_ns: int, identity: bytes) -> bytes:
-    """A frame for the query and, unless it was met with silence, one for its answer.
+    """Returns a frame for the query and, unless the query was dropped, one for its answer.
 
     `extra` has the whole rcode: readers that look only at the header take BADVERS for NOERROR.
     """
@@ -54,7 +54,7 @@ def encode(client: Client, query: bytes, answer: bytes, extra: bytes, now_ns: in
 
 
 class Dnstap:
-    """Where the frames go."""
+    """Writes dnstap frames to the file or the collector that `[log]` names."""
 
     def __init__(self, limits: Counter[str]) -> None:
         self._limits = limits
@@ -62,7 +62,7 @@ class Dnstap:
         self._spool: Spool | None = None
 
     def configure(self, settings: LogConfig) -> None:
-        """A file that has been moved away is begun anew."""
+        """Applies the `[log]` table. If the dnstap file has been moved away, a new one is begun."""
         file, collector = places = settings.dnstap_file, settings.dnstap_socket
         if places != self._places or (file and _rotated(file)):
             self.close(patience=0)
@@ -95,7 +95,7 @@ def _rotated(path: Path) -> bool:
 
 
 def _to_file(path: Path, pieces: Iterator[bytes], lose: Callable[[bytes], None]) -> None:
-    """A piece that cannot be written, as on a full disk, is lost whole, and the next is tried."""
+    """Writes the stream to a file. A piece that the disk refuses is lost whole, and the next is tried."""
     file, failing = None, False
     for piece in chain([b""], pieces):
         try:
@@ -149,7 +149,7 @@ def _append(file: FileIO, data: bytes) -> None:
 
 
 def _to_socket(path: Path, pieces: Iterator[bytes], lose: Callable[[bytes], None]) -> None:
-    """While the collector is away, pieces are lost."""
+    """Sends the stream to a collector, and reconnects as needed. While the collector is away, pieces are lost."""
     retry_at, failing = 0.0, False
     for first in chain([b""], pieces):
         if time.monotonic() < retry_at:

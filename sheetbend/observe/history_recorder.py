@@ -38,7 +38,7 @@ class Recorder:
         self._loop = asyncio.get_running_loop()
         self._held: dict[ReturnAddress, list[_Seen]] = {}
         self._settled: defaultdict[tuple[bool, str | None], list[_Seen]] = defaultdict(list)
-        """By whether they were delivered, and the ending."""
+        """The queries whose fate is known, by whether they were delivered and by how their session ended."""
         self._timer: asyncio.TimerHandle | None = None
         self._room = 0.0
         self._filled_at = self._loop.time() - 1
@@ -49,7 +49,7 @@ class Recorder:
         flags = {each.dnssec for each in config.forward} | {each.dnssec for each in config.stub}
         varies = config.dnssec.enabled and (not self._validating) in flags
         self._validates = lru_cache(4096)(lambda key: bool(key) and route(key).dnssec) if varies else None
-        """Where that depends on the name."""
+        """Tells whether a question is validated. It is None if that is the same for all names."""
 
     def observe(
         self,
@@ -63,7 +63,7 @@ class Recorder:
         waited: float,
         verdict: Verdict,
     ) -> None:
-        """The core's `Observer`."""
+        """Notes a query for which the core has made an answer. This is the core's `Observer`."""
         seen = ticket, time(), state, query, key, entry, waited, verdict
         if not answer:
             self._settle([seen], False, _DROPPED)
@@ -75,7 +75,7 @@ class Recorder:
             self._held[session] = [seen]
 
     def witness(self, session: Any, count: int, reason: str, tickets: Sequence[Ticket]) -> None:
-        """The ledger's `Witness`."""
+        """Notes that answers were delivered, or could not be. This is the ledger's `Witness`."""
         if reason is _DROPPED or not count or not (held := self._held.pop(session, None)):
             return
         if tickets and count < len(held):
@@ -87,6 +87,7 @@ class Recorder:
         self._settle(held, not reason, reason or session.ending)
 
     def flush(self) -> None:
+        """Sends the settled queries to the control plane, as many as `history.rate` allows."""
         settled, self._settled = self._settled, defaultdict(list)
         if self._timer:
             self._timer.cancel()
@@ -155,5 +156,5 @@ _rcode_text = lru_cache(Rcode.to_text)
 
 @lru_cache
 def _type_text(rdtype: bytes) -> str:
-    """Empty for a query with no readable question."""
+    """Returns a record type's name, or an empty text for a query with no readable question."""
     return RdataType.to_text(RdataType.make(int.from_bytes(rdtype))) if rdtype else ""

@@ -24,7 +24,7 @@ class Context(NamedTuple):
     error: str | None
     delivered: bool
     ending: str | None
-    """Why the answer was not delivered. Of one that was, how its session had begun to end."""
+    """Why the answer was not delivered or, if it was, how its session had begun to end."""
 
 
 Row = tuple[float, Key, float]

@@ -17,7 +17,7 @@ BUFFER_BYTES = 2**20
 PACKAGES = ("boundary", "transports", "resolver", "sheetbend")
 
 always = logging.getLogger("sheetbend.always")
-"""For the start-up message, which is written whatever the level. So is the query log."""
+"""The logger for the start-up message, which is written whatever the level, as the query log is."""
 
 
 class TextFormatter(logging.Formatter):
@@ -41,7 +41,7 @@ class JsonFormatter(logging.Formatter):
 
 
 class Log(logging.Handler):
-    """The one handler of a process. A forked child makes its own."""
+    """The only log handler of a process. A forked child makes its own."""
 
     _conceal = Concealer()
 
@@ -76,7 +76,7 @@ class Log(logging.Handler):
 
 
 def _write(lines: Iterator[bytes]) -> None:
-    """One write for each line, so that the lines of several processes do not mix."""
+    """Writes each line to standard error in one call, so that the lines of several processes do not mix."""
     for line in lines:
         with suppress(OSError):
             while line:

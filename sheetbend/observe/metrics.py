@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from resolver.counters import LATENCY_BOUNDS
 
 Metrics = Counter[tuple[str, ...]]
-"""From a metric's name, followed by its labels' values, to its value. Times are in microseconds, to stay whole."""
+"""The value of each metric, by its name followed by its labels' values. Times are whole microseconds."""
 
 MICROSECONDS = 10**6
 BUCKETS = (*map(str, LATENCY_BOUNDS), "+Inf")
@@ -20,7 +20,7 @@ class Metric(NamedTuple):
     meaning: str
     labels: tuple[str, ...] = ()
     merge: Callable[[int, int], int] = add
-    """From two workers' values to one."""
+    """Combines two workers' values into one."""
 
 
 _larger = partial(max, key=abs)
@@ -92,13 +92,13 @@ INTERNAL = {
     "upstream_refusals": Metric("counter", "Times at which an upstream was found to decline everything.", UPSTREAM),
     "upstream_declining": Metric("gauge", "1 if its last reply to some worker was an error.", UPSTREAM, max),
 }
-"""What the workers tell the control plane alone."""
+"""The metrics that only the control plane reads. They are never shown."""
 _ALL = TABLE | INTERNAL
 ONLY_IF_SET = ("shared_cache_up",)
 
 
 def counters_only(metrics: Metrics) -> Metrics:
-    """Those that still count when their source is gone."""
+    """Returns the metrics without the gauges, which mean nothing once their source is gone."""
     return Counter({key: value for key, value in metrics.items() if _ALL[key[0]].kind != "gauge"})
 
 
@@ -111,7 +111,7 @@ def merged(parts: Iterable[Metrics]) -> Metrics:
 
 
 def series(metrics: Metrics, name: str) -> dict[tuple[str, ...], float]:
-    """One metric's values, by their labels, in the unit that its name says."""
+    """Returns one metric's values, by their labels, in the unit that its name says."""
     values: dict[tuple[str, ...], float] = {key[1:]: metrics[key] for key in sorted(metrics) if key[0] == name}
     if name == "upstream_rtt_seconds":
         return {labels: value / MICROSECONDS for labels, value in values.items()}
@@ -119,13 +119,13 @@ def series(metrics: Metrics, name: str) -> dict[tuple[str, ...], float]:
 
 
 def durations(metrics: Metrics) -> tuple[dict[str, int], float]:
-    """The number of queries in each bucket, and the sum of their times."""
+    """Returns the number of queries in each bucket of the histogram, and the sum of their times."""
     name = "query_duration_seconds"
     return {bucket: metrics[name, bucket] for bucket in BUCKETS}, metrics[name, "sum"] / MICROSECONDS
 
 
 def as_document(metrics: Metrics) -> dict[str, Any]:
-    """A metric with labels gives its total, and its parts under NAME_by_LABEL."""
+    """Returns the metrics as `stats --json` has them: each total, and its parts under NAME_by_LABEL."""
     document: dict[str, Any] = {}
     upstreams: dict[tuple[str, ...], dict[str, object]] = {}
     for name, metric in TABLE.items():

@@ -1,4 +1,4 @@
-"""Counts, in a worker, how each resolution ended: enough to tell an outage from a broken domain, with no name."""
+"""Counts how resolutions end. That tells an outage from a broken domain, without keeping any name."""
 
 import re
 import zlib
@@ -15,10 +15,10 @@ from resolver.wire.records import AD, split_key
 from sheetbend.observe.metrics import Metrics
 
 ANSWERED, FAILED, BOGUS, UNREACHABLE, UNTRUSTED = "answered", "failed", "bogus", "unreachable", "untrusted"
-"""The last two concern a whole route: none of its first servers answers, or the root's keys do not validate."""
+"""How a resolution ends. UNREACHABLE: no server of its route answers. UNTRUSTED: the root's keys are bogus."""
 
 BUCKETS = 64
-"""A failed domain is known only by its place among these, so the workers' counts can be added up."""
+"""Failed domains are counted by their hash in so many buckets, so that the workers' counts can be added up."""
 
 _SERVFAIL = dns.rcode.SERVFAIL.value
 BOGUS_CODES = range(EDECode.DNSSEC_BOGUS, EDECode.NSEC_MISSING + 1)
@@ -56,7 +56,7 @@ class Outcomes:
 
 
 def _failure(route: Route, entry: Entry) -> str:
-    """It goes by the Extended DNS Error, since that is all that the caches keep of a cause."""
+    """Classifies a failure by its Extended DNS Error, since that is all that the caches keep of its cause."""
     code, text = entry.error or (EDECode.OTHER, "")
     if code in BOGUS_CODES:
         return UNTRUSTED if _ABOUT_THE_ROOT.match(text) else BOGUS
@@ -65,6 +65,6 @@ def _failure(route: Route, entry: Entry) -> str:
 
 
 def _bucket(slot: bytes, route: Route) -> int:
-    """A domain is a name's last two labels, or the label below a forward or stub zone."""
+    """Returns the bucket of a name's domain: its last two labels, or the label below a forward or stub zone."""
     labels = names.labels(split_key(slot.removesuffix(UNCHECKED))[0])
     return zlib.crc32(b".".join(labels[: max(2, names.depth(route.zone) + 1)])) % BUCKETS

@@ -18,7 +18,7 @@ FROM_ZERO = {
     "resolutions_outlived": list(map(str, Ending)),
     "limits": ["overload", *(name for name in Limits.model_fields if name != "exempt")],
 }
-"""A series that began at 1 would show no increase, and an alert on it would stay silent."""
+"""The labels that are exported even at 0. A series that began at 1 would show no increase, and raise no alert."""
 
 
 class _Snapshot(Collector):

@@ -1,4 +1,4 @@
-"""A server's record of each query: the query log, dnstap and the history."""
+"""Passes each answered query on to the query log, dnstap and the history."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ class QueryLog:
         self._recorder: Recorder | None = None
 
     def configure(self, config: Config, route: Callable[[Key], Route]) -> Observer | None:
-        """Returns the core's observer. None when all are off, which costs the hot path nothing."""
+        """Returns the observer for the core to call. If all three are off it is None, so queries pay nothing."""
         self.flush()
         settings = config.log
         self._logging, self._tapping = settings.queries, bool(settings.dnstap_file or settings.dnstap_socket)
@@ -81,7 +81,7 @@ class QueryLog:
 
 
 def _log_query(client: Client, key: Key, rcode: str, verdict: Verdict) -> None:
-    """dnspython escapes the name, so a client cannot forge a line."""
+    """Writes one line of the query log. dnspython escapes the name, so a client cannot forge a line."""
     question = describe(*split_key(key)[:2]).split() if key else ("-", "-")
     values = client.address, client.transport, *question, rcode
     fields = dict(zip(("client", "transport", "name", "type", "rcode"), values, strict=True))

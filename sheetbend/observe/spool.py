@@ -1,4 +1,4 @@
-"""Output that may block, done by a thread so that an event loop never waits for it."""
+"""Leaves output that may block to a thread, so that an event loop never waits for it."""
 
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
@@ -17,7 +17,7 @@ class Spool:
         self._thread = start_thread(lambda: drain(self._pieces()))
 
     def put(self, piece: bytes) -> bool:
-        """Returns whether there was room."""
+        """Queues a piece for the thread, and returns whether there was room."""
         if self._given - self._taken + len(piece) > self._limit:
             return False
         self._given += len(piece)
@@ -25,7 +25,7 @@ class Spool:
         return True
 
     def close(self, patience: float) -> None:
-        """What has not been written after so many seconds is left to the thread."""
+        """Ends the stream, and waits at most `patience` seconds. The thread then goes on with what is unwritten."""
         self._queue.put(b"")
         self._thread.join(patience)
 

@@ -1,4 +1,4 @@
-"""Tells the log of clients that `allow` keeps out, since that is more often a mistake than an intruder."""
+"""Logs clients that `allow` keeps out, since that is more often a mistake than an intruder."""
 
 import logging
 import time
@@ -12,11 +12,11 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 60
 MOST_HINTS = 10
-"""Until the next reload. A server on the Internet meets strangers all day."""
+"""The most such warnings between two reloads. A server on the Internet refuses strangers all day."""
 
 
 def noting_strangers(identify: Callable[[Client], Client], config: Config) -> Callable[[Client], Client]:
-    """The core identifies each client once."""
+    """Wraps `identify`, which the core calls once for each client, so that it also logs refused ones."""
     told: dict[str, float] = {}
 
     def identify_and_note(client: Client) -> Client:

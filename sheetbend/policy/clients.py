@@ -24,19 +24,21 @@ from transports.server.credentials import key_digest
 
 @dataclass(frozen=True, repr=False)
 class Roster:
+    """An index of `[[clients]]`, by everything that a client can be known by."""
+
     by_id: dict[str, ClientConfig]
     by_key: dict[bytes, ClientConfig]
     server_names: frozenset[str]
-    """Those that may follow an ID in a TLS name."""
+    """The server's names, which may follow an ID in a TLS name."""
     by_name: dict[str, ClientConfig]
     by_mac: dict[str, ClientConfig]
     by_prefix: dict[tuple[int, int], dict[int, ClientConfig]]
-    """By IP version and number of host bits, the fewest first, and then by the network's own bits."""
+    """The clients with addresses, by IP version and number of host bits (the fewest first), and then by prefix."""
     allow: tuple[Network, ...]
 
     @classmethod
     def of(cls, config: Config, certificate_names: Sequence[str]) -> Self:
-        """Raises ConfigError."""
+        """Builds the index, and reads the clients' certificates. Raises ConfigError."""
         by_key: dict[bytes, ClientConfig] = {}
         for client in config.clients:
             if client.cert and (other := by_key.setdefault(_read_key(client.cert), client)) is not client:
@@ -60,7 +62,7 @@ class Roster:
         )
 
     def identify(self, client: Client) -> Client:
-        """Gives it its name and group in exchange for what it showed: the certificate, else the path, else the name."""
+        """Names a client by its certificate, else its DoH path, else its TLS name, and removes those secrets."""
         if not client.encrypted and not client.path:
             return client
         base, _, last = client.path.rpartition("/")
@@ -86,7 +88,7 @@ class Roster:
         return client._replace(name=known.name, group=known.group or "") if known else client
 
     def masking(self, observer: Observer | None) -> Observer | None:
-        """At home, a phone looks up its own TLS name here. The observer gets that with x in place of the ID."""
+        """Wraps an observer so that it sees x's in place of IDs. At home, a phone looks up its own TLS name here."""
         if not observer or not self.by_id:
             return observer
         conceal = Concealer(self.by_id)

@@ -19,7 +19,7 @@ from sheetbend.policy.table import RuleTable
 from transports.endpoint import Endpoint
 
 GroupPaths = Mapping[str, tuple[str, ...]]
-"""By a group's name, the DoH paths through which clients may join it."""
+"""The DoH paths through which clients may join each group, by the group's name."""
 
 
 def build_groups(

@@ -1,4 +1,4 @@
-"""From the `[local]` table to the policy of each client."""
+"""Builds the policy of each client from the `[local]` table."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,7 +53,7 @@ class LocalInputs:
     routed: tuple[bytes, ...]
     """The forward and stub zones."""
     inside: tuple[bytes, ...]
-    """Those of them whose servers are all in the private network, and so may give its addresses."""
+    """The routed zones whose servers are all in the private network, and so may answer with its addresses."""
     own_files: frozenset[tuple[Path, str]]
     """Each hosts file and zone, with its digest."""
     lists: ListInputs
@@ -61,6 +61,8 @@ class LocalInputs:
 
 @dataclass(frozen=True)
 class Local:
+    """The own names, lists and groups of one configuration, ready for the resolver to use."""
+
     inputs: LocalInputs
     lists: CompiledLists
     unfiltered: Policy
@@ -69,7 +71,7 @@ class Local:
     """The names that may follow a listener's DoH path."""
     tallies: list[Tally]
     steering: Steering
-    """It passes through every reload."""
+    """The user's own rules and pauses that are in force. A reload keeps them."""
 
     @cached_property
     def groups(self) -> Groups:
@@ -95,7 +97,7 @@ class Local:
 
 
 def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInputs:
-    """Reads each file, but parses none. Raises ConfigError."""
+    """Collects what a `Local` depends on. It hashes each file, but parses none. Raises ConfigError."""
     local = config.local
     own_files = frozenset((path, digest_of(path)) for path in (*local.zones, *local.hosts))
     return LocalInputs(
@@ -161,7 +163,7 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
 
 
 def server_name(config: Config, certificate_names: Sequence[str]) -> dns.name.Name | None:
-    """The name under which clients should reach us. A wildcard or an address in the certificate is none."""
+    """Returns the name under which clients should reach us. It is never a wildcard or an address."""
     public = without_ids(certificate_names, config.clients)
     names = sorted((name for name in map(host_name, public) if name), key=lambda name: name == LOCALHOST)
     return config.local.server_name or (to_dnspython(names[0]) if names else None)

@@ -18,12 +18,15 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 log = logging.getLogger(__name__)
 
 MOST_PATTERNS = 20_000
-"""In all lists together."""
+"""The most patterns in all lists together."""
 LONGEST_PATTERN = 1024
 LARGEST_PATTERN = 2048
-"""Its size is its length with every counted repetition written out. Each character of a name may cost so many steps."""
+"""The largest size of a pattern, which is its length with every counted repetition written out.
+
+Each character of a name may cost so many steps.
+"""
 LARGEST_TOTAL = 1_000_000
-"""The sizes of all patterns together."""
+"""The largest sum of the sizes of all patterns."""
 
 KEY_LENGTH = 3
 BUNDLE = 32
@@ -32,9 +35,9 @@ BUNDLE = 32
 CERTAIN_STEPS = 300_000
 """The work that one search always does, at worst 2 ms. Trying a pattern counts as its size times the name's length."""
 STEPS_TO_TRY, STEPS_TO_PASS = 3000, 100
-"""Added for each pattern that is tried, and so may have to be compiled, and for each that is passed over."""
+"""The steps that are added for a pattern that is tried, and so may have to be compiled, and for one that is not."""
 FURTHER_SECONDS = 0.002
-"""Of CPU, for a search that has more to try. Real patterns take a hundredth of their steps, and never run out."""
+"""The CPU time that a search gets beyond those steps. Real patterns are far quicker, and never use it up."""
 
 _TOKEN = re.compile(
     r"""(?P<flags>  \(\?[imsU-]+\) )
@@ -50,18 +53,18 @@ _CLASSES = {
     **{rf"\{name[0]}": f"[[:{name}:]]" for name in ("digit", "space", "word")},
     **{rf"\{name[0].upper()}": f"[[:^{name}:]]" for name in ("digit", "space", "word")},
 }
-"""Rust's own take in all of Unicode, which makes them hundreds of times as large."""
+"""ASCII spellings of the character classes. Rust's own cover all of Unicode, and are hundreds of times as large."""
 _SPELLINGS = _CLASSES | {"{": r"\{"} | {rf"\{letter}": rf"(?-u:\{letter})" for letter in "bB<>"}
 _MEMBER_SPELLINGS = _CLASSES | {sign: rf"\{sign}" for sign in "[&~"}
 _UNICODE = {r"\p", r"\P", r"\u", r"\U", r"\x"}
 
 _OF_IPV4 = re.compile(r"(?=.*\d\\\.)(?:\\d|[^a-z])*", re.IGNORECASE)
-"""It spells out part of a dotted number, and has no letter."""
+"""Matches a pattern that is meant for IPv4 addresses: it spells out part of a dotted number, and has no letter."""
 
 
 class _Pattern(NamedTuple):
     expression: str
-    """In Rust's syntax."""
+    """The pattern in Rust's syntax."""
     size: int
     fixed: list[str]
     """Every match has each of these texts."""
@@ -86,7 +89,7 @@ def size_of(source: str) -> int | None:
 
 
 class Patterns:
-    """Takes patterns that have a `size_of`. Both searches take texts, and give the indexes of those that match."""
+    """Searches patterns that `size_of` has accepted. `of_names` and `of_addresses` return the matching indexes."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         patterns = list(enumerate(map(_read, sources)))
@@ -110,7 +113,7 @@ class _Index:
         self._has_warned = False
 
     def search(self, *texts: str) -> list[int]:
-        """Gives up on the remaining patterns if they take too long, so that no list can hold up the server."""
+        """Returns the indexes of the matching patterns. It gives up if they take too long, so no list can stall us."""
         found: list[int] = []
         steps, deadline = 0, 0.0
         for text in texts:
@@ -164,7 +167,7 @@ def _keys(text: str) -> list[str]:
 
 
 def _matcher(expression: str) -> Callable[[str], bool]:
-    """Names come in lower case, and ignoring case makes a matcher several times as large."""
+    """Compiles a pattern. Names come in lower case, so it ignores case only if it must: that is much larger."""
     flags = "s" if expression.islower() and r"\x" not in expression else "is"
     schema = core_schema.str_schema(pattern=f"(?{flags}){expression}", regex_engine="rust-regex")
     return SchemaValidator(schema).isinstance_python
@@ -179,7 +182,7 @@ def _bundled(expressions: Iterable[str]) -> Callable[[str], bool]:
 
 
 def _read(source: str) -> _Pattern:
-    """Raises ValueError for some of the faults; the engine finds the others."""
+    """Translates a pattern, and finds its size and fixed texts. Raises ValueError for some of the faults."""
     tokens = list(_TOKEN.finditer(source))
     sizes, last = [0], 0  # of each open group, and of the item that a repetition would apply to
     runs, has_choice = [""], False  # the stretches of fixed text outside all groups

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SOURCE_BYTES_PER_SLOT = 12
 """Two or three slots for each line of a usual list, so that most chains are empty."""
 RULES_PER_KEY = 100
-"""From one list. Further ones are skipped."""
+"""The most rules that one list may have for one name. Further ones are skipped."""
 CROWDED = f"past {RULES_PER_KEY} for one name"
 
 _NAME, _BELOW = Reach.NAME.value, Reach.BELOW.value
@@ -25,7 +25,7 @@ _number = int.from_bytes
 
 
 class RuleTable:
-    """From keys (names and address prefixes, of which none begins another) to rules and line numbers.
+    """Maps keys (names and address prefixes, of which none begins another) to rules and line numbers.
 
     It is a chained hash table in flat columns, so views of a mapped file can take their place. A key's hash is its
     remainder by `prime`: the same in every process, yet a list's author cannot make collisions without knowing it.
@@ -39,7 +39,7 @@ class RuleTable:
         self.starts, self.tags, self.lines, self.next = (array("I", [0]) for _ in range(4))  # item 0 ends a chain
         self.rules: list[Rule] = []
         self.prefix_lengths: list[int] = []
-        """Those of the address keys, the longest first."""
+        """The prefix lengths that occur among the address keys, the longest first."""
         self.patterns: list[tuple[str, int, int]] = []
         """Rules that no key can stand for: a regular expression, a tag and a line number."""
         self.pattern_size = 0
@@ -48,7 +48,7 @@ class RuleTable:
         self._matcher: Patterns | None = None
 
     def tag(self, rule: Rule) -> int:
-        """The number by which `add` takes the rule."""
+        """Returns the number by which `add` takes the rule."""
         if (tag := self._tags.setdefault(rule, len(self.rules))) == len(self.rules):
             self.rules.append(rule)
         return tag
@@ -60,7 +60,7 @@ class RuleTable:
         return _address_key(int(network.network_address) | (MAPPED if network.version == 4 else 0), length)
 
     def add(self, keys: Sequence[bytes], tags: Sequence[int], lines: Iterable[int]) -> None:
-        """All are from one list, whose tally counts them. A key that is repeated with one tag keeps its first line."""
+        """Adds keys from one list, and counts them in its tally. A repeated rule keeps its first line number."""
         origin, new = self.rules[tags[0]].origin, len(self.starts)
         origin.loaded += len(keys)
         self.starts.extend(islice(accumulate(map(len, keys), initial=len(self.keys)), len(keys)))
@@ -89,7 +89,7 @@ class RuleTable:
                     origin.skip(CROWDED, self.lines[item])
 
     def seal(self) -> None:
-        """After the last rule is added, and before the first search."""
+        """Prepares the table for searches. Call it after the last rule has been added."""
         self._tags.clear()
         if self.patterns:
             from sheetbend.policy.patterns import Patterns
@@ -97,7 +97,7 @@ class RuleTable:
             self._matcher = Patterns([source for source, _, _ in self.patterns])
 
     def find(self, keys: Sequence[bytes]) -> list[Hit]:
-        """The rules of those keys. The distance is the key's index."""
+        """Returns the rules for these keys. A hit's distance is the index of its key."""
         found, heads = [], self.heads
         for index, key in enumerate(keys):
             item = len(key) >= self.shortest and heads[_number(key) % self.prime % len(heads)]
@@ -111,7 +111,7 @@ class RuleTable:
 
     @property
     def clients(self) -> frozenset[str]:
-        """All values of `$client`."""
+        """The clients that any rule names with `$client`."""
         scopes = {rule.scope for rule in self.rules if rule.scope}
         return frozenset(value for scope in scopes for value in scope.clients | scope.not_clients)
 
@@ -127,7 +127,7 @@ class RuleTable:
         return hits
 
     def by_address(self, addresses: Sequence[int]) -> list[Hit]:
-        """An IPv6 prefix as short as ::/0 does not take in the mapped IPv4 addresses."""
+        """Returns the rules that match these addresses. A short IPv6 prefix, such as ::/0, matches no IPv4 one."""
         keys = [
             _address_key(address, length)
             for length in self.prefix_lengths
@@ -152,7 +152,7 @@ class RuleTable:
 
 
 def _address_key(address: int, prefix_length: int) -> bytes:
-    """For an IPv6 address, or an IPv4 address mapped to one. No name begins with "@", a label length of 64."""
+    """Returns the key of an IPv6 or mapped IPv4 prefix. No name begins with "@", a label length of 64."""
     return b"@%x/%d\0" % (address >> 128 - prefix_length, prefix_length)
 
 

@@ -36,7 +36,7 @@ STATE_FILES = {
 LARGEST_USER_FILE = 1024 * MIB
 MOST_FILES = 2000
 MOST_GROWTH, FREE_GROWTH = 100, 32 * MIB
-"""The contents may be so many times as large as the archive, and so much more. Real ones stay far below that."""
+"""The contents may be 100 times as large as the archive, plus 32 MiB. Real backups stay far below that."""
 
 
 def largest_size(member: str) -> int:
@@ -49,7 +49,7 @@ def largest_size(member: str) -> int:
 
 
 class _ShortReads:
-    """zipfile reads a table of contents at one go, and would parse millions of entries before we could count them."""
+    """A file that refuses large reads. zipfile would else parse millions of entries before we could count them."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.seek, self.tell, self.seekable = file, file.seek, file.tell, file.seekable
@@ -112,7 +112,10 @@ class Archive:
             raise zipfile.BadZipFile
 
     def _read_manifest(self) -> str:
-        """The version is looked at before the names, since a later format may have other files."""
+        """Checks the manifest, and returns the configuration file's name.
+
+        The version is checked before the files' names, since a later format may have other files.
+        """
         if self._zip.getinfo(MANIFEST).file_size > largest_size(MANIFEST):
             raise zipfile.BadZipFile
         manifest = json.loads(self.read(MANIFEST))
@@ -131,14 +134,20 @@ class Archive:
         return name
 
     def _check_keys(self) -> None:
-        """A CA that cannot be read would be set aside at the start, and would take the place of a good one."""
+        """Checks that the keys can be read.
+
+        A damaged CA would replace a good one, and be set aside at the next start.
+        """
         for path in self.below(STATE, r"(ca|server)-key\.pem|.*/certificate\.pem"):
             from_pem(pem := self.read(STATE + path), pem, path, path)
         for path in self.below(STATE, r"ca\.pem"):
             x509.load_pem_x509_certificate(self.read(STATE + path))
 
     def _read_settings(self) -> Stored:
-        """Counting the entries first keeps the refusal of millions quick. The record of changes is not restored."""
+        """Reads the stored settings, without their record of changes.
+
+        It counts them first, to refuse millions quickly.
+        """
         document = json.loads(self.read(STATE + store_file.FILE))
         if not isinstance(document, dict):
             raise zipfile.BadZipFile

@@ -30,7 +30,7 @@ NEW_CA = f"the server now has the backup's CA, and keeps its former one as {CA_K
 
 
 async def restore_running(archive: Archive, store: SettingsStore, load_files: Callable[[], Awaitable[None]]) -> Reply:
-    """Takes the settings, the keys and the lists' copies. It never takes the user's files, which could hold code."""
+    """Restores the settings, keys and lists into a running server, but never the user's files, which may hold code."""
     folder = store.config.state_dir
     added: list[Path] = []
 
@@ -72,7 +72,7 @@ async def restore_running(archive: Archive, store: SettingsStore, load_files: Ca
 
 
 def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str]]:
-    """Returns the state directory, and notes for the user. Raises UserError.
+    """Restores everything while the server is stopped. Returns the state directory and notes. Raises UserError.
 
     Everything is unpacked beside its place before the first file is replaced, so a full disk changes nothing either.
     """
@@ -154,7 +154,7 @@ def _names_state_dir(archive: Archive) -> bool:
 
 
 def _agreed_state_dir(named: Path, trial: Path, file: Path) -> Path:
-    """A configuration that comes out of the archive could name any folder, so an unusual one needs the user's word."""
+    """Returns the state directory to restore into. The archive could name any, so the user must agree to an odd one."""
     folder, named = file.absolute().parent, Path(os.path.normpath(named))
     if named == default_state_dir():
         return default_state_dir(file)

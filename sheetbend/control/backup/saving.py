@@ -61,7 +61,7 @@ class Backup:
                 self._add(STATE + name, path)
 
     def add_history(self, folder: Path, scratch: Path) -> None:
-        """SQLite makes a consistent copy, in `scratch`, while the server goes on writing."""
+        """Adds the history. SQLite makes a consistent copy of it, in `scratch`, while the server goes on writing."""
         if (path := folder.resolve() / history.FILE).is_file() and not path.is_symlink():
             try:
                 with (

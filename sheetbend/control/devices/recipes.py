@@ -1,4 +1,4 @@
-"""One function for each client. It returns the settings, and adds to the target's notes."""
+"""The settings that point each kind of client at this server. Each function also adds notes for the user."""
 
 import json
 import plistlib
@@ -105,7 +105,7 @@ def apple(target: Target) -> str:
         _need_standard_port(target, server, "A profile for DoT")
 
     def payload(kind: str, part: str, **content: object) -> dict[str, object]:
-        """The same server gives the same identifiers, so a new profile replaces the old."""
+        """Returns one payload. The same server gives the same identifiers, so a new profile replaces the old."""
         identifier = uuid.uuid5(uuid.NAMESPACE_URL, f"{server} {part}")
         return content | {
             "PayloadType": kind,
@@ -148,7 +148,7 @@ def _only_at_home(target: Target, server: Endpoint) -> list[dict[str, object]]:
 
 
 def _warn_of_leaving(target: Target, server: Endpoint) -> None:
-    """For a client whose settings cannot depend on the network that it is in."""
+    """Notes that these settings work only at home, for a client that cannot have others in other networks."""
     if not (target.is_reached_everywhere(server) or ip_address(server.host).is_loopback):
         target.notes.append("Only for a device that stays in this network: elsewhere it would resolve no names.")
 

@@ -34,7 +34,7 @@ class SeenDevices:
     def __init__(self, running: RunningConfig, nodes: Nodes, tasks: Tasks) -> None:
         self._running, self._nodes, self._tasks = running, nodes, tasks
         self._sightings: dict[tuple[str, str], Sighting] = {}
-        """By address and enrolled name, the oldest first."""
+        """The latest sighting of each address and enrolled name, the oldest first."""
         self._names: tuple[object, Clients] | None = None
         self._naming: asyncio.Task[None] | None = None
 
@@ -43,7 +43,7 @@ class SeenDevices:
         return self._running.components.config.history.addresses == "full"
 
     async def run(self) -> None:
-        """Collects regularly, because the kernel soon forgets a neighbour's MAC address."""
+        """Collects the nodes' sightings regularly, because the kernel soon forgets a neighbour's MAC address."""
         while True:
             await asyncio.sleep(COLLECT_SECONDS)
             await self._collect()

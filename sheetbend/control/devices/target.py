@@ -23,6 +23,8 @@ LOOPBACK_ONLY = "The server listens on loopback only, so no other machine can re
 
 @dataclass
 class Target:
+    """Works out how one client reaches this server, and collects notes for the user on the way."""
+
     config: Config
     address: str | None = None
     group: str | None = None
@@ -32,19 +34,19 @@ class Target:
     notes: list[str] = field(default_factory=list)
     """What the user has to do or know, beside the settings themselves."""
     needs: list[str] = field(default_factory=list)
-    """Those of the notes that say what must change on the server before the settings can work."""
+    """The notes that say what must change on the server before the settings can work."""
 
     def need(self, text: str) -> None:
         self.notes.append(text)
         self.needs.append(text)
 
     def need_network(self) -> None:
-        """For a client that cannot run on the server's own machine. Call it after `reach`."""
+        """Makes a listener beyond loopback a need, for a client on another machine. Call it after `reach`."""
         self.needs += [LOOPBACK_ONLY] * (LOOPBACK_ONLY in self.notes)
 
     @property
     def ca_file(self) -> Path | None:
-        """None if the client's own trust store will do."""
+        """The CA that the client must trust, or None if its own trust store will do."""
         return self.given_ca_file or (self.config.state_dir / CA_FILE if self.config.tls.self_made else None)
 
     def reach(self, *schemes: str, by_name: bool = False, elsewhere: bool = False) -> Endpoint:

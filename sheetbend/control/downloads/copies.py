@@ -29,7 +29,7 @@ from sheetbend.policy.lists.sources import (
 log = logging.getLogger(__name__)
 
 SURELY_A_LIST = 10
-"""Rules. With as many, any number of other lines is skipped."""
+"""A download with so many rules is taken for a list, however many other lines it has."""
 
 
 class Outcome(NamedTuple):
@@ -68,7 +68,7 @@ def refresh_copy(
 
 
 def set_aside_if_damaged(copy: Path) -> None:
-    """Blocks while it reads the copy."""
+    """Sets a list's copy aside if it differs from what was downloaded. Blocks while it reads the copy."""
     with suppress(OSError):
         try:
             if copy.exists() and not is_whole(copy, digest_of(copy)):
@@ -113,7 +113,7 @@ def _check(source: ListSource, draft: Path, local: LocalConfig, stop: Event) -> 
 
 
 def _is_no_list(tally: Tally) -> bool:
-    """Such as an error page that came with status 200. A few of its lines may look like names, but not many."""
+    """Returns whether a download is something else, such as an error page, in which a few lines may look like names."""
     if tally.apex:  # with its SOA record it is a policy zone, even if that is empty
         return False
     return not tally.loaded or (tally.loaded < SURELY_A_LIST and tally.skipped[JUNK] >= max(tally.loaded, 2))

@@ -33,7 +33,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "sheetbend", "Accept-Encoding": "gzip", "Connection": "close"}
 CHUNK_BYTES = 65536
 CONNECT_SECONDS = 10
-"""For each address. Nothing can interrupt this wait, and the next address deserves some of the time."""
+"""The time to connect to each address. It is short, as nothing can interrupt it and the next address needs time too."""
 
 Addresses = Callable[[str], list[str]]
 
@@ -48,7 +48,10 @@ class Deadline(NamedTuple):
 
 
 def download(url: str, draft: IO[bytes], local: LocalConfig, stop: threading.Event, addresses: Addresses) -> None:
-    """Tries a host's `addresses` first, and then the system's. Raises BadDownloadError, ConfigError or OSError."""
+    """Downloads the URL into `draft`, trying `addresses` before the system's resolver.
+
+    Raises BadDownloadError, ConfigError or OSError.
+    """
     deadline = Deadline(time.monotonic() + local.download_timeout, stop)
     try:
         with ExitStack() as cleanup:
@@ -105,7 +108,7 @@ def _follow(
 
 
 def _parse(url: str, what: str) -> Url:
-    """The library's message would quote the URL, with its secrets."""
+    """Parses a URL. Its error message is our own, since the library's would quote the URL with its secrets."""
     with suppress(ValueError):
         if (place := parse_url(url)).host:
             return place

@@ -17,12 +17,12 @@ from sheetbend.policy.lists.sources import ListSource, TransferHeader, all_lists
 log = logging.getLogger(__name__)
 
 FIRST_RETRY = 15
-"""Seconds. The pause doubles with each failure, up to the last."""
+"""The seconds before the first retry. The pause doubles with each failure, up to `LAST_RETRY`."""
 LAST_RETRY = 3600
 QUICKEST_TRANSFERS = 60
-"""Whatever the zone's SOA record says, since each change compiles the lists again."""
+"""The least time between transfers, whatever the SOA record says, since each change compiles the lists again."""
 LONGEST_SLEEP = 60
-"""Between looks at whether a list is due. The clock that times a sleep may stand still during a suspension."""
+"""The longest time between checks for lists that are due. A sleep's clock may stand still during a suspension."""
 AT_ONCE = 4
 
 Download = Callable[[ListSource, Config], Awaitable[Outcome]]
@@ -37,14 +37,17 @@ class Refresher:
         self.errors: dict[Path, str] = {}
         """Why the last download failed, by the copy's path."""
         self._retries: dict[Path, tuple[float, float]] = {}
-        """For the same copies: when it failed, and how long to wait from then."""
+        """When each of those downloads failed, and how long to wait from then."""
         self._checked: dict[Path, int] = {}
         self._download = download
         self._limits = limits
         self._turns = asyncio.Semaphore(AT_ONCE)
 
     async def keep_fresh(self, config: Config, changed: Callable[[], None]) -> None:
-        """Runs until it is cancelled."""
+        """Downloads each list when it is due, and calls `changed` if a copy was replaced.
+
+        Runs until it is cancelled.
+        """
         self._retries.clear()  # new settings may be the cure
         while True:
             await in_thread(lambda: self._check_copies(config))
@@ -73,7 +76,7 @@ class Refresher:
         return [task.result() for task in tasks]
 
     def wait(self, source: ListSource, config: Config) -> float:
-        """Seconds until it is due."""
+        """Returns the seconds until the list is due for a download."""
         copy, period = source.path(config.state_dir), config.local.refresh
         if source.is_transfer and (header := TransferHeader.of(copy)):
             period = min(period, max(header.refresh, QUICKEST_TRANSFERS))

@@ -19,10 +19,11 @@ class ListDownloads:
         self._settings: object = None
 
     def statuses(self) -> list[ListStatus]:
-        """Of all lists, files too."""
+        """Returns the status of every list, whether it is a URL or a file."""
         return list(list_statuses(self._running.components, self._refresher.errors))
 
     def follow_config(self) -> None:
+        """Starts the scheduled downloads again, if their settings have changed."""
         config = self._running.components.specs.written
         if (config.local, config.log) != self._settings:
             self._settings = config.local, config.log

@@ -32,7 +32,7 @@ from sheetbend.policy.lists.sources import BadDownloadError, TransferHeader
 from transports.endpoint import is_address
 
 SILENCE_SECONDS = 10
-"""For connecting, and for each message. Nothing can interrupt this wait."""
+"""How long we wait to connect, and for each message. Nothing can interrupt this wait."""
 
 _BIND_KEY = re.compile(
     r"""key\s+"?(?P<name>[^\s"{]+)"?\s*\{
@@ -43,7 +43,7 @@ _DIG_KEY = re.compile(r"^\s*(?P<algorithm>[\w.-]+):(?P<name>[^:\s]+):(?P<secret>
 
 
 def read_key(url: str) -> dns.tsig.Key | None:
-    """From the file that the URL names. Raises ConfigError."""
+    """Reads the TSIG key from the file that the URL names, if it names one. Raises ConfigError."""
     if not (files := parse_qs(urlsplit(url).query).get("key")):
         return None
     text = read_text(Path(files[0]))
@@ -64,7 +64,7 @@ def transfer(
     stop: threading.Event,
     addresses: Callable[[str], list[str]],
 ) -> None:
-    """Raises BadDownloadError, ConfigError or OSError."""
+    """Transfers the zone into `draft`. Raises BadDownloadError, ConfigError or OSError."""
     place, key, deadline = urlsplit(url), read_key(url), time.monotonic() + local.download_timeout
     zone, header = parse_name(place.path[1:]), TransferHeader.of(copy)
     for address in _addresses_of(str(place.hostname), addresses):
@@ -97,7 +97,7 @@ def _addresses_of(host: str, ours: Callable[[str], list[str]]) -> list[str]:
 
 
 class _Receiver(dns.transaction.TransactionManager):
-    """Stands in for a zone, and for the few methods of its transaction that a transfer calls."""
+    """Writes a transfer to the draft. To dnspython it is a zone, and that zone's transaction."""
 
     def __init__(self, zone: dns.name.Name, draft: IO[bytes], most_bytes: int, stop: threading.Event) -> None:
         self._zone, self._draft, self._room, self._stop = zone, draft, most_bytes, stop
@@ -168,6 +168,6 @@ class _Receiver(dns.transaction.TransactionManager):
 
 
 def _identity(line: bytes) -> bytes:
-    """A record is the same with another TTL, or with its names in other letter case."""
+    """Returns what identifies a line's record, which is everything but its TTL and its letter case."""
     owner, _, rest = line.lower().partition(b" ")
     return owner + b" " + rest.partition(b" ")[2]

@@ -7,10 +7,10 @@ from sheetbend.control.health.readings import Readings
 from sheetbend.control.health.resolving import resolving
 
 REPLACEMENT_SECONDS = 15
-"""A replacement is over at once, so it is shown for long enough to be seen."""
+"""How long a replaced worker shows as a problem. The replacement itself is over too soon to be seen."""
 OVERLOAD_SECONDS = 5
 OVERLOAD_LIMITS = ("overload", "resolutions", "waiting_queries", "middleware_calls")
-"""Those of the whole server. A client that runs into its own share is no fault of ours."""
+"""The limits that show the whole server to be overloaded. One client's own limit shows no fault of ours."""
 SESSION_LIMITS = {"sessions": "raise limits.sessions", "descriptors": "raise the limit on open files"}
 OUTPUTS = {
     "log_buffer": ("the log", "check the program that reads it"),
@@ -18,7 +18,7 @@ OUTPUTS = {
     "dnstap_write": ("the dnstap stream", "check its disk or collector"),
 }
 MIDDLEWARE_FAILURES = 3
-"""Within ten seconds. A single one may be due to an odd query."""
+"""So many failures in ten seconds are a problem. A single one may be due to an odd query."""
 
 
 def replaced_worker(readings: Readings) -> Iterator[Problem]:

@@ -18,15 +18,17 @@ class Problem(NamedTuple):
     text: str
     """What is wrong, and what to do."""
     failing: bool = False
-    """Clients go without answers. Otherwise the server is only degraded."""
+    """Whether clients go without answers. If not, the server is only degraded."""
     quiet: bool = False
-    """It is no fault, and is logged as information."""
+    """Whether it is no fault, and so is logged only as information."""
 
 
 Condition = Callable[[Readings], Iterable[Problem]]
 
 
 class Health:
+    """Keeps the server's present problems, and logs each as it appears and as it clears."""
+
     def __init__(self, conditions: Iterable[Condition]) -> None:
         self._conditions = list(conditions)
         self.readings = Readings()
@@ -42,11 +44,11 @@ class Health:
 
     @property
     def problems(self) -> list[str]:
-        """The grave ones first, and then the oldest."""
+        """The text of each problem. Those that make the server failing come first, and then the oldest."""
         return [problem.text for problem in sorted(self._problems.values(), key=lambda problem: not problem.failing)]
 
     def report(self, problem: Problem) -> None:
-        """A change of wording alone is not logged, so the text may hold a count."""
+        """Adds or updates a problem. A change of wording alone is not logged, so the text may hold a count."""
         known = self._problems.get(problem.subject)
         self._problems[problem.subject] = problem
         if not known or known.failing != problem.failing:

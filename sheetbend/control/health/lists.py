@@ -17,7 +17,7 @@ LONGEST_CAUSE = 200
 
 class ListStatus(NamedTuple):
     name: str
-    """Fit for the open routes. A URL's path may hold an account's secret, so it is the host, numbered if need be."""
+    """The list's name where no token is needed. A URL's path may hold a secret, so this is its host, and a number."""
     tally: Tally
     file: Path
     error: str | None
@@ -36,7 +36,7 @@ class ListStatus(NamedTuple):
         return None
 
     def updated(self) -> int | None:
-        """When the file was last written, or the URL last fetched."""
+        """Returns when the file was last written, or the URL last fetched."""
         try:
             return int(self.file.stat().st_mtime)
         except OSError:
@@ -76,7 +76,7 @@ class ListStatus(NamedTuple):
 
 
 def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterator[ListStatus]:
-    """`errors` is by the copy whose download failed."""
+    """Yields the status of each list. `errors` has the cause of each failed download, by the copy's path."""
     seen: Counter[tuple[str, str]] = Counter()
     for source, tally in components.local.lists.tallies.items():
         name = f"https://{urlsplit(source.place).netloc}" if isinstance(source.place, str) else str(source.place)
@@ -87,5 +87,5 @@ def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterato
 
 
 def presentable(cause: str) -> str:
-    """It may quote a URL, or the words of the list's server."""
+    """Removes URLs and unprintable characters from a failure's text, which may quote the list's server."""
     return re.sub(r"[^ -~]", "?", re.sub(r"\w+://\S+", "URL", cause))[:LONGEST_CAUSE]

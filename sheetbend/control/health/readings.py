@@ -28,11 +28,11 @@ class Readings:
             self._rises.popleft()
 
     def backwards(self) -> Iterator[tuple[float, Metrics]]:
-        """Each second's age, and by how much each metric rose in it, from the latest on."""
+        """Yields each second's age, and by how much each metric rose in it, from the latest on."""
         return ((self._now - when, rise) for when, rise in reversed(self._rises))
 
     def increase(self, seconds: float) -> Metrics:
-        """How much each counter has risen in the last seconds, which are at most KEPT_SECONDS."""
+        """Returns how much each counter has risen in the last seconds, which are at most KEPT_SECONDS."""
         total: Metrics = Counter()
         for age, rise in self.backwards():
             if age > seconds:
@@ -41,5 +41,5 @@ class Readings:
         return total
 
     def since(self, *key: str) -> float:
-        """Seconds since the counter last rose. Infinite if that is beyond KEPT_SECONDS."""
+        """Returns the seconds since the counter last rose, or infinity if that is beyond KEPT_SECONDS."""
         return next((age for age, rise in self.backwards() if key in rise), math.inf)

@@ -13,9 +13,9 @@ ROOT = "."
 SETTLE_SECONDS = 3
 """The shortest span that is judged, so that the state does not change with every query."""
 DOMAINS, BOGUS_DOMAINS = 3, 6
-"""So many must fail before the fault is taken for ours. A DNSSEC test page asks for several bogus ones."""
+"""So many domains must fail before we take the fault for ours. A DNSSEC test page asks for several bogus ones."""
 NEARLY_ALL, MANY = 0.8, 0.3
-"""Shares of the resolutions. MANY counts only from FEWEST_FOR_MANY failures on."""
+"""The shares of failed resolutions that make a problem. MANY counts only from FEWEST_FOR_MANY failures on."""
 FEWEST_FOR_MANY = 20
 PORTAL_ADVICE = "; behind a login page, run `sheetbend portal` first"
 """Such a network blocks or answers all queries but those to its own resolver."""
@@ -26,7 +26,7 @@ _FAULTS = {
 }
 
 Failures = Counter[tuple[str, str]]
-"""By outcome and domain."""
+"""The number of failures, by outcome and domain."""
 
 
 def upstream_metrics(readings: Readings) -> Metrics:
@@ -41,7 +41,7 @@ def upstream_metrics(readings: Readings) -> Metrics:
 
 
 def resolving(readings: Readings) -> Iterator[Problem]:
-    """Only the root zone's trouble makes the server failing: another zone's leaves most names working."""
+    """Yields the problems with upstreams and zones. Only one with the root zone makes the server failing."""
     upstreams = _upstream_states(readings)
     zones = {key[1] for key in readings.latest if key[0] == "failed_domains"}
     for zone in sorted(zones | upstreams.keys()):
@@ -62,7 +62,7 @@ def resolving(readings: Readings) -> Iterator[Problem]:
 
 
 def _upstream_states(readings: Readings) -> dict[str, dict[str, str]]:
-    """By zone and name."""
+    """Returns the state of each upstream, by its zone and its name."""
     states: dict[str, dict[str, str]] = defaultdict(dict)
     for key in readings.latest:
         if key[0] == "upstream_up":
@@ -71,7 +71,7 @@ def _upstream_states(readings: Readings) -> dict[str, dict[str, str]]:
 
 
 def _upstream_state(readings: Readings, labels: tuple[str, ...]) -> str:
-    """Any worker's later answer outweighs a refusal, since the worker that met it may get no further query."""
+    """Judges one upstream. Any worker's later answer outweighs a refusal, as the refused worker may not ask again."""
     latest = readings.latest
     if not latest["upstream_up", *labels]:
         return "down"
@@ -83,7 +83,7 @@ def _upstream_state(readings: Readings, labels: tuple[str, ...]) -> str:
 
 
 def _recent(readings: Readings, zone: str) -> tuple[int, Failures]:
-    """The zone's answers and failures since it last did well. So a trickle is judged over a longer span than a load."""
+    """Returns a zone's answers and failures since it last did well. So light traffic is judged over a longer span."""
     answers = 0
     failures: Failures = Counter()
     for age, rise in readings.backwards():
@@ -99,12 +99,12 @@ def _recent(readings: Readings, zone: str) -> tuple[int, Failures]:
 
 
 def _beyond_one_domain(failures: Failures) -> int:
-    """However often the worst domain fails, it says nothing about the others."""
+    """Counts the failures outside the worst domain, since one broken domain says nothing about the others."""
     return failures.total() - max(failures.values(), default=0)
 
 
 def _outage(answers: int, failures: Failures, zone: str, *, forwarded: bool) -> tuple[str, bool] | None:
-    """What is wrong with the zone's names, and whether it is so with nearly all of them."""
+    """Returns what is wrong with the zone's names, and whether it is so with nearly all of them."""
 
     def mostly(*outcomes: str) -> bool:
         count = sum(n for (outcome, _), n in failures.items() if outcome in outcomes)

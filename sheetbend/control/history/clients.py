@@ -27,9 +27,9 @@ from transports.endpoint import Endpoint
 
 ROUTER_SECONDS = 1
 REMEMBER_SECONDS, RETRY_SECONDS = 600, 30
-"""For the router's answer, and for its silence."""
+"""How long the router's answer is remembered, and how long its silence."""
 LOOKUPS = 64
-"""At a time. Further new clients have no name until the next write."""
+"""The most clients that the router is asked about at a time. Others have no name until the next write."""
 REMEMBERED_CLIENTS = 16384
 SHORT_BITS = {4: 24, 6: 48}
 KEA_SUFFIXES = (".2", ".1")
@@ -37,7 +37,7 @@ KEA_SUFFIXES = (".2", ".1")
 
 
 class Clients:
-    """Made for one configuration."""
+    """Names the clients in the history, and hides their addresses, as one configuration says."""
 
     def __init__(self, config: Config, own: OwnNames) -> None:
         self._settings, self._forward, self._own = config.history, config.forward, own
@@ -52,7 +52,7 @@ class Clients:
         self._known: dict[tuple[str, str | None], tuple[str | None, str | None] | None] = {}
 
     def present(self, context: Context) -> Context | None:
-        """As it is to be stored. None for a client that is skipped."""
+        """Returns the context as it is to be stored, or None for a client that `history.skip` leaves out."""
         who = context.client or "", context.client_name
         if who not in self._known:
             if len(self._known) >= REMEMBERED_CLIENTS:
@@ -70,7 +70,7 @@ class Clients:
         await asyncio.gather(*map(self._ask, due[:LOOKUPS]))
 
     def read_leases(self) -> None:
-        """If a file has changed. Blocks."""
+        """Reads the lease files again, if one has changed. Blocks."""
         files = []
         try:
             for path in self._settings.leases:
@@ -113,7 +113,7 @@ class Clients:
         return str(short.network_address) if self._settings.addresses == "short" else None, given
 
     def _own_name(self, address: str) -> str | None:
-        """From the hosts files, zones and records."""
+        """Returns the name that the hosts files, zones and records have for an address."""
         reverse = _reverse(address).to_digestable()
         answer = self._own.answer(names.lineage(reverse), RdataType.PTR)
         if answer and answer.verdict.stage != "special_use":
@@ -123,7 +123,10 @@ class Clients:
         return None
 
     def _router_of(self, address: str) -> Endpoint | None:
-        """`router`, or the plain upstream of a forward zone for such reverse names. It hears of no stranger."""
+        """Returns the server to ask for a client's name, if any.
+
+        That is `router`, but only for a private address, or else the plain upstream of a forwarded reverse zone.
+        """
         if self._settings.router and is_private(address):
             return self._settings.router
         zones = [each for each in self._forward if len(each.zone) > 3 and _reverse(address).is_subdomain(each.zone)]

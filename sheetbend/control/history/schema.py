@@ -1,4 +1,4 @@
-"""The file's layout.
+"""The tables of the history's database.
 
 An index on names would cost more than all the rest of writing a row. So the queries are cut into blocks by their IDs,
 and each block but the newest has digests, which say what names each client asked there with each verdict. A search

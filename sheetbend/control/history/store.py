@@ -21,12 +21,12 @@ from sheetbend.observe.history_rows import Batch, Context
 LOCK_SECONDS = 3
 """How long a write waits for a reader."""
 HEADROOM = 2 * 2**20
-"""Of the size, for the journal and the rows being written."""
+"""The part of `history.size` that is left free for the journal and the rows being written."""
 ROWS_AT_ONCE = 64
-"""In one statement, which costs a third of what one for each row does."""
+"""The rows that one statement inserts, at a third of the cost of one statement for each."""
 
 NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
-"""What a full disk, one without a free inode, and an exceeded quota give."""
+"""The errors that a full disk, a lack of inodes and an exceeded quota give."""
 
 Retention = list[tuple[float, float]]
 """Times in order, each with the seconds for which the rows from then on are kept."""
@@ -50,7 +50,7 @@ class Store:
             db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
             undo.pop_all()
         self._contexts: dict[Context, int] = {}
-        """Those of the newest block. One that is missing here is merely stored again."""
+        """The IDs of the newest block's contexts. One that is missing here is merely stored again."""
 
     @property
     def detached(self) -> bool:
@@ -140,7 +140,7 @@ class Store:
                 self._db.execute("PRAGMA journal_mode = DELETE")
 
     def _delete(self, block: int, condition: str, values: dict[str, float]) -> None:
-        """Leaves nothing of those rows in the block's contexts and digests."""
+        """Deletes rows from a block, and every trace of them from its contexts and digests."""
         with self._db as db:
             if db.execute(f"DELETE FROM queries WHERE {IN_BLOCK} AND {condition}", values).rowcount:
                 used = f"SELECT context FROM queries WHERE {IN_BLOCK}"
@@ -152,7 +152,7 @@ class Store:
                 db.execute("DELETE FROM digests WHERE block >= ?", [newest])
 
     def _ends(self) -> tuple[int, int]:
-        """The first and the last ID, or zeros."""
+        """Returns the first and the last ID, or zeros."""
         return self._one("SELECT min(id) FROM queries"), self._one("SELECT max(id) FROM queries")
 
     def _one(self, statement: str) -> int:
@@ -161,7 +161,7 @@ class Store:
 
 @lru_cache(maxsize=8192)
 def _text(key: Key) -> str:
-    """The name as in a zone file, so in printable ASCII. dnspython takes long, and is left the unusual ones."""
+    """Returns the question's name as a zone file spells it. dnspython is slow, so it gets only unusual names."""
     if not key:
         return ""
     labels, at = [], 0

@@ -27,7 +27,7 @@ class History:
         self._writer: Writer | None = None
 
     async def configure(self, components: Components) -> None:
-        """Only `keep = 0` erases the file. Without `keep`, its rows stay until they are as old as they were to get."""
+        """Starts or stops the writer. Only `keep = 0` erases the file; without `keep`, old rows expire as planned."""
         config = components.config
         self._keep = config.history.keep or 0
         exists = any(config.state_dir.glob(f"{FILE}*"))
@@ -71,7 +71,7 @@ class History:
             await self._writer.erase()
 
     async def close(self) -> None:
-        """Writes what is waiting."""
+        """Writes the rows that are waiting, and stops the writer."""
         writer, self._writer = self._writer, None
         if writer:
             writer.close()

@@ -27,15 +27,18 @@ log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 1
 WRITE_SECONDS, WRITE_ROWS = 30, 1000
-"""Rows wait for either, or for a reader. A write costs some 30 KiB however few it has, which wears out an SD card."""
+"""Rows are written after this time, at this number, or for a reader.
+
+A write costs some 30 KiB however few it has, which wears out an SD card.
+"""
 EXPIRE_SECONDS = 900
-"""Between removals of old rows, each of which rewrites some 200 KiB. Readers do not show what is overdue."""
+"""The time between removals of old rows, each of which rewrites some 200 KiB. Readers hide what is overdue."""
 YEAR, CLOCK_TRUSTED_AFTER = 365 * 86400, 3600
 """Rows that seem to be a year overdue suggest a wrong clock. They go only once it has held for so many seconds."""
 BUFFER_ROWS = 200000
-"""That wait for a slow disk."""
+"""The most rows that wait for a slow disk."""
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-"""The last is what a missing table gives."""
+"""The errors that show a damaged database. A missing table gives the last."""
 
 
 class Writer:
@@ -74,7 +77,7 @@ class Writer:
             self._limits["history_buffer"] += rows.queries
 
     async def run(self) -> None:
-        """Returns after `close`, when all is written."""
+        """Writes rows as they become due. Returns after `close`, when all are written."""
         try:
             while self._waiting or not self._closing.done():
                 await asyncio.wait([self._closing], timeout=LOOK_SECONDS)
@@ -91,7 +94,7 @@ class Writer:
             self._closing.set_result(None)
 
     async def write(self) -> None:
-        """When it returns, a reader finds all that was put before."""
+        """Writes the waiting rows now, so that a reader finds them."""
         async with self._lock:
             batch, self._waiting, self._rows = self._waiting, [], 0
             self._write_at = time.monotonic() + WRITE_SECONDS if batch else self._write_at
@@ -100,7 +103,7 @@ class Writer:
             await in_thread(lambda: self._write(batch, clients))
 
     async def erase(self) -> None:
-        """Raises UserError."""
+        """Erases the history, with the rows that are waiting. Raises UserError."""
         async with self._lock:
             self._waiting, self._rows = [], 0
             self._close_store()
@@ -131,7 +134,7 @@ class Writer:
                 self._failure, self._lost_rows = "", False
 
     def _append(self, batch: Batch) -> None:
-        """Old rows go first, which may make room on a full disk."""
+        """Expires old rows if that is due, which may make room on a full disk, and then adds the batch."""
         settings, path = self._settings, self._state_dir / FILE
         if due := time.monotonic() >= self._expire_at:
             self._expire_at = time.monotonic() + min(EXPIRE_SECONDS, (settings.keep or math.inf) / 2)
@@ -152,7 +155,7 @@ class Writer:
         self._store.append(batch, size)
 
     def _retention(self, store: Store) -> Retention:
-        """The user's own `keep` holds for all rows. One that `--console` implies holds only from now on."""
+        """Returns how long rows are kept. The user's `keep` holds for all, and that of `--console` only from now on."""
         keep, stored = self._settings.keep, store.retention()
         if keep and self._settings.governs_old_rows:
             return [(0, keep)]
@@ -174,7 +177,7 @@ class Writer:
         self._expire_at = min(self._expire_at, running + (self.longest_keep or math.inf) / 2)
 
     def _expire_set_aside(self) -> None:
-        """A damaged file cannot lose its rows one by one, so it goes when the newest of them would."""
+        """Removes a damaged database that was set aside, once even its newest row would have expired."""
         if keep := self.longest_keep:
             for path in schema.set_aside_files(self._state_dir):
                 if path.stat().st_mtime < time.time() - keep:

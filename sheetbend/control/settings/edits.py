@@ -1,4 +1,4 @@
-"""From the store as it is to the store as a call wants it. Nothing here has an effect. A refusal is a UserError."""
+"""Computes the new content of the settings store for each call. Nothing here has an effect. Refusals are UserError."""
 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,12 +15,12 @@ from sheetbend.config.stored import CONFIGURING, EVERYONE, KINDS, MOST, Change, 
 E = TypeVar("E", bound=Entry)
 
 ALPHABET = "abcdefghijkmnpqrstuvwxyz23456789"
-"""An ID may have to be typed on a phone, so it has no l, o, 0 or 1."""
+"""The characters of a device's ID. It may have to be typed on a phone, so there is no l, o, 0 or 1."""
 ID_LENGTH = 16
-"""80 bits."""
+"""The characters in an ID, which hold 80 bits."""
 KEPT_CHANGES = 50
 KEPT_EDITS = 20_000
-"""In the changes that can be undone, apart from the newest."""
+"""The most edits that are kept for undoing, apart from those of the newest change."""
 
 
 def new_id() -> str:
@@ -60,7 +60,7 @@ def entry_from(kind: str, fields: object, old: Entry | None = None) -> Entry:
 
 
 def added(stored: Stored, kind: str, fields: object) -> tuple[Stored, Entry]:
-    """Adding what is there already changes nothing."""
+    """Returns the store with a new entry, and that entry. Adding one that is there already changes nothing."""
     entry = entry_from(kind, fields)
     if not (old := stored.find(kind, entry.key)):
         return stored.but(**{kind: (*stored.of(kind), entry)}), entry

@@ -13,7 +13,7 @@ Row = dict[str, Any]
 
 
 def file_entries(config: Config, kind: str) -> Iterator[Row]:
-    """`config` is without the store's entries."""
+    """Yields the file's entries of one kind. `config` must be without the store's entries."""
     readers = {"devices": _devices, "groups": _groups, "lists": _lists, "names": _names, "forwards": _forwards}
     for row in readers[kind](config) if kind in readers else ():
         yield row | {"source": "file", "problem": None}

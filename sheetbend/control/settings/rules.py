@@ -16,7 +16,7 @@ REPEAT_SECONDS = 3
 
 
 class Rules:
-    """The arguments are texts, as people type them. An empty one stands for the default."""
+    """Changes the user's own rules and pauses. Arguments are texts as typed, and an empty one means the default."""
 
     def __init__(self, store: SettingsStore, verdicts: Verdicts) -> None:
         self._store, self._verdicts = store, verdicts

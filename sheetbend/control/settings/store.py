@@ -23,12 +23,12 @@ from sheetbend.policy.steering import Steering
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 1
-"""Between looks at the wall clock. A timer cannot be set for longer, since its own clock stands still in a sleep."""
+"""The time between looks at the wall clock. A long timer would be late, as its clock stops while a laptop sleeps."""
 
 wall_clock: Callable[[], float] = time.time
 
 Reply = dict[str, Any]
-"""Has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
+"""The reply to a change. It has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
 
 
 class Effects(NamedTuple):

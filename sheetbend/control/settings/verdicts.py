@@ -35,7 +35,7 @@ class Verdicts:
         self._running, self._store, self._last_mac = running, store, mac_of
 
     async def of_rows(self, rows: object) -> list[Verdict]:
-        """The rows are like those of the history."""
+        """Returns the present verdict on each row, which has the fields of a row of the history."""
         if not (isinstance(rows, list) and len(rows) <= MOST_ROWS and all(isinstance(row, dict) for row in rows)):
             raise UserError(f"send an array of at most {MOST_ROWS} objects, each with a name")
         neighbours, rules = cache(neighbour_table), self._rules()
@@ -71,7 +71,10 @@ class Verdicts:
         return roster.locate(client, lambda at: neighbours().get(plain_address(at)) or self._last_mac(at))
 
     def _policy_of(self, row: Row, neighbours: Callable[[], Mapping[str, str]] = neighbour_table) -> Policy:
-        """The row's own group counts only where nothing else can tell: without a client, or after a DoH path."""
+        """Returns the policy of a row's client.
+
+        The row's own group counts only without a client, or after a DoH path.
+        """
         groups, client = self._running.components.local.groups, self.client_of(row, neighbours)
         given = groups.by_name.get(_text(row, "group"))
         if not client.name and not row.get("client"):

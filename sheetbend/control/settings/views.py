@@ -19,7 +19,7 @@ from sheetbend.control.status import Status
 from sheetbend.node.running import RunningConfig
 
 MOST_ADDRESSES = 8
-"""Shown for one device. A phone takes a new IPv6 address each day."""
+"""The most addresses that are shown for one device. A phone takes a new IPv6 address each day."""
 
 
 class Views:
@@ -62,7 +62,7 @@ class Views:
             yield row | {"id": bool(row["id"])} if kind == "devices" else row
 
     def _timed(self, kind: str, rows: list[Row]) -> Iterator[Row]:
-        """Leaves out what has expired, which stays in the store until the next change."""
+        """Yields the rules or pauses, without those that have expired, which stay stored until the next change."""
         now, groups = self._store.clock(), [group.name for group in self._store.config.local.groups]
         entries: tuple[Any, ...] = self._store.stored.of(kind)
         for entry, row in zip(entries, rows, strict=True):
@@ -88,7 +88,7 @@ class Views:
             yield row | self._activity(sightings) | {"queries_per_second": None, "current_group": group}
 
     def _activity(self, sightings: list[Sighting]) -> Row:
-        """The newest sighting comes first."""
+        """Returns when and where a device was last seen. `sightings` has the newest first."""
         return {
             "last_seen": sightings[0].time if sightings else None,
             "seen_addresses": [each.address for each in sightings[:MOST_ADDRESSES] if self._seen.shows_addresses],

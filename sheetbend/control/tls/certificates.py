@@ -25,7 +25,7 @@ Certificates = tuple[Credentials, ...]
 
 
 def given(config: Config) -> Certificates:
-    """Those whose files `[tls]` names. Raises ConfigError."""
+    """Reads the certificates whose files `[tls]` names. Raises ConfigError."""
     found = []
     for cert, key in config.tls.files:
         found.append(read_credentials(cert, key))
@@ -42,7 +42,7 @@ def given_among(config: Config, certificates: Certificates) -> Certificates:
 
 
 def complete(config: Config, given: Certificates) -> Certificates:
-    """Until the authority has issued one, a self-made certificate stands in. Raises UserError."""
+    """Returns all certificates to use. Until ACME has issued one, a self-made one stands in. Raises UserError."""
     if not (config.tls.acme or config.tls.self_made):
         return given
     if issued := config.tls.acme and issued_by_authority(config.state_dir, config.tls.acme):
@@ -52,24 +52,24 @@ def complete(config: Config, given: Certificates) -> Certificates:
 
 
 def names_for(config: Config, given: Certificates) -> list[str]:
-    """The names that the certificates have or will have."""
+    """Returns the names that the certificates have or will have."""
     own = [*LOOPBACK_NAMES, *_self_made_names(config)] if config.tls.self_made else []
     return [*own, *(config.tls.acme.names if config.tls.acme else ()), *chain(*(each.names for each in given))]
 
 
 def _self_made_names(config: Config) -> list[str]:
-    """Wildcards cover the clients' TLS names without showing them."""
+    """Returns the names for the self-made certificate. Wildcards cover the clients' TLS names without showing them."""
     with_ids = any(client.id for client in config.clients)
     return [*config.tls.names, *(f"*.{name}" for name in config.tls.names if with_ids and not is_address(name))]
 
 
 def issued_file(state_dir: Path, acme: AcmeConfig) -> Path:
-    """Each authority has a folder, so a certificate from a staging service is never taken for the real one."""
+    """Returns the issued certificate's path. Each authority has a folder, so a staging one is never taken for real."""
     return state_dir / "acme-1" / hashlib.sha256(acme.directory.encode()).hexdigest()[:16] / "certificate.pem"
 
 
 def issued_by_authority(state_dir: Path, acme: AcmeConfig) -> Credentials | None:
-    """Raises UserError."""
+    """Returns the stored certificate from the ACME authority, if there is one. Raises UserError."""
     return stored(issued_file(state_dir, acme))
 
 
@@ -88,7 +88,7 @@ def differ(these: Certificates, those: Certificates) -> bool:
 
 
 class Renewals:
-    """Compares the files' content, since times and inodes mislead when links are swapped or files are restored."""
+    """Notices renewed certificates by their files' content, since times and inodes mislead when links are swapped."""
 
     def __init__(self) -> None:
         self._seen: list[bytes] = []

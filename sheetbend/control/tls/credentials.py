@@ -17,7 +17,7 @@ SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519Pri
 
 
 def read_credentials(cert: Path, key: Path) -> Credentials:
-    """Raises ConfigError unless TLS can use them."""
+    """Reads a certificate chain and its key from their files. Raises ConfigError unless TLS can use them."""
     credentials = from_pem(read_text(cert).encode(), read_text(key).encode(), str(cert), str(key))
     try:
         ServerTls(credentials)
@@ -42,7 +42,7 @@ def stored(path: Path) -> Credentials | None:
 
 
 def from_pem(chain_pem: bytes, key_pem: bytes, cert_file: str = "", key_file: str = "") -> Credentials:
-    """Raises ConfigError."""
+    """Parses a chain and its key, and checks that they match. The file names are for messages. Raises ConfigError."""
     try:
         chain = x509.load_pem_x509_certificates(chain_pem)
         public_key = chain[0].public_key()

@@ -1,4 +1,4 @@
-"""The control plane's care of the certificates: renewed files, the self-made one, and a certificate authority."""
+"""Keeps the certificates in use up to date, whether they are given, self-made or from an ACME authority."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ class CertificateKeeper:
 
     @property
     def names(self) -> list[str]:
-        """Those that anybody may see."""
+        """The certificates' names, without any that holds a client's ID."""
         names = dict.fromkeys(name for each in self._running.tls.certificates for name in each.names)
         return without_ids(names, self._running.components.config.clients)
 
@@ -66,7 +66,7 @@ class CertificateKeeper:
         self.follow_config()
 
     def use(self, new: Certificates) -> None:
-        """The caller holds the lock."""
+        """Puts these certificates into use in every node, if they are new. The caller holds the lock."""
         old = self._running.tls.certificates
         if certificates.differ(new, old):
             self._running.tls.renew(*new)
@@ -83,6 +83,10 @@ class CertificateKeeper:
         return [each.names for each in new] != [each.names for each in old]
 
     def follow_config(self) -> None:
+        """Starts or stops ACME, as the configuration says.
+
+        Call it once the workers serve: they answer the challenges.
+        """
         config = self._running.components.config
         if self._renewer and not self._renewer.follow(config):
             self._renewer.withdraw()

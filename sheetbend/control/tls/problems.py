@@ -13,7 +13,7 @@ from transports.endpoint import is_address
 from transports.server.credentials import Credentials
 
 SHORTEST_NOTICE, LONGEST_NOTICE = timedelta(days=2), timedelta(days=14)
-"""Between these, the notice is a quarter of a certificate's life: ACME clients renew when a third is left."""
+"""The bounds on the warning of expiry, which is a quarter of a certificate's life. ACME renews at a third."""
 
 
 def expiry(certificate: x509.Certificate, now: datetime) -> Iterator[Problem]:
@@ -54,7 +54,7 @@ def uncovered(server_name: str, certificates: Sequence[Credentials]) -> Iterator
 
 
 def left_out(names: Sequence[str], certificates: Sequence[Credentials]) -> Iterator[Problem]:
-    """Only a CA of version 0.1 can be unable to sign an address. Replacing it is for the user to decide."""
+    """Yields a problem if the CA cannot sign an address, as one of version 0.1 cannot. Only the user may replace it."""
     if any(is_address(name) and str(ip_address(name)) not in certificates[0].names for name in names):
         text = (
             "The CA cannot sign a new address in tls.names, so that is left out of the certificate; to have it, "

@@ -35,7 +35,7 @@ CA_LIFETIME = timedelta(days=3650)
 LIFETIME = timedelta(days=90)
 RENEW_BEFORE = timedelta(days=30)
 BACKDATED = timedelta(days=1)
-"""For clients whose clocks are behind."""
+"""How far a certificate's start is put back, for clients whose clocks are behind."""
 
 
 def self_made(folder: Path, more_names: Sequence[str], now: datetime) -> Credentials:
@@ -67,7 +67,7 @@ def _divide(folder: Path, more_names: Sequence[str], now: datetime) -> tuple[Cre
 
 
 def _server(path: Path, ca: Credentials, texts: Sequence[str], now: datetime) -> Credentials:
-    """No date makes us replace the CA, which clients trust: our clock may be the one that is wrong."""
+    """Returns a certificate for these names, renewed if due. The CA is never replaced, as our clock may be wrong."""
     names = x509.SubjectAlternativeName(map(_general_name, texts))
     begin, end = ca.chain[0].not_valid_before_utc + BACKDATED, ca.chain[0].not_valid_after_utc
     now = max(now, begin)  # a board without a clock boots in the past
@@ -125,12 +125,15 @@ def _hosts(names: Iterable[str]) -> list[str]:
 
 
 def _constraints(names: Iterable[str]) -> x509.NameConstraints:
-    """Addresses go unconstrained: BoringSSL rejects any certificate with an address below such a constraint."""
+    """Returns constraints on the host names only. BoringSSL rejects any address below a constraint on addresses."""
     return x509.NameConstraints(map(x509.DNSName, _hosts(names)), None)
 
 
 def _permits(ca: x509.Certificate, name: str) -> bool:
-    """A CA of version 0.1 constrains addresses too."""
+    """Returns whether the CA's constraints permit a name or an address.
+
+    Only a CA of version 0.1 constrains addresses.
+    """
     constraints = _extension(ca, x509.NameConstraints)
     permitted = constraints.permitted_subtrees or [] if constraints else []
     if is_address(name):
@@ -158,7 +161,7 @@ def _store(path: Path, credentials: Credentials) -> Credentials:
 
 
 def _issue(ca: Credentials | None, names: x509.ExtensionType, now: datetime, end: datetime) -> Credentials:
-    """Without `ca`, makes one. Its name constraints keep it from vouching for any other host name."""
+    """Issues a certificate or, without `ca`, makes a CA, whose constraints keep it from vouching for other names."""
     key = ec.generate_private_key(ec.SECP256R1())
     signer = ca.key if ca else key
     serial = x509.random_serial_number()

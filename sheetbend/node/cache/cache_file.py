@@ -38,20 +38,20 @@ def path_of(folder: Path, slot: int) -> Path:
 
 
 def remove_files(folder: Path, keep: int = 0) -> None:
-    """All but those of the first `keep` workers."""
+    """Removes the saved caches, except those of the first `keep` workers."""
     for path in set(_files(folder)) - {path_of(folder, slot) for slot in range(keep)}:
         remove_file(path)
 
 
 def remove_file(path: Path) -> None:
-    """Also removes what was set aside of it, which shows as well what has been asked."""
+    """Removes a saved cache, and any damaged one that was set aside, since that also shows what has been asked."""
     for each in (path, *path.parent.glob(f"{path.name}*{durable.SUFFIX}")):
         with suppress(OSError):
             each.unlink()
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> int:
-    """Returns the file's size. Queries are served meanwhile, and what the deadline (loop time) cuts off is left out."""
+    """Saves the cache while queries are served, as far as `deadline` (loop time) allows. Returns the size."""
     pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
     async for turn in in_turns(cache):
         entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
@@ -64,7 +64,7 @@ async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline:
 
 
 async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
-    """Takes this worker's file and then the others', while there is room: a client may reach any worker.
+    """Loads this worker's file, and then the others' while there is room, since a client may reach any worker.
 
     Queries may be served meanwhile.
     """

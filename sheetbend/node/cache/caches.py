@@ -1,4 +1,4 @@
-"""A server's care of its caches: saving, flushing, looking in, and dropping what a reload makes wrong."""
+"""Loads, saves, flushes and describes a node's cache, and drops the answers that a reload makes wrong."""
 
 import asyncio
 import math
@@ -38,7 +38,7 @@ Configure = Callable[[Components, SharedCache | None], CoreConfig]
 
 
 SAVED_BYTES_PER_SECOND = 2048
-"""That is 169 MiB a day, which an SD card stands for years."""
+"""The average rate of writes that saving may cause. It is 169 MiB a day, which an SD card stands for years."""
 
 
 def pause_after_save(settings: CacheConfig, size: int) -> float:
@@ -128,7 +128,7 @@ class Caches:
         return removed
 
     async def describe(self, name: dns.name.Name) -> dict[str, list[str]]:
-        """For each cached question with this name, its state and then its records."""
+        """Returns the state and the records of each cached question with this name."""
         wire, found = name.to_digestable(), {}
         async for turn in in_turns(self._core.cache):
             for slot, entry in turn:
@@ -205,7 +205,7 @@ class Caches:
         await self._sweep(has_failed)
 
     async def _sweep(self, doomed: Callable[[bytes, Entry], bool]) -> int:
-        """Removes those entries. Queries are served meanwhile."""
+        """Removes the entries that `doomed` picks, while queries are served. Returns their number."""
         cache, removed = self._core.cache, 0
         async for turn in in_turns(cache):
             for slot, entry in turn:

@@ -23,7 +23,7 @@ class Flushes:
             self._times[dns.name.root] = max(self._times.pop(oldest), self._times.get(dns.name.root, 0))
 
     def forbid(self, slot: bytes, data: bytes) -> bool:
-        """Whether this stored entry dates from before a flush that concerns it."""
+        """Returns whether an entry from the shared cache dates from before a flush that concerns it."""
         if not self._times:
             return False
         try:

@@ -26,10 +26,10 @@ GIVE_UP_SECONDS = 5
 """A server that is silent so long is down. Queries stop waiting for it much sooner."""
 RETRY_SECONDS = 1
 FLUSH_SECONDS = 2
-"""After that, deleting goes on in the background."""
+"""How long a flush waits for the server. After that, deleting goes on in the background."""
 QUEUED_WRITES = 4096
 PROBE_KEYS = 32
-"""Read to see whether the server is usable. So many that a cluster keeps some of them on another node."""
+"""The keys that are read to test the server. They are so many that a cluster keeps some on another node."""
 
 Read = tuple[bytes, asyncio.Future[bytes | None]]
 
@@ -45,7 +45,7 @@ def check_url(url: str) -> None:
 
 
 class RedisCache:
-    """A resolver.stages.SharedCache."""
+    """The core's `SharedCache`, on a Redis or Valkey server."""
 
     def __init__(self, spec: SharedCacheSpec, flushes: Flushes, limits: Counter[str]) -> None:
         self.up = True
@@ -110,7 +110,7 @@ class RedisCache:
             await self._client.aclose()
 
     async def _talk(self) -> None:
-        """Whatever goes wrong with the server, or with a thing that is no Redis at all, means that it is down."""
+        """Sends the queued commands, and reconnects. After any error, the server counts as down until a probe works."""
         while True:
             try:
                 await self._exchange([b"probe%d" % number for number in range(PROBE_KEYS)], {})
@@ -139,7 +139,7 @@ class RedisCache:
             _settle(reads, values)
 
     async def _exchange(self, keys: list[bytes], writes: dict[bytes, tuple[bytes, int]]) -> list[bytes | None]:
-        """One round trip, and the keys' values. A command has one key, as a cluster of one node demands."""
+        """Reads and writes in one round trip, and returns the values. Each command has one key, as clusters demand."""
         pipeline = self._client.pipeline(transaction=False)
         for key in keys:
             pipeline.get(self._prefix + key)
@@ -151,7 +151,7 @@ class RedisCache:
         return list(map(_value, results[: len(keys)]))
 
     def _note_refusals(self, refusals: list[Exception]) -> None:
-        """A server that is full or read-only refuses writes, and is still worth reading."""
+        """Counts refused writes, and logs the first. A server that is full or read-only is still worth reading."""
         self._limits["shared_writes"] += len(refusals)
         if refusals and not self._refuses_writes:
             self._refuses_writes = True
@@ -159,7 +159,7 @@ class RedisCache:
 
 
 def _value(reply: object) -> bytes | None:
-    """Anything but a string is a miss. Raises ResponseError if the server refuses the read itself."""
+    """Returns the value in a reply to GET, or None for a miss. Raises ResponseError if the server refuses to read."""
     if isinstance(reply, AskError):  # MOVED is one too
         raise ResponseError("it is one node of a Redis Cluster, which is not supported; give a single server")
     if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):

@@ -1,4 +1,4 @@
-"""The parts that specs are built into. Building binds and sends nothing, so it can be done beside a running server."""
+"""Builds a server's parts from their specs. That binds and sends nothing, so a running server is not disturbed."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -21,6 +21,8 @@ from sheetbend.policy.steering import Steering
 
 @dataclass(frozen=True)
 class Components:
+    """The parts of a server that are built from one configuration."""
+
     specs: Specs
     forwarders: Forwarders
     resolver: ChainResolver
@@ -43,7 +45,7 @@ class Components:
         return replace(self, local=replace(self.local, steering=steering))
 
     def core_config(self, shared: SharedCache | None) -> CoreConfig:
-        """What the core takes of them."""
+        """Returns the parts and settings that the resolver's core needs."""
         config = self.config
         return CoreConfig(
             resolver=self.resolver,
@@ -66,7 +68,7 @@ class Components:
 
 
 def build_components(specs: Specs, old: Components | None = None, environment: Environment = SYSTEM) -> Components:
-    """Takes over each part of `old` whose spec is the same, with its connections and caches. Raises ConfigError."""
+    """Builds the parts. One whose spec is unchanged is taken from `old`, with its caches. Raises ConfigError."""
     _import_extras(specs.config)
     environment = old.environment if old else environment
     secret = old.secret if old else environment.random.randbytes(32)
@@ -86,12 +88,12 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
 
 
 def _is_current(local: Local, specs: Specs) -> bool:
-    """Its files are too large for a spec to hold, so it has its own record of what it read."""
+    """Returns whether `local` was built from these specs, by its own record of the files that it read."""
     return local.inputs == specs.local and local.lists.serves(specs.local.lists)
 
 
 def _import_extras(config: Config) -> None:
-    """These are slow to import, so it is done only on need, but never by an event loop that serves."""
+    """Imports the optional libraries that the configuration needs. That is slow, so no serving loop may do it."""
     if config.cache.shared:
         try:
             shared_cache = import_module("sheetbend.node.cache.shared_cache")

@@ -1,4 +1,4 @@
-"""What the resolver is handed of the outside world. The simulator gives its own."""
+"""The clock, randomness and network that the resolver is given. The simulator gives its own."""
 
 import time
 from collections import Counter
@@ -16,7 +16,7 @@ from transports.endpoint import Endpoint
 class Environment:
     clock: Callable[[], float] = time.time
     random: Random = field(default_factory=SystemRandom)
-    """The system's has no state, so forked workers do not choose alike."""
+    """The source of randomness. The system's has no state, so forked workers do not choose alike."""
     dial: Dial = plain.dial
     """Reaches authoritative servers."""
     exchanges_with: Callable[[Endpoint, Trust, Counter[str] | None], Callable[[str], Exchange]] = schemes.exchanges_with

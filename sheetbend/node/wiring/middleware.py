@@ -1,4 +1,4 @@
-"""From users' functions, given in Python or in `[[middleware]]`, to the layers of the query path."""
+"""Turns users' functions, given in Python or in `[[middleware]]`, into the layers of the query path."""
 
 import hashlib
 import importlib
@@ -33,11 +33,11 @@ class Middleware:
 class MiddlewareSpec(NamedTuple):
     settings: MiddlewareConfig
     source: bytes | None
-    """Of a file, so that a reload runs it again exactly when it has changed. A module is imported once."""
+    """The file's content, so that a reload runs it again only if it has changed. It is None for a module."""
 
 
 def middleware_specs(tables: Sequence[MiddlewareConfig]) -> tuple[MiddlewareSpec, ...]:
-    """Reads the files, and runs none. Raises ConfigError."""
+    """Reads the files that `[[middleware]]` names, without running them. Raises ConfigError."""
     specs = []
     for place, settings in enumerate(tables, 1):
         module = settings.call.module
@@ -76,7 +76,7 @@ class Layers:
         return layers
 
     def use(self, specs: Sequence[MiddlewareSpec]) -> list[Layer]:
-        """Cannot fail if these were the last to be prepared. A name keys a limit, so namesakes are numbered."""
+        """Returns the layers for the specs that were last prepared. Namesakes are numbered, as each has a limit."""
         layers, seen = [], Counter[str]()
         for layer in (*self._given, *self.prepare(specs)):
             seen[layer.name] += 1
@@ -109,7 +109,10 @@ def _function(module: ModuleType, name: str) -> Handler:
 
 
 def _run(module: Path | str, source: bytes | None, folder: Path) -> ModuleType:
-    """A file gets a name of its own, and the folder is searched last, so a user's resolver.py hides nothing."""
+    """Imports a user's module or runs their file.
+
+    A file gets a name of its own, and the folder is searched last, so a user's resolver.py hides nothing.
+    """
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     importlib.invalidate_caches()
@@ -123,7 +126,7 @@ def _run(module: Path | str, source: bytes | None, folder: Path) -> ModuleType:
 
 
 def _cause(error: BaseException) -> str:
-    """With the line of the user's module from which it came, if it came from one."""
+    """Describes an error, with the line of the user's module from which it came, if any."""
     if isinstance(error, ConfigError):
         return str(error)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]

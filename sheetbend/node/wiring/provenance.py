@@ -22,23 +22,28 @@ class Source(NamedTuple):
     verified_by: tuple[str, ...] = ()
 
     def continues(self, old: "Source") -> bool:
-        """Further servers at the end of the list make no answer wrong."""
+        """Returns whether the answers from `old` stay valid, as they do if servers were only added at the end."""
         return self._replace(servers=self.servers[: len(old.servers)]) == old
 
 
 @dataclass(frozen=True)
 class Provenance:
+    """The settings that decide whether a cached answer is still valid."""
+
     anchors: str
     negative_anchors: frozenset[dns.name.Name]
     sources: Mapping[dns.name.Name, Source]
-    """The root always has one."""
+    """Who answers for each zone. The root always has an entry."""
     ttls: TtlBounds
     special_use: frozenset[dns.name.Name]
-    """The zones that are answered here. They are no part of the fingerprint, whose value is released."""
+    """The zones that are answered here. They stay out of the fingerprint, which earlier releases have stored."""
 
     @property
     def fingerprint(self) -> bytes:
-        """The same on every machine with these settings. It marks the cache file and the shared cache's keys."""
+        """A digest of these settings, the same on every machine.
+
+        It marks the cache file and the shared cache's keys.
+        """
         negative = sorted(map(str, self.negative_anchors))
         sources = sorted((str(zone), *source) for zone, source in self.sources.items())
         least, for_denial, most = self.ttls

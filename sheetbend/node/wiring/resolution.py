@@ -1,4 +1,4 @@
-"""The resolve stage: its spec, and building it."""
+"""Builds the part that resolves names, by recursion or forwarding, from its spec."""
 
 import hashlib
 from collections import Counter
@@ -38,10 +38,10 @@ class ResolverSpec:
     """The zones that no other server is asked about."""
     recursion: RecursionConfig
     hints: Hints | None
-    """None stands for the built-in ones."""
+    """The root hints, or None for the built-in ones."""
     dnssec: DnssecConfig
     anchors: Mapping[Name, list[bytes]]
-    """As the data of DS records."""
+    """The trust anchors, as the data of DS records."""
     state_dir: Path
     ttls: TtlBounds
 
@@ -68,7 +68,7 @@ class ResolverSpec:
 
     @property
     def anchors_fingerprint(self) -> str:
-        """Changes with `validate` and the trust anchors. Cache files and shared caches depend on its exact value."""
+        """A digest of `validate` and the trust anchors. Cache files and shared caches depend on its exact value."""
         anchors = sorted({(names.labels(zone), ds) for zone, rdatas in self.anchors.items() for ds in rdatas})
         return hashlib.sha256(repr([anchors, [], []] if self.dnssec.enabled else []).encode()).hexdigest()
 
@@ -80,7 +80,7 @@ class ResolverSpec:
         *,
         keep_state: bool = True,
     ) -> ChainResolver:
-        """Needs no running loop, and writes nothing."""
+        """Builds the resolver. That needs no running event loop, and writes nothing."""
         anchors = rollover = None
         if self.dnssec.enabled:
             anchors = Anchors(self.anchors, (zone.to_digestable() for zone in self.dnssec.negative_anchors))
@@ -117,7 +117,7 @@ class ResolverSpec:
 def build_resolver(
     config: Config, forwarders: Mapping[dns.name.Name, Upstreams], limits: Counter[str], *, keep_state: bool = True
 ) -> ChainResolver:
-    """The resolve stage alone, for use without a server. Raises ConfigError."""
+    """Builds a resolver for use without a server. Raises ConfigError."""
     return ResolverSpec.of(config, forwarder_specs(config)).build(forwarders, limits, keep_state=keep_state)
 
 

@@ -40,7 +40,7 @@ def read_hints(path: Path) -> Hints:
 
 
 def read_anchors(path: Path) -> dict[Name, list[bytes]]:
-    """Each as the data of a DS record."""
+    """Reads a file of trust anchors, and returns each as the data of a DS record. Raises ConfigError."""
     anchors: dict[Name, list[bytes]] = {}
     for name, rdata in _records(path):
         wire = rdata.to_digestable()
@@ -78,7 +78,7 @@ class RootKeyFile:
 
     @property
     def states(self) -> KeyStates:
-        """Also takes in what other workers have learnt."""
+        """The keys' present states. Reading it also picks up what other workers have saved."""
         try:
             if self._writable:
                 durable.load(self._path, self._take)
@@ -106,7 +106,7 @@ def _is_root_ns(name: Name, rdata: dns.rdata.Rdata) -> bool:
 
 
 def _records(path: Path) -> Iterator[tuple[Name, dns.rdata.Rdata]]:
-    """TTLs are optional, and names start at the root."""
+    """Yields the records of a file in zone-file format. TTLs are optional, and names start at the root."""
     tokens = dns.tokenizer.Tokenizer(text := read_text(path), "")
     zone = dns.zone.Zone(".", relativize=False)
     try:

@@ -30,8 +30,10 @@ class SharedCacheSpec:
 
 @dataclass(frozen=True)
 class Specs:
+    """The specs of all parts. `written` is the configuration before the present network was applied to it."""
+
     config: Config
-    """For the settings that are simply assigned, such as limits and `allow`. The attachment is applied to it."""
+    """The configuration as it applies in the present network, for settings that are simply assigned."""
     written: Config
     attachment: Attachment
     certificate_names: tuple[str, ...]

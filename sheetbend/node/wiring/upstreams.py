@@ -1,4 +1,4 @@
-"""From the `[[forward]]` tables to forwarders."""
+"""Builds the forwarders from the `[[forward]]` tables."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Forwarders(Mapping[dns.name.Name, Forwarder]):
         limits: Counter[str] | None = None,
         environment: Environment = SYSTEM,
     ) -> None:
-        """Takes over those of `previous` whose spec is the same, with their connections."""
+        """Builds them. One whose spec is unchanged is taken from `previous`, with its connections."""
         kept = {built.spec: built for built in previous._zones.values()} if previous else {}
         self._zones = {
             spec.settings.zone: kept.get(spec) or _build(spec, secret, limits, environment) for spec in specs
@@ -69,7 +69,7 @@ class Forwarders(Mapping[dns.name.Name, Forwarder]):
         return len(self._zones)
 
     def close(self, keep: Forwarders | None = None) -> None:
-        """Closes all but those that `keep` has taken over."""
+        """Closes the forwarders, except those that `keep` has taken over."""
         for zone, built in self._zones.items():
             if keep is None or keep.get(zone) is not built.forwarder:
                 built.forwarder.close()
@@ -77,7 +77,7 @@ class Forwarders(Mapping[dns.name.Name, Forwarder]):
 
 
 def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
-    """Reads the CA files. Raises ConfigError."""
+    """Checks the `[[forward]]` tables, and reads their CA files. Raises ConfigError."""
     specs: dict[dns.name.Name, ForwarderSpec] = {}
     for settings in config.forward:
         if settings.zone in specs:
@@ -89,7 +89,7 @@ def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
 
 
 def build_forwarders(config: Config, secret: bytes, previous: Forwarders | None = None) -> Forwarders:
-    """The forwarders alone, for use without a server. Raises ConfigError."""
+    """Builds the forwarders for use without a server. Raises ConfigError."""
     return Forwarders(forwarder_specs(config), secret, previous)
 
 
@@ -129,7 +129,7 @@ async def _no_resolver() -> Failure:
 
 
 def _named(servers: Sequence[Endpoint]) -> dict[str, Endpoint]:
-    """Names reach clients and metrics. A path or a certificate's name may hold an account's secret, so both go."""
+    """Names each server for clients and metrics, without its path and TLS name, which may hold a secret."""
     named: dict[str, Endpoint] = {}
     for place, server in enumerate(dict.fromkeys(servers), 1):
         name = f"{server.scheme}://{server.authority}"

@@ -19,7 +19,7 @@ from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError
 _RULE = re.compile(r"(@@)?(/.+/|[^$\s]*)(?:\$([a-z].*))?", re.IGNORECASE)
 _MASK = re.compile(r"(\|\||\||://|)([\w.*-]*|\[?[0-9a-f:*]+\]?)(\^\*?\|?|\||)", re.IGNORECASE)
 _FRAGMENT = re.compile(r"\.[^.]+\..+|[.-].+[.-]")
-"""Such as `.ads.example` or `-tracker-`, which have no other sign of being a rule."""
+"""Matches parts of names, such as `.ads.example` or `-tracker-`, which have no other sign of being a rule."""
 _STARTS = {"||": r"(?:^|\.)", "|": "^", "://": "^", "": ""}
 _MODIFIERS = {"important", "badfilter", "denyallow", "dnstype", "client", "dnsrewrite"}
 _RANKS = {
@@ -37,7 +37,7 @@ _RCODES = {
 
 
 def read_adblock(text: str) -> Line | None:
-    """None if it is no such rule, or one for browsers. Raises UnsupportedError."""
+    """Reads one rule. Returns None for a browser's rule or any other text. Raises UnsupportedError."""
     if not (parts := _RULE.fullmatch(text)):
         return None
     exception, mask, options = bool(parts[1]), parts[2], _split(",", parts[3] or "")
@@ -64,7 +64,7 @@ def read_adblock(text: str) -> Line | None:
 
 
 def _subject(mask: str, marked: bool, narrowed: bool) -> tuple[list[Name] | Network | str, Reach, str] | None:
-    """With its reach, and the word that spells it. What a key can stand for does not become a pattern."""
+    """Returns what a rule matches, its reach, and the word that spells it. It uses a pattern only as a last resort."""
     if len(mask) > 2 and mask[0] == mask[-1] == "/":
         return mask[1:-1], TREE, ""
     if not (parts := _MASK.fullmatch(mask)):
@@ -84,7 +84,7 @@ def _subject(mask: str, marked: bool, narrowed: bool) -> tuple[list[Name] | Netw
 
 
 def _split(separator: str, text: str) -> list[str]:
-    """A backslash keeps the next character from separating."""
+    """Splits the text at each separator that has no backslash before it."""
     return re.findall(rf"(?:\\.|[^\\{separator}])+", text)
 
 
@@ -102,18 +102,18 @@ def _scope(modifiers: dict[str, str]) -> Scope | None:
 
 
 def _halves(values: list[str]) -> tuple[list[str], list[str]]:
-    """Those that are wanted, and those after a tilde."""
+    """Divides a modifier's values into the included ones, and those that a tilde excludes."""
     return [value for value in values if value[0] != "~"], [value[1:] for value in values if value[0] == "~"]
 
 
 def _client(value: str) -> str:
-    """A network, or a name in lower case."""
+    """Normalises a value of `$client` to a network, or to a name in lower case."""
     name = re.sub(r"\\(.)", r"\1", re.sub(r"""^(['"])(.*)\1$""", r"\2", value))
     return str(parse_network(name) or name.lower())
 
 
 def _rewrite(value: str, exception: bool) -> Action | Record:
-    """From `RCODE;TYPE;DATA`, or from an rcode, an address or a name alone."""
+    """Reads the value of `$dnsrewrite`, which is `RCODE;TYPE;DATA`, or an rcode, an address or a name alone."""
     if not value:
         return Action.PASS if exception else Action.NODATA
     if ";" in value or (value.isalpha() and value.isupper()):

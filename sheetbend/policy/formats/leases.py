@@ -7,7 +7,7 @@ from itertools import chain
 
 
 def read_leases(texts: Iterable[str]) -> dict[str, str]:
-    """The files' leases, from address to host name. A later line replaces an earlier one; junk is passed over."""
+    """Returns the host name of each leased address. A later line replaces an earlier one, and junk is skipped."""
     names = {}
     for address, name in chain.from_iterable(map(_leases, texts)):
         with suppress(ValueError):

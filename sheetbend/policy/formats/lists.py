@@ -1,4 +1,4 @@
-"""Blocklists and allowlists as they are published. Each line may have another form, and none can stop the reading."""
+"""Reads blocklists and allowlists. Each line may have another format, and no line can stop the reading."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ CHUNK_LINES = 256
 _COMMENT = re.compile(r"[!;]|//|\[.*\]$|#(?![@$%?]*#[.#\[+^a-z]*[.\[+^a-z])", re.IGNORECASE)
 _TRAILER = re.compile(r"(?<!\s)\s++(?=[#!;])")
 _COSMETIC = re.compile(r"#[@$%?]+#|##+(?:[^#\s]|\s+\.\w)")
-"""After a name and a space. `## words` is a comment."""
+"""Matches a browser's cosmetic filter that follows a name and a space. `## words` is a comment instead."""
 _BROWSER_SYNTAX = re.compile(r"#[@$%?]*#|^@@|^[^<\s]*[|^$/]")
 _BOILERPLATE = re.compile(r"localhost(\.localdomain)?|local|broadcasthost|ip6-[a-z]+|0\.0\.0\.0", re.IGNORECASE)
 
@@ -109,7 +109,7 @@ class _Reader:
             table.add(keys, [self.tag(line)] * len(keys), [number] * len(keys))
 
     def _parse(self, text: str) -> list[Line] | None:
-        """None unless the whole line is understood: half a line might name something wider than was meant."""
+        """Returns a line's rules, or None unless all of it is understood: a part might block more than was meant."""
         first, *rest = text.split(None, 1)
         if rest and rest[0][0] not in "#!;" and (action := _action_of(first)):
             return _hosts_line(first, action, rest[0].partition("#")[0].split())

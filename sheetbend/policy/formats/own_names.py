@@ -1,4 +1,4 @@
-"""From the lines of hosts files and zone files to own names."""
+"""Reads hosts files and zone files into the names that we answer ourselves."""
 
 from collections.abc import Iterable
 from itertools import tee
@@ -22,7 +22,7 @@ _NIBBLE_LABELS = [b"\1%x\1%x" % (octet & 15, octet >> 4) for octet in range(256)
 
 
 def read_zone(lines: Iterable[str], tally: Tally, named: bytes | None, ttl: int) -> Zone:
-    """`named` is what an SOA owner of `@` means in a file that gives no origin. Raises DataError."""
+    """Reads a zone file. If it gives no origin, an SOA owner of `@` means `named`. Raises DataError."""
     head, lines = tee(lines)
     _, soa = _first_soa(read_records(head, tally.label, UNNAMED, ttl), tally)
     records = list(read_records(lines, tally.label, named if named and soa.owner == UNNAMED else UNNAMED, ttl))
@@ -58,7 +58,7 @@ def check_within(apex: bytes, record: Record, source: str) -> None:
 
 
 def read_hosts(lines: Iterable[str], tally: Tally, own: OwnNames, ttl: int) -> None:
-    """The first name of an address becomes its PTR record, unless it has one. Raises DataError."""
+    """Adds a hosts file to `own`. An address without a PTR record gets one to its first name. Raises DataError."""
     file, previous = (tally.label, ttl), b""
     for number, line in enumerate(lines, 1):
         words = line.partition("#")[0].split()
@@ -80,7 +80,7 @@ def read_hosts(lines: Iterable[str], tally: Tally, own: OwnNames, ttl: int) -> N
 
 
 def _reverse_name(address: bytes) -> bytes:
-    """RFC 1035 §3.5 and RFC 3596 §2.5. `ipaddress` and dnspython would take most of the time of a large file."""
+    """Returns an address's reverse name (RFC 1035 §3.5, RFC 3596 §2.5). The libraries are too slow for large files."""
     labels, zone = (_OCTET_LABELS, _IN_ADDR) if len(address) == 4 else (_NIBBLE_LABELS, _IP6)
     return b"".join([labels[octet] for octet in reversed(address)]) + zone
 

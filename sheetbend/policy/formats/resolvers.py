@@ -24,14 +24,14 @@ _ZONE_TYPES = {
 
 
 class SettingReader:
-    """For one list."""
+    """Reads the dnsmasq and Unbound settings of one list, line by line."""
 
     def __init__(self) -> None:
         self._redirected = ROOT
         """The last zone of type `redirect`, whose data holds for all names below it."""
 
     def read(self, key: str, value: str) -> list[Line] | None:
-        """None if it is neither program's setting. Raises UnsupportedError."""
+        """Returns one setting's rules, or None if it is neither program's setting. Raises UnsupportedError."""
         try:
             match key.lower():
                 case "server" if not value:

@@ -36,7 +36,11 @@ _NO_POLICY = {RdataType.SOA, RdataType.NS, RdataType.DNAME, RdataType.RRSIG, Rda
 def read_rpz(
     lines: Iterable[str], tally: Tally, table: RuleTable, origin: bytes, ttl: int, trusted: bool = True
 ) -> None:
-    """`origin` is a guess, for a file that gives none. Unless the zone is `trusted`, its own data blocks."""
+    """Adds a zone's rules to the table.
+
+    `origin` is a guess, for a file that gives none. Unless the zone is `trusted`, a rule that gives records of its own
+    blocks instead.
+    """
     tags_of = cache(partial(_tags, tally, table, trusted))
     for run in read_runs(lines, tally.label, origin, ttl, skip=partial(tally.skip, JUNK)):
         if run.record.rdtype == RdataType.SOA:
@@ -56,7 +60,7 @@ def read_rpz(
 
 
 def _triggers(run: Run, tally: Tally, table: RuleTable) -> tuple[list[bytes], list[int]]:
-    """The keys of those that are supported, and their lines."""
+    """Returns the keys of a run's supported triggers, and their line numbers."""
     keys, lines = [], []
     is_policy, cut = run.record.rdtype not in _NO_POLICY, -len(run.apex)
     for line, owner in zip(run.lines, run.owners, strict=True):
@@ -76,7 +80,7 @@ def _triggers(run: Run, tally: Tally, table: RuleTable) -> tuple[list[bytes], li
 
 
 def _tags(tally: Tally, table: RuleTable, trusted: bool, rdtype: int, ttl: int, rdata: bytes) -> tuple[int, int]:
-    """For a name, and for a wildcard."""
+    """Returns the table's tags for a record's action: one for an exact name, and one for a wildcard."""
     action = (_ACTIONS.get(rdata.lower()) if rdtype == RdataType.CNAME else None) or Record(ASKED, rdtype, ttl, rdata)
     data = dns.rdata.from_wire(RdataClass.IN, RdataType.make(rdtype), rdata, 0, len(rdata))
     form = f"\0 {RdataType.to_text(rdtype)} {data}"
@@ -85,7 +89,10 @@ def _tags(tally: Tally, table: RuleTable, trusted: bool, rdtype: int, ttl: int, 
 
 
 def _address_key(trigger: bytes, table: RuleTable) -> bytes:
-    """`24.0.2.0.192.rpz-ip` is 192.0.2.0/24, and `32.zz.db8.2001.rpz-ip` is 2001:db8::/32. Empty if it is neither."""
+    """Returns the key of an address trigger, or empty bytes if it is malformed.
+
+    `24.0.2.0.192.rpz-ip` is 192.0.2.0/24, and `32.zz.db8.2001.rpz-ip` is 2001:db8::/32.
+    """
     try:
         length, *parts = to_dnspython(trigger).to_text().split(".")[:-2]
         parts.reverse()

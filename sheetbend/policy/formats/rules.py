@@ -1,4 +1,4 @@
-"""What the readers of one line of a list give, whichever program the list was written for."""
+"""The rule that one line of a list stands for, whichever program the list was written for."""
 
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -20,9 +20,9 @@ class UnsupportedError(Exception):
 
 class Line(NamedTuple):
     subject: list[Name] | Network | str
-    """Names, the addresses of an answer, or a regular expression."""
+    """What it matches: names, the addresses in an answer, or a regular expression."""
     form: str
-    """See `Rule.form`."""
+    """The line's text, with a NUL in place of its subject, as in `Rule.form`."""
     reach: Reach = Reach.NAME
     action: Action | Record = Action.BLOCK
     rank: Rank = Rank.BLOCK
@@ -32,7 +32,7 @@ class Line(NamedTuple):
 
 
 def answering(address: str) -> Action | Record:
-    """An address that leads nowhere is a block. Any other is a rewrite. Raises ValueError."""
+    """Returns a block for an address that leads nowhere, and a rewrite for any other. Raises ValueError."""
     parsed = ip_address("0.0.0.0" if address == "0" else address.partition("%")[0])  # some lists shorten 0.0.0.0
     if leads_nowhere(parsed.packed):
         return Action.BLOCK
@@ -40,6 +40,6 @@ def answering(address: str) -> Action | Record:
 
 
 def dotted_name(word: str) -> Name | None:
-    """A lone word is more likely prose than a top-level domain."""
+    """Reads a name of at least two labels. A lone word is more likely prose than a top-level domain."""
     name = host_name(word)
     return name if name and len(name) > name[0] + 2 else None

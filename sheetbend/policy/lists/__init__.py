@@ -1,1 +1,1 @@
-"""Lists from their sources to the table that the blocking stage searches."""
+"""Compiles lists into the table that the blocking stage searches."""

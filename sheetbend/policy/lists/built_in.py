@@ -47,7 +47,7 @@ def safe_search() -> Lists:
 
 
 def small_list(kind: str, label: str, rules: Iterable[str], rank: Rank | None = None) -> Lists:
-    """In a table of its own, so that a change compiles no other list again."""
+    """Compiles a few rules into a table of their own, so that changing them compiles no other list again."""
     lines = [f"{rule}\n" for rule in rules]
     tally, table = Tally(kind, label), RuleTable(sum(map(len, lines)))
     read_list(lines, tally, table, rank)

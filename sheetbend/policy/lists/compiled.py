@@ -23,7 +23,7 @@ from sheetbend.policy.table import RuleTable
 log = logging.getLogger(__name__)
 
 COMPILER = FORMAT, VERSION, sys.byteorder
-"""Another release may read the same list differently."""
+"""What a compiled file depends on besides its sources. Another release may read the same list differently."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class ListInputs:
 
     state_dir: Path
     ttl: int
-    """Of the records in policy zones that give none."""
+    """The TTL of those records in policy zones that give none."""
     sources: tuple[tuple[ListSource, str | None], ...]
-    """Each with its digest, or None for a URL of which there is no copy."""
+    """Each list with its digest, which is None for a URL of which there is no copy."""
 
     @property
     def file(self) -> Path:
@@ -59,7 +59,7 @@ class CompiledLists:
     """The file as it was when it was mapped. None while the table is in this process's memory."""
 
     def serves(self, inputs: ListInputs) -> bool:
-        """Whether it was compiled from those inputs, and nobody has touched its file."""
+        """Returns whether the table was compiled from these inputs, and nobody has touched its file."""
         try:
             return self.inputs == inputs and (not self.mapped or _stamp(self.mapped) == _stamp(inputs.file.stat()))
         except OSError:
@@ -75,7 +75,7 @@ class CompiledLists:
                 self._store(failure)
 
     def _store(self, failure: OSError | None) -> None:
-        """The caller holds the lock, or has the failure to get it."""
+        """Writes the file and maps it. The caller holds the lock, or passes the error that kept it from the lock."""
         file, stored = self.inputs.file, None
         with durable.reporting(file):  # each process then keeps the lists in its memory
             if failure:
@@ -93,7 +93,7 @@ class CompiledLists:
 
 
 def compiled_lists(inputs: ListInputs, store: bool) -> CompiledLists:
-    """From the file if that is up to date. Writes only with `store`. Raises ConfigError."""
+    """Maps the file if it is up to date, and else compiles the lists. Writes only with `store`. Raises ConfigError."""
     if inputs.empty:
         lists = _compile(inputs)
         if store:
@@ -157,7 +157,7 @@ def _lock(folder: Path) -> Iterator[OSError | None]:
 
 
 def _clear(folder: Path) -> None:
-    """A process that has mapped one of these files keeps its contents."""
+    """Removes the compiled files and their drafts. A process that has mapped one keeps its contents."""
     for file in (*folder.glob("rules.v*"), *folder.glob(".rules.v*.tmp")):
         file.unlink(missing_ok=True)
 

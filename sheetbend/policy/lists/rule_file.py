@@ -23,7 +23,7 @@ from resolver.wire.writer import ASKED
 from sheetbend.policy.table import RuleTable
 
 FORMAT = 1
-"""Raise it when the layout changes, or what a line of a list means."""
+"""The format's version. Raise it when the layout changes, or the meaning of a line in a list."""
 
 COLUMNS = ("heads", "starts", "tags", "lines", "next")
 CRC_RESIDUE = 0x2144DF1C
@@ -51,7 +51,7 @@ def write_table(file: IO[bytes], identity: str, table: RuleTable, tallies: Seque
 
 
 def read_table(mapped: mmap.mmap, identity: str) -> tuple[RuleTable, list[Tally]] | None:
-    """None if the file is damaged, or was compiled from other sources."""
+    """Returns the file's table and tallies, or None if it is damaged or was compiled from other sources."""
     try:
         mapped.seek(int.from_bytes(mapped[-12:-4], "little"))
         head = json.loads(mapped.readline())

@@ -25,20 +25,22 @@ from sheetbend.policy.table import RuleTable
 
 COPY_FORMAT = 1
 CHUNK_CHARACTERS = 8192
-"""About a millisecond of work."""
+"""The characters that are read between two pauses, which is about a millisecond of work."""
 
 _ZONE_FILE = re.compile(r"db\.(.+)|(.+)\.(?:zone|db)")
 _FILE_WORDS = {
     *("db", "zone", "named", "hosts", "txt", "conf", "signed", "unsigned", "bak", "old", "new", "orig"),
     *("fwd", "forward", "rev", "reverse", "master", "primary"),
 }
-"""At either end, more likely part of the file's name than of the zone's."""
+"""Labels that, at either end of a file's name, are more likely not part of the zone's name."""
 
 Digests = dict[Path, str]
 """The SHA-256 of files' contents. Size and time of change would not do: an edit can keep both."""
 
 
 class BadDownloadError(Exception):
+    """A list could not be downloaded, or what came is not usable."""
+
     def __init__(self, cause: str, limit: str = "") -> None:
         super().__init__(cause)
         self.limit = limit
@@ -64,6 +66,8 @@ class TransferHeader(NamedTuple):
 
 
 class ListSource(NamedTuple):
+    """One blocklist, allowlist or policy zone of the configuration, which is a file or a URL."""
+
     kind: str
     place: Source
     trusted: bool = False
@@ -71,7 +75,7 @@ class ListSource(NamedTuple):
 
     @property
     def label(self) -> str:
-        """A URL's query often holds an access key, so it is not shown."""
+        """The list's name in messages. A URL's query is left out, since it often holds an access key."""
         return self.place.partition("?")[0] if isinstance(self.place, str) else str(self.place)
 
     @property
@@ -79,7 +83,7 @@ class ListSource(NamedTuple):
         return isinstance(self.place, str) and self.place.startswith("axfr:")
 
     def path(self, state_dir: Path) -> Path:
-        """The file itself, or the last good copy of a URL."""
+        """Returns the file itself, or the last good copy of a URL."""
         if isinstance(self.place, Path):
             return self.place
         digest = hashlib.sha256(f"{self.kind} {self.place}".encode()).hexdigest()[:32]
@@ -109,12 +113,12 @@ def lists_of(table: ListsConfig, local: LocalConfig) -> list[ListSource]:
 
 
 def all_lists(local: LocalConfig) -> list[ListSource]:
-    """Each once, however many groups use it."""
+    """Returns the lists of `[local]` and of all groups, each only once."""
     return list(dict.fromkeys(source for table in (local, *local.groups) for source in lists_of(table, local)))
 
 
 def origin_from(file_name: str) -> bytes | None:
-    """`home.arpa.zone`, `home.arpa.db` and `db.home.arpa` are all home.arpa. None if there is any doubt."""
+    """Guesses a zone's name from a file's, such as `home.arpa.zone` or `db.home.arpa`. Returns None if in doubt."""
     form = _ZONE_FILE.fullmatch(file_name.lower())
     name = form[1] or form[2] if form else ""
     labels = name.split(".")
@@ -122,7 +126,7 @@ def origin_from(file_name: str) -> bytes | None:
 
 
 def new_table(paths: Iterable[Path]) -> RuleTable:
-    """An empty table with room for these files, and a secret prime that is one digit of a Python integer."""
+    """Returns an empty table for these files. Its hash has a secret prime that fits one digit of a Python int."""
     size = 0
     for path in paths:
         with _blaming(path):
@@ -132,7 +136,7 @@ def new_table(paths: Iterable[Path]) -> RuleTable:
 
 
 def digest_of(path: Path) -> str:
-    """Empty for a pipe, which can be read only once. Raises ConfigError."""
+    """Returns a file's SHA-256, or an empty text for a pipe, which can be read only once. Raises ConfigError."""
     with _blaming(path):
         if path.is_fifo():
             return ""
@@ -164,7 +168,7 @@ def usable_digest(source: ListSource, state_dir: Path) -> str | None:
 
 
 def lines_of(path: Path, strict: bool = False, read: Digests | None = None) -> Iterator[str]:
-    """A byte that is not UTF-8 spoils only its own line, which is then junk; with `strict` it is an error.
+    """Yields a file's lines. A byte that is not UTF-8 makes its line junk or, with `strict`, is an error.
 
     `read` gets the digest of the very bytes that the lines came from, as the file may be changing.
     """
@@ -195,7 +199,7 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 def paced(file: IO[str], label: str, strict: bool) -> Iterator[str]:
-    """In a thread, hands the interpreter's lock over after each chunk. Left alone, it would do so every 5 ms."""
+    """Yields a file's lines. In a thread, it releases the GIL after each chunk, and not only every 5 ms."""
     in_thread = threading.current_thread() is not threading.main_thread()
     before = 0
     while lines := file.readlines(CHUNK_CHARACTERS):

@@ -29,7 +29,7 @@ class Assistant:
         return await self.zones.addresses(host)
 
     async def reason_to_wait(self) -> str:
-        """Returns nothing if the authority's limits allow an order now."""
+        """Returns why the authority's limits forbid an order now, or an empty text if they allow one."""
         return self.quota.wait()[1]
 
     async def show_on_listeners(self, challenges: Challenges) -> None:

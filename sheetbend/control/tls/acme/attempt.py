@@ -25,7 +25,7 @@ from sheetbend.control.tls.acme.proofs import for_listeners, in_the_dns
 from transports.endpoint import is_address
 
 ADVICE_SECONDS = 6 * 3600
-"""Between requests for advice, unless the authority says otherwise."""
+"""The time between requests for renewal advice (RFC 9773), unless the authority says otherwise."""
 SHORTEST_ADVICE, LONGEST_ADVICE = 5, 86400
 LONGEST_REASON = 600
 
@@ -47,7 +47,10 @@ def attempt(server: BlockingChannel, job: Job, account_key: bytes, current: x509
 
 
 def _until_next_attempt(authority: Authority, certificate: x509.Certificate) -> float:
-    """Returns zero if the certificate is due. Without advice, that is when a third of its life is left."""
+    """Returns the seconds to wait, or zero if renewal is due.
+
+    Without advice, it is due with a third of its life left.
+    """
     begin, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     moment, wait = end - (end - begin) / 3, float(ADVICE_SECONDS)
     try:
@@ -107,7 +110,10 @@ def _reason(error: BaseException, job: Job) -> str:
 
 
 def _resolve_through(server: BlockingChannel) -> None:
-    """The system may have no resolver but this server, and may not trust it before it has a certificate."""
+    """Makes this process resolve names through the server.
+
+    The system may have no other resolver, and may not trust this one before it has a certificate.
+    """
     system, addresses_of = socket.getaddrinfo, cache(lambda host: server.call(Assistant.addresses, host))
 
     def resolve(host: str, *more: Any, **options: Any) -> list[Any]:

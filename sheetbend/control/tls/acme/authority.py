@@ -23,7 +23,7 @@ from sheetbend.control.tls.credentials import new_key
 
 REQUEST_SECONDS = 30
 WAIT_SECONDS = 300
-"""For a validation, and again for the certificate."""
+"""How long we wait for a validation, and again for the certificate."""
 NONCE_ROUNDS = 20
 
 Proofs = dict[str, list[str]]
@@ -43,7 +43,7 @@ class _Network(client.ClientNetwork):
     """The certificate that the next order renews (RFC 9773 §5)."""
 
     def post(self, url: str, obj: Any, **options: Any) -> requests.Response:
-        """The library would give up at a second rejected nonce."""
+        """Sends a request, and repeats it while its nonce is rejected. The library would give up at the second time."""
         if self.replaces and isinstance(obj, messages.NewOrder):
             obj = _Renewal(identifiers=obj.identifiers, replaces=self.replaces)
         for _ in range(NONCE_ROUNDS):
@@ -56,7 +56,7 @@ class _Network(client.ClientNetwork):
 
 
 class _Trusting(HTTPAdapter):
-    """requests takes trusted certificates only as a path, and has roots of its own in place of the system's."""
+    """Makes requests verify with our TLS context. By itself it takes CAs only as a path, and ignores the system's."""
 
     def __init__(self, context: ssl.SSLContext) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class _Trusting(HTTPAdapter):
 
 class Authority:
     def __init__(self, job: Job, account_key: bytes) -> None:
-        """Sends nothing yet. Raises ConfigError."""
+        """Prepares the client, and sends nothing yet. Raises ConfigError."""
         self._settings, self._binding_key = job.settings, job.binding_key()
         self._key = josepy.JWKEC(key=pem.load_pem_private_key(account_key, None))
         self._network = _Network(self._key, None, josepy.ES256, True, "sheetbend", REQUEST_SECONDS)
@@ -86,7 +86,7 @@ class Authority:
         self._client = client.ClientV2(directory, self._network)
 
     def retry_after(self, *, of_failure: bool = False) -> float:
-        """The seconds that the last response asked us to wait, or zero (RFC 9110 §10.2.3)."""
+        """Returns the seconds that the last response asked us to wait, or zero (RFC 9110 §10.2.3)."""
         if self._last is None or (of_failure and self._last.ok):
             return 0
         text = self._last.headers.get("Retry-After", "").strip()

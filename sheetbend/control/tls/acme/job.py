@@ -16,13 +16,13 @@ from sheetbend.control.tls.certificates import issued_file
 class Job(NamedTuple):
     settings: AcmeConfig
     file: Path
-    """The certificate's. The account is kept beside it."""
+    """The certificate's file. The account is kept beside it."""
     challenges: tuple[Challenge, ...]
-    """To try in turn."""
+    """The kinds of challenge to try, in order."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        """Raises ConfigError if no challenge could be answered."""
+        """Plans an attempt for this configuration. Raises ConfigError if no challenge could be answered."""
         settings = config.tls.acme
         assert settings
         places = {(listener.scheme, listener.port) for listener in config.listen}
@@ -39,7 +39,7 @@ class Job(NamedTuple):
         return cls(settings, issued_file(config.state_dir, settings), ("dns-01",) if settings.dns_hook else found)
 
     def check_files(self) -> None:
-        """Raises ConfigError."""
+        """Checks the CA file, the hook and the key for external account binding. Raises ConfigError."""
         if self.settings.ca_file:
             read_authorities(self.settings.ca_file)
         if (hook := self.settings.dns_hook) and not (os.access(hook, os.X_OK) and hook.is_file()):

@@ -51,7 +51,7 @@ def _clean_up(hook: Path, owner: str, value: str) -> None:
 
 
 def _run(hook: Path, *words: str) -> None:
-    """What it prints may hold a secret, so that goes to the log and not into the health."""
+    """Runs the hook. Its output may hold a secret, so that goes to the log and not into the health."""
     try:
         subprocess.run([hook, *words], stdin=subprocess.DEVNULL, stdout=sys.stderr, timeout=HOOK_SECONDS, check=True)
     except subprocess.CalledProcessError as error:
@@ -63,7 +63,7 @@ def _run(hook: Path, *words: str) -> None:
 
 
 def _certificate(name: str, proof: str) -> bytes:
-    """RFC 8737 §3."""
+    """Returns the certificate, with its key, that answers a tls-alpn-01 challenge (RFC 8737 §3)."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name.from_rfc4514_string("CN=ACME challenge")
     octet_string = b"\x04\x20" + hashlib.sha256(proof.encode()).digest()

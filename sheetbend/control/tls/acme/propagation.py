@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS, QUERY_SECONDS = 1, 2
 LONGEST_WAIT = 300
-"""After that we go on, since the servers that we see may be an inside view that never gets the record."""
+"""After so many seconds we go on, since the servers that we see may be an inside view that never gets the record."""
 BLIND_WAIT = 10
-"""If no server of the zone can be found or reached."""
+"""The seconds that we wait if no server of the zone can be found or reached."""
 MOST_SERVERS = 32
 
 Address = tuple[str, int]
@@ -40,7 +40,7 @@ class Zones(NamedTuple):
 
 
 async def wait_for_records(records: Mapping[str, Sequence[str]], zones: Zones) -> None:
-    """`records` has the TXT values of each owner name."""
+    """Waits until the servers of each owner name in `records` have its TXT values."""
     await asyncio.gather(*(_wait(dns.name.from_text(owner), set(values), zones) for owner, values in records.items()))
 
 
@@ -76,7 +76,7 @@ async def _servers(owner: dns.name.Name, zones: Zones) -> tuple[dns.name.Name, l
 
 
 async def _has(server: Address, owner: dns.name.Name, values: set[str]) -> bool | None:
-    """Returns None if the server gives no authoritative answer, as when we have no route to it."""
+    """Returns whether the server has the values, or None if it gives no authoritative answer or cannot be reached."""
     query = dns.message.make_query(owner, RdataType.TXT, use_edns=0, flags=0)
     try:
         reply, _ = await dns.asyncquery.udp_with_fallback(query, server[0], QUERY_SECONDS, server[1])

@@ -29,7 +29,7 @@ class _Hold(BaseModel):
 
 
 class _Counts(BaseModel):
-    """Each entry has the time at which it stops counting."""
+    """Our recent validations and certificates, each with the time at which it stops counting."""
 
     version: Literal[1] = 1
     validations: list[float] = []
@@ -37,7 +37,7 @@ class _Counts(BaseModel):
 
 
 class Quota:
-    """Each change is stored before the method returns."""
+    """Counts our orders against the authority's limits. Each change is stored before the method returns."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self._names = sorted(set(names))
@@ -49,7 +49,7 @@ class Quota:
 
     @property
     def _validations_in_an_order(self) -> int:
-        """A name and its wildcard are validated apart, and both count against the name."""
+        """The validations that one order costs a name. A name and its wildcard are validated apart, and both count."""
         return 1 + any(f"*.{name}" in self._names for name in self._names)
 
     def wait(self) -> tuple[float, str]:
@@ -65,7 +65,7 @@ class Quota:
         return 0, ""
 
     def count_validation(self) -> None:
-        """A validation counts as failed from its start, so that a crash cannot hide it."""
+        """Counts a validation as failed from its start, so that a crash cannot hide it."""
         self._counts.validations += [time.time() + HOUR] * self._validations_in_an_order
         self._save()
 
@@ -74,7 +74,7 @@ class Quota:
         self._save()
 
     def count_certificate(self, lifetime: float) -> None:
-        """It counts for half its life at most, so the regular renewal of short-lived certificates is never held up."""
+        """Counts a certificate, for half its life at most, so that renewing short-lived ones is never held up."""
         self._counts.certificates.append((time.time() + min(WEEK, lifetime / 2), self._names))
         self._save()
 

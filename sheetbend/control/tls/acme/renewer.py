@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 
 SUBJECT = "the certificate authority"
 ATTEMPT_SECONDS = 1800
-"""For a whole order, slow DNS hooks included."""
+"""The time for a whole order, slow DNS hooks included."""
 LONGEST_SLEEP = 60
-"""The clock that times a sleep stands still during a suspension."""
+"""The longest single sleep, since the clock that times it stands still during a suspension."""
 LONGEST_PAUSE = 6 * 3600
 NOTICE_SECONDS = 30
 """A first order that takes longer shows in the health."""
@@ -136,7 +136,7 @@ class Renewer:
         return outcome
 
     def _account_key(self) -> bytes:
-        """The key is the account: the authority finds the rest by it."""
+        """Returns the account's key, and makes one if there is none. The authority finds the account by it."""
 
         def checked(pem: bytes) -> bytes:
             load_pem_private_key(pem, None)
@@ -154,7 +154,7 @@ def _in_child(server: BlockingChannel, job: Job, account_key: bytes, current: Cr
 
 
 async def _sleep(seconds: float) -> None:
-    """Sleeps until either clock says so: the time of day may be set back."""
+    """Sleeps until the wall clock or the monotonic one says that the time is over, as the first may be set back."""
     end, left = time.time() + seconds, seconds
     while (left := min(left, end - time.time())) > 0:
         await asyncio.sleep(min(left, LONGEST_SLEEP))
