@@ -70,7 +70,7 @@ def _print_figures(total):
 
 def _begin(folder):
     tempfile.tempdir = folder
-    gc.set_threshold(50_000)  # a run is all short-lived cycles
+    gc.set_threshold(20_000, 20, 100)  # a run is all short-lived cycles, and the rest is cached for good
 
 
 def _search(budget, seed):

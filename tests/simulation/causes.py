@@ -323,18 +323,28 @@ def _is_unanswerable(world, outcome, began, ended, available):
     """No reply for its last name came in that time, and a resolver that asks as the manual says could have had none."""
     if not (world.flooded or any(began - WORKING_TIME <= each.at <= ended for each in sent_for(world, outcome))):
         return False  # nothing was asked
-    sent = world.upstreams.by_name[_steps(outcome)[-1]]
-    first_steps = (each for each in world.upstreams.by_name[outcome.lookup.name] if each.at >= began)
-    first_step_done = min((each.arrived_at for each in first_steps), default=began)
-    since = max(began, first_step_done) if outcome.lookup.kind == "bare" and len(outcome.upstream) > 1 else began
-    # After a reply that cannot be parsed the question is put anew, and the requests that were under way are dropped.
-    spoilt = (each.at + world.upstreams.delay(each.name) for each in sent if each.fault == "garbage")
-    since = max([since, *spoilt])
-    if any(each.at >= since and each.arrived_at < ended - world.busy for each in sent):
+    if _reply_came(world, outcome, began) < ended - world.busy:
         return False
     if outcome.lookup.kind == "hopeless" or min(ended, began + WORKING_TIME) <= world.schedule.shortage.outage / 1000:
         return True
     return _hardship(world, outcome, began - WORKING_TIME, ended)[0] >= available - MARGIN - world.busy
+
+
+def _reply_came(world, outcome, began):
+    """Returns when the resolution that began then had a good reply for the last of its names, or else infinity."""
+    earliest, latest = began + WORKING_TIME - world.moment, world.soon_after(began) + WORKING_TIME
+    came = -math.inf
+    for name in _steps(outcome):
+        sent = [each for each in world.upstreams.by_name[name] if earliest <= each.deadline <= latest]
+        sent = [each for each in sent if each.first_at >= came]
+        if not sent and name != _steps(outcome)[-1]:
+            continue  # the alias was cached
+        # After a reply that cannot be parsed the question is put anew, and the requests under way are dropped.
+        first_at = (max if any(each.fault == "garbage" for each in sent) else min)(
+            (s.first_at for s in sent), default=0
+        )
+        came = min((each.arrived_at for each in sent if each.first_at == first_at), default=math.inf)
+    return came
 
 
 def _are_down(world, by):

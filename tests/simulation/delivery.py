@@ -133,6 +133,8 @@ def _not_accepted(world, asked, failure):
     if asked.arrived_as > ended_as and _was_full(asked, session, ended):  # a QUIC client waits for credit
         return Expected.STREAM_LIMIT
     by_deadline = session.ending in (Ending.IDLE, Ending.MESSAGE_TIMEOUT, Ending.HANDSHAKE_TIMEOUT)
+    if session.ending is Ending.IDLE and (pause_began := world.unread_since(ended) + world.busy) < ended:
+        by_deadline = session.busy_at + world.tightest("idle_timeout") > pause_began  # or else it was judged before
     unread = session.stopped_in <= max(asked.arrived_in, session.opened_in) + TO_READ
     if on_time and unread and not by_deadline and asked.arrived >= world.unread_since(ended):
         return Expected.UNREAD

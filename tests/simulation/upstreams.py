@@ -41,6 +41,9 @@ class Sent:
     name: str
     is_probe: bool
     fault: str | None
+    deadline: float
+    first_at: float
+    """The deadline of its resolution, and when that first asked for this name. They tell it from others' requests."""
     arrived_at: float = math.inf
     """When a good reply reached the socket that awaited it."""
     answered_at: float | None = None
@@ -66,6 +69,7 @@ class Upstreams:
         self._note = note
         self._faults = dict(schedule.faults)
         self._requests = count()
+        self._first_at = {}
 
     def dial(self, address, port, *, stream=False):
         return _Exchange(self, address, address, self._schedule.dead_upstream and address == sample.SECOND, not stream)
@@ -107,7 +111,9 @@ class Upstreams:
             outcome = outcome[:3] + bytes([outcome[3] & 0xF0 | dns.rcode.SERVFAIL]) + outcome[4:]
         elif fault == "garbage":
             outcome = outcome[:-3]
-        sent = Sent(loop.time(), exchange.address, name, not name.endswith(".forwarded."), fault)
+        asker = getattr(getattr(done, "func", done), "__self__", None)  # the forwarder's object for this one question
+        first_at = self._first_at.setdefault(asker, loop.time())
+        sent = Sent(loop.time(), exchange.address, name, not name.endswith(".forwarded."), fault, deadline, first_at)
         self.sent.append(sent)
         self.by_name[name].append(sent)
         if fault in FAULTS:
