@@ -303,7 +303,9 @@ def _had_no_reply(world, asked, outcome, wait, own=False):
     for each in world.askers(asked):
         ends = min(own_end, each.started + WORKING_TIME) if own else each.started + wait
         if earliest <= each.started <= asked.started and ends <= asked.resolved + MARGIN:
-            available = world.ran(each.started, min(ends, asked.resolved)) - time_in_queue(world, each)
+            own_requests = _requests_of(world, outcome.lookup.name, each.started)[:1] if world.flooded else []
+            queued = max([time_in_queue(world, each), *(world.ran(each.started, sent.at) for sent in own_requests)])
+            available = world.ran(each.started, min(ends, asked.resolved)) - queued
             if _is_unanswerable(world, outcome, each.started, asked.resolved, available):
                 return True
     return False
@@ -330,13 +332,18 @@ def _is_unanswerable(world, outcome, began, ended, available):
     return _hardship(world, outcome, began - WORKING_TIME, ended)[0] >= available - MARGIN - world.busy
 
 
+def _requests_of(world, name, began):
+    """Returns the requests for a name that the resolution which began then has sent. Their deadline tells."""
+    sent = [each for each in world.upstreams.by_name[name] if each.deadline >= began + WORKING_TIME - 0.001]
+    at_once = [each for each in sent if each.deadline <= began + world.moment + WORKING_TIME]
+    return at_once or [each for each in sent if each.deadline <= world.soon_after(began) + WORKING_TIME]
+
+
 def _reply_came(world, outcome, began):
     """Returns when the resolution that began then had a good reply for the last of its names, or else infinity."""
-    earliest, latest = began + WORKING_TIME - world.moment, world.soon_after(began) + WORKING_TIME
     came = -math.inf
     for name in _steps(outcome):
-        sent = [each for each in world.upstreams.by_name[name] if earliest <= each.deadline <= latest]
-        sent = [each for each in sent if each.first_at >= came]
+        sent = [each for each in _requests_of(world, name, began) if each.first_at >= came]
         if not sent and name != _steps(outcome)[-1]:
             continue  # the alias was cached
         # After a reply that cannot be parsed the question is put anew, and the requests under way are dropped.

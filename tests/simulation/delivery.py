@@ -120,7 +120,11 @@ def _not_accepted(world, asked, failure):
         return Expected.OWN_TIMEOUT
     if not visitor.sessions:
         return _kept_out(world, asked)
-    session = visitor.sessions[-1]
+    return _not_read(world, asked, visitor.sessions[-1], failure)
+
+
+def _not_read(world, asked, session, failure):
+    visitor = asked.visitor
     if visitor.plan.kind in HTTP2 + QUIC:
         ended, ended_as = session.input_ended_at, session.input_ended_as
     else:
