@@ -87,6 +87,7 @@ ROWS = {
     "doh-resumed": Row("DoH session, resumed", "https", _resumed, "kresd"),
     "doq-resumed": Row("DoQ session, resumed", "quic", _resumed, "kresd"),
     "post-quantum": Row("DoT session, post-quantum", "tls", partial(loads.sessions, groups=BROWSER), "kresd"),
+    "doq-post-quantum": Row("DoQ session, post-quantum", "quic", partial(loads.sessions, groups=BROWSER), "kresd"),
     "h3-session": Row("DoH3 session", "h3", loads.sessions, None),
     "h3": _cached("Cached, DoH3", "h3", loads.own_load, None),
 }

@@ -1,7 +1,6 @@
 """Our subclasses of aioquic's connections. Every use of a private part of aioquic is in this file."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from aioquic import tls
@@ -12,7 +11,7 @@ from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE, QuicConfigura
 from aioquic.quic.connection import QuicConnection, QuicReceiveContext
 from aioquic.quic.packet_builder import QuicPacketBuilder
 from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
-from aioquic.quic.stream import QuicStreamSender
+from aioquic.quic.stream import QuicStream, QuicStreamSender
 
 from boundary.pauses import postponed
 
@@ -22,20 +21,38 @@ CLOCK_TICK = 0.001
 """The resolution of uvloop's clock and timers."""
 UNIDIRECTIONAL_STREAMS = 8
 """How many a client may open. HTTP/3 needs three, and some clients open a few more to see that they are ignored."""
+SMALLEST_STREAM_FRAME = 24
+"""Less room than this in a packet would hold little but a frame's own header."""
 WASTED_BYTES = 512
 """This many bytes of a packet that are not new stream data count as one more frame that brings no answer."""
+CONNECTION_IDS = 3
+"""How many connection IDs each side holds of the other: one in use, and spares for a change of network."""
 
-_SILENT = logging.Logger("quic", logging.CRITICAL)
-"""aioquic warns of every client's mistake, which would let anyone fill the log."""
+
+class _Silence:
+    """Stands in for aioquic's logger. It warns of every client's mistake, which would let anyone fill the log."""
+
+    def debug(self, *_: object) -> None:
+        pass
+
+    info = warning = error = debug
 
 
 class QuicClientEngine(QuicConnection):
     """The client's end of a QUIC connection."""
 
+    groups: Sequence[tls.Group] = ()
+    """The key exchanges to offer, in place of aioquic's own list. Set it before `connect`."""
+
     @property
     def stream_credit(self) -> int:
         """How many more requests the server allows now. aioquic would queue any beyond that."""
         return self._remote_max_streams_bidi - self.get_next_available_stream_id() // 4
+
+    def _initialize(self, peer_cid: bytes) -> None:
+        super()._initialize(peer_cid)
+        if self.groups:
+            self.tls._supported_groups = list(self.groups)
 
 
 class HandshakePolicy(Protocol):
@@ -89,8 +106,9 @@ class QuicServerEngine(QuicConnection):
         self._most_streams = stream_limit
         self._credit_withheld = 0
         self.host_cid = self._local_initial_source_connection_id = self._host_cids[0].cid = new_id()
+        self._local_active_connection_id_limit = CONNECTION_IDS
         self._ack_delay = 0
-        self._logger = _SILENT  # type: ignore[assignment]
+        self._logger = _Silence()  # type: ignore[assignment]
         self._loss._pacer = _Pacer(max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE)
         self._local_max_streams_bidi.value = self._local_max_streams_bidi.sent = stream_limit
         self._local_max_streams_uni.value = self._local_max_streams_uni.sent = UNIDIRECTIONAL_STREAMS
@@ -119,12 +137,12 @@ class QuicServerEngine(QuicConnection):
     def incomplete_bytes(self) -> int:
         """An upper bound on the received bytes that aioquic holds because others are missing."""
         held = self._local_max_data.used - self._local_max_data_consumed
-        for stream in self._crypto_streams.values():
-            held += stream.receiver.highest_offset - stream.receiver.starting_offset()
-        if self.tls.has_unprocessed_data:  # a part of one TLS message, which is no more than has arrived
-            arrived = sum([stream.receiver.starting_offset() for stream in self._crypto_streams.values()])
-            held += min(arrived, tls.MAX_HANDSHAKE_MESSAGE_SIZE)
-        return held
+        in_order = 0
+        for receiver in self._tls_receivers:
+            in_order += receiver.starting_offset()
+            held += receiver.highest_offset
+        # aioquic does not tell how much it holds of an incomplete TLS message.
+        return held - in_order + (min(in_order, tls.MAX_HANDSHAKE_MESSAGE_SIZE) if self.tls.has_unprocessed_data else 0)
 
     def end_stream(self, stream_id: int, data: bytes) -> QuicStreamSender | None:
         """Queues all that a stream will carry, and returns its sending half, or None if the client has cancelled it."""
@@ -149,6 +167,10 @@ class QuicServerEngine(QuicConnection):
         ends = [event for event in iter(self.next_event, None) if isinstance(event, events.ConnectionTerminated)]
         return ends[0].error_code if ends else None
 
+    def discard(self) -> None:
+        """Frees the connection, keys included. aioquic's callbacks form cycles, which would wait for the collector."""
+        vars(self).clear()
+
     # Overrides.
 
     def close(self, error_code: int = 0, frame_type: int | None = None, reason_phrase: str = "") -> None:
@@ -167,6 +189,7 @@ class QuicServerEngine(QuicConnection):
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
         self.tls._server_handle_hello = self._handle_hello  # type: ignore[method-assign]
+        self._tls_receivers = [stream.receiver for stream in self._crypto_streams.values()]
         self._handshake_deadline = None  # the session has its own, which can be configured
         if self._retried:
             self._network_paths[0].is_validated = True  # RFC 9000 §8.1.2
@@ -183,6 +206,7 @@ class QuicServerEngine(QuicConnection):
         self._install_key(*key)
 
     def _replenish_connection_ids(self) -> None:
+        self._remote_active_connection_id_limit = min(self._remote_active_connection_id_limit, CONNECTION_IDS)
         known = len(self._host_cids)
         super()._replenish_connection_ids()
         for added in self._host_cids[known:]:
@@ -202,6 +226,18 @@ class QuicServerEngine(QuicConnection):
         self._local_max_streams_bidi.value -= withheld - self._credit_withheld
         self._credit_withheld = withheld
         super()._write_connection_limits(builder, space)
+
+    def _write_stream_frame(
+        self, builder: QuicPacketBuilder, space: QuicPacketSpace, stream: QuicStream, max_offset: int
+    ) -> int:
+        """Spares aioquic two attempts that write nothing: on a full packet, and on a stream that is all sent."""
+        if builder.remaining_flight_space < SMALLEST_STREAM_FRAME:
+            return 0
+        new_bytes = QuicConnection._write_stream_frame(self, builder, space, stream, max_offset)
+        # New bytes go after all that is sent again. If neither the packet nor flow control cut them, none are left.
+        if new_bytes and builder.remaining_flight_space > 0 and stream.sender.highest_offset < max_offset:
+            stream.sender.buffer_is_empty = True
+        return new_bytes
 
 
 def acknowledged_bytes(sender: QuicStreamSender) -> int:

@@ -13,7 +13,7 @@ from ipaddress import ip_address
 
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.tls import SessionTicket
+from aioquic.tls import Group, SessionTicket
 from cryptography import x509
 from OpenSSL import crypto
 from service_identity import CertificateError, VerificationError
@@ -44,6 +44,8 @@ class QuicPeer:
         self.configuration = QuicConfiguration(
             alpn_protocols=[alpn], server_name=name, migrate_to_preferred_address=False, verify_mode=ssl.CERT_NONE
         )
+        self.groups: Sequence[Group] = ()
+        """The key exchanges to offer, if not aioquic's own."""
         self._name = name
         self._trust = trust
 
@@ -94,6 +96,7 @@ class QuicClient(Connection):
         self.quic = QuicClientEngine(
             configuration=replace(peer.configuration, session_ticket=ticket), session_ticket_handler=self._keep
         )
+        self.quic.groups = peer.groups
         self._socket: socket.SocketType | None = None
         self._timer: Alarm | None = None
         self._soon: asyncio.Handle | None = self.loop.call_soon(self._open)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from aioquic.h3.connection import FrameType, encode_frame
-from aioquic.tls import SessionTicket
+from aioquic.tls import Group, SessionTicket
 from cryptography import x509
 
 from boundary.exchange import Failure
@@ -19,6 +19,14 @@ from transports.client.http3 import Http3Connection
 from transports.client.quic import QuicClient, QuicPeer
 from transports.client.trust import Trust
 
+GROUPS = {
+    "X25519MLKEM768": Group.X25519MLKEM768,
+    "X25519": Group.X25519,
+    "P-256": Group.SECP256R1,
+    "P-384": Group.SECP384R1,
+}
+"""aioquic's key exchanges, by OpenSSL's names. Its own first choice is post-quantum, which only some servers take."""
+
 
 class QuicServer(QuicPeer):
     """What the benchmark's sessions to one server share."""
@@ -28,6 +36,7 @@ class QuicServer(QuicPeer):
         self.tickets = Tickets[SessionTicket](resume)
         super().__init__(self.verifier.name, target.endpoint.port, Trust(""), alpn)
         self.configuration.idle_timeout = max(60, 2 * target.timeout)
+        self.groups = [GROUPS[name.lstrip("*")] for name in target.groups.split(":")]
 
     def verify(self, sent: Sequence[x509.Certificate]) -> Failure | None:
         return self.verifier.check(sent[0], lambda: sent)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime, timedelta
 
 import dns.edns
 import dns.message
@@ -12,6 +13,8 @@ import dns.rdatatype
 import pytest
 import uvloop
 from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from h2.settings import SettingCodes
 from hyperframe.frame import DataFrame, HeadersFrame
 
@@ -274,6 +277,21 @@ async def test_no_query_goes_to_a_server_that_is_not_verified(scheme, fault, ide
         for _ in range(2):  # the second must not slip through on a resumed session
             assert (await once(exchange)).cause is Cause.UNTRUSTED
         assert not server.calls
+
+
+@pytest.mark.parametrize("scheme", ["tls", "quic"])
+async def test_a_self_signed_certificate_that_is_marked_as_a_ca_can_be_trusted(scheme, tmp_path):
+    """`openssl req -x509` makes these, and aioquic's own verifier refuses them."""
+    identity, name = Identity(tmp_path), x509.Name.from_rfc4514_string("CN=dns.example")
+    key, now = load_pem_private_key(identity.key_file.read_bytes(), None), datetime.now(UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("dns.example")]), False)
+    certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, SHA256())
+    identity.cert_file.write_bytes(certificate.public_bytes(Encoding.PEM))
+    async with Scripted(scheme, identity) as server:
+        exchange = exchange_for(server.url + "#dns.example", Trust(identity.cert_file.read_text()))
+        assert isinstance(await once(exchange), bytes)
+        exchange.close()
 
 
 @pytest.mark.parametrize("scheme", ENCRYPTED)

@@ -11,7 +11,7 @@ import pytest
 from tests.support.clients.tls import Tls, tls_context
 from tests.support.quic_lab import credentials
 from transports.server import tickets
-from transports.server.quic.seal import Seal
+from transports.server.quic.ticket_cipher import TicketCipher
 from transports.server.tickets import TICKET_SECONDS, TicketKeys
 from transports.server.tls import ServerTls
 
@@ -98,8 +98,8 @@ def test_a_ticket_outlasts_a_renewal_but_not_a_new_wish_for_certificates(connect
 
 def test_quics_tickets_follow_the_same_keys(clock):
     keys = TicketKeys()
-    sealed, first = Seal(keys, "test").close(b"content"), keys.current()[0]
+    sealed, first = TicketCipher(keys, "test").encrypt(b"content"), keys.current()[0]
     clock.periods = 0.9
-    assert Seal(keys, "test").open(sealed) == b"content" and keys.current()[0] != first
+    assert TicketCipher(keys, "test").decrypt(sealed) == b"content" and keys.current()[0] != first
     clock.periods = 2
     assert first not in keys.current()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from typing import Protocol
 
+from transports.quic_engine import ACK_DELAY
 from transports.server.udp_socket import Route, UdpSocket
 
 REMEMBERED_IDS, REMEMBERED_FOR = 16384, 60
@@ -14,8 +15,10 @@ CLOSE_REPEATS = 3
 """How often a CONNECTION_CLOSE is sent again to a client that goes on sending."""
 
 
-class DatagramReceiver(Protocol):
+class TableEntry(Protocol):
     def receive(self, datagrams: list[tuple[bytes, Route]]) -> None: ...
+
+    def flush(self) -> None: ...
 
 
 class ConnectionTable:
@@ -23,22 +26,36 @@ class ConnectionTable:
 
     def __init__(self, udp: UdpSocket, emptied: Callable[[], None]) -> None:
         self.udp = udp
-        self.by_id: dict[bytes, DatagramReceiver] = {}
-        self.unproven: set[DatagramReceiver] = set()
+        self.by_id: dict[bytes, TableEntry] = {}
+        self.unproven: set[TableEntry] = set()
         """Handshakes whose address may be forged."""
+        self.delayed: dict[TableEntry, None] = {}
+        """The connections that keep something back, such as an acknowledgement, in the hope of an answer to join."""
+        self._flush_timer: asyncio.TimerHandle | None = None
         self._emptied = emptied
-        self._ids: dict[DatagramReceiver, set[bytes]] = {}
+        self._ids: dict[TableEntry, set[bytes]] = {}
         self._closed: OrderedDict[bytes, tuple[float, Iterator[tuple[bytes, Route]]]] = OrderedDict()
 
-    def add_id(self, connection: DatagramReceiver, connection_id: bytes) -> None:
+    def add_id(self, connection: TableEntry, connection_id: bytes) -> None:
         self._ids.setdefault(connection, set()).add(connection_id)
         self.by_id[connection_id] = connection
 
-    def remove_id(self, connection: DatagramReceiver, connection_id: bytes) -> None:
+    def remove_id(self, connection: TableEntry, connection_id: bytes) -> None:
         self._ids[connection].discard(connection_id)
         self.by_id.pop(connection_id, None)
 
-    def remove(self, connection: DatagramReceiver, closing: list[tuple[bytes, Route]]) -> None:
+    def delay(self, connection: TableEntry) -> None:
+        """Flushes a connection within `ACK_DELAY`, unless it leaves `delayed`. Most do, so they share one timer."""
+        self.delayed[connection] = None
+        if self._flush_timer is None:
+            self._flush_timer = asyncio.get_running_loop().call_later(ACK_DELAY, self._flush)
+
+    def _flush(self) -> None:
+        due, self.delayed, self._flush_timer = self.delayed, {}, None
+        for connection in due:
+            connection.flush()
+
+    def remove(self, connection: TableEntry, closing: list[tuple[bytes, Route]]) -> None:
         """Forgets a connection, sends the datagrams of its CONNECTION_CLOSE, and keeps them for `repeat_close`."""
         for data, route in closing:
             self.udp.send(data, route)
@@ -52,7 +69,11 @@ class ConnectionTable:
         while len(self._closed) > REMEMBERED_IDS:
             self._closed.popitem(last=False)
         self.unproven.discard(connection)
+        self.delayed.pop(connection, None)
         if not self.by_id:
+            if self._flush_timer:
+                self._flush_timer.cancel()
+                self._flush_timer = None
             self._emptied()
 
     def repeat_close(self, connection_id: bytes, received_bytes: int) -> bool:

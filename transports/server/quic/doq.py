@@ -15,6 +15,7 @@ _OPT_START = b"\0\0\x29"
 _OPT_HEAD_BYTES = 11
 _OPTION_HEAD = struct.Struct("!HH")
 _TCP_KEEPALIVE = 11
+_ONE_QUERY = "a stream carries one query"
 
 
 class DoqApplication(QuicApplication):
@@ -27,14 +28,16 @@ class DoqApplication(QuicApplication):
         rejected=DoqError.EXCESSIVE_LOAD,
     )
 
-    def check_start(self, data: bytes | bytearray) -> None:
+    def check_start(self, data: bytearray) -> None:
         if len(data) > 2 + int.from_bytes(data[:2]):
-            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "a stream carries one query")
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, _ONE_QUERY)
 
     def query(self, data: bytes) -> tuple[bytes, Client]:
-        self.check_start(data)
-        wire = data[2:]
-        if len(wire) < int.from_bytes(data[:2]) or not is_query(wire):
+        wire, length = data[2:], int.from_bytes(data[:2])
+        # kdig 3.2 sends a lost query again with zero for its length. The end of the stream tells the true one.
+        if length and len(wire) > length:
+            raise ProtocolViolation(DoqError.PROTOCOL_ERROR, _ONE_QUERY)
+        if len(wire) < length or not is_query(wire):
             raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "the stream ended without a whole query")
         if not wire.startswith(doq.MESSAGE_ID):
             raise ProtocolViolation(DoqError.PROTOCOL_ERROR, "the message ID must be 0")

@@ -7,7 +7,7 @@ from aioquic import tls
 from aioquic.buffer import BufferWriter
 
 from transports.server.credentials import key_digest, place_for
-from transports.server.quic.seal import Seal
+from transports.server.quic.ticket_cipher import TicketCipher
 from transports.server.tickets import TICKET_SECONDS
 from transports.server.tls import ServerTls
 
@@ -28,7 +28,7 @@ class QuicHandshake:
         self._server = server
         self._can_resume = False
         self._resumed_key = b""
-        self._tickets = Seal(server.tickets, f"QUIC session ticket 2 {alpn} {asks:d}")
+        self._tickets = TicketCipher(server.tickets, f"QUIC session ticket 2 {alpn} {asks:d}")
 
     def read_hello(self, hello: bytes, context: tls.Context) -> None:
         extensions = hello_extensions(hello)
@@ -59,14 +59,14 @@ class QuicHandshake:
         secret = tls.hkdf_expand_label(algorithm, master, b"resumption", b"", algorithm.digest_size)
         session = schedule.cipher_suite.to_bytes(2) + self.client_key(context).ljust(KEY_BYTES, b"\0") + secret
         ticket = tls.NewSessionTicket(
-            TICKET_SECONDS, int.from_bytes(os.urandom(4)), ticket=self._tickets.close(session)
+            TICKET_SECONDS, int.from_bytes(os.urandom(4)), ticket=self._tickets.encrypt(session)
         )
         message = BufferWriter()
         tls.push_new_session_ticket(message, ticket)
         return bytes(message)
 
     def read_ticket(self, ticket: bytes) -> tls.SessionTicket | None:
-        session = self._tickets.open(ticket)
+        session = self._tickets.decrypt(ticket)
         if session is None:
             return None
         key = session[2 : 2 + KEY_BYTES]

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from functools import cached_property
 
 from aioquic.quic import events
 from aioquic.quic.connection import get_transport_parameters
@@ -21,7 +20,7 @@ from transports.server.quic.application import ProtocolViolation, QuicApplicatio
 from transports.server.quic.connections import ConnectionTable
 from transports.server.quic.handshake import QuicHandshake
 from transports.server.quic.packets import is_initial
-from transports.server.quic.requests import RequestStreams, StreamEvent
+from transports.server.quic.requests import STREAM_EVENTS, RequestStreams, StreamEvent
 from transports.server.quic.responses import ResponseStreams
 from transports.server.udp_socket import Route
 
@@ -34,12 +33,12 @@ FRAMES_PER_ANSWER = 8
 MOST_INITIALS = 64
 """How many datagrams with an Initial packet a connection takes. A handshake needs a few, but anyone can repeat one."""
 
+_CLOSED, _CLOSING, _MESSAGE, _READER = State.CLOSED, State.CLOSING, Wait.MESSAGE, Wait.READER
+"""Each datagram looks at these, and an enum's members are slow to reach."""
+
 
 class QuicLink:
     """An answer counts as delivered once the client has acknowledged all of it, and we do not close before that."""
-
-    session: Session
-    _responses: ResponseStreams
 
     def __init__(
         self,
@@ -62,6 +61,7 @@ class QuicLink:
         """None until the handshake is complete."""
         self._violation: ProtocolViolation | None = None
         self._initials = 0
+        self._ping_interval = 0.0
         self._stop_acknowledged = False
         """Whether the client has acknowledged the PING with which we began to stop."""
         self._loop = asyncio.get_running_loop()
@@ -70,20 +70,21 @@ class QuicLink:
         """Since when a response has been on its way without an acknowledgement."""
         self._allowance = Allowance(frontend, self._now)
         self._timer: Alarm | None = None
-        self._timer_at = self._due_at = self._transmit_at = math.inf
+        self._timer_at = self._due_at = math.inf
 
     # The listener's side.
 
     def attach(self, session: Session) -> None:
+        """Gives the link its session, which comes before the first datagram."""
         self.session = session
         self._responses = ResponseStreams(self._engine, session)
 
     def receive(self, datagrams: list[tuple[bytes, Route]]) -> None:
         datagrams = [each for each in datagrams if not is_initial(each[0]) or self._takes_initial()]
-        if self.session.state is State.CLOSED or not datagrams:
+        if self.session.state is _CLOSED or not datagrams:
             return
         try:
-            engine, now = self._engine, self._tick()
+            engine, now, in_handshake = self._engine, self._tick(), not self._requests
             for data, route in datagrams:
                 engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
             self._handle_events()
@@ -93,19 +94,30 @@ class QuicLink:
                 self._handle_close()
                 return
             if progress:
-                self.session.received(Wait.READER)
+                self.session.received(_READER)
                 self._allowance.left += FRAMES_PER_ANSWER + progress // 128
             # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
-            urgent = engine.wasted_frames or responses.unsent or engine.short_of_streams or not self._requests
+            # So can the end of the handshake, if the first query came with it.
+            urgent = responses.unsent or engine.short_of_streams or not self._requests
             if engine.wasted_frames:
+                urgent = urgent or not (in_handshake and self.session.pending)
                 self._charge()
             if urgent:
                 self._transmit()
             else:
-                self._transmit_at = min(self._transmit_at, now + ACK_DELAY)
+                self._connections.delay(self)
             self._review()
         except Exception:
             self.session.fail()
+
+    def flush(self) -> None:
+        if self.session.state is not _CLOSED:
+            try:
+                self._tick()
+                self._transmit()
+                self._review()
+            except Exception:
+                self.session.fail()
 
     # The session's side: boundary.session.Link.
 
@@ -125,8 +137,8 @@ class QuicLink:
         self._requests.application.go_away()
         self._engine.send_ping(SHUTDOWN_PING)
         self.session.expect(Wait.LAST_QUERIES)
-        self._transmit_at = self._tick()  # not now: we may be in the middle of a read
-        self._arm(self._now)
+        self._connections.delay(self)
+        self._arm(self._tick())  # it is sent in the next tick, since we may be in the middle of a read
 
     def finish(self) -> None:
         assert self._requests
@@ -139,11 +151,13 @@ class QuicLink:
     def release(self) -> None:
         if self._timer:
             self._timer.disarm()
+            self._timer = None
         closing: list[tuple[bytes, Route]] = []
         try:
             closing = self._close_connection()
         finally:
             self._connections.remove(self, closing)
+            self._engine.discard()
 
     # Input.
 
@@ -155,7 +169,7 @@ class QuicLink:
 
     def _handle_events(self) -> None:
         while event := self._engine.next_event():
-            if isinstance(event, StreamEvent):
+            if isinstance(event, STREAM_EVENTS):
                 self._handle_stream(event)
             elif isinstance(event, events.HandshakeCompleted):
                 self._begin()
@@ -225,7 +239,7 @@ class QuicLink:
     def _transmit(self) -> None:
         """A datagram that the system refuses is lost like any other, and repaired like any other."""
         engine, send = self._engine, self._connections.udp.send
-        self._transmit_at = math.inf
+        self._connections.delayed.pop(self, None)
         for data, route in engine.datagrams_to_send(self._now):
             send(data, route)
             self._sent_at = self._now
@@ -251,22 +265,26 @@ class QuicLink:
     def _review(self) -> None:
         """Brings the state, the deadlines and the count of held bytes in line with what is buffered."""
         engine, session, requests, responses = self._engine, self.session, self._requests, self._responses
-        if session.state is State.CLOSED:
+        if session.state is _CLOSED:
             return
-        closing = session.state is State.CLOSING
+        closing = session.state is _CLOSING
         if closing and not responses.unacknowledged:
             session.close(Ending.SHUTDOWN)
             return
         arriving = engine.incomplete_bytes + (requests.arriving_bytes if requests else 0)
         if self._stop_acknowledged and not arriving:
             session.end_input()
-        (session.expect if arriving and session.accepting else session.received)(Wait.MESSAGE)
-        (session.expect if responses.unsent or closing else session.received)(Wait.READER)
+        if arriving and session.accepting:
+            session.expect(_MESSAGE)
+        else:
+            session.received(_MESSAGE)
+        if responses.unsent or closing:
+            session.expect(_READER)
+        else:
+            session.received(_READER)
         awaiting = responses.unacknowledged and engine.awaits_acknowledgement
         self._awaiting_since = min(self._awaiting_since, self._now) if awaiting else math.inf
-        if self._transmit_at < math.inf:  # that is soon enough for whatever else is due
-            self._arm(self._transmit_at)
-        else:
+        if self not in self._connections.delayed:  # otherwise the flush is soon enough for whatever is due
             self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))
         spare_streams = max(0, engine.open_requests - len(engine.resolving))
         session.gate.hold(session, arriving + responses.held_bytes + spare_streams * STREAM_BYTES)
@@ -279,13 +297,13 @@ class QuicLink:
 
     def _ping_at(self) -> float:
         """While answers are owed, neither side's idle timeout may pass (RFC 9000 §10.1.2)."""
-        return self._sent_at + self._ping_interval if self.session.pending else math.inf
-
-    @cached_property
-    def _ping_interval(self) -> float:
-        ours = self._engine.configuration.idle_timeout
-        theirs = get_transport_parameters(self._engine.tls.received_extensions or []).max_idle_timeout
-        return max(min(ours, theirs / 1000 if theirs else ours) / 3, SHORTEST_KEEPALIVE)
+        if not self.session.pending:
+            return math.inf
+        if not self._ping_interval:  # a session that gets only quick answers never needs it
+            ours = self._engine.configuration.idle_timeout
+            theirs = get_transport_parameters(self._engine.tls.received_extensions or []).max_idle_timeout
+            self._ping_interval = max(min(ours, theirs / 1000 if theirs else ours) / 3, SHORTEST_KEEPALIVE)
+        return self._sent_at + self._ping_interval
 
     def _vanishes_at(self) -> float:
         """Returns when a client that owes us an acknowledgement, and stays silent, counts as gone."""
@@ -305,7 +323,7 @@ class QuicLink:
         self._now = max(self._tick(), self._timer_at)  # a timer may fire a little early
         self._timer_at = math.inf
         engine, session = self._engine, self.session
-        if session.state is State.CLOSED:
+        if session.state is _CLOSED:
             return
         if self._due_at > self._now:
             self._arm(self._due_at)

@@ -19,7 +19,7 @@ from transports.server.frontend import Frontend
 from transports.server.proxy import unwrap_datagram
 from transports.server.quic import packets
 from transports.server.quic.application import QuicApplication
-from transports.server.quic.connections import ConnectionTable, DatagramReceiver
+from transports.server.quic.connections import ConnectionTable, TableEntry
 from transports.server.quic.doq import DoqApplication
 from transports.server.quic.handshake import QuicHandshake
 from transports.server.quic.http3 import Http3Application
@@ -92,7 +92,7 @@ class QuicListener:
 
     def _dispatch(self, datagrams: list[tuple[bytes, Route]]) -> None:
         proxies = self.frontend.proxy.protocol_from
-        arrivals: dict[DatagramReceiver, list[tuple[bytes, Route]]] = {}
+        arrivals: dict[TableEntry, list[tuple[bytes, Route]]] = {}
         unmatched = []
         for data, route in datagrams:
             address = route[0][0]

@@ -2,7 +2,7 @@
 
 from aioquic.buffer import Buffer
 from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE
-from aioquic.quic.crypto import CryptoError, CryptoPair
+from aioquic.quic.crypto import INITIAL_CIPHER_SUITE, INITIAL_SALT_VERSION_1, CryptoContext, CryptoError, CryptoPair
 from aioquic.quic.packet import (
     QuicErrorCode,
     QuicFrameType,
@@ -13,6 +13,7 @@ from aioquic.quic.packet import (
     pull_quic_header,
 )
 from aioquic.quic.packet_builder import QuicPacketBuilder
+from aioquic.tls import cipher_suite_hash, hkdf_expand_label, hkdf_extract
 
 VERSION = QuicProtocolVersion.VERSION_1
 ID_BYTES = 8
@@ -62,16 +63,21 @@ class Initial:
 
     def decrypts(self) -> bool:
         """Tells whether the packet is whole and well formed. Deriving its keys costs several times a Retry."""
-        self._keys = CryptoPair()
-        self._keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
+        # Only the client's keys are needed (RFC 9001 §5.2), which is half the work of `setup_initial`.
+        keys, sha256 = CryptoContext(), cipher_suite_hash(INITIAL_CIPHER_SUITE)
+        initial_secret = hkdf_extract(sha256, INITIAL_SALT_VERSION_1, self.header.destination_cid)
+        secret = hkdf_expand_label(sha256, initial_secret, b"client in", b"", sha256.digest_size)
+        keys.setup(cipher_suite=INITIAL_CIPHER_SUITE, secret=secret, version=VERSION)
         try:
-            self._keys.decrypt_packet(self.data[: self.header.packet_length], self._payload_at, 0)
+            keys.decrypt_packet(self.data[: self.header.packet_length], self._payload_at, 0)
         except CryptoError:
             return False
         return True
 
     def refusal(self) -> bytes:
-        """Returns a datagram that refuses the connection (RFC 9000 §5.2.2). Call `decrypts` first."""
+        """Returns a datagram that refuses the connection (RFC 9000 §5.2.2)."""
+        keys = CryptoPair()
+        keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
         builder = QuicPacketBuilder(
             host_cid=self.header.destination_cid,
             peer_cid=self.header.source_cid,
@@ -79,7 +85,7 @@ class Initial:
             max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE,
             version=VERSION,
         )
-        builder.start_packet(QuicPacketType.INITIAL, self._keys)
+        builder.start_packet(QuicPacketType.INITIAL, keys)
         frame = builder.start_frame(QuicFrameType.TRANSPORT_CLOSE, capacity=4)
         for field in (QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING, 0):  # the last is the reason's length
             frame.push_uint_var(field)

@@ -1,7 +1,6 @@
 """The client's streams, from their first byte until each is a query or has been turned away."""
 
 from aioquic.quic import events
-from aioquic.quic.connection import stream_is_unidirectional
 
 from boundary.items import Query
 from boundary.session import Session, Wait
@@ -10,6 +9,9 @@ from transports.server.quic.application import QuicApplication, RequestRejected
 from transports.server.quic.responses import ResponseStreams
 
 StreamEvent = events.StreamDataReceived | events.StreamReset | events.StopSendingReceived
+STREAM_EVENTS = events.StreamDataReceived, events.StreamReset, events.StopSendingReceived
+_UNIDIRECTIONAL = 2
+"""This bit of a stream's ID (RFC 9000 §2.1)."""
 
 
 class RequestStreams:
@@ -33,7 +35,7 @@ class RequestStreams:
     def handle(self, event: StreamEvent) -> None:
         """Handles an event on a stream, or raises ProtocolViolation. After STOP_SENDING, aioquic resets our half."""
         stream_id = event.stream_id
-        if stream_is_unidirectional(stream_id):
+        if stream_id & _UNIDIRECTIONAL:
             self._engine.wasted_frames += 1
             self.application.handle_unidirectional(event)
         elif isinstance(event, events.StreamDataReceived):
@@ -76,7 +78,8 @@ class RequestStreams:
                 self._session.gate.ledger.limits["queries_per_session"] += 1
                 self._turn_away(stream_id, ended)
             elif ended:
-                self._queries.append((stream_id, *self.application.query(self._take(stream_id) + data)))
+                wire, client = self.application.query(self._take(stream_id) + data if self.arriving else data)
+                self._queries.append((stream_id, wire, client))
                 self._engine.resolving.add(stream_id)
                 self.first_unaccepted = max(self.first_unaccepted, stream_id + 4)
             else:

@@ -24,6 +24,7 @@ VIOLATIONS = {
     "a response": {"data": frame(b"\0\0\x80" + QUERY[3:])},
     "two queries": {"data": frame(QUERY) * 2},
     "two queries and no FIN": {"data": frame(QUERY) * 2, "end": False},
+    "an empty message and a query": {"data": frame(b"") + frame(QUERY)},
     "keepalive": {"data": with_options(PADDING, KEEPALIVE)},
     "one-way stream": {"stream": 2},
 }
@@ -53,3 +54,12 @@ async def test_other_messages_are_for_the_resolver_to_judge(data):
     peer.send(data)
     await sleep(1)
     assert [wire for _, wire, _ in lab.asked] == [data[2:]]
+
+
+@in_virtual_time
+async def test_a_query_that_kdig_sends_again_with_zero_for_its_length_is_answered():
+    lab = Lab()
+    peer = await lab.connect()
+    stream = peer.send(b"\0\0" + QUERY)
+    await sleep(1)
+    assert ([wire for _, wire, _ in lab.asked], peer.answer(stream), lab.endings) == ([QUERY], ANSWER, [])

@@ -15,6 +15,8 @@ OVERRIDES = [
     (engine.QuicServerEngine, QuicConnection, "_payload_received"),
     (engine.QuicServerEngine, QuicConnection, "_write_connection_limits"),
     (engine.QuicServerEngine, QuicConnection, "_replenish_connection_ids"),
+    (engine.QuicServerEngine, QuicConnection, "_write_stream_frame"),
+    (engine.QuicClientEngine, QuicConnection, "_initialize"),
     (engine.ControlStreams, H3Connection, "_get_local_settings"),
     (engine._Pacer, QuicPacketPacer, "update_rate"),
 ]
@@ -28,7 +30,15 @@ def test_what_we_override_is_still_there(ours, theirs, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["_ack_delay", "_logger", "_handshake_deadline", "_pacer", "_local_initial_source_connection_id"]
+    "name",
+    [
+        "_ack_delay",
+        "_logger",
+        "_handshake_deadline",
+        "_pacer",
+        "_local_active_connection_id_limit",
+        "_local_initial_source_connection_id",
+    ],
 )
 def test_what_we_assign_is_still_read(name):
     """An assignment to a name that has gone would fail silently."""

@@ -1,6 +1,8 @@
 """What DoQ and HTTP/3 share: delivery, endings, credit and floods."""
 
+import gc
 import random
+import weakref
 from asyncio import sleep
 
 import pytest
@@ -26,6 +28,34 @@ async def test_a_quick_answer_and_the_acknowledgement_share_one_datagram(scheme)
     assert len(lab.sent) == 1
     assert lab.asked[0][2][:5] == ("127.0.0.1", scheme, True, False, False)
     assert lab.gate.buffered_bytes == 0
+
+
+@in_virtual_time
+async def test_the_end_of_the_handshake_and_a_quick_first_answer_share_one_datagram(scheme):
+    lab = Lab(scheme)
+    peer = lab.peer()
+    stream = peer.send()
+    await sleep(2.5 * LATENCY)
+    lab.sent.clear()
+    await sleep(1)
+    assert (peer.answer(stream), len(peer.tickets), len(lab.sent)) == (ANSWER, 1, 1)
+
+
+@in_virtual_time
+async def test_a_closed_connection_is_freed_without_the_garbage_collector(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    engine = weakref.ref(next(iter(lab.listener.connections.by_id.values()))._engine)
+    gc.disable()
+    try:
+        peer.send()
+        await sleep(1)
+        peer.quic.close()
+        peer.soon()
+        await sleep(1)
+        assert engine() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("before_fin", [False, True])
