@@ -22,7 +22,8 @@ from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
 from sheetbend.console.admin_port import AdminPort
 from sheetbend.control.nodes import LocalNode
-from sheetbend.control.plane import ConfigSource, ControlPlane
+from sheetbend.control.plane import ControlPlane
+from sheetbend.control.reloader import ConfigSource
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
 from sheetbend.control.tls.selfmade import CA_FILE
@@ -134,7 +135,7 @@ class Server:
         """
         self._check_serving()
         source = None if config is None else _with_state_dir(_source_of(config), self._plane.config)
-        return await self._plane.reload(source)
+        return await self._plane.reloader.reload(source)
 
     async def flush(self, name: str | dns.name.Name = ".") -> int:
         """Forgets the name, the names below it and the aliases that lead there. Returns the number of answers."""
@@ -163,7 +164,7 @@ class Server:
             self._admin = AdminPort(plane)
             self._node = Node(replace(running), self._layers, host, Outputs(plane.record, self._on_fault))
             self._held.enter_context(held.pop_all())
-        self._started, self._gate = True, self._node.gate
+        self._started = True
         plane.nodes.handles.append(handle := LocalNode(self._node))
         await self._node.start(handle.hand_over(sockets.of_worker(0))())
         await self._held.enter_async_context(plane.control_socket)

@@ -7,7 +7,7 @@ from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
 
 
-def read_authorities(path: Path) -> str:
+def read_ca_file(path: Path) -> str:
     """Returns a file's CA certificates as PEM text that all our TLS libraries accept. Raises ConfigError."""
     pem = read_text(path).encode("ascii", "replace").decode()  # bundles have comments in many languages
     try:

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     except ValueError as error:
         raise UserError(str(error)) from None
     if args.trace:
-        from sheetbend.node.trace import run_trace
+        from sheetbend.commands.trace import run_trace
 
         return run_trace(name, rdtype, args.config, args.json)
     if args.config:

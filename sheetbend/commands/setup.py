@@ -17,7 +17,7 @@ from sheetbend.config.state_dir import is_stand_in, state_dir_of
 from sheetbend.config.stored import Device, Stored
 from sheetbend.control.control_socket import NoServerError, call
 from sheetbend.control.devices.recipes import RECIPES
-from sheetbend.control.devices.target import Target
+from sheetbend.control.devices.target import SetupTarget
 from sheetbend.control.settings.edits import added, checked, edited, new_id
 from sheetbend.control.settings.offline import edit_stopped
 from sheetbend.control.tls.acme import NO_CERTIFICATE
@@ -46,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"no group {args.group!r} is open to this client; there are: {', '.join(groups) or 'none'}")
     client = None if args.name is None else _known(config, args.name, args.group) or new_client(args.name, args.group)
     address, ca_file = args.address and str(args.address), args.ca_file and args.ca_file.absolute()
-    target = Target(config, address, None if client else args.group, ca_file, client)
+    target = SetupTarget(config, address, None if client else args.group, ca_file, client)
     settings = RECIPES[args.client](target)  # first, so that a device that cannot be served is not added
     if client and client not in config.clients:
         client, notes = enrol(client, config, args.config)
-        target = Target(config, address, None, ca_file, client)
+        target = SetupTarget(config, address, None, ca_file, client)
         settings = RECIPES[args.client](target)
         target.notes += notes
     print(settings, end="", flush=True)

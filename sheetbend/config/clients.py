@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, parse_network
+from sheetbend.config.fields import ConfigPath, Networks
 
 
 def _name(name: str) -> str:
@@ -42,9 +41,7 @@ class ClientConfig(Settings):
         default=None, repr=False, description="Its secret, shown as /dns-query/ID or in the TLS name ID.SERVER_NAME."
     )
     cert: ConfigPath | None = Field(default=None, description="Its certificate; whoever holds that key is this client.")
-    addresses: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
-        default=(), description="Its addresses or networks. `allow` still applies to them."
-    )
+    addresses: Networks = Field(default=(), description="Its addresses or networks. `allow` still applies to them.")
     mac: tuple[Mac, ...] = Field(
         default=(), description="Its MAC addresses, on a link that it shares with the server. `allow` still applies."
     )

@@ -10,7 +10,7 @@ from sheetbend.base.files import expanded, read_text
 from sheetbend.config.other_keys import advice_for_line
 
 
-class Origin(NamedTuple):
+class KeyOrigin(NamedTuple):
     """Where a value was written."""
 
     key: str
@@ -28,7 +28,7 @@ class Document:
         """Takes the values of the file, or else those given. Raises ConfigError."""
         self.path = path
         self.values: dict[str, Any] = {}
-        self.origins: list[Origin] = []
+        self.origins: list[KeyOrigin] = []
         self._merge(self.values, read_toml(path) if path else values or {}, "", str(path or ""))
 
     @property
@@ -57,7 +57,7 @@ class Document:
     def note(self, key: str, source: str) -> None:
         """Records that `source` has replaced the key's value."""
         self.origins = [each for each in self.origins if not _within(each.key, key)]
-        self.origins.append(Origin(key, source, key))
+        self.origins.append(KeyOrigin(key, source, key))
 
     def _files_at(self, place: object) -> list[Path]:
         if not isinstance(place, str | Path) or not str(place).strip() or "://" in str(place):
@@ -78,7 +78,7 @@ class Document:
             elif isinstance(value, list) and isinstance(old, list | None) and (value or old):
                 into[name], had = [*(old or ()), *value], len(old or ())
                 self.origins += [
-                    Origin(f"{key}[{had + at}]", source, f"{key}[{at}]") for at in range(1, len(value) + 1)
+                    KeyOrigin(f"{key}[{had + at}]", source, f"{key}[{at}]") for at in range(1, len(value) + 1)
                 ]
             elif isinstance(old, dict | list) and type(old) is not type(value):
                 raise ConfigError(
@@ -89,7 +89,7 @@ class Document:
                 self.note(key, source)
 
 
-def located(message: str, path: Path | None, origins: list[Origin]) -> str:
+def located(message: str, path: Path | None, origins: list[KeyOrigin]) -> str:
     """Prefixes a message that begins with a key with the file or variable that set that key."""
     key = message.partition(": ")[0]
     if not any(_within(key, each.key) or _within(each.key, key) for each in origins):  # its table lacks it

@@ -123,4 +123,5 @@ DomainName = Annotated[dns.name.Name, PlainValidator(parse_exact_name)]
 Zone = Annotated[dns.name.Name, PlainValidator(lambda value: parse_zones(value)[0])]
 """The `zone` key of a table. If it stands for several zones, `each_zone` copies the table for the others."""
 Zones = Annotated[tuple[Zone, ...], WrapValidator(_all_zones)]
+Networks = tuple[Annotated[Network, PlainValidator(parse_network)], ...]
 ServerUrl = Annotated[Endpoint, PlainValidator(parse_url)]

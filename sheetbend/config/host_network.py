@@ -36,7 +36,7 @@ FAR_AWAY = ("192.0.2.1", "2001:db8::1")
 
 
 @dataclass(frozen=True)
-class Attachment:
+class HostNetwork:
     """What the configuration depends on in the machine's present network."""
 
     route: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class Attachment:
         return table.model_copy(update={"upstreams": sum(servers, ())})
 
 
-DETACHED = Attachment()
+UNKNOWN_NETWORK = HostNetwork()
 
 
 def _marks_of(resolvers: Sequence[Endpoint]) -> tuple[str, ...]:

@@ -8,9 +8,8 @@ from urllib.parse import SplitResult, quote, unquote
 
 from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
 
-from boundary.networks import Network
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, Zones, parse_exact_name, parse_network, text
+from sheetbend.config.fields import ConfigPath, DomainName, Networks, Zones, parse_exact_name, text
 from sheetbend.config.spellings import record_advice
 from sheetbend.config.zone_file import read_record
 from transports.endpoint import split_url
@@ -92,7 +91,7 @@ class ListsConfig(Settings):
 
 class GroupConfig(ListsConfig):
     name: GroupName = Field(description="The group's name, which also follows the DoH path, as in /dns-query/kids.")
-    networks: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
+    networks: Networks = Field(
         default=(), description="The addresses and networks of its clients; the longest match among groups wins."
     )
     by_path: bool | None = Field(

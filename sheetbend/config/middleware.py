@@ -10,7 +10,7 @@ from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath, Zones, text
 
 
-class Target(NamedTuple):
+class FunctionPlace(NamedTuple):
     """Where a middleware's function is found."""
 
     module: Path | str
@@ -23,19 +23,19 @@ class Target(NamedTuple):
         return f"{self.module}:{self.function}"
 
 
-def _target(value: object, info: ValidationInfo) -> Target:
+def _target(value: object, info: ValidationInfo) -> FunctionPlace:
     module, _, function = (part.strip() for part in text(value).rpartition(":"))
     is_file = module.lower().endswith(".py")
     path: Path = TypeAdapter(ConfigPath).validate_python(module if is_file else ".", context=info.context)
     if function.isidentifier() and is_file:
-        return Target(path, function, path.parent)
+        return FunctionPlace(path, function, path.parent)
     if function.isidentifier() and all(part.isidentifier() for part in module.split(".")):
-        return Target(module, function, path)
+        return FunctionPlace(module, function, path)
     raise ValueError(f'{value!r} must have the form "file.py:function" or "package.module:function"')
 
 
 class MiddlewareConfig(Settings):
-    call: Annotated[Target, PlainValidator(_target)] = Field(
+    call: Annotated[FunctionPlace, PlainValidator(_target)] = Field(
         description="An `async def f(request, call_next)`, as `file.py:function` or `package.module:function`."
     )
     zones: Zones = Field(

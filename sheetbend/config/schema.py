@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar, cast
 import dns.name
 from pydantic import Field, PlainValidator, ValidationInfo, WrapValidator, model_validator
 
-from boundary.networks import LOCAL, Network
+from boundary.networks import LOCAL
 from boundary.settings import SessionLimits, SessionTimes, Settings
 from resolver.settings import CoreLimits
 from sheetbend.config.clients import ClientConfig, client_faults
-from sheetbend.config.document import Origin
-from sheetbend.config.fields import ConfigPath, each_zone, parse_network
+from sheetbend.config.document import KeyOrigin
+from sheetbend.config.fields import ConfigPath, Networks, each_zone
 from sheetbend.config.forward import ForwardZone
 from sheetbend.config.history import HistoryConfig
 from sheetbend.config.local import GroupConfig, LocalConfig
@@ -113,7 +113,7 @@ class Limits(TransportLimits, CoreLimits, SessionLimits):
 
 
 class Config(Settings):
-    _origins: list[Origin] = []  # noqa: RUF012 (pydantic copies it)
+    _origins: list[KeyOrigin] = []  # noqa: RUF012 (pydantic copies it)
     """Where each value was written, for error messages. It is empty if all come from one file."""
     _remarks: tuple[str, ...] = ()
     """Warnings about `SHEETBEND_` variables that match no key."""
@@ -126,10 +126,8 @@ class Config(Settings):
         default=DEFAULT_LISTEN,
         description="The URLs to serve; a bare address means UDP and TCP, and port 0 any free port.",
     )
-    allow: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
-        default=LOCAL, description="The clients that are served; others get REFUSED."
-    )
-    deny: tuple[Annotated[Network, PlainValidator(parse_network)], ...] = Field(
+    allow: Networks = Field(default=LOCAL, description="The clients that are served; others get REFUSED.")
+    deny: Networks = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
     allow_attached: bool = Field(default=False, description="Also serves attached networks, except public IPv4.")

@@ -46,7 +46,7 @@ def _admin_address(value: object) -> Endpoint:
     return Endpoint(endpoint.scheme, endpoint.host, endpoint.port)
 
 
-Host = Annotated[str, AfterValidator(parse_host)]
+HostName = Annotated[str, AfterValidator(parse_host)]
 
 
 class CacheConfig(CacheSettings):
@@ -68,7 +68,7 @@ class AdminConfig(Settings):
         default=None,
         description="The address and port of the console, `/metrics`, `/healthz` and `/readyz`; `https://` adds TLS.",
     )
-    hosts: tuple[Host, ...] = Field(
+    hosts: tuple[HostName, ...] = Field(
         default=(),
         description="Names under which the page and the metrics are served, besides addresses and localhost.",
     )

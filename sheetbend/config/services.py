@@ -7,7 +7,7 @@ A domain that unrelated products share is left out, so that blocking one service
 from typing import NamedTuple
 
 
-class Service(NamedTuple):
+class BlockableService(NamedTuple):
     title: str
     category: str
     domains: tuple[str, ...]
@@ -56,7 +56,7 @@ def service_key(title: str) -> str:
 
 
 SERVICES = {
-    service_key(title): Service(title, category, tuple(domains.split()))
+    service_key(title): BlockableService(title, category, tuple(domains.split()))
     for category, services in _CATALOGUE.items()
     for title, domains in services.items()
 }

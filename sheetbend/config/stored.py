@@ -30,7 +30,7 @@ EVERYONE = ""
 CLOCK_SLACK = 60
 """A clock that is set back further than this suspends a timed rule or a pause, which might else last for years."""
 
-Action = Literal["block", "allow"]
+RuleAction = Literal["block", "allow"]
 
 
 def _items(value: object) -> object:
@@ -99,7 +99,7 @@ def clock_text(moment: float) -> str:
 Moment = Annotated[float, Field(ge=0, lt=2**37)]
 
 
-class Entry(Settings):
+class StoredEntry(Settings):
     NOUN: ClassVar[str]
 
     @property
@@ -113,7 +113,7 @@ class Entry(Settings):
         return f"the {self.NOUN} {self.key}"
 
 
-class Rule(Entry):
+class Rule(StoredEntry):
     """Blocks or allows a name with its subdomains, all domains of a service, or what a line of a list matches."""
 
     NOUN = "rule"
@@ -122,7 +122,7 @@ class Rule(Entry):
     service: Annotated[Line, _unless_empty(service_key)] = ""
     pattern: Line = ""
     """A line of a list, without the `@@` of an exception. It ranks as it would in a list. Only `import` makes these."""
-    action: Action
+    action: RuleAction
     group: Line = EVERYONE
     time: Annotated[int, Field(ge=0, lt=2**37)] = 0
     until: Moment | None = None
@@ -183,7 +183,7 @@ class Rule(Entry):
         return start <= minute < end if start < end else not end <= minute < start
 
 
-class Pause(Entry):
+class Pause(StoredEntry):
     NOUN = "pause"
 
     group: Line = EVERYONE
@@ -207,7 +207,7 @@ class Pause(Entry):
         return self.group in (EVERYONE, group) and group not in self.resumed
 
 
-class Device(Entry):
+class Device(StoredEntry):
     """A stored device, which becomes one of `[[clients]]`."""
 
     NOUN = "device"
@@ -232,7 +232,7 @@ class Device(Entry):
         return self.name
 
 
-class Group(Entry):
+class Group(StoredEntry):
     """A stored group, which becomes one of `[[local.groups]]`."""
 
     NOUN = "group"
@@ -253,7 +253,7 @@ def _groups(value: object) -> object:
     return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
 
 
-class ListEntry(Entry):
+class ListEntry(StoredEntry):
     NOUN = "list"
 
     url: Annotated[Line, AfterValidator(list_url)]
@@ -275,7 +275,7 @@ def _owner(text: str) -> str:
     return f"*.{_host(text[2:])}" if text.startswith("*.") else _host(text)
 
 
-class LocalName(Entry):
+class LocalName(StoredEntry):
     """A stored record, which becomes one of `local.records`."""
 
     NOUN = "name"
@@ -324,7 +324,7 @@ def _upstream(text: str) -> str:
     return text
 
 
-class Forward(Entry):
+class Forward(StoredEntry):
     """A stored forward zone, which becomes one of `[[forward]]`."""
 
     NOUN = "forward zone"
@@ -353,7 +353,7 @@ class Forward(Entry):
         return [table.model_copy(update={"zone": zone}) for zone in parse_zones(self.zone)]
 
 
-KINDS: dict[str, type[Entry]] = {
+KINDS: dict[str, type[StoredEntry]] = {
     "rules": Rule,
     "pauses": Pause,
     "devices": Device,
@@ -401,11 +401,11 @@ class Stored(Settings):
     offered: tuple[str, ...] = ()
     """Those of `local.starting_lists` that have been added once, and so stay away when they are removed."""
 
-    def of(self, kind: str) -> tuple[Entry, ...]:
-        entries: tuple[Entry, ...] = getattr(self, kind)
+    def of(self, kind: str) -> tuple[StoredEntry, ...]:
+        entries: tuple[StoredEntry, ...] = getattr(self, kind)
         return entries
 
-    def find(self, kind: str, key: str) -> Entry | None:
+    def find(self, kind: str, key: str) -> StoredEntry | None:
         return next((entry for entry in self.of(kind) if entry.key == key), None)
 
     def but(self, **kinds: Any) -> Self:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath
-from sheetbend.config.service import Host, parse_host
+from sheetbend.config.service import HostName, parse_host
 from transports.endpoint import is_address, split_url
 
 LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
@@ -74,7 +74,7 @@ class TlsConfig(Settings):
         default=None, description="The certificate chain in PEM form, the server's own first; without it, one is made."
     )
     key: ConfigPath | None = Field(default=None, description="The certificate's private key in PEM form, unencrypted.")
-    names: tuple[Host, ...] = Field(
+    names: tuple[HostName, ...] = Field(
         default=(), description="Further host names and addresses for the self-made certificate."
     )
     ticket_secret_file: ConfigPath | None = Field(

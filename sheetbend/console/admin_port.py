@@ -37,7 +37,7 @@ def console_url(config: Config) -> str:
 class AdminPort:
     def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
-        plane.followers.append(self.follow)
+        plane.reloader.followers.append(self.follow)
         plane.control_socket.commands["console"] = self.link
         self._console: Console | None = None
 

@@ -11,10 +11,10 @@ import segno
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import UserError
 from sheetbend.control.devices.recipes import RECIPES, apple
-from sheetbend.control.devices.target import Target, url_of
+from sheetbend.control.devices.target import SetupTarget, url_of
 from sheetbend.control.plane import ControlPlane
 from transports.endpoint import DEFAULT_PORTS
 
@@ -23,7 +23,7 @@ PROFILE, CA = "sheetbend.mobileconfig", "sheetbend-ca.crt"
 TYPES = {PROFILE: "application/x-apple-aspen-config", CA: "application/x-x509-ca-cert"}
 
 
-def router(target: Target) -> str:
+def router(target: SetupTarget) -> str:
     """Returns the address for plain DNS, which every device in the network can use."""
     server = target.reach("udp", elsewhere=True)
     target.need_network()
@@ -81,7 +81,7 @@ class Connecting:
                 if file == PROFILE:
                     return Response(apple(target), media_type=TYPES[file])
                 if file == CA and target.ca_file:
-                    return Response(read_authorities(target.ca_file), media_type=TYPES[file])
+                    return Response(read_ca_file(target.ca_file), media_type=TYPES[file])
         return PlainTextResponse("This link has expired. Open Connect in the console again.\n", 404)
 
     def _address_reached(self, request: Request, client: str) -> str:
@@ -90,18 +90,18 @@ class Connecting:
         listens_there = any(each.host in ("0.0.0.0", "::") for each in self._plane.config.listen)
         return here if listens_there and not (client or _is_loopback(here)) else ""
 
-    def _target(self, address: str, name: str) -> Target:
+    def _target(self, address: str, name: str) -> SetupTarget:
         config = self._plane.config
         client = next((each for each in config.clients if each.name == name), None)
         if name and not client:
             raise UserError(f"there is no device {name!r}")
         try:
-            return Target(config, str(ip_address(address)) if address else None, client=client)
+            return SetupTarget(config, str(ip_address(address)) if address else None, client=client)
         except ValueError:
             raise UserError(f"{address!r} is not an IP address") from None
 
 
-def _key(target: Target, expires: int, token: str) -> str:
+def _key(target: SetupTarget, expires: int, token: str) -> str:
     """Returns the secret part of a link. The signature covers the device's ID, so revoking that ends the link."""
     name, secret = (target.client.name, target.client.id) if target.client else ("", "")
     subject = urlsafe_b64encode(json.dumps([expires, target.address or "", name]).encode()).decode()

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from sheetbend.base.errors import UserError
-from sheetbend.config.stored import CONFIGURING, KINDS, Action
+from sheetbend.config.stored import CONFIGURING, KINDS, RuleAction
 from sheetbend.console import backup
 from sheetbend.control.plane import ControlPlane
 
@@ -21,7 +21,7 @@ Handler = Callable[[Request], Awaitable[object]]
 def routes(plane: ControlPlane) -> list[Route]:
     rules, entries, views = plane.rules, plane.entries, plane.views
 
-    def rule(action: Action, request: Request) -> Awaitable[object]:
+    def rule(action: RuleAction, request: Request) -> Awaitable[object]:
         return rules.add(action, *_texts(request, "name", "service", "group", "for", "between", "client", "device"))
 
     def show(kind: str, _: Request) -> Awaitable[object]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.threads import in_thread
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.health.judgement import ServerHealth
 
 FILE, VERSION = "timeline.json", 1
 SPANS = {"hour": (3600, 30), "day": (86400, 600), "week": (7 * 86400, 3600)}
@@ -30,7 +30,7 @@ class Saved(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, state_dir: Path, health: Health) -> None:
+    def __init__(self, state_dir: Path, health: ServerHealth) -> None:
         self._path, self._health = state_dir / FILE, health
         self._totals = [0, 0, 0, 0]
         self._sampled_at, self._until = time.monotonic(), time.time()

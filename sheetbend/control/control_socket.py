@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from boundary.tasks import Tasks
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.unix_socket import connect_unix, unix_address
 from sheetbend.config.state_dir import SERVICE_STATE, state_dir_of
-from sheetbend.control.connections import Connections
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,9 @@ class ControlSocket:
     def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
         self._path = folder / FILE
         self.commands: dict[str, Callable[..., Awaitable[object]]] = dict(commands)
-        self._connections = Connections(self._serve)
+        self._connections: set[asyncio.StreamWriter] = set()
+        self._tasks = Tasks()
+        self._closed = False
 
     async def __aenter__(self) -> None:
         sock = socket.socket(socket.AF_UNIX)
@@ -77,7 +79,7 @@ class ControlSocket:
         except OSError as error:
             sock.close()
             raise UserError(f"cannot make the control socket {self._path}: {error.strerror}") from None
-        self._server = await asyncio.start_server(self._connections.accept, sock=sock)
+        self._server = await asyncio.start_server(self._accept, sock=sock)
 
     async def __aexit__(self, *_: object) -> None:
         self._server.close()
@@ -86,7 +88,18 @@ class ControlSocket:
 
     async def disconnect(self) -> None:
         """Ends the open connections, and waits for their commands."""
-        await self._connections.close()
+        self._closed = True
+        for writer in self._connections:
+            writer.transport.abort()
+        await self._tasks.finished()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._closed:
+            writer.transport.abort()
+            return
+        self._connections.add(writer)
+        task = self._tasks.spawn(self._serve(reader, writer), "a control connection")
+        task.add_done_callback(lambda _: self._connections.remove(writer))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

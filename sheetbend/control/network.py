@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from sheetbend.base.errors import UserError
-from sheetbend.config.host_network import Attachment, is_own, system_resolvers
+from sheetbend.config.host_network import HostNetwork, is_own, system_resolvers
 from sheetbend.config.schema import Config
-from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.node.running import RunningConfig
 
 log = logging.getLogger(__name__)
@@ -29,15 +29,15 @@ NOT_FOLLOWED = Problem(
 
 
 class NetworkWatch:
-    def __init__(self, running: RunningConfig, load: Callable[[], Awaitable[None]], health: Health) -> None:
+    def __init__(self, running: RunningConfig, load: Callable[[], Awaitable[None]], health: ServerHealth) -> None:
         """`load` builds the configuration in force again, with the result of `read`."""
         self._running, self._load, self._health = running, load, health
         self._portal = 0.0, 0.0
         """When the portal mode begins and ends, by the wall clock, which goes on while a laptop sleeps."""
         self._missing: set[str] = set()
 
-    def read(self, config: Config) -> Attachment:
-        return Attachment.read(config, portal=self._portal[0] <= time.time() < self._portal[1])
+    def read(self, config: Config) -> HostNetwork:
+        return HostNetwork.read(config, portal=self._portal[0] <= time.time() < self._portal[1])
 
     async def portal(self, seconds: float | str) -> list[str]:
         """Sends all queries to the network's own resolver for so many seconds. Zero ends that."""
@@ -66,11 +66,11 @@ class NetworkWatch:
 
     async def _follow(self) -> None:
         specs = self._running.components.specs
-        if (new := self.read(specs.written)) != specs.attachment:
+        if (new := self.read(specs.written)) != specs.network:
             await self._load()
-            if new.route != specs.attachment.route:
+            if new.route != specs.network.route:
                 log.info("the network has changed; failures of upstream servers are forgotten")
-        if self._running.components.specs.attachment.portal:
+        if self._running.components.specs.network.portal:
             self._health.report(PORTAL)
         else:
             self._health.clear(PORTAL.subject)

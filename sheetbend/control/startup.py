@@ -7,7 +7,7 @@ from pathlib import Path
 from sheetbend.base.errors import ConfigError
 from sheetbend.config import store_file
 from sheetbend.config.blame import blaming
-from sheetbend.config.host_network import Attachment
+from sheetbend.config.host_network import HostNetwork
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config, overlap
 from sheetbend.config.state_dir import stand_in_for
@@ -15,6 +15,7 @@ from sheetbend.control import state_directory
 from sheetbend.control.downloads.copies import prepare_downloads
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.tls import certificates
+from sheetbend.node.cache.caches import import_shared_cache
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import Components, build_components
 from sheetbend.node.wiring.environment import SYSTEM, Environment
@@ -38,7 +39,7 @@ def acquire(
         if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
             bound = config.model_copy(update={"listen": sockets.listeners})
             components = build_components(
-                read_specs(bound, certificates.names_for(config, given), components.specs.attachment), components
+                read_specs(bound, certificates.names_for(config, given), components.specs.network), components
             )
     user = state_directory.find_user(config.user)
     folder = held.enter_context(state_directory.enter(config.state_dir, user))
@@ -46,7 +47,7 @@ def acquire(
     if folder != config.state_dir or stored != foreseen:
         written = with_settings(components.specs.written, stored)
         with blaming(path, config := written if folder == config.state_dir else in_memory(written)):
-            specs = read_specs(config, certificates.names_for(config, given), components.specs.attachment)
+            specs = read_specs(config, certificates.names_for(config, given), components.specs.network)
             components = build_components(specs, components)
     components.local.store()
     tls = ServerTls(*certificates.complete(config, given))
@@ -69,10 +70,16 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificat
     """
     state_directory.find_user(config.user)
     check_outputs(config)
-    prepare_downloads(config.local)
+    import_optional(config)
     given = certificates.given(config)
-    specs = read_specs(config, certificates.names_for(config, given), Attachment.read(config))
+    specs = read_specs(config, certificates.names_for(config, given), HostNetwork.read(config))
     return given, build_components(specs, None, environment)
+
+
+def import_optional(config: Config) -> None:
+    """Imports what downloads and the shared cache need, and checks their settings. Blocks, and raises ConfigError."""
+    prepare_downloads(config.local)
+    import_shared_cache(config.cache)
 
 
 def check_outputs(config: Config) -> None:

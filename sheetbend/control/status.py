@@ -10,7 +10,7 @@ from typing import Any
 from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
 from sheetbend.control.downloads.schedule import ListDownloads
-from sheetbend.control.health.judgement import STATES, Health, Problem
+from sheetbend.control.health.judgement import STATES, Problem, ServerHealth
 from sheetbend.control.health.resolving import upstream_metrics
 from sheetbend.control.health.service import missing_workers, storage
 from sheetbend.control.history.switch import History
@@ -28,14 +28,14 @@ class Status:
     _nodes: Nodes
     _limits: Counter[str]
     """How often each limit acted in the control plane. The workers report their own."""
-    _health: Health
+    _health: ServerHealth
     _judges: Callable[[], bool]
     """Says whether to judge the health now. During a start or a stop, missing workers are no fault."""
     _certificates: CertificateKeeper
     _downloads: ListDownloads
     _history: History
+    _reloads: Counter[str]
     began: float = field(default_factory=time.time)
-    reloads: Counter[str] = field(default_factory=Counter)
 
     async def metrics(self) -> Metrics:
         await self._nodes.catch_up()
@@ -49,7 +49,7 @@ class Status:
         """Brings the health up to date with what the workers last reported, and returns that with our own counts."""
         metrics = self._nodes.metrics()
         metrics.update({("limits", name): times for name, times in dict(self._limits).items()})  # threads count too
-        metrics.update({("reloads", outcome): self.reloads[outcome] for outcome in ("done", "failed")})
+        metrics.update({("reloads", outcome): self._reloads[outcome] for outcome in ("done", "failed")})
         metrics["workers",] = len(self._nodes.responsive)
         metrics["start_time_seconds",] = int(self.began)
         valid_until = self._certificates.first_to_expire.not_valid_after_utc
@@ -74,7 +74,7 @@ class Status:
             "problems": self._health.problems,
             **as_document(metrics),
             "lists": [status.document(metrics, time.time()) for status in self._downloads.statuses()],
-            "paused": {pause.group: round(pause.ends) for pause in self._running.components.local.steering.pauses},
+            "paused": {pause.group: round(pause.ends) for pause in self._running.components.local.in_force.pauses},
             "version": VERSION,
             "form": FORM,
             "listeners": [listener.public for listener in self._running.components.specs.written.listen],

@@ -15,7 +15,7 @@ from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.interpreter import short_switch_interval
-from sheetbend.node.host import Answer, Ask, Host
+from sheetbend.node.host import Ask, Host, Respond
 from sheetbend.observe.log import Log
 
 T = TypeVar("T")
@@ -27,7 +27,6 @@ class OwnProcess(Host):
     def __init__(self, log: Log) -> None:
         super().__init__()
         self._log, self.limits = log, log.limits
-        self.stopping = False
 
     def computing(self) -> AbstractContextManager[None]:
         return short_switch_interval()
@@ -47,7 +46,7 @@ class OwnProcess(Host):
     async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
         return await self._in_child(None, _run, work)
 
-    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Answer) -> T:
+    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
         return await self._in_child(answer, _run_asking, work)
 
     async def _in_child(self, target: object, job: Callable[..., T], work: object) -> T:
@@ -77,5 +76,5 @@ def _run_asking(parent: BlockingChannel, work: Callable[[threading.Event, Ask], 
     return work(threading.Event(), lambda question: parent.call(_answer, question))
 
 
-async def _answer(answer: Answer, question: str) -> list[str]:
+async def _answer(answer: Respond, question: str) -> list[str]:
     return await answer(question)

@@ -1,6 +1,5 @@
 """Settings of the whole Python process, which only our own processes may change."""
 
-import ctypes
 import gc
 import resource
 import sys
@@ -36,12 +35,6 @@ def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
 
     gc.callbacks.append(plan)
     plan()
-
-
-def release_memory() -> None:
-    """Gives back the heap that only the start needed."""
-    with suppress(AttributeError):  # only glibc has it
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def raise_descriptor_limit() -> None:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import announced
-from sheetbend.control.plane import ConfigSource, ControlPlane
+from sheetbend.control.plane import ControlPlane
+from sheetbend.control.reloader import ConfigSource
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
 from sheetbend.daemon import systemd

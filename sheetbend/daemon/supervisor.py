@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
+from sheetbend.base.memory import release_memory
 from sheetbend.config.blame import blaming
 from sheetbend.console.admin_port import AdminPort
 from sheetbend.control.plane import ControlPlane
@@ -14,7 +15,6 @@ from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.fork import SIGNALS
 from sheetbend.daemon.host import OwnProcess
-from sheetbend.daemon.interpreter import release_memory
 from sheetbend.daemon.pool import TICK_SECONDS, Pool
 from sheetbend.observe.log import always
 from sheetbend.observe.metrics import as_document
@@ -45,7 +45,6 @@ class Supervisor:
             try:
                 await self._serve(show_token)
             finally:
-                self._host.stopping = True
                 systemd.notify("STOPPING=1")
                 plane.stop_accepting()
                 self._pool.signal(signal.SIGTERM)
@@ -69,7 +68,7 @@ class Supervisor:
         self._tasks.spawn(self._run_watchdog(), "the watchdog")
         await asyncio.wait([started, self._stop], return_when=asyncio.FIRST_COMPLETED)
         if not plane.stopping:
-            with blaming(plane.source.path, plane.config):
+            with blaming(plane.reloader.source.path, plane.config):
                 started.result()
             plane.on_serving()
             release_memory()
@@ -79,10 +78,10 @@ class Supervisor:
 
     def _on_hangup(self) -> None:
         async def reload() -> None:
-            async with self._plane.changing:  # until it is our turn, further signals ask for nothing new
+            async with self._plane.reloader.changing:  # until it is our turn, further signals ask for nothing new
                 self._reload_wanted = False
             with suppress(UserError):  # it has been logged
-                await self._plane.reload()
+                await self._plane.reloader.reload()
 
         if not self._reload_wanted:
             self._reload_wanted = True
@@ -92,7 +91,7 @@ class Supervisor:
         if self._stop.done():
             self._pool.signal(signal.SIGKILL)
         else:
-            self._plane.stopping = self._host.stopping = True
+            self._host.stopping = True
             self._stop.set_result(None)
             log.info("stopping: delivering the answers that are owed; a second signal exits at once")
 

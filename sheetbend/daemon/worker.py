@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 
 from sheetbend.base.channel import Channel
 from sheetbend.base.errors import ConfigError
+from sheetbend.base.memory import release_memory
 from sheetbend.config.schema import MOST_LISTENERS
 from sheetbend.control.nodes import REPORT_SECONDS
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.host import OwnProcess
-from sheetbend.daemon.interpreter import collect_garbage_seldom, release_memory
+from sheetbend.daemon.interpreter import collect_garbage_seldom
 from sheetbend.node.node import ListeningSockets, Node, Outputs, Report
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.middleware import Layers

@@ -10,7 +10,7 @@ from boundary.exchange import Cause, Exchange, Failure, Outcome
 from boundary.waiting import Mailbox
 from resolver.wire.records import Key
 from resolver.wire.requests import matches
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import state_dir_of
 from transports.client.addresses import NamedExchange
@@ -25,11 +25,11 @@ RECONNECTIONS = 2
 def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
     """Returns the CAs to trust. A server on this machine may well be ours, so our own CA counts for it too."""
     if ca_file:
-        return Trust(read_authorities(ca_file))
+        return Trust(read_ca_file(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
     ours = state_dir_of(None) / "ca.pem"
     if server.encrypted and local and ours.is_file():
-        return Trust(read_authorities(ours), system_too=True)
+        return Trust(read_ca_file(ours), system_too=True)
     return Trust()
 
 

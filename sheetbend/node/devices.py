@@ -33,7 +33,7 @@ Sightings = dict[tuple[str, str], int]
 """When an address asked, by that address and the name of the client whose ID or certificate it showed."""
 
 
-class Devices:
+class DeviceWatch:
     def __init__(self, requeue: Callable[[Batch], None], forget: Callable[[], None], acted: Counter[str]) -> None:
         """`requeue` gives queries back to the core, and `forget` makes that identify its clients anew."""
         self._requeue, self._forget, self._acted = requeue, forget, acted

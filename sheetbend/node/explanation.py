@@ -29,12 +29,12 @@ from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
 from sheetbend.config import store_file
 from sheetbend.config.fields import host_of, parse_name
-from sheetbend.config.host_network import Attachment
+from sheetbend.config.host_network import HostNetwork
 from sheetbend.config.schema import Config
 from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
 from sheetbend.policy.clients import Roster
 from sheetbend.policy.local import Local, build_local
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 from transports.endpoint import is_address
 
 STAGES = {
@@ -98,12 +98,12 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     for key, answer in steps:
         lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")
         lines += [f"  group: {policy.group}"] if policy.group else []
-        if (own := local.steering.ruling_behind(answer.verdict.source, answer.verdict.rule)) and own.service:
+        if (own := local.in_force.ruling_behind(answer.verdict.source, answer.verdict.rule)) and own.service:
             lines.append(f"  service: {own.service} (to remove the rule: sheetbend undo --service {own.service})")
         lines += _details(key, answer, resolves)
     if timing["steps"]:
         lines += [f"wait: {describe_wait(timing)}", *(f"  step: {line}" for line in describe_steps(timing))]
-    lines += ["note: blocking is paused"] * local.steering.is_paused(policy.group)
+    lines += ["note: blocking is paused"] * local.in_force.is_paused(policy.group)
     return lines + [f"note: {tally}" for tally in local.tallies if tally.absent]
 
 
@@ -116,9 +116,9 @@ class _Offline:
 
 async def explain_offline(request: ExplainRequest, config: Config) -> list[str]:
     """Explains a question from the files alone, without a server. Nothing is sent, and no middleware runs."""
-    config = Attachment.read(config).applied_to(config)
-    steering = Steering.at(store_file.read(config.state_dir), time.time())
-    local = replace(build_local(config, ["localhost"]), steering=steering)
+    config = HostNetwork.read(config).applied_to(config)
+    in_force = RulesInForce.at(store_file.read(config.state_dir), time.time())
+    local = replace(build_local(config, ["localhost"]), in_force=in_force)
     identify = Roster.of(config, ()).locate
     core_config = CoreConfig(resolver=_Offline(), policies=local.groups.of, identify=identify, allow=config.allow)
     core = Core(asyncio.Queue(), Counter(), core_config, time.time)

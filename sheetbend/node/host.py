@@ -12,7 +12,7 @@ from sheetbend.config.schema import Config
 
 T = TypeVar("T")
 Ask = Callable[[str], list[str]]
-Answer = Callable[[str], Coroutine[Any, Any, list[str]]]
+Respond = Callable[[str], Coroutine[Any, Any, list[str]]]
 
 
 class Host:
@@ -21,6 +21,8 @@ class Host:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         """Held to change the running configuration, and to fork. So a new worker misses no change."""
+        self.stopping = False
+        """Whether the control plane in this process has been told to stop."""
         self.limits: Counter[str] = Counter()
         """How often each limit acted outside the nodes."""
 
@@ -44,7 +46,7 @@ class Host:
         stop = threading.Event()
         return await in_thread(lambda: work(stop), stop)
 
-    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Answer) -> T:
+    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
         """Runs work as `run_apart` does, and answers its questions, such as for a host's addresses, on this loop."""
         loop = asyncio.get_running_loop()
         return await self.run_apart(

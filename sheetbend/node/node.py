@@ -18,10 +18,10 @@ from resolver.resolutions import SharedCache
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.threads import in_thread
-from sheetbend.node.cache.caches import Caches
+from sheetbend.node.cache.caches import Caches, import_shared_cache
 from sheetbend.node.counters import metrics_of_components, metrics_of_core
 from sheetbend.node.descriptors import share_descriptors
-from sheetbend.node.devices import Devices, Sightings
+from sheetbend.node.devices import DeviceWatch, Sightings
 from sheetbend.node.explanation import ExplainRequest, explain
 from sheetbend.node.host import Host
 from sheetbend.node.listeners import Listeners
@@ -34,7 +34,7 @@ from sheetbend.observe.metrics import Metrics, counters_only
 from sheetbend.observe.outcomes import Outcomes
 from sheetbend.observe.query_log import QueryLog
 from sheetbend.observe.records import Records
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 from transports.endpoint import BindAddress, Endpoint
 from transports.server.credentials import Challenges, Credentials
 from transports.server.frontend import Frontend
@@ -87,7 +87,7 @@ class Node:
         gate.ledger.limits = components.limits
         gate.lan = Lan()
         self._frontend = Frontend(gate=gate, tls=running.tls, secret=components.secret, workers=running.workers)
-        self._devices = Devices(gate.queries.put_nowait, lambda: self.core.forget_clients(), components.limits)
+        self._devices = DeviceWatch(gate.queries.put_nowait, lambda: self.core.forget_clients(), components.limits)
         self._devices.configure(components.specs.roster)
         self.core = Core(
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
@@ -162,6 +162,7 @@ class Node:
         try:
             with self._host.computing():
                 await in_thread(lambda: import_listeners(specs.config.listen))
+                await in_thread(lambda: import_shared_cache(specs.config.cache))
                 new = built or await in_thread(lambda: build_components(specs, self.running.components))
                 await in_thread(lambda: new.local.groups)
                 self._prepared = new
@@ -181,9 +182,9 @@ class Node:
         assert new
         await self.apply(new, take_sockets())
 
-    async def steer(self, steering: Steering) -> None:
+    async def use_rules(self, in_force: RulesInForce) -> None:
         """Puts the user's own rules and pauses in force."""
-        new = self.running.components.steered(steering)
+        new = self.running.components.with_rules(in_force)
         with self._host.computing():
             await in_thread(lambda: new.local.groups)  # thousands of rules would make a long turn of the loop
         self.running.components = new

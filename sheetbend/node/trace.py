@@ -1,11 +1,8 @@
-"""`sheetbend query NAME --trace`: resolves in this process, and shows each step and where the wait went."""
+"""Resolves one question with an empty cache, and records each step, for `query --trace` and the console."""
 
 import asyncio
-import json
-import logging
 import secrets
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import dns.name
@@ -17,35 +14,17 @@ from dns.rdatatype import RdataType
 from resolver.result import ResolutionError, Result
 from resolver.rrcache.effort import Subscribers
 from resolver.wire.objects import to_objects
-from resolver.wire.records import ExtendedError, Key, RRset, make_key, split_key
+from resolver.wire.records import ExtendedError, Key, RRset, split_key
 from sheetbend.base.errors import UserError
-from sheetbend.config.host_network import Attachment
-from sheetbend.config.load import load
 from sheetbend.config.schema import Config
-from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
+from sheetbend.node.waterfall import Waterfall
 from sheetbend.node.wiring.resolution import build_resolver
 from sheetbend.node.wiring.upstreams import build_forwarders
-from sheetbend.observe.outcomes import NO_ROOT
 
 SECONDS = 15
 """The resolution's deadline, which is the same as a server's default."""
 
 Line = dict[str, Any]
-
-
-def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, as_json: bool) -> int:
-    """Resolves the name and prints the steps. Returns the exit status, which is 1 if a client would get SERVFAIL."""
-    config = load(config_path)
-    config = Attachment.read(config).applied_to(config)
-    logging.basicConfig(format="%(message)s")
-    report = asyncio.run(run_traced(config, make_key(name.to_digestable(), rdtype)))
-    if any(error["text"].startswith("no server for . ") for error in report["extended_errors"]):
-        logging.getLogger(__name__).warning(NO_ROOT)
-    if as_json:
-        print(json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), **report}, indent=2))
-    else:
-        _print(report)
-    return int(report["rcode"] == "SERVFAIL")
 
 
 async def run_traced(config: Config, key: Key) -> Line:
@@ -86,15 +65,3 @@ def _records(section: list[RRset]) -> list[Line]:
         for rrset in to_objects(section)
         for rdata in rrset
     ]
-
-
-def _print(outcome: Line) -> None:
-    print(*describe_steps(outcome), sep="\n")
-    trust = "" if outcome["rcode"] == "SERVFAIL" else ", secure" if outcome["secure"] else ", not validated"
-    print(f"\n;; status: {outcome['rcode']}{trust}")
-    print(f";; wait: {describe_wait(outcome)}")
-    for error in outcome["extended_errors"]:
-        print(";; EDE: {code} ({name}): {text}".format(**error))
-    for record in outcome["answer"] + outcome["authority"]:
-        if record["type"] != "RRSIG":
-            print("{name}\t{ttl}\tIN\t{type}\t{data}".format(**record))

@@ -30,8 +30,8 @@ class Context(NamedTuple):
 Row = tuple[float, Key, float]
 """When the answer was made, the question, and the seconds that it waited."""
 
-Batch = list[tuple[Context, list[Row]]]
+RowBatch = list[tuple[Context, list[Row]]]
 
 
-def rows_in(batch: Batch) -> int:
+def rows_in(batch: RowBatch) -> int:
     return sum(len(rows) for _, rows in batch)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from sheetbend.observe.history_rows import Batch
+    from sheetbend.observe.history_rows import RowBatch
 
 
 class DnstapFrames(NamedTuple):
@@ -13,7 +13,7 @@ class DnstapFrames(NamedTuple):
 
 
 class HistoryRows(NamedTuple):
-    batch: "Batch"
+    batch: "RowBatch"
     queries: int
     limit: str = "history_buffer"
 

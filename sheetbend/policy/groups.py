@@ -14,7 +14,7 @@ from sheetbend.config.stored import EVERYONE
 from sheetbend.policy.lists import built_in
 from sheetbend.policy.lists.compiled import CompiledLists
 from sheetbend.policy.lists.sources import lists_of
-from sheetbend.policy.steering import Steering, own_rules_label, patterns_label
+from sheetbend.policy.own_rules import RulesInForce, own_rules_label, patterns_label
 from sheetbend.policy.table import RuleTable
 from transports.endpoint import Endpoint
 
@@ -23,25 +23,25 @@ GroupPaths = Mapping[str, tuple[str, ...]]
 
 
 def build_groups(
-    local: LocalConfig, unfiltered: Policy, compiled: CompiledLists, steering: Steering, paths: GroupPaths
+    local: LocalConfig, unfiltered: Policy, compiled: CompiledLists, in_force: RulesInForce, paths: GroupPaths
 ) -> Groups:
     """Builds each group's policy. It reads no file and compiles no list, so it is quick."""
     own = {
-        group: built_in.small_list("own_rule", own_rules_label(group), steering.lines(group), Rank.OWN)
-        for group in steering.rules
+        group: built_in.small_list("own_rule", own_rules_label(group), in_force.lines(group), Rank.OWN)
+        for group in in_force.rules
     }
     named = compiled.table.clients
-    for group, lines in steering.patterns.items():
+    for group, lines in in_force.patterns.items():
         imported, clients = _pattern_list(patterns_label(group), tuple(lines))
         own[group], named = own.get(group, {}) | imported, named | clients
 
     def policy(group: str, *tables: ListsConfig) -> Policy:
         sources = [source for table in tables for source in lists_of(table, local)]
         lists: built_in.Lists = {}
-        if not steering.is_paused(group):
+        if not in_force.is_paused(group):
             lists = own.get(group, {}) | own.get(EVERYONE, {})
             lists |= {compiled.tallies[source]: compiled.table for source in sources}
-        blocks = steering.blocks_for(group)
+        blocks = in_force.blocks_for(group)
         if safe := any(table.safe_search for table in tables):
             lists |= built_in.safe_search()
         if local.canaries and (blocks or safe or any(source.kind != "allowlist" for source in sources)):

@@ -30,7 +30,7 @@ from sheetbend.policy.formats.own_names import read_hosts, read_zone
 from sheetbend.policy.groups import GroupPaths, build_groups, group_paths
 from sheetbend.policy.lists.compiled import CompiledLists, ListInputs, compiled_lists
 from sheetbend.policy.lists.sources import Digests, all_lists, digest_of, lines_of, origin_from, usable_digest
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 from transports.endpoint import DOH_PATH, Endpoint, is_address
 
 ALPN = {"https": "h2", "tls": "dot", "h3": "h3", "quic": "doq"}
@@ -70,12 +70,12 @@ class Local:
     doh_groups: tuple[str, ...]
     """The names that may follow a listener's DoH path."""
     tallies: list[Tally]
-    steering: Steering
+    in_force: RulesInForce
     """The user's own rules and pauses that are in force. A reload keeps them."""
 
     @cached_property
     def groups(self) -> Groups:
-        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.steering, self.inputs.group_paths)
+        return build_groups(self.inputs.settings, self.unfiltered, self.lists, self.in_force, self.inputs.group_paths)
 
     def report(self) -> list[str]:
         """Returns a line on each file and list, and one on each unknown client that a list names."""
@@ -158,7 +158,7 @@ def _build(inputs: LocalInputs, old: Local | None) -> Local:
         local.nsid.encode(),
         tuple(group.name for group in local.groups if group.by_path is not False),
         [*own_tallies, *lists.tallies.values()],
-        old.steering if old else Steering(),
+        old.in_force if old else RulesInForce(),
     )
 
 

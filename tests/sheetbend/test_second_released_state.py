@@ -14,13 +14,13 @@ from sheetbend.config import store_file
 from sheetbend.config.load import load
 from sheetbend.console.timeline import Timeline
 from sheetbend.console.token import read_token
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.health.judgement import ServerHealth
 from sheetbend.control.history.search import Filter, search
 from sheetbend.control.tls.acme.job import Job
 from sheetbend.control.tls.acme.quota import Quota
 from sheetbend.control.tls.acme.renewer import Renewer
 from sheetbend.node.wiring.environment import Environment
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 from tests.sheetbend.test_released_state import NoUpstream
 
 DATA = Path(__file__).parents[1] / "data" / "state-0.2.0"
@@ -67,8 +67,8 @@ def test_the_token_the_pause_the_charts_and_the_authoritys_wait(folder, monkeypa
     for module in ("console.timeline", "control.tls.acme.quota"):
         monkeypatch.setattr(f"sheetbend.{module}.time", THEN)
     assert read_token(state) == (DATA / "state" / "admin-token").read_text()
-    assert Steering.at(store_file.read(state), THEN.time()).is_paused("")
-    buckets = Timeline(state, Health(())).document("week")["buckets"]
+    assert RulesInForce.at(store_file.read(state), THEN.time()).is_paused("")
+    buckets = Timeline(state, ServerHealth(())).document("week")["buckets"]
     assert [sum(each[field] for each in buckets) for field in ("queries", "blocked")] == [5, 2]
     seconds, failure = Quota(Job.of(load(folder / "sheetbend.toml")).file.parent, ["other.example.net"]).held()
     assert 7100 < seconds < 7200 and "rateLimited" in failure

@@ -18,7 +18,7 @@ from resolver.wire.writer import ASKED
 
 BUCKETS = 2**14
 MOST_PACKED = 8
-"""Records of one name. A name with more becomes a `Node`, which checks their size."""
+"""Records of one name. A name with more becomes a `ZoneNode`, which checks their size."""
 PTR = RdataType.PTR.value
 
 HostsFile = tuple[str, int]
@@ -30,7 +30,7 @@ _BESIDE_CNAME = (RdataType.RRSIG, RdataType.NSEC)
 _TOO_LONG = failure(EDECode.OTHER, "the DNAME makes too long a name", dns.rcode.YXDOMAIN)
 
 
-class Node:
+class ZoneNode:
     """The records of one name."""
 
     __slots__ = ("records", "size", "verdict")
@@ -78,8 +78,8 @@ class Node:
         return Answer(entry, self.verdict, b"" if rdtype == RdataType.CNAME else target)
 
 
-class Nodes:
-    """A `Node` for each name. The entries of hosts files are packed, since there may be millions of them.
+class ZoneNodes:
+    """A `ZoneNode` for each name. The entries of hosts files are packed, since there may be millions of them.
 
     A packed record takes about 50 bytes in one of a fixed number of buckets. So the garbage collector has nothing to
     walk, and no table has to grow in one step. Its node is made when it is asked for.
@@ -88,7 +88,7 @@ class Nodes:
     def __init__(self, verdict: Verdict) -> None:
         """`verdict` is that of a name without records."""
         self._verdict = verdict
-        self._nodes: dict[Name, Node] = {}
+        self._nodes: dict[Name, ZoneNode] = {}
         self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._files: list[HostsFile] = []
 
@@ -98,10 +98,10 @@ class Nodes:
     def has_only(self, name: Name) -> bool:
         return len(self._nodes) == 1 and name in self._nodes and not self._buckets
 
-    def get(self, name: Name) -> Node | None:
+    def get(self, name: Name) -> ZoneNode | None:
         if (node := self._nodes.get(name)) or not self._buckets or name not in self:
             return node
-        node = Node(self._verdict)
+        node = ZoneNode(self._verdict)
         for packed in self._buckets[hash(name) % BUCKETS].split(_MARK + name)[1:]:
             if record := packed.partition(_MARK)[0]:
                 *numbers, data = record.split(b" ", 3)
@@ -115,9 +115,9 @@ class Nodes:
             self._nodes[name] = node
         return node
 
-    def make(self, name: Name) -> Node:
+    def make(self, name: Name) -> ZoneNode:
         """Returns the name's node for changing it. The name exists from now on."""
-        return self._nodes.setdefault(name, self.get(name) or Node(self._verdict))
+        return self._nodes.setdefault(name, self.get(name) or ZoneNode(self._verdict))
 
     def pack(self, name: Name, rdtype: int, rdata: bytes, file: HostsFile, line: int, most: int) -> bool:
         """Adds a record of a host name, unless the name has a node already, or `most` packed records."""

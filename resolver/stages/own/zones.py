@@ -7,7 +7,7 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import failure
-from resolver.stages.own.nodes import MOST_PACKED, PTR, HostsFile, Node, Nodes
+from resolver.stages.own.nodes import MOST_PACKED, PTR, HostsFile, ZoneNode, ZoneNodes
 from resolver.stages.query import Answer
 from resolver.stages.records import Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
@@ -33,7 +33,7 @@ class Zone:
         denial = [soa._replace(ttl=RRset(soa.owner, soa.rdtype, soa.ttl, (soa.rdata,)).denial_ttl)]
         self._nodata = fixed(authority=denial)
         self._nxdomain = fixed(authority=denial, rcode=dns.rcode.NXDOMAIN)
-        self.nodes = Nodes(self.verdict)
+        self.nodes = ZoneNodes(self.verdict)
         self.nodes.make(self.apex)
         self.add(soa)
 
@@ -45,7 +45,7 @@ class Zone:
             node.verdict = verdict
         node.add(record, verdict.source)
 
-    def make(self, name: Name) -> Node:
+    def make(self, name: Name) -> ZoneNode:
         """Makes the name exist, and so its ancestors."""
         for ancestor in lineage(name)[1:]:
             if name in self.nodes or ancestor in self.nodes:
@@ -81,8 +81,8 @@ class OwnNames:
     def __init__(self, zones: dict[Name, Zone | None], ttl: int) -> None:
         """In `zones`, None marks a forward or stub zone."""
         self._zones = zones
-        self._single = Nodes(Verdict(Kind.LOCAL))
-        self._below: dict[Name, Nodes] = {}
+        self._single = ZoneNodes(Verdict(Kind.LOCAL))
+        self._below: dict[Name, ZoneNodes] = {}
         """Where the children of a name are packed."""
         self._enclosers = set(zones)
         """The apexes, the owners of DNAMEs, and the parents of wildcards. Most questions are below none of them."""
@@ -134,7 +134,7 @@ class OwnNames:
                 return zone.answer(names, rdtype) if zone else None
         return None
 
-    def _place_below(self, parent: Name) -> Nodes | None:
+    def _place_below(self, parent: Name) -> ZoneNodes | None:
         """Where a child of this name belongs. In a zone, its ancestors exist from now on."""
         names = lineage(parent)
         if LOCALHOST in names:

@@ -13,7 +13,7 @@ from OpenSSL import crypto
 from OpenSSL._util import ffi, lib
 
 from boundary.exchange import Cause, Failure
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.bench.plan import Destination
 from sheetbend.config.state_dir import state_dir_of
@@ -55,7 +55,7 @@ class CertificateCheck:
         self._trusted: set[Hashable] = set()
         # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
         path = target.ca_file or state_dir_of(None) / "ca.pem"
-        self._authorities = read_authorities(path) if not target.insecure and (target.ca_file or path.is_file()) else ""
+        self._authorities = read_ca_file(path) if not target.insecure and (target.ca_file or path.is_file()) else ""
 
     def check(self, identity: Hashable, chain: Callable[[], Sequence[x509.Certificate]]) -> Failure | None:
         """`identity` stands for the server's own certificate, which is the first of the chain."""

@@ -10,15 +10,15 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from boundary.networks import SHARED, is_private, within
-from sheetbend.base.ca_files import read_authorities
-from sheetbend.control.devices.target import Target, url_of
+from sheetbend.base.ca_files import read_ca_file
+from sheetbend.control.devices.target import SetupTarget, url_of
 from transports.endpoint import DEFAULT_PORTS, Endpoint, is_address
 
 PROBE = "AAABAAABAAAAAAAACWxvY2FsaG9zdAAAAQAB"
 """The query `localhost A`, as a DoH GET carries it."""
 
 
-def systemd_resolved(target: Target) -> str:
+def systemd_resolved(target: SetupTarget) -> str:
     server = target.reach("tls", "udp")
     _warn_of_leaving(target, server)
     target.notes.append("Save as /etc/systemd/resolved.conf.d/sheetbend.conf, and restart systemd-resolved.")
@@ -31,7 +31,7 @@ def systemd_resolved(target: Target) -> str:
     return f"[Resolve]\nDNS={server.authority}{name}\nDNSOverTLS={'yes' if server.encrypted else 'no'}\nDomains=~.\n"
 
 
-def firefox(target: Target) -> str:
+def firefox(target: SetupTarget) -> str:
     server = target.reach("https", by_name=True)
     url = url_of(server, server.server_name)
     target.notes.append("Add to user.js in the profile's folder (see about:profiles), and restart Firefox.")
@@ -44,7 +44,7 @@ def firefox(target: Target) -> str:
     return "".join(f'user_pref("network.trr.{key}", {json.dumps(value)});\n' for key, value in preferences.items())
 
 
-def chrome(target: Target) -> str:
+def chrome(target: SetupTarget) -> str:
     server = target.reach("https", by_name=True)
     target.notes.append(
         "Save as /etc/opt/chrome/policies/managed/sheetbend.json (Chromium: /etc/chromium/policies/managed/), "
@@ -59,7 +59,7 @@ def chrome(target: Target) -> str:
     return json.dumps(policy, indent=2) + "\n"
 
 
-def android(target: Target) -> str:
+def android(target: SetupTarget) -> str:
     server = target.reach("tls", by_name=True, elsewhere=True)
     _warn_of_leaving(target, server)
     target.need_network()
@@ -73,7 +73,7 @@ def android(target: Target) -> str:
     return f"Settings > Network & internet > Private DNS > Private DNS provider hostname:\n{server.server_name}\n"
 
 
-def unbound(target: Target) -> str:
+def unbound(target: SetupTarget) -> str:
     server = target.reach("tls", "udp")
     target.notes.append("Save as /etc/unbound/unbound.conf.d/sheetbend.conf, and restart Unbound.")
     lines = ["server:", "    do-not-query-localhost: no"]
@@ -95,7 +95,7 @@ def unbound(target: Target) -> str:
     return "\n".join([*lines, f"    forward-addr: {server.host}@{server.port}{name}", ""])
 
 
-def apple(target: Target) -> str:
+def apple(target: SetupTarget) -> str:
     server = target.reach("https", "tls", by_name=True, elsewhere=True)
     settings: dict[str, object]
     if server.path:
@@ -122,7 +122,7 @@ def apple(target: Target) -> str:
         parts[0]["OnDemandRules"] = _only_at_home(target, server)
     target.notes.append("Save as sheetbend.mobileconfig, open it on the device, and install it under Settings.")
     if target.ca_file and (target.given_ca_file or target.ca_file.exists()):
-        authority = x509.load_pem_x509_certificate(read_authorities(target.ca_file).encode())
+        authority = x509.load_pem_x509_certificate(read_ca_file(target.ca_file).encode())
         parts.append(payload("com.apple.security.root", "CA", PayloadContent=authority.public_bytes(Encoding.DER)))
         target.notes.append("On iOS, then turn the CA on under General, About, Certificate Trust Settings.")
     elif target.ca_file:
@@ -130,7 +130,7 @@ def apple(target: Target) -> str:
     return plistlib.dumps(payload("Configuration", "profile", PayloadContent=parts, PayloadScope="System")).decode()
 
 
-def _only_at_home(target: Target, server: Endpoint) -> list[dict[str, object]]:
+def _only_at_home(target: SetupTarget, server: Endpoint) -> list[dict[str, object]]:
     """Returns the rules by which an Apple device tells whether to use the profile. The first that matches decides.
 
     A stranger's network may have the same addresses, so the best sign is an answer under our certificate.
@@ -147,18 +147,18 @@ def _only_at_home(target: Target, server: Endpoint) -> list[dict[str, object]]:
     return rules if is_in_mesh_vpn else [{"Action": "Disconnect", "InterfaceTypeMatch": "Cellular"}, *rules]
 
 
-def _warn_of_leaving(target: Target, server: Endpoint) -> None:
+def _warn_of_leaving(target: SetupTarget, server: Endpoint) -> None:
     """Notes that these settings work only at home, for a client that cannot have others in other networks."""
     if not (target.is_reached_everywhere(server) or ip_address(server.host).is_loopback):
         target.notes.append("Only for a device that stays in this network: elsewhere it would resolve no names.")
 
 
-def _need_standard_port(target: Target, server: Endpoint, client: str) -> None:
+def _need_standard_port(target: SetupTarget, server: Endpoint, client: str) -> None:
     if server.port != DEFAULT_PORTS["tls"]:
         target.need(f"{client} uses port 853 only: listen there, or forward it to port {server.port}.")
 
 
-RECIPES: dict[str, Callable[[Target], str]] = {
+RECIPES: dict[str, Callable[[SetupTarget], str]] = {
     "systemd-resolved": systemd_resolved,
     "firefox": firefox,
     "chrome": chrome,

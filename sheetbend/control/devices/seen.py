@@ -15,7 +15,7 @@ from sheetbend.node.node import Node
 from sheetbend.node.running import RunningConfig
 
 if TYPE_CHECKING:
-    from sheetbend.control.history.clients import Clients
+    from sheetbend.control.history.clients import ClientNames
 
 COLLECT_SECONDS = 60
 NAMING_SECONDS = 0.05
@@ -35,7 +35,7 @@ class SeenDevices:
         self._running, self._nodes, self._tasks = running, nodes, tasks
         self._sightings: dict[tuple[str, str], Sighting] = {}
         """The latest sighting of each address and enrolled name, the oldest first."""
-        self._names: tuple[object, Clients] | None = None
+        self._names: tuple[object, ClientNames] | None = None
         self._naming: asyncio.Task[None] | None = None
 
     @property
@@ -86,13 +86,13 @@ class SeenDevices:
         for key in list(self._sightings)[:-MOST_SIGHTINGS]:
             del self._sightings[key]
 
-    def _clients(self) -> "Clients":
-        from sheetbend.control.history.clients import Clients  # slow to import, and needed only for a view
+    def _clients(self) -> "ClientNames":
+        from sheetbend.control.history.clients import ClientNames  # slow to import, and needed only for a view
 
         specs, own = self._running.components.specs, self._running.components.local.unfiltered.own
         inputs = specs.config.history, specs.config.forward, own
         if not self._names or self._names[0] != inputs:
-            self._names = inputs, Clients(specs.config, own)
+            self._names = inputs, ClientNames(specs.config, own)
         return self._names[1]
 
     async def _learn_names(self) -> None:

@@ -22,7 +22,7 @@ LOOPBACK_ONLY = "The server listens on loopback only, so no other machine can re
 
 
 @dataclass
-class Target:
+class SetupTarget:
     """Works out how one client reaches this server, and collects notes for the user on the way."""
 
     config: Config

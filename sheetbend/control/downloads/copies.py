@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from resolver.stages.blocking.tally import JUNK, Tally
 from sheetbend.base import durable
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import replacing
 from sheetbend.config.local import LocalConfig
@@ -32,7 +32,7 @@ SURELY_A_LIST = 10
 """A download with so many rules is taken for a list, however many other lines it has."""
 
 
-class Outcome(NamedTuple):
+class DownloadOutcome(NamedTuple):
     changed: bool = False
     error: str = ""
     limit: str = ""
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 def prepare_downloads(local: LocalConfig) -> None:
     """Checks the CA file and the keys, and imports the clients while we have the privileges to. Raises ConfigError."""
     if local.download_ca_file:
-        read_authorities(local.download_ca_file)
+        read_ca_file(local.download_ca_file)
     for source in all_lists(local):
         if source.is_transfer:
             import_module("sheetbend.control.downloads.transfer").read_key(source.place)
@@ -56,15 +56,15 @@ def refresh_copy(
     local: LocalConfig,
     stop: Event,
     addresses: Callable[[str], list[str]] = lambda _: [],
-) -> Outcome:
+) -> DownloadOutcome:
     """Downloads a list, and replaces its copy if it is good. Blocks, until `stop` at the latest.
 
     `addresses` resolves a host through our own resolver, which is asked before the system's.
     """
     try:
-        return Outcome(_refresh(source, copy, local, stop, addresses))
+        return DownloadOutcome(_refresh(source, copy, local, stop, addresses))
     except (OSError, UnicodeError, BadDownloadError, ConfigError) as error:
-        return Outcome(error=str(error) or "it was stopped", limit=getattr(error, "limit", ""))
+        return DownloadOutcome(error=str(error) or "it was stopped", limit=getattr(error, "limit", ""))
 
 
 def set_aside_if_damaged(copy: Path) -> None:

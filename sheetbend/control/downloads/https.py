@@ -21,7 +21,7 @@ from urllib3.connection import HTTPSConnection, ProxyConfig
 from urllib3.exceptions import HTTPError
 from urllib3.util import Url, make_headers, parse_url
 
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.config.local import LocalConfig
 from sheetbend.policy.lists.sources import BadDownloadError
 from transports.endpoint import is_address
@@ -79,8 +79,8 @@ def _cause(error: BaseException) -> str:
 
 
 def _trust(local: LocalConfig) -> ssl.SSLContext:
-    authorities = read_authorities(local.download_ca_file) if local.download_ca_file else None
-    context = ssl.create_default_context(cadata=authorities)
+    trusted = read_ca_file(local.download_ca_file) if local.download_ca_file else None
+    context = ssl.create_default_context(cadata=trusted)
     context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", ssl.Options(0))  # early Python 3.11 sets it
     return context
 

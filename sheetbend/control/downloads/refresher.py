@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
-from sheetbend.control.downloads.copies import Outcome, set_aside_if_damaged
+from sheetbend.control.downloads.copies import DownloadOutcome, set_aside_if_damaged
 from sheetbend.policy.lists.sources import ListSource, TransferHeader, all_lists
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ LONGEST_SLEEP = 60
 """The longest time between checks for lists that are due. A sleep's clock may stand still during a suspension."""
 AT_ONCE = 4
 
-Download = Callable[[ListSource, Config], Awaitable[Outcome]]
+Download = Callable[[ListSource, Config], Awaitable[DownloadOutcome]]
 
 
 def list_urls(config: Config) -> list[ListSource]:
@@ -70,7 +70,7 @@ class Refresher:
                     self._checked[copy] = changed
                     set_aside_if_damaged(copy)
 
-    async def refresh(self, sources: Iterable[ListSource], config: Config) -> list[Outcome]:
+    async def refresh(self, sources: Iterable[ListSource], config: Config) -> list[DownloadOutcome]:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._refresh(source, config)) for source in sources]
         return [task.result() for task in tasks]
@@ -89,7 +89,7 @@ class Refresher:
             return 0
         return max(0, period - abs(age))  # a clock that was set back must not put the refresh off
 
-    async def _refresh(self, source: ListSource, config: Config) -> Outcome:
+    async def _refresh(self, source: ListSource, config: Config) -> DownloadOutcome:
         async with self._turns:
             outcome = await self._download(source, config)
         copy = source.path(config.state_dir)

@@ -2,19 +2,32 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
+from sheetbend.config.schema import Config
+from sheetbend.control.downloads.copies import DownloadOutcome, refresh_copy
 from sheetbend.control.downloads.refresher import Refresher, list_urls
 from sheetbend.control.health.lists import ListStatus, list_statuses, presentable
+from sheetbend.node.host import Host, Respond
 from sheetbend.node.running import RunningConfig
 from sheetbend.policy.lists.sources import ListSource
 
 
 class ListDownloads:
-    def __init__(self, running: RunningConfig, refresher: Refresher, changed: Callable[[], None], tasks: Tasks) -> None:
-        """`changed` is called when a download on schedule has replaced a copy."""
-        self._running, self._refresher, self._changed, self._tasks = running, refresher, changed, tasks
+    def __init__(
+        self, running: RunningConfig, host: Host, addresses: Respond, changed: Callable[[], None], tasks: Tasks
+    ) -> None:
+        """`addresses` resolves a host. `changed` is called when a download on schedule has replaced a copy."""
+        self._running, self._host, self._addresses, self._changed, self._tasks = (
+            running,
+            host,
+            addresses,
+            changed,
+            tasks,
+        )
+        self._refresher = Refresher(self._download, host.limits)
         self._task: asyncio.Task[None] | None = None
         self._settings: object = None
 
@@ -57,3 +70,12 @@ class ListDownloads:
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
+
+    async def _download(self, source: ListSource, config: Config) -> DownloadOutcome:
+        try:
+            work = partial(refresh_copy, source, source.path(config.state_dir), config.local)
+            return await self._host.run_asking(work, self._addresses)
+        except OSError as error:
+            return DownloadOutcome(
+                error=f"a process cannot be started: {error.strerror}" if error.errno else str(error)
+            )

@@ -1,6 +1,6 @@
 """The one judgement of the server's health, which `stats`, the metrics, the log and the console all read.
 
-The control plane holds a `Health`, and each problem reaches it in one of two ways.
+The control plane holds a `ServerHealth`, and each problem reaches it in one of two ways.
 
 What the control plane knows itself, it reports and later clears, from its event loop. Both may be repeated:
 
@@ -14,6 +14,6 @@ reads it every second. The problem lasts for as long as the function yields it:
         if readings.increase(10)["limits", "history_rate"]:
             yield Problem("history rate", "The history is dropping rows. Raise ...")
 
-`Health` logs each problem as it appears and as it clears, so its source need not. A problem's text is shown without
-the token: it must hold no queried name, no client and no secret.
+`ServerHealth` logs each problem as it appears and as it clears, so its source need not. A problem's text is shown
+without the token: it must hold no queried name, no client and no secret.
 """

@@ -26,7 +26,7 @@ class Problem(NamedTuple):
 Condition = Callable[[Readings], Iterable[Problem]]
 
 
-class Health:
+class ServerHealth:
     """Keeps the server's present problems, and logs each as it appears and as it clears."""
 
     def __init__(self, conditions: Iterable[Condition]) -> None:

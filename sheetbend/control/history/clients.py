@@ -36,7 +36,7 @@ KEA_SUFFIXES = (".2", ".1")
 """Kea's clean-up moves the older leases into these files."""
 
 
-class Clients:
+class ClientNames:
     """Names the clients in the history, and hides their addresses, as one configuration says."""
 
     def __init__(self, config: Config, own: OwnNames) -> None:

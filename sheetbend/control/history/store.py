@@ -16,7 +16,7 @@ from pathlib import Path
 from resolver.wire import names
 from resolver.wire.records import Key
 from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, RETENTION, SCHEMA, VERSION
-from sheetbend.observe.history_rows import Batch, Context
+from sheetbend.observe.history_rows import Context, RowBatch
 
 LOCK_SECONDS = 3
 """How long a write waits for a reader."""
@@ -60,7 +60,7 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def append(self, batch: Batch, size: int) -> None:
+    def append(self, batch: RowBatch, size: int) -> None:
         rows = [(at, _text(key), number, wait) for number, (_, each) in enumerate(batch) for at, key, wait in each]
         rows.sort(key=itemgetter(0))
         while rows:
@@ -108,7 +108,7 @@ class Store:
         )
         return last - first
 
-    def _insert(self, block: int, rows: Sequence[tuple[float, str, int, float]], batch: Batch) -> None:
+    def _insert(self, block: int, rows: Sequence[tuple[float, str, int, float]], batch: RowBatch) -> None:
         values: list[object] = list(chain.from_iterable(rows))
         numbers = list(map(itemgetter(2), rows))
         ids = {number: self._context_id(block, batch[number][0]) for number in set(numbers)}

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.config.history import FILE
-from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.node.wiring.components import Components
 from sheetbend.observe.records import HistoryRows
 
 if TYPE_CHECKING:
-    from sheetbend.control.history.writer import Writer
+    from sheetbend.control.history.writer import HistoryWriter
 
 log = logging.getLogger(__name__)
 
 
 class History:
-    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]], health: Health) -> None:
+    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]], health: ServerHealth) -> None:
         """`collect` has the workers hand in their rows."""
         self._limits, self._collect = limits, collect
         self._keep = 0.0
         self._tasks = Tasks(health.task_failed)
-        self._writer: Writer | None = None
+        self._writer: HistoryWriter | None = None
 
     async def configure(self, components: Components) -> None:
         """Starts or stops the writer. Only `keep = 0` erases the file; without `keep`, old rows expire as planned."""
@@ -32,10 +32,10 @@ class History:
         self._keep = config.history.keep or 0
         exists = any(config.state_dir.glob(f"{FILE}*"))
         if self._keep or (exists and config.history.keep is None):
-            from sheetbend.control.history.writer import Writer
+            from sheetbend.control.history.writer import HistoryWriter
 
             if not self._writer:
-                self._writer = Writer(config.state_dir, self._limits)
+                self._writer = HistoryWriter(config.state_dir, self._limits)
                 self._tasks.spawn(self._writer.run(), "writing the history")
             self._writer.configure(components)
             return

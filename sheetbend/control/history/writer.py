@@ -17,10 +17,10 @@ from sheetbend.base.threads import in_thread
 from sheetbend.config.history import FILE
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.history import schema
-from sheetbend.control.history.clients import Clients
+from sheetbend.control.history.clients import ClientNames
 from sheetbend.control.history.store import HEADROOM, Retention, Store
 from sheetbend.node.wiring.components import Components
-from sheetbend.observe.history_rows import Batch, rows_in
+from sheetbend.observe.history_rows import RowBatch, rows_in
 from sheetbend.observe.records import HistoryRows
 
 log = logging.getLogger(__name__)
@@ -41,12 +41,12 @@ DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 """The errors that show a damaged database. A missing table gives the last."""
 
 
-class Writer:
+class HistoryWriter:
     def __init__(self, state_dir: Path, limits: Counter[str]) -> None:
         self._limits = limits
         self._state_dir = state_dir
         self._store: Store | None = None
-        self._waiting: Batch = []
+        self._waiting: RowBatch = []
         self._rows = self._size_found = 0
         self._failure = ""
         self._lost_rows = False
@@ -59,7 +59,7 @@ class Writer:
 
     def configure(self, components: Components) -> None:
         self._settings = components.config.history
-        self._clients = Clients(components.config, components.local.groups.default.own)
+        self._clients = ClientNames(components.config, components.local.groups.default.own)
         self._expire_at, self._configured_at = 0.0, time.time()
 
     def problems(self) -> Iterator[Problem]:
@@ -110,7 +110,7 @@ class Writer:
             await in_thread(lambda: schema.erase(self._state_dir))
             self._failure = ""
 
-    def _write(self, batch: Batch, clients: Clients) -> None:
+    def _write(self, batch: RowBatch, clients: ClientNames) -> None:
         clients.read_leases()
         kept = [(shown, rows) for context, rows in batch if (shown := clients.present(context))]
         try:
@@ -133,7 +133,7 @@ class Writer:
             if kept or not self._lost_rows:
                 self._failure, self._lost_rows = "", False
 
-    def _append(self, batch: Batch) -> None:
+    def _append(self, batch: RowBatch) -> None:
         """Expires old rows if that is due, which may make room on a full disk, and then adds the batch."""
         settings, path = self._settings, self._state_dir / FILE
         if due := time.monotonic() >= self._expire_at:

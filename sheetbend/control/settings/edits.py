@@ -10,9 +10,9 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.advice import place_of
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.stored import CONFIGURING, EVERYONE, KINDS, MOST, Change, Device, Edit, Entry, Stored
+from sheetbend.config.stored import CONFIGURING, EVERYONE, KINDS, MOST, Change, Device, Edit, Stored, StoredEntry
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=StoredEntry)
 
 ALPHABET = "abcdefghijkmnpqrstuvwxyz23456789"
 """The characters of a device's ID. It may have to be typed on a phone, so there is no l, o, 0 or 1."""
@@ -42,7 +42,7 @@ def checked(model: type[E], fields: Mapping[str, Any]) -> E:
         raise UserError(": ".join(filter(None, (place_of(fault), cause.replace("Input should", "must"))))) from None
 
 
-def entry_from(kind: str, fields: object, old: Entry | None = None) -> Entry:
+def entry_from(kind: str, fields: object, old: StoredEntry | None = None) -> StoredEntry:
     """Reads the fields that a caller gave. Those that are missing keep their values in `old`."""
     if kind not in CONFIGURING:
         raise UserError(f"the kind must be one of {', '.join(CONFIGURING)}")
@@ -59,7 +59,7 @@ def entry_from(kind: str, fields: object, old: Entry | None = None) -> Entry:
     return checked(KINDS[kind], (old.model_dump() if old else {}) | fields)
 
 
-def added(stored: Stored, kind: str, fields: object) -> tuple[Stored, Entry]:
+def added(stored: Stored, kind: str, fields: object) -> tuple[Stored, StoredEntry]:
     """Returns the store with a new entry, and that entry. Adding one that is there already changes nothing."""
     entry = entry_from(kind, fields)
     if not (old := stored.find(kind, entry.key)):
@@ -69,7 +69,7 @@ def added(stored: Stored, kind: str, fields: object) -> tuple[Stored, Entry]:
     return stored, old
 
 
-def edited(stored: Stored, kind: str, old: Entry, fields: object) -> tuple[Stored, Entry]:
+def edited(stored: Stored, kind: str, old: StoredEntry, fields: object) -> tuple[Stored, StoredEntry]:
     entry = entry_from(kind, fields, old)
     if entry.key != old.key and (other := stored.find(kind, entry.key)):
         raise UserError(f"{other.title} exists already")
@@ -77,7 +77,7 @@ def edited(stored: Stored, kind: str, old: Entry, fields: object) -> tuple[Store
     return _regrouped(stored, old.key, entry.key) if kind == "groups" else stored, entry
 
 
-def removed(stored: Stored, kind: str, old: Entry) -> Stored:
+def removed(stored: Stored, kind: str, old: StoredEntry) -> Stored:
     return stored.but(**{kind: (each for each in stored.of(kind) if each is not old)})
 
 
@@ -152,7 +152,7 @@ def _differences(kind: str, old: Stored, new: Stored) -> Iterator[Edit]:
             yield Edit(kind=kind, key=key, place=place, before=_fields(entry), after=_fields(after.get(key)))
 
 
-def _fields(entry: Entry | None) -> dict[str, Any] | None:
+def _fields(entry: StoredEntry | None) -> dict[str, Any] | None:
     return entry.model_dump(mode="json", exclude_defaults=True) if entry else None
 
 

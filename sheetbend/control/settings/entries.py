@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sheetbend.base.errors import UserError
 from sheetbend.config.overlay import without_settings
-from sheetbend.config.stored import KINDS, Entry, ListEntry, Stored
+from sheetbend.config.stored import KINDS, ListEntry, Stored, StoredEntry
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.file_entries import file_entries
 from sheetbend.control.settings.store import Reply, SettingsStore
@@ -14,7 +14,7 @@ from sheetbend.policy.lists.sources import ListSource, all_lists
 Editing = Callable[[Stored], tuple[Stored, str]]
 
 
-class Entries:
+class EntryEditor:
     def __init__(self, store: SettingsStore, download: Callable[[ListSource], Awaitable[None]]) -> None:
         """`download` fetches a list, or raises UserError."""
         self._store, self._download = store, download
@@ -63,7 +63,7 @@ class Entries:
                     await self._download(ListSource(entry.kind, entry.url))
         return await self._store.change(edit)
 
-    def _find(self, stored: Stored, kind: str, key: str) -> Entry | None:
+    def _find(self, stored: Stored, kind: str, key: str) -> StoredEntry | None:
         if kind not in KINDS:
             raise UserError(f"the kind must be one of {', '.join(KINDS)}")
         if not (entry := stored.find(kind, key)):

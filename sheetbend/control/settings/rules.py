@@ -4,7 +4,7 @@ from sheetbend.base.durations import parse_duration
 from sheetbend.base.errors import UserError
 from sheetbend.config.overlay import no_such_group
 from sheetbend.config.services import SERVICES
-from sheetbend.config.stored import EVERYONE, Action, Pause, Rule, Stored, clock_text, for_group
+from sheetbend.config.stored import EVERYONE, Pause, Rule, RuleAction, Stored, clock_text, for_group
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.store import Reply, SettingsStore
 from sheetbend.control.settings.verdicts import Verdicts
@@ -15,7 +15,7 @@ REPEAT_SECONDS = 3
 """A timed rule or a pause that comes again within this time is the same call repeated, as by a double click."""
 
 
-class Rules:
+class RuleEditor:
     """Changes the user's own rules and pauses. Arguments are texts as typed, and an empty one means the default."""
 
     def __init__(self, store: SettingsStore, verdicts: Verdicts) -> None:
@@ -23,7 +23,7 @@ class Rules:
 
     async def add(
         self,
-        action: Action,
+        action: RuleAction,
         name: str = "",
         service: str = "",
         group: str = EVERYONE,

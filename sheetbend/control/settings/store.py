@@ -18,7 +18,7 @@ from sheetbend.config.stored import ListEntry, Pause, Rule, Stored
 from sheetbend.control.settings import edits
 from sheetbend.node.running import RunningConfig
 from sheetbend.policy.lists.sources import ListSource, all_lists, digests_of
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ class Effects(NamedTuple):
     changing: asyncio.Lock
     """Is held for `configure`. It can be long in coming, as lists are compiled under it, so rules do without."""
     swapping: asyncio.Lock
-    """Is held for `steer`."""
+    """Is held for `use_rules`."""
     configure: Callable[[Config], Awaitable[None]]
     """Does what a reload does. On UserError, nothing has changed."""
-    steer: Callable[[Steering], Awaitable[None]]
+    use_rules: Callable[[RulesInForce], Awaitable[None]]
 
 
 class SettingsStore:
@@ -54,7 +54,7 @@ class SettingsStore:
         """Why the last save did not reach the disk."""
         self._turn = asyncio.Lock()
         self.clock = wall_clock
-        running.components = running.components.steered(Steering.at(self.stored, self.clock()))
+        running.components = running.components.with_rules(RulesInForce.at(self.stored, self.clock()))
 
     @property
     def stored(self) -> Stored:
@@ -65,8 +65,8 @@ class SettingsStore:
         return self._running.components.specs.written
 
     @property
-    def steering(self) -> Steering:
-        return self._running.components.local.steering
+    def in_force(self) -> RulesInForce:
+        return self._running.components.local.in_force
 
     async def change(self, edit: Callable[[Stored], tuple[Stored, str]]) -> Reply:
         """Checks a change, puts it in force in every node, and saves it. On UserError, nothing has changed.
@@ -162,8 +162,8 @@ class SettingsStore:
 
     async def _follow_clock(self) -> None:
         async with self._effects.swapping:
-            if (steering := Steering.at(self.stored, self.clock())) != self.steering and not self._stopped:
-                await self._effects.steer(steering)
+            if (in_force := RulesInForce.at(self.stored, self.clock())) != self.in_force and not self._stopped:
+                await self._effects.use_rules(in_force)
 
     def _watch_clock(self) -> None:
         if self._watcher:

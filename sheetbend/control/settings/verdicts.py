@@ -26,7 +26,7 @@ MOST_ROWS = 1000
 HTTP = ("https", "h3", "http")
 
 Row = Mapping[str, Any]
-Verdict = dict[str, Any]
+VerdictReply = dict[str, Any]
 
 
 class Verdicts:
@@ -34,14 +34,14 @@ class Verdicts:
         """`mac_of` gives the MAC address that was last seen with an address, which may be out of use by now."""
         self._running, self._store, self._last_mac = running, store, mac_of
 
-    async def of_rows(self, rows: object) -> list[Verdict]:
+    async def of_rows(self, rows: object) -> list[VerdictReply]:
         """Returns the present verdict on each row, which has the fields of a row of the history."""
         if not (isinstance(rows, list) and len(rows) <= MOST_ROWS and all(isinstance(row, dict) for row in rows)):
             raise UserError(f"send an array of at most {MOST_ROWS} objects, each with a name")
         neighbours, rules = cache(neighbour_table), self._rules()
         return [self._judge(row, self._policy_of(row, neighbours), rules) for row in rows]
 
-    def on_rule(self, rule: Rule, asker: Row | None) -> tuple[Verdict, list[str]]:
+    def on_rule(self, rule: Rule, asker: Row | None) -> tuple[VerdictReply, list[str]]:
         """Returns the verdict on the rule's name, and a sentence for each thing that keeps the rule from deciding."""
         groups, rules = self._running.components.local.groups, self._rules()
         meant = [groups.by_name.get(rule.group)] if rule.group else [groups.default, *groups.by_name.values()]
@@ -85,10 +85,10 @@ class Verdicts:
     def _rules(self) -> Callable[[], dict[str, Rule]]:
         return cache(lambda: {rule.key: rule for rule in self._store.stored.rules})
 
-    def _judge(self, row: Row, policy: Policy, rules: Callable[[], dict[str, Rule]]) -> Verdict:
-        paused = self._store.steering.is_paused(policy.group)
+    def _judge(self, row: Row, policy: Policy, rules: Callable[[], dict[str, Rule]]) -> VerdictReply:
+        paused = self._store.in_force.is_paused(policy.group)
         verdict, source, line = _decide(row, policy)
-        ruling = self._store.steering.ruling_behind(source, line)
+        ruling = self._store.in_force.ruling_behind(source, line)
         own = rules().get(ruling.key) if ruling else None
         if verdict == "local":
             reason = "it is answered here, and no rule applies to such a name"
@@ -119,7 +119,7 @@ def _decide(row: Row, policy: Policy) -> tuple[str, str, str]:
     return "open" if question.permit is NO_PERMIT else "allowed", question.permit.source, question.permit.rule
 
 
-def _obstacle(name: str, verdict: Verdict) -> str:
+def _obstacle(name: str, verdict: VerdictReply) -> str:
     whom = for_group(verdict["group"])
     if verdict["verdict"] == "local":
         return f"{name} is answered here, and no rule applies to such a name"

@@ -97,7 +97,7 @@ class Views:
         }
 
     def _groups(self, rows: list[Row]) -> Iterator[Row]:
-        config, pauses = self._store.config, self._store.steering.pauses
+        config, pauses = self._store.config, self._store.in_force.pauses
         inherits = {group.name: group.inherits for group in config.local.groups}
         for row in rows:
             name = row["name"]

@@ -69,8 +69,3 @@ def new_key() -> bytes:
 def to_pem(credentials: Credentials) -> bytes:
     key = credentials.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     return key + b"".join(certificate.public_bytes(Encoding.PEM) for certificate in credentials.chain)
-
-
-def names_of(credentials: Credentials) -> list[str]:
-    """The host names and addresses that the certificate is for."""
-    return credentials.names

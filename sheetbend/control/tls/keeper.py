@@ -10,7 +10,7 @@ from cryptography import x509
 
 from boundary.tasks import Tasks
 from sheetbend.config.clients import without_ids
-from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.control.nodes import Nodes
 from sheetbend.control.tls import certificates, problems
 from sheetbend.control.tls.certificates import Certificates
@@ -27,7 +27,7 @@ POLL_SECONDS = 2
 
 
 class CertificateKeeper:
-    def __init__(self, running: RunningConfig, lock: asyncio.Lock, health: Health, tasks: Tasks, nodes: Nodes):
+    def __init__(self, running: RunningConfig, lock: asyncio.Lock, health: ServerHealth, tasks: Tasks, nodes: Nodes):
         self._running, self._lock, self._health, self._tasks, self._nodes = running, lock, health, tasks, nodes
         self._renewals = certificates.Renewals()
         self._renewer: Renewer | None = None
@@ -60,10 +60,6 @@ class CertificateKeeper:
         if self._renewals.stuck:
             text = "The certificate's files cannot be used, so the old one stays; see the log for the cause."
             yield Problem("the certificate's files", text)
-
-    def start(self) -> None:
-        """Once the workers serve: they answer the challenges."""
-        self.follow_config()
 
     def use(self, new: Certificates) -> None:
         """Puts these certificates into use in every node, if they are new. The caller holds the lock."""

@@ -20,6 +20,7 @@ from resolver.wire import names
 from resolver.wire.objects import to_lines
 from resolver.wire.records import describe, split_key
 from sheetbend.base import durable
+from sheetbend.base.errors import ConfigError
 from sheetbend.config.service import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.flushes import Flushes
@@ -45,6 +46,16 @@ def pause_after_save(settings: CacheConfig, size: int) -> float:
     """Returns the seconds until the next save, after the workers have written so many bytes in all."""
     chosen = "save_interval" in settings.model_fields_set
     return settings.save_interval if chosen else max(settings.save_interval, size / SAVED_BYTES_PER_SECOND)
+
+
+def import_shared_cache(settings: CacheConfig) -> None:
+    """Imports redis-py if it is needed, and checks the URL. Too slow for a serving loop. Raises ConfigError."""
+    if settings.shared:
+        try:
+            from sheetbend.node.cache.shared_cache import check_url
+        except ModuleNotFoundError:
+            raise ConfigError("cache.shared: it needs redis-py; install sheetbend[redis]") from None
+        check_url(settings.shared)
 
 
 class Caches:
@@ -96,7 +107,7 @@ class Caches:
         """Hands the core the new configuration, and drops the answers that it outdates."""
         old = self._components
         outdating = new.specs.provenance != old.specs.provenance
-        moved = new.specs.attachment.route != old.specs.attachment.route
+        moved = new.specs.network.route != old.specs.network.route
         async with self._whole if outdating or moved else nullcontext():
             self._components = new
             if old.specs.shared_cache != new.specs.shared_cache:

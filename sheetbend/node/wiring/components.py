@@ -2,13 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Self
 
 from resolver.config import CoreConfig
 from resolver.resolutions import SharedCache
 from resolver.resolve.chain import ChainResolver
-from sheetbend.base.errors import ConfigError
 from sheetbend.config.schema import Config
 from sheetbend.node.cookies import Cookies
 from sheetbend.node.wiring.environment import SYSTEM, Environment
@@ -16,7 +14,7 @@ from sheetbend.node.wiring.specs import Specs
 from sheetbend.node.wiring.upstreams import Forwarders
 from sheetbend.observe.strangers import noting_strangers
 from sheetbend.policy.local import Local, build_local
-from sheetbend.policy.steering import Steering
+from sheetbend.policy.own_rules import RulesInForce
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ class Components:
         """Whether building these specs would change nothing."""
         return self.specs == specs and _is_current(self.local, specs)
 
-    def steered(self, steering: Steering) -> Self:
-        return replace(self, local=replace(self.local, steering=steering))
+    def with_rules(self, in_force: RulesInForce) -> Self:
+        return replace(self, local=replace(self.local, in_force=in_force))
 
     def core_config(self, shared: SharedCache | None) -> CoreConfig:
         """Returns the parts and settings that the resolver's core needs."""
@@ -69,12 +67,11 @@ class Components:
 
 def build_components(specs: Specs, old: Components | None = None, environment: Environment = SYSTEM) -> Components:
     """Builds the parts. One whose spec is unchanged is taken from `old`, with its caches. Raises ConfigError."""
-    _import_extras(specs.config)
     environment = old.environment if old else environment
     secret = old.secret if old else environment.random.randbytes(32)
     limits: Counter[str] = old.limits if old else Counter()
     # Connections, and all that was learnt of servers, hold for one network.
-    here = old if old and old.specs.attachment.route == specs.attachment.route else None
+    here = old if old and old.specs.network.route == specs.network.route else None
     forwarders = Forwarders(specs.forwarders, secret, here.forwarders if here else None, limits, environment)
     if here and here.specs.resolver == specs.resolver:
         resolver = here.resolver
@@ -90,13 +87,3 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
 def _is_current(local: Local, specs: Specs) -> bool:
     """Returns whether `local` was built from these specs, by its own record of the files that it read."""
     return local.inputs == specs.local and local.lists.serves(specs.local.lists)
-
-
-def _import_extras(config: Config) -> None:
-    """Imports the optional libraries that the configuration needs. That is slow, so no serving loop may do it."""
-    if config.cache.shared:
-        try:
-            shared_cache = import_module("sheetbend.node.cache.shared_cache")
-        except ModuleNotFoundError:
-            raise ConfigError("cache.shared: it needs redis-py; install sheetbend[redis]") from None
-        shared_cache.check_url(config.cache.shared)

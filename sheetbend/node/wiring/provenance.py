@@ -13,7 +13,7 @@ from resolver.wire.names import Name, to_dnspython
 from sheetbend.node.wiring.resolution import ResolverSpec
 
 
-class Source(NamedTuple):
+class AnswerSource(NamedTuple):
     """Who answers for a zone."""
 
     kind: str
@@ -21,7 +21,7 @@ class Source(NamedTuple):
     validated: bool
     verified_by: tuple[str, ...] = ()
 
-    def continues(self, old: "Source") -> bool:
+    def continues(self, old: "AnswerSource") -> bool:
         """Returns whether the answers from `old` stay valid, as they do if servers were only added at the end."""
         return self._replace(servers=self.servers[: len(old.servers)]) == old
 
@@ -32,7 +32,7 @@ class Provenance:
 
     anchors: str
     negative_anchors: frozenset[dns.name.Name]
-    sources: Mapping[dns.name.Name, Source]
+    sources: Mapping[dns.name.Name, AnswerSource]
     """Who answers for each zone. The root always has an entry."""
     ttls: TtlBounds
     special_use: frozenset[dns.name.Name]
@@ -67,22 +67,24 @@ class Provenance:
             return True
         return any(ttl > self.ttls.most for ttl in entry.signed.ttls())
 
-    def _source(self, name: dns.name.Name) -> Source:
+    def _source(self, name: dns.name.Name) -> AnswerSource:
         zone = name
         while zone not in self.sources and zone not in self.special_use:
             zone = zone.parent()
-        source = Source("special_use", (), False) if zone in self.special_use else self.sources[zone]
+        source = AnswerSource("special_use", (), False) if zone in self.special_use else self.sources[zone]
         return source._replace(validated=False) if any(map(name.is_subdomain, self.negative_anchors)) else source
 
 
 def provenance_of(spec: ResolverSpec) -> Provenance:
     validating = spec.dnssec.enabled
     roots = tuple(sorted(address.host for addresses in (spec.hints or {}).values() for address in addresses))
-    sources = {dns.name.root: Source("recursion", (), validating, roots)}
+    sources = {dns.name.root: AnswerSource("recursion", (), validating, roots)}
     for stub in spec.stubs:
-        sources[stub.zone] = Source("stub", tuple(map(str, stub.servers)), validating and stub.dnssec)
+        sources[stub.zone] = AnswerSource("stub", tuple(map(str, stub.servers)), validating and stub.dnssec)
     for zone, trust in spec.forwarders:
         checks = (trust.authorities or "", *sorted(zone.pins))
-        sources[zone.zone] = Source("forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks)
+        sources[zone.zone] = AnswerSource(
+            "forward", tuple(map(str, zone.upstreams)), validating and zone.dnssec, checks
+        )
     negative_anchors = frozenset(spec.dnssec.negative_anchors if validating else ())
     return Provenance(spec.anchors_fingerprint, negative_anchors, sources, spec.ttls, spec.special_use)

@@ -11,7 +11,7 @@ import dns.name
 
 from sheetbend.base.files import read_secret
 from sheetbend.config.forward import SYSTEM_RESOLVER
-from sheetbend.config.host_network import DETACHED, Attachment
+from sheetbend.config.host_network import UNKNOWN_NETWORK, HostNetwork
 from sheetbend.config.schema import Config
 from sheetbend.node.wiring.middleware import MiddlewareSpec, middleware_specs
 from sheetbend.node.wiring.provenance import Provenance, provenance_of
@@ -35,7 +35,7 @@ class Specs:
     config: Config
     """The configuration as it applies in the present network, for settings that are simply assigned."""
     written: Config
-    attachment: Attachment
+    network: HostNetwork
     certificate_names: tuple[str, ...]
     forwarders: tuple[ForwarderSpec, ...]
     resolver: ResolverSpec
@@ -48,16 +48,16 @@ class Specs:
     cookie_secret: bytes = field(repr=False)
 
 
-def _following(config: Config, attachment: Attachment) -> list[dns.name.Name]:
+def _following(config: Config, network: HostNetwork) -> list[dns.name.Name]:
     """Returns the zones that go to the network's own resolvers."""
     return [each.zone for each in config.forward if SYSTEM_RESOLVER in each.upstreams] + [
         dns.name.root
-    ] * attachment.portal
+    ] * network.portal
 
 
-def read_specs(config: Config, certificate_names: Sequence[str], attachment: Attachment = DETACHED) -> Specs:
+def read_specs(config: Config, certificate_names: Sequence[str], network: HostNetwork = UNKNOWN_NETWORK) -> Specs:
     """Reads every file that the configuration names, but for the certificate. Raises ConfigError."""
-    written, config = config, attachment.applied_to(config)
+    written, config = config, network.applied_to(config)
     forwarders = forwarder_specs(config)
     resolver = ResolverSpec.of(config, forwarders)
     provenance = provenance_of(resolver)
@@ -69,14 +69,14 @@ def read_specs(config: Config, certificate_names: Sequence[str], attachment: Att
     return Specs(
         config,
         written,
-        attachment,
+        network,
         tuple(certificate_names),
         forwarders,
         resolver,
         local,
         middleware,
         shared,
-        provenance.on_network(attachment.route, _following(written, attachment)),
+        provenance.on_network(network.route, _following(written, network)),
         roster,
         read_secret(config.tls.ticket_secret_file),
         read_secret(config.cookie_secret_file),

@@ -14,7 +14,7 @@ import dns.name
 from boundary.exchange import Cause, Exchange, Failure
 from resolver.forwarding.bootstrap import find_addresses
 from resolver.forwarding.forwarder import Forwarder
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.fields import parse_name
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
@@ -83,7 +83,7 @@ def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
         if settings.zone in specs:
             raise ConfigError(f"forward: the zone {settings.zone} is given twice")
         _refuse_ourselves(settings, config.listen)
-        trust = Trust(read_authorities(settings.ca_file) if settings.ca_file else None, settings.pins)
+        trust = Trust(read_ca_file(settings.ca_file) if settings.ca_file else None, settings.pins)
         specs[settings.zone] = ForwarderSpec(settings, trust)
     return tuple(specs.values())
 

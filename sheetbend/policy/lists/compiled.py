@@ -1,6 +1,5 @@
 """Compiles the lists once, into a file in the state directory that every process maps."""
 
-import ctypes
 import fcntl
 import hashlib
 import logging
@@ -15,6 +14,7 @@ from pathlib import Path
 from resolver.stages.blocking.tally import Tally
 from sheetbend.base import durable
 from sheetbend.base.files import replacing
+from sheetbend.base.memory import release_memory
 from sheetbend.base.version import VERSION
 from sheetbend.policy.lists.rule_file import COLUMNS, FORMAT, read_table, write_table
 from sheetbend.policy.lists.sources import Digests, ListSource, lines_of, new_table
@@ -88,8 +88,7 @@ class CompiledLists:
             for name in ("keys", *COLUMNS):
                 setattr(self.table, name, getattr(stored.table, name))
             self.mapped = stored.mapped
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc would keep the freed columns
-                trim(0)
+            release_memory()
 
 
 def compiled_lists(inputs: ListInputs, store: bool) -> CompiledLists:

@@ -15,8 +15,8 @@ from sheetbend.console import upstreams
 from sheetbend.console.api import Api
 from sheetbend.console.connecting import _key
 from sheetbend.console.timeline import Timeline
-from sheetbend.control.devices.target import Target
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.devices.target import SetupTarget
+from sheetbend.control.health.judgement import ServerHealth
 from tests.support.programs import free_port, running, wait_until
 from tests.support.server import SHEETBEND, Server
 from tests.support.service import command, fetch
@@ -148,7 +148,7 @@ def test_a_device_gets_what_setup_prints_and_downloads_without_the_token(server)
     assert recipe["image"] is None  # no phone could follow a link to loopback
     assert api(server, "setup", kind="firefox")[1]["image"].startswith("data:image/svg+xml")
     subject, signature = recipe["downloads"]["sheetbend.mobileconfig"].split("/")[1].split(".")
-    expired = _key(Target(load(server.config)), int(time.time()) - 1, server.token)
+    expired = _key(SetupTarget(load(server.config)), int(time.time()) - 1, server.token)
     later = urlsafe_b64encode(json.dumps([2**40, "", ""]).encode()).decode()
     for key in ("guess", subject, f"{subject}.{signature[::-1]}", f"{later}.{signature}", expired, "%C3%A9.x"):
         assert fetch(server.admin, f"/download/{key}/sheetbend.mobileconfig")[0] == 404
@@ -167,7 +167,7 @@ def test_removing_the_token_and_reloading_changes_it(server):
 
 async def test_the_timeline_has_a_gap_where_no_server_ran(tmp_path, monkeypatch):
     for now, blocked in (1000, 3), (1600, 5):
-        health = Health(())
+        health = ServerHealth(())
         timeline = Timeline(tmp_path, health)
         health.judge(Counter({("answers", "blocked"): blocked, ("answers", "cached"): 10}), 0)
         monkeypatch.setattr("sheetbend.console.timeline.time.time", lambda now=now: now)
@@ -182,7 +182,7 @@ async def test_the_timeline_notes_a_stop_and_a_sleep_that_are_shorter_than_a_buc
     monkeypatch.setattr("sheetbend.console.timeline.time.time", lambda: now)
     for moments in (1020, 1022), (1025, 1027, 1035, 1037):
         now = moments[0]
-        timeline = Timeline(tmp_path, Health(()))
+        timeline = Timeline(tmp_path, ServerHealth(()))
         for now in moments:
             timeline.sample(now)
         await timeline.save()
@@ -193,7 +193,7 @@ async def test_an_upstream_that_has_not_answered_lately_is_not_shown_as_up():
     async def stats():
         return {"upstreams": [{"zone": ".", "upstream": name, "state": "up"} for name in ("first", "spare")]}
 
-    health = Health(())
+    health = ServerHealth(())
     for now, first, spare in (0, 0, 0), (1, 0, 1), (20, 1, 1):
         answers = {("upstream_answers", ".", "first"): first, ("upstream_answers", ".", "spare"): spare}
         health.judge(Counter(answers), now)

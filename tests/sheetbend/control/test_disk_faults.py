@@ -200,7 +200,7 @@ async def test_a_reload_that_runs_out_of_memory_is_counted_and_shown(tmp_path, m
         raise MemoryError
 
     async with sheetbend.Server(config := {"listen": [], "state_dir": tmp_path}) as server:
-        monkeypatch.setattr("sheetbend.control.plane.build_components", exhaust)
+        monkeypatch.setattr("sheetbend.control.reloader.build_components", exhaust)
         with pytest.raises(sheetbend.UserError, match="ran out of memory"):
             await server.reload(config | {"allow": []})
         seen = await server.stats()

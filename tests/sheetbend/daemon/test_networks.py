@@ -178,11 +178,11 @@ def test_the_container_does_not_serve_its_gateway(laptop, tmp_path):
     laptop.ip("address add 10.89.0.7/24 dev air")
     script = """import pathlib, sys
 from boundary.networks import within
-from sheetbend.config.host_network import Attachment
+from sheetbend.config.host_network import HostNetwork
 from sheetbend.config.load import load
 config = load(pathlib.Path(sys.argv[1]))
 for change in ({}, {"allow_gateway": True}, {"allow": config.allow}):
-    allow = Attachment.read(config.model_copy(update=change)).applied_to(config).allow
+    allow = HostNetwork.read(config.model_copy(update=change)).applied_to(config).allow
     print(*(each for each in sys.argv[2:] if not within(each, allow)))"""
     (tmp_path / "conf.d").mkdir()
     file = shutil.copy(Path(__file__).parents[3] / "conf/container.toml", tmp_path)

@@ -92,7 +92,7 @@ async def test_a_reload_of_hosts_leaves_the_cache_alone_and_needs_no_collection(
 
 
 async def test_a_failed_write_is_tried_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("sheetbend.control.plane.POLL_SECONDS", 0.002)
+    monkeypatch.setattr("sheetbend.control.reloader.POLL_SECONDS", 0.002)
     (tmp_path / "ads").write_text("ads.example")
     (obstacle := tmp_path / "compiled").touch()
     config = {"listen": [], "state_dir": tmp_path, "local": {"blocklists": [tmp_path / "ads"]}}

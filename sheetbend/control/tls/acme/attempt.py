@@ -20,7 +20,7 @@ from sheetbend.base.channel import BlockingChannel
 from sheetbend.base.errors import UserError
 from sheetbend.control.tls.acme.assistant import Assistant
 from sheetbend.control.tls.acme.authority import Authority, NotValidatedError, Proofs, describe
-from sheetbend.control.tls.acme.job import Job, Outcome
+from sheetbend.control.tls.acme.job import AttemptOutcome, Job
 from sheetbend.control.tls.acme.proofs import for_listeners, in_the_dns
 from transports.endpoint import is_address
 
@@ -30,20 +30,20 @@ SHORTEST_ADVICE, LONGEST_ADVICE = 5, 86400
 LONGEST_REASON = 600
 
 
-def attempt(server: BlockingChannel, job: Job, account_key: bytes, current: x509.Certificate | None) -> Outcome:
+def attempt(server: BlockingChannel, job: Job, account_key: bytes, current: x509.Certificate | None) -> AttemptOutcome:
     logging.disable()
     _resolve_through(server)
     authority = None
     try:
         authority = Authority(job, account_key)
         if current and (wait := _until_next_attempt(authority, current)):
-            return Outcome(wait)
+            return AttemptOutcome(wait)
         _order(server, job, authority)
     except Exception as error:  # also what the library makes of a reply that is no ACME
         reason = "".join(each if each.isprintable() else " " for each in _reason(error, job))[:LONGEST_REASON]
         hold = authority.retry_after(of_failure=True) if authority else 0
-        return Outcome(hold, failure=reason, reached=not isinstance(error, OSError | errors.ClientError))
-    return Outcome(issued=True)
+        return AttemptOutcome(hold, failure=reason, reached=not isinstance(error, OSError | errors.ClientError))
+    return AttemptOutcome(issued=True)
 
 
 def _until_next_attempt(authority: Authority, certificate: x509.Certificate) -> float:

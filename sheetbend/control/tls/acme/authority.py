@@ -16,7 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization as pem
 from requests.adapters import HTTPAdapter
 
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import UserError
 from sheetbend.control.tls.acme.job import Job
 from sheetbend.control.tls.credentials import new_key
@@ -76,7 +76,7 @@ class Authority:
         self._settings, self._binding_key = job.settings, job.binding_key()
         self._key = josepy.JWKEC(key=pem.load_pem_private_key(account_key, None))
         self._network = _Network(self._key, None, josepy.ES256, True, "sheetbend", REQUEST_SECONDS)
-        trusted = read_authorities(job.settings.ca_file) if job.settings.ca_file else None
+        trusted = read_ca_file(job.settings.ca_file) if job.settings.ca_file else None
         self._network.session.mount("https://", _Trusting(ssl.create_default_context(cadata=trusted)))
         self._last: requests.Response | None = None
         self._network.session.hooks["response"].append(lambda response, **_: setattr(self, "_last", response))

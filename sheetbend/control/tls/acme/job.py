@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from sheetbend.base.ca_files import read_authorities
+from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
 from sheetbend.config.schema import Config
@@ -41,7 +41,7 @@ class Job(NamedTuple):
     def check_files(self) -> None:
         """Checks the CA file, the hook and the key for external account binding. Raises ConfigError."""
         if self.settings.ca_file:
-            read_authorities(self.settings.ca_file)
+            read_ca_file(self.settings.ca_file)
         if (hook := self.settings.dns_hook) and not (os.access(hook, os.X_OK) and hook.is_file()):
             raise ConfigError(f"{hook}: it must be a program that we may run")
         self.binding_key()
@@ -56,7 +56,7 @@ class Job(NamedTuple):
         return key
 
 
-class Outcome(NamedTuple):
+class AttemptOutcome(NamedTuple):
     wait: float = 0
     """The seconds until the next attempt. After a failure, they are the authority's Retry-After."""
     issued: bool = False

@@ -28,7 +28,7 @@ BLIND_WAIT = 10
 """The seconds that we wait if no server of the zone can be found or reached."""
 MOST_SERVERS = 32
 
-Address = tuple[str, int]
+ServerAddress = tuple[str, int]
 
 
 class Zones(NamedTuple):
@@ -47,7 +47,7 @@ async def wait_for_records(records: Mapping[str, Sequence[str]], zones: Zones) -
 async def _wait(owner: dns.name.Name, values: set[str], zones: Zones) -> None:
     owner, servers = await _servers(owner, zones)
     loop = asyncio.get_running_loop()
-    began, behind = loop.time(), set[Address]()
+    began, behind = loop.time(), set[ServerAddress]()
     while (waited := loop.time() - began) < LONGEST_WAIT:
         found = dict(zip(servers, await asyncio.gather(*(_has(each, owner, values) for each in servers)), strict=True))
         behind = {server for server, has in found.items() if has is False or (has is None and server in behind)}
@@ -57,7 +57,7 @@ async def _wait(owner: dns.name.Name, values: set[str], zones: Zones) -> None:
     log.warning("%s has not reached %s; asking for validation anyway", owner, ", ".join(host for host, _ in behind))
 
 
-async def _servers(owner: dns.name.Name, zones: Zones) -> tuple[dns.name.Name, list[Address]]:
+async def _servers(owner: dns.name.Name, zones: Zones) -> tuple[dns.name.Name, list[ServerAddress]]:
     """Returns the name that holds the records, which an alias may put in another zone, and that zone's servers."""
     with suppress(dns.exception.DNSException):
         if isinstance(reply := await zones.resolve(str(owner), "SOA"), dns.message.QueryMessage):
@@ -75,7 +75,7 @@ async def _servers(owner: dns.name.Name, zones: Zones) -> tuple[dns.name.Name, l
     return owner, []
 
 
-async def _has(server: Address, owner: dns.name.Name, values: set[str]) -> bool | None:
+async def _has(server: ServerAddress, owner: dns.name.Name, values: set[str]) -> bool | None:
     """Returns whether the server has the values, or None if it gives no authoritative answer or cannot be reached."""
     query = dns.message.make_query(owner, RdataType.TXT, use_edns=0, flags=0)
     try:

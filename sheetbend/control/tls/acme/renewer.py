@@ -16,11 +16,11 @@ from sheetbend.base.child import child_process
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
-from sheetbend.control.health.judgement import Health, Problem
+from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.control.nodes import Nodes
 from sheetbend.control.tls.acme import NO_CERTIFICATE
 from sheetbend.control.tls.acme.assistant import Assistant
-from sheetbend.control.tls.acme.job import Job, Outcome
+from sheetbend.control.tls.acme.job import AttemptOutcome, Job
 from sheetbend.control.tls.acme.propagation import Zones
 from sheetbend.control.tls.acme.quota import LONGEST_HOLD, Quota
 from sheetbend.control.tls.credentials import new_key, stored
@@ -49,7 +49,7 @@ class Renewer:
     def __init__(
         self,
         config: Config,
-        health: Health,
+        health: ServerHealth,
         nodes: Nodes,
         publish: Callable[[Challenges], Awaitable[None]],
         issued: Callable[[], Awaitable[None]],
@@ -83,7 +83,7 @@ class Renewer:
     async def _run(self) -> None:
         orders = 0
         if (held := self._quota.held())[0]:
-            await self._pause(Outcome(held[0], failure=held[1]), 0)
+            await self._pause(AttemptOutcome(held[0], failure=held[1]), 0)
         while True:
             outcome = await self._attempt()
             if outcome.failure:
@@ -99,7 +99,7 @@ class Renewer:
             self._health.clear(SUBJECT)
             await _sleep(pause_after(orders - 1, reached=True) if orders > 1 else outcome.wait)
 
-    async def _pause(self, outcome: Outcome, seconds: float) -> None:
+    async def _pause(self, outcome: AttemptOutcome, seconds: float) -> None:
         """Waits for the limits, whatever happens, and then for the rest of `seconds`, unless a reload ends that."""
         hold = min(outcome.wait, LONGEST_HOLD)
         limit = self._quota.wait()[0]
@@ -112,11 +112,11 @@ class Renewer:
             async with asyncio.timeout(max(0, seconds - max(hold, limit))):
                 await self._retry.wait()
 
-    async def _attempt(self) -> Outcome:
+    async def _attempt(self) -> AttemptOutcome:
         try:
             account_key, current = await in_thread(self._account_key), stored(self._job.file)
         except (UserError, OSError) as error:
-            return Outcome(failure=str(error), reached=False)
+            return AttemptOutcome(failure=str(error), reached=False)
         fits = current and set(current.names) == set(self._job.settings.names)
         notice = asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._health.report, SLOW_START)
         if fits or self._failures:
@@ -125,11 +125,11 @@ class Renewer:
             async with child_process(self._assistant) as child, asyncio.timeout(ATTEMPT_SECONDS):
                 outcome = await child.call(_in_child, self._job, account_key, current if fits else None)
         except TimeoutError:
-            outcome = Outcome(failure=f"the order took more than {ATTEMPT_SECONDS} s")
+            outcome = AttemptOutcome(failure=f"the order took more than {ATTEMPT_SECONDS} s")
         except OSError as error:
-            outcome = Outcome(failure=f"a process cannot be started: {error.strerror}", reached=False)
+            outcome = AttemptOutcome(failure=f"a process cannot be started: {error.strerror}", reached=False)
         except ChannelClosedError:
-            outcome = Outcome(failure="the process that orders it ended early; see the log")
+            outcome = AttemptOutcome(failure="the process that orders it ended early; see the log")
         finally:
             notice.cancel()
         await self._assistant.publish(Challenges())
@@ -147,7 +147,7 @@ class Renewer:
         return key
 
 
-def _in_child(server: BlockingChannel, job: Job, account_key: bytes, current: Credentials | None) -> Outcome:
+def _in_child(server: BlockingChannel, job: Job, account_key: bytes, current: Credentials | None) -> AttemptOutcome:
     from sheetbend.control.tls.acme.attempt import attempt
 
     return attempt(server, job, account_key, current.chain[0] if current else None)

@@ -14,7 +14,7 @@ from cryptography import x509
 import sheetbend
 from sheetbend.base.errors import UserError
 from sheetbend.control.health.conditions import CONDITIONS
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.health.judgement import ServerHealth
 from sheetbend.control.tls.problems import expiry
 from tests.support.programs import PATIENCE, free_port, wait_until
 from tests.support.server import Server
@@ -148,7 +148,11 @@ def test_a_certificate_near_its_end(life, left, failing):
     ],
 )
 def test_what_failed_resolutions_mean_and_that_it_passes(answers, failures, state, words):
-    health, metrics, answered = Health(CONDITIONS), Counter({("workers",): 1}), ("resolution_outcomes", ".", "answered")
+    health, metrics, answered = (
+        ServerHealth(CONDITIONS),
+        Counter({("workers",): 1}),
+        ("resolution_outcomes", ".", "answered"),
+    )
     for second in range(10):
         health.judge(metrics.copy(), second)
         metrics.update({answered: answers} | {("failed_domains", ".", *key): n for key, n in failures.items()})

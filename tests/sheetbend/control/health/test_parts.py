@@ -11,7 +11,7 @@ from cryptography import x509
 
 import sheetbend
 from sheetbend.control.health.conditions import CONDITIONS
-from sheetbend.control.health.judgement import Health
+from sheetbend.control.health.judgement import ServerHealth
 from sheetbend.control.tls import selfmade
 from sheetbend.control.tls.credentials import to_pem
 from sheetbend.control.tls.problems import chain_faults
@@ -40,7 +40,7 @@ async def problems(server):
     ],
 )
 def test_a_counter_that_means_trouble(key, words):
-    health = Health(CONDITIONS)
+    health = ServerHealth(CONDITIONS)
     for now, count in (0, 0), (1, 3):
         health.judge(Counter({key: count, ("workers",): 1}), now)
     assert words in health.problems[0]
@@ -51,7 +51,7 @@ def test_a_counter_that_means_trouble(key, words):
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        ("control.history.writer.Writer._write", "writing the history"),
+        ("control.history.writer.HistoryWriter._write", "writing the history"),
         ("control.network.NetworkWatch._check_listeners", "following the network"),
         ("control.downloads.refresher.Refresher.wait", "list downloads"),
         ("console.timeline.Timeline._read_totals", "the console's timeline"),
@@ -68,7 +68,7 @@ async def test_a_background_task_that_dies(tmp_path, monkeypatch, function, name
 
 
 async def test_certificate_files_that_cannot_be_used_or_lack_our_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("sheetbend.control.plane.POLL_SECONDS", 0.01)
+    monkeypatch.setattr("sheetbend.control.reloader.POLL_SECONDS", 0.01)
     issue(tmp_path / "ca", tmp_path)
     config = {"listen": ["tls://127.0.0.1:0"], "tls": {"cert": tmp_path / "cert.pem", "key": tmp_path / "key.pem"}}
     async with sheetbend.Server(config | {"local": {"server_name": "dns.example.net"}}) as server:

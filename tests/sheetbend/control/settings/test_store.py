@@ -37,7 +37,7 @@ async def test_each_change_is_on_disk_at_once_happens_once_and_can_be_undone(tmp
     async with household(tmp_path, upstream) as home:
         earlier = []
         for method, route, body, query in steps:
-            earlier.append((home.store.stored.but(changes=()), home.store.config, home.store.steering))
+            earlier.append((home.store.stored.but(changes=()), home.store.config, home.store.in_force))
             twice = await asyncio.gather(*(home.call(method, route, body, **query) for _ in range(2)))
             assert {reply["change"] for reply in twice} == {len(earlier), None}, (route, query)
             assert all(reply["saved"] for reply in twice)
@@ -45,9 +45,9 @@ async def test_each_change_is_on_disk_at_once_happens_once_and_can_be_undone(tmp
         assert "a later change" in await home.refusal("POST", "revert", change=5)
     async with household(tmp_path, upstream) as home:
         store = home.store
-        for number, (stored, config, steering) in reversed(list(enumerate(earlier, 1))):
+        for number, (stored, config, in_force) in reversed(list(enumerate(earlier, 1))):
             await asyncio.gather(store.revert(number), store.revert(number))
-            assert (store.stored.but(changes=()), store.steering) == (stored, steering)
+            assert (store.stored.but(changes=()), store.in_force) == (stored, in_force)
             assert [getattr(store.config, key) for key in ("clients", "local", "forward")] == [
                 getattr(config, key) for key in ("clients", "local", "forward")
             ]

@@ -14,7 +14,7 @@ import sheetbend
 from sheetbend.config.load import load
 from sheetbend.control.tls import selfmade
 from sheetbend.control.tls.certificates import Renewals
-from sheetbend.control.tls.credentials import from_pem, names_of, to_pem
+from sheetbend.control.tls.credentials import from_pem, to_pem
 from sheetbend.control.tls.problems import expiry
 from sheetbend.control.tls.selfmade import self_made
 from tests.support.clients.sockets import connect
@@ -42,7 +42,7 @@ def verifies(folder, credentials):
 
 def test_keys_are_private_and_the_ca_signs_no_other_name(tmp_path):
     credentials = self_made(tmp_path, ["dns.home.arpa", "192.168.1.2"], NOW)
-    assert names_of(credentials) == ["localhost", "dns.home.arpa", "127.0.0.1", "::1", "192.168.1.2"]
+    assert credentials.names == ["localhost", "dns.home.arpa", "127.0.0.1", "::1", "192.168.1.2"]
     assert verifies(tmp_path, credentials)
     for path in tmp_path.iterdir():
         assert path.stat().st_mode & 0o777 == (0o600 if b"PRIVATE KEY" in path.read_bytes() else 0o644)

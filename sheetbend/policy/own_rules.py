@@ -4,25 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from sheetbend.config.stored import EVERYONE, Action, Pause, Rule, Stored
+from sheetbend.config.stored import EVERYONE, Pause, Rule, RuleAction, Stored
 
 
 class Ruling(NamedTuple):
-    action: Action
+    action: RuleAction
     key: str
-    """Of the stored rule that it comes from."""
+    """The key of the stored rule that it comes from."""
     service: str
 
 
 @dataclass(frozen=True)
-class Steering:
+class RulesInForce:
     rules: Mapping[str, Mapping[str, Ruling]] = field(default_factory=dict)
-    """By group, and then by name."""
+    """The rules for names, by group and then by name."""
     pauses: tuple[Pause, ...] = ()
     blocking: frozenset[str] = frozenset()
     """The groups that have a rule to block, even if its hours are not now."""
     patterns: Mapping[str, Mapping[str, Ruling]] = field(default_factory=dict)
-    """By group, and then by the line of a list."""
+    """The imported patterns, by group and then by their line."""
 
     @classmethod
     def at(cls, stored: Stored, now: float) -> Self:
@@ -67,5 +67,5 @@ def patterns_label(group: str) -> str:
 
 
 def _precedence(rule: Rule) -> tuple[bool, bool, bool]:
-    """Of the rules for one name the greatest wins, and of equal ones the newest: the exception before the habit."""
+    """Ranks the rules for one name: temporary over daily, and those over permanent. Of equal ones the newest wins."""
     return rule.until is not None, bool(rule.between), not rule.service
