@@ -16,8 +16,8 @@ from sheetbend.control.backup.archive import MANIFEST
 from sheetbend.control.control_socket import call
 from sheetbend.policy.lists.sources import ListSource
 from tests.support.embedded import ThreadedServer
-from tests.support.household import household
 from tests.support.programs import PATIENCE, free_port
+from tests.support.settings_api import household
 
 RELEASED = Path(__file__).parents[2] / "data" / "backup-0.3.0.zip"
 SETTINGS = {"state/settings.json": '{"version": 1}'}

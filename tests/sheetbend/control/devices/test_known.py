@@ -8,9 +8,9 @@ import dns.rcode
 
 from sheetbend.control.control_socket import call
 from tests.support.hierarchy.namespace import private_network
-from tests.support.household import household
 from tests.support.programs import PATIENCE, need, wait_until
 from tests.support.server import Server
+from tests.support.settings_api import household
 
 MAC, OTHER_MAC, SERVER_MAC = "02:00:00:00:00:30", "02:00:00:00:00:31", "02:00:00:00:00:01"
 ASK = """

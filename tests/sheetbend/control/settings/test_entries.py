@@ -2,8 +2,8 @@
 
 import time
 
-from tests.support.household import household
 from tests.support.programs import free_port
+from tests.support.settings_api import household
 from tests.support.upstream import Upstream, address_of
 from tests.support.website import Website
 

@@ -10,8 +10,8 @@ from resolver.wire.names import host_name
 from sheetbend.config.services import SERVICES
 from sheetbend.config.stored import Pause, Rule
 from sheetbend.control.settings import store
-from tests.support.household import household
 from tests.support.programs import PATIENCE
+from tests.support.settings_api import household
 
 KID = "10.1.0.30"
 LOCAL = {

@@ -11,7 +11,7 @@ from sheetbend.config import store_file
 from sheetbend.config.load import load
 from sheetbend.config.stored import KINDS, MOST, Device, Group, Stored
 from sheetbend.control.settings.offline import edit_stopped
-from tests.support.household import household
+from tests.support.settings_api import household
 
 KID = "10.0.0.30"
 
