@@ -26,7 +26,7 @@ UNSHARE = ("unshare", "--map-root-user", "--net")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pages", description=__doc__)
     add = parser.add_argument
-    add("--seed", type=int, default=1, help="from which the Internet and the pages are made (default: 1)")
+    add("--seed", type=int, default=101, help="of the Internet and the pages; tune on 1 to 9 only (default: 101)")
     add("--shape", choices=SHAPES, default="standard", help="the kind of Internet and household (default: standard)")
     add("--seconds", type=float, help="cut the run short, with as many pages in a second")
     add("--resolvers", nargs="+", choices=RESOLVERS, default=list(RESOLVERS))
