@@ -104,7 +104,7 @@ def test_names_on_the_wire_are_minimised(hierarchy):
     assert seen == {
         ROOT: {".", "com."},
         COM: {"com.", "plain.com."},
-        LEAF: {"empty.plain.com.", "b.empty.plain.com.", "a.b.empty.plain.com."},
+        LEAF: {"a.b.empty.plain.com."},
     }
 
 
@@ -135,6 +135,15 @@ def test_a_trace_shows_where_the_chain_broke(hierarchy):
     assert done.returncode == 1
     assert f"bogus     wrongkey.com.  {LEAF}: no DNSKEY of wrongkey.com. matches the parent's DS" in done.stdout
     assert f"EDE: {EDECode.DNSKEY_MISSING.value}" in done.stdout
+
+
+def test_explain_shows_where_the_wait_went_unless_the_answer_was_cached(hierarchy):
+    with hierarchy.sheetbend():
+        path = max(hierarchy.folder.glob("*.toml"))
+        first, second = (call(path, "explain", "www.good.com") for _ in range(2))
+    (wait,) = (line for line in first if line.startswith("wait: "))
+    assert "for the root" in wait and any(line.startswith("  step: ") and "referral  com." in line for line in first)
+    assert not any(line.startswith("wait: ") for line in second)
 
 
 def test_a_trace_without_a_way_to_the_root_names_the_remedy(hierarchy):
