@@ -119,10 +119,11 @@ def test_failures_are_forgotten_when_the_network_changes(laptop, tmp_path):
     laptop.resolver("10.9.0.1", lambda query: working and standard_reply(query))
     toml = """listen = ["127.0.0.1"]
         cache.failure_ttl = 300
-        limits.resolution_time = 1
+        limits.resolution_time = 0.5
         forward = [{zone = ".", upstreams = ["10.9.0.1"], dnssec = false}]"""
     with serving(laptop, tmp_path, toml) as server:
         assert "SERVFAIL" in laptop.dig("@127.0.0.1", "shop.example")
+        wait_until(lambda: not stats(server)["resolutions_pending"])  # the work outlasts the client's wait
         working.append(True)
         assert "SERVFAIL" in laptop.dig("@127.0.0.1", "shop.example")
         laptop.ip("address add 192.168.7.2/24 dev wifi", "route add default via 192.168.7.1")
