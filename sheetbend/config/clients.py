@@ -38,7 +38,7 @@ Mac = Annotated[str, AfterValidator(_mac)]
 class ClientConfig(Settings):
     name: ClientName = Field(description="Its name in the history and in list rules.")
     id: ClientId | None = Field(
-        default=None, repr=False, description="Its secret, shown as /dns-query/ID or in the TLS name ID.SERVER_NAME."
+        default=None, repr=False, description="Its secret ID, sent as /dns-query/ID or in the TLS name ID.SERVER_NAME."
     )
     cert: ConfigPath | None = Field(default=None, description="Its certificate; whoever holds that key is this client.")
     addresses: Networks = Field(default=(), description="Its addresses or networks. `allow` still applies to them.")
@@ -47,13 +47,13 @@ class ClientConfig(Settings):
     )
     group: str | None = Field(default=None, description="Its group of `[[local.groups]]`.")
     queries_per_second: int | None = Field(
-        default=None, ge=0, description="Its own rate, in place of that in `[limits]`; 0 is no limit."
+        default=None, ge=0, description="Its own limit on queries, in place of that in `[limits]`; 0 is no limit."
     )
 
     @model_validator(mode="after")
     def _can_be_known(self) -> Self:
         if not (self.id or self.cert or self.addresses or self.mac):
-            raise ValueError("give it an id or a cert, or else addresses or a mac")
+            raise ValueError("a client needs an id, a cert, addresses or a mac to be known by")
         return self
 
 
@@ -73,9 +73,9 @@ def client_faults(
         if client.name in names:
             yield place, f"name: two clients are named {client.name}"
         elif client.id and ("id", client.id) in owners:
-            yield place, "id: another client has the same"
+            yield place, "id: another client has the same ID"
         elif client.id in public:
-            yield place, "id: it is the name of a group or a client, and so no secret"
+            yield place, "id: it must be secret, but is also the name of a group or a client"
         elif client.id in labels:
             yield place, "id: a certificate or discovery would publish it; use a wildcard in the server's names"
         elif taken := next((mark for mark in marks if mark in owners), None):

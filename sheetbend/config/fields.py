@@ -115,7 +115,7 @@ def _from_folder(path: Path, info: ValidationInfo) -> Path:
     try:
         return folder / path.expanduser()
     except RuntimeError:
-        raise ValueError(f"{path.parts[0]} is nobody's home directory") from None
+        raise ValueError(f"{path.parts[0]} is not the home directory of any user") from None
 
 
 ConfigPath = Annotated[Path, AfterValidator(_from_folder)]

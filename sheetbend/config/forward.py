@@ -66,7 +66,7 @@ class ForwardZone(Settings):
     )
     dnssec: bool = Field(
         default=True,
-        description="Whether its answers are validated; for a private domain such as `lan`, only if you say so.",
+        description="Whether its answers are validated. For a private domain such as `lan`, the default is false.",
     )
 
     @model_validator(mode="after")

@@ -25,8 +25,12 @@ class HistoryConfig(Settings):
         le=10**9,
         description="How long each query is kept. Unset, nothing is recorded and nothing erased; 0 erases the history.",
     )
-    size: int = Field(default=256 * 2**20, ge=4 * 2**20, description="Bytes on disk; beyond them the oldest rows go.")
-    rate: int = Field(default=20000, ge=1, description="Rows a second from each worker; more are dropped.")
+    size: int = Field(
+        default=256 * 2**20,
+        ge=4 * 2**20,
+        description="The most bytes on disk; beyond them, the oldest rows are removed.",
+    )
+    rate: int = Field(default=20000, ge=1, description="The most rows a second from each worker; more are dropped.")
     addresses: Annotated[Literal["full", "short", "none"], BeforeValidator(lambda value: text(value).lower())] = Field(
         default="full", description="What is kept of a client's address: `full`, `short` (/24 or /48) or `none`."
     )

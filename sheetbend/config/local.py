@@ -96,7 +96,7 @@ class GroupConfig(ListsConfig):
     )
     by_path: bool | None = Field(
         default=None,
-        description="Whether its DoH path lets in any client or none; unset, only clients that are in no other group.",
+        description="Whether any client may join by its DoH path, or none. If unset, only those in no group may.",
     )
     inherit: bool | None = Field(
         default=None,
@@ -153,7 +153,9 @@ class LocalConfig(ListsConfig):
         default=None, description="The name that clients are told to use, in place of the certificate's first."
     )
     nsid: str = Field(default="", max_length=32, description="This server's identifier, for NSID and id.server.")
-    version: str = Field(default="", max_length=60, description="The answer to version.bind, which is else refused.")
+    version: str = Field(
+        default="", max_length=60, description="The answer to version.bind; without one, that query is refused."
+    )
 
     @model_validator(mode="after")
     def _groups_are_distinct(self) -> Self:

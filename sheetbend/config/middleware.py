@@ -39,5 +39,7 @@ class MiddlewareConfig(Settings):
         description="An `async def f(request, call_next)`, as `file.py:function` or `package.module:function`."
     )
     zones: Zones = Field(
-        default=(dns.name.root,), min_length=1, description="It sees the queries for these names and all below them."
+        default=(dns.name.root,),
+        min_length=1,
+        description="The middleware sees only queries for these names and their subdomains.",
     )

@@ -113,7 +113,7 @@ def _forwards(config: Config, stored: Stored, faults: Faults) -> Iterator[Forwar
     for entry in stored.forwards:
         tables = entry.tables()
         if zones := [table.zone for table in tables if table.zone in taken]:
-            faults["forwards", entry.key] = f"the zone {zones[0]} has its servers already"
+            faults["forwards", entry.key] = f"the zone {zones[0]} is already a forward or stub zone"
             continue
         taken.update(table.zone for table in tables)
         yield from tables if config.dnssec.trust_anchors else map(unvalidated_if_private, tables)

@@ -18,7 +18,7 @@ def hardware_addresses() -> dict[str, str]:
 
 
 def _table(name: str) -> list[list[str]]:
-    """Raises OSError if we lack a descriptor."""
+    """Returns the rows of a table in /proc/net. Raises OSError if we lack a descriptor."""
     try:
         return [line.split() for line in Path("/proc/net", name).read_text("latin-1").splitlines()]
     except (FileNotFoundError, PermissionError):

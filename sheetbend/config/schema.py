@@ -19,8 +19,8 @@ from sheetbend.config.forward import ForwardZone
 from sheetbend.config.history import HistoryConfig
 from sheetbend.config.local import GroupConfig, LocalConfig
 from sheetbend.config.middleware import MiddlewareConfig
+from sheetbend.config.operating import AdminConfig, CacheConfig, LogConfig
 from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
-from sheetbend.config.service import AdminConfig, CacheConfig, LogConfig
 from sheetbend.config.spellings import listener_url
 from sheetbend.config.state_dir import default_state_dir
 from sheetbend.config.tls import TlsConfig
@@ -130,10 +130,12 @@ class Config(Settings):
     deny: Networks = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
-    allow_attached: bool = Field(default=False, description="Also serves attached networks, except public IPv4.")
+    allow_attached: bool = Field(
+        default=False, description="Also serves the networks that this machine is in, except public IPv4 ones."
+    )
     allow_gateway: bool = Field(
         default=True,
-        description="Off, the default `allow` leaves out the addresses from which a container's port proxy connects.",
+        description="If false, the default `allow` leaves out the addresses that a container's port proxy uses.",
     )
     cookie_secret_file: ConfigPath | None = Field(
         default=None, description="The secret of DNS cookies, for machines that share an address."
@@ -160,12 +162,12 @@ class Config(Settings):
         default=(), description="Zones whose authoritative servers are given."
     )
     recursion: RecursionConfig = Field(default_factory=RecursionConfig, description="Resolving from the root.")
-    dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="Validation.")
+    dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="DNSSEC validation.")
     local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")
     middleware: tuple[MiddlewareConfig, ...] = Field(default=(), description="Your own code in the query path.")
     proxy: ProxySettings = Field(default_factory=ProxySettings, description="Load balancers in front of this server.")
     admin: AdminConfig = Field(default_factory=AdminConfig, description="The console and metrics.")
-    history: HistoryConfig = Field(default_factory=HistoryConfig, description="Past queries.")
+    history: HistoryConfig = Field(default_factory=HistoryConfig, description="The history of past queries.")
     log: LogConfig = Field(default_factory=LogConfig, description="The log, the query log and dnstap.")
 
     @model_validator(mode="after")

@@ -64,7 +64,7 @@ def _refuse_what_is_no_url(text: str) -> None:
         zones = (routed[1] or routed[3] or ".").split("/")
         zone = f'"{zones[0]}"' if len(zones) == 1 else str(zones).replace("'", '"')
         servers = str([server_url(each) for each in (routed[2] or routed[4] or "ADDRESS").split()]).replace("'", '"')
-        raise ValueError(f"a zone has a [[forward]] table of its own; write zone = {zone} and upstreams = {servers}")
+        raise ValueError(f"a zone needs a [[forward]] table of its own; write zone = {zone} and upstreams = {servers}")
     words = [shown(word) for word in re.split(r"[\s,;]+", text)]
     if len(words) > 1 and not re.search("[/@]", words[0].partition("://")[2] or words[0]) and "@" not in text:
         raise ValueError(f"give each server a string of its own, as in {str(words).replace(chr(39), chr(34))}")
@@ -89,7 +89,7 @@ def _stamp(text: str) -> str:
         _, host, path = field(), field().decode(), field().decode() if scheme == "https" else ""
         name = host.partition(":")[0]
         return f"write {f'{scheme}://{address}{path}#{name}' if address else f'{scheme}://{host}{path}'!r}"
-    return "write a tls://, https:// or quic:// URL, as DNSCrypt is not spoken"
+    return "write a tls://, https:// or quic:// URL, as DNSCrypt is not supported"
 
 
 def record_advice(typed: str) -> str | None:

@@ -100,6 +100,8 @@ Moment = Annotated[float, Field(ge=0, lt=2**37)]
 
 
 class StoredEntry(Settings):
+    """What all kinds of entry in the store have in common."""
+
     NOUN: ClassVar[str]
 
     @property
@@ -380,6 +382,8 @@ class Edit(Settings):
 
 
 class Change(Settings):
+    """One change of the store, with the edits by which it can be undone."""
+
     number: int
     time: int
     summary: str
@@ -399,7 +403,7 @@ class Stored(Settings):
     forwards: tuple[Forward, ...] = ()
     changes: tuple[Change, ...] = ()
     offered: tuple[str, ...] = ()
-    """Those of `local.starting_lists` that have been added once, and so stay away when they are removed."""
+    """The URLs of `local.starting_lists` that have been added once, so that a removed one does not come back."""
 
     def of(self, kind: str) -> tuple[StoredEntry, ...]:
         entries: tuple[StoredEntry, ...] = getattr(self, kind)

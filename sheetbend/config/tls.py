@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath
-from sheetbend.config.service import HostName, parse_host
+from sheetbend.config.operating import HostName, parse_host
 from transports.endpoint import is_address, split_url
 
 LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
@@ -40,8 +40,12 @@ class AcmeConfig(Settings):
     )
     agree_to_terms: bool = Field(default=False, description="You agree to the authority's terms; it must be true.")
     email: str | None = Field(default=None, description="A contact for the account, given when it is made.")
-    directory: Annotated[str, AfterValidator(_directory)] = Field(default=LETS_ENCRYPT, description="The authority.")
-    ca_file: ConfigPath | None = Field(default=None, description="Trusted for `directory`, in place of the system's.")
+    directory: Annotated[str, AfterValidator(_directory)] = Field(
+        default=LETS_ENCRYPT, description="The URL of the certificate authority's ACME directory."
+    )
+    ca_file: ConfigPath | None = Field(
+        default=None, description="The CA certificates to trust for `directory`, in place of the system's."
+    )
     challenge: Annotated[Challenge, BeforeValidator(_lower)] | None = Field(
         default=None, description="Use only `tls-alpn-01`, `http-01` or `dns-01`."
     )
@@ -65,8 +69,8 @@ class AcmeConfig(Settings):
 
 
 class CertificateFiles(Settings):
-    cert: ConfigPath = Field(description="The chain, as in `[tls]`.")
-    key: ConfigPath = Field(description="Its key.")
+    cert: ConfigPath = Field(description="The certificate chain in PEM form, as in `[tls]`.")
+    key: ConfigPath = Field(description="The certificate's private key in PEM form, unencrypted.")
 
 
 class TlsConfig(Settings):
@@ -81,7 +85,9 @@ class TlsConfig(Settings):
         default=None, description="A random secret with which several machines resume each other's QUIC sessions."
     )
     acme: AcmeConfig | None = Field(default=None, description="Obtains and renews the certificate, in place of `cert`.")
-    certificates: tuple[CertificateFiles, ...] = Field(default=(), description="Further ones, chosen by the TLS name.")
+    certificates: tuple[CertificateFiles, ...] = Field(
+        default=(), description="Further certificates, of which the client's TLS name chooses one."
+    )
 
     @property
     def files(self) -> list[tuple[Path, Path]]:

@@ -34,7 +34,7 @@ def apply_variables(document: Document, environment: Mapping[str, str]) -> list[
     remarks = []
     for name in key_variables(environment):
         if _parts(name)[0] not in keys_of(Config) and not _near_miss(name):
-            remarks.append(f"{name} has no effect, since it is no key; {_advice(name)}")
+            remarks.append(f"{name} has no effect, since there is no such key; {_advice(name)}")
             continue
         try:
             document.note(_set(document.values, Config, _parts(name), environment[name].strip(), name), name)

@@ -12,8 +12,8 @@ from uvicorn.server import ServerState
 from boundary.networks import within
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
+from sheetbend.config.operating import AdminConfig
 from sheetbend.config.schema import Config as ServerConfig
-from sheetbend.config.service import AdminConfig
 from sheetbend.console.encryption import Wire
 from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application

@@ -42,7 +42,7 @@ class NetworkWatch:
     async def portal(self, seconds: float | str) -> list[str]:
         """Sends all queries to the network's own resolver for so many seconds. Zero ends that."""
         if not 0 <= (seconds := float(seconds)) <= LONGEST_PORTAL:
-            raise UserError(f"the way to a portal stays open for at most {LONGEST_PORTAL} seconds")
+            raise UserError(f"the portal mode can last at most {LONGEST_PORTAL} seconds")
         resolvers = ", ".join(each.host for each in system_resolvers(self._running.components.specs.written))
         if seconds and not resolvers:
             raise UserError("the system names no resolver but this one; `sheetbend doctor` says where we look")

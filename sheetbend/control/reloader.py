@@ -43,11 +43,13 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 STORE_POLLS = 10
-"""After so many looks at the certificate, compiled lists that the disk has refused are written again."""
+"""At every so many polls, compiled lists that the disk has refused are written again."""
 NEED_RESTART = ("state_dir", "workers", "user")
 
 
 class ConfigSource(NamedTuple):
+    """Where a reload gets its configuration."""
+
     path: Path | None
     """The file, for messages."""
     read: Callable[[], Config]
@@ -106,7 +108,7 @@ class Reloader:
             await self.load_files()
         except UserError as error:
             if not self._host.stopping:
-                log.error("the lists and names in use stay: %s", error)
+                log.error("cannot load the changed lists and names, so the old ones stay: %s", error)
                 self._health.report(FILES_UNUSABLE)
             raise
 

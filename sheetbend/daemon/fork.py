@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
-from sheetbend.config.service import LogConfig
+from sheetbend.config.operating import LogConfig
 from sheetbend.observe.log import Log
 
 log = logging.getLogger(__name__)

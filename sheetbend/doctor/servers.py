@@ -94,7 +94,7 @@ async def _check_stub(zone: dns.name.Name, server: Endpoint) -> list[Finding]:
         return [fault(f"{name}: {reply}", "check its address, and that it runs")]
     if not reply.flags & dns.flags.AA:
         rcode = dns.rcode.to_text(reply.rcode())
-        return [fault(f"{name} is no authority for it ({rcode})", "if it is a resolver, use [[forward]] for it")]
+        return [fault(f"{name} is not authoritative for it ({rcode})", "if it is a resolver, use [[forward]] for it")]
     return [ok(f"{name} answers")]
 
 

@@ -12,6 +12,8 @@ RESERVED = 72
 
 
 class Descriptors(NamedTuple):
+    """How many descriptors upstream requests may use, and how many sessions may."""
+
     upstreams: int
     sessions: int
 

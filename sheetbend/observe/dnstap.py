@@ -15,7 +15,7 @@ from pathlib import Path
 
 from boundary.items import Client
 from sheetbend.base.unix_socket import connect_unix
-from sheetbend.config.service import LogConfig
+from sheetbend.config.operating import LogConfig
 from sheetbend.observe.spool import Spool
 
 log = logging.getLogger(__name__)

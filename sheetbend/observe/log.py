@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from sheetbend.base.concealer import Concealer
 from sheetbend.config.clients import ClientConfig
-from sheetbend.config.service import LogConfig
+from sheetbend.config.operating import LogConfig
 from sheetbend.observe.spool import Spool
 
 BUFFER_BYTES = 2**20

@@ -8,6 +8,8 @@ from sheetbend.config.stored import EVERYONE, Pause, Rule, RuleAction, Stored
 
 
 class Ruling(NamedTuple):
+    """What a rule in force says about one name or pattern."""
+
     action: RuleAction
     key: str
     """The key of the stored rule that it comes from."""

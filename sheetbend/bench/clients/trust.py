@@ -53,9 +53,11 @@ class CertificateCheck:
             self.address = ip_address(self.name).packed
         self._target = target
         self._trusted: set[Hashable] = set()
-        # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
-        path = target.ca_file or state_dir_of(None) / "ca.pem"
-        self._authorities = read_ca_file(path) if not target.insecure and (target.ca_file or path.is_file()) else ""
+        self._ca_certificates = ""
+        if not target.insecure:
+            # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
+            path = target.ca_file or state_dir_of(None) / "ca.pem"
+            self._ca_certificates = read_ca_file(path) if target.ca_file or path.is_file() else ""
 
     def check(self, identity: Hashable, chain: Callable[[], Sequence[x509.Certificate]]) -> Failure | None:
         """`identity` stands for the server's own certificate, which is the first of the chain."""
@@ -75,7 +77,9 @@ class CertificateCheck:
         store, system = crypto.X509Store(), ssl.get_default_verify_paths()
         if not self._target.ca_file and (system.cafile or system.capath):
             store.load_locations(system.cafile, system.capath)
-        for authority in x509.load_pem_x509_certificates(self._authorities.encode()) if self._authorities else ():
+        for authority in (
+            x509.load_pem_x509_certificates(self._ca_certificates.encode()) if self._ca_certificates else ()
+        ):
             store.add_cert(crypto.X509.from_cryptography(authority))
         return store
 

@@ -23,6 +23,8 @@ NAMING_SECONDS = 0.05
 
 
 class Sighting(NamedTuple):
+    """The last time at which an address asked."""
+
     address: str
     enrolled: str
     """The name of the client whose ID or certificate it showed, if any."""

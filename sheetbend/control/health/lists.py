@@ -27,7 +27,7 @@ class ListStatus(NamedTuple):
     def problem(self) -> Problem | None:
         subject = f"the {self.tally.kind} {self.name}"
         if self.error:
-            effect = "has no effect" if self.tally.absent else "is growing old"
+            effect = "has no effect" if self.tally.absent else "is getting out of date"
             return Problem(subject, f"T{subject[1:]} cannot be downloaded ({self.error}) and {effect}; check its URL.")
         if self.tally.absent:
             return Problem(subject, f"T{subject[1:]} has no effect yet; wait for its first download.", quiet=True)

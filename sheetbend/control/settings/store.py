@@ -37,9 +37,9 @@ class Effects(NamedTuple):
     uninterrupted: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
     """Runs the work to its end, even if the caller is cancelled."""
     changing: asyncio.Lock
-    """Is held for `configure`. It can be long in coming, as lists are compiled under it, so rules do without."""
+    """The lock for `configure`. Lists are compiled under it, which takes long, so rules do not wait for it."""
     swapping: asyncio.Lock
-    """Is held for `use_rules`."""
+    """The lock for `use_rules`."""
     configure: Callable[[Config], Awaitable[None]]
     """Does what a reload does. On UserError, nothing has changed."""
     use_rules: Callable[[RulesInForce], Awaitable[None]]

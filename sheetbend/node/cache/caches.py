@@ -21,7 +21,7 @@ from resolver.wire.objects import to_lines
 from resolver.wire.records import describe, split_key
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
-from sheetbend.config.service import CacheConfig
+from sheetbend.config.operating import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.flushes import Flushes
 from sheetbend.node.cache.scan import in_turns

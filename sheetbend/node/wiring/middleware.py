@@ -56,7 +56,10 @@ class Layers:
     """
 
     def __init__(self, given: Iterable[Handler | Middleware] = ()) -> None:
-        """Raises TypeError for what cannot be a middleware, and ValueError for a zone that is no name."""
+        """Takes the middleware given in Python.
+
+        Raises TypeError for a wrong function, and ValueError for a wrong zone.
+        """
         self._given = [_layer(each if isinstance(each, Middleware) else Middleware(each)) for each in given]
         self._used: dict[tuple[Path | str, bytes | None], ModuleType] = {}
         self._prepared = self._used

@@ -84,7 +84,7 @@ REFUSED = {
     upstream_of("dns.example@853"): "write tls://ADDRESS#dns.example",
     stamp(2, b"192.0.2.1", b"", b"dns.example", b"/q"): "write 'https://192.0.2.1/q#dns.example'",
     stamp(3, b"", bytes(32), b"dns.example:8853"): "write 'tls://dns.example:8853'",
-    stamp(1, b"192.0.2.1"): "DNSCrypt is not spoken",
+    stamp(1, b"192.0.2.1"): "DNSCrypt is not supported",
     upstream_of("sdns://?"): "DNS stamps are not read",
     "dnssec.negative_anchors = ['img*.cdn.example']": "a zone holds all names below it, so write cdn.example",
     "local.rebinding_exceptions = ['https://plex.example/web']": "write plex.example",

@@ -59,9 +59,13 @@ class Quota:
         counts.validations = sorted(min(end, now + HOUR) for end in counts.validations if end > now)
         counts.certificates = sorted((min(end, now + WEEK), names) for end, names in counts.certificates if end > now)
         if len(ends := [end for end, names in counts.certificates if names == self._names]) >= MOST:
-            return ends[-MOST] - now, "we have had several this week, and stay within the authority's limit"
+            return ends[
+                -MOST
+            ] - now, "we have had several certificates this week, and wait to stay within the authority's limit"
         if (excess := len(counts.validations) + self._validations_in_an_order - MOST) > 0:
-            return counts.validations[excess - 1] - now, "we stay within the authority's limit on failed validations"
+            return counts.validations[
+                excess - 1
+            ] - now, "we wait to stay within the authority's limit on failed validations"
         return 0, ""
 
     def count_validation(self) -> None:

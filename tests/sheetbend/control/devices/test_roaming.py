@@ -222,14 +222,14 @@ def test_ids_are_published_nowhere(server):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ({"clients": [{"name": "a"}]}, "an id or a cert"),
+        ({"clients": [{"name": "a"}]}, "needs an id, a cert"),
         ({"clients": [{"name": "a", "id": "short"}]}, r"clients\[1\].id: must be 8 to 63"),
         ({"clients": [{"name": "a", "id": f"{PHONE}.x"}]}, "must be 8 to 63"),
         ({"clients": [{"name": "a\nb", "id": PHONE}]}, "printable"),
         ({"clients": [{"name": "a", "id": PHONE}, {"name": "b", "id": PHONE.upper()}]}, r"^clients\[2\].id: another"),
         ({"clients": [{"name": "a", "id": PHONE}, {"name": "a", "id": SLOW}]}, "two clients are named a"),
         ({"clients": [{"name": "a", "id": PHONE, "group": "kids"}]}, "no group 'kids'"),
-        ({"clients": [{"name": "a", "id": "children"}], "local": {"groups": [{"name": "Children"}]}}, "no secret"),
+        ({"clients": [{"name": "a", "id": "children"}], "local": {"groups": [{"name": "Children"}]}}, "must be secret"),
         ({"clients": [{"name": "a", "id": PHONE}], "tls": {"names": [f"{PHONE}.{NAME}"]}}, "would publish it"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from resolver.cache.table import Cache
 from resolver.settings import CacheSettings
-from sheetbend.config.service import CacheConfig
+from sheetbend.config.operating import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.caches import pause_after_save
 from tests.support.local import rrsets

@@ -19,7 +19,7 @@ from tests.support.embedded import ThreadedServer
 from tests.support.programs import PATIENCE, free_port
 from tests.support.settings_api import household
 
-RELEASED = Path(__file__).parents[2] / "data" / "backup-0.3.0.zip"
+RELEASED = Path(__file__).parents[3] / "data" / "backup-0.3.0.zip"
 SETTINGS = {"state/settings.json": '{"version": 1}'}
 
 

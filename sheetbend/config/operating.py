@@ -76,7 +76,7 @@ class AdminConfig(Settings):
 
 class LogConfig(Settings):
     level: Literal["debug", "info", "warning", "error"] = Field(
-        default="info", description="The least that is logged: `debug`, `info`, `warning` or `error`."
+        default="info", description="The lowest level that is logged: `debug`, `info`, `warning` or `error`."
     )
     format: Literal["text", "json"] = Field(default="text", description="`text` for people, or `json` lines.")
     queries: bool = Field(default=False, description="Logs each query with its client, name and rcode.")

@@ -78,7 +78,7 @@ def test_each_fault_has_its_remedy(laptop, doctor, tmp_path):
         ("certificate not trusted", "ca_file"),
         ("[2001:db8::53]", "no IPv6 route to it; use the upstream's IPv4 address; behind a login page, run"),
         ("upstream system", "join a network"),
-        ("stub zone corp. is no authority", "use [[forward]]"),
+        ("stub zone corp. is not authoritative", "use [[forward]]"),
         ("bad: 0 loaded", "check its format"),
         ("https://127.0.0.1:1/list cannot be downloaded", "check its URL"),
     ]
