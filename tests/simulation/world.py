@@ -28,8 +28,8 @@ from tests.simulation.watching import WatchedSession
 from tests.support.clients import SCHEMES
 from tests.support.hierarchy.internet import EPOCH
 
-HORIZON = 600
-"""Seconds. Every deadline of the product has passed long before."""
+HORIZON = 1200
+"""Seconds. Even a flood that is let in one query at a time, each waiting until its deadline, is over by then."""
 AGES = {"expired": 4000, "expiring": 3400}
 """Of the answers that the cache begins with. Their TTL is 3600."""
 WARMED = ("one", "two", "three", "alias", "bare")
