@@ -1,6 +1,7 @@
 """The long soak: careless and hostile clients, beside well-behaved ones on a lossy link that must lose nothing."""
 
 import math
+import signal
 import tempfile
 import threading
 import time
@@ -105,8 +106,8 @@ class Pace:
         return time.monotonic(), time.process_time() + sum(self._worker.cpu_times()[:2])
 
 
-def soak(folder, seconds, cores=math.inf):
-    """Runs for so long, in a new network namespace. The preferred upstream is silent half the time."""
+def soak(folder, seconds, cores, over):
+    """Runs for so long or until `over` is set, in a new namespace. The preferred upstream is silent half the time."""
     flap_seconds, top = min(FLAP_SECONDS, seconds / 3), f'allow = ["127.0.0.0/8", "{FAR}"]'
     with Link(DELAY, LOSS) as link, ExitStack() as rigged, ExitStack() as flaps:
         flapping = flaps.enter_context(Upstream())
@@ -121,9 +122,9 @@ def soak(folder, seconds, cores=math.inf):
         with ThreadPoolExecutor(len(visitors)) as pool:
             running = [pool.submit(_keep_visiting, visitor, pace, stop) for visitor in visitors]
             try:
-                while (
-                    elapsed := time.monotonic() - began
-                ) < seconds or rig.counters().limits.keys() & ACTING != ACTING:
+                while not over.is_set():
+                    if (elapsed := time.monotonic() - began) >= seconds and rig.counters().limits.keys() >= ACTING:
+                        break
                     assert elapsed < seconds + 120, rig.counters()
                     for future in running:
                         assert not future.done(), f"after {elapsed:.0f} s: {future.exception()!r}, {rig.counters()}"
@@ -166,10 +167,15 @@ def _progress(stats, worker, pace):
 
 
 def report(seconds, cores):
-    """Runs it, and prints what it found. Returns whether it passed."""
+    """Runs it, and prints what it found, also if SIGTERM ends it early. Returns whether it passed."""
     print(f"Soaking for {seconds:.0f} s.", flush=True)
+    over, began = threading.Event(), time.monotonic()
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
     with tempfile.TemporaryDirectory() as folder:
-        result = soak(Path(folder), seconds, cores=cores)
+        result = soak(Path(folder), seconds, cores, over)
+    if over.is_set():
+        seconds = time.monotonic() - began
+        print(f"Stopped early, after {seconds:.0f} s.")
     counters = result.counters
     lines = {
         **result.counts,

@@ -35,12 +35,13 @@ def ask(connection, names):
 
 def short_session(scene, ending, kind, names, host=None):
     """Asks, and ends the session at once. Returns how many answers it stayed for, and how many of them it lost."""
+    began = time.monotonic()
     with connect(scene.rig.server, kind, host=host) as connection:
-        began = time.monotonic()
         connection.until(lambda: connection.ready or connection.closed)
         asked = ask(connection, names)
         connection.flush()
-        ending.act(connection)
+        if not connection.closed:
+            ending.act(connection)
         asked = {ticket: name for ticket, name in asked.items() if ticket not in ending.lost}
         return tally(scene, began, [(f"a {kind} client with the ending {ending.name}", connection, asked)])
 
