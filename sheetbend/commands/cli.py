@@ -25,6 +25,7 @@ STEERING = {
 }
 COMMANDS = {
     "init": "write a configuration for a laptop, a home or the public, and the systemd units",
+    "import": "take over the settings of Pi-hole or AdGuard Home",
     "serve": "run the resolver in the foreground",
     "check": "check a configuration file, and bind nothing",
     "query": "ask a server one question, or trace a resolution from the root",
@@ -45,6 +46,8 @@ COMMANDS = {
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",
 }
+MODULES = dict.fromkeys(STEERING, "steer") | {"import": "import_"}
+"""Of the commands whose modules have other names."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +79,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:  # importing only the chosen command keeps the start quick
-            module = import_module(f"sheetbend.commands.{'steer' if name in STEERING else name}")
+            module = import_module(f"sheetbend.commands.{MODULES.get(name, name)}")
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(words)

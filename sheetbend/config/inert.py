@@ -61,7 +61,7 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
         "no list is a URL; files are read at a reload",
     )
     yield "admin", config.admin, "hosts", not config.admin.listen, "admin.listen is not set"
-    plain = not any(listener.encrypted for listener in config.listen)
+    plain = not any(listener.encrypted for listener in filter(None, (*config.listen, config.admin.listen)))
     yield (
         "tls",
         config.tls,

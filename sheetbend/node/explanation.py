@@ -33,6 +33,7 @@ from sheetbend.config.host_network import HostNetwork
 from sheetbend.config.schema import Config
 from sheetbend.node.waterfall import Waterfall, describe_steps, describe_wait
 from sheetbend.policy.clients import Roster
+from sheetbend.policy.groups import STRANGER
 from sheetbend.policy.local import Local, build_local
 from sheetbend.policy.own_rules import RulesInForce
 from transports.endpoint import is_address
@@ -84,7 +85,7 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
         client = core.config.identify(client)
     if request.group and request.group not in groups.by_name:
         raise UserError(f"there is no group {request.group!r}; there are: {', '.join(groups.by_name) or 'none'}")
-    policy = groups.by_name.get(request.group, groups.default)
+    policy = groups.by_name.get(request.group) or groups.of(STRANGER)
     policy = groups.of(client, request.group) if request.client or device else policy
     waterfall = Waterfall()
     final, trail = await core.explain(write_query(key, RD, dnssec_ok=False), client, policy, waterfall.add)

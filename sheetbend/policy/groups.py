@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
+from boundary.items import Client
 from resolver.stages.blocking.filters import Filter
 from resolver.stages.blocking.rules import Rank
 from resolver.stages.policy import Groups, Policy
@@ -17,6 +18,9 @@ from sheetbend.policy.lists.sources import lists_of
 from sheetbend.policy.own_rules import RulesInForce, own_rules_label, patterns_label
 from sheetbend.policy.table import RuleTable
 from transports.endpoint import Endpoint
+
+STRANGER = Client("0.0.0.0", "udp")
+"""Stands for a client of which nothing is known. Only a group with the network 0.0.0.0/0 takes it in."""
 
 GroupPaths = Mapping[str, tuple[str, ...]]
 """The DoH paths through which clients may join each group, by the group's name."""

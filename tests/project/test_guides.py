@@ -30,8 +30,10 @@ BLOCK = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 PROGRAMS = {
+    "adguard": {"dig": "bind9-dnsutils"},
     "container": {"haproxy": "haproxy", "kdig": "knot-dnsutils", "openssl": "openssl", "redis-server": "redis-server"},
     "phone": {"curl": "curl", "flock": "util-linux", "pebble": "pebble", "pebble-challtestsrv": "pebble"},
+    "pihole": {"dig": "bind9-dnsutils"},
     "router": {"dig": "bind9-dnsutils", "unbound": "unbound"},
     "vpn": {"dig": "bind9-dnsutils", "unbound": "unbound"},
     "system": {"getent": "libc-bin"},

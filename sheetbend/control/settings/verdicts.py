@@ -20,6 +20,7 @@ from sheetbend.config.fields import parse_name
 from sheetbend.config.stored import Rule, for_group
 from sheetbend.control.settings.store import SettingsStore
 from sheetbend.node.running import RunningConfig
+from sheetbend.policy.groups import STRANGER
 from transports.endpoint import is_address
 
 MOST_ROWS = 1000
@@ -44,7 +45,7 @@ class Verdicts:
     def on_rule(self, rule: Rule, asker: Row | None) -> tuple[VerdictReply, list[str]]:
         """Returns the verdict on the rule's name, and a sentence for each thing that keeps the rule from deciding."""
         groups, rules = self._running.components.local.groups, self._rules()
-        meant = [groups.by_name.get(rule.group)] if rule.group else [groups.default, *groups.by_name.values()]
+        meant = [groups.by_name.get(rule.group)] if rule.group else [groups.of(STRANGER), *groups.by_name.values()]
         policies = filter(None, [self._policy_of(asker) if asker else None, *meant])
         found = [
             (name, self._judge({"name": name}, policy, rules)) for policy in policies for name in rule.domains
@@ -78,7 +79,7 @@ class Verdicts:
         groups, client = self._running.components.local.groups, self.client_of(row, neighbours)
         given = groups.by_name.get(_text(row, "group"))
         if not client.name and not row.get("client"):
-            return given or groups.default
+            return given or groups.of(STRANGER)
         by_path = given and given.paths and row.get("transport") in HTTP
         return groups.of(client._replace(path=given.paths[0]) if given and by_path else client)
 

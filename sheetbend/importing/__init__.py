@@ -1,0 +1,1 @@
+"""Takes over the settings of Pi-hole or AdGuard Home. docs/importing.md says what becomes of each."""
