@@ -79,6 +79,14 @@ def state_dir_of(path: Path | None) -> Path:
     return next(iter(running), named)
 
 
+def own_ca_file() -> Path | None:
+    """Returns the self-made CA of this machine's server, or None if it has none or several servers are running."""
+    with suppress(UserError):
+        if (path := state_dir_of(None) / "ca.pem").is_file():
+            return path
+    return None
+
+
 @contextmanager
 def announced(folder: Path, file: Path | None) -> Iterator[None]:
     """Leaves a note in the default state directory, by which commands find a server that uses another.

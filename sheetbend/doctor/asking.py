@@ -12,7 +12,7 @@ from resolver.wire.records import Key
 from resolver.wire.requests import matches
 from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import UserError
-from sheetbend.config.state_dir import state_dir_of
+from sheetbend.config.state_dir import own_ca_file
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with
 from transports.client.trust import Trust
@@ -27,8 +27,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
     if ca_file:
         return Trust(read_ca_file(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
-    ours = state_dir_of(None) / "ca.pem"
-    if server.encrypted and local and ours.is_file():
+    if server.encrypted and local and (ours := own_ca_file()):
         return Trust(read_ca_file(ours), system_too=True)
     return Trust()
 

@@ -4,6 +4,7 @@ import asyncio
 import struct
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
+from types import SimpleNamespace
 
 import h2.exceptions
 import hpack
@@ -43,7 +44,16 @@ def length_prefixes(data):
 
 
 class _Peer:
-    latency = 0
+    """A simulated client with no delay, which reads all that it is sent."""
+
+    peer, plan = ("192.0.2.1", 1), SimpleNamespace(window=2**20, rate=0)
+    latency, reading, left = 0, True, False
+
+    def dark_until(self):
+        return 0
+
+    def later(self, delay, work, *arguments):
+        asyncio.get_running_loop().call_later(delay, work, *arguments)
 
     def arrived(self, _):
         """What the server says does not matter here."""
@@ -65,7 +75,7 @@ def served(scheme, pieces):
         gate, sock = Gate(TIMES, LIMITS), Listening(("198.51.100.53", 53))
         core = asyncio.create_task(echo(gate))
         listener = await listen(parse_server(f"{scheme}://198.51.100.53"), sock, Frontend(gate=gate))
-        connection = sock.connect(("192.0.2.1", 1), 2**20, _Peer())
+        connection = sock.connect(_Peer())
         for piece in pieces:
             connection.feed(piece)
             await asyncio.sleep(0.001)

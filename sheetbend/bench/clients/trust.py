@@ -16,7 +16,7 @@ from boundary.exchange import Cause, Failure
 from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.bench.plan import Destination
-from sheetbend.config.state_dir import state_dir_of
+from sheetbend.config.state_dir import own_ca_file
 from transports.client.trust import expected_name
 
 T = TypeVar("T")
@@ -53,11 +53,9 @@ class CertificateCheck:
             self.address = ip_address(self.name).packed
         self._target = target
         self._trusted: set[Hashable] = set()
-        self._ca_certificates = ""
-        if not target.insecure:
-            # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
-            path = target.ca_file or state_dir_of(None) / "ca.pem"
-            self._ca_certificates = read_ca_file(path) if target.ca_file or path.is_file() else ""
+        # The user's CA file or, beside the system's store, the CA of a sheetbend that made its own certificate.
+        path = None if target.insecure else target.ca_file or own_ca_file()
+        self._ca_certificates = read_ca_file(path) if path else ""
 
     def check(self, identity: Hashable, chain: Callable[[], Sequence[x509.Certificate]]) -> Failure | None:
         """`identity` stands for the server's own certificate, which is the first of the chain."""

@@ -93,6 +93,7 @@ def test_commands_find_a_server_with_its_own_state_directory_and_ask_which_of_tw
             for command in ("stats", "console", "history", "doctor", "setup firefox"):
                 assert main(command.split()) == 1
                 assert f"choose one with --config {one.config}, or --config {two.config}" in capsys.readouterr().err
+            assert main(["query", "example.com", "--server", upstream.url]) == 0  # it names its own server
         assert main(["undo"]) == 0
     assert main(["stats"]) == 1
     assert not state_dir.default_state_dir().exists()
