@@ -13,7 +13,7 @@ from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
 
 SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
-STEERING = {
+BLOCKING = {
     "block": "block a name in the running server, by a rule of your own",
     "allow": "let a name through, whatever the lists say",
     "undo": "remove one of your own rules",
@@ -36,7 +36,7 @@ COMMANDS = {
     "flush": "remove a name, or everything, from the running server's cache",
     "lookup": "show what the running server has cached for a name",
     "explain": "say which stage would answer a name, and why",
-    **STEERING,
+    **BLOCKING,
     "settings": "show, change or undo the running server's devices, groups, lists, names and upstreams",
     "portal": "use the network's own resolver for a few minutes, to reach its login page",
     "doctor": "try what the configuration needs of this machine and network",
@@ -46,7 +46,7 @@ COMMANDS = {
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",
 }
-MODULES = dict.fromkeys(STEERING, "steer") | {"import": "import_"}
+MODULES = dict.fromkeys(BLOCKING, "blocking") | {"import": "import_"}
 """Of the commands whose modules have other names."""
 
 

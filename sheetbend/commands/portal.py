@@ -2,7 +2,7 @@
 
 import argparse
 
-from sheetbend.commands.steer import seconds
+from sheetbend.commands.blocking import seconds
 from sheetbend.control.control_socket import add_config_flag, call
 
 

@@ -5,7 +5,7 @@ import json
 import time
 from typing import Any
 
-from sheetbend.commands.steer import print_reply
+from sheetbend.commands.blocking import print_reply
 from sheetbend.control.control_socket import add_config_flag, call
 
 KINDS = ("devices", "groups", "lists", "names", "forwards")
