@@ -9,5 +9,8 @@ cdef class Gate:
     cdef readonly set sessions
     cdef object _idle, _opening
     cdef dict _limited, _by_client, _leaving, _buffered
+    cdef tuple _last_exempt
+
+    cdef bint _is_exempt(self, address) except -1
 
     cdef Py_ssize_t _count(self, client) except -1

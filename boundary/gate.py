@@ -56,6 +56,7 @@ class Gate:
         self._limited: dict[Session, str] = {}
         self._by_client: dict[str, dict[Session, None]] = {}
         self._opening: OrderedDict[Session, None] = OrderedDict()
+        self._last_exempt: tuple[str, object, bool] = "", None, False
         self._heaviest = ""
         """The client that had most sessions when one was last opened."""
 
@@ -72,7 +73,7 @@ class Gate:
         """Whether a limit on this address's sessions is half used. An address that may be forged must prove itself."""
         limits = self.limits
         used = [(len(self.sessions), self.descriptors)]
-        if not within(address, limits.exempt):
+        if not self._is_exempt(address):
             own = self._count(self.client_key(address))
             used += (own, limits.sessions_per_client), (len(self._limited), limits.sessions)
             used.append((len(self._opening), limits.handshakes))
@@ -83,8 +84,8 @@ class Gate:
 
         A burst may wait a while, as long as that delays nobody else. But it may not evict anybody to wait.
         """
-        queue, limits = self.handshake_queue, self.limits
-        if not queue or within(address, limits.exempt):
+        queue = self.handshake_queue
+        if not queue or self._is_exempt(address):
             return False
         client = self.client_key(address)
         waited = queue.waited(client)
@@ -96,21 +97,21 @@ class Gate:
 
     def takes_most(self, address: str) -> bool:
         """Whether a new session would evict one, and this client has over half as many as the client with most."""
-        if within(address, self.limits.exempt):
+        if self._is_exempt(address):
             return False
         client = self.client_key(address)
         return self._full(client) and 2 * self._count(client) > max(2, self._count(self._heaviest))
 
     def begin_handshake(self, address: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
         """Calls `work`, the costly step of a handshake, in its client's turn. If that is too late, `refuse`."""
-        if within(address, self.limits.exempt):
+        if self._is_exempt(address):
             work()
         else:
             self.handshake_queue.submit(self.client_key(address), work, refuse)
 
     def open(self, link: Link, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""
-        client = None if within(address, self.limits.exempt) else self.client_key(address)
+        client = None if self._is_exempt(address) else self.client_key(address)
         if self.stopping or not self._make_room(client):
             return None
         session = self._start(link, transport)
@@ -209,6 +210,14 @@ class Gate:
         return session
 
     # Making room.
+
+    def _is_exempt(self, address: str) -> bool:
+        """Returns whether `limits.exempt` holds the address. A session asks several times, so the last one is kept."""
+        last_address, networks, exempt = self._last_exempt
+        if address != last_address or networks is not self.limits.exempt:
+            exempt = within(address, self.limits.exempt)
+            self._last_exempt = address, self.limits.exempt, exempt
+        return exempt
 
     def _count(self, client: str) -> int:
         return len(self._by_client.get(client, ()))

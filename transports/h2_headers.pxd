@@ -13,5 +13,12 @@ cdef class Decoder:
     cdef _fields(self, block)
 
 
+@cython.locals(size=Py_ssize_t, fields=Py_ssize_t, changes=bint, first=long, prefix=long, coded=list)
+cdef tuple _walk(bytes block)
+
+# No C integers in its sum, which may not fit one.
+cdef tuple _integer(block, at, prefix)
+
+
 @cython.locals(bits=Py_ssize_t, codes=bytes)
 cdef _check_padding(bytes text, long last_byte)

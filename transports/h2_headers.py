@@ -39,7 +39,7 @@ class Decoder:
 
     def decode_request(self, block: bytes) -> Headers:
         self._around_path = None
-        path, coded = _walk(block)
+        path, coded = _walk(bytes(block))
         headers = [(name, value) for name, value, _ in self._fields(block)]
         for field, part, last_byte in coded:
             _check_padding(headers[field][part], last_byte)

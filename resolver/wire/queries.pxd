@@ -10,7 +10,7 @@ cdef class QueryFlags:
     cdef public bint checking_disabled, dnssec_ok, edns, keepalive, nsid, padded
 
 
-@cython.locals(end=Py_ssize_t)
+@cython.locals(end=Py_ssize_t, question=bytes, key=bytes)
 cpdef tuple parse_query(bytes wire)
 
 @cython.locals(at=Py_ssize_t, size=Py_ssize_t, length=Py_ssize_t)

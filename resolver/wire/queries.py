@@ -71,8 +71,10 @@ def parse_query(wire: bytes) -> tuple[Key, QueryFlags]:
             _known.clear()
         if len(rest) <= _LONGEST_REMEMBERED:
             _known[rest] = flags
-    # Only the name is lowered: type HTTPS is 65, the letter A.
-    return wire[12 : end - 4].lower() + wire[end - 4 : end] if end > 12 else b"", flags
+    question = wire[12:end]
+    if (key := question.lower()) != question:  # only the name may be lowered: type HTTPS is 65, the letter A
+        key = key[:-4] + question[-4:]
+    return key, flags
 
 
 def options_in(data: bytes) -> dict[int, bytes]:

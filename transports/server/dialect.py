@@ -20,6 +20,9 @@ class Stream(Protocol):
     endpoint: Endpoint
     frontend: Frontend
 
+    def send(self, answers: list[Answer]) -> None:
+        """Passes answers to the dialect, and then brings the deadlines in line with what it holds."""
+
     def write(self, data: bytes, answers: int = 0, tickets: Sequence[Ticket] = ()) -> None:
         """`answers` is how many answers are complete with these bytes, and `tickets` which, if not the oldest."""
 
@@ -56,5 +59,6 @@ class Dialect:
         """We are ending the session."""
         self.end_input(Ending.SHUTDOWN)
 
-    def say_goodbye(self) -> None:
-        """The last write, if the protocol has one."""
+    def goodbye(self) -> bytes:
+        """Returns the last bytes to write, if the protocol has any."""
+        return b""

@@ -30,7 +30,7 @@ from transports.server.doh import (
     refusal_headers,
 )
 
-FAREWELL_PING = b"farewell"
+SHUTDOWN_PING = b"shutdown"
 REQUEST_BYTES = 1024
 """What an unfinished request costs beside its body."""
 FRAMES_PER_ANSWER = 4
@@ -62,7 +62,8 @@ class Http2(Dialect):
         self._completed: list[int] = []
         """Streams whose last frame is in the engine's output."""
         self._error: int = ErrorCodes.NO_ERROR
-        self._allowance = Allowance(link.frontend, asyncio.get_running_loop().time())
+        self._loop = asyncio.get_running_loop()
+        self._allowance = Allowance(link.frontend, self._loop.time())
 
     def receive(self, data: bytes) -> None:
         if self._error:
@@ -74,13 +75,18 @@ class Http2(Dialect):
             self._read(self._after_preface(data) if self._preface else data)
         except ProtocolError as error:
             self._give_up(error)
-        if self._queries:
+        if has_queries := bool(self._queries):
             self._session.received(Wait.MESSAGE)
             self._session.submit(self._queries)
             self._queries = []
         if self._ending and not self._arriving:
             self._session.end_input(self._ending)
-        self._flush()
+        if has_queries and not self._session.served and self._engine.output_bytes:
+            # A cached answer is sent within two turns of the loop, and then our settings share its write.
+            self._loop.call_soon(self._loop.call_soon, self._flush_if_open)
+            self._measure_buffers()
+        else:
+            self._flush()
 
     def send(self, answers: list[Answer]) -> None:
         engine = self._engine
@@ -100,16 +106,17 @@ class Http2(Dialect):
     def stop(self) -> None:
         """RFC 9113 §6.8. The PING's echo shows that no request is still on its way; kdig sends none, hence the wait."""
         self._engine.send_goaway(LAST_STREAM)
-        self._engine.ping(FAREWELL_PING)
+        self._engine.ping(SHUTDOWN_PING)
         self._session.expect(Wait.LAST_QUERIES)
         self._flush()
 
-    def say_goodbye(self) -> None:
+    def goodbye(self) -> bytes:
         for stream_id in self._arriving if not self._error else ():
             self._engine.refuse(stream_id, ErrorCodes.REFUSED_STREAM)
         self._arriving.clear()
-        self._engine.send_goaway(self._engine.highest_inbound_stream_id, self._error)
-        self._flush()
+        self._engine.send_goaway(self._engine.highest_stream, self._error)
+        self._measure_buffers()
+        return self._engine.data_to_send()
 
     def _after_preface(self, data: bytes) -> bytes:
         expected, self._preface = self._preface, self._preface[len(data) :]
@@ -206,7 +213,7 @@ class Http2(Dialect):
                     self._accept(event.stream_id, request)
             elif isinstance(event, events.StreamReset):
                 self._forget(event.stream_id)
-            elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+            elif isinstance(event, (events.WindowUpdated, events.RemoteSettingsChanged)):
                 self._use_credit()
             elif isinstance(event, events.ConnectionTerminated):
                 self._ending = self._ending or Ending.GOAWAY
@@ -259,7 +266,7 @@ class Http2(Dialect):
 
     def _charge(self) -> None:
         """For a frame that made us work and brought no query."""
-        if not self._allowance.spend(1, asyncio.get_running_loop().time()):
+        if not self._allowance.spend(1, self._loop.time()):
             raise Flood
 
     def _give_up(self, error: ProtocolError) -> None:
@@ -271,20 +278,28 @@ class Http2(Dialect):
         self._ending = self._ending or (Ending.FLOOD if limit else Ending.PROTOCOL_ERROR)
         self._arriving.clear()
         self.full = True
-        for stream_id in list(self._engine.streams):  # h2 closes the stream on which it met the error
-            self._engine.forget_if_closed(stream_id)
-            if stream_id not in self._engine.streams:
-                self._forget(stream_id)
+        for stream_id in self._engine.forget_closed():  # h2 closes the stream on which it met the error
+            self._forget(stream_id)
 
     def _flush(self) -> None:
         completed, self._completed = self._completed, []
         if data := self._engine.data_to_send():
             self._link.write(data, len(completed), completed)
+        self._measure_buffers()
+
+    def _flush_if_open(self) -> None:
+        if self._engine.output_bytes and not self._session.gone:
+            try:
+                self._link.send([])
+            except Exception:
+                self._session.fail()
+
+    def _measure_buffers(self) -> None:
         arriving = self._engine.partial_bytes
         if self._arriving:
             arriving += sum(REQUEST_BYTES + len(request.body) for request in self._arriving.values())
         self.partial, self.stalled = bool(arriving), bool(self._unsent)
-        self.held = arriving + sum(map(len, self._unsent.values()))
+        self.held = arriving + (sum(map(len, self._unsent.values())) if self._unsent else 0)
 
 
 @lru_cache(maxsize=4096)

@@ -136,10 +136,12 @@ class StreamLink:
 
     def finish(self) -> None:
         assert self._dialect
-        self._dialect.say_goodbye()
+        goodbye = self._dialect.goodbye()
         self._listening, self._backlog = False, b""
         if self._blocked is None:
-            self._hang_up()
+            self._hang_up(goodbye)
+        elif goodbye:
+            self.write(goodbye)
         self.session.expect(Wait.GOODBYE)
         self.session.expect(Wait.ACKNOWLEDGEMENT)
 
@@ -270,8 +272,11 @@ class StreamLink:
         except Exception:
             self.session.fail()
 
-    def _hang_up(self) -> None:
-        if self._tls and not self._put(self._tls.close_notify()):
+    def _hang_up(self, goodbye: bytes = b"") -> None:
+        """Ends our half of the connection. The dialect's last bytes and the close_notify share one write."""
+        if self._tls:
+            goodbye = self._tls.encrypt(goodbye) + self._tls.close_notify()
+        if (goodbye or self._tls) and not self._put(goodbye):
             return
         self._tls = None
         if self._peer_done and self._blocked is None and self._delivered():

@@ -2,8 +2,17 @@ import cython
 
 
 @cython.final
+cdef class _Handshake:
+    cdef public object tls, protocols, chosen
+    cdef public bint asks_for_certificate, validates
+
+    cdef prepare(self, data)
+
+
+@cython.final
 cdef class TlsSession:
-    cdef object _connection, _incoming, _outgoing, _prepare, _scratch, _ssl, _view
+    cdef _Handshake _handshake
+    cdef object _connection, _incoming, _outgoing, _scratch, _ssl, _view
     cdef public bint closed, established, failed
 
     @cython.locals(result=int)

@@ -6,9 +6,7 @@ pyOpenSSL makes the contexts and connections. Records go through the OpenSSL fun
 
 import hashlib
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from cryptography import x509
@@ -87,17 +85,20 @@ class ServerTls:
         connection.set_accept_state()
         handshake = _Handshake(self, protocols)
         connection.set_app_data(handshake)
-        return TlsSession(connection, handshake.prepare)
+        return TlsSession(connection, handshake)
 
 
-@dataclass(slots=True)
 class _Handshake:
     """What OpenSSL's callbacks need to know of one handshake."""
 
-    tls: ServerTls
-    protocols: tuple[bytes, ...]
-    validates: bool = False
-    """Whether the client offers the protocol with which a certificate authority validates a name."""
+    def __init__(self, tls: ServerTls, protocols: tuple[bytes, ...]) -> None:
+        self.tls = tls
+        self.protocols = protocols
+        self.chosen = b""
+        """The protocol that was agreed on."""
+        self.asks_for_certificate = tls.asks_for_certificate
+        self.validates = False
+        """Whether the client offers the protocol with which a certificate authority validates a name."""
 
     def prepare(self, data: bytes) -> None:
         """Looks for that offer in the client's bytes, since OpenSSL reports it only after choosing a certificate."""
@@ -106,11 +107,13 @@ class _Handshake:
 
 
 class TlsSession:
+    """One TLS connection, which turns records into plain bytes and back. It does no I/O."""
+
     __slots__ = (
         "_connection",
+        "_handshake",
         "_incoming",
         "_outgoing",
-        "_prepare",
         "_scratch",
         "_ssl",
         "_view",
@@ -119,10 +122,10 @@ class TlsSession:
         "failed",
     )
 
-    def __init__(self, connection: SSL.Connection, prepare: Callable[[bytes], None] | None = None) -> None:
-        """`prepare` sees the input of each step of the handshake."""
+    def __init__(self, connection: SSL.Connection, handshake: _Handshake | None = None) -> None:
+        """`handshake` is None on a client's side."""
         self._connection = connection
-        self._prepare = prepare
+        self._handshake = handshake
         self._ssl: Any = connection._ssl
         self._incoming: Any = connection._into_ssl
         self._outgoing: Any = connection._from_ssl
@@ -134,23 +137,28 @@ class TlsSession:
 
     @property
     def protocol(self) -> bytes:
-        return self._connection.get_alpn_proto_negotiated()
+        """The name that ALPN has agreed on, or empty bytes."""
+        return self._connection.get_alpn_proto_negotiated() if self._handshake is None else self._handshake.chosen
 
     def shown(self) -> tuple[str, bytes]:
-        """The name that the client asked for, and the digest of its certificate's key. Either may be empty."""
+        """Returns the name that the client asked for, and the digest of its certificate's key. Either may be empty."""
         key = b""
-        with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
-            if certificate := self._connection.get_peer_certificate(as_cryptography=True):
-                key = key_digest(certificate)
+        if self._handshake is not None and self._handshake.asks_for_certificate:
+            with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+                if certificate := self._connection.get_peer_certificate(as_cryptography=True):
+                    key = key_digest(certificate)
         return _server_name(self._connection), key
 
     def decrypt(self, data: bytes) -> bytes:
-        """Afterwards, send `output()`. OpenSSL is never told of the end of input: it would refuse to write."""
+        """Returns the plain bytes in `data`. Afterwards, send `output()`.
+
+        OpenSSL is never told of the end of input: it would refuse to write.
+        """
         ssl, plain = self._ssl, []
         for piece in _pieces(data):  # a memory buffer keeps the largest size that it has had
             _BIO_write(self._incoming, piece, len(piece))
-            if not self.established and self._prepare:
-                self._prepare(piece)
+            if not self.established and self._handshake is not None:
+                self._handshake.prepare(piece)
             result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
@@ -251,5 +259,6 @@ def _choose_protocol(connection: SSL.Connection, offered: list[bytes]) -> bytes:
     handshake: _Handshake = connection.get_app_data()
     for protocol in handshake.protocols:
         if protocol in offered:
+            handshake.chosen = protocol
             return protocol
     raise LookupError  # ends the handshake with the alert of RFC 7301 §3.2

@@ -41,7 +41,7 @@ def test_h2s_private_methods(method, parameters):
 
 
 def test_h2s_private_fields():
-    engine = ServerEngine(10, 1024)
+    engine = Engine()
     assert isinstance(engine._data_to_send, bytearray)
     for stream_id in range(1, 4 * Engine.MAX_CLOSED_STREAMS, 2):
         engine._closed_streams[stream_id] = None
@@ -71,6 +71,43 @@ def test_h2_itself_accepts_the_frames_that_we_write_beside_it():
     assert len(engine.continue_response(1, bytes(70_000))) == 70_000 - 65_535
     events = client.receive_data(engine.data_to_send())
     assert sum(len(getattr(event, "data", b"")) for event in events) == 65_535
+
+
+def frame(kind, flags, stream_id, payload=b""):
+    return (len(payload) << 8 | kind).to_bytes(4) + bytes([flags]) + stream_id.to_bytes(4) + payload
+
+
+WINDOWS = st.sampled_from([0, 1, 100, 2**20, 2**31 - 65_536, 2**31 - 1, 2**31])
+STEPS = st.one_of(
+    st.sampled_from(["get", "post", frame(4, 1, 0), frame(7, 0, 0, bytes(8)), frame(6, 0, 0, bytes(8))]),
+    st.sampled_from([10, 16_000, 70_000]),  # the size of an answer
+    WINDOWS.map(lambda size: frame(4, 0, 0, b"\0\4" + size.to_bytes(4))),
+    WINDOWS.map(lambda size: frame(8, 0, 0, size.to_bytes(4))),
+)
+
+
+@given(st.lists(STEPS, max_size=14))
+def test_remembered_reactions_are_those_of_a_connections_own_h2(steps):
+    def transcript(engine):
+        seen, unanswered, stream_id = [], [], -1
+        for step in [frame(4, 0, 0), *steps, frame(6, 0, 0, bytes(8))]:
+            if isinstance(step, int):
+                seen.append(unanswered and engine.respond(unanswered.pop(), b"\x88", bytes(step)))
+                continue
+            if isinstance(step, str):
+                unanswered.append(stream_id := stream_id + 2)
+                body = frame(0, 1, stream_id, bytes(12_000)) if step == "post" else b""
+                step = frame(1, 4 if body else 5, stream_id, b"\x82\x84") + body
+            try:
+                seen += [list(map(type, each)) if isinstance(each, list) else each for each in engine.requests(step)]
+            except ProtocolError as error:
+                return seen, error.error_code
+            seen.append(engine.data_to_send())
+        return seen
+
+    eager = ServerEngine(20, 1024)
+    eager._connection()
+    assert transcript(ServerEngine(20, 1024)) == transcript(eager)
 
 
 fields = st.lists(st.tuples(st.binary(min_size=1, max_size=20), st.binary(max_size=200)), max_size=8)

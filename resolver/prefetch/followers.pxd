@@ -1,0 +1,19 @@
+import cython
+
+
+@cython.final
+cdef class _Client:
+    cdef public double latest
+    cdef public object visits
+
+
+@cython.final
+cdef class Followers:
+    cdef readonly object _chances
+    cdef dict _clients
+    cdef double _recurrence
+
+    @cython.locals(client=_Client)
+    cpdef note(self, address, bytes key, bint may_lead, double now)
+
+    cpdef list of(self, bytes leader)
