@@ -23,7 +23,7 @@ class LoopDelay:
         """From the end of the first slow turn, so that a single stall does not count."""
 
     def standing(self) -> float:
-        """The last turn's length, if every turn for an `INTERVAL` has taken longer than `TARGET`. Otherwise zero.
+        """Returns the last turn's length if every turn for an `INTERVAL` took longer than `TARGET`, and otherwise zero.
 
         Refusing work makes turns quick. So a delay that returns within an `INTERVAL` stands again at once.
         """

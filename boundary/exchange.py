@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 
 
 class Cause(StrEnum):
+    """Why an exchange with a server brought no reply."""
+
     TIMEOUT = "timed out"
     UNREACHABLE = "unreachable"
     """No route, a closed port, or no connection could be made."""
@@ -19,6 +21,8 @@ class Cause(StrEnum):
 
 
 class Failure(NamedTuple):
+    """The outcome of an exchange that brought no reply. It is returned, never raised."""
+
     cause: Cause
     detail: str = ""
 
@@ -43,20 +47,23 @@ class Exchange(Protocol):
 
     @property
     def capacity(self) -> int:
-        """How many requests it can have in flight, as far as is known now. One more may fail as EXHAUSTED."""
+        """The number of requests that it can have in flight, as far as is known now. One more may fail as EXHAUSTED."""
 
     def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
-        """Calls `done` exactly once, perhaps at once, and by `deadline` (loop time) at the latest. Never raises.
+        """Sends a request, and calls `done` exactly once, perhaps at once, and by `deadline` (loop time). Never raises.
 
         If the request went as a datagram, returns the way to repeat it.
         """
 
     def close(self) -> None:
-        """Lets go of its connections as soon as the requests in flight have their outcomes."""
+        """Closes its connections as soon as the requests in flight have their outcomes."""
 
 
 class Dial(Protocol):
-    """Gives a plain exchange with any server. It needs no closing. Without `stream`, datagrams are tried first."""
+    """A function that returns an unencrypted exchange with any server, which needs no closing.
+
+    Without `stream`, the exchange tries UDP first.
+    """
 
     def __call__(self, address: str, port: int, *, stream: bool = False) -> Exchange: ...
 

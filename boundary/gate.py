@@ -12,7 +12,7 @@ from boundary.items import Batch, Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
 from boundary.rounds import Rounds
-from boundary.session import Link, Session, Wait
+from boundary.session import Session, SessionLink, Wait
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from boundary.tasks import Tasks
@@ -25,7 +25,7 @@ SPARE_LEAVING = 8
 
 
 class Gate:
-    """One for each server. A reload assigns `times` and `limits`."""
+    """Admits the sessions of one server, and applies the limits across them. A reload assigns `times` and `limits`."""
 
     def __init__(self, times: SessionTimes, limits: SessionLimits) -> None:
         self.times = times
@@ -62,15 +62,18 @@ class Gate:
 
     @property
     def handshakes(self) -> int:
-        """Those that count against the limit."""
+        """The number of unfinished handshakes that count against `limits.handshakes`."""
         return len(self._opening)
 
     def client_key(self, address: str) -> str:
-        """Whose allowance an address uses."""
+        """Returns the key under which an address counts against the limits for each client."""
         return client_key(address, self.lan)
 
     def crowded(self, address: str) -> bool:
-        """Whether a limit on this address's sessions is half used. An address that may be forged must prove itself."""
+        """Returns whether a limit on this address's sessions is half used.
+
+        If so, an address that may be forged must prove itself first.
+        """
         limits = self.limits
         used = [(len(self.sessions), self.descriptors)]
         if not self._is_exempt(address):
@@ -80,7 +83,7 @@ class Gate:
         return any(2 * (count + 1) > limit for count, limit in used)
 
     def sheds(self, address: str) -> bool:
-        """Whether to refuse a new connection before it costs anything, since its client's handshakes wait already.
+        """Returns whether to refuse a new connection at once, because its client's handshakes are already waiting.
 
         A burst may wait a while, as long as that delays nobody else. But it may not evict anybody to wait.
         """
@@ -96,20 +99,23 @@ class Gate:
         return False
 
     def takes_most(self, address: str) -> bool:
-        """Whether a new session would evict one, and this client has over half as many as the client with most."""
+        """Returns whether a new session would evict another, and this client has over half as many as any client."""
         if self._is_exempt(address):
             return False
         client = self.client_key(address)
         return self._full(client) and 2 * self._count(client) > max(2, self._count(self._heaviest))
 
     def begin_handshake(self, address: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
-        """Calls `work`, the costly step of a handshake, in its client's turn. If that is too late, `refuse`."""
+        """Calls `work`, the costly step of a handshake, in its client's turn.
+
+        If that comes too late, calls `refuse`.
+        """
         if self._is_exempt(address):
             work()
         else:
             self.handshake_queue.submit(self.client_key(address), work, refuse)
 
-    def open(self, link: Link, transport: str, address: str) -> Session | None:
+    def open(self, link: SessionLink, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""
         client = None if self._is_exempt(address) else self.client_key(address)
         if self.stopping or not self._make_room(client):
@@ -124,7 +130,7 @@ class Gate:
         session.expect(Wait.HANDSHAKE)
         return session
 
-    def open_permanent(self, link: Link, transport: str) -> Session:
+    def open_permanent(self, link: SessionLink, transport: str) -> Session:
         """Starts the session of a socket that all clients share. It has no deadlines, and no limit counts it."""
         session = self._start(link, transport)
         self._permanent.add(session)
@@ -156,13 +162,13 @@ class Gate:
         alarm.disarm()
         self.rounds.clear()
 
-    # The sessions' side: boundary.session.Owner.
+    # The sessions' side: boundary.session.SessionGate.
 
     def note_established(self, session: Session) -> None:
         self._opening.pop(session, None)
 
     def note_client(self, session: Session, client: Client) -> None:
-        """A known client's session leaves the share of its address, which strangers may have too, for its own."""
+        """Counts an identified client's session under its name, and not under an address that strangers may share."""
         if self.name_of and session in self._limited and (name := self.name_of(client)):
             own = f"client {name}"
             if self._limited[session] != own and self._make_own_room(own):
@@ -184,7 +190,7 @@ class Gate:
         self._forget(session)
 
     def _forget(self, session: Session) -> None:
-        """From now on no limit on sessions counts it."""
+        """Takes a session out of every limit on sessions, and counts its ending."""
         if session in self.sessions:
             self.sessions.remove(session)
             self.ledger.endings[session.transport, str(session.ending)] += 1
@@ -204,7 +210,7 @@ class Gate:
             if not self._by_client[client]:
                 del self._by_client[client]
 
-    def _start(self, link: Link, transport: str) -> Session:
+    def _start(self, link: SessionLink, transport: str) -> Session:
         session = Session(self, link, transport)
         self.tasks.spawn(session.run(), f"{transport} session").add_done_callback(session.clean_up)
         return session
@@ -232,7 +238,10 @@ class Gate:
         )
 
     def _make_room(self, client: str | None) -> bool:
-        """`client` is None for an exempt one."""
+        """Evicts what must go for one more session, and returns whether there is room.
+
+        `client` is None if it is exempt.
+        """
         limits, idle = self.limits, self._idle
         if client:
             if not self._make_own_room(client):
@@ -249,7 +258,7 @@ class Gate:
         return not at_limit or self._evict("sessions_per_client", self._oldest_of(client, self._idle))
 
     def _choose(self, oldest_first: Iterable[Session], eligible: Container[Session]) -> Session | None:
-        """The oldest, unless another client holds more sessions than that one's does."""
+        """Returns the session to evict: the oldest, unless another client holds more sessions than its client."""
         oldest = next(iter(oldest_first), None)
         if oldest and self._count(self._heaviest) > max(1, self._count(self._limited.get(oldest, ""))):
             return self._oldest_of(self._heaviest, eligible) or oldest
@@ -260,7 +269,10 @@ class Gate:
         return min(own, key=attrgetter("active_at"), default=None)
 
     def _evict(self, limit: str, victim: Session | None) -> bool:
-        """The victim is owed no answer, but its last may still be on its way. Then it leaves with a goodbye."""
+        """Ends a session that is owed no answer, and returns whether there was one.
+
+        Its last answer may still be on its way, so one that has been served ends in good order.
+        """
         self.ledger.limits[limit] += 1
         if victim and victim.served:
             self._leaving[victim] = None

@@ -1,4 +1,4 @@
-"""Handshakes wait here for the processor, so that open sessions come first and no client can delay another."""
+"""The queue in which handshakes wait for the CPU, so that open sessions come first and no client delays another."""
 
 import asyncio
 import math
@@ -48,11 +48,11 @@ class HandshakeQueue:
 
     @property
     def vacant(self) -> bool:
-        """Whether work would be done at once."""
+        """Whether a handshake that was submitted now would run at once."""
         return not self._length and self._spent < SLICE
 
     def waited(self, client: str) -> float:
-        """How long the client's oldest handshake has waited."""
+        """Returns the seconds for which the client's oldest handshake has waited."""
         queue = self._queues.get(client)
         return queue[0].waited(asyncio.get_running_loop().time()) if queue else 0.0
 
@@ -92,7 +92,10 @@ class HandshakeQueue:
             self._ask_for_turn(loop)
 
     def _serve(self, loop: asyncio.AbstractEventLoop, client: str) -> None:
-        """A client stays among the old for one more round, or it could be new with every handshake."""
+        """Runs the client's next handshake.
+
+        The client stays among the old for one more round, or it could be new with every handshake.
+        """
         queue = self._queues[client]
         if not queue:
             del self._queues[client]

@@ -1,10 +1,10 @@
-"""What crosses the queues. Queries and answers are bare tuples, since the hot path makes one of each for a query."""
+"""The queries and answers that cross the queues. They are bare tuples, since each query makes one of each."""
 
 from typing import Any, NamedTuple, Protocol
 
 
 class Client(NamedTuple):
-    """Who asks, and what the way back can carry."""
+    """Who sent a query, and what the transport can carry back."""
 
     address: str
     transport: str

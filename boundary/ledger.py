@@ -16,6 +16,8 @@ They are the oldest that it holds, unless the last argument has their tickets.
 
 @dataclass(slots=True)
 class Ledger:
+    """The counters of accepted, answered and undeliverable queries, of session endings, and of limits that acted."""
+
     accepted: int = 0
     answered: int = 0
     """Acknowledged by the client's TCP or QUIC. Over UDP, handed to the operating system."""

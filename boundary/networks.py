@@ -40,7 +40,7 @@ def parse_network(text: str) -> Network | None:
 
 
 def client_key(address: str, lan: Iterable[Network]) -> str:
-    """Whose allowance an address uses: its own, or for IPv6 from outside `lan`, that of its /64."""
+    """Returns the key under which an address counts against limits: itself, or its /64 for IPv6 from outside `lan`."""
     if ":" not in address:
         return address
     parsed = _parse(address)

@@ -18,7 +18,7 @@ class Rounds:
         self._next: asyncio.Handle | None = None
 
     def add(self, callback: Callable[[], None]) -> None:
-        """The callback must not raise. It may add itself again."""
+        """Has the callback called in the next round. It must not raise, and may add itself again."""
         self._due[callback] = None
         if self._next is None:
             self._plan()

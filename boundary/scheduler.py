@@ -29,22 +29,22 @@ _EARLY = 0.002
 """A timer may fire this much before its time."""
 
 
-class Route(Protocol):
-    """The way to some upstreams."""
+class UpstreamCapacity(Protocol):
+    """What the scheduler needs to know of the upstreams to which a resolution goes."""
 
     @property
     def sockets(self) -> int:
-        """How many descriptors one resolution may well hold at a time."""
+        """The number of descriptors that one resolution is likely to hold at a time."""
 
     @property
     def capacity(self) -> float:
-        """How many requests it can have in flight."""
+        """The number of requests that these upstreams can have in flight."""
 
 
 class Lane:
-    """One client's resolutions on one route."""
+    """The waiting and running resolutions of one client that go to the same upstreams."""
 
-    def __init__(self, network: str, route: Route) -> None:
+    def __init__(self, network: str, route: UpstreamCapacity) -> None:
         self.network, self.route = network, route
         self.queue: deque[tuple[float, Callable[[float], None]]] = deque()
         """The deadline of each, and what starts it."""
@@ -56,12 +56,14 @@ class Lane:
 
 
 class Scheduler:
+    """Starts resolutions in turn for each client, and refuses those that could not start in time."""
+
     def __init__(self) -> None:
         self.sockets = 4096
         """The descriptors that upstream requests may hold. A reload assigns it."""
-        self._lanes: dict[tuple[str, Route], Lane] = {}
+        self._lanes: dict[tuple[str, UpstreamCapacity], Lane] = {}
         self._round: deque[Lane] = deque()
-        self._running: dict[Route, int] = {}
+        self._running: dict[UpstreamCapacity, int] = {}
         self._sockets_held = self._queued = self._admitted = self._refused = self._newcomers = 0
         self._cost = LEAST_COST
         """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
@@ -70,8 +72,8 @@ class Scheduler:
         self._turn_due = False
         self._alarm: Alarm | None = None
 
-    def refusal(self, network: str, route: Route, now: float, patience: float) -> str | None:
-        """The name of the limit that refuses this client a further resolution, if any does.
+    def refusal(self, network: str, route: UpstreamCapacity, now: float, patience: float) -> str | None:
+        """Returns the name of the limit that refuses this client a further resolution, or None.
 
         A burst may wait if all of it can start within `patience` seconds of its beginning. What lasts longer is a
         flood, which a long queue would only make slower.
@@ -87,8 +89,13 @@ class Scheduler:
             return None
         return "upstream_slots" if for_slot > for_cpu else "overload"
 
-    def submit(self, network: str, route: Route, now: float, deadline: float, start: Callable[[float], None]) -> Lane:
-        """Calls `start`, now or later, and by the deadline at the latest. It gets the time, for `finished`."""
+    def submit(
+        self, network: str, route: UpstreamCapacity, now: float, deadline: float, start: Callable[[float], None]
+    ) -> Lane:
+        """Queues a resolution, and calls `start` by the deadline at the latest.
+
+        `start` is given the time, which it must later pass to `finished`.
+        """
         lane = self._lanes.get((network, route)) or self._lanes.setdefault((network, route), Lane(network, route))
         lane.queue.append((deadline, start))
         self._queued += 1
@@ -117,15 +124,18 @@ class Scheduler:
             self._plan_turn()
 
     def is_brief(self, lane: Lane) -> bool:
-        """Whether all of its queue will start within a few turns, so that another client may wait for one of them."""
+        """Returns whether the whole queue will start within a few turns, so that another client may wait for it."""
         return len(lane.queue) <= min(MOST, self._free_slots(lane.running, lane.route))
 
     def _cpu_backlog(self, queued: int) -> float:
-        """Seconds until a miss has its turn, behind so many of its own client's and as many of each other's."""
+        """Returns the seconds until a miss gets the CPU, behind so many of its client's and as many of each other's."""
         return min(self._queued, (queued + 1) * len(self._round)) * self._cost
 
     def _slot_backlog(self, lane: Lane, now: float) -> float:
-        """Seconds until a slot is free for one more. On average, a running resolution is half way through."""
+        """Returns the seconds until an upstream slot is free for one more resolution.
+
+        On average, a running resolution is half way through.
+        """
         free = max(0, self._free_slots(lane.running, lane.route))
         slots, without_slot = lane.running + free, len(lane.queue) + 1 - free
         if without_slot <= 0:
@@ -135,8 +145,11 @@ class Scheduler:
         holding_time = 2 * (lane.running * now - lane.starts) / slots
         return without_slot * holding_time / slots
 
-    def _free_slots(self, held: int, route: Route) -> int:
-        """How many more a client may start. It may hold as many as stay free, so a flood leaves some for others."""
+    def _free_slots(self, held: int, route: UpstreamCapacity) -> int:
+        """Returns how many more resolutions a client may start.
+
+        It may hold as many slots as stay free, so a flood leaves some for others.
+        """
         used, sockets, capacity = self._running.get(route, 0), route.sockets, int(min(route.capacity, 2**30))
         # A few slots are not worth dividing, and a client that holds none may try the next upstream.
         free = max((min(MOST, capacity) if held else MOST) - used, (capacity - used - held + 1) // 2)
@@ -153,7 +166,10 @@ class Scheduler:
         start(now)
 
     def _plan_turn(self, began: float | None = None) -> None:
-        """`began` is when the present turn did, if its starts count towards the next one's length."""
+        """Schedules the next batch of starts.
+
+        `began` is when the present turn began, if its starts count towards the next one's length.
+        """
         if not self._turn_due:
             self._turn_due, loop = True, asyncio.get_running_loop()
             loop.call_soon(self._take_turn, loop.time() if began is None else began)

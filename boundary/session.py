@@ -1,4 +1,4 @@
-"""One session: its state, what it is owed, its deadlines, and the task that may be cancelled at any await."""
+"""One client session: its state, the answers that it is owed, its deadlines, and its task."""
 
 from __future__ import annotations
 
@@ -29,24 +29,27 @@ _CLOSED, _DRAINING = State.CLOSED, State.DRAINING
 """Each answer looks at these, and an enum's members are slow to reach."""
 
 
-class Link(Protocol):
+class SessionLink(Protocol):
     """The transport's half of a session. It owns the socket and the library object, and never awaits."""
 
     def send(self, answers: list[Answer]) -> None:
         """Reports each answer, now or later, through `Session.sent`, `Session.answered` or `Session.withheld`."""
 
     def stop_input(self) -> None:
-        """We want no more queries. Ends with `Session.end_input`, or with waiting for `Wait.LAST_QUERIES`."""
+        """Asks the client to send no more queries. It must call `Session.end_input`, or expect `Wait.LAST_QUERIES`."""
 
     def finish(self) -> None:
-        """Every answer has been sent. Says goodbye, and closes the session once they arrive or time runs out."""
+        """Ends the connection in good order, now that every answer has been sent.
+
+        It closes the session once they are acknowledged or time runs out.
+        """
 
     def release(self) -> None:
-        """Lets go of everything at once. Called exactly once, and last."""
+        """Frees the socket and all buffers at once. It is called exactly once, and last."""
 
 
-class Owner(Protocol):
-    """What a session may use of its gate: what all sessions share, and the reports by which the gate knows them."""
+class SessionGate(Protocol):
+    """The part of the `Gate` that a session uses: the shared settings and counters, and its reports to the gate."""
 
     times: SessionTimes
     limits: SessionLimits
@@ -68,7 +71,7 @@ class Owner(Protocol):
 
 
 class Wait(IntEnum):
-    """Something that the client owes us, with a deadline."""
+    """Something that we are waiting for the client to do, by a deadline."""
 
     HANDSHAKE = auto()
     MESSAGE = auto()
@@ -80,9 +83,12 @@ class Wait(IntEnum):
 
 
 class Session:
-    """Made by `Gate.open`. Only `run` awaits, so a cancellation cannot land inside a change of state."""
+    """The life of one client connection, whatever its transport.
 
-    def __init__(self, gate: Owner, link: Link, transport: str) -> None:
+    `Gate.open` makes it. Only `run` awaits, so a cancellation cannot land inside a change of state.
+    """
+
+    def __init__(self, gate: SessionGate, link: SessionLink, transport: str) -> None:
         self.gate = gate
         self.transport = transport
         self.state = State.OPENING
@@ -122,7 +128,7 @@ class Session:
 
     @property
     def room(self) -> int:
-        """How many more queries may be submitted. Each reserves the place of its answer in our queue."""
+        """The number of further queries that may be submitted. Each reserves the place of its answer in our queue."""
         return max(0, self.gate.limits.queries_per_session - self.pending) if self.accepting else 0
 
     def established(self) -> None:
@@ -177,7 +183,7 @@ class Session:
         self.lost(count, reason, tickets)
 
     def end_input(self, ending: Ending | None = None) -> None:
-        """No more queries will come. The session lives on until nothing is pending."""
+        """Records that no more queries will come. The session lives on until nothing is pending."""
         self._on(Event.INPUT_ENDED, ending)
 
     def stop(self, ending: Ending) -> None:
@@ -186,7 +192,7 @@ class Session:
             self._link.stop_input()
 
     def close(self, ending: Ending) -> None:
-        """Nothing more can be delivered. Resolutions go on; their answers are written off now."""
+        """Ends the session at once, and counts its pending answers as undeliverable. Their resolutions go on."""
         self._on(Event.GONE, ending)
 
     def fail(self) -> None:
@@ -195,7 +201,7 @@ class Session:
         self.close(Ending.INTERNAL_ERROR)
 
     def expect(self, wait: Wait) -> None:
-        """Starts that deadline, unless it is running."""
+        """Starts the deadline for this wait, unless it is already running."""
         if wait not in self._deadlines and self.state is not _CLOSED:
             patience = self._patience(wait)
             self._deadlines[wait] = when = self._loop.time() + patience
@@ -227,7 +233,10 @@ class Session:
             self.fail()
 
     def clean_up(self, _: asyncio.Task[None]) -> None:
-        """The task's done callback. Unlike a `finally`, it also runs for a task cancelled before its first step."""
+        """Releases the link when the session's task is done.
+
+        Unlike a `finally`, it also runs for a task that was cancelled before its first step.
+        """
         self.close(Ending.CANCELLED)
         self.answers.clear()
         self._link.release()
@@ -329,7 +338,7 @@ class Session:
                 self._check_idle(now)
 
     def _check_idle(self, now: float) -> None:
-        """A session that is owed an answer is not idle."""
+        """Stops the session if it has been idle for too long. A session that is owed an answer is not idle."""
         idle_at = (now if self.pending else self.active_at) + self.gate.times.idle_timeout
         if self.pending or postponed(idle_at) > now + TIMER_RESOLUTION:
             self._deadlines[Wait.NEXT_QUERY] = idle_at

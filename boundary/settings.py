@@ -12,6 +12,8 @@ class Settings(BaseModel):
 
 
 class SessionTimes(Settings):
+    """The `[session]` table: how long a client may take over each step."""
+
     idle_timeout: float = Field(default=30, gt=0, description="Ends a session that asks nothing and is owed nothing.")
     handshake_timeout: float = Field(default=10, gt=0, description="Time to finish the TLS or QUIC handshake.")
     message_timeout: float = Field(default=10, gt=0, description="Time to finish a message once it has begun.")
@@ -21,6 +23,8 @@ class SessionTimes(Settings):
 
 
 class SessionLimits(Settings):
+    """The keys of `[limits]` that bound sessions."""
+
     sessions: int = Field(
         default=20_000, ge=1, description="Open sessions. An idle one of the client with most makes room."
     )

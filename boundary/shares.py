@@ -10,7 +10,7 @@ class Shares:
         self._held: dict[str, int] = {}
 
     def refusal(self, client: str, limit: int, share: float) -> str | None:
-        """The name of the limit that keeps this client from taking one more, if any does."""
+        """Returns the name of the limit that keeps this client from taking one more, or None."""
         if (held := self._held.get(client, 0)) >= limit * share:
             return "client_share"
         # Those who hold much are refused before it is full, so that many of them leave some for one who holds little.
@@ -21,7 +21,10 @@ class Shares:
         self._held[client] = self._held.get(client, 0) + 1
 
     def give_back(self, client: str) -> None:
-        """Leaves no zero behind, or the table would grow with every address ever seen."""
+        """Releases one unit.
+
+        A client with none left is removed, or the table would grow with every address ever seen.
+        """
         self.total -= 1
         if (left := self._held.pop(client) - 1) > 0:
             self._held[client] = left

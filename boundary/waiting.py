@@ -62,7 +62,7 @@ class Waiters:
         self._timer: Alarm | None = None
 
     def add(self, callback: Callable[[], None], loop: asyncio.AbstractEventLoop) -> None:
-        """The callback must not raise."""
+        """Adds a waiter. The callback must not raise."""
         self._waiting[callback] = when = loop.time() + self._patience
         if self._timer is None:
             self._timer = Alarm(when, self._ring, when, loop)
@@ -104,7 +104,7 @@ class Mailbox(Generic[T]):
         self._wake()
 
     async def get(self, until: float) -> T | None:
-        """The next item, or None if there is none by `until`."""
+        """Returns the next item, or None if there is none by `until`."""
         if not self._items:
             self._reader = asyncio.get_running_loop().create_future()
             alarm = Alarm(until, self._wake)

@@ -16,6 +16,8 @@ BindAddress = tuple[bool, str, int]
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """A listener or a server, as its URL describes it."""
+
     scheme: str
     host: str
     port: int
@@ -54,12 +56,12 @@ class Endpoint:
 
 
 def shown(url: str) -> str:
-    """For a message: without what may be a password, which people do not escape, or a token in the query."""
+    """Returns a URL for use in a message, without what may be a password or a token in its query."""
     return re.sub(r"(?<!\{)\?.*", "?...", re.sub(r"(?s)^(\s*[\w+-]+://)?.*@", r"\1***@", url))
 
 
 def split_url(url: str) -> SplitResult:
-    """With a valid port. Raises ValueError, whose message repeats no password, as urllib's would."""
+    """Splits a URL and checks its port. Raises ValueError, whose message repeats no password, as urllib's would."""
     try:
         parts = urlsplit(url)
         _ = parts.port
@@ -72,7 +74,10 @@ def split_url(url: str) -> SplitResult:
 
 
 def parse_server(url: str) -> Endpoint:
-    """Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation."""
+    """Reads a server's URL.
+
+    Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation.
+    """
     text = url.strip()
     if "://" not in text:
         text = f"udp://[{text}]" if ":" in text and is_address(text) else f"udp://{text}"
@@ -103,7 +108,7 @@ def parse_server(url: str) -> Endpoint:
 
 
 def parse_listener(url: str) -> list[Endpoint]:
-    """Raises ValueError with a message for the user. A bare address is UDP and TCP."""
+    """Reads a listener's URL. Raises ValueError with a message for the user. A bare address is UDP and TCP."""
     endpoint, bare, url = parse_server(url), "://" not in url, shown(url)
     if endpoint.server_name:
         raise ValueError(f"{url!r} names a certificate, which a listener gets from [tls]; leave out the # and the name")

@@ -9,7 +9,7 @@ def frame(wire: bytes) -> bytes:
 
 
 def split(buffer: bytes, limit: int = LARGEST_MESSAGE) -> tuple[list[bytes], bytes]:
-    """Up to `limit` whole messages from the start of the buffer, and the bytes that are left."""
+    """Returns up to `limit` whole messages from the start of the buffer, and the bytes that are left."""
     messages: list[bytes] = []
     at, size = 0, len(buffer)
     for _ in range(limit):
@@ -22,5 +22,8 @@ def split(buffer: bytes, limit: int = LARGEST_MESSAGE) -> tuple[list[bytes], byt
 
 
 def is_query(wire: bytes) -> bool:
-    """Anything else is never answered: a reply to a response could bounce between two servers for ever."""
+    """Returns whether a message has a whole header and is no response.
+
+    Anything else is never answered, since a reply to a response could bounce between two servers for ever.
+    """
     return len(wire) >= HEADER_SIZE and wire[2] < 0x80

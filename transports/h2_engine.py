@@ -210,7 +210,7 @@ class ServerEngine:
         self._unread = b""
         self._plain: dict[int, bool] = {}
         """For each plain stream, whether its request has ended."""
-        self._plain_closed: deque[int] = deque((), Engine.MAX_CLOSED_STREAMS)
+        self._plain_closed: deque[int] = deque(maxlen=Engine.MAX_CLOSED_STREAMS)
         # RFC 7541 §4.2: the first block says that we keep no table, which fits whatever size the client allows.
         self._block_prefix = b"\x20"
         greeting = _reaction(streams, header_bytes, ())

@@ -15,15 +15,17 @@ _LONGEST_PATH = 408
 
 
 class HeadersTooLarge(DenialOfServiceError):
-    pass
+    """A header block is larger than the limit."""
 
 
 class BadBlock(ProtocolError):
+    """A header block cannot be decoded, which ends the connection."""
+
     error_code = ErrorCodes.COMPRESSION_ERROR  # RFC 9113 §4.3
 
 
 class Decoder:
-    """It has the interface that h2 expects."""
+    """The HPACK decoder of one connection, with the interface that h2 expects."""
 
     def __init__(self, limit: int) -> None:
         self.max_header_list_size = self.max_allowed_table_size = limit  # h2 assigns both; ours never change
@@ -48,7 +50,7 @@ class Decoder:
         return headers
 
     def other_path(self, block: bytes) -> bytes | None:
-        """The `:path` of a block that differs in nothing else from the last request. Otherwise None."""
+        """Returns the `:path` of a block that differs in nothing else from the last request's, and otherwise None."""
         if self._around_path is None:
             return None
         before, after = self._around_path
@@ -75,7 +77,7 @@ class Decoder:
 
 
 def _check_padding(text: bytes, last_byte: int) -> None:
-    """A Huffman code is padded with ones (§5.2), which jh2 does not check."""
+    """Checks that a Huffman code is padded with ones (§5.2), which jh2 does not."""
     bits, codes = 0, _CODE_BITS
     for letter in text:
         bits += codes[letter]
@@ -119,7 +121,7 @@ def _walk(block: bytes) -> tuple[tuple[int, int] | None, list[tuple[int, int, in
 
 
 def _integer(block: bytes, at: int, prefix: int) -> tuple[int, int]:
-    """The value, and where it ends (§5.1)."""
+    """Returns the integer at a position, and where it ends (§5.1)."""
     try:
         value = block[at] & prefix
         if value < prefix:

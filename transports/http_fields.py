@@ -18,11 +18,11 @@ _BAD_VALUE = re.compile(rb"[\0\r]|\n[ \t]|[ \t]\n")
 
 
 class Malformed(Exception):
-    """A fault of one stream."""
+    """A message breaks the rules for header fields. It fails only its own stream."""
 
 
 def check_request(headers: Headers) -> dict[bytes, bytes]:
-    """Returns the last value of each field."""
+    """Checks a request's header fields, and returns the last value of each. Raises Malformed."""
     fields = _checked(headers, _OF_A_REQUEST)
     method, scheme, path = fields.get(b":method", b""), fields.get(b":scheme"), fields.get(b":path")
     if method == b"CONNECT":
@@ -67,7 +67,7 @@ def _checked(headers: Headers, pseudo: frozenset[bytes]) -> dict[bytes, bytes]:
 
 @lru_cache(maxsize=64)
 def _sound_names(names: tuple[bytes, ...], pseudo: frozenset[bytes]) -> bool:
-    """Each pseudo-header comes at most once, and before all other fields."""
+    """Returns whether all field names are allowed, and each pseudo-header comes at most once and before the others."""
     count = len(pseudo.intersection(names))
     return all(
         _TOKEN.fullmatch(name) and name == name.lower() and name not in _OF_A_CONNECTION for name in names[count:]

@@ -29,7 +29,7 @@ from sheetbend.node.wiring.environment import Environment
 from sheetbend.node.wiring.specs import read_specs
 from tests.support import virtual
 from tests.support.hierarchy.authority import respond
-from transports.client.connection import IN_FLIGHT, Connection, Owner
+from transports.client.connection import IN_FLIGHT, ConnectionOwner, UpstreamConnection
 from transports.client.multiplex import Multiplexer
 
 EPOCH = 1_800_000_000
@@ -115,12 +115,12 @@ class Resolver:
         return await answers.get()
 
 
-class UpstreamConnection(Connection):
+class VirtualConnection(UpstreamConnection):
     """DoT to a distant resolver: two round trips to open, and closed by the far end when it is idle."""
 
     limit = IN_FLIGHT
 
-    def __init__(self, upstream: Resolver, traffic: Traffic, owner: Owner) -> None:
+    def __init__(self, upstream: Resolver, traffic: Traffic, owner: ConnectionOwner) -> None:
         super().__init__(owner)
         traffic.connections += 1
         self._upstream, self._traffic, self._keys = upstream, traffic, count()
@@ -178,7 +178,7 @@ class Run:
         (folder / "ours").write_text(sheetbend_config(folder, forwarding) + self._settings)
         (folder / "upstream").write_text(sheetbend_config(folder, False) + LIKE_A_PUBLIC_RESOLVER)
         upstream = Resolver(folder / "upstream", self._environment(Traffic(), distant=False))
-        connect = partial(UpstreamConnection, upstream, traffic)
+        connect = partial(VirtualConnection, upstream, traffic)
         ours = Resolver(
             folder / "ours",
             self._environment(traffic, exchanges_with=lambda *_: lambda _: Multiplexer(connect, encrypted=True)),

@@ -1,13 +1,10 @@
 """`sheetbend explain NAME`: asks the running server why it answers as it does. Without one, it sends nothing."""
 
 import argparse
-import asyncio
 from ipaddress import ip_address
 from pathlib import Path
 
-from sheetbend.config.load import load
 from sheetbend.control.control_socket import NoServerError, call
-from sheetbend.node.explanation import ExplainRequest, explain_offline
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = ExplainRequest(args.name, args.type or "", str(args.client or ""), args.group or "")
+    request = args.name, args.type or "", str(args.client or ""), args.group or ""
     try:
         lines = call(args.config, "explain", *request)
     except NoServerError:
-        lines = asyncio.run(explain_offline(request, load(args.config)))
+        import asyncio  # these take most of a second to import, and a running server needs none of them
+
+        from sheetbend.config.load import load
+        from sheetbend.node.explanation import ExplainRequest, explain_offline
+
+        lines = asyncio.run(explain_offline(ExplainRequest(*request), load(args.config)))
     print(*lines, sep="\n")
     return 0

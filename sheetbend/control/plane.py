@@ -12,7 +12,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.fields import parse_name
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.schema import Config
-from sheetbend.control.control_socket import ControlSocket
+from sheetbend.control.control_server import ControlSocket
 from sheetbend.control.devices.seen import SeenDevices
 from sheetbend.control.downloads.schedule import ListDownloads
 from sheetbend.control.health.conditions import CONDITIONS

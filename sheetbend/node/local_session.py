@@ -23,7 +23,7 @@ from transports.framing import is_query
 
 
 class LocalSession:
-    """A boundary.session.Link whose tickets are futures. It opens at the first query.
+    """A boundary.session.SessionLink whose tickets are futures. It opens at the first query.
 
     Like any session it has `limits.queries_per_session` in flight at most. Further callers wait for their turn.
     """

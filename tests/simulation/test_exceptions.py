@@ -105,8 +105,8 @@ def test_an_exception_in_the_cores_own_work_ends_the_core(stage):
 
 
 DIALECTS = dict.fromkeys(("tcp", "dot"), "transports.server.prefixed.LengthPrefixed")
-DIALECTS |= dict.fromkeys(("http1", "https1"), "transports.server.http1.Http1")
-DIALECTS |= dict.fromkeys(HTTP2, "transports.server.http2.Http2")
+DIALECTS |= dict.fromkeys(("http1", "https1"), "transports.server.http1.Http1Application")
+DIALECTS |= dict.fromkeys(HTTP2, "transports.server.http2.Http2Application")
 SESSION_CODE = {kind: (f"{dialect}.receive", f"{dialect}.send") for kind, dialect in DIALECTS.items()} | {
     "udp": ("transports.server.datagram.DatagramLink.send",),
     "doq": ("transports.server.quic.doq.DoqApplication.query", "transports.server.quic.doq.DoqApplication.response"),

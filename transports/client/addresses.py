@@ -22,7 +22,7 @@ UNKNOWN_CAPACITY = 512
 
 
 class NamedExchange:
-    """Addresses past their time stay in use until new ones are found."""
+    """An exchange with a server that is known by name. Expired addresses stay in use until new ones are found."""
 
     def __init__(self, find: Find, exchange_at: Callable[[str], Exchange], *, encrypted: bool) -> None:
         self.encrypted = encrypted
@@ -39,7 +39,7 @@ class NamedExchange:
 
     @property
     def capacity(self) -> int:
-        """That of the address which is asked first."""
+        """The number of requests that the first address can have in flight."""
         return self._in_order()[0].capacity if self._exchanges else UNKNOWN_CAPACITY
 
     def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
@@ -63,7 +63,7 @@ class NamedExchange:
         self.last_reply = now
 
     def unreachable(self) -> None:
-        """The server may have moved."""
+        """Notes that an address did not work, which may mean that the server has moved."""
         self._expires = min(self._expires, self._found_at + RETRY_INTERVAL)
 
     def _in_order(self) -> list[Exchange]:

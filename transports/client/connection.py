@@ -15,7 +15,9 @@ CROWD = 8
 """A connection with this many unanswered requests is tested before it is doubted: the names may be to blame."""
 
 
-class Request:
+class UpstreamRequest:
+    """One query to an upstream, which may have been sent on several connections."""
+
     __slots__ = ("accept", "done", "places", "sent", "timer", "wire")
     timer: Alarm
     sent: float
@@ -24,37 +26,40 @@ class Request:
         self.wire = wire
         self.accept = accept
         self.done = done
-        self.places: dict[Connection, int] = {}
+        self.places: dict[UpstreamConnection, int] = {}
         """Where it has been sent, and under which key."""
 
 
-class Owner(Protocol):
-    """What a connection reports to."""
+class ConnectionOwner(Protocol):
+    """The calls by which a connection reports to the multiplexer that opened it."""
 
-    def welcome(self, connection: "Connection") -> None:
-        """It has become ready."""
+    def welcome(self, connection: "UpstreamConnection") -> None:
+        """Reports that the connection is ready for requests."""
 
     def dispatch(self) -> None:
-        """Its limit may have changed."""
+        """Reports that a connection's limit on requests may have changed."""
 
-    def settle(self, connection: "Connection", key: int, outcome: Outcome) -> None: ...
+    def settle(self, connection: "UpstreamConnection", key: int, outcome: Outcome) -> None: ...
 
-    def requeue(self, connection: "Connection", key: int) -> None:
-        """The server has not begun on this request, and will not."""
+    def requeue(self, connection: "UpstreamConnection", key: int) -> None:
+        """Hands back a request that the server has not begun on, and will not."""
 
-    def drop(self, connection: "Connection", failure: Failure) -> None: ...
+    def drop(self, connection: "UpstreamConnection", failure: Failure) -> None: ...
 
 
-class Connection(ABC):
-    """What a protocol provides. It starts to connect when it is made, and reports only later, from the event loop."""
+class UpstreamConnection(ABC):
+    """The base of each protocol's connection to an upstream.
+
+    It starts to connect when it is made, and reports only later, from the event loop.
+    """
 
     MOST = 0
     """In place of the multiplexer's CONNECTIONS, for a protocol that does not multiplex."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: ConnectionOwner) -> None:
         self.owner = owner
         self.loop = asyncio.get_running_loop()
-        self.pending: dict[int, Request] = {}
+        self.pending: dict[int, UpstreamRequest] = {}
         """By message ID or stream ID."""
         self.ready = False
         self.retired = False
@@ -69,11 +74,11 @@ class Connection(ABC):
     @property
     @abstractmethod
     def limit(self) -> int:
-        """How many requests it may have pending now."""
+        """The number of requests that may be pending on this connection now."""
 
     @property
     def places(self) -> int:
-        """Its limit, but for one place that is kept for a test."""
+        """The limit on requests, less one that is kept for testing whether the connection still works."""
         limit = self.limit
         return limit - (limit > CROWD)
 
@@ -83,11 +88,11 @@ class Connection(ABC):
 
     @abstractmethod
     def abandon(self, key: int) -> None:
-        """Nobody waits for this reply any longer."""
+        """Gives up a request whose reply nobody waits for any longer."""
 
     @abstractmethod
     def close(self) -> None:
-        """Lets go of the socket, and of every task and timer, at once."""
+        """Closes the socket, and ends every task and timer, at once."""
 
     def established(self) -> None:
         self.ready = True
@@ -99,7 +104,7 @@ class Connection(ABC):
         self.silent = self.tested = False
 
     def replied(self, key: int, reply: bytes, *, final: bool = True, age: int = 0) -> None:
-        """With `final`, no other reply can come under this key, so a wrong one is a failure."""
+        """Takes a reply. With `final`, no other can come under this key, so a wrong one is a failure."""
         self.heard()
         if request := self.pending.get(key):
             reply = request.wire[:2] + reply[2:]
@@ -113,7 +118,10 @@ class Connection(ABC):
             self.owner.settle(self, key, failure)
 
     def going_away(self, last_key: int) -> None:
-        """The server will answer up to this key, and has not begun on the rest. If negative, it answers nothing."""
+        """Takes the server's notice that it will answer up to this key, and has not begun on the rest.
+
+        A negative key means that it answers nothing.
+        """
         self.retired = True
         for key in [key for key in self.pending if key > last_key]:
             self.abandon(key)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from boundary.exchange import Cause, Failure
-from transports.client.connection import Connection
+from transports.client.connection import UpstreamConnection
 from transports.client.trust import expected_name
 from transports.endpoint import DEFAULT_PORTS, Endpoint
 from transports.framing import LARGEST_MESSAGE
@@ -14,10 +14,10 @@ _GREATEST_AGE = 2**31
 """RFC 9111 §1.2.2."""
 
 
-class Posts:
-    """The requests of one connection, and their responses as they arrive."""
+class DohPosts:
+    """The POST requests of one DoH connection, and their responses as they arrive."""
 
-    def __init__(self, connection: Connection, server: Endpoint) -> None:
+    def __init__(self, connection: UpstreamConnection, server: Endpoint) -> None:
         self._connection = connection
         self._bodies: dict[int, bytearray] = {}
         self._ages: dict[int, int] = {}
@@ -35,7 +35,7 @@ class Posts:
         ]
 
     def request(self, wire: bytes) -> tuple[list[tuple[bytes, bytes]], bytes]:
-        """Headers and body. The message ID is zero (§4.1)."""
+        """Returns the headers and the body that carry a query. Its message ID is set to zero (§4.1)."""
         return [*self._headers, (b"content-length", b"%d" % len(wire))], b"\0\0" + wire[2:]
 
     def headers(self, stream_id: int, headers: Sequence[tuple[bytes, bytes]]) -> None:
@@ -68,7 +68,10 @@ class Posts:
 
 
 def _age(headers: Sequence[tuple[bytes, bytes]]) -> int:
-    """RFC 9111 §5.1: of several values the first counts, and one that is no number is ignored."""
+    """Returns a response's `age`.
+
+    Of several values the first counts, and one that is no number is ignored (RFC 9111 §5.1).
+    """
     for name, value in headers:
         if name == b"age":
             first = value.partition(b",")[0].strip()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import h11
 
 from boundary.exchange import Cause, Failure
-from transports.client.connection import Connection, Owner
-from transports.client.doh import Posts
+from transports.client.connection import ConnectionOwner, UpstreamConnection
+from transports.client.doh import DohPosts
 from transports.client.http2 import Http2Connection
 from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
@@ -22,18 +22,18 @@ class HttpServer:
     peer: TlsPeer | None
     http2: bool = True
 
-    def connect(self, owner: Owner) -> Connection:
+    def connect(self, owner: ConnectionOwner) -> UpstreamConnection:
         return (_Http2IfSpoken if self.http2 else Http1Connection)(owner, self)
 
 
-def _make_way(connection: Connection) -> None:
-    """It was of the wrong version and carried no request. Those that wait get another."""
+def _make_way(connection: UpstreamConnection) -> None:
+    """Ends a connection that spoke the wrong HTTP version and carried no request. Waiting requests get another."""
     connection.ready = connection.retired = True
     connection.owner.dispatch()
 
 
 class _Http2IfSpoken(Http2Connection):
-    def __init__(self, owner: Owner, server: HttpServer) -> None:
+    def __init__(self, owner: ConnectionOwner, server: HttpServer) -> None:
         super().__init__(owner, server.endpoint, server.address, server.peer)
         self._server = server
 
@@ -46,12 +46,14 @@ class _Http2IfSpoken(Http2Connection):
 
 
 class Http1Connection(StreamConnection):
+    """A DoH connection over HTTP/1.1, which carries one request at a time."""
+
     MOST = 32
 
-    def __init__(self, owner: Owner, server: HttpServer) -> None:
+    def __init__(self, owner: ConnectionOwner, server: HttpServer) -> None:
         super().__init__(owner, server.address, server.endpoint.port, server.peer)
         self._server = server
-        self._posts = Posts(self, server.endpoint)
+        self._posts = DohPosts(self, server.endpoint)
         self._http = h11.Connection(h11.CLIENT)
         self._key = 0
 
@@ -80,7 +82,7 @@ class Http1Connection(StreamConnection):
         return self._key
 
     def abandon(self, key: int) -> None:
-        """Only closing calls a request back."""
+        """Gives up a request. HTTP/1.1 can cancel one only by closing the connection."""
         self._posts.forget(key)
         self.retired |= self._http.their_state is not h11.IDLE
 
@@ -101,7 +103,7 @@ class Http1Connection(StreamConnection):
         super().ended(failure)
 
     def _handle(self, event: object) -> bool:
-        """Returns whether there may be another."""
+        """Handles one event of the parser, and returns whether there may be another."""
         if isinstance(event, h11.Response):
             self._posts.headers(self._key, [(b":status", b"%d" % event.status_code), *event.headers])
         elif isinstance(event, h11.Data):

@@ -8,8 +8,8 @@ from h2.exceptions import H2Error
 from h2.settings import SettingCodes, Settings
 
 from boundary.exchange import Cause, Failure
-from transports.client.connection import IN_FLIGHT, Owner
-from transports.client.doh import Posts
+from transports.client.connection import IN_FLIGHT, ConnectionOwner
+from transports.client.doh import DohPosts
 from transports.client.stream import StreamConnection
 from transports.client.tls import TlsPeer
 from transports.endpoint import Endpoint
@@ -18,11 +18,11 @@ from transports.http_fields import Headers, Malformed, check_response
 
 
 class Http2Connection(StreamConnection):
-    """It is ready once the server's SETTINGS have told how many streams it takes."""
+    """A DoH connection over HTTP/2. It is ready once the server's SETTINGS have told how many streams it takes."""
 
-    def __init__(self, owner: Owner, server: Endpoint, address: str, peer: TlsPeer | None) -> None:
+    def __init__(self, owner: ConnectionOwner, server: Endpoint, address: str, peer: TlsPeer | None) -> None:
         super().__init__(owner, address, server.port, peer)
-        self._posts = Posts(self, server)
+        self._posts = DohPosts(self, server)
         self._h2 = Engine()
         self._h2.local_settings = Settings(client=True, initial_values={SettingCodes.ENABLE_PUSH: 0})
         self._error: int = ErrorCodes.NO_ERROR

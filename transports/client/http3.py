@@ -5,8 +5,8 @@ from aioquic.h3.connection import ErrorCode, H3Connection
 from aioquic.quic.events import QuicEvent
 
 from boundary.exchange import Cause, Failure
-from transports.client.connection import Owner
-from transports.client.doh import Posts
+from transports.client.connection import ConnectionOwner
+from transports.client.doh import DohPosts
 from transports.client.quic import QuicClient, QuicPeer
 from transports.endpoint import Endpoint
 
@@ -14,9 +14,9 @@ from transports.endpoint import Endpoint
 class Http3Connection(QuicClient):
     no_error = ErrorCode.H3_NO_ERROR
 
-    def __init__(self, owner: Owner, server: Endpoint, address: str, peer: QuicPeer) -> None:
+    def __init__(self, owner: ConnectionOwner, server: Endpoint, address: str, peer: QuicPeer) -> None:
         super().__init__(owner, address, peer)
-        self._posts = Posts(self, server)
+        self._posts = DohPosts(self, server)
 
     def opened(self) -> None:
         self._h3 = H3Connection(self.quic)

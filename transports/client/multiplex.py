@@ -7,7 +7,7 @@ from collections.abc import Callable
 from boundary.exchange import Accept, Cause, Failure, Outcome
 from boundary.pauses import postponed
 from boundary.waiting import Alarm
-from transports.client.connection import CROWD, IN_FLIGHT, Connection, Request
+from transports.client.connection import CROWD, IN_FLIGHT, UpstreamConnection, UpstreamRequest
 
 CONNECTIONS = 8
 """That take requests, to one server. As many again may be finishing theirs."""
@@ -35,22 +35,26 @@ _ROUNDS = 0.25
 
 
 class Multiplexer:
-    """An exchange over connections of one kind.
+    """An exchange with one server that spreads requests over connections, and opens and closes them as needed.
 
     A silent connection may be dead or only slow, so its requests are repeated on a new one while it is still
     listened to. It still serves after `close`, but then keeps no connection that has nothing to do.
     """
 
     def __init__(
-        self, connect: Callable[["Multiplexer"], Connection], *, encrypted: bool, limits: Counter[str] | None = None
+        self,
+        connect: Callable[["Multiplexer"], UpstreamConnection],
+        *,
+        encrypted: bool,
+        limits: Counter[str] | None = None,
     ) -> None:
         self.encrypted = encrypted
         self.hedges = True
         """Whether what a silent connection holds is repeated on another."""
         self._limits = limits
         self._connect = connect
-        self._connections: list[Connection] = []
-        self._waiting: OrderedDict[Request, None] = OrderedDict()
+        self._connections: list[UpstreamConnection] = []
+        self._waiting: OrderedDict[UpstreamRequest, None] = OrderedDict()
         """For a connection that is being made."""
         self._places = IN_FLIGHT - 1
         """What a new connection is expected to take."""
@@ -81,7 +85,7 @@ class Multiplexer:
                     self._limits["upstream_connections"] += 1
                 done(_FULL)
                 return
-        entry, loop = Request(request, accept, done), asyncio.get_running_loop()
+        entry, loop = UpstreamRequest(request, accept, done), asyncio.get_running_loop()
         entry.timer = Alarm(postponed(deadline), self._expire, entry)
         self._reopenings, self._last_request = min(self._reopenings + 0.5, REOPENINGS), loop.time()
         self._waiting[entry] = None
@@ -103,32 +107,32 @@ class Multiplexer:
         if self._connections and (self._resting or not self._inspection):
             self._plan_inspection()
 
-    def welcome(self, connection: Connection) -> None:
+    def welcome(self, connection: UpstreamConnection) -> None:
         self._places = connection.places or self._places
         self._most = connection.MOST or CONNECTIONS
         self._refused = False
         self.dispatch()
 
-    def settle(self, connection: Connection, key: int, outcome: Outcome) -> None:
+    def settle(self, connection: UpstreamConnection, key: int, outcome: Outcome) -> None:
         request = connection.pending[key]
         if isinstance(outcome, bytes) and connection.loop.time() - request.sent < _PROMPT:
             self._answerable = request.wire
         self._release(connection, key, outcome)
         self.dispatch()
 
-    def requeue(self, connection: Connection, key: int) -> None:
+    def requeue(self, connection: UpstreamConnection, key: int) -> None:
         request = connection.pending.pop(key)
         del request.places[connection]
         self._waiting[request] = None
 
-    def drop(self, connection: Connection, failure: Failure) -> None:
+    def drop(self, connection: UpstreamConnection, failure: Failure) -> None:
         if connection not in self._connections:
             return
         self._remove(connection)
         if self._is_worth_reopening(connection):
             self._reopenings -= 1
             self._open(0)
-        stranded: list[Request] = []
+        stranded: list[UpstreamRequest] = []
         if not connection.ready:
             if any(not (other.silent or other.retired) for other in self._connections):
                 self._may_connect = False  # the server wants no more connections, so make do with those we have
@@ -142,23 +146,23 @@ class Multiplexer:
             self._finish(request, failure)
         self.dispatch()
 
-    def _is_worth_reopening(self, ended: Connection) -> bool:
+    def _is_worth_reopening(self, ended: UpstreamConnection) -> bool:
         now = ended.loop.time()
         was_idle = ended.ready and not ended.pending and now - ended.last_used >= _SHORTEST_IDLE
         in_use = self._reopenings >= 1 and now - self._last_request < IDLE_TIMEOUT
         return was_idle and in_use and not (self._connections or self._closed)
 
-    def _serving(self) -> list[Connection]:
+    def _serving(self) -> list[UpstreamConnection]:
         return [each for each in self._connections if each.ready and not (each.silent or each.retired)]
 
-    def _fill(self, serving: list[Connection]) -> None:
+    def _fill(self, serving: list[UpstreamConnection]) -> None:
         for connection in serving:
             while self._waiting and not _busy(connection):
                 self._transmit(connection, self._waiting.popitem(last=False)[0])
         while self._waiting and (roomy := [each for each in serving if len(each.pending) < each.places]):
             self._transmit(min(roomy, key=lambda each: len(each.pending)), self._waiting.popitem(last=False)[0])
 
-    def _transmit(self, connection: Connection, request: Request) -> None:
+    def _transmit(self, connection: UpstreamConnection, request: UpstreamRequest) -> None:
         if connection in request.places:
             return
         request.places[connection] = key = connection.transmit(request.wire)
@@ -168,19 +172,19 @@ class Multiplexer:
             connection.unanswered_since = connection.last_used
 
     def _open(self, serving: int) -> None:
-        """One connection, or, once the server is known to take them, enough for all that wait."""
+        """Opens one connection or, once the server is known to accept several, enough for all waiting requests."""
         opening = sum(not (connection.ready or connection.silent) for connection in self._connections)
         wanted = 1 + len(self._waiting) // self._places if serving and not self._refused else 1
         for _ in range(min(wanted, self._most - serving) - opening):
             if len(self._connections) < 2 * self._most:
                 self._connections.append(self._connect(self))
 
-    def _spent(self, connection: Connection) -> bool:
+    def _spent(self, connection: UpstreamConnection) -> bool:
         if connection.ready and (connection.retired or connection.silent):
             return True
         return self._closed and not self._waiting
 
-    def _remove(self, connection: Connection) -> None:
+    def _remove(self, connection: UpstreamConnection) -> None:
         self._connections.remove(connection)
         connection.close()
         self._may_connect = True
@@ -188,18 +192,18 @@ class Multiplexer:
             self._inspection.disarm()
             self._inspection = None
 
-    def _release(self, connection: Connection, key: int, outcome: Outcome) -> None:
+    def _release(self, connection: UpstreamConnection, key: int, outcome: Outcome) -> None:
         request = connection.pending.pop(key)
         del request.places[connection]
         if isinstance(outcome, bytes) or not (request.places or request in self._waiting):
             self._finish(request, outcome)
 
-    def _expire(self, request: Request) -> None:
+    def _expire(self, request: UpstreamRequest) -> None:
         connected = request.places or any(connection.ready for connection in self._connections)
         self._finish(request, Failure(Cause.TIMEOUT, "" if connected else "no connection could be made"))
         self.dispatch()
 
-    def _finish(self, request: Request, outcome: Outcome) -> None:
+    def _finish(self, request: UpstreamRequest, outcome: Outcome) -> None:
         request.timer.disarm()
         self._waiting.pop(request, None)
         for connection, key in request.places.items():
@@ -233,32 +237,35 @@ class Multiplexer:
             self.drop(silent[0], Failure(Cause.TIMEOUT))  # to make way for one that may work
         self.dispatch()
 
-    def _doubt(self, connection: Connection) -> None:
+    def _doubt(self, connection: UpstreamConnection) -> None:
         connection.silent = True
         self._refused |= not connection.ready
         for request in connection.pending.values():  # every round, as the repeat may have been lost too
             if all(place.silent for place in request.places):
                 self._waiting[request] = None
 
-    def _test(self, connection: Connection, now: float) -> None:
-        """Asks again what the server has lately answered. Unlike a PING, that shows that it reads and serves."""
+    def _test(self, connection: UpstreamConnection, now: float) -> None:
+        """Tests a connection by repeating a query that the server has lately answered.
+
+        Unlike a PING, that shows that the server reads and serves.
+        """
         if self._answerable and not (connection.tested or connection.retired):
             connection.tested = len(connection.pending) < connection.limit
             if connection.tested:
-                test = Request(self._answerable, bool, lambda _: None)
+                test = UpstreamRequest(self._answerable, bool, lambda _: None)
                 test.timer = Alarm(now + SILENCE, self._expire, test)
                 self._transmit(connection, test)
 
 
-def _silent_for(connection: Connection, seconds: float, now: float) -> bool:
+def _silent_for(connection: UpstreamConnection, seconds: float, now: float) -> bool:
     since = connection.unanswered_since
     return since is not None and now >= postponed(since + seconds, since)
 
 
-def _is_idle(connection: Connection) -> bool:
+def _is_idle(connection: UpstreamConnection) -> bool:
     return connection.ready and not connection.pending and connection.unanswered_since is None
 
 
-def _busy(connection: Connection) -> bool:
+def _busy(connection: UpstreamConnection) -> bool:
     pending = len(connection.pending)
     return pending >= BUSY or 2 * pending >= connection.places

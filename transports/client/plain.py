@@ -14,7 +14,7 @@ _TC = 0x02
 
 
 class UdpExchange:
-    """Each request has a port of its own, which the kernel draws at random, and a random ID (RFC 5452 §9.2).
+    """An exchange over UDP. Each request has a random port of its own and a random ID (RFC 5452 §9.2).
 
     The socket is connected, so only the server's address is heard, and an ICMP refusal is noticed.
     """
@@ -44,7 +44,7 @@ class UdpExchange:
 
 
 class _Datagram:
-    """One request in flight. Its port keeps it alive."""
+    """One UDP request in flight. Its port holds the only reference to it."""
 
     __slots__ = ("_accept", "_done", "_exchange", "_port", "_ports", "_request", "_sent", "deadline")
 
@@ -104,7 +104,7 @@ class _Datagram:
 
 
 def dial(address: str, port: int, *, stream: bool = False) -> Exchange:
-    """A boundary.exchange.Dial."""
+    """Returns an unencrypted exchange with a server, as `boundary.exchange.Dial` describes."""
     if not stream:
         return UdpExchange(address, port)
     exchange = tcp_exchange(address, port)

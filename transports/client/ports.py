@@ -16,7 +16,9 @@ SWEEP = 0.25
 """The longest that a socket lies spare, or a request goes without a timer of its own."""
 
 
-class User(Protocol):
+class PortUser(Protocol):
+    """The request that holds a port, and is told what happens on it."""
+
     deadline: float
 
     def read(self) -> None: ...
@@ -34,7 +36,7 @@ class Port:
         self.socket = socket.SocketType(family, socket.SOCK_DGRAM)
         self.socket.setblocking(False)
         self.descriptor = self.socket.fileno()
-        self.user: User | None = None
+        self.user: PortUser | None = None
         self.timer: Alarm | None = None
 
     def readable(self) -> None:
@@ -43,7 +45,7 @@ class Port:
 
 
 class Ports:
-    """The sockets of one event loop. Opening, watching and timing a socket costs more than the exchange on it.
+    """A pool of UDP sockets for one event loop. Opening, watching and timing a socket costs more than an exchange.
 
     So a socket that is done with gives up its port and serves again, and only a slow request gets a timer.
     """
@@ -56,13 +58,13 @@ class Ports:
         self._random = b""
 
     def draw_id(self) -> bytes:
-        """Two random bytes. One system call serves many requests."""
+        """Returns two random bytes for a message ID. One system call serves many requests."""
         random = self._random or os.urandom(128)
         self._random = random[2:]
         return random[:2]
 
-    def take(self, address: str, number: int, user: User) -> Port:
-        """A connected socket. Until it is given back, `user` is told of datagrams and of its deadline."""
+    def take(self, address: str, number: int, user: PortUser) -> Port:
+        """Returns a connected socket. Until it is given back, `user` is told of its datagrams and its deadline."""
         family = family_of(address)
         if spare := self._spare[family]:
             port = spare.pop()

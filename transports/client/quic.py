@@ -21,7 +21,7 @@ from service_identity.cryptography import verify_certificate_hostname, verify_ce
 
 from boundary.exchange import Cause, Failure
 from boundary.waiting import Alarm
-from transports.client.connection import IN_FLIGHT, Connection, Owner
+from transports.client.connection import IN_FLIGHT, ConnectionOwner, UpstreamConnection
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import Trust
 from transports.quic_engine import QuicClientEngine
@@ -81,13 +81,13 @@ class QuicPeer:
         return store
 
 
-class QuicClient(Connection):
+class QuicClient(UpstreamConnection):
     """One connection. Requests wait until the server is verified, so none is sent as replayable 0-RTT data."""
 
     no_error: int
     resumed = False
 
-    def __init__(self, owner: Owner, address: str, peer: QuicPeer) -> None:
+    def __init__(self, owner: ConnectionOwner, address: str, peer: QuicPeer) -> None:
         super().__init__(owner)
         self._peer = peer
         self._address = (address, peer.port)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 
 from boundary.exchange import Exchange
-from transports.client.connection import Connection
+from transports.client.connection import UpstreamConnection
 from transports.client.multiplex import Multiplexer
 from transports.client.plain import UdpExchange
-from transports.client.tcp import Pipeline, tcp_exchange
+from transports.client.tcp import TcpConnection, tcp_exchange
 from transports.client.tls import TlsPeer
 from transports.client.trust import Trust, expected_name
 from transports.doq import ALPN
@@ -25,11 +25,11 @@ def exchanges_with(server: Endpoint, trust: Trust, limits: Counter[str] | None =
     return lambda address: Multiplexer(connect(address), encrypted=server.encrypted, limits=limits)
 
 
-def _connector(server: Endpoint, trust: Trust) -> Callable[[str], Callable[[Multiplexer], Connection]]:
+def _connector(server: Endpoint, trust: Trust) -> Callable[[str], Callable[[Multiplexer], UpstreamConnection]]:
     name = expected_name(server)
     if server.scheme in ("tcp", "tls"):
         tls = TlsPeer(name, trust, "dot") if server.encrypted else None
-        return lambda address: lambda owner: Pipeline(owner, address, server.port, tls)
+        return lambda address: lambda owner: TcpConnection(owner, address, server.port, tls)
     if server.scheme in ("http", "https"):
         from transports.client.http1 import HttpServer
 

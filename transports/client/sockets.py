@@ -19,7 +19,7 @@ def connect(sock: socket.SocketType, address: str, port: int) -> None:
 
 
 def connected_socket(address: str, port: int) -> socket.SocketType:
-    """A non-blocking UDP socket. It is of the built-in type, which is cheaper to make than `socket.socket`."""
+    """Returns a non-blocking UDP socket. It is of the built-in type, which is cheaper to make than `socket.socket`."""
     sock = socket.SocketType(family_of(address), socket.SOCK_DGRAM)
     try:
         sock.setblocking(False)

@@ -1,4 +1,4 @@
-"""A TCP connection to a server, with or without TLS: the ground that DNS over TCP, DoT and DoH stand on."""
+"""A TCP connection to an upstream, with or without TLS. DNS over TCP, DoT and DoH are built on it."""
 
 import asyncio
 import socket
@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Protocol, cast
 
 from boundary.exchange import Cause, Failure
-from transports.client.connection import Connection, Owner
+from transports.client.connection import ConnectionOwner, UpstreamConnection
 from transports.client.sockets import from_error
 from transports.client.tls import TlsChannel, TlsPeer
 
@@ -16,8 +16,8 @@ UNREAD_BYTES = 2**20
 """A server that leaves this much unread has stopped reading."""
 
 
-class Channel(Protocol):
-    """One connection's TLS, as `TlsChannel` gives it."""
+class TlsLayer(Protocol):
+    """The calls that a connection makes on its TLS, which `TlsChannel` provides."""
 
     verified: bool
     failure: Failure | None
@@ -34,10 +34,12 @@ class Channel(Protocol):
     def goodbye(self) -> bytes: ...
 
 
-class StreamConnection(Connection, asyncio.Protocol):
-    def __init__(self, owner: Owner, address: str, port: int, peer: TlsPeer | None) -> None:
+class StreamConnection(UpstreamConnection, asyncio.Protocol):
+    """The base of the connections over TCP. It connects, and encrypts and decrypts if there is TLS."""
+
+    def __init__(self, owner: ConnectionOwner, address: str, port: int, peer: TlsPeer | None) -> None:
         super().__init__(owner)
-        self.tls: Channel | None = TlsChannel(peer) if peer else None
+        self.tls: TlsLayer | None = TlsChannel(peer) if peer else None
         self.closed = False
         self._opened = False
         self._transport: asyncio.Transport | None = None
@@ -45,7 +47,7 @@ class StreamConnection(Connection, asyncio.Protocol):
 
     @abstractmethod
     def opened(self) -> None:
-        """The server is verified, and may be written to."""
+        """Is called once the server is verified, and may be written to."""
 
     @abstractmethod
     def received(self, data: bytes) -> None: ...
@@ -94,7 +96,10 @@ class StreamConnection(Connection, asyncio.Protocol):
         self._lost(from_error(exc, Cause.INTERRUPTED) if isinstance(exc, OSError) else Failure(Cause.INTERRUPTED))
 
     def _acknowledge(self) -> None:
-        """A server with Nagle's algorithm holds its next reply until this one is acknowledged, up to 40 ms later."""
+        """Has the kernel acknowledge at once.
+
+        A server with Nagle's algorithm holds its next reply until then, which could otherwise take 40 ms.
+        """
         if sys.platform == "linux" and self._transport:
             with suppress(OSError):
                 self._transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

@@ -18,7 +18,10 @@ def receive(descriptor: int) -> bytes:
 
 
 def wipe(descriptor: int) -> bool:
-    """Gives up the port. False unless the socket is now as good as new: what the old port got must not be read."""
+    """Gives up a socket's port, and returns whether it can be used again.
+
+    What the old port received must not be read.
+    """
     if sys.platform == "linux" and _connect(descriptor, _NO_ADDRESS, len(_NO_ADDRESS)) == 0:  # others keep the port
         try:
             os.read(descriptor, 1)

@@ -8,7 +8,9 @@ from transports.client.stream import StreamConnection
 from transports.framing import frame, split
 
 
-class Pipeline(StreamConnection):
+class TcpConnection(StreamConnection):
+    """A TCP or DoT connection to an upstream, on which requests are pipelined."""
+
     _partial = _unsent = b""
 
     @property
@@ -27,7 +29,7 @@ class Pipeline(StreamConnection):
         return message_id
 
     def abandon(self, key: int) -> None:
-        """A pipelined request cannot be called back."""
+        """Does nothing, since a pipelined request cannot be cancelled."""
 
     def received(self, data: bytes) -> None:
         replies, self._partial = split(self._partial + data)
@@ -35,11 +37,11 @@ class Pipeline(StreamConnection):
             self.replied(int.from_bytes(reply[:2]), reply, final=False)
 
     def _flush(self) -> None:
-        """The requests of one turn of the loop share a TLS record and a packet."""
+        """Writes the requests of one turn of the loop, so that they share a TLS record and a packet."""
         unsent, self._unsent = self._unsent, b""
         if not self.closed:
             self.write(unsent)
 
 
 def tcp_exchange(address: str, port: int) -> Multiplexer:
-    return Multiplexer(lambda owner: Pipeline(owner, address, port, None), encrypted=False)
+    return Multiplexer(lambda owner: TcpConnection(owner, address, port, None), encrypted=False)

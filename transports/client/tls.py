@@ -14,7 +14,7 @@ _LOOKS = 3
 
 
 class TlsPeer:
-    """What the connections to one server share."""
+    """The TLS settings and the resumable session that all connections to one server share."""
 
     def __init__(self, name: str, trust: Trust, *alpn: str) -> None:
         self.name = name
@@ -24,7 +24,7 @@ class TlsPeer:
 
 
 class TlsChannel:
-    """One connection's TLS. It does no I/O."""
+    """The client's side of one TLS connection. It does no I/O."""
 
     def __init__(self, peer: TlsPeer) -> None:
         self._peer = peer
@@ -41,7 +41,10 @@ class TlsChannel:
         return self._tls.selected_alpn_protocol()
 
     def decrypt(self, data: bytes) -> bytes:
-        """Advances the handshake too. What came before a failure is still returned."""
+        """Returns the plain bytes in the data, and advances the handshake.
+
+        What came before a failure is still returned.
+        """
         self._incoming.write(data)
         plain = []
         try:
@@ -76,14 +79,17 @@ class TlsChannel:
         return self._outgoing.read()
 
     def goodbye(self) -> bytes:
-        """A close_notify. OpenSSL will not resume a session that ended without one of ours."""
+        """Returns a close_notify. OpenSSL will not resume a session that ended without one of ours."""
         if self.verified:
             with suppress(ssl.SSLError):
                 self._tls.unwrap()
         return self.output()
 
     def _keep_session(self) -> None:
-        """A session is kept for as long as the server takes it: Python 3.11 leaks 6 KB at each read of `session`."""
+        """Saves the session for resuming, unless the server still takes the last one.
+
+        Python 3.11 leaks 6 KB at each read of `session`.
+        """
         if self._tls.session_reused:
             self._looks_left = 0
         else:
@@ -91,7 +97,10 @@ class TlsChannel:
             self._looks_left = 0 if session and session.has_ticket else self._looks_left - 1
 
     def _check_pins(self) -> Failure | None:
-        """A resumed session has no chain, but only a server that has passed the pins leaves one."""
+        """Checks the server's keys against the pins.
+
+        A resumed session has no chain, but only a server that has passed this check leaves one.
+        """
         if not self._peer.trust.pins or self._tls.session_reused:
             return None
         chain = self._tls._sslobj.get_verified_chain()  # type: ignore[attr-defined]  # public from Python 3.13

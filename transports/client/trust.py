@@ -17,6 +17,8 @@ from transports.endpoint import Endpoint
 
 @dataclass(frozen=True, slots=True)
 class Trust:
+    """The certificate authorities and key pins by which an upstream's certificate is judged."""
+
     authorities: str | None = None
     """Certificates in PEM. None stands for the system's store."""
     pins: tuple[str, ...] = ()
@@ -40,14 +42,20 @@ class Trust:
         return context
 
     def check_pins(self, chain: Sequence[x509.Certificate]) -> Failure | None:
-        """`chain` is the one that was verified: a server may send any certificate besides."""
+        """Checks a certificate chain against the pins.
+
+        `chain` must be the one that was verified, since a server may send any certificate besides.
+        """
         if any(pin_of(certificate) in self.pins for certificate in chain):
             return None
         return Failure(Cause.UNTRUSTED, f"its key, {pin_of(chain[0])}, matches no pin, nor does an issuer's")
 
 
 def expected_name(server: Endpoint) -> str:
-    """The name or address that the server goes by in TLS and HTTP. Raises ValueError with a message for the user."""
+    """Returns the name or address that the server goes by in TLS and HTTP.
+
+    Raises ValueError with a message for the user.
+    """
     name = server.server_name or server.host.partition("%")[0].removesuffix(".")
     with suppress(UnicodeError):
         if re.fullmatch(rb"[\w.:-]+", encoded := name.encode("idna")):

@@ -27,7 +27,7 @@ PAUSE_SECONDS = 0.05
 
 
 class Acceptor:
-    """The loop's own servers will not do.
+    """Accepts the connections of one TCP listener, in place of the event loop's own server.
 
     uvloop's takes one connection in each turn, so a flood waits in the kernel's one queue, and everybody behind it.
     With no descriptor left it resets all that wait there, and asyncio's logs a traceback for each.
@@ -89,12 +89,15 @@ class Acceptor:
         self._loop.call_soon(self._loop.call_soon, self._check_emptied, self._batches)
 
     def _check_emptied(self, batches: int) -> None:
-        """If a whole turn has not woken us, the last batch happened to end with the last connection."""
+        """Notes that the kernel's backlog is empty, if a whole turn of the loop has brought no new connection."""
         if batches == self._batches:
             self._full_since = math.inf
 
     def _wait_out(self, error: OSError) -> None:
-        """The socket stays readable, so trying again at once would spin. Clients keep their place in the backlog."""
+        """Pauses accepting after an error.
+
+        The socket stays readable, so trying again at once would spin. Clients keep their place in the backlog.
+        """
         if error.errno in (errno.EMFILE, errno.ENFILE):
             self._frontend.gate.ledger.limits["descriptors"] += 1
         self._loop.remove_reader(self._socket)

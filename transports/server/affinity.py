@@ -19,7 +19,10 @@ _ADD, _MODULO, _JUMP, _IF_EQUAL, _IF_BITS, _RETURN_A = 0x04, 0x94, 0x05, 0x15, 0
 
 
 def steer(sock: socket.socket, workers: int, *, quic: bool) -> None:
-    """For all the UDP sockets of this one's port. After a reload, the port may serve another protocol."""
+    """Has the kernel choose among a port's UDP sockets by connection ID, or stop doing so.
+
+    After a reload, the port may serve another protocol.
+    """
     if sys.platform != "linux" or workers == 1:
         return
     if not quic:
@@ -48,6 +51,6 @@ def steer(sock: socket.socket, workers: int, *, quic: bool) -> None:
 
 
 def sibling_id(known: bytes, size: int, workers: int) -> bytes:
-    """A random connection ID that leads to the same worker as the known one, and shows nothing more."""
+    """Returns a random connection ID that leads to the same worker as the known one, and shows nothing more."""
     start = int.from_bytes(os.urandom(4)) % (65536 // workers) * workers + int.from_bytes(known[:2]) % workers
     return start.to_bytes(2) + os.urandom(size - 2)

@@ -1,4 +1,4 @@
-"""How much work a client may cause that brings no answer."""
+"""The limit on frames that make us work and bring no query, such as PING and SETTINGS."""
 
 from transports.server.frontend import Frontend
 
@@ -14,7 +14,7 @@ class Allowance:
         self.left: float = frontend.limits.control_frames
 
     def spend(self, frames: int, now: float) -> bool:
-        """Returns whether the client stays within it."""
+        """Takes tokens for so many frames, and returns whether the client is still within its limit."""
         limit = self._frontend.limits.control_frames
         self.left = min(limit, self.left + (now - self._at) * limit / 10 - frames)
         self._at = now

@@ -1,4 +1,4 @@
-"""What the listeners show to prove who they are."""
+"""The certificates that the listeners present, and the choice among them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from cryptography.hazmat.primitives.serialization import (
 
 @dataclass(frozen=True)
 class Credentials:
+    """A certificate chain and its private key."""
+
     chain: tuple[x509.Certificate, ...]
     """The server's own certificate first."""
     key: CertificateIssuerPrivateKeyTypes
@@ -46,7 +48,7 @@ def _from_der(chain: list[bytes], key: bytes) -> Credentials:
 
 @dataclass(frozen=True)
 class Challenges:
-    """Our answers to a certificate authority, while it validates our names."""
+    """The responses to an ACME certificate authority, while it validates our names."""
 
     certificates: dict[str, bytes] = field(default_factory=dict)
     """For TLS-ALPN-01 (RFC 8737): a key and its certificate in PEM form, by TLS name."""
@@ -55,7 +57,7 @@ class Challenges:
 
 
 def place_for(name: str, certificates: Sequence[Credentials]) -> int:
-    """Of the first certificate that has the name, else of the first whose wildcard covers it, else zero."""
+    """Returns the index of the first certificate for a name, else of the first whose wildcard covers it, else 0."""
     wanted = name.removesuffix("."), "*." + name.removesuffix(".").partition(".")[2]
     return next((place for each in wanted for place, own in enumerate(certificates) if each in own.names), 0)
 

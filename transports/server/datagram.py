@@ -17,7 +17,10 @@ MOST_READ = 8 * BATCH
 
 
 class DatagramLink:
-    """Submits one batch for each wake-up. The core empties its queue between two, and bounds the queries that wait."""
+    """Joins a UDP socket to its permanent session, and submits one batch for each wake-up.
+
+    The core empties its queue between two, and bounds the queries that wait.
+    """
 
     def __init__(self, sock: socket.socket, frontend: Frontend) -> None:
         self._udp = UdpSocket(sock)
@@ -55,7 +58,10 @@ class DatagramLink:
         self.session.close(Ending.SHUTDOWN)
 
     def release(self) -> None:
-        """The socket is every client's. If its session has failed or was cancelled, the next datagram opens another."""
+        """Closes the socket at shutdown.
+
+        If the session has only failed or been cancelled, the socket stays, and the next datagram opens another session.
+        """
         self._vacant = not (self._closing or self._frontend.gate.stopping)
         if not self._vacant and self._udp.socket.fileno() >= 0:
             self._loop.remove_reader(self._udp.socket)

@@ -18,8 +18,8 @@ _FROM_URL_ALPHABET = bytes.maketrans(b"-_+/=", b"+/!!!")
 _PADDING = (b"", b"===", b"==", b"=")
 
 
-class Refusal(Exception):
-    """The request gets this status, and no query is accepted."""
+class HttpRefusal(Exception):
+    """An HTTP request gets this status, and no query is accepted."""
 
     body = b""
 
@@ -27,23 +27,23 @@ class Refusal(Exception):
         self.status = status
 
 
-class Page(Refusal):
-    """The request is a certificate authority's, and gets this in place of an answer."""
+class AcmeResponse(HttpRefusal):
+    """The request is a certificate authority's HTTP-01 challenge, and gets this body in place of a DNS answer."""
 
     def __init__(self, body: bytes) -> None:
         super().__init__(HTTPStatus.OK)
         self.body = body
 
 
-class BadLength(Refusal):
+class BadLength(HttpRefusal):
     """The body's length is not the declared one, which makes an HTTP/2 or HTTP/3 request malformed."""
 
     def __init__(self) -> None:
         super().__init__(HTTPStatus.BAD_REQUEST)
 
 
-class Request:
-    """Its constructor and methods raise Refusal, as early as the fault shows."""
+class DohRequest:
+    """One DoH request, in any HTTP version. Its constructor and methods raise HttpRefusal as soon as a fault shows."""
 
     __slots__ = ("_length", "_message", "body", "client")
 
@@ -52,28 +52,28 @@ class Request:
         fields = dict(headers)
         method, target = fields.get(b":method"), fields.get(b":path")
         if method == b"CONNECT":  # which has no path
-            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED)
+            raise HttpRefusal(HTTPStatus.METHOD_NOT_ALLOWED)
         if not method or not target:
-            raise Refusal(HTTPStatus.BAD_REQUEST)
+            raise HttpRefusal(HTTPStatus.BAD_REQUEST)
         raw_path, _, parameters = target.partition(b"?")
         path = raw_path.decode("latin-1")
         if path != endpoint.path:
             if endpoint.scheme != "h3" and method == b"GET" and frontend.tls and path in frontend.tls.challenges.pages:
-                raise Page(frontend.tls.challenges.pages[path])
+                raise AcmeResponse(frontend.tls.challenges.pages[path])
             base, _, last = path.rpartition("/")
             if base != endpoint.path or not (last in frontend.doh_groups or last.lower() in frontend.client_ids):
-                raise Refusal(HTTPStatus.NOT_FOUND)
+                raise HttpRefusal(HTTPStatus.NOT_FOUND)
         self.body = bytearray()
         self._length = _declared_length(fields[b"content-length"]) if b"content-length" in fields else None
         if method == b"GET":
             self._message: bytes | None = _from_parameters(parameters)
         elif method != b"POST":
-            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED)
+            raise HttpRefusal(HTTPStatus.METHOD_NOT_ALLOWED)
         elif (
             fields.get(b"content-type", b"").partition(b";")[0].strip().lower() != MEDIA_TYPE
             or fields.get(b"content-encoding", b"").lower() not in (b"", b"identity")  # RFC 9110 §8.4
         ):
-            raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+            raise HttpRefusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
         else:
             self._message = None
         self.client = client if client.path == path else client._replace(path=path)
@@ -81,27 +81,27 @@ class Request:
             try:
                 address = forwarded_client(headers, frontend.proxy.headers_from)
             except ValueError:
-                raise Refusal(HTTPStatus.BAD_REQUEST) from None
+                raise HttpRefusal(HTTPStatus.BAD_REQUEST) from None
             # The proxy has taken the TLS off, so its client's padding deserves ours.
             self.client = self.client._replace(address=address or client.address, encrypted=True)
 
     def add(self, data: bytes | bytearray) -> None:
         if len(self.body) + len(data) > LARGEST_MESSAGE:
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         self.body += data
 
     def message(self) -> bytes:
-        """The DNS query, once the request is whole."""
+        """Returns the DNS query, once the request is whole."""
         message = bytes(self.body) if self._message is None else self._message
         if self._length not in (None, len(self.body)):
             raise BadLength
         if not is_query(message):
-            raise Refusal(HTTPStatus.BAD_REQUEST)
+            raise HttpRefusal(HTTPStatus.BAD_REQUEST)
         return message
 
 
 def answer_headers(length: int, lifetime: int, h3_port: int = 0) -> Headers:
-    """All but the status."""
+    """Returns the header fields of a response with a DNS answer, without the status."""
     return [*content_headers(length, h3_port), cache_control(lifetime)]
 
 
@@ -111,12 +111,12 @@ def content_headers(length: int, h3_port: int) -> Headers:
 
 
 def cache_control(lifetime: int) -> tuple[bytes, bytes]:
-    """RFC 8484 §5.1: no HTTP cache may keep the answer past its TTL."""
+    """Returns the field that keeps HTTP caches from holding an answer past its TTL (RFC 8484 §5.1)."""
     return b"cache-control", b"max-age=%d" % lifetime
 
 
 def refusal_headers(status: HTTPStatus, length: int = 0) -> Headers:
-    """All but the status."""
+    """Returns the header fields of a response without a DNS answer, without the status."""
     headers = [(b"content-length", b"%d" % length)]
     return [*headers, (b"allow", b"GET, POST")] if status is HTTPStatus.METHOD_NOT_ALLOWED else headers
 
@@ -125,12 +125,12 @@ def _declared_length(value: bytes) -> int:
     if not value.isdigit():
         raise BadLength
     if len(value) > 20 or int(value) > LARGEST_MESSAGE:
-        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     return int(value)
 
 
 def from_base64url(text: bytes) -> bytes:
-    """Empty unless `text` is just that, with no padding."""
+    """Decodes base64url without padding. Returns empty bytes for any other text."""
     try:
         return binascii.a2b_base64(text.translate(_FROM_URL_ALPHABET) + _PADDING[len(text) & 3], strict_mode=True)
     except binascii.Error:
@@ -138,11 +138,11 @@ def from_base64url(text: bytes) -> bytes:
 
 
 def _from_parameters(parameters: bytes) -> bytes:
-    """The `dns` parameter is base64url. It should come without padding; some clients send it anyway."""
+    """Returns the query in a GET's `dns` parameter. It should have no padding, but some clients send that anyway."""
     for parameter in parameters.split(b"&"):
         if parameter.startswith(b"dns="):
             text = (unquote_to_bytes(parameter) if b"%" in parameter else parameter)[4:].rstrip(b"=")
             if message := from_base64url(text):
                 return message
             break
-    raise Refusal(HTTPStatus.BAD_REQUEST)
+    raise HttpRefusal(HTTPStatus.BAD_REQUEST)

@@ -10,7 +10,10 @@ from transports.server.tls import ServerTls
 
 @dataclass(slots=True, kw_only=True)
 class Frontend:
-    """A reload assigns its fields; open sessions read them afresh."""
+    """The gate, the TLS and the settings that all listeners share.
+
+    A reload assigns its fields, and open sessions read them afresh.
+    """
 
     gate: Gate
     tls: ServerTls | None = None
@@ -28,5 +31,7 @@ class Frontend:
 
 
 class Listener(Protocol):
+    """A bound socket that is being served."""
+
     def close(self) -> None:
         """Takes no new sessions. Open ones go on, and the socket is closed when none needs it."""

@@ -15,16 +15,16 @@ from boundary.session import Wait
 from boundary.states import Ending
 from transports.http_fields import Headers, is_authority
 from transports.server.allowance import Allowance
-from transports.server.dialect import Dialect, Stream
-from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+from transports.server.application import ByteStream, StreamApplication
+from transports.server.doh import DohRequest, HttpRefusal, answer_headers, refusal_headers
 
 PIECE_BYTES = 2048
 """Fed to the parser at once. What it has not used is copied to the next request's parser, so this is small."""
 
 
 @dataclass(slots=True, eq=False)
-class Turn:
-    """A response's place in the order."""
+class PendingResponse:
+    """The response to one pipelined request, which waits until those before it have been written."""
 
     status: HTTPStatus | None = None
     """None until it is known."""
@@ -33,13 +33,16 @@ class Turn:
     """Only a DNS answer has one."""
 
 
-class Http1(Dialect):
-    """h11 allows one request at a time, so it only parses here: each request gets a parser of its own."""
+class Http1Application(StreamApplication):
+    """The server's side of DoH over HTTP/1.1.
 
-    def __init__(self, link: Stream, client: Client) -> None:
+    h11 allows one request at a time, so it only parses here, and each request gets a parser of its own.
+    """
+
+    def __init__(self, link: ByteStream, client: Client) -> None:
         super().__init__(link, client)
         self._buffer = bytearray()
-        self._turns: deque[Turn] = deque()
+        self._turns: deque[PendingResponse] = deque()
         self._answer_bytes = 0
         self._allowance = Allowance(link.frontend, asyncio.get_running_loop().time())
         self._next_request()
@@ -82,7 +85,7 @@ class Http1(Dialect):
         self._parser = h11.Connection(
             h11.SERVER, max_incomplete_event_size=self._link.frontend.limits.http_header_bytes
         )
-        self._request: Request | Refusal | None = None
+        self._request: DohRequest | HttpRefusal | None = None
         self._fed = 0
 
     def _step(self, queries: list[Query]) -> bool:
@@ -90,10 +93,10 @@ class Http1(Dialect):
         event = self._parser.next_event()
         if isinstance(event, h11.Request):
             self._begin_request(event)
-        elif isinstance(event, h11.Data) and isinstance(self._request, Request):
+        elif isinstance(event, h11.Data) and isinstance(self._request, DohRequest):
             try:
                 self._request.add(event.data)
-            except Refusal as refusal:
+            except HttpRefusal as refusal:
                 self._give_up(refusal.status)
         elif isinstance(event, h11.EndOfMessage):
             self._end_request(queries)
@@ -119,25 +122,25 @@ class Http1(Dialect):
         try:
             target = event.target if event.method == b"CONNECT" else _origin_form(event.target)
             headers = [(b":method", event.method), (b":path", target), *event.headers]
-            self._request = Request(headers, self._client, link.endpoint, link.frontend)
-        except Refusal as refusal:
+            self._request = DohRequest(headers, self._client, link.endpoint, link.frontend)
+        except HttpRefusal as refusal:
             self._request = refusal
             if refusal.status is HTTPStatus.REQUEST_ENTITY_TOO_LARGE or self._parser.they_are_waiting_for_100_continue:
                 self._give_up(refusal.status)
         if self._parser.they_are_waiting_for_100_continue:
-            self._turns.append(Turn(HTTPStatus.CONTINUE))
+            self._turns.append(PendingResponse(HTTPStatus.CONTINUE))
 
     def _end_request(self, queries: list[Query]) -> None:
         assert self._request
-        turn = Turn()
+        turn = PendingResponse()
         self._turns.append(turn)
-        if isinstance(self._request, Refusal):
+        if isinstance(self._request, HttpRefusal):
             turn.status, turn.body = self._request.status, self._request.body
             self._answer_bytes += len(turn.body)
         else:
             try:
                 queries.append((turn, self._request.message(), self._request.client))
-            except Refusal as refusal:
+            except HttpRefusal as refusal:
                 turn.status = refusal.status
         self._session.received(Wait.MESSAGE)
         if turn.status and not self._allowance.spend(1, asyncio.get_running_loop().time()):
@@ -150,10 +153,10 @@ class Http1(Dialect):
             self._next_request()
 
     def _give_up(self, status: HTTPStatus) -> None:
-        """Where the next request would begin is not known, or not worth reading up to."""
+        """Refuses a request and reads no further, since the start of the next is unknown or not worth reading up to."""
         if status is HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
             self._session.gate.ledger.limits["http_header_bytes"] += 1
-        self._turns.append(Turn(status))
+        self._turns.append(PendingResponse(status))
         self._ignore_the_rest(Ending.PROTOCOL_ERROR)
 
     def _ignore_the_rest(self, ending: Ending) -> None:
@@ -162,7 +165,7 @@ class Http1(Dialect):
         self._next_request()
 
     def _write_ready(self) -> bool:
-        """Returns whether it wrote anything."""
+        """Writes the responses whose turn has come, and returns whether there were any."""
         link, turns = self._link, self._turns
         waiting = len(turns)
         while turns and (status := turns[0].status):
@@ -183,7 +186,7 @@ class Http1(Dialect):
 
 
 def _fault_of(request: h11.Request) -> HTTPStatus | None:
-    """For the rules of RFC 9112 that h11 lets pass."""
+    """Returns the status for a request that breaks a rule of RFC 9112 which h11 lets pass."""
     fields = dict(request.headers)
     if not request.http_version.startswith(b"1."):
         return HTTPStatus.HTTP_VERSION_NOT_SUPPORTED
@@ -196,15 +199,15 @@ def _fault_of(request: h11.Request) -> HTTPStatus | None:
 
 
 def _origin_form(target: bytes) -> bytes:
-    """RFC 9112 §3.2.2: a server must also accept a whole URL."""
+    """Returns the path and query of a request's target, which may be a whole URL (RFC 9112 §3.2.2)."""
     if b"#" in target:
-        raise Refusal(HTTPStatus.BAD_REQUEST)
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST)
     if target.startswith(b"/") or target == b"*":
         return target
     try:
         parts = urlsplit(target)
     except ValueError:
-        raise Refusal(HTTPStatus.BAD_REQUEST) from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST) from None
     if parts.scheme not in (b"http", b"https") or not parts.hostname or not is_authority(parts.netloc):
-        raise Refusal(HTTPStatus.BAD_REQUEST)  # RFC 9110 §4.2
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST)  # RFC 9110 §4.2
     return parts.path + b"?" + parts.query

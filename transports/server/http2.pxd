@@ -2,10 +2,10 @@ import cython
 
 from transports.framing cimport is_query
 from transports.h2_engine cimport ServerEngine
-from transports.server.dialect cimport Dialect
+from transports.server.application cimport StreamApplication
 
 
-cdef class Http2(Dialect):
+cdef class Http2Application(StreamApplication):
     cdef ServerEngine _engine
     cdef Py_ssize_t _most_streams
     cdef object _headers, _get, _rules, _error, _loop, _allowance

@@ -19,11 +19,11 @@ from transports.h2_engine import LAST_STREAM, PREFACE, ServerEngine
 from transports.h2_headers import HeadersTooLarge
 from transports.http_fields import Headers, Malformed, check_request, check_trailers
 from transports.server.allowance import Allowance
-from transports.server.dialect import WRITE_BYTES, Dialect, Stream
+from transports.server.application import WRITE_BYTES, ByteStream, StreamApplication
 from transports.server.doh import (
     BadLength,
-    Refusal,
-    Request,
+    DohRequest,
+    HttpRefusal,
     cache_control,
     content_headers,
     from_base64url,
@@ -40,16 +40,20 @@ SMALLEST_PART = 256
 
 
 class Flood(ProtocolError):
+    """The client has sent too many frames that bring no query."""
+
     error_code = ErrorCodes.ENHANCE_YOUR_CALM
 
 
-class Http2(Dialect):
-    def __init__(self, link: Stream, client: Client) -> None:
+class Http2Application(StreamApplication):
+    """The server's side of DoH over HTTP/2."""
+
+    def __init__(self, link: ByteStream, client: Client) -> None:
         super().__init__(link, client)
         self._most_streams = self._session.gate.limits.queries_per_session
         self._engine = ServerEngine(self._most_streams, link.frontend.limits.http_header_bytes)
         self._preface = PREFACE
-        self._arriving: dict[int, Request] = {}
+        self._arriving: dict[int, DohRequest] = {}
         self._headers: Headers = []
         """Of the last request."""
         self._get: tuple[bytes, Client] | None = None
@@ -72,7 +76,8 @@ class Http2(Dialect):
         if self._rules != (rules := (frontend.proxy, frontend.doh_groups, frontend.client_ids)):
             self._rules, self._get = rules, None
         try:
-            self._read(self._after_preface(data) if self._preface else data)
+            if data:
+                self._read(self._after_preface(data) if self._preface else data)
         except ProtocolError as error:
             self._give_up(error)
         if has_queries := bool(self._queries):
@@ -104,7 +109,10 @@ class Http2(Dialect):
         super().end_input(ending)
 
     def stop(self) -> None:
-        """RFC 9113 §6.8. The PING's echo shows that no request is still on its way; kdig sends none, hence the wait."""
+        """Begins a graceful shutdown (RFC 9113 §6.8).
+
+        The PING's echo shows that no request is still on its way. kdig sends none, so the wait has a deadline.
+        """
         self._engine.send_goaway(LAST_STREAM)
         self._engine.ping(SHUTDOWN_PING)
         self._session.expect(Wait.LAST_QUERIES)
@@ -152,8 +160,8 @@ class Http2(Dialect):
             return
         try:
             fields = check_request(head)
-            request = Request(head, self._client, self._link.endpoint, self._link.frontend)
-        except (Malformed, Refusal) as fault:
+            request = DohRequest(head, self._client, self._link.endpoint, self._link.frontend)
+        except (Malformed, HttpRefusal) as fault:
             self._reject(stream_id, fault)
             return
         if not ended:
@@ -170,14 +178,14 @@ class Http2(Dialect):
         else:
             self._charge()
 
-    def _accept(self, stream_id: int, request: Request) -> None:
+    def _accept(self, stream_id: int, request: DohRequest) -> None:
         # A stream that the client has reset keeps its place until its resolution ends: rapid reset gains nothing.
         if len(self._queries) >= self._session.room:
             self._refuse(stream_id)
             return
         try:
             self._queries.append((stream_id, request.message(), request.client))
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             self._reject(stream_id, refusal)
 
     def _refuse(self, stream_id: int) -> None:
@@ -187,11 +195,11 @@ class Http2(Dialect):
         self._engine.refuse(stream_id, ErrorCodes.REFUSED_STREAM)
         self._charge()
 
-    def _reject(self, stream_id: int, fault: Malformed | Refusal) -> None:
-        """RFC 9113 §8.1.1: a malformed request is a stream error, which a status may precede."""
+    def _reject(self, stream_id: int, fault: Malformed | HttpRefusal) -> None:
+        """Answers a request with an error status. A malformed one also has its stream reset (RFC 9113 §8.1.1)."""
         malformed = isinstance(fault, Malformed | BadLength)
-        status = fault.status if isinstance(fault, Refusal) else HTTPStatus.BAD_REQUEST
-        body = fault.body if isinstance(fault, Refusal) else b""
+        status = fault.status if isinstance(fault, HttpRefusal) else HTTPStatus.BAD_REQUEST
+        body = fault.body if isinstance(fault, HttpRefusal) else b""
         self._engine.begin_response(
             stream_id, _block(status, refusal_headers(status, len(body))), not (malformed or body)
         )
@@ -228,7 +236,7 @@ class Http2(Dialect):
         if request:
             try:
                 request.add(event.data)
-            except Refusal as refusal:
+            except HttpRefusal as refusal:
                 del self._arriving[event.stream_id]
                 self._reject(event.stream_id, refusal)
         return bool(request) and len(event.data) >= SMALLEST_PART
@@ -253,7 +261,7 @@ class Http2(Dialect):
                 self._session.received(Wait.READER)
 
     def _sent(self, stream_id: int, body: bytes, rest: bytes) -> bool:
-        """Returns whether any of the body went."""
+        """Records how much of an answer has been sent, and returns whether any has."""
         if rest:
             self._unsent[stream_id] = rest
         else:
@@ -265,12 +273,12 @@ class Http2(Dialect):
         return progress
 
     def _charge(self) -> None:
-        """For a frame that made us work and brought no query."""
+        """Counts a frame that made us work and brought no query. Raises Flood if there are too many."""
         if not self._allowance.spend(1, self._loop.time()):
             raise Flood
 
     def _give_up(self, error: ProtocolError) -> None:
-        """Reads no more. The answers that are owed still go out, and then the GOAWAY."""
+        """Stops reading after a connection error. The answers that are owed still go out, and then the GOAWAY."""
         limit = {Flood: "control_frames", HeadersTooLarge: "http_header_bytes"}.get(type(error))
         if limit:
             self._session.gate.ledger.limits[limit] += 1
@@ -318,7 +326,7 @@ def _block(status: HTTPStatus, headers: Headers) -> bytes:
 
 @lru_cache(maxsize=64)
 def _field(header: tuple[bytes, bytes]) -> bytes:
-    """A field that is marked sensitive enters no table, so its bytes are the same on every connection."""
+    """Encodes one header field. As it is marked sensitive it enters no table, so its bytes suit every connection."""
     return _ENCODER.add(header, sensitive=True)
 
 

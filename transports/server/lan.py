@@ -14,7 +14,7 @@ REFRESH_SECONDS = 60
 
 
 class Lan:
-    """Yields the IPv6 networks. It asks the system only when it is read."""
+    """The IPv6 networks that this machine is attached to. It asks the system only when it is iterated."""
 
     def __init__(self) -> None:
         self._networks: set[Network] = set()
@@ -29,7 +29,7 @@ class Lan:
 
 
 def attached_networks() -> set[Network]:
-    """Those of all interfaces but loopback. Raises OSError."""
+    """Returns the networks of all interfaces but loopback. Raises OSError."""
     import psutil  # slow to import, and seldom needed
 
     loopback = {name for name, link in psutil.net_if_stats().items() if "loopback" in link.flags.split(",")}

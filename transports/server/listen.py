@@ -17,7 +17,7 @@ def import_listeners(endpoints: Iterable[Endpoint]) -> None:
 
 
 async def listen(endpoint: Endpoint, sock: socket.socket, frontend: Frontend) -> Listener:
-    """The listener takes over the socket."""
+    """Starts serving a bound socket, which the listener takes over."""
     sock.setblocking(False)
     if endpoint.scheme == "udp":
         return DatagramLink(sock, frontend)

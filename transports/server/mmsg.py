@@ -1,4 +1,4 @@
-"""Stands in for mmsg.pyx, where that is not compiled."""
+"""Sends and receives datagrams one at a time, where mmsg.pyx is not compiled."""
 
 from transports.server.udp_socket import OneByOne
 

@@ -1,10 +1,10 @@
 import cython
 
 from transports.framing cimport frame, is_query, split
-from transports.server.dialect cimport Dialect
+from transports.server.application cimport StreamApplication
 
 
-cdef class LengthPrefixed(Dialect):
+cdef class LengthPrefixed(StreamApplication):
     cdef bytes _buffer
 
     @cython.locals(buffer=bytes, messages=list, room=Py_ssize_t)

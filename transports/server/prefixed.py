@@ -3,11 +3,13 @@
 from boundary.items import Answer, Client
 from boundary.session import Wait
 from transports.framing import frame, is_query, split
-from transports.server.dialect import WRITE_BYTES, Dialect, Stream
+from transports.server.application import WRITE_BYTES, ByteStream, StreamApplication
 
 
-class LengthPrefixed(Dialect):
-    def __init__(self, link: Stream, client: Client) -> None:
+class LengthPrefixed(StreamApplication):
+    """The server's side of DNS over TCP and DoT, where each message follows its length in two bytes."""
+
+    def __init__(self, link: ByteStream, client: Client) -> None:
         super().__init__(link, client)
         self._buffer = b""
 

@@ -28,7 +28,7 @@ _HIDDEN = re.compile(r"unknown|_[\w.-]+", re.IGNORECASE)
 
 
 def read_header(data: bytes) -> tuple[str | None, bytes] | None:
-    """The client's address (None if the proxy speaks for itself) and the bytes after the header.
+    """Returns the client's address from a PROXY header (None if the proxy speaks for itself), and the bytes after it.
 
     Returns None if the header is not yet whole. Raises ValueError if these bytes are no such header.
     """
@@ -51,7 +51,10 @@ def read_header(data: bytes) -> tuple[str | None, bytes] | None:
 
 
 def unwrap_datagram(data: bytes, sender: str, frontend: Frontend) -> tuple[bytes, str]:
-    """The payload and the client's address. A proxy's datagram without a good header has no payload."""
+    """Returns a datagram's payload and its client's address.
+
+    A proxy's datagram without a good header has no payload.
+    """
     if not within(sender, frontend.proxy.protocol_from):
         return data, sender
     with suppress(ValueError):
@@ -105,7 +108,7 @@ class ProxyHeader(asyncio.Protocol):
 
 
 def forwarded_client(headers: Headers, proxies: Sequence[Network]) -> str | None:
-    """The last address in the chain that is not one of our proxies: those before it are the client's own claims.
+    """Returns the last forwarded address that is not one of our proxies. Those before it are the client's own claims.
 
     A chain ends at a hop that does not tell its client. Raises ValueError if a hop is malformed, or if the two
     headers disagree. A proxy that writes one of them lets the other through as the client wrote it, and we cannot
@@ -149,7 +152,7 @@ def _forwarded_nodes(headers: Headers) -> Iterator[bytes]:
 
 
 def _address_of(node: bytes) -> str | None:
-    """None for a node that is unknown or obfuscated."""
+    """Returns the address in a node of `Forwarded`, or None if it is unknown or obfuscated."""
     text = node.decode("ascii")
     if match := _NODE.fullmatch(text):
         text = match[1] or match[2] or ""

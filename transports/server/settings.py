@@ -6,6 +6,8 @@ from boundary.settings import Settings
 
 
 class TransportLimits(Settings):
+    """The keys of `[limits]` that bound HTTP and QUIC."""
+
     http_header_bytes: int = Field(
         default=16384,
         ge=1024,
@@ -25,6 +27,8 @@ class TransportLimits(Settings):
 
 
 class ProxySettings(Settings):
+    """The `[proxy]` table: which peers may tell us their clients' addresses."""
+
     protocol_from: tuple[IPvAnyNetwork, ...] = Field(
         default=(), description="Proxies whose connections and datagrams must begin with a PROXY protocol v2 header."
     )

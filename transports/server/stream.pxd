@@ -1,7 +1,7 @@
 import cython
 
 from boundary.session cimport Session
-from transports.server.dialect cimport Dialect
+from transports.server.application cimport StreamApplication
 from transports.server.receipts cimport Receipts
 from transports.server.tls cimport TlsSession
 
@@ -11,7 +11,7 @@ cdef class StreamLink:
     cdef public Session session
     cdef readonly object endpoint, frontend
     cdef object _address, _connection, _socket, _blocked
-    cdef Dialect _dialect
+    cdef StreamApplication _application
     cdef Receipts _receipts
     cdef TlsSession _tls
     cdef bytes _opening, _backlog
@@ -24,10 +24,10 @@ cdef class StreamLink:
 
     cdef _receive_records(self, TlsSession tls, bytes data)
 
-    @cython.locals(dialect=Dialect)
+    @cython.locals(application=StreamApplication)
     cdef _receive(self, bytes data)
 
-    @cython.locals(dialect=Dialect, session=Session)
+    @cython.locals(application=StreamApplication, session=Session)
     cdef _review(self)
 
     cdef bint _delivered(self) except -1

@@ -1,4 +1,4 @@
-"""One TCP connection, with or without TLS. It joins the socket, a dialect and a session."""
+"""One client's TCP connection, with or without TLS. It joins the socket, an application protocol and a session."""
 
 import asyncio
 import socket
@@ -12,10 +12,10 @@ from boundary.states import Ending, State
 from transports.endpoint import Endpoint
 from transports.h2_engine import PREFACE
 from transports.server import send_queue
-from transports.server.dialect import Dialect
+from transports.server.application import StreamApplication
 from transports.server.frontend import Frontend
-from transports.server.http1 import Http1
-from transports.server.http2 import Http2
+from transports.server.http1 import Http1Application
+from transports.server.http2 import Http2Application
 from transports.server.prefixed import LengthPrefixed
 from transports.server.receipts import Receipts
 from transports.server.tls import ACME_PROTOCOL, TlsSession, answers_hello
@@ -27,7 +27,7 @@ _ABUSES = (Ending.FLOOD, Ending.PROTOCOL_ERROR)
 
 
 class StreamLink:
-    """Input is handled as it arrives, in the loop's callbacks. Answers are written by the session's task.
+    """The link of a TCP, DoT or DoH session. Input is handled in the loop's callbacks, and the task writes answers.
 
     It is an `asyncio.Protocol` in all but descent, which a compiled class cannot have.
     """
@@ -45,7 +45,7 @@ class StreamLink:
         self._check_due = False
         """Whether `_check` is in the gate's next round."""
         self._tls: TlsSession | None = None
-        self._dialect: Dialect | None = None
+        self._application: StreamApplication | None = None
         self._opening = b""
         """The first bytes of plain HTTP, until they show the version."""
         self._backlog = b""
@@ -122,21 +122,21 @@ class StreamLink:
         # Not now: asyncio is in the middle of its own write.
         asyncio.get_running_loop().call_soon(self._unblock)
 
-    # The session's side: boundary.session.Link.
+    # The session's side: boundary.session.SessionLink.
 
     def send(self, answers: list[Answer]) -> None:
-        assert self._dialect
-        self._dialect.send(answers)
+        assert self._application
+        self._application.send(answers)
         self._review()
 
     def stop_input(self) -> None:
-        assert self._dialect
-        self._dialect.stop()
+        assert self._application
+        self._application.stop()
         self._review()
 
     def finish(self) -> None:
-        assert self._dialect
-        goodbye = self._dialect.goodbye()
+        assert self._application
+        goodbye = self._application.goodbye()
         self._listening, self._backlog = False, b""
         if self._blocked is None:
             self._hang_up(goodbye)
@@ -149,10 +149,10 @@ class StreamLink:
         if self._check_due:
             self.frontend.gate.rounds.discard(self._check)
         self._live, self._backlog = False, b""
-        self._tls = self._dialect = self._blocked = None
+        self._tls = self._application = self._blocked = None
         self._socket.abort()
 
-    # The dialect's side: transports.server.dialect.Stream.
+    # The application's side: transports.server.application.ByteStream.
 
     def write(self, data: bytes, answers: int = 0, tickets: Sequence[Ticket] = ()) -> None:
         if self._blocked is not None:
@@ -179,7 +179,7 @@ class StreamLink:
                 self._receive_records(self._tls, data)
             else:
                 self._receive(data)
-            if self._dialect:
+            if self._application:
                 self._review()
             else:
                 self._read(True)
@@ -198,27 +198,34 @@ class StreamLink:
             self._check_later()
         return True
 
-    def _begin(self, dialect: type[Dialect]) -> Dialect:
+    def _begin(self, application: type[StreamApplication]) -> StreamApplication:
         assert self._address
         scheme = self.endpoint.scheme
         self.session.established()
         name, key = self._tls.shown() if self._tls else ("", b"")
-        keepalive = dialect is LengthPrefixed
+        keepalive = application is LengthPrefixed
         client = Client(self._address, scheme, bool(self._tls), False, keepalive, self.endpoint.path, name, key)
-        self._dialect = dialect(self, client)
-        return self._dialect
+        self._application = application(self, client)
+        return self._application
 
     def _receive_records(self, tls: TlsSession, data: bytes) -> None:
         plain = tls.decrypt(data)
-        if begins := tls.established and not self._dialect:
-            self._begin(LengthPrefixed if self.endpoint.scheme == "tls" else Http2 if tls.protocol == b"h2" else Http1)
+        if begins := tls.established and not self._application:
+            self._begin(
+                LengthPrefixed
+                if self.endpoint.scheme == "tls"
+                else Http2Application
+                if tls.protocol == b"h2"
+                else Http1Application
+            )
             if tls.protocol == ACME_PROTOCOL:  # the handshake was all that it is for (RFC 8737 §4)
                 self._put(tls.output())
                 self._end_input(Ending.CLIENT_CLOSE)
                 return
         if plain:
             self._receive(plain)
-        tickets_can_wait = begins and self.session.pending  # they leave with the first answer, and save a write
+        # Tickets leave with the first answer, or with our reply to HTTP/2's preface, which saves a write.
+        tickets_can_wait = begins and (self.session.pending or (tls.protocol == b"h2" and tls.is_version_1_3))
         output = b"" if tickets_can_wait and not tls.failed else tls.output()
         if self._awaits_hello and not tls.failed and (tls.established or answers_hello(output)):
             self._awaits_hello = False
@@ -228,13 +235,16 @@ class StreamLink:
             self._end_input(self._ending_for(Ending.CLOSE_NOTIFY))
 
     def _receive(self, data: bytes) -> None:
-        dialect = self._dialect
-        if not dialect:
+        application = self._application
+        if not application:
             data = self._opening = self._opening + data
             if len(data) < len(PREFACE) and PREFACE.startswith(data):
                 return
-            dialect, self._opening = self._begin(Http2 if data.startswith(PREFACE) else Http1), b""
-        dialect.receive(data)
+            application, self._opening = (
+                self._begin(Http2Application if data.startswith(PREFACE) else Http1Application),
+                b"",
+            )
+        application.receive(data)
 
     def _ending_for(self, seen: Ending) -> Ending:
         """A client that rejects our certificate sends an alert, or just closes. Both count as the same ending."""
@@ -247,8 +257,8 @@ class StreamLink:
         if self.session.state is State.CLOSING and self._blocked is None:
             if self._delivered():
                 self.session.close(ending)
-        elif self._dialect:
-            self._dialect.end_input(ending)
+        elif self._application:
+            self._application.end_input(ending)
             self._review()
         else:
             self.session.end_input(ending)
@@ -273,7 +283,7 @@ class StreamLink:
             self.session.fail()
 
     def _hang_up(self, goodbye: bytes = b"") -> None:
-        """Ends our half of the connection. The dialect's last bytes and the close_notify share one write."""
+        """Ends our half of the connection. The application's last bytes and the close_notify share one write."""
         if self._tls:
             goodbye = self._tls.encrypt(goodbye) + self._tls.close_notify()
         if (goodbye or self._tls) and not self._put(goodbye):
@@ -336,18 +346,23 @@ class StreamLink:
 
     def _review(self) -> None:
         """Brings reading, the deadlines and the count of held bytes in line with what is buffered."""
-        dialect, session = self._dialect, self.session
-        if not dialect or not (dialect.held or dialect.full or self._blocked is not None or self._encumbered):
+        application, session = self._application, self.session
+        if not application or not (
+            application.held or application.full or self._blocked is not None or self._encumbered
+        ):
             return
-        if dialect.full and session.room:
-            dialect.receive(b"")
+        if application.full and session.room:
+            application.receive(b"")
         blocked = self._blocked is not None
-        held = dialect.held + len(self._backlog) + self._blocked_bytes + self._socket.get_write_buffer_size()
-        self._encumbered = bool(held or blocked or dialect.full)
-        reading = not blocked and not dialect.full
+        held = application.held + len(self._backlog) + self._blocked_bytes + self._socket.get_write_buffer_size()
+        self._encumbered = bool(held or blocked or application.full)
+        reading = not blocked and not application.full
         if session.state is not State.CLOSING:
             self._read(reading)
-        for wait, waiting in (Wait.MESSAGE, reading and dialect.partial), (Wait.READER, blocked or dialect.stalled):
+        for wait, waiting in (
+            (Wait.MESSAGE, reading and application.partial),
+            (Wait.READER, blocked or application.stalled),
+        ):
             if waiting:
                 session.expect(wait)
             else:

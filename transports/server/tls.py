@@ -140,6 +140,11 @@ class TlsSession:
         """The name that ALPN has agreed on, or empty bytes."""
         return self._connection.get_alpn_proto_negotiated() if self._handshake is None else self._handshake.chosen
 
+    @property
+    def is_version_1_3(self) -> bool:
+        """Whether it is TLS 1.3, in which a client that has finished its handshake waits for nothing of ours."""
+        return self._connection.get_protocol_version() == SSL.TLS1_3_VERSION
+
     def shown(self) -> tuple[str, bytes]:
         """Returns the name that the client asked for, and the digest of its certificate's key. Either may be empty."""
         key = b""
@@ -203,7 +208,7 @@ def _pieces(data: bytes) -> list[bytes]:
 
 
 def answers_hello(output: bytes) -> bool:
-    """Whether this output of a handshake shows that its costly step, the reply to the ClientHello, is done."""
+    """Returns whether a handshake's output shows that its costly step, the reply to the ClientHello, is done."""
     return bool(output) and output[11:43] != _HELLO_RETRY  # after the record's header, the message's and the version
 
 
@@ -244,7 +249,10 @@ def _server_name(connection: SSL.Connection) -> str:
 
 
 def _choose_certificate(connection: SSL.Connection) -> None:
-    """Without such a callback, a resumed TLS 1.2 session would have no name."""
+    """Picks the certificate for the name that the client asks for.
+
+    Without such a callback, a resumed TLS 1.2 session would have no name.
+    """
     handshake: _Handshake = connection.get_app_data()
     tls = handshake.tls
     if handshake.validates and (pem := tls.challenges.certificates.get(_server_name(connection))):

@@ -21,6 +21,8 @@ Route = tuple[Any, list[tuple[int, int, bytes]]]
 
 
 class UdpSocket:
+    """A listener's UDP socket, which sends each reply from the address that was asked."""
+
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self.wildcard = sock.getsockname()[0] in ("0.0.0.0", "::")
@@ -33,7 +35,7 @@ class UdpSocket:
             sock.setsockopt(socket.IPPROTO_IP, IP_PKTINFO, 1)
 
     def receive(self, limit: int) -> list[tuple[bytes, Route]]:
-        """The datagrams that wait, up to `limit`."""
+        """Returns the datagrams that wait, up to `limit`."""
         datagrams: list[tuple[bytes, Route]] = []
         try:
             for _ in range(limit):
@@ -48,7 +50,7 @@ class UdpSocket:
         return datagrams
 
     def send(self, data: bytes, route: Route) -> bool:
-        """Returns whether the system took it."""
+        """Sends a datagram, and returns whether the system took it."""
         peer, control = route
         try:
             if control:
@@ -61,25 +63,28 @@ class UdpSocket:
 
 
 class OneByOne:
-    """Batches of datagrams, with a system call for each. `transports.server.mmsg` does the same with one."""
+    """Sends and receives batches of datagrams with a system call for each. `transports.server.mmsg` needs only one."""
 
     def __init__(self, udp: UdpSocket) -> None:
         self._udp = udp
 
     def receive(self) -> list[tuple[Any, bytes, Any]]:
-        """The datagrams that wait, each as its route, its bytes and its sender's host."""
+        """Returns the datagrams that wait, each as its route, its bytes and its sender's host."""
         return [(route, data, route[0][0]) for data, route in self._udp.receive(BATCH)]
 
     def address(self, host: Any) -> str:
         return str(host)
 
     def send(self, answers: list[Answer]) -> list[int]:
-        """Returns the positions of those that the system did not take."""
+        """Sends the answers, and returns the positions of those that the system did not take."""
         return [at for at, (route, data, _) in enumerate(answers) if not self._udp.send(data, route)]
 
 
 def _as_source(level: int, kind: int, info: bytes) -> tuple[int, int, bytes]:
-    """Clears the interface, so that routing picks the way back, unless a link-local address of ours needs it."""
+    """Turns the address that a query went to into the source of its reply.
+
+    It clears the interface, so that routing picks the way back, unless a link-local address needs it.
+    """
     if level == socket.IPPROTO_IPV6 and info[0] == 0xFE and info[1] & 0xC0 == 0x80:
         return level, kind, info
     return level, kind, bytes(4) + info[4:] if level == socket.IPPROTO_IP else info[:16] + bytes(4)

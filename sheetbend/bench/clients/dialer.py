@@ -12,7 +12,7 @@ from sheetbend.bench.clients.stream import BenchHttp2, BenchTcp
 from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.clients.udp import BenchUdp
 from sheetbend.bench.plan import Destination
-from transports.client.connection import Owner
+from transports.client.connection import ConnectionOwner
 
 ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
 
@@ -20,7 +20,7 @@ ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
 class Dialer:
     def __init__(self, target: Destination, resume: bool = False) -> None:
         self._target, scheme = target, target.endpoint.scheme
-        self._connect: Callable[[Owner], BenchConnection] = partial(BenchUdp, target=target)
+        self._connect: Callable[[ConnectionOwner], BenchConnection] = partial(BenchUdp, target=target)
         if scheme in ("quic", "h3"):
             server = QuicServer(target, ALPN[scheme], resume)
             self._connect = partial(BenchDoq if scheme == "quic" else BenchHttp3, target=target, server=server)

@@ -2,8 +2,8 @@
 
 from base64 import urlsafe_b64encode
 
-from transports.client.connection import Connection
-from transports.client.doh import Posts
+from transports.client.connection import UpstreamConnection
+from transports.client.doh import DohPosts
 from transports.endpoint import Endpoint
 
 BAD_STATUS = "HTTP status"
@@ -13,8 +13,8 @@ def request_path(path: str, query: bytes) -> str:
     return f"{path}{'&' if '?' in path else '?'}dns={urlsafe_b64encode(query).rstrip(b'=').decode()}"
 
 
-class Gets(Posts):
-    def __init__(self, connection: Connection, server: Endpoint) -> None:
+class Gets(DohPosts):
+    def __init__(self, connection: UpstreamConnection, server: Endpoint) -> None:
         super().__init__(connection, server)
         fields = dict(self._headers)
         self._path = fields[b":path"].decode()

@@ -13,7 +13,7 @@ from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.clients.trust import CertificateCheck, Tickets
 from sheetbend.bench.plan import ClientEnding, Destination
-from transports.client.connection import Owner
+from transports.client.connection import ConnectionOwner
 from transports.client.doq import DoqConnection
 from transports.client.http3 import Http3Connection
 from transports.client.quic import QuicClient, QuicPeer
@@ -78,13 +78,13 @@ class BenchQuic(QuicClient, BenchConnection):
 
 
 class BenchDoq(DoqConnection, BenchQuic):
-    def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
+    def __init__(self, owner: ConnectionOwner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.address, server.peer())
         self._server = server
 
 
 class BenchHttp3(Http3Connection, BenchQuic):
-    def __init__(self, owner: Owner, target: Destination, server: QuicServer) -> None:
+    def __init__(self, owner: ConnectionOwner, target: Destination, server: QuicServer) -> None:
         super().__init__(owner, target.endpoint, target.address, server.peer())
         self._server = server
         self._posts = Gets(self, target.endpoint)

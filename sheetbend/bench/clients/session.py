@@ -13,7 +13,7 @@ from boundary.exchange import Failure, Outcome
 from sheetbend.bench.clients.causes import CLOSED, REFUSED_BY_GOAWAY, TIMED_OUT, SessionError, cause_of
 from sheetbend.bench.plan import ClientEnding
 from sheetbend.bench.questions import answers
-from transports.client.connection import Connection, Owner
+from transports.client.connection import ConnectionOwner, UpstreamConnection
 
 UNLIMITED = 65_536
 
@@ -29,7 +29,7 @@ OnOutcome = Callable[[SentQuery, bytes | str], None]
 """Receives the answer, or the cause of its loss."""
 
 
-class BenchConnection(Connection):
+class BenchConnection(UpstreamConnection):
     """What the benchmark needs of a connection, beyond what a forwarder does."""
 
     pending: dict[int, Any]
@@ -74,7 +74,11 @@ class LoadSession:
     """Owns one connection. It waits `timeout` for the handshake, and `late_wait` longer for each answer."""
 
     def __init__(
-        self, connect: Callable[[Owner], BenchConnection], outcome: OnOutcome, timeout: float, late_wait: float
+        self,
+        connect: Callable[[ConnectionOwner], BenchConnection],
+        outcome: OnOutcome,
+        timeout: float,
+        late_wait: float,
     ) -> None:
         self.connection = connect(self)
         self.pending: dict[int, SentQuery] = self.connection.pending
@@ -152,20 +156,20 @@ class LoadSession:
 
     # The connection calls the next five methods, as it would call a forwarder's multiplexer.
 
-    def welcome(self, connection: Connection) -> None:
+    def welcome(self, connection: UpstreamConnection) -> None:
         self._opened.set()
 
     def dispatch(self) -> None:
         self.on_read()
         self.flush()
 
-    def settle(self, connection: Connection, key: int, outcome: Outcome) -> None:
+    def settle(self, connection: UpstreamConnection, key: int, outcome: Outcome) -> None:
         self._settle(key, cause_of(outcome) if isinstance(outcome, Failure) else outcome)
 
-    def requeue(self, connection: Connection, key: int) -> None:
+    def requeue(self, connection: UpstreamConnection, key: int) -> None:
         self._settle(key, REFUSED_BY_GOAWAY)
 
-    def drop(self, connection: Connection, failure: Failure) -> None:
+    def drop(self, connection: UpstreamConnection, failure: Failure) -> None:
         self._failure = self._failure or cause_of(failure)
         self.close()
         self._opened.set()

@@ -10,11 +10,11 @@ from sheetbend.bench.clients.http import Gets
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.clients.tls import OpenSslChannel, TlsClient
 from sheetbend.bench.plan import ClientEnding, Destination
-from transports.client.connection import Owner
+from transports.client.connection import ConnectionOwner
 from transports.client.http2 import Http2Connection
 from transports.client.sockets import family_of, from_error
 from transports.client.stream import StreamConnection
-from transports.client.tcp import Pipeline
+from transports.client.tcp import TcpConnection
 from transports.framing import frame
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
@@ -98,10 +98,10 @@ class BenchStream(StreamConnection, BenchConnection):
             self.ended(from_error(error))
 
 
-class BenchTcp(Pipeline, BenchStream):
+class BenchTcp(TcpConnection, BenchStream):
     limit = UNLIMITED
 
-    def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:
+    def __init__(self, owner: ConnectionOwner, target: Destination, tls: TlsClient | None) -> None:
         super().__init__(owner, target.address, target.endpoint.port, None)
         self.begin(tls)
 
@@ -114,7 +114,7 @@ class BenchTcp(Pipeline, BenchStream):
 class BenchHttp2(Http2Connection, BenchStream):
     _h2: GetEngine
 
-    def __init__(self, owner: Owner, target: Destination, tls: TlsClient | None) -> None:
+    def __init__(self, owner: ConnectionOwner, target: Destination, tls: TlsClient | None) -> None:
         super().__init__(owner, target.endpoint, target.address, None)
         self._posts = Gets(self, target.endpoint)
         settings, self._h2 = self._h2.local_settings, GetEngine()

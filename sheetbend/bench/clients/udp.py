@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.plan import Destination
-from transports.client.connection import Owner
+from transports.client.connection import ConnectionOwner
 from transports.client.sockets import connected_socket, from_error
 from transports.framing import LARGEST_MESSAGE
 
@@ -16,7 +16,7 @@ class BenchUdp(BenchConnection):
     limit = UNLIMITED
     _socket: socket.SocketType | None = None
 
-    def __init__(self, owner: Owner, target: Destination) -> None:
+    def __init__(self, owner: ConnectionOwner, target: Destination) -> None:
         super().__init__(owner)
         self._queued: list[bytes] = []
         try:

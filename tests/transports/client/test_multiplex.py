@@ -15,7 +15,7 @@ from tests.support import virtual
 from tests.support.objects import Question
 from tests.support.upstream import standard_reply
 from transports.client.addresses import NamedExchange
-from transports.client.connection import Connection
+from transports.client.connection import UpstreamConnection
 from transports.client.multiplex import CONNECTIONS, REOPENINGS, Multiplexer
 from transports.client.plain import dial
 
@@ -23,7 +23,7 @@ DEAD = dns.message.make_query("dead.", "A").to_wire()
 """No server answers it."""
 
 
-class Imagined(Connection):
+class Imagined(UpstreamConnection):
     def __init__(self, owner, server):
         super().__init__(owner)
         self.server, self.keys, self.closed, self.mute = server, itertools.count(), False, False

@@ -22,7 +22,7 @@ from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE
 from transports.http_fields import Headers
 from transports.quic_engine import ControlStreams, QuicServerEngine
-from transports.server.doh import Refusal, Request, answer_headers, refusal_headers
+from transports.server.doh import DohRequest, HttpRefusal, answer_headers, refusal_headers
 from transports.server.frontend import Frontend
 from transports.server.quic.application import ErrorCodes, ProtocolViolation, QuicApplication, RequestRejected
 
@@ -68,11 +68,11 @@ class Http3Application(QuicApplication):
         try:
             head, body = _split(data)
             if len(head) > self._header_bytes:
-                raise Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-            request = Request(_decode(head, self._header_bytes), self._client, self._endpoint, self._frontend)
+                raise HttpRefusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+            request = DohRequest(_decode(head, self._header_bytes), self._client, self._endpoint, self._frontend)
             request.add(body)
             return request.message(), request.client
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             raise self._rejection(refusal.status) from None
 
     def response(self, wire: bytes, lifetime: int) -> bytes:
@@ -106,7 +106,7 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
     for _ in range(MOST_FRAMES):
         if buffer.eof():
             if not sections:
-                raise Refusal(HTTPStatus.BAD_REQUEST)
+                raise HttpRefusal(HTTPStatus.BAD_REQUEST)
             return sections[0], body
         try:
             kind = buffer.pull_uint_var()
@@ -119,7 +119,7 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
             body += payload
         elif kind in (FrameType.HEADERS, FrameType.DATA) or kind in _NOT_IN_REQUESTS:
             raise ProtocolViolation(ErrorCode.H3_FRAME_UNEXPECTED, "a frame is out of place in a request")
-    raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+    raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 @lru_cache(maxsize=256)
@@ -129,11 +129,11 @@ def _decode(head: bytes, limit: int) -> Headers:
         _, headers = pylsqpack.Decoder(0, 0, max_field_section_size=limit).feed_header(0, head)
         validate_request_headers(headers)
     except pylsqpack.FieldSectionTooLarge:
-        raise Refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE) from None
+        raise HttpRefusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE) from None
     except (pylsqpack.DecompressionFailed, pylsqpack.StreamBlocked):
         raise ProtocolViolation(ErrorCode.QPACK_DECOMPRESSION_FAILED, "a request's head cannot be decoded") from None
     except MessageError:
-        raise Refusal(HTTPStatus.BAD_REQUEST) from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST) from None
     return headers
 
 

@@ -119,7 +119,7 @@ class QuicLink:
             except Exception:
                 self.session.fail()
 
-    # The session's side: boundary.session.Link.
+    # The session's side: boundary.session.SessionLink.
 
     def send(self, answers: list[Answer]) -> None:
         assert self._requests

@@ -1,4 +1,4 @@
-"""What is spoken over a byte stream: length-prefixed DNS, HTTP/1.1 or HTTP/2."""
+"""The base of the protocols that are spoken over a byte stream: length-prefixed DNS, HTTP/1.1 and HTTP/2."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,24 +13,30 @@ WRITE_BYTES = 65536
 """Answers share one write up to about this size, so that a slow reader's progress shows."""
 
 
-class Stream(Protocol):
-    """What a dialect may use of its connection."""
+class ByteStream(Protocol):
+    """The part of a `StreamLink` that an application protocol uses."""
 
     session: Session
     endpoint: Endpoint
     frontend: Frontend
 
     def send(self, answers: list[Answer]) -> None:
-        """Passes answers to the dialect, and then brings the deadlines in line with what it holds."""
+        """Passes answers to the application, and then brings the deadlines in line with what it holds."""
 
     def write(self, data: bytes, answers: int = 0, tickets: Sequence[Ticket] = ()) -> None:
-        """`answers` is how many answers are complete with these bytes, and `tickets` which, if not the oldest."""
+        """Writes bytes to the client.
+
+        `answers` is how many answers they complete, and `tickets` says which, if they are not the oldest.
+        """
 
 
-class Dialect:
-    """Turns bytes into queries for the session, and answers into writes. The link reads the four flags."""
+class StreamApplication:
+    """Turns a client's bytes into queries for the session, and answers into writes.
 
-    def __init__(self, link: Stream, client: Client) -> None:
+    The link reads `held`, `partial`, `full` and `stalled` after each call.
+    """
+
+    def __init__(self, link: ByteStream, client: Client) -> None:
         self._link = link
         self._session = link.session
         self._client = client
@@ -51,12 +57,12 @@ class Dialect:
         raise NotImplementedError
 
     def end_input(self, ending: Ending) -> None:
-        """No more bytes count. Whole queries that are still in the buffer are accepted first."""
+        """Ignores all further bytes. Whole queries that are still in the buffer are accepted first."""
         self._ending = self._ending or ending
         self.receive(b"")
 
     def stop(self) -> None:
-        """We are ending the session."""
+        """Begins to end the session from our side."""
         self.end_input(Ending.SHUTDOWN)
 
     def goodbye(self) -> bytes:

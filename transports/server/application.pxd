@@ -1,7 +1,7 @@
 from boundary.session cimport Session
 
 
-cdef class Dialect:
+cdef class StreamApplication:
     cdef public object _link, _client, _ending
     cdef public Session _session
     cdef public Py_ssize_t held
