@@ -260,7 +260,7 @@ def of_failure(world, asked, outcome):
         return _of_authorities(world, asked.resolved)
     if KNOWN_DOWN in asked.reason and _are_down(world, asked.resolved):
         return Expected.KNOWN_DOWN
-    if _had_no_reply(world, asked, outcome, WAITING_TIME, own=True):
+    if _had_no_reply(world, asked, outcome, WAITING_TIME, own=True) or _never_had_its_turn(world, asked):
         return Expected.NO_REPLY
     return _of_mishaps(world, asked, outcome, asked.resolved)
 
@@ -309,6 +309,18 @@ def _had_no_reply(world, asked, outcome, wait, own=False):
             if _is_unanswerable(world, outcome, each.started, asked.resolved, available):
                 return True
     return False
+
+
+def _never_had_its_turn(world, asked):
+    """Whether its whole wait passed, and its client's queue had only just come to the miss before it."""
+    if not world.schedule.shortage.cpu or asked.resolved < asked.started + WAITING_TIME - MARGIN:
+        return False
+    own = (each for each in world.asked.values() if each.made and each.visitor.peer[0] == asked.visitor.peer[0])
+    return any(
+        world.ran(each.started, asked.resolved) <= time_in_queue(world, each) + world.moment
+        for each in own
+        if each.accepted_as < asked.accepted_as and each.started <= asked.started
+    )
 
 
 def _was_passed_over(world, asked, outcome):
