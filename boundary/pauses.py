@@ -53,3 +53,10 @@ def postponed(deadline: float, since: float = -math.inf) -> float:
 def paused_since(moment: float) -> bool:
     """Returns whether the loop has paused since then, so that a time measured from then says nothing about a peer."""
     return _LATEST.get(asyncio.get_running_loop(), _NONE).ended > moment
+
+
+def recent_pause() -> float:
+    """Returns the length of a pause that ended within the last second, or zero. Its input is being read all at once."""
+    loop = asyncio.get_running_loop()
+    pause = _LATEST.get(loop, _NONE)
+    return pause.ended - pause.began if pause.ended > loop.time() - 1 else 0.0

@@ -12,6 +12,7 @@ cdef class Admission:
     cdef dict __dict__, _asked
     cdef object _rate
     cdef int64_t _second
+    cdef double _seconds
 
     cpdef check_with_cookie(self, meter, client, QueryFlags flags, int64_t now)
 

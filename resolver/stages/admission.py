@@ -10,6 +10,7 @@ from dns.rdatatype import RdataType
 
 from boundary.items import Client
 from boundary.networks import Network, within
+from boundary.pauses import recent_pause
 from resolver.cache.entry import Entry, failure
 from resolver.stages.query import TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
@@ -73,6 +74,8 @@ class Admission:
         self._access, self._rate, self._rates = access, rate, access.rates
         self._acted = acted
         self._second = 0
+        self._seconds = 1.0
+        """Whose queries are counted in this one. After a pause they are several."""
         self._asked: dict[str, int] = {}
 
     def meter_of(self, client: Client, network: str) -> str | None:
@@ -102,11 +105,11 @@ class Admission:
         if not meter:
             return None
         if now != self._second:
-            self._second = now
+            self._second, self._seconds = now, 1 + recent_pause()
             self._asked.clear()
         asked = self._asked.get(meter, 0)
         crowded = not asked and datagram and len(self._asked) >= METERED_CLIENTS
-        if crowded or asked >= self._rates.get(meter, self._rate):
+        if crowded or asked >= self._rates.get(meter, self._rate) * self._seconds:
             self._acted["queries_per_second"] += 1
             return USE_TCP if datagram else TOO_FAST
         self._asked[meter] = asked + 1

@@ -65,7 +65,8 @@ def _check_answer(world, asked):
 
 def _check_limits(world, asked):
     """The other side of the refusals: a query that is over a limit must not get past it."""
-    world.require(not causes.is_over_rate(world, asked), f"{asked} got past queries_per_second")
+    if not (world.busy or world.paused(asked.accepted - 2, world.soon_after(asked.accepted))):  # those raise the limit
+        world.require(not causes.is_over_rate(world, asked), f"{asked} got past queries_per_second")
     takes = {
         "middleware_calls": lambda: asked.seen_by_middleware,
         "waiting_queries": lambda: asked.verdict.kind == "resolved" and not asked.seen_by_middleware and waited,

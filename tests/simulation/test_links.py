@@ -63,3 +63,10 @@ def test_without_its_fix_an_answer_is_lost_and_the_checks_say_so(case):
         world.run()
     assert good_answers(world) < answers
     assert world.faults
+
+
+@pytest.mark.parametrize(("gap", "refuses"), [(500, False), (50, True)])
+def test_what_a_client_sent_during_a_pause_counts_against_the_rate_of_all_that_time(gap, refuses):
+    visit = Visit(asks=[Ask(), *[Ask(after=gap)] * (6000 // gap)])
+    world = simulate(Schedule(visits=[visit], limits=Limits(queries_per_second=4), pause=(20, 6000)))
+    assert (good_answers(world) < len(world.asked)) == refuses
