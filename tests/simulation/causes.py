@@ -72,7 +72,7 @@ def is_over_rate(world, asked):
         each for each in world.asked.values() if each.accepted_as < asked.accepted_as and meter(each) == meter(asked)
     ]
     second, in_core_by = math.floor(asked.accepted), min(asked.resolved, world.soon_after(asked.accepted))
-    if sum(each.accepted >= world.unread_since(second) for each in own) < limit:
+    if sum(world.soon_after(each.accepted) >= second for each in own) < limit:
         return False
     reloaded = asked.limits is not asked.limits_when_made and any(
         asked.accepted <= at <= in_core_by for at in world.changes

@@ -93,7 +93,7 @@ class Visitor:
         self.listener = None
         self.connected_at = self.connected_in = self.left_at = self.deaf_since = math.inf
         self.did = {}
-        """When it took each step of an ending."""
+        """For each step of an ending that it took, since when it had then been writing without a break."""
         self.mute = False
         """It sends no more."""
         self.reading = True
@@ -103,7 +103,7 @@ class Visitor:
         self._rank = world.loop.rank()
         self._script = self._act()
         self._unsent = []
-        self._last_arrival = -math.inf
+        self._last_arrival = self._writing_since = -math.inf
         self._unanswered = {}
         self.later(0, self._step)
 
@@ -133,6 +133,8 @@ class Visitor:
 
     def end(self, step):
         self.did[step] = self._loop.time()
+        if self._last_arrival >= self._loop.time() + self.latency:  # an earlier write is still coming in pieces
+            self.did[step] = self._writing_since
         if step == "cut":
             asked = self._new(truth(self.world.schedule.recursion, "one", 0))
             asked.whole, asked.ticket = False, self.client.ask_partly(message_of(asked.question))
@@ -173,6 +175,8 @@ class Visitor:
         """Calls `arrival` when all before it have arrived. With a `gap`, it does so in a later turn of the loop."""
         if gap is not None and self._last_arrival >= self._loop.time():
             self._loop.outside(self._last_arrival, self._rank, lambda: True)
+        if gap is None and self._last_arrival < self._loop.time() + self.latency:
+            self._writing_since = self._loop.time()
         self._last_arrival = round(max(self._loop.time() + self.latency, self._last_arrival + (gap or 0)), 6)
         self._loop.outside(self._last_arrival, self._rank, arrival, *args)
 
