@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from typing import Protocol
 
-from transports.quic_engine import ACK_DELAY
+from transports.quic_engine import ACK_DELAY, CLOCK_TICK
 from transports.server.udp_socket import Route, UdpSocket
 
 REMEMBERED_IDS, REMEMBERED_FOR = 16384, 60
@@ -29,9 +29,10 @@ class ConnectionTable:
         self.by_id: dict[bytes, TableEntry] = {}
         self.unproven: set[TableEntry] = set()
         """Handshakes whose address may be forged."""
-        self.delayed: dict[TableEntry, None] = {}
-        """The connections that keep something back, such as an acknowledgement, in the hope of an answer to join."""
+        self.delayed: dict[TableEntry, float] = {}
+        """The connections that keep an acknowledgement back for an answer to join, and until when."""
         self._flush_timer: asyncio.TimerHandle | None = None
+        self._loop = asyncio.get_running_loop()
         self._emptied = emptied
         self._ids: dict[TableEntry, set[bytes]] = {}
         self._closed: OrderedDict[bytes, tuple[float, Iterator[tuple[bytes, Route]]]] = OrderedDict()
@@ -45,21 +46,24 @@ class ConnectionTable:
         self.by_id.pop(connection_id, None)
 
     def delay(self, connection: TableEntry) -> None:
-        """Flushes a connection within `ACK_DELAY`, unless it leaves `delayed`. Most do, so they share one timer."""
-        self.delayed[connection] = None
-        if self._flush_timer is None:
-            self._flush_timer = asyncio.get_running_loop().call_later(ACK_DELAY, self._flush)
+        """Flushes a connection after `ACK_DELAY`, unless it leaves `delayed` first. Most do, so they share a timer."""
+        if connection not in self.delayed:
+            self.delayed[connection] = due = self._loop.time() + ACK_DELAY
+            if self._flush_timer is None:
+                self._flush_timer = self._loop.call_at(due, self._flush)
 
     def _flush(self) -> None:
-        due, self.delayed, self._flush_timer = self.delayed, {}, None
-        for connection in due:
+        now = self._loop.time() + CLOCK_TICK  # a timer may fire a little early
+        for connection in [each for each, due in self.delayed.items() if due <= now]:
+            del self.delayed[connection]
             connection.flush()
+        self._flush_timer = self._loop.call_at(min(self.delayed.values()), self._flush) if self.delayed else None
 
     def remove(self, connection: TableEntry, closing: list[tuple[bytes, Route]]) -> None:
         """Forgets a connection, sends the datagrams of its CONNECTION_CLOSE, and keeps them for `repeat_close`."""
         for data, route in closing:
             self.udp.send(data, route)
-        now, closed = asyncio.get_running_loop().time(), self._closed
+        now, closed = self._loop.time(), self._closed
         while closed and next(iter(closed.values()))[0] < now - REMEMBERED_FOR:
             closed.popitem(last=False)
         repeats = now, chain.from_iterable(repeat(closing, CLOSE_REPEATS))

@@ -31,6 +31,19 @@ async def test_a_quick_answer_and_the_acknowledgement_share_one_datagram(scheme)
 
 
 @in_virtual_time
+async def test_each_client_has_the_whole_delay_before_its_acknowledgement_goes_alone(scheme):
+    lab = Lab(scheme)
+    lab.delay = 0.008
+    peers = [await lab.connect() for _ in range(4)]
+    lab.sent.clear()
+    for peer in peers:
+        peer.send()
+        await sleep(0.003)
+    await sleep(1)
+    assert (lab.outcomes, len(lab.sent)) == ({"answered": 4}, 4)
+
+
+@in_virtual_time
 async def test_the_end_of_the_handshake_and_a_quick_first_answer_share_one_datagram(scheme):
     lab = Lab(scheme)
     peer = lab.peer()
