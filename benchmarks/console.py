@@ -13,6 +13,7 @@ from pathlib import Path
 
 import dns.message
 import dns.query
+import psutil
 
 from sheetbend.config import store_file
 from sheetbend.config.history import FILE
@@ -101,6 +102,10 @@ def measure(folder: Path) -> None:
             reply = json.load(response)
             assert response.status == 200, reply
 
+    def cpu() -> float:
+        first = psutil.Process(server.process.pid)
+        return sum(sum(process.cpu_times()[:2]) for process in (first, *first.children()))
+
     port = free_port()
     tables = f"[admin]\nlisten = '127.0.0.1:{port}'\n[history]\nkeep = 604800\nsize = {2**33}\n"
     tables += "[local]\nblocklists = ['list']"
@@ -114,12 +119,13 @@ def measure(folder: Path) -> None:
             query = dns.message.make_query("www.example.com", "A")
             dns.query.udp(query, server.host, 10, server.ports["udp"], source=address_of(device))
         for view, routes in VIEWS.items():
-            waits = []
+            waits, before = [], cpu()
             for _ in range(ROUNDS):
                 began = time.monotonic()
                 list(browser.map(fetch, routes))
                 waits.append(1000 * (time.monotonic() - began))
-            print(f"{view}: {statistics.median(waits):.0f} ms, at most {max(waits):.0f}", flush=True)
+            spent = 1000 * (cpu() - before) / ROUNDS
+            print(f"{view}: {statistics.median(waits):.0f} ms, at most {max(waits):.0f}; {spent:.0f} ms of CPU")
 
 
 def main() -> None:

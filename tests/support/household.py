@@ -6,10 +6,11 @@ It lives in a network namespace of its own, since browsers call home at every st
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, closing
-from http.client import HTTPConnection
+from http.client import HTTPSConnection
 from pathlib import Path
 from time import time
 from types import SimpleNamespace
@@ -26,8 +27,11 @@ from tests.support.server import Server
 from tests.support.upstream import Upstream
 from tests.support.website import Website
 
-ADDRESS, ORIGIN = "192.168.1.2", "http://192.168.1.2:8080/"
+ADDRESS, ORIGIN = "192.168.1.2", "https://192.168.1.2:8080/"
 PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+PAST_THE_WARNING = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+"""Takes the console's self-made certificate, as a browser does once its user has agreed."""
+PAST_THE_WARNING.check_hostname, PAST_THE_WARNING.verify_mode = False, ssl.CERT_NONE
 INSIDE = "HOUSEHOLD_NAMESPACE"
 """This variable of the environment is set in the namespace."""
 
@@ -35,7 +39,7 @@ CONFIG = f"""
 listen = ["{ADDRESS}", "tls://{ADDRESS}", "https://{ADDRESS}", "quic://{ADDRESS}"]
 state_dir = "state"
 workers = 1
-admin = {{listen = "{ADDRESS}:8080"}}
+admin = {{listen = "{ORIGIN}"}}
 history = {{keep = 604800}}
 recursion = {{root_hints = "../internet/root.hints", ipv6 = false}}
 dnssec = {{trust_anchors = "../internet/anchors.zone"}}
@@ -105,7 +109,7 @@ class Household(ExitStack):
     def api(self, route, body=None, **given):
         """The route is a method and a path, as in `GET rules`."""
         method, path = route.split()
-        with closing(HTTPConnection(ADDRESS, 8080, timeout=PATIENCE)) as connection:
+        with closing(HTTPSConnection(ADDRESS, 8080, timeout=PATIENCE, context=PAST_THE_WARNING)) as connection:
             headers = {"Authorization": f"Bearer {self.token}"}
             connection.request(method, f"/api/{path}?{urlencode(given)}", body and json.dumps(body), headers)
             response = connection.getresponse()

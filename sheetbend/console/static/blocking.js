@@ -16,15 +16,16 @@ export const literal = name => name.replace(/[/:?#]/g, mark => `\\0${mark.charCo
 export function Standing({ row }) {
   const { frame, act } = useServer();
   const { data, error } = useApi("verdicts", {}, { method: "POST", body: [{ ...row, name: literal(row.name) }], seconds: 5 });
-  const [chosen, setGroup] = useState(), [length, setLength] = useState("");
+  const lists = useApi("lists", {}, { seconds: 0 }).data ?? [], [chosen, setGroup] = useState(), [length, setLength] = useState("");
   if (!data) return html`<div class="rule"><${Failure} error=${error} /></div>`;
-  const [{ verdict, reason, own_rule, group: own }] = data, group = chosen ?? own, name = bare(row.name);
+  const [{ verdict, reason, source, own_rule, group: own }] = data, group = chosen ?? own, name = bare(row.name);
+  const list = lists.find(each => source?.startsWith(`${each.url}: `));
   const action = ["blocked", "rewritten"].includes(verdict) ? "allow" : "block";
   // A rule is read as people type one, so *.com or bank.example/x.net would be taken for another name.
   const isHost = /^[\w.-]+$/.test(name) && name !== ".";
   return html`
     <div class="rule">
-      <p><b>Now</b> <${Badge} word=${verdict === "open" ? "not blocked" : verdict} /> ${sentence(reason)}</p>
+      <p><b>Now</b> <${Badge} word=${verdict === "open" ? "not blocked" : verdict} /> ${sentence(list ? `by the list ${list.title}` : reason)}</p>
       ${verdict === "local" ? null : !isHost ? html`<p>This is no host name, so only a pattern in a list can block or allow it.</p>` : html`
         <div class="form">
           ${frame.groups.length ? html`<${GroupField} key="group" value=${group} set=${setGroup} />` : null}
@@ -56,10 +57,7 @@ export function RuleDialog({ given, close }) {
       </div>
       ${form.what === "name" ? html`
         <${Field} label="Website" hint="Its name or its link. The rule also covers the names below it.">
-          <${Input} required data-first inputmode="url" placeholder="example.com" ...${bind("name")} /><//>`
-        : categories.map(category => html`
-          <${Several} label=${sentence(category).slice(0, -1)} ...${bind("services")}
-            options=${catalogue.filter(each => each.category === category).map(each => [each.service, each.title])} />`)}
+          <${Input} required data-first inputmode="url" placeholder="example.com" ...${bind("name")} /><//>` : null}
       <div class="form">
         ${frame.groups.length ? html`<${GroupField} ...${bind("group")} />` : null}
         <${Field} label="When"><${Select} options=${[["", "Always"], ["daily", "Daily, between…"], ...FOR_A_WHILE]} ...${bind("when")} /><//>
@@ -70,6 +68,9 @@ export function RuleDialog({ given, close }) {
           <${Field} label="Until"><${Input} type="time" required ...${bind("to")} /><//>
         </div>
         <small>It may run past midnight. The server's clock counts, which now shows ${`${clock(now())} ${otherZone()}`.trim()}.</small>` : null}
+      ${form.what === "service" ? categories.map(category => html`
+        <${Several} label=${sentence(category).slice(0, -1)} ...${bind("services")}
+          options=${catalogue.filter(each => each.category === category).map(each => [each.service, each.title])} />`) : null}
     <//>`;
 }
 

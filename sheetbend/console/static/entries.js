@@ -18,8 +18,9 @@ export const Problem = ({ text }) => text ? html`<small class="problem"><${Prose
 /** One entry, which opens its dialog. */
 export const Entry = ({ entry, title, detail, problem = entry.problem, open, children }) => html`
   <li><button type="button" class="entry" aria-haspopup="dialog" onClick=${() => open(entry)}>
-    <span class="text"><b>${title}</b>${[detail].flat().filter(Boolean).map(line => html`<small>${line}</small>`)}<${Problem} text=${problem} /></span>
-    <span class="marks">${children}${entry.source === "file" ? html`<${Badge} word="set in the file" />` : null}</span>
+    <span class="text"><b>${title}</b>${[detail].flat().filter(Boolean).map(line => html`<small>${line}</small>`)}<${Problem} text=${problem} />
+      ${entry.source === "file" ? html`<${Badge} word="set in the file" />` : null}</span>
+    <span class="marks">${children}</span>
     <${Icon} name="next" />
   </button></li>`;
 
@@ -41,12 +42,12 @@ export function Entries({ title, data, error, words, row, nothing }) {
 
 /** A dialog with a form. It closes when `save` succeeds. If the server refuses, it shows the cause and keeps what was typed. */
 export function FormDialog({ title, verb = "Save", waiting, save, remove, locked, close, extra, children }) {
-  const [error, setError] = useState(), [busy, once] = useBusy(), form = useRef();
+  const { fail } = useServer(), [error, setError] = useState(), [busy, once] = useBusy(), form = useRef();
   useEffect(() => matchMedia("(hover: hover)").matches && form.current.querySelector("[data-first]:enabled")?.focus(), []);
   useEffect(() => error && form.current.querySelector(".failure").scrollIntoView({ block: "nearest" }), [error]);
   const attempt = (work, finish) => once(async () => {
     setError();
-    await work().then(finish, setError);
+    await work().then(finish, error => form.current ? setError(error) : fail(error)); // it may have been closed meanwhile
   });
   return html`
     <${Dialog} title=${title} close=${close}>${finish => html`

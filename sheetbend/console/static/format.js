@@ -43,7 +43,7 @@ export const clock = (time, seconds = false) => written(wallClock(time), seconds
 /** Makes a sentence of the server's words, with their times written as ours are. A domain name at its start keeps its case. */
 export function sentence(words) {
   const text = words.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) [\w+-]+/g, (_, day, time) => written(new Date(`${day}T${time}`)));
-  return text.replace(/^[a-z]+(?=[ :,]|$)/, word => word[0].toUpperCase() + word.slice(1)) + (/[.!?]$/.test(text) ? "" : ".");
+  return text.replace(/^[a-z]+(?=[ :,]|$)/, word => ["url", "mac", "id"].includes(word) ? word.toUpperCase() : word[0].toUpperCase() + word.slice(1)) + (/[.!?]$/.test(text) ? "" : ".");
 }
 
 const TRANSPORTS = { udp: "UDP", tcp: "TCP", tls: "DoT", https: "DoH", http: "HTTP", quic: "DoQ", h3: "DoH3" };

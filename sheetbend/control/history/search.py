@@ -1,5 +1,6 @@
 """Reads the history. Each statement is short, since the writer waits for it."""
 
+import json
 import math
 import random
 import re
@@ -26,7 +27,7 @@ from transports.endpoint import is_address
 PAGE = 1000
 LOCK_SECONDS = 10
 BLOCKS_AT_ONCE = 16
-SAMPLE, RUN = 10000, 10
+SAMPLE, RUN = 10000, 20
 """Of more rows, so many are counted for the top lists. They are read in runs, since each seek costs a page."""
 TOP = 10
 LONGEST_NAME = 1024
@@ -187,12 +188,13 @@ def top(state_dir: Path, since: float) -> dict[str, Any]:
             runs = range(ids.start, ids.stop, RUN)
             chosen = sorted(random.sample(runs, min(len(runs), SAMPLE // RUN)))
             weight = max(1, len(runs) / (SAMPLE // RUN))
-            statement = f"""SELECT name, verdict, client, client_name FROM {_JOINED}
-                WHERE queries.id BETWEEN :first AND :first + {RUN - 1} AND time >= :since"""
-            for first in chosen:
-                for name, verdict, client, client_name in db.execute(statement, {"first": first, "since": since}):
-                    counts["blocked" if verdict == Kind.BLOCKED else "names"][name] += 1
-                    counts["clients"][client_name or client] += 1
+            # All come as one value, since a thread has to win the interpreter's lock back after each row.
+            statement = f"""SELECT json_group_array(json_array(name, verdict, coalesce(client_name, client)))
+                FROM json_each(?) AS runs CROSS JOIN {_JOINED}
+                WHERE queries.id BETWEEN runs.value AND runs.value + {RUN - 1} AND time >= ?"""
+            for name, verdict, client in json.loads(db.execute(statement, [json.dumps(chosen), since]).fetchone()[0]):
+                counts["blocked" if verdict == Kind.BLOCKED else "names"][name] += 1
+                counts["clients"][client] += 1
     lists = {
         key: [[item, round(n * weight)] for item, n in each.most_common(TOP) if item] for key, each in counts.items()
     }

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import sys
 import tempfile
@@ -76,7 +77,7 @@ def fill(home):
 def shoot(browser, home, size, scheme, view, *presses):
     """`presses` are the names of buttons, for a dialog."""
     options = {"is_mobile": size == "phone", "has_touch": size == "phone", "color_scheme": scheme}
-    with browser.new_context(viewport=SIZES[size], **options) as context:
+    with browser.new_context(viewport=SIZES[size], ignore_https_errors=True, **options) as context:
         context.add_init_script(f"localStorage.setItem('sheetbend-token', '{home.token}')")
         page = context.new_page()
         page.on("pageerror", lambda error: print(view, error, file=sys.stderr))
@@ -122,10 +123,10 @@ def every_view(picture, folder):
     dialogs += [
         ("groups", "Settings of kids"),
         ("devices", "Add a device"),
-        ("queries?name=ads", "ads.example", "Allow"),
+        ("queries?name=ads", "ads.example", re.compile("^(Allow|Block)$")),
     ]
     shots = [*((view,) for view in views), *dialogs]
-    for size, scheme in product(SIZES, ("light", "dark")):
+    for size, scheme in product(reversed(SIZES), ("light", "dark")):
         step = 2 if size == "desk" else 6
         for at in range(0, len(shots), step):
             save(

@@ -76,6 +76,11 @@ def test_names_need_the_token_and_the_open_routes_show_none(server):
     api(server, "undo", "POST")
 
 
+@pytest.mark.parametrize("pasted", ["nas.home.arpa?x=1", "nas.home.arpa#top", "https://me@nas.home.arpa/a.arpa"])
+def test_a_pasted_link_is_tried_as_its_host(server, pasted):
+    assert api(server, "explain", "POST", name=pasted)[1]["row"]["name"] == "nas.home.arpa."
+
+
 def test_every_route_is_guarded(server):
     class Anything:
         def __getattr__(self, _):

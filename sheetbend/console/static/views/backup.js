@@ -25,7 +25,7 @@ export function Backup() {
         <div class="buttons last"><${Action} kind="primary" run=${download}>Download a backup<//></div>
       <//>
       <${Card} title="Restore a backup">
-        <p class="muted">The settings in the backup take the place of the present ones. You can undo this under <a href="#/changes">Changes</a>.</p>
+        <p class="muted">Its settings and keys take the place of the present ones. You can bring the present settings back under <a href="#/changes">Changes</a>.</p>
         <form class="form last" onSubmit=${restore}>
           <${Field} label="Backup file" wide><input type="file" required onChange=${event => (setFile(event.target.files[0]), setError())} /><//>
           <button aria-disabled=${String(busy)}>${busy ? "Restoring…" : "Restore"}</button>

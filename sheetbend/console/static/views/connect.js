@@ -24,7 +24,7 @@ export function Connect({ given }) {
     <${Choice} label="What to connect" options=${Object.entries(KINDS)} ...${bind("kind")} />
     <form class="form" onSubmit=${event => (event.preventDefault(), setAddress(typed.address))}>
       ${kind === "router" ? null : html`
-        <${Field} label="Device"><${Select} options=${[["", "Any, without a name"], ...names.map(each => [each, each])]} ...${bind("client")} /><//>
+        <${Field} label="Device"><${Select} options=${[["", "Any device"], ...names.map(each => [each, each])]} ...${bind("client")} /><//>
         <button type="button" aria-haspopup="dialog" onClick=${() => setAdding(true)}>New device</button>`}
       <${Field} key="address" label="The server's address, as the device sees it" wide>
         <${Input} placeholder="Automatic" onBlur=${event => setAddress(event.target.value)} ...${bind("address")} /><//>

@@ -6,7 +6,7 @@ import { Action, Badge, Check, Field, Input, Select, Several, useForm } from "..
 import { Add, Entries, Entry, EntryDialog } from "../entries.js";
 
 const NEW = { url: "", name: "", kind: "blocklist", groups: [""], enabled: true };
-const KINDS = [["blocklist", "Blocks its names"], ["allowlist", "Allows its names"], ["rpz", "Is a response policy zone (RPZ)"]];
+const KINDS = [["blocklist", "Blocklist"], ["allowlist", "Allowlist"], ["rpz", "Policy zone (RPZ)"]];
 const KNOWN = {
   "StevenBlack's hosts": "https://raw.githubusercontent.com/StevenBlack/hosts/master/hosts",
   "AdGuard DNS filter": "https://adguardteam.github.io/AdGuardSDNSFilter/Filters/filter.txt",
@@ -50,7 +50,7 @@ function ListDialog({ list, close }) {
           ${Object.entries(KNOWN).map(([name, url]) => html`<button type="button" onClick=${() => update({ name, url })}>${name}</button>`)}</div>`}
       <div class="form">
         <${Field} label="Name"><${Input} placeholder="Optional" ...${bind("name")} /><//>
-        <${Field} label="The list"><${Select} options=${KINDS} ...${bind("kind")} /><//>
+        <${Field} label="Kind"><${Select} options=${KINDS} ...${bind("kind")} /><//>
       </div>
       ${frame.groups.length ? html`<${Several} label="For" options=${[["", "Everyone"], ...frame.groups.map(each => [each, each])]} ...${bind("groups")} />` : null}
       ${list.source ? html`<${Check} label="In use" hint="Turn it off to keep it for later." ...${bind("enabled")} />` : null}

@@ -44,7 +44,7 @@ export function UpstreamStates() {
         <${Badge} tone=${STATES[state][0]} word=${STATES[state][1]} /></li>`;
   };
   return html`
-    <${Card} title="How the upstreams are doing" aside=${data?.length ? html`<${Action} run=${test}>Test now<//>` : null}>
+    <${Card} title="Upstreams' state" aside=${data?.length ? html`<${Action} run=${test}>Test now<//>` : null}>
       ${data?.length ? html`<ul class="items">${data.map(row)}</ul>` : html`<${Empty}>${data ? "None is in use. Names are resolved from the root servers." : "Loading…"}<//>`}
     <//>`;
 }

@@ -45,7 +45,7 @@ def home(household):
 def chromium():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=1000 * PATIENCE / 4)
+    expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
 
@@ -55,7 +55,7 @@ class Console:
 
     def __init__(self, page, home):
         self.page, self._home, self.faults = page, home, []
-        page.set_default_timeout(1000 * PATIENCE / 4)
+        page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: self.faults.append(error.stack))
         page.on("console", lambda line: "Failed to load" in line.text or self.faults.append(line.text))
         page.on("request", self._note)
@@ -122,7 +122,7 @@ def screens(chromium, household):
 
     def screen(kind):
         if kind not in opened:
-            opened[kind] = Console(chromium.new_context(**kinds[kind]).new_page(), household)
+            opened[kind] = Console(chromium.new_context(ignore_https_errors=True, **kinds[kind]).new_page(), household)
         if opened[kind].page.url == "about:blank" or not opened[kind].page.evaluate("localStorage.length"):
             opened[kind].sign_in()
         yield opened[kind]

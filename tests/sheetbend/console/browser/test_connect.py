@@ -12,7 +12,7 @@ import dns.message
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.household import ADDRESS, ORIGIN
+from tests.support.household import ADDRESS, ORIGIN, PAST_THE_WARNING
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_a_new_phone_is_added_and_its_link_outlasts_a_restart(home, named, phone
     expect(phone.button("Download the profile", "link")).to_be_visible()
     expect(phone.page.get_by_alt_text("QR code")).to_have_js_property("complete", True)
     home.stop(), home.start()
-    settings, authority = plistlib.loads(urlopen(ORIGIN + link).read())["PayloadContent"]
+    settings, authority = plistlib.loads(urlopen(ORIGIN + link, context=PAST_THE_WARNING).read())["PayloadContent"]
     context = ssl.create_default_context(cadata=authority["PayloadContent"])
     query, url = dns.message.make_query("zoe.example.com", "A"), urlsplit(settings["DNSSettings"]["ServerURL"])
     with closing(HTTPConnection(url.hostname)) as doh:
@@ -51,7 +51,7 @@ def test_a_new_phone_is_added_and_its_link_outlasts_a_restart(home, named, phone
     phone.sees("Zoë's phone")
     home.api("PATCH devices", {"id": None, "addresses": ["192.168.1.9"]}, key="Zoë's phone")
     with pytest.raises(OSError, match="404"):
-        urlopen(ORIGIN + link)
+        urlopen(ORIGIN + link, context=PAST_THE_WARNING)
 
 
 def test_android_is_told_what_is_needed_first(home, phone):

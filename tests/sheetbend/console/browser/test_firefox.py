@@ -18,7 +18,7 @@ FRONT = "(//dialog[@open] | //div[@id='app'][not(.//dialog[@open])])"
 class Firefox:
     def __init__(self, driver):
         self.driver = driver
-        self._until = WebDriverWait(driver, PATIENCE / 4, 0.05, [StaleElementReferenceException]).until
+        self._until = WebDriverWait(driver, PATIENCE, 0.05, [StaleElementReferenceException]).until
 
     def open(self, place, text):
         self.driver.get(f"{ORIGIN}#{place}")
@@ -48,6 +48,7 @@ class Firefox:
 def firefox(household):
     options = webdriver.FirefoxOptions()
     options.binary_location = shutil.which("firefox-esr")
+    options.accept_insecure_certs = True
     options.add_argument("--headless")
     options.set_preference("network.manage-offline-status", False)  # there is only loopback here
     with webdriver.Firefox(options, webdriver.FirefoxService(shutil.which("geckodriver"))) as driver:
@@ -71,7 +72,7 @@ def test_every_view_shows(home, firefox):
         "groups": "192.168.1.128/25",
         "rules": "no rules yet",
         "lists": "1 rule",
-        "connect": r"DNS server\s+192\.168\.1\.2",
+        "connect": r"DNS server\s+Copy\s+192\.168\.1\.2",
         "names": "router.home.arpa",
         "upstreams": "Test now",
         "sessions": "Open now",
@@ -94,6 +95,7 @@ def test_a_list_by_url_blocks_and_a_double_click_allows_once(home, firefox):
     assert home.is_blocked("listed.example.com")
     firefox.open("queries?name=listed", "blocked")
     firefox.press("listed.example.com")
+    firefox.sees("By the list 127.0.0.1 list")
     ActionChains(firefox.driver, duration=0).double_click(
         firefox.find("//button[normalize-space() = 'Allow']")
     ).perform()

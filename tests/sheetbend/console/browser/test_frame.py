@@ -75,17 +75,19 @@ def test_a_pause_shows_in_one_time_zone_and_one_group_resumes(home, phone):
 
 
 def test_signing_out_and_wrong_links_are_explained(home, desk):
+    home.ask("first.example.com")
+    home.api("GET upstreams")  # which collects the counts
     desk.open("token=wrong")
     desk.sees("That link is wrong or out of date. You are still signed in")
     desk.press("Week")
     desk.press("Sign out")
     desk.sees("You are signed out")
-    with desk.page.expect_response(re.compile("timeline.json")) as polled:
-        pass
-    home.ask("more.example.com")
     desk.misses("Top names")
-    queries, before = desk.page.locator(".chart .figure b").first, polled.value.json()["buckets"]
-    expect(queries).to_have_text(f"{round(sum(each['queries'] for each in before)) + 1:,}")
+    desk.sees("a minute")
+    figure = desk.page.locator(".chart .figure b").first
+    before = int(figure.inner_text().replace(",", ""))
+    home.ask("more.example.com")
+    expect(figure).to_have_text(f"{before + 1:,}")
     desk.open("nowhere")
     desk.sees("There is no such page")
     desk.open("devices")

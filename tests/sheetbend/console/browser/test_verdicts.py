@@ -48,8 +48,11 @@ def double_click(screen, button, first_is_done):
     mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     mouse.down(), mouse.up()
     screen.sees(first_is_done)
-    with screen.page.expect_response(re.compile("api/frame")):  # whatever the click sends is sent before the next poll
+    with screen.page.expect_request(re.compile("healthz|api/(allow|block|revert)|api/rules.key")) as first_request:
         mouse.down(click_count=2), mouse.up(click_count=2)
+        screen.page.evaluate("fetch('healthz')")
+    assert first_request.value.url.endswith("healthz")
+    screen.sees(first_is_done)
 
 
 def test_a_double_click_is_one_action(home, desk):
