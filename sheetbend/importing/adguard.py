@@ -24,7 +24,7 @@ PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fd00::/8")
 DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 USUAL_BLOCKED_HOSTS = ("version.bind", "id.server", "hostname.bind")
-"""We refuse these anyway."""
+"""The names that AdGuard Home refuses by default. We refuse them anyway."""
 
 Port = Annotated[int, Field(ge=0, lt=65536)]
 
@@ -148,7 +148,7 @@ class Settings(Section):
 
 
 def read_adguard(file: Path) -> Takeover:
-    """Raises ConfigError."""
+    """Reads AdGuard Home's YAML file, with its downloaded lists. Raises ConfigError."""
     file = file / "AdGuardHome.yaml" if file.is_dir() else file
     taken, settings = Takeover("AdGuard Home"), read_section(Settings, _document(file), file)
     filtered = _take_clients(taken, settings)
@@ -161,7 +161,7 @@ def read_adguard(file: Path) -> Takeover:
 
 
 def _document(file: Path) -> dict[str, Any]:
-    """Every value is read as text, since YAML 1.1 would take some MAC addresses for numbers."""
+    """Parses the file, with every value as text, since YAML 1.1 would take some MAC addresses for numbers."""
     try:
         document = yaml.load(read_text(file), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -229,7 +229,7 @@ def _leave_lookups(taken: Takeover, settings: Protection, whom: str) -> None:
 
 
 def _take_services(taken: Takeover, services: Services, group: str) -> None:
-    """AdGuard Home's schedule gives the hours that are free, and a rule of ours those that are blocked."""
+    """Takes over blocked services. Its schedule gives the free hours, and our rules the blocked ones."""
     spans = [span if isinstance(span := services.schedule.get(day), Span) else Span() for day in DAYS]
     (start, end), *others = {(int(_seconds(span.start)) // 60, int(_seconds(span.end)) // 60) for span in spans}
     between, whom = "", f" for {group}" * bool(group)
@@ -292,7 +292,7 @@ def _uncommented(lines: Sequence[str]) -> list[str]:
 
 
 def _take_upstreams(taken: Takeover, dns: Dns, folder: Path) -> None:
-    """AdGuard Home leaves validation to its upstreams, and so do we here."""
+    """Takes over the upstreams. AdGuard Home leaves validation to them, and so do we here."""
     lines = read_text(folder / dns.upstream_dns_file).splitlines() if dns.upstream_dns_file else dns.upstream_dns
     fallback = _uncommented(dns.fallback_dns)
     bootstrap = [each for each in _uncommented(dns.bootstrap_dns) if re.search(r"^(\w+://)?[\d.:\[\]a-f]+(/|$)", each)]

@@ -73,7 +73,7 @@ class Settings(Section):
 
 
 def read_pihole(folder: Path) -> Takeover:
-    """Takes /etc/pihole, or an unpacked Teleporter archive. Raises ConfigError."""
+    """Reads /etc/pihole, or an unpacked Teleporter archive. Raises ConfigError."""
     if folder.name in ("pihole.toml", "gravity.db"):
         folder = folder.parent
     if (folder / "etc/pihole/pihole.toml").exists():
@@ -119,7 +119,7 @@ def _take_names(taken: Takeover, settings: Settings) -> None:
 
 
 def _take_static_lease(taken: Takeover, line: str, domain: str) -> None:
-    """Its fields come in any order. The name is the word that is not a MAC address, a lease time or a keyword."""
+    """Takes over a static lease. Its fields come in any order, so its name is the word that is nothing else."""
     words = [word.strip("[]") for word in _fields(line)]
     others = r"\d+[smhdw]?|infinite|ignore|\w\w(-\w\w){5}"
     names = [word for word in words if re.fullmatch(r"[\w-]+", word) and not re.fullmatch(others, word)]
@@ -177,7 +177,7 @@ def _fields(line: str) -> list[str]:
 
 
 class Gravity:
-    """A client of Pi-hole may be in several groups, and ours in one. So each combination in use becomes a group."""
+    """Reads `gravity.db`. A client may be in several groups there, so each combination in use becomes one of ours."""
 
     def __init__(self, path: Path, taken: Takeover) -> None:
         self._path, self._taken = path, taken
@@ -254,11 +254,11 @@ class Gravity:
             self._taken.add_list(address, str(comment or ""), kind, bool(enabled), groups, copy if has_copy else None)
 
     def _downloaded(self, table: str, number: int) -> Iterator[str]:
-        """The table has a list's lines as plain names, or in the Adblock form that covers subdomains."""
+        """Yields a list's downloaded lines, as plain names or in the Adblock form that covers subdomains."""
         return (f"{line}\n" for (line,) in self._rows(f"SELECT domain FROM {table} WHERE adlist_id = ?", number))
 
     def _take_rules(self) -> None:
-        """In Pi-hole, what the user allows comes first, then what they deny by name, then the lists and patterns."""
+        """Takes over the rules. In Pi-hole, allowing comes first, then denying by name, then lists and patterns."""
         taken, members = self._taken, self._memberships("domainlist")
         rows = list(self._rows("SELECT id, type, trim(domain), enabled FROM domainlist ORDER BY id"))
         rewrites = any(kind == DENY_REGEX and enabled and ";reply=" in text for _, kind, text, enabled in rows)

@@ -22,19 +22,19 @@ from transports.endpoint import Endpoint
 
 CONSOLE_PORTS = range(8080, 8100)
 ROOM_FOR_RULES = MOST["rules"] // 2
-"""The other half stays free for the user."""
+"""The most imported rules that go into the store. The other half stays free for the user."""
 
 
 class Placed(NamedTuple):
     text: str
-    """Of the configuration file."""
+    """The text of the configuration file."""
     config: Config
     files: dict[Path, Lines]
     stored: Stored
 
 
 def place(taken: Takeover, file: Path, state_dir: str) -> Placed:
-    """Writes nothing. Raises ConfigError."""
+    """Decides what goes into each file and into the store, but writes nothing. Raises ConfigError."""
     default = _default_group(taken)
     rules = _rules(taken, default)
     keys = _service_keys(taken, state_dir)
@@ -129,7 +129,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _is_free(port: int) -> bool:
-    """The machine that ran the other program often runs more, and 8080 is a favourite."""
+    """Returns whether a port is free. The machine that ran the other program often has something on 8080."""
     with suppress(OSError), socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("0.0.0.0", port))
@@ -138,7 +138,7 @@ def _is_free(port: int) -> bool:
 
 
 def _toml(program: str, keys: dict[str, Any], groups: list[dict[str, Any]]) -> Iterator[str]:
-    """JSON writes strings, numbers, truth values and arrays as TOML does."""
+    """Yields the configuration file's lines. JSON spells strings, numbers, truth values and arrays as TOML does."""
     yield f"# Imported from {program}. The lists, rules, groups, devices, names and upstreams are in the settings"
     yield "# store, in state_dir. Change them in the console: `sheetbend console` prints the link."
     tables: dict[str, dict[str, Any]] = {}

@@ -23,7 +23,7 @@ from sheetbend.policy.table import RuleTable
 S = TypeVar("S", bound="Section")
 
 DEFAULT = EVERYONE
-"""Among the groups to which something applies, it stands for the clients that are in none."""
+"""The group name that stands for the clients that are in no group."""
 DEFAULT_GROUP = "default"
 """The group that takes in those clients, where they need something that others must not get."""
 
@@ -62,20 +62,20 @@ class FileList:
 class Takeover:
     program: str
     keys: dict[str, Any] = field(default_factory=dict)
-    """For the configuration file, by their dotted names."""
+    """The values for the configuration file, by their dotted keys."""
     hosts: list[str] = field(default_factory=lambda: ["0.0.0.0", "::"])
     port: int = 53
     encrypted: dict[str, int] = field(default_factory=dict)
     """The port of each encrypted transport, by scheme."""
     entries: dict[str, dict[str, Any]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
-    """For the store, by kind and key."""
+    """The entries for the settings store, by kind and key."""
     rules: dict[Rule, set[str]] = field(default_factory=dict)
-    """Each with the groups that it is for."""
+    """The rules, each with the groups that it is for."""
     copies: dict[str, Lines] = field(default_factory=dict)
     """What the other program last downloaded, by URL."""
     files: list[FileList] = field(default_factory=list)
     safe_search: bool = False
-    """For the clients that are in no group."""
+    """Whether the clients that are in no group get safe search."""
     left: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     _types: dict[str, set[str]] = field(default_factory=dict)
@@ -111,7 +111,7 @@ class Takeover:
         self.add("groups", f"the client {network}", **old.model_dump() | {"networks": (*old.networks, network)})
 
     def own_groups(self, groups: Collection[str]) -> list[str]:
-        """Leaves out the groups that get a list anyway, as one of the common lists."""
+        """Returns the groups that must name a list, which are those that do not inherit it as a common list."""
         inherit = [name for name, group in self.entries["groups"].items() if group.inherit and DEFAULT in groups]
         return sorted(set(groups).difference(inherit))
 
@@ -155,7 +155,7 @@ class Takeover:
             self.leave(what, error)
 
     def add_name(self, name: str, value: str) -> None:
-        """An alias cannot stand beside other records, so the first to come stays."""
+        """Adds a local name. An alias cannot stand beside other records, so the first to come stays."""
         what = f"the name {name} for {value}"
         try:
             entry = checked(LocalName, {"name": name, "value": value})
