@@ -75,7 +75,7 @@ class Filtering(Protection):
     rewrites_enabled: bool = True
 
 
-class Client(Protection):
+class AdGuardClient(Protection):
     name: str
     ids: Sequence[str] = ()
     filtering_enabled: bool = False
@@ -86,10 +86,10 @@ class Client(Protection):
 
 
 class Clients(Section):
-    persistent: Sequence[Client] = ()
+    persistent: Sequence[AdGuardClient] = ()
 
 
-class Dns(Section):
+class AdGuardDns(Section):
     bind_hosts: Sequence[str] = ()
     port: Port = 53
     upstream_dns: Sequence[str] = ()
@@ -110,7 +110,7 @@ class Dns(Section):
     ipset: Sequence[str] = ()
 
 
-class Filter(Section):
+class AdGuardFilter(Section):
     url: str
     name: str = ""
     enabled: bool = False
@@ -127,30 +127,30 @@ class Tls(Switch):
     private_key_path: str = ""
 
 
-class QueryLog(Section):
+class AdGuardQueryLog(Section):
     enabled: bool = True
     interval: str = "90d"
     ignored: Sequence[str] = ()
 
 
-class Settings(Section):
-    dns: Dns
+class AdGuardSettings(Section):
+    dns: AdGuardDns
     filtering: Filtering = Filtering()
-    filters: Sequence[Filter] = ()
-    whitelist_filters: Sequence[Filter] = ()
+    filters: Sequence[AdGuardFilter] = ()
+    whitelist_filters: Sequence[AdGuardFilter] = ()
     user_rules: Sequence[str] = ()
     clients: Annotated[
         Clients, BeforeValidator(lambda value: {"persistent": value} if isinstance(value, list) else value)
     ] = Clients()
     tls: Tls = Tls()
     dhcp: Switch = Switch()
-    querylog: QueryLog = QueryLog()
+    querylog: AdGuardQueryLog = AdGuardQueryLog()
 
 
 def read_adguard(file: Path) -> Takeover:
     """Reads AdGuard Home's YAML file, with its downloaded lists. Raises ConfigError."""
     file = file / "AdGuardHome.yaml" if file.is_dir() else file
-    taken, settings = Takeover("AdGuard Home"), read_section(Settings, _document(file), file)
+    taken, settings = Takeover("AdGuard Home"), read_section(AdGuardSettings, _document(file), file)
     filtered = _take_clients(taken, settings)
     _take_lists(taken, settings, filtered, file.absolute().parent)
     _take_rewrites(taken, settings.filtering)
@@ -172,7 +172,7 @@ def _document(file: Path) -> dict[str, Any]:
     return {"filtering": document["dns"]} | document  # that is where earlier versions have those keys
 
 
-def _take_clients(taken: Takeover, settings: Settings) -> set[str]:
+def _take_clients(taken: Takeover, settings: AdGuardSettings) -> set[str]:
     """Gives each client with settings of its own a group. Returns the groups to which the lists apply."""
     common = settings.filtering
     taken.safe_search = common.searches_safely
@@ -198,7 +198,7 @@ def _take_clients(taken: Takeover, settings: Settings) -> set[str]:
     return filtered
 
 
-def _take_device(taken: Takeover, client: Client, group: str) -> None:
+def _take_device(taken: Takeover, client: AdGuardClient, group: str) -> None:
     texts = [each.strip() for each in client.ids]
     mac = [
         each for each in texts if re.fullmatch(r"(?i)([\da-f]{2}[:-]){5}[\da-f]{2}|([\da-f]{4}\.){2}[\da-f]{4}", each)
@@ -252,7 +252,7 @@ def _seconds(duration: str) -> float:
     return sum(float(count) * UNITS[unit] for count, unit in re.findall(r"(\d{1,12}(?:\.\d+)?)(ms|[dhms])", duration))
 
 
-def _take_lists(taken: Takeover, settings: Settings, filtered: set[str], folder: Path) -> None:
+def _take_lists(taken: Takeover, settings: AdGuardSettings, filtered: set[str], folder: Path) -> None:
     for kind, filters in ("blocklist", settings.filters), ("allowlist", settings.whitelist_filters):
         for each in filters:
             # In a container, the file is in conf/ and the data in work/.
@@ -291,7 +291,7 @@ def _uncommented(lines: Sequence[str]) -> list[str]:
     return [line.strip() for line in lines if line.strip() and not line.strip().startswith("#")]
 
 
-def _take_upstreams(taken: Takeover, dns: Dns, folder: Path) -> None:
+def _take_upstreams(taken: Takeover, dns: AdGuardDns, folder: Path) -> None:
     """Takes over the upstreams. AdGuard Home leaves validation to them, and so do we here."""
     lines = read_text(folder / dns.upstream_dns_file).splitlines() if dns.upstream_dns_file else dns.upstream_dns
     fallback = _uncommented(dns.fallback_dns)
@@ -316,7 +316,7 @@ def _take_upstreams(taken: Takeover, dns: Dns, folder: Path) -> None:
         add_all(network, _uncommented(dns.local_ptr_upstreams))
 
 
-def _take_service(taken: Takeover, settings: Settings) -> None:
+def _take_service(taken: Takeover, settings: AdGuardSettings) -> None:
     dns, filtering, log = settings.dns, settings.filtering, settings.querylog
     taken.port = dns.port or 53
     if dns.bind_hosts and not {"0.0.0.0", "::"} & set(dns.bind_hosts):

@@ -34,7 +34,7 @@ class Domain(Section):
     name: str = "lan"
 
 
-class Dns(Section):
+class PiholeDns(Section):
     upstreams: Sequence[str] = ()
     hosts: Sequence[str] = ()
     host_record: str = Field("", alias="hostRecord")
@@ -65,8 +65,8 @@ class Database(Section):
     days: int = Field(default=91, alias="maxDBdays")
 
 
-class Settings(Section):
-    dns: Dns
+class PiholeSettings(Section):
+    dns: PiholeDns
     dhcp: Dhcp = Dhcp()
     misc: Misc = Misc()
     database: Database = Database()
@@ -83,7 +83,7 @@ def read_pihole(folder: Path) -> Takeover:
         if (folder / "setupVars.conf").exists():
             advice = "this is Pi-hole 5, so update it with `pihole -up` first"
         raise ConfigError(f"{folder} has no pihole.toml; {advice}")
-    taken, settings = Takeover("Pi-hole"), read_section(Settings, read_toml(file), file)
+    taken, settings = Takeover("Pi-hole"), read_section(PiholeSettings, read_toml(file), file)
     _take_names(taken, settings)
     _take_upstreams(taken, settings.dns)
     for line in filter(None, (line.strip() for line in settings.misc.dnsmasq_lines)):
@@ -95,7 +95,7 @@ def read_pihole(folder: Path) -> Takeover:
     return taken
 
 
-def _take_names(taken: Takeover, settings: Settings) -> None:
+def _take_names(taken: Takeover, settings: PiholeSettings) -> None:
     dns = settings.dns
     domain = dns.domain if isinstance(dns.domain, str) else dns.domain.name
     for line in dns.hosts:
@@ -141,7 +141,7 @@ def _take_dnsmasq_line(taken: Takeover, line: str) -> None:
         taken.leave(f"the dnsmasq line {line}", "only server=/ZONE/ADDRESS and address=/ZONE/ADDRESS are read")
 
 
-def _take_upstreams(taken: Takeover, dns: Dns) -> None:
+def _take_upstreams(taken: Takeover, dns: PiholeDns) -> None:
     for server in dns.upstreams:
         taken.add_upstream(".", server, dnssec=dns.dnssec, strategy="fastest")
     for line in dns.reverse_servers:
@@ -152,7 +152,7 @@ def _take_upstreams(taken: Takeover, dns: Dns) -> None:
             taken.add_upstream(zone, words[2], dnssec=False)
 
 
-def _take_service(taken: Takeover, settings: Settings) -> None:
+def _take_service(taken: Takeover, settings: PiholeSettings) -> None:
     dns, mode = settings.dns, settings.dns.blocking.mode.upper()
     taken.port = dns.port or 53
     taken.keys |= {"local.null_address": mode != "NXDOMAIN" and mode != "NX", "local.ttl": dns.block_ttl}
