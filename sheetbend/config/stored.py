@@ -152,7 +152,7 @@ class Rule(StoredEntry):
         if simple := re.fullmatch(r"(\|\|?)([\w.-]+)\^(\$important)?", self.pattern):
             return simple[2] + " (without its subdomains)" * (simple[1] == "|")
         if self.pattern:
-            return self.pattern
+            return self.pattern.removesuffix("$important")
         return SERVICES[self.service].title if self.service in SERVICES else self.name or self.service
 
     @property

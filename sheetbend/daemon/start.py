@@ -55,7 +55,10 @@ def _import_for_workers(config: Config) -> None:
     import_module("uvloop")
     import_listeners(config.listen)
     if config.user:
-        history, console = ["control.history.writer", "observe.history_recorder"], ["console.listener"]
+        history, console = (
+            ["control.history.writer", "observe.history_recorder"],
+            ["console.listener", "control.backup.restoring"],
+        )
         for module in history * bool(config.history.keep) + console * bool(config.admin.listen):
             import_module(f"sheetbend.{module}")
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
@@ -27,6 +28,15 @@ from sheetbend.policy.lists.sources import all_lists, digests_of
 SUMMARY = "restored a backup"
 CA_KEY = "ca-key.pem"
 NEW_CA = f"the server now has the backup's CA, and keeps its former one as {CA_KEY}.old"
+
+
+class Plan(NamedTuple):
+    config: Config
+    """The configuration that the server will run with."""
+    user_files: dict[Path, str]
+    """The archive's member for each place."""
+    absent: list[Path]
+    """The files that the configuration reads, and that will still be missing."""
 
 
 async def restore_running(archive: Archive, store: SettingsStore, load_files: Callable[[], Awaitable[None]]) -> Reply:
@@ -78,7 +88,7 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
     """
     try:
         with ExitStack() as held:
-            config, user_files = _plan(archive, file, held)
+            config, user_files, absent = _plan(archive, file, held)
             folder = config.state_dir
             owner = lock_stopped(config, held)
             old = store_file.read(folder, file)
@@ -108,6 +118,7 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
     except OSError as error:
         raise UserError(f"cannot restore {error.filename or 'the backup'}: {error.strerror}") from None
     notes += [f"wrote {path}" for path in missing]
+    notes += [f"the configuration needs {path}, which is neither here nor in the backup" for path in absent]
     if archive.config_name and not file:
         notes.append("the backup has a configuration file too; to get it, run this again with --config FILE")
     if config.middleware and missing:
@@ -117,16 +128,13 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
     return folder, notes
 
 
-def _plan(archive: Archive, file: Path | None, held: ExitStack) -> tuple[Config, dict[Path, str]]:
-    """Returns the configuration that the server will run with, and the place of each of the user's files.
-
-    The archive never chooses a place by itself: a file goes only where that configuration reads one, in its folder.
-    """
+def _plan(archive: Archive, file: Path | None, held: ExitStack) -> Plan:
+    """The archive never chooses a place itself: a file goes only where the configuration reads one, in its folder."""
     saved = {name: CONFIG + name for name in archive.below(CONFIG) if name != archive.config_name}
     if not file:
         if archive.config_name and _names_state_dir(archive) and "SHEETBEND_STATE_DIR" not in os.environ:
             raise UserError("the backup is of a server with its own state_dir; give its configuration with --config")
-        return load_file(None), {}
+        return Plan(load_file(None), {}, [])
     folder = file.absolute().parent
     readable = file
     if archive.config_name and not os.path.lexists(file):
@@ -137,7 +145,8 @@ def _plan(archive: Archive, file: Path | None, held: ExitStack) -> tuple[Config,
                 make_folder((trial / name).parent)
                 (trial / name).write_bytes(archive.read(member))
     config, top = load_file(readable), readable.absolute().parent
-    wanted = {os.path.relpath(path, top) for path in named_files(config)}
+    named = [folder / path.relative_to(top) if path.is_relative_to(top) else path for path in named_files(config)]
+    wanted = {os.path.relpath(path, folder) for path in named}
     if readable != file:
         wanted |= {os.path.relpath(origin.source, top) for origin in config._origins}
         config = config.model_copy(update={"state_dir": _agreed_state_dir(config.state_dir, top, file)})
@@ -145,7 +154,8 @@ def _plan(archive: Archive, file: Path | None, held: ExitStack) -> tuple[Config,
     for path in places:
         if not os.path.lexists(path):
             _refuse_links(path.parent, folder)
-    return config, places | ({file.absolute(): CONFIG + archive.config_name} if archive.config_name else {})
+    places |= {file.absolute(): CONFIG + archive.config_name} if archive.config_name else {}
+    return Plan(config, places, [path for path in named if path not in places and not os.path.lexists(path)])
 
 
 def _names_state_dir(archive: Archive) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -152,6 +153,21 @@ def test_only_files_that_the_configuration_reads_are_written_and_never_through_a
     assert main(words) == 0
     assert {path.name for path in folder.iterdir()} == {"a.toml", "own", "state"}
     assert not any(elsewhere.iterdir())
+
+
+def test_a_lost_folder_comes_back_with_absolute_paths_and_what_lay_outside_is_named(tmp_path, capsys):
+    (folder := tmp_path / "dns").mkdir()
+    for path in (folder / "hosts", tmp_path / "hosts"):
+        path.write_text("192.168.1.5 nas.lan\n")
+    config, backup = folder / "a.toml", tmp_path / "home.zip"
+    config.write_text(f'state_dir = "{folder}/state"\nlocal.hosts = ["{folder}/hosts", "{tmp_path}/hosts"]')
+    assert main(["backup", str(backup), "--config", str(config)]) == 0
+    assert f"{tmp_path}/hosts is not saved" in capsys.readouterr().out
+    shutil.rmtree(folder)
+    (tmp_path / "hosts").unlink()
+    assert main(["restore", str(backup), "--config", str(config)]) == 0
+    assert re.findall(r"needs (\S+),", capsys.readouterr().out) == [f"{tmp_path}/hosts"]
+    assert (folder / "hosts").read_text() == "192.168.1.5 nas.lan\n"
 
 
 async def test_the_console_moves_settings_and_keys_but_no_file_of_the_users(tmp_path, upstream):
