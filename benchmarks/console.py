@@ -16,7 +16,7 @@ import dns.query
 import psutil
 
 from sheetbend.config import store_file
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.config.stored import Device, Group, Rule, Stored
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
 from tests.support.programs import free_port
@@ -83,7 +83,7 @@ def prepare(folder: Path, rows: int, names: int) -> None:
     rules = (Rule(name=f"rule-{number}.example", action="block") for number in range(200))
     (state / store_file.FILE).write_bytes(store_file.dump(Stored(groups=groups).but(devices=devices, rules=rules)))
     blocks, began = rows // BLOCK + 1, time.time() - DAYS * 86400
-    with closing(sqlite3.connect(state / FILE)) as db, db:
+    with closing(sqlite3.connect(state / HISTORY_FILE)) as db, db:
         db.executescript(f"PRAGMA synchronous = OFF; {SCHEMA} {FIRST_BLOCK}")
         db.execute("UPDATE queries SET time = ?", [began])
         db.execute(DIGEST, {"block": 0})

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.tools import dnsperf, write_questions
 from benchmarks.traffic import zipf
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.control_socket import call
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
 from sheetbend.control.history.search import Filter, search
@@ -86,13 +86,15 @@ async def _cost(server: Any, questions: Path) -> float:
 
 
 def measure_searching(folder: Path, rows: int) -> None:
-    if not (folder / FILE).exists():
-        with closing(sqlite3.connect(folder / FILE)) as db, db:
+    if not (folder / HISTORY_FILE).exists():
+        with closing(sqlite3.connect(folder / HISTORY_FILE)) as db, db:
             db.executescript(SCHEMA)
             db.execute(FILL, {"rows": rows})
             db.execute(FILL_CONTEXTS, {"rows": rows})
             db.executemany(DIGEST, ({"block": block} for block in range(rows // BLOCK)))
-    print(f"{search(folder, Filter(), 1)[0]['id']:,} rows take {(folder / FILE).stat().st_size / 2**20:.0f} MiB")
+    print(
+        f"{search(folder, Filter(), 1)[0]['id']:,} rows take {(folder / HISTORY_FILE).stat().st_size / 2**20:.0f} MiB"
+    )
     for title, wanted in SEARCHES.items():
         wall, cpu = time.monotonic(), time.process_time()
         found = len(search(folder, wanted, PAGE))

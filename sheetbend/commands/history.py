@@ -12,8 +12,7 @@ from typing import Any
 
 from resolver.verdict import Kind
 from sheetbend.base.errors import UserError
-from sheetbend.config.history import FILE
-from sheetbend.config.state_dir import state_dir_of
+from sheetbend.config.state_dir import HISTORY_FILE, state_dir_of
 from sheetbend.control.control_socket import NoServerError, add_config_flag, call
 from sheetbend.control.history import schema
 from sheetbend.control.history.search import PAGE, Filter, parse_filter, search
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             print("sheetbend: the history is off; set keep in [history], or serve with --console", file=sys.stderr)
     except NoServerError:
-        if not (folder / FILE).exists():
+        if not (folder / HISTORY_FILE).exists():
             raise
     if args.follow:
         _follow(folder, wanted, limit, args.json, lambda: _catch_up(args.config))
@@ -74,7 +73,7 @@ def _erase(config: Path | None, folder: Path) -> None:
     try:
         call(config, "erase_history")
     except NoServerError:
-        if not (folder / FILE).exists():
+        if not (folder / HISTORY_FILE).exists():
             raise
         schema.erase(folder)
     print("erased the history")

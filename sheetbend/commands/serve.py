@@ -1,6 +1,7 @@
 """`sheetbend serve`."""
 
 import argparse
+import gc
 import signal
 from pathlib import Path
 
@@ -36,9 +37,12 @@ def run(args: argparse.Namespace) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _exit)
+    gc.disable()  # imports leave next to no garbage, and searching for it takes a sixth of their time
     from sheetbend.config.load import load_file
     from sheetbend.daemon.start import serve
 
+    gc.freeze()
+    gc.enable()
     path = args.config and args.config.absolute()
     flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
     serve(path, lambda: load_file(path, console=args.console, **flags), show_token=args.console)

@@ -8,9 +8,6 @@ from boundary.settings import Settings
 from sheetbend.config.fields import ConfigPath, ServerUrl, text
 from transports.endpoint import Endpoint
 
-FILE = "history.sqlite"
-"""The name of the history's database in the state directory."""
-
 
 def _router(server: Endpoint) -> Endpoint:
     if server.scheme != "udp" or not server.numeric:

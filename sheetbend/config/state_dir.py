@@ -22,6 +22,7 @@ SERVICE_UNIT = Path("/etc/systemd/system/sheetbend.service")
 USUAL_HOME = "~/.local/state"
 MEMORY = Path("/dev/shm")
 SERVERS = "servers"
+HISTORY_FILE = "history.sqlite"
 LONGEST_START = 3600
 """Seconds. An older note whose server does not answer was left by a crash."""
 

@@ -15,24 +15,24 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import own_ca_file
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
 RETRANSMIT = 1.5
 RECONNECTIONS = 2
 
 
-def trust_for(server: Endpoint, ca_file: Path | None) -> Trust:
+def trust_for(server: Endpoint, ca_file: Path | None) -> CertificateTrust:
     """Returns the CAs to trust. A server on this machine may well be ours, so our own CA counts for it too."""
     if ca_file:
-        return Trust(read_ca_file(ca_file))
+        return CertificateTrust(read_ca_file(ca_file))
     local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
     if server.encrypted and local and (ours := own_ca_file()):
-        return Trust(read_ca_file(ours), system_too=True)
-    return Trust()
+        return CertificateTrust(read_ca_file(ours), system_too=True)
+    return CertificateTrust()
 
 
-async def ask_server(server: Endpoint, trust: Trust, key: Key, query: bytes, seconds: float) -> bytes:
+async def ask_server(server: Endpoint, trust: CertificateTrust, key: Key, query: bytes, seconds: float) -> bytes:
     """Sends the query and returns the reply. Raises UserError if none comes."""
     exchange_at = exchanges_with(server, trust)
     if server.numeric:

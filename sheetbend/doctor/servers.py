@@ -30,7 +30,7 @@ from sheetbend.node.wiring.resolution import build_resolver
 from sheetbend.node.wiring.root_data import ROOT_HINTS
 from sheetbend.node.wiring.specs import Specs
 from sheetbend.node.wiring.upstreams import build_forwarders
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
 SECONDS = 4
@@ -161,7 +161,7 @@ async def _ask(server: Endpoint, zone: bytes, flags: int = 0, seconds: float = S
     """Returns the reply about the zone's SOA record, or why there is none."""
     key = make_key(zone, RdataType.SOA)
     try:
-        reply = await ask_server(server, Trust(), key, write_query(key, flags, dnssec_ok=False), seconds)
+        reply = await ask_server(server, CertificateTrust(), key, write_query(key, flags, dnssec_ok=False), seconds)
     except UserError as error:
         return str(error)
     return dns.message.from_wire(reply, question_only=True, continue_on_error=True)

@@ -14,7 +14,7 @@ from boundary.exchange import Accept, Exchange, Outcome, Repeat
 from boundary.session import TIMER_RESOLUTION
 from sheetbend.node.wiring.environment import SYSTEM
 from transports.client.ports import SWEEP
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
 
@@ -48,7 +48,9 @@ class UpstreamRequests:
     def _dial(self, address: str, port: int, *, stream: bool = False) -> Exchange:
         return _Counted(SYSTEM.dial(address, port, stream=stream), self)
 
-    def _exchanges_with(self, server: Endpoint, trust: Trust, limits: Counter[str] | None) -> Callable[[str], Exchange]:
+    def _exchanges_with(
+        self, server: Endpoint, trust: CertificateTrust, limits: Counter[str] | None
+    ) -> Callable[[str], Exchange]:
         exchange_at = SYSTEM.exchanges_with(server, trust, limits)
         return lambda address: _Counted(exchange_at(address), self)
 

@@ -72,7 +72,8 @@ def test_the_dns_parameter_is_base64url_with_or_without_padding(wire, spell, bef
     target = f"/dns-query?{before}dns={spell(urlsafe_b64encode(wire).decode())}&after".encode()
     headers = [(b":method", b"GET"), (b":path", target)]
     assert (
-        doh.Request(headers, Client("::1", "https"), parse_server("https://h"), Frontend(gate=None)).message() == wire
+        doh.DohRequest(headers, Client("::1", "https"), parse_server("https://h"), Frontend(gate=None)).message()
+        == wire
     )
 
 

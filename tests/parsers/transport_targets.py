@@ -191,10 +191,10 @@ def doh_request(data):
     headers = list(zip((b":method", b":path", b"content-length", b"content-type"), values, strict=True))
     frontend = Frontend(gate=None, doh_groups=frozenset({"kids"}))
     try:
-        request = doh.Request(headers, Client("192.0.2.1", "https"), parse_server("https://h"), frontend)
+        request = doh.DohRequest(headers, Client("192.0.2.1", "https"), parse_server("https://h"), frontend)
         request.add(body)
         assert framing.is_query(request.message()) and request.client.path in ("/dns-query", "/dns-query/kids")
-    except doh.Refusal as refusal:
+    except doh.HttpRefusal as refusal:
         assert refusal.status in (400, 404, 405, 413, 415)
 
 
@@ -230,7 +230,7 @@ def forwarded_headers(data):
 
 @target(encode_frame(FrameType.HEADERS, Encoder().encode(0, POST)[1]) + b"\x21\0" + encode_frame(FrameType.DATA, QUERY))
 def http3_request(data):
-    with suppress(doh.Refusal, ProtocolViolation):
+    with suppress(doh.HttpRefusal, ProtocolViolation):
         head, body = http3._split(data)
         assert len(head) + len(body) < len(data)
         assert b":method" in dict(http3._decode(head, 16384))

@@ -23,7 +23,7 @@ from boundary.exchange import Cause, Failure
 from boundary.waiting import Alarm
 from transports.client.connection import IN_FLIGHT, ConnectionOwner, UpstreamConnection
 from transports.client.sockets import connected_socket, from_error
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.quic_engine import QuicClientEngine
 
 KEEP_ALIVE = 0.4
@@ -37,7 +37,7 @@ logging.getLogger("quic").setLevel(logging.ERROR)
 class QuicPeer:
     """What the connections to one server share: aioquic's settings, the check of its certificate, and a ticket."""
 
-    def __init__(self, name: str, port: int, trust: Trust, alpn: str) -> None:
+    def __init__(self, name: str, port: int, trust: CertificateTrust, alpn: str) -> None:
         self.port = port
         self.ticket: SessionTicket | None = None
         # aioquic checks that the server holds the certificate's key, and `verify` checks the certificate.

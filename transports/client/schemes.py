@@ -9,12 +9,14 @@ from transports.client.multiplex import Multiplexer
 from transports.client.plain import UdpExchange
 from transports.client.tcp import TcpConnection, tcp_exchange
 from transports.client.tls import TlsPeer
-from transports.client.trust import Trust, expected_name
+from transports.client.trust import CertificateTrust, expected_name
 from transports.doq import ALPN
 from transports.endpoint import Endpoint
 
 
-def exchanges_with(server: Endpoint, trust: Trust, limits: Counter[str] | None = None) -> Callable[[str], Exchange]:
+def exchanges_with(
+    server: Endpoint, trust: CertificateTrust, limits: Counter[str] | None = None
+) -> Callable[[str], Exchange]:
     """Makes an exchange for an address of the server's host.
 
     That needs no running loop, and opens nothing before the first request.
@@ -25,7 +27,9 @@ def exchanges_with(server: Endpoint, trust: Trust, limits: Counter[str] | None =
     return lambda address: Multiplexer(connect(address), encrypted=server.encrypted, limits=limits)
 
 
-def _connector(server: Endpoint, trust: Trust) -> Callable[[str], Callable[[Multiplexer], UpstreamConnection]]:
+def _connector(
+    server: Endpoint, trust: CertificateTrust
+) -> Callable[[str], Callable[[Multiplexer], UpstreamConnection]]:
     name = expected_name(server)
     if server.scheme in ("tcp", "tls"):
         tls = TlsPeer(name, trust, "dot") if server.encrypted else None

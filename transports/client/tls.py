@@ -7,7 +7,7 @@ from contextlib import suppress
 from cryptography import x509
 
 from boundary.exchange import Cause, Failure
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 
 _LOOKS = 3
 """For a ticket. TLS 1.3 sends it after the handshake, and data may overtake it."""
@@ -16,7 +16,7 @@ _LOOKS = 3
 class TlsPeer:
     """The TLS settings and the resumable session that all connections to one server share."""
 
-    def __init__(self, name: str, trust: Trust, *alpn: str) -> None:
+    def __init__(self, name: str, trust: CertificateTrust, *alpn: str) -> None:
         self.name = name
         self.trust = trust
         self.context = trust.context(*alpn)

@@ -16,7 +16,7 @@ from transports.endpoint import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
-class Trust:
+class CertificateTrust:
     """The certificate authorities and key pins by which an upstream's certificate is judged."""
 
     authorities: str | None = None

@@ -17,7 +17,7 @@ from transports.client.connection import ConnectionOwner
 from transports.client.doq import DoqConnection
 from transports.client.http3 import Http3Connection
 from transports.client.quic import QuicClient, QuicPeer
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 
 GROUPS = {
     "X25519MLKEM768": Group.X25519MLKEM768,
@@ -34,7 +34,7 @@ class QuicServer(QuicPeer):
     def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
         self.verifier = CertificateCheck(target)
         self.tickets = Tickets[SessionTicket](resume)
-        super().__init__(self.verifier.name, target.endpoint.port, Trust(""), alpn)
+        super().__init__(self.verifier.name, target.endpoint.port, CertificateTrust(""), alpn)
         self.configuration.idle_timeout = max(60, 2 * target.timeout)
         self.groups = [GROUPS[name.lstrip("*")] for name in target.groups.split(":")]
 

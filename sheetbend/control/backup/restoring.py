@@ -12,11 +12,11 @@ from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.files import make_folder, replacing, sync_folder
 from sheetbend.base.threads import in_thread
-from sheetbend.config import history, store_file
+from sheetbend.config import store_file
 from sheetbend.config.load import load_file
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.state_dir import HISTORY_FILE, default_state_dir
 from sheetbend.control.backup.archive import CONFIG, KEYS, LIST_COPIES, STATE, Archive
 from sheetbend.control.backup.saving import named_files
 from sheetbend.control.settings import edits
@@ -204,7 +204,7 @@ def _unpack(archive: Archive, member: str, data: bytes | None, path: Path, owner
 
 def _companions(path: Path) -> list[Path]:
     """Returns the files that describe the old content of this one, and would spoil the new."""
-    if path.name == history.FILE:
+    if path.name == HISTORY_FILE:
         return [Path(f"{path}-{ending}") for ending in ("journal", "wal", "shm")]
     return [digests_of(path)] * (path.parent.name == "lists")
 

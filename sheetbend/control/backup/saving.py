@@ -18,10 +18,10 @@ from pydantic import BaseModel
 from sheetbend.base.errors import UserError
 from sheetbend.base.files import is_owners_alone
 from sheetbend.base.version import VERSION
-from sheetbend.config import history, store_file
+from sheetbend.config import store_file
 from sheetbend.config.document import Document
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import stand_in_for
+from sheetbend.config.state_dir import HISTORY_FILE, stand_in_for
 from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import CONFIG, FORMAT, MANIFEST, STATE, largest_size
 from sheetbend.policy.lists.sources import digest_of, is_whole
@@ -53,7 +53,7 @@ class Backup:
         """Adds the settings, the keys, the token and the lists' copies. It follows no symbolic link."""
         self._zip.writestr(STATE + store_file.FILE, store_file.dump(stored.but(changes=())))
         for name, path in state_files(folder).items():
-            if name in (store_file.FILE, history.FILE) or largest_size(STATE + name) < 0:
+            if name in (store_file.FILE, HISTORY_FILE) or largest_size(STATE + name) < 0:
                 continue
             if path.resolve() != path:
                 self.notes.append(f"{folder / name} is not saved, since it is behind a symbolic link")
@@ -62,14 +62,14 @@ class Backup:
 
     def add_history(self, folder: Path, scratch: Path) -> None:
         """Adds the history. SQLite makes a consistent copy of it, in `scratch`, while the server goes on writing."""
-        if (path := folder.resolve() / history.FILE).is_file() and not path.is_symlink():
+        if (path := folder.resolve() / HISTORY_FILE).is_file() and not path.is_symlink():
             try:
                 with (
                     tempfile.TemporaryDirectory(dir=scratch, prefix=".sheetbend-") as place,
                     closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as database,
                 ):
-                    database.execute("VACUUM INTO ?", [str(copy := Path(place, history.FILE))])
-                    self._add(STATE + history.FILE, copy)
+                    database.execute("VACUUM INTO ?", [str(copy := Path(place, HISTORY_FILE))])
+                    self._add(STATE + HISTORY_FILE, copy)
             except sqlite3.Error as error:
                 self.notes.append(f"the history is not saved: {error}")
 

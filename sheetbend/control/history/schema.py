@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 
 VERSION = 1
 """The file's `user_version`."""
@@ -51,13 +51,13 @@ GROUP BY client, client_name, verdict
 
 
 def set_aside_files(state_dir: Path) -> list[Path]:
-    return list(state_dir.glob(f"{FILE}*{durable.SUFFIX}"))
+    return list(state_dir.glob(f"{HISTORY_FILE}*{durable.SUFFIX}"))
 
 
 def erase(state_dir: Path) -> None:
     """Removes the history, with its journal and any damaged file that was set aside. Raises UserError."""
     try:
-        for path in (state_dir / FILE, state_dir / f"{FILE}-journal", *set_aside_files(state_dir)):
+        for path in (state_dir / HISTORY_FILE, state_dir / f"{HISTORY_FILE}-journal", *set_aside_files(state_dir)):
             path.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"cannot erase {error.filename}: {error.strerror}") from None

@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 from resolver.verdict import Kind
 from sheetbend.base.durations import parse_duration
 from sheetbend.base.errors import UserError
-from sheetbend.config.fields import host_of, parse_name
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.history.schema import BLOCK, VERSION
 from sheetbend.observe.history_rows import Context
 from transports.endpoint import is_address
@@ -67,9 +66,13 @@ def parse_filter(
 
 def _as_kept(text: str) -> str:
     """A part of a name, or a pasted URL's host, as the rows spell it. With a backslash it is taken to be so already."""
-    text = host_of(text) if "://" in text or re.match(r"[\w.-]+\.\w+[/?#:]", text) else text
-    with suppress(ValueError):
-        text = text if text.isascii() else parse_name(text).to_text(omit_final_dot=True)
+    is_url = "://" in text or re.match(r"[\w.-]+\.\w+[/?#:]", text)
+    if is_url or not text.isascii():
+        from sheetbend.config.fields import host_of, parse_name  # pydantic would double the time of a search
+
+        text = host_of(text) if is_url else text
+        with suppress(ValueError):
+            text = text if text.isascii() else parse_name(text).to_text(omit_final_dot=True)
     text = text if "\\" in text else re.sub(r'["();@$]', r"\\\g<0>", text)
     return re.sub(r"[\0- \x7f]", lambda found: f"\\{ord(found[0]):03}", text).lower()
 
@@ -216,7 +219,7 @@ def _ids_since(db: sqlite3.Connection, since: float) -> range:
 @contextmanager
 def _reading(state_dir: Path) -> Iterator[sqlite3.Connection | None]:
     """None if there is no history. It is not read-only, since it may have to undo a write that a crash cut short."""
-    path = state_dir / FILE
+    path = state_dir / HISTORY_FILE
     try:
         if not path.exists():
             yield None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.node.wiring.components import Components
 from sheetbend.observe.records import HistoryRows
@@ -30,7 +30,7 @@ class History:
         """Starts or stops the writer. Only `keep = 0` erases the file; without `keep`, old rows expire as planned."""
         config = components.config
         self._keep = config.history.keep or 0
-        exists = any(config.state_dir.glob(f"{FILE}*"))
+        exists = any(config.state_dir.glob(f"{HISTORY_FILE}*"))
         if self._keep or (exists and config.history.keep is None):
             from sheetbend.control.history.writer import HistoryWriter
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
-from sheetbend.config.history import FILE
+from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.history import schema
 from sheetbend.control.history.clients import ClientNames
@@ -120,8 +120,8 @@ class HistoryWriter:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in DAMAGED:
                     raise
                 self._close_store()
-                durable.set_aside(self._state_dir / FILE, str(error))
-                (self._state_dir / f"{FILE}-journal").unlink(missing_ok=True)
+                durable.set_aside(self._state_dir / HISTORY_FILE, str(error))
+                (self._state_dir / f"{HISTORY_FILE}-journal").unlink(missing_ok=True)
                 self._append(kept)
         except (sqlite3.Error, OSError, UserError, UnicodeError) as error:  # a list's path need not be UTF-8
             self._close_store()
@@ -135,7 +135,7 @@ class HistoryWriter:
 
     def _append(self, batch: RowBatch) -> None:
         """Expires old rows if that is due, which may make room on a full disk, and then adds the batch."""
-        settings, path = self._settings, self._state_dir / FILE
+        settings, path = self._settings, self._state_dir / HISTORY_FILE
         if due := time.monotonic() >= self._expire_at:
             self._expire_at = time.monotonic() + min(EXPIRE_SECONDS, (settings.keep or math.inf) / 2)
             self._expire_set_aside()

@@ -8,7 +8,7 @@ from random import Random, SystemRandom
 
 from boundary.exchange import Dial, Exchange
 from transports.client import plain, schemes
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
 
@@ -19,7 +19,9 @@ class Environment:
     """The source of randomness. The system's has no state, so forked workers do not choose alike."""
     dial: Dial = plain.dial
     """Reaches authoritative servers."""
-    exchanges_with: Callable[[Endpoint, Trust, Counter[str] | None], Callable[[str], Exchange]] = schemes.exchanges_with
+    exchanges_with: Callable[[Endpoint, CertificateTrust, Counter[str] | None], Callable[[str], Exchange]] = (
+        schemes.exchanges_with
+    )
     """Reaches a forwarder's upstream, at any of its addresses."""
 
 

@@ -20,7 +20,7 @@ from sheetbend.config.fields import parse_name
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
 from sheetbend.node.wiring.environment import SYSTEM, Environment
 from transports.client.addresses import NamedExchange
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class ForwarderSpec(NamedTuple):
     """All that one zone's forwarder is built from."""
 
     settings: ForwardZone
-    trust: Trust
+    trust: CertificateTrust
 
 
 class _Built(NamedTuple):
@@ -83,7 +83,7 @@ def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
         if settings.zone in specs:
             raise ConfigError(f"forward: the zone {settings.zone} is given twice")
         _refuse_ourselves(settings, config.listen)
-        trust = Trust(read_ca_file(settings.ca_file) if settings.ca_file else None, settings.pins)
+        trust = CertificateTrust(read_ca_file(settings.ca_file) if settings.ca_file else None, settings.pins)
         specs[settings.zone] = ForwarderSpec(settings, trust)
     return tuple(specs.values())
 

@@ -28,7 +28,7 @@ from tests.support.scripted import Call, Identity, Scripted, until
 from tests.support.upstream import address_of, standard_reply
 from transports.client import multiplex
 from transports.client.schemes import exchanges_with
-from transports.client.trust import Trust, pin_of
+from transports.client.trust import CertificateTrust, pin_of
 from transports.endpoint import parse_server
 
 ENCRYPTED = ["tls", "https", "quic", "h3"]
@@ -60,7 +60,7 @@ def exchange_for(url, trust):
 @asynccontextmanager
 async def forwarding(scheme, identity, suffix="", **options):
     async with Scripted(scheme, identity, **options) as server:
-        exchange = exchange_for(server.url + suffix, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url + suffix, CertificateTrust(identity.ca_file.read_text()))
         forwarder = Forwarder({"first": exchange}, streams=["first"])
         try:
             yield server, forwarder
@@ -130,7 +130,7 @@ async def test_more_requests_than_a_connection_takes_are_spread(scheme, identity
     # The HTTP/2 server allows 100 streams, and aioquic 128. This fails if aioquic's private field for that changes.
     count = {"tls": multiplex.IN_FLIGHT, "https": 100}.get(scheme, 128) + 10
     async with Scripted(scheme, identity, h2_settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         server.script = lambda call: None
         work = asyncio.gather(*(once(exchange) for _ in range(count)))
         await until(lambda: len(server.calls) == count)
@@ -166,7 +166,7 @@ async def test_requests_outlive_their_connection(scheme, ending, identity):
 @pytest.mark.parametrize("scheme", ENCRYPTED)
 async def test_a_reply_and_the_end_arrive_together_while_the_next_request_is_made(scheme, identity):
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         server.script = lambda call: (call.answer(), call.link.hang_up())
         wire, outcomes = dns.message.make_query("a.example", "A").to_wire(), []
         exchange.send(wire, far(), bool, lambda _: exchange.send(wire, far(), bool, outcomes.append))
@@ -221,7 +221,7 @@ async def test_a_silent_connection_is_replaced(scheme, identity, monkeypatch):
 
 async def test_quic_is_kept_alive_past_a_short_idle_timeout(identity):
     async with forwarding("quic", identity, idle_timeout=1) as (server, _):
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         server.script = lambda call: asyncio.get_running_loop().call_later(1.5, call.answer)
         for _ in range(5):  # a machine that stalls for a second does end the connection
             if isinstance(outcome := await once(exchange), bytes):
@@ -233,7 +233,7 @@ async def test_quic_is_kept_alive_past_a_short_idle_timeout(identity):
 @pytest.mark.parametrize("scheme", ALL)
 async def test_a_timeout_leaves_the_connection_usable(scheme, identity):
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         await once(exchange)
         server.script = lambda call: None
         assert await once(exchange, 0.05) == Failure(Cause.TIMEOUT)
@@ -259,7 +259,7 @@ async def test_close_waits_for_requests_and_leaves_nothing(scheme, identity):
 
 @pytest.mark.parametrize("scheme", ALL)
 async def test_a_closed_port_fails_at_once(scheme, identity):
-    exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", Trust(identity.ca_file.read_text()))
+    exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", CertificateTrust(identity.ca_file.read_text()))
     assert await once(exchange) == Failure(Cause.UNREACHABLE, "Connection refused")
 
 
@@ -268,10 +268,10 @@ async def test_a_closed_port_fails_at_once(scheme, identity):
 async def test_no_query_goes_to_a_server_that_is_not_verified(scheme, fault, identity, tmp_path):
     other = Identity(tmp_path, days_left=-1)
     trust = {
-        "system": Trust(),
-        "name": Trust(identity.ca_file.read_text()),
-        "pin": Trust(identity.ca_file.read_text(), (pin_of(other.certificate),)),
-    }.get(fault, Trust(other.ca_file.read_text()))
+        "system": CertificateTrust(),
+        "name": CertificateTrust(identity.ca_file.read_text()),
+        "pin": CertificateTrust(identity.ca_file.read_text(), (pin_of(other.certificate),)),
+    }.get(fault, CertificateTrust(other.ca_file.read_text()))
     async with Scripted(scheme, other if fault == "expired" else identity) as server:
         exchange = exchange_for(server.url + "#other.example" * (fault == "name"), trust)
         for _ in range(2):  # the second must not slip through on a resumed session
@@ -289,7 +289,7 @@ async def test_a_self_signed_certificate_that_is_marked_as_a_ca_can_be_trusted(s
     certificate = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, SHA256())
     identity.cert_file.write_bytes(certificate.public_bytes(Encoding.PEM))
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url + "#dns.example", Trust(identity.cert_file.read_text()))
+        exchange = exchange_for(server.url + "#dns.example", CertificateTrust(identity.cert_file.read_text()))
         assert isinstance(await once(exchange), bytes)
         exchange.close()
 
@@ -298,7 +298,7 @@ async def test_a_self_signed_certificate_that_is_marked_as_a_ca_can_be_trusted(s
 async def test_the_system_store_a_name_and_a_pin(scheme, identity, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(identity.ca_file))
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url + "#dns.example", Trust(pins=(pin_of(identity.certificate),)))
+        exchange = exchange_for(server.url + "#dns.example", CertificateTrust(pins=(pin_of(identity.certificate),)))
         exchange.close()
         for _ in range(2):
             assert isinstance(await once(exchange), bytes)
@@ -323,7 +323,7 @@ async def test_the_answer_to_another_question_is_not_taken(scheme, identity):
             call.answer()
 
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         server.script = script
         outcome = await once(exchange)
         exchange.close()
@@ -347,7 +347,9 @@ async def test_a_pin_of_an_authority_counts_only_in_the_verified_chain(scheme, t
     async with Scripted(scheme, own) as server:
         for pinned in own, other:
             pin = pin_of(x509.load_pem_x509_certificate(pinned.ca_file.read_bytes()))
-            exchange = exchange_for(server.url, Trust(own.ca_file.read_text() + other.ca_file.read_text(), (pin,)))
+            exchange = exchange_for(
+                server.url, CertificateTrust(own.ca_file.read_text() + other.ca_file.read_text(), (pin,))
+            )
             exchange.close()
             for _ in range(2):
                 outcome = await once(exchange)
@@ -366,7 +368,7 @@ async def test_the_age_of_a_response_travels_with_the_reply(scheme, identity):
         engine.send_data(call.stream, standard_reply(call.query).to_wire(), end_stream=True)
 
     async with Scripted(scheme, identity) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         server.script = script
         replies = [await once(exchange) for _ in ages]
         exchange.close()
@@ -378,7 +380,7 @@ async def test_the_age_of_a_response_travels_with_the_reply(scheme, identity):
 async def test_requests_that_time_out_give_their_streams_back(scheme, identity, monkeypatch):
     monkeypatch.setattr(multiplex, "CONNECTIONS", 1)
     async with Scripted(scheme, identity, h2_settings={SettingCodes.MAX_CONCURRENT_STREAMS: 100}) as server:
-        exchange = exchange_for(server.url, Trust(identity.ca_file.read_text()))
+        exchange = exchange_for(server.url, CertificateTrust(identity.ca_file.read_text()))
         await once(exchange)
         capacity = exchange.capacity
         assert capacity == (99 if scheme == "http" else 126)
@@ -410,7 +412,7 @@ def descriptors_left(count):
 @pytest.mark.parametrize("scheme", ["udp", *ALL])
 def test_no_descriptor_for_a_socket_is_our_own_lack(scheme, loop, caplog):
     async def main():
-        exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", Trust())
+        exchange = exchange_for(f"{scheme}://127.0.0.1:{free_port()}", CertificateTrust())
         dns.message.make_query("a.example", "A").to_wire()  # it imports as it goes
         with descriptors_left(0):
             return await once(exchange)
@@ -424,7 +426,7 @@ def test_no_descriptor_for_a_socket_is_our_own_lack(scheme, loop, caplog):
 async def test_no_descriptor_for_the_system_store_is_our_own_lack(scheme, identity, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(identity.ca_file))
     async with Scripted(scheme, identity) as server:
-        exchange, other = (exchange_for(server.url, Trust()) for _ in range(2))
+        exchange, other = (exchange_for(server.url, CertificateTrust()) for _ in range(2))
         await once(other)
         with descriptors_left(1):
             assert await once(exchange) == Failure(Cause.EXHAUSTED, "Too many open files")
@@ -440,7 +442,7 @@ async def test_a_malformed_http2_response_fails_its_request_alone(block, identit
         call.link.write(DataFrame(call.stream, standard_reply(call.query).to_wire(), flags=["END_STREAM"]).serialize())
 
     async with Scripted("http", identity) as server:
-        exchange = exchange_for(server.url, Trust())
+        exchange = exchange_for(server.url, CertificateTrust())
         server.script = script
         assert await once(exchange) == Failure(Cause.BAD_REPLY, "a malformed HTTP/2 response")
         server.script = Call.answer

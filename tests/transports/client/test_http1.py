@@ -16,7 +16,7 @@ from tests.support.scripted import Identity
 from tests.support.upstream import standard_reply
 from transports.client import multiplex
 from transports.client.schemes import exchanges_with
-from transports.client.trust import Trust
+from transports.client.trust import CertificateTrust
 from transports.endpoint import parse_server
 
 
@@ -72,7 +72,7 @@ async def upstream(request, tmp_path, monkeypatch):
     identity, loop = Identity(tmp_path), asyncio.get_running_loop()
     with serving(request.param, identity) as server:
         url = parse_server(f"{request.param.split()[0]}://127.0.0.1:{server.server_port}")
-        exchange = exchanges_with(url, Trust(identity.ca_file.read_text()))(url.host)
+        exchange = exchanges_with(url, CertificateTrust(identity.ca_file.read_text()))(url.host)
         server.ask = lambda manner, time=PATIENCE: ask(exchange, query(f"{manner}.example."), loop.time() + time, bool)
         yield server
         exchange.close()

@@ -14,7 +14,7 @@ from tests.support.objects import Question
 from tests.support.programs import PATIENCE, answers, free_port, need, nsd, running, wait_until
 from tests.support.scripted import Identity
 from transports.client.schemes import exchanges_with
-from transports.client.trust import Trust, pin_of
+from transports.client.trust import CertificateTrust, pin_of
 from transports.endpoint import parse_server
 
 ZONE = "$TTL 300\n@ SOA ns mail 1 1 1 1 1\n@ NS ns\n* A 192.0.2.1\n" + "".join(
@@ -51,7 +51,7 @@ def dnsdist(folder, identity, ports, backend):
 @pytest.mark.parametrize(("program", "schemes"), [(unbound, SCHEMES[:4]), (dnsdist, SCHEMES)])
 def test_bursts_large_answers_and_a_restart(program, schemes, tmp_path):
     identity = Identity(tmp_path)
-    trust = Trust(identity.ca_file.read_text(), (pin_of(identity.certificate),))
+    trust = CertificateTrust(identity.ca_file.read_text(), (pin_of(identity.certificate),))
     ports = {scheme: free_port() for scheme in SCHEMES}
     ports["tcp"] = ports["udp"]
     servers = [parse_server(f"{scheme}://127.0.0.1:{ports[scheme]}") for scheme in schemes]

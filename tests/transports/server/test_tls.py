@@ -74,6 +74,9 @@ def test_bytes_that_are_not_tls_end_that_session_alone(rig, kind):
 
 
 def certify(name, key, issuer, issuer_key, extension):
+    """Returns a certificate with the extensions that the web's rules demand, since QUIC's client checks them."""
+    is_ca = isinstance(extension, x509.BasicConstraints)
+    usage = x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False)
     now = datetime.datetime.now(datetime.UTC)
     return (
         x509.CertificateBuilder()
@@ -83,7 +86,10 @@ def certify(name, key, issuer, issuer_key, extension):
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - datetime.timedelta(days=1))
         .not_valid_after(now + datetime.timedelta(days=90))
-        .add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        .add_extension(extension, critical=is_ca)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False)
+        .add_extension(usage, critical=True)
         .sign(issuer_key, hashes.SHA256())
         .public_bytes(serialization.Encoding.PEM)
     )
