@@ -21,6 +21,8 @@ from benchmarks.pages.resolvers import RESOLVERS
 from benchmarks.pages.world import SHAPES, Shape, World, level_of
 
 UNSHARE = ("unshare", "--map-root-user", "--net")
+MOST_LATENESS_MS = 2.5
+"""The rounding of timers accounts for up to 1."""
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -106,6 +108,14 @@ def main() -> None:
     args.json.write_text(json.dumps(results, indent=1) + "\n")
     args.json.with_suffix(".svg").write_text(plot(results) + "\n")
     print(render(results))
+    late = max(one["late_ms"] for found in results["modes"].values() for one in found.values())
+    if late > MOST_LATENESS_MS:
+        print(
+            f"The machine was busy: pages began {late:.0f} ms late on average, so every wait is too long.",
+            file=sys.stderr,
+        )
+    if args.publish and late > MOST_LATENESS_MS:
+        raise SystemExit("Nothing is published.")
     if args.publish:
         publish(results)
 

@@ -31,7 +31,8 @@ class Backend:
 
     def send(self, query: bytes, done: Callable[[bytes], object]) -> None:
         self._waiting[ours := next(self._ids)] = query[:2], done
-        self._socket.send(ours + query[2:])
+        with suppress(ConnectionError):  # the run is over
+            self._socket.send(ours + query[2:])
 
     async def ask(self, query: bytes) -> bytes:
         replies: asyncio.Queue[bytes] = asyncio.Queue()
@@ -39,7 +40,10 @@ class Backend:
         return await replies.get()
 
     def _read(self) -> None:
-        reply = self._socket.recv(65535)
+        try:
+            reply = self._socket.recv(65535)
+        except ConnectionError:
+            return
         if waiting := self._waiting.pop(reply[:2], None):
             waiting[1](waiting[0] + reply[2:])
 
@@ -49,6 +53,8 @@ class Relay:
 
     def __init__(self, traffic: Traffic, loss: float, random: Random) -> None:
         self._traffic, self._loss, self._random = traffic, loss, random
+        self._connections: list[object] = []
+        """Their tasks, which asyncio would not keep alive."""
         self._loop = asyncio.get_running_loop()
 
     async def serve_name_server(self, address: str, server: NameServer, backend: Backend) -> None:
@@ -89,6 +95,7 @@ class Relay:
         self, round_trip: float, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._traffic.connections += 1
+        self._connections.append(asyncio.current_task())
         opened = self._loop.time() + round_trip
         inner_reader, inner_writer = await asyncio.open_connection(LOOPBACK, port)
         await asyncio.gather(
@@ -137,7 +144,7 @@ class Relay:
                 length = await source.readexactly(2)
                 note(message := await source.readexactly(int.from_bytes(length)))
                 sink.write(length + message)
-                if idle:
+                if idle and not timeout.expired():
                     timeout.reschedule(self._loop.time() + idle)
 
         def note_query(_: bytes) -> None:

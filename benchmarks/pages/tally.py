@@ -48,6 +48,7 @@ def figures(visits: Visits, traffic: Traffic, hosts: Mapping[str, Host]) -> Figu
         "mean_ms": 1000 * statistics.fmean(visits.waits),
         "median_ms": 1000 * statistics.median(visits.waits),
         "p95_ms": 1000 * statistics.quantiles(visits.waits, n=20)[-1],
+        "late_ms": 1000 * statistics.fmean(visits.lateness),
         "queries": traffic.queries,
         "connections": traffic.connections,
         "answers": len(visits.lookups),
@@ -58,16 +59,16 @@ def figures(visits: Visits, traffic: Traffic, hosts: Mapping[str, Host]) -> Figu
 def _fault(lookup: Lookup, host: Host, lifetimes: Lifetimes) -> str:
     if lookup.answer is None or (answer := _read(lookup.answer[2:])).rcode() == dns.rcode.SERVFAIL:
         return "failed"
+    for rrset in answer.answer:
+        copies = lifetimes.get((rrset.name, rrset.rdtype), ())
+        if not any(arrival <= lookup.answered and lookup.asked <= end + SLACK for arrival, end in copies):
+            return "expired"
     if answer.rcode() or bool(answer.flags & dns.flags.AD) != host.secure:
         return "wrong"
     if lookup.rdtype != "HTTPS":
         found = [str(rdata) for rrset in answer.answer if rrset.rdtype.name == lookup.rdtype for rdata in rrset]
         if found != list(filter(None, [host.ipv4 if lookup.rdtype == "A" else host.ipv6])):
             return "wrong"
-    for rrset in answer.answer:
-        copies = lifetimes.get((rrset.name, rrset.rdtype), ())
-        if not any(arrival <= lookup.answered and lookup.asked <= end + SLACK for arrival, end in copies):
-            return "expired"
     return ""
 
 

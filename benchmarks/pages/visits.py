@@ -26,6 +26,8 @@ class Visits:
 
     def __init__(self, ask: Ask, pause: float) -> None:
         self.waits: list[float] = []
+        self.lateness: list[float] = []
+        """How long after its time each page began. It shows a machine that is too busy to measure on."""
         self.lookups: list[Lookup] = []
         self._ask, self._pause = ask, pause
         self._tasks = asyncio.TaskGroup()
@@ -37,6 +39,7 @@ class Visits:
         async with self._tasks:
             for page in pages:
                 await asyncio.sleep(began + page.start - self._now())
+                self.lateness.append(self._now() - began - page.start)
                 self._tasks.create_task(self._visit(page))
 
     async def _visit(self, page: Page) -> None:

@@ -33,7 +33,9 @@ SMALL = Shape(seconds=30, pages=60, sites=12, third_parties=6, providers=4, cont
 def test_bad_answers_are_counted(asked, data, flags, fault):
     reply = dns.message.make_response(dns.message.from_wire(query_for("a.com.", "A")))
     reply.answer, reply.flags = [rrset(f"a.com. 10 A {data}")], dns.flags.QR | flags
-    visits = SimpleNamespace(waits=[0.1, 0.3], lookups=[Lookup("a.com.", "A", asked, asked, reply.to_wire())])
+    visits = SimpleNamespace(
+        waits=[0.1, 0.3], lateness=[0], lookups=[Lookup("a.com.", "A", asked, asked, reply.to_wire())]
+    )
     found = figures(visits, Traffic(replies=[(0, reply.to_wire())]), {"a.com.": Host("192.0.2.1", None, False)})
     assert [each for each in ("failed", "wrong", "expired") if found[each]] == [fault] * bool(fault)
     assert found["mean_ms"] == pytest.approx(200)
