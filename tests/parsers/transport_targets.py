@@ -4,7 +4,6 @@ import asyncio
 import struct
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
-from types import SimpleNamespace
 
 import h2.exceptions
 import hpack
@@ -18,7 +17,7 @@ from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from tests.parsers.targets import target
 from tests.simulation.loop import SimulatedLoop
-from tests.simulation.sockets import Listening
+from tests.simulation.sockets import Listening, Peer
 from tests.support.clients import make_client
 from tests.support.clients.base import MEDIA_TYPE, PATH, framed, pseudo_headers
 from transports import framing, h2_engine
@@ -43,24 +42,6 @@ def length_prefixes(data):
     assert len(messages) == limit or (len(messages) < limit and len(rest) < 2 + int.from_bytes(rest[:2]))
 
 
-class _Peer:
-    """A simulated client with no delay, which reads all that it is sent."""
-
-    peer, plan = ("192.0.2.1", 1), SimpleNamespace(window=2**20, rate=0)
-    latency, reading, left = 0, True, False
-
-    def dark_until(self):
-        return 0
-
-    def later(self, delay, work, *arguments):
-        asyncio.get_running_loop().call_later(delay, work, *arguments)
-
-    def arrived(self, _):
-        """What the server says does not matter here."""
-
-    ended = arrived
-
-
 def served(scheme, pieces):
     """Gives the pieces to a real listener, and then FIN. Returns the queries that it accepted."""
     accepted = []
@@ -75,7 +56,7 @@ def served(scheme, pieces):
         gate, sock = Gate(TIMES, LIMITS), Listening(("198.51.100.53", 53))
         core = asyncio.create_task(echo(gate))
         listener = await listen(parse_server(f"{scheme}://198.51.100.53"), sock, Frontend(gate=gate))
-        connection = sock.connect(_Peer())
+        connection = sock.connect(Peer("192.0.2.1"))
         for piece in pieces:
             connection.feed(piece)
             await asyncio.sleep(0.001)

@@ -260,7 +260,7 @@ def of_failure(world, asked, outcome):
         return _of_authorities(world, asked.resolved)
     if KNOWN_DOWN in asked.reason and _are_down(world, asked.resolved):
         return Expected.KNOWN_DOWN
-    if _had_no_reply(world, asked, outcome, WAITING_TIME, own=True) or _never_had_its_turn(world, asked):
+    if _had_no_reply(world, asked, outcome, WAITING_TIME, own=True) or _had_its_turn_too_late(world, asked, outcome):
         return Expected.NO_REPLY
     return _of_mishaps(world, asked, outcome, asked.resolved)
 
@@ -311,13 +311,14 @@ def _had_no_reply(world, asked, outcome, wait, own=False):
     return False
 
 
-def _never_had_its_turn(world, asked):
-    """Whether its whole wait passed, and its client's queue had only just come to the miss before it."""
+def _had_its_turn_too_late(world, asked, outcome):
+    """Whether its whole wait passed, and its client's queue came to the miss before it too late for any reply."""
     if not world.schedule.shortage.cpu or asked.resolved < asked.started + WAITING_TIME - MARGIN:
         return False
+    needed = _hardship(world, outcome, asked.started, asked.resolved)[0] + world.moment
     own = (each for each in world.asked.values() if each.made and each.visitor.peer[0] == asked.visitor.peer[0])
     return any(
-        world.ran(each.started, asked.resolved) <= time_in_queue(world, each) + world.moment
+        world.ran(each.started, asked.resolved) - time_in_queue(world, each) <= needed
         for each in own
         if each.accepted_as < asked.accepted_as and each.started <= asked.started
     )

@@ -6,6 +6,7 @@ import math
 import socket
 from collections import deque
 from itertools import count
+from types import SimpleNamespace
 
 from tests.simulation.loop import DIGITS
 from transports.server import send_queue
@@ -81,6 +82,28 @@ class Listening(_Socket):
             self._backlog.popleft().close()
 
 
+class Peer:
+    """All that a Connection needs of its client. This one has a perfect link, and ignores what it reads."""
+
+    plan = SimpleNamespace(window=2**20, rate=0)
+    latency, reading, left = 0, True, False
+
+    def __init__(self, address):
+        self.peer = address, 1
+
+    def dark_until(self):
+        return 0
+
+    def later(self, seconds, callback, *args):
+        asyncio.get_running_loop().call_later(seconds, callback, *args)
+
+    def arrived(self, data):
+        """Is told of the bytes that it reads."""
+
+    def ended(self, how):
+        """Is told of the server's "FIN" or "reset"."""
+
+
 class Connection(_Socket):
     """The server's end of a TCP connection, and the way back to its client.
 
@@ -91,7 +114,7 @@ class Connection(_Socket):
     type = socket.SOCK_STREAM
 
     def __init__(self, address, client):
-        """`client` is a StreamVisitor. Its window is also the size of the send queue."""
+        """`client` is a Peer or a StreamVisitor. Its window is also the size of the send queue."""
         super().__init__(address)
         self.peer = client.peer
         self.accepted = False

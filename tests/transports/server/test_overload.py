@@ -11,7 +11,7 @@ import pytest
 from boundary.gate import Gate
 from boundary.settings import SessionLimits, SessionTimes
 from tests.simulation.loop import SimulatedLoop
-from tests.simulation.sockets import Listening
+from tests.simulation.sockets import Listening, Peer
 from tests.soak.floods import QuicHello, client_hello
 from tests.support import virtual
 from tests.support.quic_lab import ANSWER, LATENCY, Lab, credentials, in_virtual_time
@@ -41,15 +41,14 @@ def costs(monkeypatch):
     return charge
 
 
-class Caller:
+class Caller(Peer):
     """Notes when the server first says something, and how it ends the connection."""
 
-    latency = 0
-
     def __init__(self, sock, address, data):
+        super().__init__(address)
         self.clock = asyncio.get_running_loop().time
         self.began, self.waited, self.end = self.clock(), None, None
-        self.connection = sock.connect((address, 1), 2**16, self)
+        self.connection = sock.connect(self)
         self.connection.feed(data)
 
     def arrived(self, _):
