@@ -17,7 +17,7 @@ import psutil
 
 from sheetbend.config import store_file
 from sheetbend.config.state_dir import HISTORY_FILE
-from sheetbend.config.stored import Device, Group, Rule, Stored
+from sheetbend.config.stored import Device, Group, OwnRule, Stored
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
 from tests.support.programs import free_port
 from tests.support.server import Server
@@ -80,7 +80,7 @@ def prepare(folder: Path, rows: int, names: int) -> None:
     devices = (
         Device(name=f"device-{n}", addresses=(address_of(n),), group=groups[n % 10].name) for n in range(DEVICES)
     )
-    rules = (Rule(name=f"rule-{number}.example", action="block") for number in range(200))
+    rules = (OwnRule(name=f"rule-{number}.example", action="block") for number in range(200))
     (state / store_file.FILE).write_bytes(store_file.dump(Stored(groups=groups).but(devices=devices, rules=rules)))
     blocks, began = rows // BLOCK + 1, time.time() - DAYS * 86400
     with closing(sqlite3.connect(state / HISTORY_FILE)) as db, db:

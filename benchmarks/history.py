@@ -18,7 +18,7 @@ from benchmarks.traffic import zipf
 from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.control_socket import call
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
-from sheetbend.control.history.search import Filter, search
+from sheetbend.control.history.search import HistoryFilter, search
 from tests.support.server import Server
 from tests.support.upstream import Upstream
 from transports.endpoint import parse_server
@@ -43,12 +43,12 @@ SELECT n, n / {CONTEXTS}, '10.0.0.' || (n % 20), json_extract('["cached","resolv
 FROM numbers
 """
 SEARCHES = {
-    "a frequent name": Filter(name="site-1."),
-    "a rare name": Filter(name="site-2000."),
-    "a name that is absent": Filter(name="site-none"),
-    "a name, client and verdict": Filter(name="site-200.", client="10.0.0.7", verdict="blocked"),
-    "a client that is absent": Filter(client="10.0.0.99"),
-    "the oldest hour": Filter(until=3600),
+    "a frequent name": HistoryFilter(name="site-1."),
+    "a rare name": HistoryFilter(name="site-2000."),
+    "a name that is absent": HistoryFilter(name="site-none"),
+    "a name, client and verdict": HistoryFilter(name="site-200.", client="10.0.0.7", verdict="blocked"),
+    "a client that is absent": HistoryFilter(client="10.0.0.99"),
+    "the oldest hour": HistoryFilter(until=3600),
 }
 
 
@@ -66,7 +66,7 @@ async def measure_writing(folder: Path) -> None:
             await dnsperf(parse_server(server.url("udp")), each_once, "-q", 20)
         costs = [[await _cost(server, questions) for server in servers] for _ in range(ROUNDS)]
         stats = call(servers[1].config, "stats")
-        kept = search(folder / "86400" / "state", Filter(), 1)[0]["id"]
+        kept = search(folder / "86400" / "state", HistoryFilter(), 1)[0]["id"]
     off, more = statistics.median(off for off, _ in costs), sorted(on - off for off, on in costs)
     print(f"CPU for a query: {off:.1f} µs, and {statistics.median(more):.1f} more ({more[0]:.1f} to {more[-1]:.1f})")
     print(
@@ -92,9 +92,8 @@ def measure_searching(folder: Path, rows: int) -> None:
             db.execute(FILL, {"rows": rows})
             db.execute(FILL_CONTEXTS, {"rows": rows})
             db.executemany(DIGEST, ({"block": block} for block in range(rows // BLOCK)))
-    print(
-        f"{search(folder, Filter(), 1)[0]['id']:,} rows take {(folder / HISTORY_FILE).stat().st_size / 2**20:.0f} MiB"
-    )
+    written = search(folder, HistoryFilter(), 1)[0]["id"]
+    print(f"{written:,} rows take {(folder / HISTORY_FILE).stat().st_size / 2**20:.0f} MiB")
     for title, wanted in SEARCHES.items():
         wall, cpu = time.monotonic(), time.process_time()
         found = len(search(folder, wanted, PAGE))

@@ -15,7 +15,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import HISTORY_FILE, state_dir_of
 from sheetbend.control.control_socket import NoServerError, add_config_flag, call
 from sheetbend.control.history import schema
-from sheetbend.control.history.search import PAGE, Filter, parse_filter, search
+from sheetbend.control.history.search import PAGE, HistoryFilter, parse_filter, search
 
 SCREEN = 50
 FOLLOW_SECONDS = 0.5
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     folder = state_dir_of(args.config)
     wanted = parse_filter(time.time(), args.name, args.client, args.verdict, args.since, args.until)
     if args.erase:
-        if wanted != Filter():
+        if wanted != HistoryFilter():
             raise UserError("--erase removes everything, so it takes no filter")
         _erase(args.config, folder)
         return 0
@@ -85,13 +85,13 @@ def _catch_up(config: Path | None) -> None:
         call(config, "write_history")
 
 
-def _follow(folder: Path, wanted: Filter, limit: int, as_json: bool, catch_up: Callable[[], None]) -> None:
+def _follow(folder: Path, wanted: HistoryFilter, limit: int, as_json: bool, catch_up: Callable[[], None]) -> None:
     """Prints matching rows as they come. Each row is looked at only once, whether it matches or not."""
     seen = 0
     newest: list[dict[str, Any]] = []
     while True:
-        before, newest = newest, search(folder, Filter(), 1)
-        if search(folder, Filter(before=seen + 1), 1) != before:  # it was erased, and the IDs began again
+        before, newest = newest, search(folder, HistoryFilter(), 1)
+        if search(folder, HistoryFilter(before=seen + 1), 1) != before:  # it was erased, and the IDs began again
             seen = 0
         last = max((row["id"] for row in newest), default=0)
         for row in reversed(search(folder, wanted._replace(after=seen, before=last + 1), limit)):

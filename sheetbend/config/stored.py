@@ -115,7 +115,7 @@ class StoredEntry(Settings):
         return f"the {self.NOUN} {self.key}"
 
 
-class Rule(StoredEntry):
+class OwnRule(StoredEntry):
     """Blocks or allows a name with its subdomains, all domains of a service, or what a line of a list matches."""
 
     NOUN = "rule"
@@ -356,7 +356,7 @@ class Forward(StoredEntry):
 
 
 KINDS: dict[str, type[StoredEntry]] = {
-    "rules": Rule,
+    "rules": OwnRule,
     "pauses": Pause,
     "devices": Device,
     "groups": Group,
@@ -394,7 +394,7 @@ class Change(Settings):
 class Stored(Settings):
     """The whole content of the settings store. In each kind the oldest entry comes first."""
 
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[OwnRule, ...] = ()
     pauses: tuple[Pause, ...] = ()
     devices: tuple[Device, ...] = ()
     groups: tuple[Group, ...] = ()

@@ -68,7 +68,7 @@ class Api:
     async def _queries(self, given: QueryParams) -> dict[str, Any]:
         return (await self._search(given, SEARCH_SECONDS))._asdict()
 
-    async def _search(self, given: QueryParams, seconds: float) -> search.Found:
+    async def _search(self, given: QueryParams, seconds: float) -> search.HistoryPage:
         wanted = search.parse_filter(time.time(), *_texts(given, "name", "client", "verdict", "since", "until"))
         if not 0 < (limit := _number(given, "limit", search.PAGE)) <= LONGEST_PAGE:
             raise UserError(f"limit must be from 1 to {LONGEST_PAGE}; go on with before, the lowest id so far")

@@ -15,7 +15,7 @@ from sheetbend.config.host_network import FAR_AWAY, source_address
 from sheetbend.config.load import parse
 from sheetbend.config.overlay import LIST_KEYS, with_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.stored import CONFIGURING, EVERYONE, MOST, Group, Rule, Stored
+from sheetbend.config.stored import CONFIGURING, EVERYONE, MOST, Group, OwnRule, Stored
 from sheetbend.importing.takeover import DEFAULT, DEFAULT_GROUP, FileList, Lines, Takeover
 from sheetbend.policy.local import build_local
 from transports.endpoint import Endpoint
@@ -82,10 +82,10 @@ def _default_group(taken: Takeover) -> str:
     return DEFAULT_GROUP
 
 
-def _rules(taken: Takeover, default: str) -> list[Rule]:
+def _rules(taken: Takeover, default: str) -> list[OwnRule]:
     """Returns the rules for the store. Those for which it has no room become lists."""
     others, now = taken.entries["groups"].keys() - {default}, int(time.time())
-    rules: list[Rule] = []
+    rules: list[OwnRule] = []
     spare: dict[str, list[str]] = {}
     for rule, whom in taken.rules.items():
         groups = [EVERYONE] if whom >= {DEFAULT, *others} else sorted(name or default for name in whom)

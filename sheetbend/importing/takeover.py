@@ -14,7 +14,7 @@ from resolver.stages.blocking.tally import Tally
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.advice import place_of
 from sheetbend.config.fields import parse_url, parse_zones
-from sheetbend.config.stored import EVERYONE, KINDS, MOST, Forward, Group, ListEntry, LocalName, Rule, StoredEntry
+from sheetbend.config.stored import EVERYONE, KINDS, MOST, Forward, Group, ListEntry, LocalName, OwnRule, StoredEntry
 from sheetbend.control.settings.edits import checked
 from sheetbend.policy.formats.lists import read_list
 from sheetbend.policy.lists.sources import lines_of
@@ -69,7 +69,7 @@ class Takeover:
     """The port of each encrypted transport, by scheme."""
     entries: dict[str, dict[str, Any]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
     """The entries for the settings store, by kind and key."""
-    rules: dict[Rule, set[str]] = field(default_factory=dict)
+    rules: dict[OwnRule, set[str]] = field(default_factory=dict)
     """The rules, each with the groups that it is for."""
     copies: dict[str, Lines] = field(default_factory=dict)
     """What the other program last downloaded, by URL."""
@@ -150,7 +150,7 @@ class Takeover:
 
     def add_rule(self, what: str, groups: Collection[str], **fields: Any) -> None:
         try:
-            self.rules.setdefault(checked(Rule, fields), set()).update(groups)
+            self.rules.setdefault(checked(OwnRule, fields), set()).update(groups)
         except UserError as error:
             self.leave(what, error)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from sheetbend.config.stored import EVERYONE, Pause, Rule, RuleAction, Stored
+from sheetbend.config.stored import EVERYONE, OwnRule, Pause, RuleAction, Stored
 
 
 class Ruling(NamedTuple):
@@ -68,6 +68,6 @@ def patterns_label(group: str) -> str:
     return f"imported rules of {group}" if group else "imported rules"
 
 
-def _precedence(rule: Rule) -> tuple[bool, bool, bool]:
+def _precedence(rule: OwnRule) -> tuple[bool, bool, bool]:
     """Ranks the rules for one name: temporary over daily, and those over permanent. Of equal ones the newest wins."""
     return rule.until is not None, bool(rule.between), not rule.service

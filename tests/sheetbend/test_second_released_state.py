@@ -15,7 +15,7 @@ from sheetbend.config.load import load
 from sheetbend.console.timeline import Timeline
 from sheetbend.console.token import read_token
 from sheetbend.control.health.judgement import ServerHealth
-from sheetbend.control.history.search import Filter, search
+from sheetbend.control.history.search import HistoryFilter, search
 from sheetbend.control.tls.acme.job import Job
 from sheetbend.control.tls.acme.quota import Quota
 from sheetbend.control.tls.acme.renewer import Renewer
@@ -47,7 +47,7 @@ async def test_a_server_has_the_cache_the_list_the_rules_the_client_the_certific
         seen = await server.stats()
         assert [(each.name, len(each.id)) for each in server._plane.config.clients] == [("phone", 16)]
     assert (seen["certificate_names"], seen["resolutions"], seen["problems"]) == (["dns.example.net"], 0, [])
-    rows = search(folder / "state", Filter(), 100)
+    rows = search(folder / "state", HistoryFilter(), 100)
     assert len(rows) == 9 and all(
         new.items() >= old.items() for new, old in zip(rows[4:], FACTS["history"], strict=True)
     )
@@ -59,7 +59,7 @@ async def test_a_server_has_the_cache_the_list_the_rules_the_client_the_certific
 async def test_a_start_without_keep_leaves_the_history_as_it_is(folder):
     async with sheetbend.Server({"listen": [], "state_dir": folder / "state"}) as server:
         await server._plane.history.write()
-    assert len(search(folder / "state", Filter(), 100)) == len(FACTS["history"]) == 5
+    assert len(search(folder / "state", HistoryFilter(), 100)) == len(FACTS["history"]) == 5
 
 
 def test_the_token_the_pause_the_charts_and_the_authoritys_wait(folder, monkeypatch):

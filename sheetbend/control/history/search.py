@@ -27,19 +27,19 @@ PAGE = 1000
 LOCK_SECONDS = 10
 BLOCKS_AT_ONCE = 16
 SAMPLE, RUN = 10000, 20
-"""Of more rows, so many are counted for the top lists. They are read in runs, since each seek costs a page."""
+"""The top lists count a sample of so many rows. They are read in runs, since each seek costs a page."""
 TOP = 10
 LONGEST_NAME = 1024
-"""As text, with each byte escaped."""
+"""The length of the longest name as text, with each byte escaped."""
 
 _COLUMNS = ", ".join(f'"{field}"' for field in Context._fields)
 _LITERAL = {ord(each): f"[{each}]" for each in "*?["}
 _JOINED = "queries CROSS JOIN contexts ON contexts.id = context"
 
 
-class Filter(NamedTuple):
+class HistoryFilter(NamedTuple):
     name: str = ""
-    """Any part of it."""
+    """Any part of the queried name."""
     client: str = ""
     """A whole address, or any part of a name or an address."""
     verdict: str = ""
@@ -47,25 +47,25 @@ class Filter(NamedTuple):
     until: float = math.inf
     after: int = 0
     before: int = 2**62
-    """These two are IDs."""
+    """Only rows whose IDs lie between `after` and `before` match."""
 
 
 def parse_filter(
     now: float, name: str = "", client: str = "", verdict: str = "", since: str = "", until: str = ""
-) -> Filter:
-    """From what a person typed. Raises UserError."""
+) -> HistoryFilter:
+    """Builds a filter from what a person typed. Raises UserError."""
     name, client, verdict = (each.strip().encode(errors="replace").decode() for each in (name, client, verdict))
     if max(len(name), len(client)) > LONGEST_NAME:
-        raise UserError("no name is so long")
+        raise UserError("the name or client is longer than any DNS name")
     if verdict and verdict.lower() not in list(Kind):
         raise UserError(f"{verdict!r} is not a verdict; use one of {', '.join(Kind)}")
     with suppress(ValueError):
         client = str(ip_address(client))
-    return Filter(_as_kept(name), client, verdict.lower(), _time(since, now, 0), _time(until, now, math.inf))
+    return HistoryFilter(_as_kept(name), client, verdict.lower(), _time(since, now, 0), _time(until, now, math.inf))
 
 
 def _as_kept(text: str) -> str:
-    """A part of a name, or a pasted URL's host, as the rows spell it. With a backslash it is taken to be so already."""
+    """Spells a part of a name, or a pasted URL's host, as the rows do. Text with a backslash is escaped already."""
     is_url = "://" in text or re.match(r"[\w.-]+\.\w+[/?#:]", text)
     if is_url or not text.isascii():
         from sheetbend.config.fields import host_of, parse_name  # pydantic would double the time of a search
@@ -90,7 +90,7 @@ def _time(text: str, now: float, default: float) -> float:
         ) from None
 
 
-class Found(NamedTuple):
+class HistoryPage(NamedTuple):
     rows: list[dict[str, Any]]
     newest: int
     """The last ID in the history, which a search for later rows takes as `after`."""
@@ -98,18 +98,18 @@ class Found(NamedTuple):
     """What a search for earlier rows takes as `before`. None if there are none."""
 
 
-def search(state_dir: Path, wanted: Filter, limit: int) -> list[dict[str, Any]]:
-    """The last rows written that match, newest first. Raises UserError."""
+def search(state_dir: Path, wanted: HistoryFilter, limit: int) -> list[dict[str, Any]]:
+    """Returns the last rows written that match, newest first. Raises UserError."""
     return search_for(math.inf, state_dir, wanted, limit).rows
 
 
-def search_for(seconds: float, state_dir: Path, wanted: Filter, limit: int) -> Found:
+def search_for(seconds: float, state_dir: Path, wanted: HistoryFilter, limit: int) -> HistoryPage:
     """Searches back for about so long, and says where to go on. Raises UserError."""
     found: list[tuple[Any, ...]] = []
     deadline, before = time.monotonic() + seconds, None
     with _reading(state_dir) as db:
         if not db:
-            return Found([], 0, None)
+            return HistoryPage([], 0, None)
         last = db.execute("SELECT coalesce(max(id), 0) FROM queries").fetchone()[0]
         if wanted.after > last:  # the history has been emptied, and its IDs began again
             wanted = wanted._replace(after=0)
@@ -134,7 +134,7 @@ def search_for(seconds: float, state_dir: Path, wanted: Filter, limit: int) -> F
             if time.monotonic() > deadline and wanted.after + 1 < block * BLOCK < wanted.before:
                 before = block * BLOCK
                 break
-    return Found([_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)], last, before)
+    return HistoryPage([_document(*row) for row in sorted(found, key=lambda row: row[:2], reverse=True)], last, before)
 
 
 def _in_any_case(text: str) -> str:
@@ -144,12 +144,12 @@ def _in_any_case(text: str) -> str:
 
 
 def _containing(text: str) -> str:
-    """GLOB is twice as quick as instr()."""
+    """Returns a GLOB pattern for whatever contains the text. GLOB is twice as quick as instr()."""
     return f"*{text.translate(_LITERAL)}*"
 
 
 def _rare_end(db: sqlite3.Connection, name: str) -> str:
-    """An end that few names have, from a rare letter on. GLOB skims to wherever its first letter stands."""
+    """Returns a rare ending of the name that starts with a rare letter. GLOB is quickest with such a pattern."""
     sample = "".join(each for (each,) in db.execute("SELECT name FROM queries ORDER BY id DESC LIMIT 1000"))
     ends = [name[at:] for at in range(len(name)) if name[at:] not in sample]
     return min(ends, key=lambda end: sample.count(end[0]), default=name)
@@ -182,7 +182,7 @@ def _document(moment: float, number: int, name: str, seconds: float, *context: A
 
 
 def top(state_dir: Path, since: float) -> dict[str, Any]:
-    """The names that were answered most, those that were blocked most, and the busiest clients. Raises UserError."""
+    """Returns the names most answered, those most blocked, and the busiest clients. Raises UserError."""
     counts: dict[str, Counter[Any]] = {"names": Counter(), "blocked": Counter(), "clients": Counter()}
     weight = 1.0
     with _reading(state_dir) as db:
@@ -205,7 +205,7 @@ def top(state_dir: Path, since: float) -> dict[str, Any]:
 
 
 def _ids_since(db: sqlite3.Connection, since: float) -> range:
-    """Rows are written nearly in the order of their times, so a bisection finds the first to within a block."""
+    """Returns the IDs of the rows from a time on. Rows are nearly in order, so bisecting is right to within a block."""
     first, last = (db.execute(f"SELECT coalesce({end}(id), 0) FROM queries").fetchone()[0] for end in ("min", "max"))
 
     def time_at(number: int) -> float:
@@ -218,7 +218,7 @@ def _ids_since(db: sqlite3.Connection, since: float) -> range:
 
 @contextmanager
 def _reading(state_dir: Path) -> Iterator[sqlite3.Connection | None]:
-    """None if there is no history. It is not read-only, since it may have to undo a write that a crash cut short."""
+    """Opens the history, or yields None if there is none. It is writable, so SQLite can undo a write cut by a crash."""
     path = state_dir / HISTORY_FILE
     try:
         if not path.exists():

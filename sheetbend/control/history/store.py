@@ -35,7 +35,7 @@ _ADD_CONTEXT = f"INSERT INTO contexts VALUES (NULL, ?{', ?' * len(Context._field
 _PLAIN = f"{string.ascii_lowercase}{string.digits}-_".encode()
 
 
-class Store:
+class HistoryStore:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             path.touch(0o600)

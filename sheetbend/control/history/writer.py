@@ -18,7 +18,7 @@ from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.history import schema
 from sheetbend.control.history.clients import ClientNames
-from sheetbend.control.history.store import HEADROOM, Retention, Store
+from sheetbend.control.history.store import HEADROOM, HistoryStore, Retention
 from sheetbend.node.wiring.components import Components
 from sheetbend.observe.history_rows import RowBatch, rows_in
 from sheetbend.observe.records import HistoryRows
@@ -45,7 +45,7 @@ class HistoryWriter:
     def __init__(self, state_dir: Path, limits: Counter[str]) -> None:
         self._limits = limits
         self._state_dir = state_dir
-        self._store: Store | None = None
+        self._store: HistoryStore | None = None
         self._waiting: RowBatch = []
         self._rows = self._size_found = 0
         self._failure = ""
@@ -144,7 +144,7 @@ class HistoryWriter:
         if not (batch or settings.keep or path.exists()):
             return
         if not self._store:
-            self._store, due = Store(path), True
+            self._store, due = HistoryStore(path), True
             self._size_found = path.stat().st_size + HEADROOM
         size = settings.size if settings.governs_old_rows else max(settings.size, self._size_found)
         if due:
@@ -154,7 +154,7 @@ class HistoryWriter:
             self._store.retain(retention)
         self._store.append(batch, size)
 
-    def _retention(self, store: Store) -> Retention:
+    def _retention(self, store: HistoryStore) -> Retention:
         """Returns how long rows are kept. The user's `keep` holds for all, and that of `--console` only from now on."""
         keep, stored = self._settings.keep, store.retention()
         if keep and self._settings.governs_old_rows:
@@ -166,7 +166,7 @@ class HistoryWriter:
             return stored
         return [*stored, (max(self._configured_at, stored[-1][0] + 1), keep)]
 
-    def _expire(self, store: Store, retention: Retention) -> None:
+    def _expire(self, store: HistoryStore, retention: Retention) -> None:
         now, running = time.time(), time.monotonic()
         if abs(now - running - self._clock_offset) > YEAR:
             self._clock_offset, self._clock_trusted_at = now - running, running + CLOCK_TRUSTED_AFTER

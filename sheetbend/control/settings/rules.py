@@ -4,7 +4,7 @@ from sheetbend.base.durations import parse_duration
 from sheetbend.base.errors import UserError
 from sheetbend.config.overlay import no_such_group
 from sheetbend.config.services import SERVICES
-from sheetbend.config.stored import EVERYONE, Pause, Rule, RuleAction, Stored, clock_text, for_group
+from sheetbend.config.stored import EVERYONE, OwnRule, Pause, RuleAction, Stored, clock_text, for_group
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.store import Reply, SettingsStore
 from sheetbend.control.settings.verdicts import Verdicts
@@ -36,7 +36,7 @@ class RuleEditor:
         now = self._store.clock()
         until = now + _seconds(lasting, LONGEST_RULE, "a timed rule") if lasting else None
         fields = {"name": name, "service": service, "group": group, "until": until, "between": between}
-        rule = edits.checked(Rule, fields | {"action": action, "time": int(now)})
+        rule = edits.checked(OwnRule, fields | {"action": action, "time": int(now)})
         if rule.service and rule.service not in SERVICES:
             raise UserError(f"there is no service {service!r}; there are: {', '.join(sorted(SERVICES))}")
         self._verdicts.client_of(asker := {"client": client, "client_name": device})  # it refuses a wrong address
@@ -60,7 +60,7 @@ class RuleEditor:
     async def undo(self, name: str = "", service: str = "", group: str = EVERYONE) -> Reply:
         """Removes the newest rule for the name or service, or with neither the newest of all."""
         fields = {"name": name, "service": service, "group": group, "action": "block"}
-        like = edits.checked(Rule, fields) if name or service else None
+        like = edits.checked(OwnRule, fields) if name or service else None
 
         def undo(old: Stored) -> tuple[Stored, str]:
             for rule in reversed(old.rules):
@@ -110,7 +110,7 @@ def _seconds(text: str, most: int, what: str) -> float:
     return seconds
 
 
-def _repeats(rule: Rule, old: Rule) -> bool:
+def _repeats(rule: OwnRule, old: OwnRule) -> bool:
     same = (rule.name, rule.action) == (old.name, old.action) and rule.key == old.key
     return same and (not rule.until or _same_span(rule.time, rule.until, old.time, old.until or 0, 1))
 

@@ -14,7 +14,7 @@ from sheetbend.base.threads import in_thread
 from sheetbend.config import store_file
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import is_stand_in
-from sheetbend.config.stored import ListEntry, Pause, Rule, Stored
+from sheetbend.config.stored import ListEntry, OwnRule, Pause, Stored
 from sheetbend.control.settings import edits
 from sheetbend.node.running import RunningConfig
 from sheetbend.policy.lists.sources import ListSource, all_lists, digests_of
@@ -168,7 +168,7 @@ class SettingsStore:
     def _watch_clock(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        timed: list[Pause | Rule] = [*self.stored.pauses]
+        timed: list[Pause | OwnRule] = [*self.stored.pauses]
         timed += [rule for rule in self.stored.rules if rule.until or rule.between]
 
         async def watch() -> None:

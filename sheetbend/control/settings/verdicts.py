@@ -17,7 +17,7 @@ from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
 from sheetbend.base.neighbours import neighbour_table, plain_address
 from sheetbend.config.fields import parse_name
-from sheetbend.config.stored import Rule, for_group
+from sheetbend.config.stored import OwnRule, for_group
 from sheetbend.control.settings.store import SettingsStore
 from sheetbend.node.running import RunningConfig
 from sheetbend.policy.groups import STRANGER
@@ -42,7 +42,7 @@ class Verdicts:
         neighbours, rules = cache(neighbour_table), self._rules()
         return [self._judge(row, self._policy_of(row, neighbours), rules) for row in rows]
 
-    def on_rule(self, rule: Rule, asker: Row | None) -> tuple[VerdictReply, list[str]]:
+    def on_rule(self, rule: OwnRule, asker: Row | None) -> tuple[VerdictReply, list[str]]:
         """Returns the verdict on the rule's name, and a sentence for each thing that keeps the rule from deciding."""
         groups, rules = self._running.components.local.groups, self._rules()
         meant = [groups.by_name.get(rule.group)] if rule.group else [groups.of(STRANGER), *groups.by_name.values()]
@@ -83,10 +83,10 @@ class Verdicts:
         by_path = given and given.paths and row.get("transport") in HTTP
         return groups.of(client._replace(path=given.paths[0]) if given and by_path else client)
 
-    def _rules(self) -> Callable[[], dict[str, Rule]]:
+    def _rules(self) -> Callable[[], dict[str, OwnRule]]:
         return cache(lambda: {rule.key: rule for rule in self._store.stored.rules})
 
-    def _judge(self, row: Row, policy: Policy, rules: Callable[[], dict[str, Rule]]) -> VerdictReply:
+    def _judge(self, row: Row, policy: Policy, rules: Callable[[], dict[str, OwnRule]]) -> VerdictReply:
         paused = self._store.in_force.is_paused(policy.group)
         verdict, source, line = _decide(row, policy)
         ruling = self._store.in_force.ruling_behind(source, line)

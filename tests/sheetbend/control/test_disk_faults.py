@@ -20,7 +20,7 @@ from sheetbend.commands.setup import enrol, new_client
 from sheetbend.config.load import load
 from sheetbend.console.token import read_token
 from sheetbend.control.control_socket import call
-from sheetbend.control.history.search import Filter, search
+from sheetbend.control.history.search import HistoryFilter, search
 from sheetbend.control.tls.selfmade import self_made
 from sheetbend.node.wiring.root_files import RootKeyFile
 from tests.support.disks import small_disk
@@ -78,8 +78,8 @@ def test_old_history_leaves_a_full_disk(disk, tmp_path):
     program = """if True:
         import sys
         from pathlib import Path
-        from tests.sheetbend.control.history.test_store import Store, add
-        store = Store(Path(sys.argv[1]))
+        from tests.sheetbend.control.history.test_store import HistoryStore, add
+        store = HistoryStore(Path(sys.argv[1]))
         add(store, [(at, f"n{at}.example.", "c", "cached") for at in range(9000)])
         print(flush=True), input()
         store.expire(6000)
@@ -90,7 +90,7 @@ def test_old_history_leaves_a_full_disk(disk, tmp_path):
         disk.fill()
         process.communicate(b"\n", PATIENCE)
     shutil.copy(disk.path / "history.sqlite", tmp_path)
-    assert [row["id"] for row in search(tmp_path, Filter(), 9000)] == list(range(9000, 6000, -1))
+    assert [row["id"] for row in search(tmp_path, HistoryFilter(), 9000)] == list(range(9000, 6000, -1))
 
 
 def test_read_only_after_a_crash_commands_find_the_server_and_rules_are_saved_later(disk, tmp_path, upstream):

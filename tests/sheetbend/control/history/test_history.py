@@ -17,7 +17,7 @@ import dns.rrset
 import pytest
 
 import sheetbend
-from sheetbend.control.history.search import Filter, search
+from sheetbend.control.history.search import HistoryFilter, search
 from tests.contract.endings import ENDINGS, IN_FLIGHT
 from tests.support.clients.sockets import connect
 from tests.support.hierarchy.authority import respond
@@ -47,7 +47,7 @@ def shared(tmp_path_factory):
 
 def rows_of(server, **wanted):
     command(server, "write_history")
-    return search(server.folder / "state", Filter(**wanted), 1000)
+    return search(server.folder / "state", HistoryFilter(**wanted), 1000)
 
 
 def test_each_verdict_is_kept_with_its_reason(shared):
@@ -175,7 +175,7 @@ async def history_of(folder, clients, keys=(), **history):
     async with sheetbend.Server(config) as server:
         for client in clients:
             await server.resolve("localhost", client=client)
-    return search(folder, Filter(), 1000)[::-1], await server.stats()
+    return search(folder, HistoryFilter(), 1000)[::-1], await server.stats()
 
 
 async def test_clients_get_names_and_can_be_skipped_by_them(tmp_path, upstream):
@@ -251,7 +251,7 @@ async def test_the_dnssec_state_agrees_with_the_metrics(tmp_path, upstream):
     async with sheetbend.Server(config) as server:
         for name in expected:
             await server.resolve(name)
-    assert {row["name"]: row["dnssec"] for row in search(tmp_path, Filter(), 10)} == expected
+    assert {row["name"]: row["dnssec"] for row in search(tmp_path, HistoryFilter(), 10)} == expected
     assert (await server.stats())["dnssec_results_by_result"] == dict.fromkeys(expected.values(), 1)
 
 
@@ -259,7 +259,7 @@ async def test_rows_expire_while_no_query_comes(tmp_path):
     config = {"listen": [], "state_dir": tmp_path, "history": {"keep": 0.5}}
     assert (await history_of(tmp_path, ["127.0.0.1"]))[0]
     async with sheetbend.Server(config):
-        await asyncio.to_thread(wait_until, lambda: not search(tmp_path, Filter(), 1))
+        await asyncio.to_thread(wait_until, lambda: not search(tmp_path, HistoryFilter(), 1))
 
 
 async def test_rows_past_the_rate_are_counted(tmp_path):
@@ -273,13 +273,13 @@ async def test_it_is_off_by_default_and_a_reload_switches_it(tmp_path):
         await server.resolve("a.localhost")
         await server.reload(off | {"history": {"keep": 3600}})
         await server.resolve("b.localhost")
-        while not (rows := search(tmp_path, Filter(), 10)):  # noqa: ASYNC110
+        while not (rows := search(tmp_path, HistoryFilter(), 10)):  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         assert [row["name"] for row in rows] == ["b.localhost."]
         await server.reload(off)
         await server.resolve("c.localhost")
         await server._plane.history.write()
-        assert search(tmp_path, Filter(), 10) == rows
+        assert search(tmp_path, HistoryFilter(), 10) == rows
         await server.reload(off | {"history": {"keep": 0}})
         assert not file.exists()
 
@@ -339,5 +339,5 @@ async def test_a_datagram_that_the_system_refuses_is_the_undelivered_one(tmp_pat
                 client.sendto(query(name), ("127.0.0.1", int(server.urls[0].rpartition(":")[2])))
             while (await server.stats())["queries_answered"] < 4:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
-    kept = {row["name"]: row["delivered"] for row in search(tmp_path, Filter(), 10)}
+    kept = {row["name"]: row["delivered"] for row in search(tmp_path, HistoryFilter(), 10)}
     assert kept == {name: "lost" not in name for name in names}

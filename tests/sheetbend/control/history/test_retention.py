@@ -12,7 +12,7 @@ import sheetbend
 from sheetbend.config.history import HistoryConfig
 from sheetbend.config.schema import Config
 from sheetbend.control.history import writer
-from sheetbend.control.history.search import Filter, search
+from sheetbend.control.history.search import HistoryFilter, search
 from tests.sheetbend.control.history.test_store import add
 
 DAY = 86400
@@ -32,7 +32,7 @@ def run(tmp_path, monkeypatch):
         async with sheetbend.Server(config) as server:
             await server.resolve(f"{name}.localhost")
             await server._plane.history.write()
-        return "".join(sorted(row["name"][0] for row in search(tmp_path, Filter(), 100)))
+        return "".join(sorted(row["name"][0] for row in search(tmp_path, HistoryFilter(), 100)))
 
     return run
 
@@ -61,7 +61,7 @@ def test_two_queries_a_second_write_little_to_an_sd_card(tmp_path):
     def rows(since, until):
         return [(n / 2, f"host{n % 997}.example.com.", f"c{n % 10}", "cached") for n in range(2 * since, 2 * until)]
 
-    with closing(writer.Store(tmp_path / "history.sqlite")) as store:
+    with closing(writer.HistoryStore(tmp_path / "history.sqlite")) as store:
         add(store, rows(0, 4500))
         before = psutil.Process().io_counters().write_chars
         for now in range(4500, 6300, writer.WRITE_SECONDS):
@@ -72,14 +72,14 @@ def test_two_queries_a_second_write_little_to_an_sd_card(tmp_path):
 
 
 async def test_a_trickle_of_queries_is_gathered_into_few_writes(tmp_path, monkeypatch):
-    speed, writes, append = 1000, [], writer.Store.append
+    speed, writes, append = 1000, [], writer.HistoryStore.append
     monkeypatch.setattr(writer, "LOOK_SECONDS", 1 / speed)
     monkeypatch.setattr(writer, "time", SimpleNamespace(time=time.time, monotonic=lambda: now))
-    monkeypatch.setattr(writer.Store, "append", lambda *given: (writes.append(bool(given[1])), append(*given)))
+    monkeypatch.setattr(writer.HistoryStore, "append", lambda *given: (writes.append(bool(given[1])), append(*given)))
     now = 0
     async with sheetbend.Server({"listen": [], "state_dir": tmp_path, "history": {"keep": DAY}}) as server:
         for now in range(120):
             await server.resolve(f"n{now}.localhost")
             await server.stats()
             await asyncio.sleep(1 / speed)
-    assert sum(writes) <= 6 and len(search(tmp_path, Filter(), 1000)) == 120
+    assert sum(writes) <= 6 and len(search(tmp_path, HistoryFilter(), 1000)) == 120

@@ -11,8 +11,8 @@ from resolver.wire.records import make_key
 from sheetbend.base.errors import UserError
 from sheetbend.commands import history
 from sheetbend.control.history.schema import BLOCK, erase
-from sheetbend.control.history.search import Filter, parse_filter, search, search_for, top
-from sheetbend.control.history.store import Store
+from sheetbend.control.history.search import HistoryFilter, parse_filter, search, search_for, top
+from sheetbend.control.history.store import HistoryStore
 from sheetbend.observe.history_rows import Context
 
 SIZE = 4 * 2**20
@@ -20,7 +20,7 @@ SIZE = 4 * 2**20
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(Store(tmp_path / "history.sqlite")) as store:
+    with closing(HistoryStore(tmp_path / "history.sqlite")) as store:
         yield store
 
 
@@ -35,7 +35,11 @@ def add(store, rows):
 
 def test_a_search_in_parts_finds_what_a_whole_one_does(tmp_path, store):
     add(store, [(time, f"n{time % 3000}.example.", "Zoë's PHONE.lan", "cached") for time in range(1, 3 * BLOCK + 9)])
-    for wanted, number in (Filter("n7.", "ZOË'S phone"), 5), (Filter("absent"), 0), (Filter(client="*"), 0):
+    for wanted, number in (
+        (HistoryFilter("n7.", "ZOË'S phone"), 5),
+        (HistoryFilter("absent"), 0),
+        (HistoryFilter(client="*"), 0),
+    ):
         parts = [search_for(0, tmp_path, wanted, 1)]
         while parts[-1].before:
             parts.append(search_for(0, tmp_path, wanted._replace(before=parts[-1].before), 1))
@@ -65,8 +69,8 @@ def test_a_search_finds_what_a_scan_would_also_after_old_rows_go(tmp_path, store
                 for time, *row in reversed(rows)
                 if max(since, kept_from) <= time <= until and name in row[0] and client in row[1] and verdict in row[2]
             ]
-            first = search(tmp_path, Filter(*wanted), 20)
-            second = search(tmp_path, Filter(*wanted, before=first[-1]["id"]), 20) if first else []
+            first = search(tmp_path, HistoryFilter(*wanted), 20)
+            second = search(tmp_path, HistoryFilter(*wanted, before=first[-1]["id"]), 20) if first else []
             assert [row["id"] for row in first + second] == scan[:40], wanted
     counted = top(tmp_path, 9000)
     assert counted["clients"][0] == ["c1", sum(row[0] >= 9000 and row[2] == "c1" for row in rows)]
@@ -79,21 +83,21 @@ def test_nothing_of_an_expired_row_stays_in_the_file(tmp_path, store, later):
     add(store, [(100, "example.", "c", "cached")] * later)
     store.expire(50)
     assert b"secret" not in (tmp_path / "history.sqlite").read_bytes()
-    assert len(search(tmp_path, Filter(), 10**6)) == later + 1
+    assert len(search(tmp_path, HistoryFilter(), 10**6)) == later + 1
 
 
 def test_the_oldest_rows_make_room(tmp_path, store):
     for turn in range(12):
         add(store, [(turn, f"{'x' * 60}.{'y' * 60}.{'z' * 60}.n{n % 500}.", "c", "cached") for n in range(2000)])
         assert (tmp_path / "history.sqlite").stat().st_size <= SIZE
-    ids = [row["id"] for row in search(tmp_path, Filter(), 10**6)]
+    ids = [row["id"] for row in search(tmp_path, HistoryFilter(), 10**6)]
     assert 2000 < len(ids) < 24000
     assert ids == list(range(24000, 24000 - len(ids), -1))
 
 
 def test_a_filter_is_read_as_people_type_it():
     wanted = parse_filter(10000, " Bücher.DE ", "FD00:0::1", "Blocked", "2H", "1970-01-01t02:00z")
-    assert wanted == Filter("xn--bcher-kva.de", "fd00::1", "blocked", 2800, 7200)
+    assert wanted == HistoryFilter("xn--bcher-kva.de", "fd00::1", "blocked", 2800, 7200)
     for wrong in {"verdict": "gone"}, {"since": "yesterday"}, {"until": "-1h"}, {"since": "nanh"}:
         with pytest.raises(UserError):
             parse_filter(0, **wrong)
@@ -117,12 +121,12 @@ def test_a_name_is_found_as_it_was_asked_or_as_it_is_shown(tmp_path, store, type
 
 def test_following_misses_nothing_when_an_erased_history_has_grown_again(tmp_path, monkeypatch, capsys):
     def write(*names):
-        with closing(Store(tmp_path / "history.sqlite")) as store:
+        with closing(HistoryStore(tmp_path / "history.sqlite")) as store:
             add(store, [(ord(name), f"{name}.", "c", "cached") for name in names])
 
     steps = iter([lambda: (erase(tmp_path), write("b", "c")), lambda: None, lambda: write("d")])
     monkeypatch.setattr(history, "time", SimpleNamespace(sleep=lambda _: next(steps)()))
     write("a")
     with pytest.raises(StopIteration):
-        history._follow(tmp_path, Filter(), 10, as_json=True, catch_up=lambda: None)
+        history._follow(tmp_path, HistoryFilter(), 10, as_json=True, catch_up=lambda: None)
     assert [json.loads(line)["name"] for line in capsys.readouterr().out.splitlines()] == ["a.", "b.", "c.", "d."]

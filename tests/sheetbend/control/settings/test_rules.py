@@ -8,7 +8,7 @@ import pytest
 
 from resolver.wire.names import host_name
 from sheetbend.config.services import SERVICES
-from sheetbend.config.stored import Pause, Rule
+from sheetbend.config.stored import OwnRule, Pause
 from sheetbend.control.settings import store
 from tests.support.programs import PATIENCE
 from tests.support.settings_api import household
@@ -46,12 +46,12 @@ def berlin():
     ],
 )
 def test_daily_times_follow_the_wall_clock(berlin, between, moments):
-    rule = Rule(name="a.example", action="block", between=between)
+    rule = OwnRule(name="a.example", action="block", between=between)
     assert {moment: rule.holds(at(moment)) for moment in moments} == moments
 
 
 def test_a_clock_that_is_set_back_stretches_no_rule_and_no_pause():
-    rule, pause = Rule(name="a", action="allow", time=10**6, until=10**6 + 300), Pause(began=10**6, ends=10**6 + 300)
+    rule, pause = OwnRule(name="a", action="allow", time=10**6, until=10**6 + 300), Pause(began=10**6, ends=10**6 + 300)
     for timed in rule, pause:
         assert [timed.holds(now) for now in (10**6 - 5, 10**6 + 299, 10**6 + 300, 5)] == [1, 1, 0, 0]
 
