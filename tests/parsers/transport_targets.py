@@ -149,7 +149,7 @@ def http2_upstream(data):
     engine.send_headers(1, POST, end_stream=True)
     with suppress(h2.exceptions.ProtocolError):
         list(engine.events(data))
-    assert engine.partial_bytes <= len(data) + 2**16
+    assert len(engine._unread) + engine._block_bytes <= len(data) + 2**16
 
 
 @target(_HEAD, hpack.Encoder().encode(POST * 2, huffman=False), b"\x3f\xe1\x1f\x82", b"\x40")
