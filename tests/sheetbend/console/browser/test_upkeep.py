@@ -116,6 +116,7 @@ def test_encrypted_upstreams_are_set_and_a_dead_spare_is_not_green(home, phone):
     expect(phone.field("Servers")).to_have_value(re.compile("^tls://9.9.9.9#"))
     phone.fill({"Servers": home.upstream.url})
     phone.submit("Save")
+    expect(phone.page.locator("button.entry", has_text="All names")).to_contain_text(home.upstream.url)
     phone.choose("All names")
     phone.submit("Remove")
     phone.sees("from the root servers down")
