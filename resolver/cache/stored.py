@@ -1,4 +1,4 @@
-"""An entry as bytes, for the cache file and the shared cache. docs/operating.md describes the format."""
+"""An entry as bytes, for the cache file and the shared cache. docs/cache.md describes the format."""
 
 import struct
 from itertools import pairwise

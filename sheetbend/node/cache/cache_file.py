@@ -1,4 +1,4 @@
-"""The cache on disk, a file for each worker. docs/operating.md describes the format."""
+"""The cache on disk, a file for each worker. docs/cache.md describes the format."""
 
 import asyncio
 import hashlib

@@ -111,6 +111,6 @@ def test_a_reload_closes_the_port_and_opens_it_again(server):
 
 
 def test_every_metric_is_documented():
-    page = (ROOT / "docs" / "operating.md").read_text()
+    page = (ROOT / "docs" / "monitoring.md").read_text()
     names = [name + "_total" * (figure.kind == "counter") for name, figure in TABLE.items()]
     assert [name for name in names if f"`{name}`" not in page] == []
