@@ -89,13 +89,14 @@ class Peer:
     latency, reading, left = 0, True, False
 
     def __init__(self, address):
-        self.peer = address, 1
+        self.peer, self._loop = (address, 1), asyncio.get_running_loop()
 
     def dark_until(self):
         return 0
 
     def later(self, seconds, callback, *args):
-        asyncio.get_running_loop().call_later(seconds, callback, *args)
+        if not self._loop.is_closed():  # the collector may close a socket that a test has left open
+            self._loop.call_later(seconds, callback, *args)
 
     def arrived(self, data):
         """Is told of the bytes that it reads."""
