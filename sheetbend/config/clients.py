@@ -36,18 +36,28 @@ Mac = Annotated[str, AfterValidator(_mac)]
 
 
 class ClientConfig(Settings):
-    name: ClientName = Field(description="Its name in the history and in list rules.")
-    id: ClientId | None = Field(
-        default=None, repr=False, description="Its secret ID, sent as /dns-query/ID or in the TLS name ID.SERVER_NAME."
+    name: ClientName = Field(
+        description="The device's name, as the history shows it and as rules in lists refer to it."
     )
-    cert: ConfigPath | None = Field(default=None, description="Its certificate; whoever holds that key is this client.")
+    id: ClientId | None = Field(
+        default=None,
+        repr=False,
+        description="A secret by which it is served from anywhere. It sends that in the DoH path, as `/dns-query/ID`, "
+        "or in the TLS host name, as `ID.SERVER_NAME`.",
+    )
+    cert: ConfigPath | None = Field(
+        default=None,
+        description="A file with its client certificate. Whoever holds that certificate's key counts as this device.",
+    )
     addresses: Networks = Field(default=(), description="Its addresses or networks. `allow` still applies to them.")
     mac: tuple[Mac, ...] = Field(
         default=(), description="Its MAC addresses, on a link that it shares with the server. `allow` still applies."
     )
-    group: str | None = Field(default=None, description="Its group of `[[local.groups]]`.")
+    group: str | None = Field(default=None, description="The name of its group, from `[[local.groups]]`.")
     queries_per_second: int | None = Field(
-        default=None, ge=0, description="Its own limit on queries, in place of that in `[limits]`; 0 is no limit."
+        default=None,
+        ge=0,
+        description="Its own limit on queries a second, in place of that in `[limits]`. 0 means no limit.",
     )
 
     @model_validator(mode="after")

@@ -20,7 +20,8 @@ class HistoryConfig(Settings):
         default=None,
         ge=0,
         le=10**9,
-        description="How long each query is kept. Unset, nothing is recorded and nothing erased; 0 erases the history.",
+        description="How long each query is kept. If unset, nothing is recorded and nothing is erased. 0 erases the "
+        "history.",
     )
     size: int = Field(
         default=256 * 2**20,
@@ -34,7 +35,8 @@ class HistoryConfig(Settings):
     skip: tuple[str, ...] = Field(default=(), description="Names, addresses or networks of clients to leave out.")
     leases: tuple[ConfigPath, ...] = Field(default=(), description="dnsmasq or Kea lease files that name clients.")
     router: Annotated[ServerUrl, AfterValidator(_router)] | None = Field(
-        default=None, description="The address to ask for the PTR names of private clients."
+        default=None,
+        description="The address of a router that is asked for the names of clients with private addresses.",
     )
     _for_new_rows: bool = False
 

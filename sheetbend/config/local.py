@@ -92,15 +92,18 @@ class ListsConfig(Settings):
 class GroupConfig(ListsConfig):
     name: GroupName = Field(description="The group's name, which also follows the DoH path, as in /dns-query/kids.")
     networks: Networks = Field(
-        default=(), description="The addresses and networks of its clients; the longest match among groups wins."
+        default=(),
+        description="The addresses and networks of its clients. If several groups match, the narrowest network wins.",
     )
     by_path: bool | None = Field(
         default=None,
-        description="Whether any client may join by its DoH path, or none. If unset, only those in no group may.",
+        description="Whether a client may choose this group by its DoH path. If unset, only clients that are in no "
+        "group may.",
     )
     inherit: bool | None = Field(
         default=None,
-        description="Whether the lists of [local] apply after its own; unset, they do if it has a list or safe search.",
+        description="Whether the lists of `[local]` apply to it too. If unset, they do if it has a list of its own or "
+        "safe search.",
     )
 
     @property
@@ -111,7 +114,9 @@ class GroupConfig(ListsConfig):
 
 class LocalConfig(ListsConfig):
     special_use: bool = Field(
-        default=True, description="Answers test., onion., home.arpa., private reverse zones and the like here."
+        default=True,
+        description="Answers special-use names such as `test`, `onion`, `home.arpa` and private reverse zones without "
+        "asking upstream.",
     )
     hosts: tuple[ConfigPath, ...] = Field(default=(), description="Hosts files whose names and addresses are served.")
     zones: tuple[ConfigPath, ...] = Field(default=(), description="Zone files that are served with authority.")
@@ -121,7 +126,9 @@ class LocalConfig(ListsConfig):
     ttl: int = Field(
         default=60, ge=0, lt=2**31, description="The TTL of blocked answers, hosts entries and records that give none."
     )
-    null_address: bool = Field(default=False, description="Answers a blocked name with 0.0.0.0 or ::, not NXDOMAIN.")
+    null_address: bool = Field(
+        default=False, description="Answers a blocked name with `0.0.0.0` or `::` in place of NXDOMAIN."
+    )
     canaries: bool = Field(
         default=True, description="Where names are blocked, tells Firefox and iCloud Private Relay not to bypass us."
     )
@@ -129,10 +136,13 @@ class LocalConfig(ListsConfig):
 
     starting_lists: tuple[Annotated[str, Field(max_length=2048), AfterValidator(list_url)], ...] = Field(
         default=(),
-        description="Blocklist URLs that a start adds once to the store, where they can be removed.",
+        description="Blocklist URLs that are added to the settings store once, at a start, so that the console can "
+        "remove them.",
     )
     trusted_lists: Sources = Field(
-        default=(), description="URLs, from among the lists, that may give names other addresses, as files may."
+        default=(),
+        description="The list URLs that may rewrite names to other addresses. Other downloaded lists can only block "
+        "and allow.",
     )
     refresh: float = Field(default=86400, ge=1, description="The time between downloads of each list URL.")
     download_timeout: float = Field(default=60, gt=0, le=3600, description="The time that one download may take.")
@@ -150,7 +160,8 @@ class LocalConfig(ListsConfig):
 
     discovery: bool = Field(default=True, description="Announces the encrypted listeners at _dns.resolver.arpa.")
     server_name: DomainName | None = Field(
-        default=None, description="The name that clients are told to use, in place of the certificate's first."
+        default=None,
+        description="The host name that clients are told to use. The default is the certificate's first name.",
     )
     nsid: str = Field(default="", max_length=32, description="This server's identifier, for NSID and id.server.")
     version: str = Field(

@@ -53,13 +53,18 @@ class CacheConfig(CacheSettings):
     save_interval: float = Field(
         default=300,
         ge=0,
-        description="The time between saves of the cache; 0 keeps it off disk. Unset, it grows with the cache's size.",
+        description="The time between saves of the cache, or 0 to keep it off the disk. If unset, the time grows with "
+        "the cache's size.",
     )
     shared: Annotated[str, AfterValidator(_redis_url)] | None = Field(
-        default=None, description="The URL of a Redis or Valkey server to use as a second level."
+        default=None,
+        description="The URL of a Redis or Valkey server, through which several servers share their answers.",
     )
     shared_timeout: float = Field(
-        default=0.2, gt=0, le=5, description="How long a miss waits for the second level before it goes on without."
+        default=0.2,
+        gt=0,
+        le=5,
+        description="How long a query waits for the shared cache before it is resolved without.",
     )
 
 
@@ -70,7 +75,8 @@ class AdminConfig(Settings):
     )
     hosts: tuple[HostName, ...] = Field(
         default=(),
-        description="Names under which the page and the metrics are served, besides addresses and localhost.",
+        description="Host names by which the console and the metrics may be reached, besides addresses and "
+        "`localhost`.",
     )
 
 
@@ -80,7 +86,9 @@ class LogConfig(Settings):
     )
     format: Literal["text", "json"] = Field(default="text", description="`text` for people, or `json` lines.")
     queries: bool = Field(default=False, description="Logs each query with its client, name and rcode.")
-    dnstap_file: ConfigPath | None = Field(default=None, description="Writes each query and answer here as dnstap.")
+    dnstap_file: ConfigPath | None = Field(
+        default=None, description="A file to which each query and answer is written as dnstap."
+    )
     dnstap_socket: ConfigPath | None = Field(default=None, description="The Unix socket of a dnstap collector.")
 
     @model_validator(mode="before")

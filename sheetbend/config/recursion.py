@@ -37,7 +37,8 @@ class StubZone(Settings):
 
 class RecursionConfig(RecursionSettings):
     root_hints: ConfigPath | None = Field(
-        default=None, description="The root servers, in zone-file format, in place of the built-in list."
+        default=None,
+        description="A file that gives the root servers in zone-file format, in place of the built-in list.",
     )
 
     @model_validator(mode="after")
@@ -51,7 +52,8 @@ class DnssecConfig(Settings):
     # pydantic's models have a method called `validate`, so the key has another name here.
     enabled: bool = Field(default=True, alias="validate", description="Validates answers, and withholds bogus ones.")
     trust_anchors: ConfigPath | None = Field(
-        default=None, description="DS or DNSKEY records in place of the built-in root keys; they are never updated."
+        default=None,
+        description="A file of DS or DNSKEY records to trust in place of the built-in root keys. It is never updated.",
     )
     negative_anchors: Zones = Field(default=(), description="Names at and below which nothing is validated (RFC 7646).")
     time_servers: Zones = Field(

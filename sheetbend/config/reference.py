@@ -13,27 +13,50 @@ from sheetbend.config.schema import Config
 INTRODUCTION = """\
 # Configuration
 
-The configuration is one TOML file, given with `--config`. An empty file is valid, and [conf/](../conf) has examples.
-`sheetbend check --config FILE` reads it and every file that it names, and binds nothing.
+sheetbend needs no configuration to start. To change its defaults, write a TOML file and give it with `--config`.
+`sheetbend init` writes one for a laptop, a home or a public server, from the examples in [conf/](../conf).
 
-- Times are seconds, and sizes are bytes. Relative paths start at the file's folder.
-- A URL is `udp://`, `tcp://`, `tls://` (DoT), `https://` (DoH), `http://` (DoH behind a proxy), `quic://` (DoQ) or
-  `h3://` (DoH over HTTP/3), then `host[:port]`. Ports default to 53, 853, 443 or 80, and the DoH path to `/dns-query`.
-  An upstream's URL may name the certificate to expect: `tls://192.0.2.53#dns.example.net`.
-- Included files follow the main one in name order. Their tables merge, their lists add, and other values replace.
-  Their relative paths also start at the main file's folder.
-- The environment overrides the files, as TOML or a bare string: `SHEETBEND_CACHE__MAX_TTL=60`,
-  `SHEETBEND_ALLOW=10.0.0.0/8,::1`, `SHEETBEND_FORWARD__1__UPSTREAMS=192.0.2.53`. An empty variable is unset.
-- A zone holds its own name and all below it. `*.lan` means `lan`, and a network means its reverse zones.
-- `check` and the log name settings that have no effect beside the others.
-- The flags of `serve` override all that, also after a reload. `--listen` replaces `listen`, `--forward` replaces the
-  upstreams and pins of the zone `.`, `--no-dnssec` turns `validate` off, and `--console` the [console](console.md) on.
-- A [reload](operating.md#reload) applies every key but `state_dir`, `workers` and `user`.
+```toml
+listen = ["127.0.0.1:8053", "tls://127.0.0.1:8853"]
+
+[[forward]]
+upstreams = ["tls://9.9.9.9#dns.quad9.net"]
+
+[local]
+records = ["nas.home.arpa A 192.168.1.5"]
+```
+
+`sheetbend check --config FILE` reads the file and every file that it names, without starting a server. Like the log, it
+also names settings that have no effect beside the others. A [reload](operating.md#reload) applies a changed file to a
+running server. Devices, groups, lists, names and upstreams can also be [changed without the file](settings.md).
+
+## How values are written
+
+- Times are in seconds, and sizes are in bytes. Relative paths start at the main file's folder.
+- A URL is a [transport's scheme](transports.md) followed by `host[:port]`. The schemes are `udp://`, `tcp://`, `tls://`
+  (DoT), `https://` (DoH), `http://` (DoH behind a proxy), `quic://` (DoQ) and `h3://` (DoH over HTTP/3). The port
+  defaults to the scheme's standard one, and the DoH path to `/dns-query`.
+- An upstream's URL may end in the name that its certificate must have: `tls://192.0.2.53#dns.example.net`.
+- A zone stands for its own name and all names below it, so `*.lan` means the same as `lan`. A network, such as
+  `192.168.1.0/24`, stands for its reverse zones.
+
+## Where values come from
+
+Each of these overrides the ones before it, also after a reload:
+
+1. The main file.
+2. The files of `include`, in the order of their names. Their tables are merged with the main file's, their lists are
+   appended, and their other values replace.
+3. Environment variables, in which two underscores separate a table from its key. The value is TOML or a bare string,
+   and an empty variable counts as unset. Examples are `SHEETBEND_CACHE__MAX_TTL=60`, `SHEETBEND_ALLOW=10.0.0.0/8,::1`
+   and, for the first `[[forward]]` table, `SHEETBEND_FORWARD__1__UPSTREAMS=192.0.2.53`.
+4. The flags of `serve`. `--listen` replaces `listen`, and `--forward` replaces the upstreams and pins of the zone `.`.
+   `--no-dnssec` turns `validate` off, and `--console` turns the [console](console.md) on.
 """
 
 IN_WORDS = {
-    "listen": "on `127.0.0.1` and `::1`: UDP and TCP 8053, DoT and DoQ 8853, DoH and DoH3 8443; "
-    "with `[tls.acme]`, 853 and 443 everywhere",
+    "listen": "On `127.0.0.1` and `::1`, plain DNS on port 8053, DoT and DoQ on 8853, and DoH and DoH3 on 8443. "
+    "With `[tls.acme]`, ports 853 and 443 on all addresses",
     "state_dir": "The [service's](guides/system.md), else `$XDG_STATE_HOME/sheetbend` or `~/.local/state/sheetbend`",
 }
 BOUNDS = {"gt": "above", "ge": "from", "lt": "below", "le": "up to"}

@@ -121,12 +121,16 @@ class Config(Settings):
     """The values that the keys had before the settings store's entries were added to them."""
     _faults: dict[tuple[str, str], str] = {}  # noqa: RUF012
 
-    include: tuple[ConfigPath, ...] = Field(default=(), description="Further files, or folders of `*.toml` files.")
+    include: tuple[ConfigPath, ...] = Field(
+        default=(), description="Further configuration files to read, or folders of `*.toml` files."
+    )
     listen: Annotated[tuple[Endpoint, ...], PlainValidator(_listeners)] = Field(
         default=DEFAULT_LISTEN,
-        description="The URLs to serve; a bare address means UDP and TCP, and port 0 any free port.",
+        description="The URLs to serve. A bare address means UDP and TCP, and port 0 means any free port.",
     )
-    allow: Networks = Field(default=LOCAL, description="The clients that are served; others get REFUSED.")
+    allow: Networks = Field(
+        default=LOCAL, description="The addresses and networks whose clients are served. Others get REFUSED."
+    )
     deny: Networks = Field(
         default=(), description="Addresses that get REFUSED, whatever `allow` and `[[clients]]` say."
     )
@@ -138,17 +142,23 @@ class Config(Settings):
         description="If false, the default `allow` leaves out the addresses that a container's port proxy uses.",
     )
     cookie_secret_file: ConfigPath | None = Field(
-        default=None, description="The secret of DNS cookies, for machines that share an address."
+        default=None, description="A file with the secret of DNS cookies, for machines that share an address."
     )
     state_dir: ConfigPath = Field(
         default_factory=default_state_dir,
-        description="Holds the cache, the self-made certificate and downloaded lists.",
+        description="The folder for all that the server stores, such as its settings, keys, lists and cache.",
     )
     workers: Annotated[int | Literal["auto"], PlainValidator(_workers)] = Field(
-        default=1, description='The processes that serve queries; `"auto"` is one for each CPU.'
+        default=1, description='The number of processes that serve queries. `"auto"` means one for each CPU.'
     )
-    watchdog: float = Field(default=10, ge=2, description="A worker whose event loop stands still so long is replaced.")
-    user: str | None = Field(default=None, min_length=1, description="The user to become once the ports are bound.")
+    watchdog: float = Field(
+        default=10, ge=2, description="How long a worker's event loop may stand still before the worker is replaced."
+    )
+    user: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The user that a server started as root becomes once its ports are bound.",
+    )
 
     tls: TlsConfig = Field(default_factory=TlsConfig, description="The certificate of the encrypted listeners.")
     clients: tuple[ClientConfig, ...] = Field(default=(), description="Devices that have a name, and may have a group.")
@@ -159,9 +169,12 @@ class Config(Settings):
         default=(), description="Zones whose names go to other resolvers."
     )
     stub: Annotated[tuple[StubZone, ...], WrapValidator(each_zone)] = Field(
-        default=(), description="Zones whose authoritative servers are given."
+        default=(), description="Zones whose names go straight to the authoritative servers that you give."
     )
-    recursion: RecursionConfig = Field(default_factory=RecursionConfig, description="Resolving from the root.")
+    recursion: RecursionConfig = Field(
+        default_factory=RecursionConfig,
+        description="How names are resolved from the root, and how much work one question may cause.",
+    )
     dnssec: DnssecConfig = Field(default_factory=DnssecConfig, description="DNSSEC validation.")
     local: LocalConfig = Field(default_factory=LocalConfig, description="Own names, blocking and discovery.")
     middleware: tuple[MiddlewareConfig, ...] = Field(default=(), description="Your own code in the query path.")

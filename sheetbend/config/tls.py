@@ -38,8 +38,12 @@ class AcmeConfig(Settings):
     names: tuple[Annotated[str, AfterValidator(_certified_name)], ...] = Field(
         max_length=100, description="The host names to certify; a wildcard needs `dns_hook`."
     )
-    agree_to_terms: bool = Field(default=False, description="You agree to the authority's terms; it must be true.")
-    email: str | None = Field(default=None, description="A contact for the account, given when it is made.")
+    agree_to_terms: bool = Field(
+        default=False, description="Says that you agree to the authority's terms. It must be true."
+    )
+    email: str | None = Field(
+        default=None, description="An email address for the account. It is sent only when the account is made."
+    )
     directory: Annotated[str, AfterValidator(_directory)] = Field(
         default=LETS_ENCRYPT, description="The URL of the certificate authority's ACME directory."
     )
@@ -47,7 +51,7 @@ class AcmeConfig(Settings):
         default=None, description="The CA certificates to trust for `directory`, in place of the system's."
     )
     challenge: Annotated[Challenge, BeforeValidator(_lower)] | None = Field(
-        default=None, description="Use only `tls-alpn-01`, `http-01` or `dns-01`."
+        default=None, description="The only challenge to use: `tls-alpn-01`, `http-01` or `dns-01`."
     )
     dns_hook: ConfigPath | None = Field(default=None, description="The program that sets TXT records for `dns-01`.")
     eab_key_id: str | None = Field(default=None, description="The key ID, if the authority needs an external account.")
@@ -75,18 +79,24 @@ class CertificateFiles(Settings):
 
 class TlsConfig(Settings):
     cert: ConfigPath | None = Field(
-        default=None, description="The certificate chain in PEM form, the server's own first; without it, one is made."
+        default=None,
+        description="A PEM file with the certificate chain, the server's own first. Without it, the server makes a "
+        "certificate.",
     )
     key: ConfigPath | None = Field(default=None, description="The certificate's private key in PEM form, unencrypted.")
     names: tuple[HostName, ...] = Field(
         default=(), description="Further host names and addresses for the self-made certificate."
     )
     ticket_secret_file: ConfigPath | None = Field(
-        default=None, description="A random secret with which several machines resume each other's QUIC sessions."
+        default=None,
+        description="A file with a random secret, with which several machines resume each other's QUIC sessions.",
     )
-    acme: AcmeConfig | None = Field(default=None, description="Obtains and renews the certificate, in place of `cert`.")
+    acme: AcmeConfig | None = Field(
+        default=None, description="Has a certificate authority issue and renew the certificate, in place of `cert`."
+    )
     certificates: tuple[CertificateFiles, ...] = Field(
-        default=(), description="Further certificates, of which the client's TLS name chooses one."
+        default=(),
+        description="Further certificates. A client gets the one that matches the host name in its handshake.",
     )
 
     @property

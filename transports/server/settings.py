@@ -12,17 +12,19 @@ class TransportLimits(Settings):
         default=16384,
         ge=1024,
         le=2**24,
-        description="The head of one HTTP request, its URL included. A larger one is refused.",
+        description="The most bytes in the URL and headers of one HTTP request. A larger request is refused.",
     )
     control_frames: int = Field(
         default=1000,
         ge=10,
-        description="Frames or requests that bring no answer (resets, PING) at once; a tenth more each second.",
+        description="The most frames or requests that lead to no answer, such as resets and PINGs, that a session may "
+        "send in a burst. It earns back a tenth of this number each second.",
     )
     quic_unproven: int = Field(
         default=64,
         ge=0,
-        description="QUIC handshakes on one listener whose address may be forged. Further clients get a Retry first.",
+        description="The most QUIC handshakes on one listener whose address may be forged. Further clients must first "
+        "prove their address with a Retry.",
     )
 
 
