@@ -3,6 +3,7 @@
 Each flaw leaves a way to the right answer, so none of them excuses anything.
 """
 
+import math
 from functools import cache, lru_cache
 
 import dns.flags
@@ -19,8 +20,8 @@ from tests.support.hierarchy.sample import DEEP, LEAF, SECOND, Zone, leaf
 from tests.support.hierarchy.zones import DAY
 
 OLD_HOME, NEW_HOME, SUFFIX = (f"198.51.100.{host}" for host in (8, 9, 10))
-MOVES_AT = 0.5
-"""The time at which moving.com. leaves OLD_HOME, if the schedule has that flaw."""
+OVERLAP = 0.5
+"""Seconds for which the old server of a domain that moves still takes new questions."""
 _HOSTS = "www A 192.0.2.1\nmail A 192.0.2.3"
 _DEEP_NAME = dns.name.from_text("www.deep.down.github.io.")
 
@@ -108,12 +109,25 @@ CONCERNS = {SECOND: "one", OLD_HOME: "moving", DEEP: "balanced", SUFFIX: "deep",
 """For each of those servers, a kind of name that leads to it."""
 
 
-def reply_of(address, request, flaw, now):
-    """Returns the server's reply as bytes, None for silence, or a Failure if there is no such server."""
-    moves = flaw is not None and FLAWS[flaw][0] == OLD_HOME
-    home = NEW_HOME if moves and now >= MOVES_AT else OLD_HOME
-    has_flaw = flaw is not None and FLAWS[flaw][0] in (address, _EVERY) and (home == NEW_HOME or not moves)
-    return _reply(address, request, OLD_HOME if address == OLD_HOME else home, flaw if has_flaw else None)
+class NameServers:
+    """The servers of one run. With such a flaw, moving.com. leaves OLD_HOME as soon as that has been asked."""
+
+    def __init__(self, flaw):
+        self._flaw = flaw
+        self._flawed = FLAWS[flaw][0] if flaw else ""
+        self._moved_at = math.inf
+        self._asked_in_time = set()
+
+    def reply(self, address, name, request, now):
+        """Returns the server's reply as bytes, None for silence, or a Failure if there is no such server."""
+        has_flaw = self._flawed in (address, _EVERY)
+        if has_flaw and address == OLD_HOME:
+            self._moved_at = min(self._moved_at, now)
+            if now < self._moved_at + OVERLAP:
+                self._asked_in_time.add(name)
+            has_flaw = name not in self._asked_in_time
+        home = NEW_HOME if now >= self._moved_at and address != OLD_HOME else OLD_HOME
+        return _reply(address, request, home, self._flaw if has_flaw else None)
 
 
 @lru_cache(maxsize=65536)

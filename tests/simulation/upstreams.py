@@ -17,7 +17,7 @@ import dns.rdatatype
 from boundary.exchange import Cause, Failure
 from boundary.pauses import postponed
 from boundary.waiting import Alarm
-from tests.simulation.name_servers import reply_of
+from tests.simulation.name_servers import NameServers
 from tests.simulation.schedule import FAULTS
 from tests.simulation.truths import KINDS, TEXT_STRINGS, TTLS, question_of, truth, wire_of
 from tests.support.hierarchy import sample
@@ -67,6 +67,7 @@ class Upstreams:
         """For each generation of forwarders, the number of the last reload that it has served."""
         self._schedule = schedule
         self._note = note
+        self._name_servers = NameServers(schedule.flaw)
         self._faults = dict(schedule.faults)
         self._requests = count()
         self._first_at = {}
@@ -100,7 +101,7 @@ class Upstreams:
             loop.spend(self._schedule.shortage.cpu / 1000)
         host = int(exchange.address.rpartition(".")[2])
         if self._schedule.recursion:
-            outcome, delay = reply_of(exchange.address, request, self._schedule.flaw, loop.time()), self._delay(host)
+            outcome, delay = self._name_servers.reply(exchange.address, name, request, loop.time()), self._delay(host)
         else:
             outcome, delay = _forwarder_reply(self.versions[host // 10], name, request), self.delay(name)
         delay *= not self.calm
