@@ -32,6 +32,7 @@ from sheetbend.node.local_session import make_query, name_text
 from sheetbend.node.node import Node, Outputs
 from sheetbend.node.upstream_requests import UpstreamRequests
 from sheetbend.node.wiring.middleware import Layers, Middleware
+from sheetbend.observe.concealing import log_records
 
 log = logging.getLogger(__name__)
 
@@ -151,13 +152,15 @@ class Server:
 
     async def _start(self) -> None:
         """Builds the configuration, binds its ports, locks its state directory, and serves."""
-        config, host = self._source.read(), Host()
+        config, host = self._source.read(), _UsersProgram()
         with ExitStack() as held:
             if "state_dir" not in config.model_fields_set:  # the default is the command's, and holds only one server
                 folder = held.enter_context(tempfile.TemporaryDirectory(prefix="sheetbend-"))
                 config = config.model_copy(update={"state_dir": Path(folder)})
             path, environment = self._source.path, self._requests.environment
             running, sockets = await in_thread(lambda: acquire(path, config, Sockets(1), held, environment))
+            host.reconfigured(running.components.config)
+            held.callback(log_records.follow, host)
             with blaming(path, config):
                 self._layers.prepare(running.components.specs.middleware)
             self._plane = plane = ControlPlane(_with_state_dir(self._source, config), running, sockets, host)
@@ -224,6 +227,11 @@ class Server:
         self._check_loop()
         if self._stopping:
             raise RuntimeError("the server has been stopped")
+
+
+class _UsersProgram(Host):
+    def reconfigured(self, config: Config) -> None:
+        log_records.follow(self, config.clients)
 
 
 def _source_of(config: ConfigLike) -> ConfigSource:

@@ -33,11 +33,12 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
         _import_for_workers(config)
     raise_descriptor_limit()
     log = Log(config.log, Counter())
-    Log.conceal(config.clients)
+    Log.conceal(config.clients)  # until the settings store has been read
     try:
         with ExitStack() as held:
             held.enter_context(announced(config.state_dir, path))
             running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)
+            Log.conceal(running.components.config.clients)
 
             async def supervise() -> None:
                 host = OwnProcess(log)
