@@ -20,6 +20,7 @@ from resolver.stages.query import Question
 from resolver.wire.names import from_text
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import make_key
+from sheetbend.bench.server import own_environment
 from sheetbend.config.schema import Config
 from sheetbend.policy.local import build_local
 
@@ -110,11 +111,13 @@ def measure_reloads(count: int) -> None:
         top = f'listen = ["udp://127.0.0.1:{probe.getsockname()[1]}"]\nstate_dir = "state"\nworkers = 4\n'
         probe.close()
         config.write_text(top + '[local]\nblocklists = ["list"]\n')
-        program = [sys.executable, "-m", "sheetbend"]
+        program, environment = [sys.executable, "-m", "sheetbend"], own_environment(config.parent)
         print("| Step | CPU | Memory |\n| --- | --- | --- |")
         for start, steps in (("Start", ["Reload, no change", "Reload, one name less"]), ("Restart", [])):
             with log.open("w") as output:
-                server = psutil.Popen([*program, "serve", "--config", config], stderr=output, cwd=folder)
+                server = psutil.Popen(
+                    [*program, "serve", "--config", config], stderr=output, cwd=folder, env=environment
+                )
             try:
                 while "listening on" not in log.read_text():
                     if server.poll() is not None:
@@ -125,7 +128,12 @@ def measure_reloads(count: int) -> None:
                     if "less" in step:
                         write_list(path, "hosts", count - 1)
                     if step != start:
-                        subprocess.run([*program, "reload", "--config", config], check=True, stdout=subprocess.DEVNULL)
+                        subprocess.run(
+                            [*program, "reload", "--config", config],
+                            check=True,
+                            stdout=subprocess.DEVNULL,
+                            env=environment,
+                        )
                         time.sleep(SETTLE_SECONDS)
                     family = [server, *server.children()]
                     cpu = sum(sum(process.cpu_times()[:2]) for process in family)

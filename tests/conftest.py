@@ -1,9 +1,11 @@
 import os
 import signal
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sheetbend.bench.server import own_environment
 from sheetbend.compiled import COMPILED, FORM
 from tests.support.upstream import Upstream
 
@@ -32,9 +34,16 @@ def upstream():
         yield scripted
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_environment_for_shared_fixtures(tmp_path_factory):
+    """No test or fixture finds or disturbs the server of whoever runs it."""
+    with mock.patch.dict(os.environ, own_environment(tmp_path_factory.mktemp("state-home")), clear=True):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def private_state_home(tmp_path, monkeypatch):
-    """No test touches the state directory of whoever runs it."""
+    """No test finds the server of another."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
 
 

@@ -61,6 +61,16 @@ dnssec = false
 """
 
 
+def own_environment(folder: Path) -> dict[str, str]:
+    """Returns the environment for a server of ours, without what is meant for the user's own.
+
+    Its default state directory is in `folder`, so the user's commands do not find it.
+    """
+    foreign = {*key_variables(os.environ), "STATE_DIRECTORY", "NOTIFY_SOCKET"}
+    kept = {name: value for name, value in os.environ.items() if name not in foreign}
+    return kept | {"XDG_STATE_HOME": str(folder.absolute())}
+
+
 @dataclass(frozen=True)
 class RunningServer:
     tree: ProcessTree
@@ -74,8 +84,7 @@ async def running_server(
 ) -> AsyncIterator[RunningServer]:
     """Enters once the server answers for `name` at `probe`, whose certificate is not checked."""
     log = folder / "server.log"
-    began, keys = time.monotonic(), key_variables(os.environ)
-    environment = {name: value for name, value in os.environ.items() if name not in keys}  # those are another server's
+    began, environment = time.monotonic(), own_environment(folder)
     with log.open("wb") as output:
         process = await asyncio.create_subprocess_exec(
             *command, cwd=folder, env=environment, stdin=asyncio.subprocess.DEVNULL, stdout=output, stderr=output
