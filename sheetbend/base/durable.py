@@ -18,11 +18,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-from sheetbend.base.files import is_owners_alone, replacing
+from sheetbend.base.files import is_owners_alone, replacing, unused_name
 from sheetbend.base.threads import start_thread
 
 log = logging.getLogger(__name__)
@@ -77,6 +76,8 @@ def save(path: Path, data: bytes, mode: int = 0o600) -> str:
         if (failure := _write(path)) and (spare := _spare_copy(path, make=True)):
             with suppress(OSError), replacing(spare, mode) as file:
                 file.write(data)
+                file.flush()
+                os.utime(file.fileno(), ns=(0, _changed(path)))  # for `supersedes`
         if failure and not _retrying:
             start_thread(_retry)
             _retrying = True
@@ -125,6 +126,19 @@ def recently_set_aside(folder: Path) -> list[Path]:
         for path in (path for place in FOLDERS for path in folder.glob(f"{place}*{SUFFIX}")):
             found += [path] * (time.time() - path.lstat().st_ctime < REPORT_SECONDS)
     return sorted(found)
+
+
+def supersedes(copy: Path, path: Path) -> bool:
+    """Returns whether a copy in the spare folder exists, and the file has not been written since it was made.
+
+    The copy has the modification time of the file that it is to replace, so this holds however the clock is set.
+    """
+    return copy.is_file() and _changed(path) in (0, _changed(copy))
+
+
+def has_original(folder: Path) -> bool:
+    """Returns whether what is saved in a stand-in is also saved to the folder for which it stands."""
+    return folder in _originals
 
 
 @contextmanager
@@ -177,11 +191,10 @@ def _is_usable(spare: Path, *, make: bool = False) -> bool:
 
 def _take_up(copy: Path, path: Path) -> None:
     """Saves what an earlier run left waiting, unless the file has been written since."""
-    status = copy.stat()
-    if _changed(path) > status.st_mtime_ns:
-        copy.unlink()
+    if supersedes(copy, path):
+        save(path, copy.read_bytes(), copy.stat().st_mode & 0o777)
     else:
-        save(path, copy.read_bytes(), status.st_mode & 0o777)
+        copy.unlink()
 
 
 def _write(path: Path) -> str:
@@ -206,9 +219,8 @@ def _changed(path: Path) -> int:
 
 
 def _rename(path: Path) -> None:
-    names = (Path(f"{path}{f'.{number}' * (number > 1)}{SUFFIX}") for number in count(1))
     with suppress(FileNotFoundError):  # another process has been quicker
-        path.rename(next(name for name in names if not os.path.lexists(name)))
+        path.rename(unused_name(path, SUFFIX))
     _damaged.discard(path)
 
 

@@ -5,10 +5,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import IO
 
-from sheetbend.base.errors import ConfigError
+from sheetbend.base.errors import ConfigError, UserError
 
 
 def read_text(path: Path) -> str:
@@ -37,15 +38,20 @@ def read_secret(path: Path | None) -> bytes:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
-    """Yields a new file, which takes the place of `path` once it is whole and on disk. Raises OSError."""
-    make_folder(path.parent)
+def replacing(path: Path, mode: int = 0o600, owner: int = -1) -> Iterator[IO[bytes]]:
+    """Yields a new file, which takes the place of `path` once it is whole and on disk. Raises OSError.
+
+    Root gives the file, and any new folder, to `owner`.
+    """
+    make_folder(path.parent, owner)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
         draft = Path(file.name)
         try:
             yield file
             file.flush()
             os.fchmod(file.fileno(), mode)
+            if owner >= 0 and os.geteuid() == 0:
+                os.fchown(file.fileno(), owner, -1)
             os.fsync(file.fileno())
             draft.replace(path)
         finally:
@@ -53,12 +59,26 @@ def replacing(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
     sync_folder(path.parent)
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, owner: int = -1) -> None:
     """Makes a folder and its missing parents, for their owner alone, so that they survive a power cut."""
     if not folder.exists():
-        make_folder(folder.parent)
+        make_folder(folder.parent, owner)
         folder.mkdir(mode=0o700, exist_ok=True)
+        if owner >= 0 and os.geteuid() == 0:
+            os.chown(folder, owner, -1, follow_symlinks=False)
         sync_folder(folder.parent)
+
+
+def unused_name(path: Path, ending: str) -> Path:
+    """Returns the path with the ending added, and with a number before that if the name is taken."""
+    names = (Path(f"{path}{f'.{number}' * (number > 1)}{ending}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def refuse_links(folder: Path, top: Path) -> None:
+    """Raises UserError if a symbolic link leads to the folder from `top`, whose owner could so direct root's writes."""
+    if folder.resolve() != top.resolve() / folder.relative_to(top):
+        raise UserError(f"cannot write into {folder}: it is behind a symbolic link")
 
 
 def is_owners_alone(folder: Path, owner: int | None = None) -> bool:

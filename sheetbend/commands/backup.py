@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import Archive
 from sheetbend.control.backup.saving import Backup, state_files
 from sheetbend.control.control_socket import NoServerError, add_config_flag, call, config_file_of
+
+START = rb"PK\x03\x04.{26}state/settings\.json"
+"""How a backup begins: with the ZIP header of its first member. One that has been cut short still has that."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +66,7 @@ def _refuse_to_replace(path: Path) -> None:
     """Refuses to overwrite a file that is not a backup, so that a typing mistake cannot destroy it."""
     if path.is_file():
         with path.open("rb") as file:
-            if file.read(2) in (b"PK", b""):
+            if re.match(START, head := file.read(100), re.DOTALL) or not head:
                 return
     if os.path.lexists(path):
         raise UserError(f"{path} exists, and is not a backup; choose another name")

@@ -49,6 +49,11 @@ def stand_in_for(folder: Path, owner: int | None = None) -> Path:
     return memory / f"sheetbend-{os.geteuid() if owner is None else owner}-{checksum:08x}"
 
 
+def spare_for(folder: Path, owner: int | None = None) -> Path:
+    """Returns the folder in memory where files wait that the state directory's disk has refused."""
+    return Path(f"{stand_in_for(folder, owner)}-unwritten")
+
+
 def is_stand_in(folder: Path) -> bool:
     return folder.parent == stand_in_for(folder).parent and bool(re.fullmatch(r"sheetbend-\d+-\w{8}", folder.name))
 

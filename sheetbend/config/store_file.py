@@ -11,7 +11,8 @@ from pathlib import Path
 
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import expanded
+from sheetbend.base.files import expanded, is_owners_alone
+from sheetbend.config.state_dir import spare_for
 from sheetbend.config.stored import Device, Stored
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,16 @@ def read(state_dir: Path, config_file: Path | None = None) -> Stored:
 
     Relative paths in the files of earlier releases start at `config_file`. Raises ConfigError.
     """
-    return _read(state_dir, config_file, _peek)
+    return _read(state_dir, config_file, lambda path, parser: _peek(latest(state_dir, path.name), parser))
+
+
+def latest(state_dir: Path, name: str = FILE) -> Path:
+    """Returns the path of a file in the state directory, or of the newer copy that waits for room on the disk."""
+    with suppress(OSError):
+        spare = spare_for(state_dir, owner := state_dir.stat().st_uid)
+        if is_owners_alone(spare, owner) and durable.supersedes(spare / name, state_dir / name):
+            return spare.resolve() / name
+    return state_dir / name
 
 
 def take_over(state_dir: Path, config_file: Path | None) -> Stored:

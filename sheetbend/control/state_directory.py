@@ -18,7 +18,7 @@ import dns.rdata
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.files import is_owners_alone, make_folder
-from sheetbend.config.state_dir import stand_in_for
+from sheetbend.config.state_dir import spare_for, stand_in_for
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def _flock(lock: IO[bytes], folder: Path) -> None:
 @contextmanager
 def _using(folder: Path) -> Iterator[Path]:
     """Takes ownership of the folder. Files that the disk refuses wait in memory, where the next start finds them."""
-    with durable.using(folder, spare=Path(f"{stand_in_for(folder)}-unwritten")):
+    with durable.using(folder, spare=spare_for(folder)):
         yield folder
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import make_folder, replacing, sync_folder
+from sheetbend.base.files import make_folder, refuse_links, replacing, sync_folder, unused_name
 from sheetbend.base.threads import in_thread
 from sheetbend.config import store_file
 from sheetbend.config.load import load_file
@@ -19,15 +19,18 @@ from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import HISTORY_FILE, default_state_dir
 from sheetbend.control.backup.archive import CONFIG, KEYS, LIST_COPIES, STATE, Archive
 from sheetbend.control.backup.saving import named_files
+from sheetbend.control.history.search import HistoryFilter, search
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.offline import lock_stopped
 from sheetbend.control.settings.store import Reply, SettingsStore
+from sheetbend.control.tls.credentials import from_pem
 from sheetbend.control.tls.selfmade import CA_FILE
 from sheetbend.policy.lists.sources import all_lists, digests_of
 
 SUMMARY = "restored a backup"
-CA_KEY = "ca-key.pem"
-NEW_CA = f"the server now has the backup's CA, and keeps its former one as {CA_KEY}.old"
+IRREPLACEABLE = {"ca-key.pem": "CA", "account-key.pem": "ACME account"}
+"""What the keys stand for that cannot be made again. One that a backup replaces is kept under another name."""
+HISTORY_STAYS = "the history here stays; to get the backup's, run `sheetbend history --erase` and restore again"
 
 
 class Plan(NamedTuple):
@@ -55,13 +58,14 @@ async def restore_running(archive: Archive, store: SettingsStore, load_files: Ca
                 added.append(copy)
 
     def replace_keys() -> list[str]:
-        changed = [name for name in archive.below(STATE, KEYS) if not _holds(folder / name, archive, STATE + name)]
-        old_ca = durable.load(folder / CA_KEY, bytes) if CA_KEY in changed else None
-        if old_ca:
-            durable.save(folder / f"{CA_KEY}.old", old_ca)
-        for name in changed:
-            durable.save(folder / name, archive.read(STATE + name), _mode(name))
-        return [NEW_CA] * bool(old_ca)
+        notes = []
+        for name in archive.below(STATE, KEYS):
+            if _needs_replacing(path := folder / name, archive, STATE + name):
+                if path.name in IRREPLACEABLE and (old := durable.load(path, bytes)):
+                    durable.save(kept := unused_name(path, ".old"), old)
+                    notes.append(_key_note(path, kept))
+                durable.save(path, archive.read(STATE + name), _mode(name))
+        return notes
 
     try:
         await in_thread(add_copies)
@@ -96,20 +100,28 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
             stored = stored.but(offered=dict.fromkeys((*archive.stored.offered, *config.local.starting_lists)))
             places = {folder / name: STATE + name for name in archive.below(STATE)}
             for path in places:
-                _refuse_links(path.parent, folder)
+                refuse_links(path.parent, folder)
+            keys = {folder / name for name in archive.below(STATE, KEYS)}
+            places = {
+                path: member
+                for path, member in places.items()
+                if path not in keys or _needs_replacing(path, archive, member)
+            }
             notes = [
                 f"{path} differs from the backup's, and stays as it is; `unzip -p {archive.label} {member}` shows that"
                 for path, member in user_files.items()
                 if os.path.lexists(path) and not _holds(path, archive, member)
             ]
+            if folder / HISTORY_FILE in places and _has_history(folder):
+                del places[folder / HISTORY_FILE]
+                notes.append(HISTORY_STAYS)
             missing = {path: member for path, member in user_files.items() if not os.path.lexists(path)}
             drafts = {}
             for path, member in (places | missing).items():
                 data = store_file.dump(stored) if path == folder / store_file.FILE else None
                 drafts[path] = _unpack(archive, member, data, path, owner, held)
-            if (key := folder / CA_KEY) in places and key.exists() and not _holds(key, archive, STATE + CA_KEY):
-                key.replace(f"{key}.old")
-                notes.append(NEW_CA)
+            for key in (path for path in places if path.name in IRREPLACEABLE and path.exists()):
+                notes.append(_key_note(key, key.replace(unused_name(key, ".old"))))
             for path, draft in drafts.items():
                 for stale in _companions(path) if path in places else ():
                     stale.unlink(missing_ok=True)
@@ -153,7 +165,7 @@ def _plan(archive: Archive, file: Path | None, held: ExitStack) -> Plan:
     places = {folder / name: member for name, member in saved.items() if name in wanted}
     for path in places:
         if not os.path.lexists(path):
-            _refuse_links(path.parent, folder)
+            refuse_links(path.parent, folder)
     places |= {file.absolute(): CONFIG + archive.config_name} if archive.config_name else {}
     return Plan(config, places, [path for path in named if path not in places and not os.path.lexists(path)])
 
@@ -180,15 +192,31 @@ def _agreed_state_dir(named: Path, trial: Path, file: Path) -> Path:
     )
 
 
-def _refuse_links(folder: Path, top: Path) -> None:
-    if folder.resolve() != top.resolve() / folder.relative_to(top):
-        raise UserError(f"cannot restore into {folder}: it is behind a symbolic link")
+def _needs_replacing(path: Path, archive: Archive, member: str) -> bool:
+    """Returns whether to take a key file from the backup. A certificate that has been renewed since then stays."""
+    if path.name == "certificate.pem":
+        with suppress(OSError, UserError):
+            present, saved = (from_pem(pem, pem) for pem in (path.read_bytes(), archive.read(member)))
+            is_newer = present.chain[0].not_valid_after_utc > saved.chain[0].not_valid_after_utc
+            if is_newer and set(present.names) >= set(saved.names):
+                return False
+    return not _holds(path, archive, member)
+
+
+def _key_note(key: Path, kept: Path) -> str:
+    return f"the server now has the backup's {IRREPLACEABLE[key.name]}, and keeps its former key as {kept.name}"
+
+
+def _has_history(folder: Path) -> bool:
+    """Returns whether the state directory has past queries that can be read."""
+    with suppress(UserError):
+        return bool(search(folder.absolute(), HistoryFilter(), 1))
+    return False
 
 
 def _unpack(archive: Archive, member: str, data: bytes | None, path: Path, owner: int, held: ExitStack) -> Path:
     """Writes the member, or else `data`, to a draft beside its place. Root gives it to the server's user."""
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    make_folder(path.parent)
+    make_folder(path.parent, owner)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
         held.callback((draft := Path(file.name)).unlink, missing_ok=True)
         file.writelines([data] if data else archive.chunks(member))
@@ -197,8 +225,6 @@ def _unpack(archive: Archive, member: str, data: bytes | None, path: Path, owner
         os.fsync(file.fileno())
         if os.geteuid() == 0:
             os.fchown(file.fileno(), owner, -1)
-            for folder in new_folders:
-                os.chown(folder, owner, -1, follow_symlinks=False)
     return draft
 
 

@@ -16,12 +16,11 @@ from typing import IO
 from pydantic import BaseModel
 
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import is_owners_alone
 from sheetbend.base.version import VERSION
 from sheetbend.config import store_file
 from sheetbend.config.document import Document
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import HISTORY_FILE, stand_in_for
+from sheetbend.config.state_dir import HISTORY_FILE, spare_for
 from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import CONFIG, FORMAT, MANIFEST, STATE, largest_size
 from sheetbend.policy.lists.sources import digest_of, is_whole
@@ -97,12 +96,11 @@ class Backup:
 
 def state_files(folder: Path) -> dict[str, Path]:
     """Returns the directory's files by relative path. One that waits for room on the disk is taken from memory."""
-    folders = [folder.resolve()]
+    folders = [folder := folder.resolve()]
     with suppress(OSError):
-        owner = folder.stat().st_uid
-        if is_owners_alone(spare := Path(f"{stand_in_for(folder, owner)}-unwritten"), owner):
-            folders.append(spare.resolve())
-    return {str(path.relative_to(top)): path for top in folders for each in PLACES for path in sorted(top.glob(each))}
+        folders.append(spare_for(folder, folder.stat().st_uid))
+    names = (str(path.relative_to(top)) for top in folders for each in PLACES for path in sorted(top.glob(each)))
+    return {name: path for name in names if os.path.lexists(path := store_file.latest(folder, name))}
 
 
 def included_files(file: Path) -> list[Path]:

@@ -29,15 +29,14 @@ def edit_stopped(
     try:
         with ExitStack() as held:
             owner = lock_stopped(config, held)
-            if path.is_symlink() and os.geteuid() != owner:  # root must not copy for the owner what the link leads to
-                raise UserError(f"cannot change {path}: it is a symbolic link")
-            old = _read_whole(path) if path.exists() else store_file.read(folder, config_file)
+            latest = store_file.latest(folder)
+            if latest.is_symlink() and os.geteuid() != owner:  # root must not copy for the owner what the link leads to
+                raise UserError(f"cannot change {latest}: it is a symbolic link")
+            old = _read_whole(latest) if latest.exists() else store_file.read(folder, config_file)
             new = edits.recorded(old, edit(old), summary, time.time())
             edits.configured(with_settings(config, old), old, new)
-            with replacing(path) as file:
+            with replacing(path, owner=owner) as file:
                 file.write(store_file.dump(new))
-                if os.geteuid() == 0:
-                    os.fchown(file.fileno(), owner, -1)
     except OSError as error:
         raise UserError(f"cannot change {path}: {error.strerror}") from None
     return new

@@ -158,7 +158,9 @@ class SettingsStore:
         folder = self.config.state_dir
         cause = self._failure if is_stand_in(folder) else durable.unwritten(folder).get(folder / store_file.FILE)
         notes = [f"{store_file.FILE} cannot be written ({cause}), so this is saved once it can be"] if cause else []
-        return {"message": message, "notes": notes, "change": number, "saved": not cause}
+        if is_stand_in(folder) and not durable.has_original(folder):
+            notes = ["the state directory cannot be used, so this is lost when the server stops"]
+        return {"message": message, "notes": notes, "change": number, "saved": not notes}
 
     async def _follow_clock(self) -> None:
         async with self._effects.swapping:

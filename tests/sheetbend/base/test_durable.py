@@ -35,15 +35,17 @@ def test_the_newest_data_waits_for_room_and_the_old_file_stays_whole(disk):
     assert [(each.name, each.read_bytes()) for each in disk.path.iterdir()] == [("file", b"3")]
 
 
+@pytest.mark.parametrize("clock_error", [-86400, 86400])
 @pytest.mark.parametrize("written_since", [False, True])
-def test_what_waits_outlasts_a_restart_unless_it_is_out_of_date(disk, tmp_path, written_since):
+def test_what_waits_outlasts_a_restart_unless_it_is_out_of_date(disk, tmp_path, written_since, clock_error):
+    (path := disk.path / "file").write_bytes(b"old")
+    os.utime(path, (then := path.stat().st_mtime + clock_error, then))
     disk.fill()
     with durable.using(disk.path, spare=(spare := tmp_path / "spare")):
-        durable.save(path := disk.path / "file", b"waited")
+        durable.save(path, b"waited")
     disk.make_room()
     if written_since:
         path.write_bytes(b"newer")
-        os.utime(spare / "file", (0, 0))
     with durable.using(disk.path, spare=spare):
         assert path.read_bytes() == (b"newer" if written_since else b"waited")
     assert not spare.exists()

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import zipfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dns.message
@@ -12,9 +13,13 @@ import dns.query
 import pytest
 from cryptography import x509
 
+import sheetbend
 from sheetbend.commands.cli import main
 from sheetbend.control.backup.archive import MANIFEST
 from sheetbend.control.control_socket import call
+from sheetbend.control.history.search import HistoryFilter, search
+from sheetbend.control.tls.credentials import to_pem
+from sheetbend.control.tls.selfmade import self_made
 from sheetbend.policy.lists.sources import ListSource
 from tests.support.embedded import ThreadedServer
 from tests.support.programs import PATIENCE, free_port
@@ -204,3 +209,67 @@ async def test_the_console_moves_settings_and_keys_but_no_file_of_the_users(tmp_
         served.verify_directly_issued_by(x509.load_pem_x509_certificate(files["state/ca.pem"]))
         await home.post("revert", change=change)
         assert await home.show("rules") == {}
+
+
+def test_backup_replaces_an_older_backup_but_no_other_zip_file(tmp_path):
+    (config := tmp_path / "dns.toml").write_text('state_dir = "state"')
+    with zipfile.ZipFile(other := tmp_path / "teleporter.zip", "w") as file:
+        file.writestr("etc/pihole/pihole.toml", "[dns]")
+    before = other.read_bytes()
+    assert main(["backup", str(other), "--config", str(config)]) == 1
+    assert other.read_bytes() == before
+    (older := tmp_path / "older.zip").write_bytes(RELEASED.read_bytes()[:-30])
+    assert main(["backup", str(older), "--config", str(config)]) == 0
+
+
+@pytest.mark.parametrize("by", ["command", "console"])
+async def test_restoring_twice_loses_no_key_and_keeps_a_newer_certificate(tmp_path, by):
+    state, acme, now = tmp_path / "state", "acme-1/0123456789abcdef", datetime.now(UTC)
+    (config := tmp_path / "dns.toml").write_text('state_dir = "state"')
+
+    def keys(age):
+        pem = to_pem(self_made(tmp_path / str(age), (), now - timedelta(days=age)))
+        ca = (tmp_path / str(age) / "ca-key.pem").read_bytes()
+        return {"ca-key.pem": ca, f"{acme}/account-key.pem": pem, f"{acme}/certificate.pem": pem}
+
+    async def restore(files):
+        data = archive(SETTINGS | {f"state/{name}": content for name, content in files.items()})
+        if by == "console":
+            async with household(tmp_path) as home:
+                assert (await home.http.post("restore", content=data)).status_code == 200
+        else:
+            (tmp_path / "backup.zip").write_bytes(data)
+            assert main(["restore", str(tmp_path / "backup.zip"), "--config", str(config)]) == 0
+
+    (state / acme).mkdir(parents=True)
+    own, older, newer = keys(10), keys(200), keys(0)
+    for name, content in own.items():
+        (state / name).write_bytes(content)
+    await restore(older)
+    assert (state / acme / "certificate.pem").read_bytes() == own[f"{acme}/certificate.pem"]
+    await restore(newer)
+    for name in "ca-key.pem", f"{acme}/account-key.pem":
+        assert {path.read_bytes() for path in state.glob(f"{name}*.old")} == {own[name], older[name]}
+    assert {name: (state / name).read_bytes() for name in newer} == newer
+
+
+async def test_restore_does_not_erase_the_queries_since_the_backup(tmp_path, capsys):
+    (config := tmp_path / "dns.toml").write_text('state_dir = "state"')
+    words = str(tmp_path / "home.zip"), "--config", str(config)
+
+    async def ask(name):
+        async with sheetbend.Server(
+            {"listen": [], "state_dir": tmp_path / "state", "history": {"keep": 600}}
+        ) as server:
+            await server.resolve(name)
+
+    def history():
+        return [row["name"] for row in search(tmp_path / "state", HistoryFilter(), 9)]
+
+    await ask("before.localhost")
+    assert main(["backup", *words]) == 0
+    await ask("since.localhost")
+    assert main(["restore", *words]) == 0
+    assert history() == ["since.localhost.", "before.localhost."] and "history --erase" in capsys.readouterr().out
+    assert main(["history", "--erase", *words[1:]]) == main(["restore", *words]) == 0
+    assert history() == ["before.localhost."]
