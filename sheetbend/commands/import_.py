@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sheetbend.base.errors import UserError, without_passwords
-from sheetbend.base.files import replacing
+from sheetbend.base.files import refuse_links, replacing
 from sheetbend.commands import init
 from sheetbend.config import store_file
 from sheetbend.config.state_dir import SERVICE_FOLDER, SERVICE_STATE, configured_state_dir
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         )
         for entry in stored.lists:
             if entry.enabled and entry.url in taken.copies:
-                _write_copy(ListSource(entry.kind, entry.url).path(folder), taken.copies[entry.url]())
+                _write_copy(ListSource(entry.kind, entry.url), folder, taken.copies[entry.url]())
     except OSError as error:
         raise UserError(f"{error.filename or folder}: {error.strerror}") from None
     init.write_files(texts)
@@ -67,10 +67,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _write_copy(copy: Path, lines: Iterable[str]) -> None:
+def _write_copy(source: ListSource, folder: Path, lines: Iterable[str]) -> None:
     """With it, the list blocks from the first query, and need not wait for a download."""
+    refuse_links((copy := source.path(folder)).parent, folder)
     digests_of(copy).unlink(missing_ok=True)
-    with replacing(copy) as file:
+    with replacing(copy, owner=folder.stat().st_uid) as file:
         file.writelines(map(str.encode, lines))
 
 

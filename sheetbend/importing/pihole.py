@@ -12,9 +12,11 @@ from typing import Any
 from pydantic import Field
 
 from boundary.networks import parse_network
+from resolver.wire.names import host_name, lineage
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.document import read_toml
 from sheetbend.importing.takeover import DEFAULT, Section, Takeover, read_section
+from sheetbend.policy.lists.built_in import small_list
 from transports.endpoint import is_address
 
 DEFAULT_ID = 0
@@ -258,14 +260,17 @@ class Gravity:
         return (f"{line}\n" for (line,) in self._rows(f"SELECT domain FROM {table} WHERE adlist_id = ?", number))
 
     def _take_rules(self) -> None:
-        """Takes over the rules. In Pi-hole, allowing comes first, then denying by name, then lists and patterns."""
+        """Takes over the rules.
+
+        Pi-hole goes by rules that allow, then exact denials, allowlists, blocklists, and last by patterns that deny.
+        """
         taken, members = self._taken, self._memberships("domainlist")
-        rows = list(self._rows("SELECT id, type, trim(domain), enabled FROM domainlist ORDER BY id"))
+        rows = list(self._rows("SELECT id, type, trim(domain), enabled FROM domainlist ORDER BY type % 2, id"))
         rewrites = any(kind == DENY_REGEX and enabled and ";reply=" in text for _, kind, text, enabled in rows)
-        subscribed = "antigravity" in self._tables and {
-            line.strip("@|^") for (line,) in self._rows("SELECT domain FROM antigravity")
-        }
-        for number, kind, text, enabled in rows:
+        subscribed = self._rows("SELECT lower(domain) FROM antigravity") if "antigravity" in self._tables else ()
+        allowlisted = {line.removeprefix("@@") for (line,) in subscribed}
+        allowing: dict[str, list[str]] = defaultdict(list)
+        for number, kind, text, enabled in rows:  # those that allow come first
             allows, groups = kind in (ALLOW_EXACT, ALLOW_REGEX), self._applying(members[number])
             what = f"the rule to {'allow' if allows else 'deny'} {text}"
             try:
@@ -275,14 +280,30 @@ class Gravity:
             except ValueError as error:
                 taken.leave(what, error)
                 continue
-            if kind == DENY_EXACT and subscribed and text.lower() in subscribed:  # only a rule by name beats that list
-                taken.add_rule(what, groups, name=text, action="block")
-                taken.changed.append(f"{what} covers its subdomains too, since an allowlist has that name")
-                continue
+            for group in groups if allows and not options else ():
+                allowing[group].append(mask)
+            if kind == DENY_EXACT and not allowlisted.isdisjoint(_lines_covering(text)):
+                # Here only a rule by name beats an allowlist. It would beat the imported rules that allow, too.
+                if denied := {group for group in groups if not _matches(allowing[group], text)}:
+                    taken.add_rule(what, denied, name=text, action="block")
+                    taken.changed.append(f"{what} covers its subdomains too, since an allowlist has that name")
+                if not (groups := groups - denied):
+                    continue
             first = ["important"] * (kind != DENY_REGEX)
             for extra in [first, ["dnsrewrite"]] if allows and rewrites else [first]:
                 modifiers = ",".join([*extra, *options])
                 taken.add_line(what, f"{'@@' * allows}{mask}{'$' * bool(modifiers)}{modifiers}", groups)
+
+
+def _lines_covering(name: str) -> list[str]:
+    """Returns the lines by which one of Pi-hole's lists can cover the name."""
+    labels = name.lower().split(".")
+    return [name.lower(), *(f"||{'.'.join(labels[at:])}^" for at in range(len(labels)))]
+
+
+def _matches(masks: list[str], text: str) -> bool:
+    (table,) = small_list("rule", "", masks).values()
+    return bool((name := host_name(text)) and table.by_name(lineage(name)))
 
 
 def _pattern(text: str) -> tuple[str, list[str]]:

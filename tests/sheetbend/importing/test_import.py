@@ -1,5 +1,6 @@
 """`import`, judged by the answers that each client then gets."""
 
+import os
 import re
 import tomllib
 from contextlib import contextmanager
@@ -204,3 +205,24 @@ def test_a_wrong_source_is_named_and_nothing_is_written(tmp_path, out, capsys, p
     assert main(["import", program, str(tmp_path), "--config", str(out)]) == 2
     assert cause in capsys.readouterr().err
     assert not out.parent.exists()
+
+
+def test_pihole_ranks_allow_rules_over_exact_denials_and_those_over_allowlists(tmp_path, out, upstream, capsys):
+    more = """
+        INSERT INTO antigravity VALUES ('@@||wide.example^', 4), ('shop.example', 4), ('ads1.example', 4);
+        INSERT INTO domainlist VALUES (20, 1, 'ads.wide.example', 1), (21, 1, 'shop.example', 1);
+        INSERT INTO domainlist_by_group VALUES (20, 0), (21, 0);
+    """
+    folder = write_pihole(tmp_path / "pihole", address_of(upstream), lists=f"127.0.0.1:{free_port()}", more=more)
+    imported("pihole", folder, out, capsys)
+    with serving(out) as answer:
+        names = "ads.wide.example", "www.wide.example", "shop.example", "ads1.example", "both.example"
+        assert [name for name in names if answer(name) == "0.0.0.0"] == ["ads.wide.example", "both.example"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_what_root_imports_belongs_to_the_owner_of_the_state_directory(tmp_path, out, upstream, capsys):
+    (state := out.with_name("sheetbend-state")).mkdir(parents=True)
+    os.chown(state, 65534, 65534)
+    imported("pihole", write_pihole(tmp_path / "pihole", address_of(upstream)), out, capsys)
+    assert any(state.glob("lists/*")) and {path.stat().st_uid for path in state.rglob("*")} == {65534}
