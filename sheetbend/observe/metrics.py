@@ -54,7 +54,7 @@ TABLE = {
     "cache_hits": Metric("counter", "Queries answered from the cache, not counting failures and stale answers."),
     "cache_misses": Metric("counter", "Queries that needed a resolution."),
     "cache_stale_answers": Metric("counter", "Expired answers served in place of a failure or a wait."),
-    "cache_prefetches": Metric("counter", "Resolutions begun before an answer expired."),
+    "cache_prefetches": Metric("counter", "Resolutions begun ahead of a query that may need their answer."),
     "cache_entries": Metric("gauge", "Cached answers."),
     "cache_bytes": Metric("gauge", "Memory of the cached answers."),
     "recursion_cache_bytes": Metric("gauge", "Memory of the cached delegations, keys and proofs."),
