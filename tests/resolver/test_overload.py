@@ -9,6 +9,7 @@ from random import Random
 import dns.message
 import dns.rcode
 import pytest
+from dns.edns import EDECode
 
 from boundary.aged import Aged
 from boundary.exchange import Cause, Failure
@@ -24,7 +25,8 @@ from resolver.wire.names import from_text
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
 from tests.support import virtual
-from tests.support.core import PASSING, UDP, Rig, with_rig
+from tests.support.core import PASSING, UDP, Rig, ede, with_rig
+from tests.support.local import Home
 
 GOOD = UDP._replace(address="192.0.2.200")
 ADDRESS = bytes.fromhex("c00c 0001 0001 00000258 0004 c0000207")
@@ -148,14 +150,27 @@ async def test_a_burst_that_can_be_served_in_time_waits(rig, size, clients, capa
     assert burst.all_answered_within(2) and not rig.limits
 
 
+@pytest.mark.parametrize("client", [UDP, GOOD], ids=["from the same address", "from another"])
 @with_rig
-async def test_a_flooders_own_names_are_answered_as_usual(rig):
-    own = Answer(Entry(dns.rcode.NOERROR), Verdict(Kind.LOCAL, "hosts"))
-    policy = replace(PASSING, identity={make_key(from_text("nas.example"), 1): own})
-    forward(rig, Upstream(cost=0.002), policies=lambda _: policy)
-    flood, local = Traffic(rig, [UDP], 2500, 1), Traffic(rig, [UDP], 40, 1, "nas.example")
-    await asyncio.gather(flood.task, local.task)
-    assert rig.limits["overload"] > 1000 and local.all_answered_within(0.03)
+async def test_blocked_names_own_names_and_localhost_are_answered_as_usual_in_a_flood(rig, tmp_path, client):
+    files = {"ads.txt": "ads.example.com\n", "hosts": "192.168.1.5 nas.lan\n"}
+    home = Home(tmp_path, 'blocklists = ["ads.txt"]\nhosts = ["hosts"]', files)
+    forward(rig, Upstream(cost=0.002), policies=home.local.groups.of)
+
+    async def ask_all():
+        return [await rig.ask(name, client=client, id=1) for name in ("ads.example.com", "nas.lan", "localhost")]
+
+    usual = blocked, own, localhost = await ask_all()
+    assert [code for code, _ in ede(blocked)] == [EDECode.BLOCKED]
+    assert [str(each.answer[0][0]) for each in (own, localhost)] == ["192.168.1.5", "127.0.0.1"]
+    flood = Traffic(rig, [UDP], 2500, 1, "n{}.example.com")
+    for _ in range(40):
+        await asyncio.sleep(0.01)
+        began, answers = rig.clock(), await ask_all()
+        assert [each.to_wire() for each in answers] == [each.to_wire() for each in usual]
+        assert rig.clock() - began < 3 * 0.03
+    assert rig.limits["overload"] > 500
+    await flood.task
 
 
 @pytest.mark.parametrize("clients", [1, 20])
