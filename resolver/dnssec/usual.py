@@ -14,7 +14,7 @@ from resolver.dnssec.trust import Cut, Trust
 from resolver.result import Result
 from resolver.wire.names import ROOT, Name
 from resolver.wire.reader import Message
-from resolver.wire.records import LARGEST_TTL, RRset, holder
+from resolver.wire.records import LARGEST_TTL, LONGEST_DENIAL, RRset, holder
 
 _SOA, _NSEC = RdataType.SOA.value, RdataType.NSEC.value
 _SPECIAL = frozenset(RdataType[name].value for name in ("ANY", "CNAME", "DNAME", "DS", "RRSIG", "NSEC", "NSEC3"))
@@ -44,7 +44,7 @@ class UsualReplies:
         rrsets = _asked_for(reply, name, rdtype) if reply.answer else _compact_denial(reply, name, rdtype, zone.name)
         if reply.rcode or not rrsets or not zone.keys:
             return None
-        until, ceiling = now + LARGEST_TTL, LARGEST_TTL
+        until, ceiling = now + LARGEST_TTL, LARGEST_TTL if reply.answer else LONGEST_DENIAL
         for rrset in rrsets:
             check = self._verifier.verify_at_once(rrset, zone.name, zone.keys) if rrset.rdatas else None
             if not check or check.owner != rrset.name:  # a wildcard needs a proof

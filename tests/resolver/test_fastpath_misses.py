@@ -171,6 +171,8 @@ def test_with_validation_the_usual_replies_from_known_zones_take_no_task():
 SHOP = Internet.of(leaf("shop.com."), leaf("other.com."))
 ADDRESS, ZONE_SOA = "x.shop.com. 600 A 192.0.2.9", "shop.com. 900 SOA ns.shop.com. admin.shop.com. 1 2 3 4 60"
 
+LASTING_SOA = "shop.com. 86400 SOA ns.shop.com. admin.shop.com. 1 2 3 4 86400"
+
 
 def sign(text, zone="shop.com.", **fields):
     return signed(SHOP.zones[zone], text, **fields)
@@ -191,6 +193,7 @@ def denial(types, following="\\000.x.shop.com.", soa=None, **fields):
         (sign(ADDRESS, expiration=EPOCH - 100), [], 0, "fast"),
         ([], denial("AAAA"), 0, "fast"),
         ([], denial("AAAA", original_ttl=10), 0, "fast"),
+        ([], sign(LASTING_SOA) + sign("x.shop.com. 86400 NSEC \\000.x.shop.com. RRSIG NSEC"), 0, "fast"),
         ([], denial("AAAA"), dns.rcode.NXDOMAIN, "slow"),
         ([], denial("AAAA", "z.shop.com."), 0, "slow"),
         ([*sign(ADDRESS), record("y.shop.com. 60 A 192.0.2.66")], [], 0, "slow"),
