@@ -75,8 +75,11 @@ class RRsetCache:
             )
 
     def forget(self, step: Step) -> None:
-        if self._steps.get(step.name, _slot(step)) is step:
-            self._steps.drop(step.name, _slot(step))
+        """Drops the step and where it led, unless another has replaced it. The store may hold a copy of it by now."""
+        if (held := self._steps.get(step.name, slot := _slot(step))) and held.origin == step.origin:
+            self._steps.drop(step.name, slot)
+            if slot == _ANY_ALIAS:
+                self._last_targets.drop(step.name)
 
 
 _ANY_ALIAS = -1

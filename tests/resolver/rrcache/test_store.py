@@ -10,9 +10,12 @@ from resolver.dnssec.keys import Key
 from resolver.result import UNBOUNDED
 from resolver.rrcache import store as store_module
 from resolver.rrcache.delegation import Delegation
+from resolver.rrcache.rrsets import RRsetCache
+from resolver.rrcache.steps import ALIAS, Origin, Step
 from resolver.rrcache.store import Partition, Store
 from resolver.wire.dnssec import Dnskey
 from resolver.wire.names import from_text
+from resolver.wire.records import RRset
 
 LATER = 2000
 
@@ -80,3 +83,19 @@ def test_a_key_that_has_checked_a_signature_can_be_pickled():
     key = Key(Dnskey.read(bytes([1, 0, 3, 15]) + private.public_key().public_bytes_raw()))
     assert key.verifies(private.sign(b"data"), b"data")
     assert pickle.loads(pickle.dumps(key)).verifies(private.sign(b"data"), b"data")
+
+
+def alias(server):
+    return Step(ALIAS, name(0), 1, Origin(server, 1000, (b"\0",)), (RRset(name(0), 5, 600, (name(1),)),))
+
+
+@pytest.mark.parametrize("others", [0, 30], ids=["recent", "pickled"])
+def test_a_bogus_alias_is_forgotten_with_its_target_but_another_servers_is_not(others):
+    store, partition = filled(0)
+    (rrsets := RRsetCache(store)).put(step := alias("192.0.2.1"))
+    for number in range(others):
+        partition.put(name(number), delegation(number), LATER, 1000)
+    rrsets.forget(alias("192.0.2.2"))
+    assert (rrsets.get(name(0), 1), rrsets.last_target(name(0), 1)) == (step, name(1))
+    rrsets.forget(step)
+    assert (rrsets.get(name(0), 1), rrsets.last_target(name(0), 1)) == (None, None)
