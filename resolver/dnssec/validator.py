@@ -16,7 +16,7 @@ from resolver.dnssec.trust import KeySource, Trust
 from resolver.dnssec.usual import UsualReplies
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
-from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
+from resolver.rrcache.effort import AncestorExistsError, Effort, OverBudgetError, RejectedError
 from resolver.rrcache.steps import PROOF_TYPES, Security, Step, StepKind, summary
 from resolver.rrcache.store import Store
 from resolver.wire import names
@@ -226,7 +226,10 @@ async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None,
         proof = await prover.no_type(step.name, step.rdtype)
     else:
         proof = await prover.no_name(step.name)
-        if not proof and not step.inferred and (other := await prover.no_type(step.name, step.rdtype)):
+        if not proof and step.denied_ancestor:
+            if (other := await prover.no_type(step.denied_ancestor, RdataType.A)) and not other.opt_out:
+                raise AncestorExistsError(EDECode.NSEC_MISSING, f"{names.to_text(step.denied_ancestor)} exists")
+        elif not proof and (other := await prover.no_type(step.name, step.rdtype)):
             # An opt-out range does not show that the name exists, so it excuses only a denial of DS.
             proof = other if not other.opt_out or step.rdtype == RdataType.DS else None
             step.kind = StepKind.NODATA if proof else step.kind

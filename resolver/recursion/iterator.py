@@ -30,7 +30,7 @@ from resolver.wire.records import holder, make_key
 PRIME_AGAIN = 60
 """Seconds for which the hints are used after priming has failed."""
 SKIPPED_FOR = 3600
-"""Seconds for which an ancestor is not asked about again, if its zone failed that question but knew the whole name."""
+"""Seconds for which an ancestor is not asked about again, if its zone failed that question although it exists."""
 FIRST_RECHECK, LONGEST_RECHECK = 5.0, 300.0
 """Seconds between questions to the parent of a failing zone. They double in between (RFC 9520 §3.3)."""
 
@@ -87,6 +87,10 @@ class Iterator:
                     self.delegations.drop(name)  # Asked for DS, the parent says that it is revoked.
                 return found
 
+    def skip(self, ancestor: Name, zone: Name, probe_type: int = _A) -> None:
+        """Notes a name that exists in the zone and is no cut, although the zone fails or denies questions about it."""
+        self._no_cut.put(ancestor, zone, self._store.now() + SKIPPED_FOR, 0, probe_type)
+
     def flush(self, top: Name) -> None:
         """Forgets the outages at and below `top`. All else lies in the store."""
         self._outages.flush(top)
@@ -121,12 +125,11 @@ class Iterator:
     ) -> Progress:
         """Asks one zone, and shows it no more of the name than it may see."""
         zone, name = delegation.zone, subquery.name
-        mode = minimisation_in(zone) if self._settings.qname_minimisation else _OFF
-        if probe_type == _NS or (mode is _STRICT and (subquery.whole or delegation.cuts[0] != ROOT)):
-            mode = _RELAXED
-        is_relaxed = mode is _RELAXED
+        mode = _RELAXED if probe_type == _NS else self._minimisation_in(zone)
+        is_relaxed, has_confirmed = mode is _RELAXED, False
         for ancestor in () if mode is _OFF else ancestors_to_ask(zone, name):
             if self._no_cut.get(ancestor, probe_type) == zone:
+                has_confirmed = True
                 continue
             is_final = not is_relaxed and not is_inner_suffix(ancestor)
             probe = Subquery(ancestor, probe_type, () if is_relaxed else subquery.avoid)
@@ -140,12 +143,21 @@ class Iterator:
                     return found
                 if settled := _settled_by_ancestor(found, subquery, is_final):
                     return settled
+                has_confirmed = has_confirmed or not found.is_blank
+                if is_final and not has_confirmed:
+                    raise NoAuthorityError(zone, "an empty reply", hopeless=False, refused=True)
                 if found.kind is not NXDOMAIN:
-                    self._no_cut.put(ancestor, zone, self._store.end_of(found), 0, probe_type)
+                    if has_confirmed:
+                        self._no_cut.put(ancestor, zone, self._store.end_of(found), 0, probe_type)
                     continue
             if is_relaxed:
                 return await self._ask_whole(delegation, subquery, probe_type, effort, began)
         return await self._ask(delegation, subquery, effort, began)
+
+    def _minimisation_in(self, zone: Name) -> Minimisation:
+        """A stub zone's servers are seldom a registry's even if the zone is named like one."""
+        mode = minimisation_in(zone) if self._settings.qname_minimisation else _OFF
+        return _RELAXED if mode is _STRICT and zone != ROOT and zone in self._stubs else mode
 
     async def _ask_whole(
         self, delegation: Delegation, subquery: Subquery, probe_type: int, effort: Effort, began: float
@@ -154,7 +166,7 @@ class Iterator:
         found, zone = await self._ask(delegation, subquery, effort, began), delegation.zone
         for ancestor in ancestors_to_ask(zone, subquery.name):
             if _shows_empty_non_terminal(found, ancestor):
-                self._no_cut.put(ancestor, zone, self._store.now() + SKIPPED_FOR, 0, probe_type)
+                self.skip(ancestor, zone, probe_type)
         return found
 
     async def _probe(
@@ -225,7 +237,7 @@ def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool)
     if found.answer and found.answer[0].rdtype == RdataType.DNAME:
         return redirect(found.answer[0], name, rdtype, found.origin, found.authority)
     if found.kind is NXDOMAIN and denial_is_final:
-        return Step(found.kind, name, rdtype, found.origin, (), found.authority, inferred=True)
+        return Step(found.kind, name, rdtype, found.origin, (), found.authority, denied_ancestor=found.name)
     return None
 
 

@@ -66,7 +66,8 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
     if first.kind is NODATA and not first.soa and not authoritative:
         if any(rrset.rdtype in (_NS, _SOA) for rrset in reply.authority.values()):
             return Unusable("a referral that leads no closer")
-        return FinalReply(first, reply, doubtful=not first.authority)
+        first.is_blank = not first.authority
+        return FinalReply(first, reply, doubtful=first.is_blank)
     return FinalReply(first, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 

@@ -13,7 +13,7 @@ from boundary.aged import Aged
 from resolver.recursion.iterator import Iterator
 from resolver.resolve.routing import Routes, Upstreams
 from resolver.result import KnownDownError, ResolutionError
-from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
+from resolver.rrcache.effort import AncestorExistsError, Effort, OverBudgetError, RejectedError
 from resolver.rrcache.rrsets import RRsetCache
 from resolver.rrcache.steps import Origin, Step, StepKind, Subquery, of_type, read_steps, summary
 from resolver.rrcache.store import Store
@@ -62,9 +62,9 @@ class Sources:
         """
         fault: ResolutionError | None = None
         avoid: list[str] = []
-        steps, whole, unchecked = known, False, True
+        steps, unchecked = known, True
         while len(avoid) < SERVERS_TRIED:
-            subquery = Subquery(name, rdtype, avoid, whole)
+            subquery = Subquery(name, rdtype, avoid)
             try:
                 steps = steps or await self.fetch(subquery, effort, unchecked)
             except OverBudgetError:
@@ -74,20 +74,20 @@ class Sources:
                 break
             try:
                 return await accept(steps)
+            except AncestorExistsError:
+                self.rrsets.forget(steps[0])
+                self._iterator.skip(steps[0].denied_ancestor, steps[0].origin.zone)
             except RejectedError as error:
                 self.rrsets.forget(steps[0])
                 self._warn_if_stripped(steps[0])
-                if steps[0].inferred and error.error.code == EDECode.NSEC_MISSING and not whole:
-                    whole = True
-                else:
-                    effort.note("bogus", name, f"{steps[0].origin.server}: {error}")
-                    fault = fault or error
-                    if steps[0].origin.forwarded and unchecked:
-                        unchecked = False
-                    elif steps is not known:
-                        effort = effort if avoid else effort.hurried(SHARE_AFTER_BOGUS)
-                        avoid.append(steps[0].origin.server)
-                steps = []
+                effort.note("bogus", name, f"{steps[0].origin.server}: {error}")
+                fault = fault or error
+                if steps[0].origin.forwarded and unchecked:
+                    unchecked = False
+                elif steps is not known:
+                    effort = effort if avoid else effort.hurried(SHARE_AFTER_BOGUS)
+                    avoid.append(steps[0].origin.server)
+            steps = []
         assert fault
         raise fault if isinstance(fault, KnownDownError) else ResolutionError(*fault.error)
 
@@ -106,7 +106,7 @@ class Sources:
         self, forwarder: Upstreams, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun
     ) -> list[Step]:
         """An upstream whose reply cannot be used is passed over."""
-        name, rdtype, avoid, _ = subquery
+        name, rdtype, avoid = subquery
         fault = None
 
         def speaks_for(alias: Name) -> bool:

@@ -64,6 +64,10 @@ class RejectedError(ResolutionError):
     """What one server sent is bogus or malformed. Another server may do better."""
 
 
+class AncestorExistsError(RejectedError):
+    """A registry denied an ancestor of the name, but its own signed proof shows that the ancestor exists."""
+
+
 @dataclass(slots=True)
 class Budget:
     limits: WorkLimits

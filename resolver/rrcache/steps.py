@@ -47,8 +47,6 @@ class Subquery(NamedTuple):
     rdtype: int
     avoid: Collection[str] = ()
     """Servers whose answers were bad."""
-    whole: bool = False
-    """A registry's signed denial of an ancestor did not cover the name, so it has to be asked for the name itself."""
 
 
 class Origin(NamedTuple):
@@ -85,8 +83,10 @@ class Step:
     signed_until: int | None = None
     remark: ExtendedError | None = None
     """Why it is insecure in spite of its signatures."""
-    inferred: bool = False
-    """A registry denied an ancestor of the name, and never saw the rest (RFC 8020)."""
+    denied_ancestor: Name = b""
+    """The ancestor of the name that a registry denied, if it never saw the rest (RFC 8020)."""
+    is_blank: bool = False
+    """The reply had neither records nor the AA bit, as a lame server's, so it does not say that the name exists."""
     contradicted: bool = False
     """The server's CNAME was not the one that its DNAME gives."""
     beside: tuple[RRset, ...] = ()

@@ -4,9 +4,9 @@ import asyncio
 
 import dns.rcode
 import pytest
-from dns.rdatatype import NS
+from dns.rdatatype import NS, NSEC
 
-from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, outcome, rcode, resolve, silence
+from tests.support.hierarchy.internet import EPOCH, Internet, in_virtual_time, outcome, rcode, resolve, silence, stub
 from tests.support.hierarchy.sample import COM, DEEP, LEAF, NET, ORG, ROOT, leaf
 
 FOUND = "insecure 192.0.2.1"
@@ -60,16 +60,57 @@ async def test_a_registrys_denial_keeps_the_rest_of_the_name_private(server, dom
     assert not any("printer" in sent.name for sent in internet.sent)
 
 
+@pytest.mark.parametrize("denial", ["nsec", "nsec3"])
 @in_virtual_time
-async def test_a_signed_denial_that_does_not_cover_the_name_is_followed_by_the_whole_name():
+async def test_a_denial_whose_proof_shows_that_the_name_exists_gets_one_more_label(denial):
     def denies_empty_non_terminals(_, reply):
         if not reply.answer and reply.authority[0].rdtype != NS:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         return reply
 
-    internet = Internet.of(leaf("shop.empty.com."))
-    internet.faults[COM] = denies_empty_non_terminals
-    assert await outcome(internet.resolver(), "www.shop.empty.com") == "secure 192.0.2.1"
+    internet = Internet.of(leaf("org.", "", ORG, denial=denial), leaf("shop.also.empty.org."))
+    internet.faults[ORG] = denies_empty_non_terminals
+    assert await outcome(internet.resolver(), "www.shop.also.empty.org") == "secure 192.0.2.1"
+    assert names_seen(internet, ORG) == {"org.", "empty.org.", "also.empty.org.", "shop.also.empty.org."}
+
+
+@pytest.mark.parametrize(("server", "domain"), [(ROOT, "nosuchtld."), (COM, "absent.com.")])
+@in_virtual_time
+async def test_a_denial_that_lacks_its_proof_gets_no_more_of_the_name(server, domain):
+    def without_proof(_, reply):
+        if reply.rcode() == dns.rcode.NXDOMAIN:
+            reply.authority = [rrset for rrset in reply.authority if NSEC not in (rrset.rdtype, rrset.covers)]
+        return reply
+
+    internet = Internet.small()
+    internet.faults[server] = without_proof
+    assert await outcome(internet.resolver(), f"my.printer.{domain}") == "NSEC_MISSING"
+    assert not any("printer" in sent.name for sent in internet.sent)
+
+
+@pytest.mark.parametrize("server", [ROOT, UK, CO_UK])
+@in_virtual_time
+async def test_an_empty_reply_does_not_say_that_a_name_exists(server):
+    internet = british()
+    internet.faults[server] = rcode(dns.rcode.NOERROR)
+    resolver = internet.resolver(validate=False, min_negative_ttl=60)
+    assert [await outcome(resolver, "private.one.co.uk") for _ in range(2)] == ["NO_REACHABLE_AUTHORITY"] * 2
+    assert not any("private" in sent.name for sent in internet.sent)
+
+
+@in_virtual_time
+async def test_a_stub_zone_for_the_root_sees_one_label():
+    internet = british()
+    assert await outcome(internet.resolver(validate=False, routes=[stub(".", ROOT)]), "my.lan") == "insecure NXDOMAIN"
+    assert names_seen(internet, ROOT) == {"lan."}
+
+
+@in_virtual_time
+async def test_a_registry_below_a_stub_zone_sees_no_more_than_any_other():
+    internet = british()
+    resolver = internet.resolver(validate=False, routes=[stub("uk", UK)])
+    assert await outcome(resolver, "private.absent.co.uk") == "insecure NXDOMAIN"
+    assert names_seen(internet, CO_UK) == {"absent.co.uk."}
 
 
 @pytest.mark.parametrize("server", [ROOT, UK, CO_UK])
