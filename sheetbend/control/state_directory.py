@@ -56,6 +56,8 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> Iterator[Path]:
 
 def make_state_dir(folder: Path, user: pwd.struct_passwd | None) -> None:
     """Gives a new or empty directory to the user alone. One with other things in it is not ours to change."""
+    if user:
+        folder.parent.mkdir(parents=True, exist_ok=True)  # these stay root's, and the user has to pass through them
     make_folder(folder)
     if not any(folder.iterdir()):
         if user:

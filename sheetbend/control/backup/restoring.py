@@ -119,7 +119,9 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
             drafts = {}
             for path, member in (places | missing).items():
                 data = store_file.dump(stored) if path == folder / store_file.FILE else None
-                drafts[path] = _unpack(archive, member, data, path, owner, held)
+                is_roots = path in missing and os.geteuid() == 0 != owner and _folders_owner(path) == 0
+                group = folder.stat().st_gid if is_roots else None
+                drafts[path] = _unpack(archive, member, data, path, owner, group, held)
             for key in (path for path in places if path.name in IRREPLACEABLE and path.exists()):
                 notes.append(_key_note(key, key.replace(unused_name(key, ".old"))))
             for path, draft in drafts.items():
@@ -214,17 +216,28 @@ def _has_history(folder: Path) -> bool:
     return False
 
 
-def _unpack(archive: Archive, member: str, data: bytes | None, path: Path, owner: int, held: ExitStack) -> Path:
-    """Writes the member, or else `data`, to a draft beside its place. Root gives it to the server's user."""
+def _folders_owner(path: Path) -> int:
+    return next(folder for folder in path.parents if folder.exists()).stat().st_uid
+
+
+def _unpack(
+    archive: Archive, member: str, data: bytes | None, path: Path, owner: int, group: int | None, held: ExitStack
+) -> Path:
+    """Writes the member, or else `data`, to a draft beside its place. Root gives it to the server's user.
+
+    With a `group`, root keeps it and lets that group read it, so that the server cannot change what root will run.
+    """
+    if group is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
     make_folder(path.parent, owner)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
         held.callback((draft := Path(file.name)).unlink, missing_ok=True)
         file.writelines([data] if data else archive.chunks(member))
         file.flush()
-        os.fchmod(file.fileno(), _mode(path.name))
+        os.fchmod(file.fileno(), _mode(path.name) if group is None else 0o640)
         os.fsync(file.fileno())
         if os.geteuid() == 0:
-            os.fchown(file.fileno(), owner, -1)
+            os.fchown(file.fileno(), *((owner, -1) if group is None else (0, group)))
     return draft
 
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import pwd
 import re
 import shutil
 import zipfile
@@ -273,3 +275,20 @@ async def test_restore_does_not_erase_the_queries_since_the_backup(tmp_path, cap
     assert history() == ["since.localhost.", "before.localhost."] and "history --erase" in capsys.readouterr().out
     assert main(["history", "--erase", *words[1:]]) == main(["restore", *words]) == 0
     assert history() == ["before.localhost."]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+def test_the_servers_user_can_reach_what_root_restores_but_not_change_the_configuration(tmp_path):
+    """Root reads that file at the next start, and takes from it whom to become and which code to run."""
+    text = 'user = "nobody"\nstate_dir = "var/state"\nlocal.hosts = ["own/hosts"]'
+    (backup := tmp_path / "backup.zip").write_bytes(with_config(text, **{"config/own/hosts": ""}))
+    assert main(["restore", str(backup), "--config", str(tmp_path / "etc" / "a.toml")]) == 0
+    user = pwd.getpwnam("nobody")
+
+    def rights(name):
+        status = (tmp_path / name).stat()
+        return status.st_mode >> (6 if status.st_uid == user.pw_uid else 3 if status.st_gid == user.pw_gid else 0) & 7
+
+    assert [rights(name) for name in ("etc", "etc/var", "etc/own", "etc/var/state")] == [5, 5, 5, 7]
+    assert [rights(name) for name in ("etc/a.toml", "etc/own/hosts", "etc/var/state/settings.json")] == [4, 4, 6]
+    assert not (tmp_path / "etc" / "a.toml").stat().st_mode & 0o007
