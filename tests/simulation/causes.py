@@ -4,6 +4,7 @@ Each function returns the expected outcome, or else an excuse, or else None. Non
 """
 
 import math
+from collections import defaultdict
 
 from tests.simulation.excuses import Excuse, Expected
 from tests.simulation.model import redirection
@@ -23,7 +24,7 @@ WORKING_TIME, RECURSION_TIME = 10, 15
 FAILURE_TTL = 5
 STALE_WAIT = 1.8
 CLIENT_SHARE = 0.25
-LEAST_BACKLOG = 0.25
+LEAST_BACKLOG, BURST_TIME = 0.25, 2.5
 RESPITE = 3
 """The most time that a pause of the process gives back to a deadline."""
 RECOVERY = 2
@@ -173,13 +174,22 @@ def _waited_for_a_slot(world, asked, until):
 
 
 def _of_backlog(world, asked):
-    """Its client's queue must have been long enough to keep it waiting for over the least backlog that is allowed."""
-    queued = sum(
-        world.ran(other.started, asked.started) <= time_in_queue(world, other) + world.moment
-        for other in _holders(world, asked, world.soon_after(asked.started))[0]
-    )
-    wait = (queued + 1) * world.hosts * world.schedule.shortage.cpu / 1000
-    return Excuse.BACKLOG if queued and wait > LEAST_BACKLOG else None
+    """A refusal is due if the miss could not start within BURST_TIME of the beginning of its client's queue.
+
+    The server only estimates what a start costs, so one that comes somewhat sooner is excused.
+    """
+    queues = defaultdict(list)
+    for began, ends, other in _holdings(world):
+        if other is not asked and began <= asked.resolved <= ends:
+            age = world.ran(other.started, asked.resolved)
+            if age <= time_in_queue(world, other) + world.moment:
+                queues[other.visitor.peer[0]].append(age)
+    if not (own := queues.get(asked.visitor.peer[0])):
+        return None
+    wait = sum(min(len(each), len(own) + 1) for each in queues.values()) * world.schedule.shortage.cpu / 1000
+    if wait > max(LEAST_BACKLOG, BURST_TIME - max(own)):
+        return Expected.BACKLOG
+    return Excuse.BACKLOG if (len(own) + 1) * world.hosts * world.schedule.shortage.cpu / 1000 > LEAST_BACKLOG else None
 
 
 def _holders(world, asked, by):

@@ -23,6 +23,7 @@ class Expected(Enum):
     # The answer was a refusal, a failure, or stale.
     RATE = "its client had used up queries_per_second"
     SHARE = "its client held its whole share of the work in flight"
+    BACKLOG = "its client's own misses were too many to start in time"
     STOPPING = "the shutdown's time ran out before any reply came"
     NO_REPLY = "no reply could come before its deadline, and none did"
     KNOWN_DOWN = "every forwarder had ignored a probe"

@@ -15,7 +15,7 @@ BOUNDED = "sessions", "handshakes", "buffered_bytes", "resolutions", "waiting_qu
 COUNTED = {
     ("queries_per_second",): {Expected.RATE, Excuse.RATE},
     ("resolutions", "waiting_queries", "middleware_calls", "client_share"): {Expected.SHARE, Excuse.SHARE},
-    ("overload",): {Excuse.BACKLOG},
+    ("overload",): {Expected.BACKLOG, Excuse.BACKLOG},
     ("upstream_slots",): {Excuse.SLOTS},
 }
 KNOWN_DOWN_AFTER, TRIALS_AT_ONCE, TRIALS_A_SECOND = 5, 8, 4
