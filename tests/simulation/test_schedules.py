@@ -10,11 +10,11 @@ from tests.simulation.schedule import ACTS, ENDINGS, QUIC
 from tests.simulation.search import hold_to_caps, search
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_promise_holds_in_500_mixed_schedules(seed):
-    met = search(schedules(), 500, seed)
-    assert met["schedules"] == 500
-    seeds = count(1000 * (seed + 1))
+@pytest.mark.timeout(600)
+def test_the_promise_holds_in_2000_mixed_schedules():
+    """They are one search, since the shorter a search is, the more often it must go on to get within the caps."""
+    met, seeds = search(schedules(), 2000), count(1)
+    assert met["schedules"] == 2000
     hold_to_caps(met, lambda: search(schedules(), 250, next(seeds)))
     # A search that met none of these would pass for the wrong reason.
     for what in (
