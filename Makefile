@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests and the benchmarks start many processes, and each would compile all the sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: compiled run test lint compare page-waits soak explore
 

@@ -155,7 +155,9 @@ def alive(process):
 
 def test_trust(tmp_path, upstream, capsys):
     own = Path(os.environ["XDG_STATE_HOME"]) / "sheetbend"
-    with Server(tmp_path, f"udp://127.0.0.1:{upstream.port}", ["tls", "quic"]) as server:
+    server = Server(tmp_path, f"udp://127.0.0.1:{upstream.port}", ["tls", "quic"])
+    server.prefix = ["env", f"XDG_STATE_HOME={tmp_path / 'another user'}"]  # our own server's CA would be trusted
+    with server:
         urls = [server.url("tls"), server.url("quic")]
         words = ["bench", "churn", "--seconds", "0.1", "--concurrency", "1", "--timeout", "30", "--rounds", "1"]
         for url in urls:

@@ -229,13 +229,14 @@ def test_tls_alpn_01_with_several_workers_and_a_renewal_under_load(tmp_path, ups
                 assert_serves(lasting)
                 with connect(server, kind := next(kinds), server_name=NAME) as fresh:
                     assert_serves(fresh)
+                    time.sleep(0.05)
+                    fresh.flush()  # a QUIC client's acknowledgement is due by now, and must precede its close
                     if kind in ("doq", "h3"):
                         certificate = fresh.quic.tls._peer_certificate
                     else:
                         certificate = x509.load_der_x509_certificate(fresh.tls.ssl.getpeercert(True))
                 if "Pebble" in certificate.issuer.rfc4514_string():
                     seen.add((kind, certificate.serial_number))
-                time.sleep(0.05)
                 return len(seen) >= 8
 
             wait_until(renewed_everywhere, "a second certificate on every transport")
