@@ -229,8 +229,7 @@ def test_tls_alpn_01_with_several_workers_and_a_renewal_under_load(tmp_path, ups
                 assert_serves(lasting)
                 with connect(server, kind := next(kinds), server_name=NAME) as fresh:
                     assert_serves(fresh)
-                    time.sleep(0.05)
-                    fresh.flush()  # a QUIC client's acknowledgement is due by now, and must precede its close
+                    fresh.until(lambda: not stats(server)["queries_pending"], "the answers to be acknowledged")
                     if kind in ("doq", "h3"):
                         certificate = fresh.quic.tls._peer_certificate
                     else:
