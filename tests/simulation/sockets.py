@@ -14,7 +14,7 @@ from transports.server import send_queue
 _FIRST_DESCRIPTOR = 1_000_000
 _descriptors = count(_FIRST_DESCRIPTOR)
 SEGMENT = 1400
-"""Bytes that a slow link carries at a time."""
+"""Bytes that a slow link carries at a time. Fewer take as long, or TLS tickets of varying size would spoil a replay."""
 
 
 class _Socket:
@@ -232,7 +232,7 @@ class Connection(_Socket):
             self._window -= size
             self._fin_sent = self._fin_queued and not self._queue
             if client.plan.rate:
-                self._link_free_at, self.held_up = round(now + size / client.plan.rate, DIGITS), True
+                self._link_free_at, self.held_up = round(now + SEGMENT / client.plan.rate, DIGITS), True
             self._send(self._link_free_at, data, "FIN" if self._fin_sent else None)
         self.held_up |= bool(self._queue)
 

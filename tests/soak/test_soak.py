@@ -54,7 +54,8 @@ def test_tasks_descriptors_and_memory_return_to_baseline_after_10000_sessions(tm
 
     with Rig(tmp_path, cache={"size": 50_000}) as rig:
         worker, scene = rig.worker(), Scene(rig, Losses(rig))
-        churn(CHURN * 5 + chance.choices(CHURN, weights, k=500))
+        # Ended sessions lie about until the next collection, so the heap first grows to hold that many.
+        churn(CHURN * 5 + chance.choices(CHURN, weights, k=2500))
         tasks, descriptors, memory = rig.stats()["tasks"], worker.num_fds(), worker.memory_info().rss
         rig.zero()
 
