@@ -72,7 +72,7 @@ def _is_deaf(visitor, since, until):
     """Whether it has gone or has read nothing, from a round trip after `since` until then."""
     since += 2 * visitor.latency + 1 + (visitor.plan.dark or (0, 0))[1] / 1000
     reads_again = visitor.deaf_since + (visitor.plan.deaf or (0, 0))[1] / 1000
-    return visitor.left_at <= since or (visitor.deaf_since <= since and until <= reads_again + 1)
+    return visitor.left_at <= since or (visitor.deaf_since <= since and min(until, visitor.left_at) <= reads_again + 1)
 
 
 def _starves(visitor):
