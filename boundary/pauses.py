@@ -36,6 +36,8 @@ def note_turn(due: float) -> None:
         respite = min(now - began, RESPITE)
         if respite > SHORTEST and now + respite > latest.ended + latest.respite:
             _LATEST[loop] = _Pause(began, now, respite)
+        elif respite <= SHORTEST and due < latest.began:  # it began earlier than the first late timer could tell
+            _LATEST[loop] = latest._replace(began=due)
 
 
 def postponed(deadline: float, since: float = -math.inf) -> float:

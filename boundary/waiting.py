@@ -40,6 +40,7 @@ class Alarm:
         self._handle = self._loop.call_soon(self._judge)
 
     def _judge(self) -> None:
+        note_turn(max(self._due, self._since))  # a pause may have begun since the poll
         due = postponed(self._when, self._since)
         if due > self._due and due > self._loop.time():
             self._due = due

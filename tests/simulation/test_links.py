@@ -3,7 +3,7 @@
 import pytest
 
 from tests.simulation import broken
-from tests.simulation.schedule import Ask, Limits, Schedule, Visit
+from tests.simulation.schedule import Ask, Limits, Lists, Policy, Schedule, Visit
 from tests.simulation.world import World, simulate
 
 UNACKNOWLEDGED = "taking_what_the_kernel_took_for_delivered"
@@ -70,3 +70,19 @@ def test_what_a_client_sent_during_a_pause_counts_against_the_rate_of_all_that_t
     visit = Visit(asks=[Ask(), *[Ask(after=gap)] * (6000 // gap)])
     world = simulate(Schedule(visits=[visit], limits=Limits(queries_per_second=4), pause=(20, 6000)))
     assert (good_answers(world) < len(world.asked)) == refuses
+
+
+@pytest.mark.parametrize("loop", ["uvloop", "asyncio"])
+def test_a_pause_may_begin_in_any_turn_of_a_timer_that_only_looks_at_the_idle_deadline(loop):
+    """The timer rings at 2 s, and the query comes 1 ms before the deadline at 2.005 s. The seed picks the turn."""
+    visit = Visit(asks=[Ask(after=900), Ask(after=1104)])
+    for seed in range(20):
+        schedule = Schedule(visits=[visit], delays=[105], limits=IDLE, pause=(2000, 6000))
+        assert good_answers(simulate(schedule.model_copy(update={"loop": loop, "seed": seed}))) == 2
+
+
+def test_a_pause_counts_from_its_earliest_late_timer_though_a_later_one_noticed_it_first():
+    visit = Visit(asks=[Ask(count=3, middleware="slow"), Ask(), Ask(after=2000)], latency=1)
+    policy = Policy(lists=Lists(block=["one"]), middleware="all")
+    schedule = Schedule(visits=[visit, Visit(at=5000)], limits=IDLE, policy=policy, pause=(2000, 6000), seed=125)
+    assert all(asked.answer for asked in simulate(schedule).asked.values())
