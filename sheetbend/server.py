@@ -174,7 +174,7 @@ class Server:
         async with plane.lock:
             await plane.open()
             await self._admin.follow()
-        plane.on_serving()
+        await plane.on_serving()
 
     def _on_fault(self, error: BaseException) -> None:
         log.error("the server is broken, and stops", exc_info=error)

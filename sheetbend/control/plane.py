@@ -125,7 +125,7 @@ class ControlPlane:
                 self.running.flushes.note(top, now)
                 removed = await self.nodes.call_all(Node.flush, top, now)
                 if len(removed) < self.running.workers:  # a node that lives removes its own file
-                    cache_file.remove_files(self.config.state_dir)
+                    await cache_file.remove_files(self.config.state_dir)
                 return sum(removed)
 
         return await self.reloader.uninterrupted(remove(_name(name), int(time.time())))
@@ -167,9 +167,8 @@ class ControlPlane:
         self.sockets.listen()
         await self._follow_config()
 
-    def on_serving(self) -> None:
+    async def on_serving(self) -> None:
         """Starts the background tasks. Call it once every node serves."""
-        cache_file.remove_files(self.config.state_dir, keep=self.running.workers)
         self.settings.start()
         self._watchers = [
             self.tasks.spawn(self.reloader.watch(), "watching the certificate"),
@@ -183,6 +182,7 @@ class ControlPlane:
             log.warning("%s", remark)
         for tally in self.running.components.local.report():
             log.info("%s", tally)
+        await cache_file.remove_files(self.config.state_dir, keep=self.running.workers)
 
     def stop_accepting(self) -> None:
         """Begins a shutdown. The admin port and the control socket go on answering."""

@@ -209,7 +209,7 @@ class Reloader:
         self._health.clear(FILES_UNUSABLE.subject)
         self._release_sockets()
         if specs.provenance != old.specs.provenance or not config.cache.save_interval:
-            cache_file.remove_files(config.state_dir)
+            await cache_file.remove_files(config.state_dir)
         for follow in self.followers:
             await follow()
 

@@ -70,7 +70,7 @@ class Supervisor:
         if not plane.stopping:
             with blaming(plane.reloader.source.path, plane.config):
                 started.result()
-            plane.on_serving()
+            await plane.on_serving()
             release_memory()
             always.info("%s", banner(plane.config, plane.running.workers, self._admin.token if show_token else ""))
             systemd.notify("READY=1")

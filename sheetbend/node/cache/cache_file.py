@@ -37,17 +37,18 @@ def path_of(folder: Path, slot: int) -> Path:
     return folder / f"cache-{slot}.bin"
 
 
-def remove_files(folder: Path, keep: int = 0) -> None:
+async def remove_files(folder: Path, keep: int = 0) -> None:
     """Removes the saved caches, except those of the first `keep` workers."""
     for path in set(_files(folder)) - {path_of(folder, slot) for slot in range(keep)}:
-        remove_file(path)
+        await remove_file(path)
 
 
-def remove_file(path: Path) -> None:
+async def remove_file(path: Path) -> None:
     """Removes a saved cache, and any damaged one that was set aside, since that also shows what has been asked."""
     for each in (path, *path.parent.glob(f"{path.name}*{durable.SUFFIX}")):
         with suppress(OSError):
-            each.unlink()
+            if each.exists():
+                await in_thread(each.unlink)  # freeing a large file's blocks takes tens of milliseconds
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> int:

@@ -132,7 +132,7 @@ class Caches:
             else:
                 self._core.resolutions.disown(lambda slot: names.within(names.read(slot), zone))
                 removed = await self._sweep(lambda *item: any(names.within(name, zone) for name in names_in(*item)))
-            cache_file.remove_file(cache_file.path_of(self._components.config.state_dir, self._slot))
+            await cache_file.remove_file(cache_file.path_of(self._components.config.state_dir, self._slot))
             self._saved_after = None
         if self.shared and self._slot == 0:
             await self.shared.remove(top)

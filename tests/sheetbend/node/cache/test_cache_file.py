@@ -65,7 +65,7 @@ async def test_any_damage_is_a_warning(tmp_path, caplog):
             assert not await loaded(tmp_path)
             aside = list(tmp_path.glob("*.damaged"))
             assert "so it is set aside" in caplog.text if aside else "it has format" in caplog.text
-            cache_file.remove_file(path)
+            await cache_file.remove_file(path)
             assert not list(tmp_path.iterdir())
 
 
