@@ -127,6 +127,10 @@ class Scheduler:
         """Returns whether the whole queue will start within a few turns, so that another client may wait for it."""
         return len(lane.queue) <= min(MOST, self._free_slots(lane.running, lane.route))
 
+    def fits(self, lane: Lane) -> bool:
+        """Returns whether the resolution that is starting has a slot. At its deadline, one starts even without."""
+        return self._free_slots(lane.running, lane.route) >= 0
+
     def _cpu_backlog(self, queued: int) -> float:
         """Returns the seconds until a miss gets the CPU, behind so many of its client's and as many of each other's."""
         return min(self._queued, (queued + 1) * len(self._round)) * self._cost

@@ -16,6 +16,10 @@ class Shares:
         # Those who hold much are refused before it is full, so that many of them leave some for one who holds little.
         return self._name if self.total + int(held * (1 - share)) >= limit else None
 
+    def has_spare(self, client: str, limit: int, share: float) -> bool:
+        """Returns whether one more would leave half of this client's share free, and half of the limit."""
+        return 2 * (self._held.get(client, 0) + 1) <= limit * share and 2 * (self.total + 1) <= limit
+
     def take(self, client: str) -> None:
         self.total += 1
         self._held[client] = self._held.get(client, 0) + 1

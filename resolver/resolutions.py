@@ -266,12 +266,20 @@ class Resolutions:
             return STOPPING
         if query.client.transport == LIBRARY and not query.is_prefetch:
             return None
+        if query.is_prefetch and route and not self._has_spare(query.network):
+            return OVER_LIMIT["client_share"]
         limit = self._limit(query.network, route, now)
         if limit:
             self.refused_at = query.now
         if limit and not query.is_prefetch:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
+
+    def _has_spare(self, network: str) -> bool:
+        """Returns whether a prefetch may begin a resolution. It must leave room for clients' own queries."""
+        limits, share = self.limits, self.limits.client_share
+        may_wait = self.waiting.has_spare(network, limits.waiting_queries, share)
+        return may_wait and self._begun.has_spare(network, limits.resolutions, share)
 
     def _limit(self, network: str, route: Route | None, now: float) -> str | None:
         limits = self.limits
@@ -309,12 +317,19 @@ class Resolutions:
         resolution.started, resolution.late = now, now - resolution.began > TARGET
         if not resolution.late or now < postponed(resolution.deadline) - LAST_MOMENT:
             resolution.deadline = resolution.began + resolution.allowance
+        elif now < (last := self._last_deadline(resolution)) - LAST_MOMENT and self.scheduler.fits(resolution.lane):
+            resolution.deadline = max(resolution.began + resolution.allowance, last)
         else:
             resolution.shortcut = None  # it would hold a slot while it awaited the reply to a request never sent
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
             self._tasks.spawn(self._run(resolution), "resolution")
+
+    def _last_deadline(self, resolution: Resolution) -> float:
+        """Returns until when a client waits for it. One that joined it in the queue has longer than the first."""
+        joined = [self._waits[each][0] for each in resolution.subscribers if each in self._waits]
+        return postponed(max(joined) + self.limits.resolution_time * WAITING_SHARE) if joined else -math.inf
 
     def _take_shortcuts_reply(self, resolution: Resolution) -> None:
         assert resolution.shortcut
@@ -431,7 +446,7 @@ class Resolutions:
         """The client response timer of RFC 8767 §5. The resolution goes on, as a prefetch."""
         if fallback := self._usable_fallback(resolution.fallback, int(self._clock())):
             resolution.overdue = True
-            self._release(resolution, Found(stale(fallback), STALE, due=not self._out_of_time))
+            self._release(resolution, Found(stale(fallback), STALE, due=not (self._out_of_time or resolution.disowned)))
 
     def _release(self, resolution: Resolution, found: Found) -> None:
         subscribers, resolution.subscribers = resolution.subscribers, []
@@ -480,6 +495,6 @@ class Resolutions:
         for query in queries:
             del self._waits[query]
             self.waiting.give_back(query.network)
-            due = query.network not in carried_on
+            due = query.network not in carried_on and not resolution.disowned  # it would begin a second resolution
             carried_on.add(query.network)
             query.resume(Found(stale(fallback), STALE, due) if fallback else Found(entry, RESOLVED, due))

@@ -311,14 +311,26 @@ def _had_no_reply(world, asked, outcome, wait, own=False):
     earliest = _before(world, asked.started, WORKING_TIME + FAILURE_TTL)
     own_end = min(asked.started + wait, asked.accepted + RESOLUTION_TIME)  # a middleware has a deadline too
     for each in world.askers(asked):
+        if Expected.SHARE in each.causes:  # it began no resolution
+            continue
         ends = min(own_end, each.started + WORKING_TIME) if own else each.started + wait
         if earliest <= each.started <= asked.started and ends <= asked.resolved + MARGIN:
             own_requests = _requests_of(world, outcome.lookup.name, each.started)[:1] if world.flooded else []
             queued = max([time_in_queue(world, each), *(world.ran(each.started, sent.at) for sent in own_requests)])
             available = world.ran(each.started, min(ends, asked.resolved)) - queued
-            if _is_unanswerable(world, outcome, each.started, asked.resolved, available):
+            read_by = asked.resolved if own else _last_read(world, asked, ends)
+            if _is_unanswerable(world, outcome, each.started, read_by, available):
                 return True
     return False
+
+
+def _last_read(world, asked, overdue):
+    """Returns the time by which a reply had to come, to be read before a query that found its resolution overdue.
+
+    A query and a reply that both come during a later pause are read at its end, in either order.
+    """
+    pauses = (began for began, ended in world.loop.pauses if overdue < began and ended == asked.resolved)
+    return min(pauses, default=asked.resolved)
 
 
 def _had_its_turn_too_late(world, asked, outcome):

@@ -102,3 +102,50 @@ FLOODS = {
 def test_floods_that_once_broke_the_promise(story):
     world = simulate(Schedule.model_validate_json(FLOODS[story]))
     assert world.gate.ledger.answered == len(world.asked)
+
+
+LAST_VERDICTS = {
+    "a prefetch leaves its client's share to the query that caused it": (
+        "resolved",
+        """{"visits":[{"asks":[{"name":"bare"}],"host":1}],
+        "cached":"expiring","limits":{"waiting_queries":4},"policy":{"lists":{"block":["two"]},"group":{}}}""",
+    ),
+    "a query that joins a queued miss has its own time": (
+        "resolved",
+        """{"visits":[{"asks":[{"after":10,"name":"new",
+        "count":150},{"name":"absent"},{"after":600,"name":"new"},{"name":"absent"}]},{"kind":"udp",
+        "asks":[{"after":10,"count":150}]},{"asks":[{"after":3300,"name":"new"},{"name":"new"},
+        {"name":"brief"}],"host":1}],"cached":"expiring","shortage":{"cpu":10},"pause":[51,6000]}""",
+    ),
+    "waits that end after new upstreams begin no second resolutions": (
+        "resolved",
+        """{"visits":[{"asks":[{"name":"hopeless",
+        "count":90},{"after":2600,"count":3}]}],"shortage":{"slots":160},"reloads":[{"at":2000,
+        "limits":{"queries_per_session":1},"upstreams":true}]}""",
+    ),
+    "a wait that ends after a flush begins no second resolution": (
+        "resolved",
+        """{"visits":[{"asks":[{"count":6}]}],"delays":[20,
+        1000],"recursion":true,"reloads":[{"at":2000,"flush":true}]}""",
+    ),
+    "a query is read before the reply that came in the same pause": (
+        "stale",
+        """{"visits":[{"asks":[{"after":2000,"name":"bare"}],
+        "chunks":[3]},{"asks":[{"name":"bare"}],"dark":[20,2000]}],"delays":[1800],"cached":"expired",
+        "pause":[2000,31000],"seed":75}""",
+    ),
+    "a client at its share gets a stale answer twice, and nothing is asked": (
+        "stale",
+        """{"visits":[{"asks":[{"name":"bare"},
+        {"after":5000},{"name":"bare"}],"latency":20},{"asks":[{"name":"two"}]}],"delays":[1000],
+        "cached":"expired","limits":{"resolutions":4}}""",
+    ),
+}
+
+
+@pytest.mark.parametrize("story", LAST_VERDICTS)
+def test_prefetches_pauses_and_shares(story):
+    kind, schedule = LAST_VERDICTS[story]
+    world = simulate(Schedule.model_validate_json(schedule))
+    assert world.gate.ledger.answered == len(world.asked)
+    assert world.visitors[0].asked[-1].verdict.kind == kind
