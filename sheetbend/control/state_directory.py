@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import IO
 
@@ -128,9 +129,11 @@ def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
 def _become(user: pwd.struct_passwd) -> None:
     if os.geteuid() != 0:
         raise UserError(f"user: only root can become {user.pw_name}")
-    # What queries would import on first need, in case the installation is closed to the user.
+    # What libraries would import on first need, in case the installation is closed to the user.
     dns.rdata.load_all_types(disable_dynamic_load=False)  # type: ignore[no-untyped-call]
     codecs.lookup("punycode")
+    import_module("idna.uts46data")
+    import_module("cryptography.hazmat.backends.openssl.backend")  # for checking a certificate's signature
     os.initgroups(user.pw_name, user.pw_gid)
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)

@@ -208,4 +208,6 @@ async def test_a_flood_teaches_little_and_leaves_little_for_the_collector(rig, m
         assert learnt.full_second == int(rig.clock()) and len(learnt._due) <= 600
         await asyncio.sleep(1)
     assert len(learnt._followers._chances) == 3
-    assert not any(map(gc.is_tracked, learnt._followers._chances.values()))
+    # From Python 3.14 on, the collector tracks every dict, so only what the dicts hold can be kept from it.
+    held = [each for chances in learnt._followers._chances.values() for each in (*chances, *chances.values())]
+    assert held and not any(map(gc.is_tracked, held))

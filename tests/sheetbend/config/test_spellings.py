@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from ipaddress import ip_network
 
 import dns.rcode
 import pytest
@@ -132,8 +133,8 @@ INERT = {
     "admin.hosts = ['a.lan']": "admin.hosts",
     "listen = ['127.0.0.1:853']\ntls.names = ['a.lan']": "tls.names",
     "listen = ['tls://127.0.0.1']\nproxy.headers_from = ['::1']": "proxy.headers_from",
-    "deny = ['::ffff:10.0.0.0/104']": "::ffff:a00:0/104 in deny",
-    "allow = ['::ffff:10.0.0.0/104']": "::ffff:a00:0/104 in allow",
+    "deny = ['::ffff:10.0.0.0/104']": f"{ip_network('::ffff:10.0.0.0/104')} in deny",
+    "allow = ['::ffff:10.0.0.0/104']": f"{ip_network('::ffff:10.0.0.0/104')} in allow",
     "local.groups = [{name = 'vpn', networks = ['100.64.0.0/10']}]": "100.64.0.0/10 in the group vpn",
 }
 
