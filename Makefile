@@ -43,7 +43,7 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	@echo "Installing the dependencies. With the compiling that follows, the first run takes a minute or two" >&2
-	SHEETBEND_PLAIN=1 $(BIN)/python -m pip install --disable-pip-version-check --editable '.[compile]' >&2
+	SHEETBEND_PLAIN=1 $(BIN)/python -m pip install --disable-pip-version-check --editable . >&2
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python

@@ -1,5 +1,6 @@
 """A finished answer, as the cache holds it."""
 
+import cython
 import dns.rcode
 from dns.edns import EDECode
 
@@ -9,6 +10,8 @@ from resolver.wire.records import ExtendedError
 from resolver.wire.writer import NO_RECORDS, Records
 
 
+@cython.no_gc
+@cython.cclass
 class Entry(Packed):
     """The answer to one question, and its lifetime."""
 

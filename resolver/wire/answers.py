@@ -2,6 +2,7 @@
 
 import struct
 
+import cython
 from dns.edns import OptionType
 from dns.rdatatype import RdataType
 
@@ -20,6 +21,8 @@ _MUTABLE = bytearray()
 """A sum has the type of its left side. That converts in half the time that calling the type takes."""
 
 
+@cython.no_gc
+@cython.cclass
 class Packed:
     """An answer as wire bytes, less all that depends on the client."""
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 
+import cython
 from dns.rdatatype import RdataType
 
 from resolver.wire.names import ROOT, Name, end_of, lineage
@@ -22,6 +23,8 @@ _ADDRESS_TYPES = RdataType.A.to_bytes(2), RdataType.AAAA.to_bytes(2)
 _TTL = struct.Struct("!I")
 
 
+@cython.no_gc
+@cython.cclass
 class Records:
     """The three sections after the question. Names in them may point into the question, whatever its letter case."""
 

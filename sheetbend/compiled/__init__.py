@@ -13,7 +13,7 @@ ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)
 BUILT = os.path.join(ROOT, "sheetbend", "compiled", "built")
 SUFFIX = EXTENSION_SUFFIXES[0]
 MANIFEST = f"sources{SUFFIX}.txt"
-"""Each line has a source's checksum and its path from ROOT."""
+"""The file that lists what was compiled. Each line has a source's checksum and its path from ROOT."""
 
 COMPILED, PLAIN = "compiled", "plain Python"
 
@@ -58,4 +58,4 @@ def use(folder: str) -> str:
 
 
 FORM = PLAIN if os.environ.get("SHEETBEND_PLAIN", "") not in ("", "0") else use(BUILT)
-"""What `sheetbend --version` and `stats` report."""
+"""The form that runs, as `sheetbend --version` and `stats` report it."""

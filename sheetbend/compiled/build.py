@@ -31,9 +31,9 @@ class BuildError(Exception):
 
 
 def sources() -> list[Path]:
-    """The largest first, so that no core waits for it at the end."""
+    """Returns the modules to compile, the largest first, so that no core waits for that one at the end."""
     found = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if _types(path).exists()]
-    if sys.platform == "linux":  # they make its system calls
+    if sys.platform == "linux":  # the .pyx modules make Linux system calls
         found += [path for package in PACKAGES for path in (ROOT / package).rglob("*.pyx")]
     return sorted(found, key=lambda path: -path.stat().st_size)
 
@@ -77,7 +77,7 @@ def _name(source: Path) -> str:
 
 
 def _inputs(source: Path) -> list[Path]:
-    """The source, its .pxd, and each .pxd of ours that those lead to."""
+    """Returns the source, its .pxd, and each .pxd of ours that those import."""
     found = [path for path in (source, _types(source)) if path.exists()]
     for path in found:
         for module in re.findall(r"^from (\S+) cimport", path.read_text("utf-8"), re.MULTILINE):
@@ -86,43 +86,20 @@ def _inputs(source: Path) -> list[Path]:
     return found
 
 
-def _untracked_classes(source: Path) -> list[str]:
-    """Those that its .pxd hides from the garbage collector."""
-    types = _types(source).read_text("utf-8") if _types(source).exists() else ""
-    return re.findall(r"^@cython\.no_gc\ncdef class (\w+)", types, re.MULTILINE)
-
-
-def _repeat_no_gc(copy: Path) -> None:
-    """Cython heeds this decorator only in the source, where plain Python could not import it. No line moves."""
-    if names := "|".join(_untracked_classes(copy)):
-        text = copy.read_text("utf-8").replace('"""\n\n', '"""\nimport cython\n', 1)
-        copy.write_text(re.sub(rf"\n\n(?=\nclass ({names})\b)", "\n@cython.no_gc\n@cython.cclass", text), "utf-8")
-
-
 def _cached(source: Path, command: list[str]) -> Path:
     texts = [path.read_bytes() for path in _inputs(source)]
-    texts += [name.encode() for name in _untracked_classes(source)]
     recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, texts
     return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
 
 
 def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
-    """From each source to its place in the cache. One Cython translates all: its start takes longer than a module."""
+    """Compiles each source to its place in the cache. Cython is slow to start, so one run translates them all."""
     print(f"compiling {len(wanted)} of the hot modules: first to C, and then one by one", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        for package in PACKAGES:  # it writes beside the sources
+        for package in PACKAGES:  # Cython writes its output beside the sources
             shutil.copytree(ROOT / package, Path(scratch, package), ignore=shutil.ignore_patterns("__pycache__"))
-        for source in wanted:
-            _repeat_no_gc(Path(scratch, source.relative_to(ROOT)))
-        _run(
-            scratch,
-            sys.executable,
-            "-m",
-            "cython",
-            *CYTHON_OPTIONS,
-            "-I.",
-            *(path.relative_to(ROOT) for path in wanted),
-        )
+        paths = [source.relative_to(ROOT) for source in wanted]
+        _run(scratch, sys.executable, "-m", "cython", *CYTHON_OPTIONS, "-I.", *paths)
 
         def link(source: Path) -> None:
             copy = Path(scratch, source.relative_to(ROOT))
@@ -140,7 +117,7 @@ def _run(folder: str, *command: str | Path) -> None:
 
 
 def try_to_build(folder: Path) -> bool:
-    """A failure is only reported, since the plain form does all the same things."""
+    """Builds, and tells whether that worked. A failure is no error, since the plain form has every feature."""
     try:
         build(folder)
     except (BuildError, OSError) as error:
