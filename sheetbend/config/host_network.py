@@ -50,10 +50,9 @@ class HostNetwork:
     @classmethod
     def read(cls, config: Config, portal: bool = False) -> Self:
         """Reads what this configuration needs to know of the network, and sends nothing. Raises ConfigError."""
-        follows = portal or any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
         try:
             route = tuple(client_key(source, ()) for source in map(source_address, FAR_AWAY) if source)
-            resolvers = system_resolvers(config) if follows else ()
+            resolvers = system_resolvers(config) if portal or follows_system(config) else ()
             return cls(route + _marks_of(resolvers), _allowed(config), resolvers, portal)
         except OSError as error:
             raise ConfigError(f"cannot read this machine's addresses: {error.strerror}") from None
@@ -81,6 +80,11 @@ class HostNetwork:
 
 
 UNKNOWN_NETWORK = HostNetwork()
+
+
+def follows_system(config: Config) -> bool:
+    """Returns whether any zone is forwarded to the resolvers that the system names."""
+    return any(SYSTEM_RESOLVER in table.upstreams for table in config.forward)
 
 
 def _marks_of(resolvers: Sequence[Endpoint]) -> tuple[str, ...]:

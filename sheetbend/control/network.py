@@ -2,11 +2,16 @@
 
 import asyncio
 import logging
+import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import closing
+from itertools import count
 
 from sheetbend.base.errors import UserError
-from sheetbend.config.host_network import HostNetwork, is_own, system_resolvers
+from sheetbend.base.ticks import next_tick
+from sheetbend.config.host_network import HostNetwork, follows_system, is_own, system_resolvers
 from sheetbend.config.schema import Config
 from sheetbend.control.health.judgement import Problem, ServerHealth
 from sheetbend.node.running import RunningConfig
@@ -14,6 +19,10 @@ from sheetbend.node.running import RunningConfig
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1
+QUIET_POLLS = 30
+"""While the kernel tells of no change, the network is read only at one in so many polls."""
+NETLINK_GROUPS = 0x1 | 0x10 | 0x40 | 0x80 | 0x100 | 0x400 | 0x40000
+"""From rtnetlink.h: links, and the addresses, routes and rules of IPv4 and of IPv6."""
 RETRY_SECONDS = 10
 """The pause after a change of network that could not be applied, as when some file is broken."""
 LONGEST_PORTAL = 3600
@@ -26,6 +35,34 @@ PORTAL = Problem(
 NOT_FOLLOWED = Problem(
     "following the network", "The network has changed, but the server could not adapt to it; see the log for the cause."
 )
+
+
+class KernelNotices:
+    """Says whether the machine's links, addresses or routes may have changed. Only Linux can rule that out."""
+
+    def __init__(self) -> None:
+        self._socket: socket.socket | None = None
+
+    def any_since_last_call(self) -> bool:
+        if self._socket:
+            try:
+                self._socket.recv(1, socket.MSG_DONTWAIT)
+            except OSError as error:
+                if isinstance(error, BlockingIOError):
+                    return False
+        self.close()  # which discards the other notices, however many there are
+        if sys.platform == "linux":
+            try:
+                self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+                self._socket.bind((0, NETLINK_GROUPS))
+            except OSError:
+                self.close()
+        return True
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
 
 
 class NetworkWatch:
@@ -53,16 +90,28 @@ class NetworkWatch:
         return [f"for {seconds:g} s, queries go to {resolvers}, unencrypted and unvalidated; log in now"]
 
     async def run(self) -> None:
-        while True:
+        """Reads the network when it may have changed. Nothing tells when the system names other resolvers."""
+        seen = None
+        with closing(KernelNotices()) as notices:
+            for polls in count():
+                specs = self._running.components.specs
+                is_news = notices.any_since_last_call() or specs is not seen or polls % QUIET_POLLS == 0
+                if is_news or specs.network.portal or follows_system(specs.written):
+                    seen = specs if await self._look() else None
+                await next_tick(POLL_SECONDS)
+
+    async def _look(self) -> bool:
+        """Applies any change of the network, and returns whether that has worked."""
+        try:
             self._check_listeners()
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                await self._follow()
-                self._health.clear(NOT_FOLLOWED.subject)
-            except UserError as error:
-                log.error("cannot follow the change of network: %s", error)
-                self._health.report(NOT_FOLLOWED)
-                await asyncio.sleep(RETRY_SECONDS)
+            await self._follow()
+        except UserError as error:
+            log.error("cannot follow the change of network: %s", error)
+            self._health.report(NOT_FOLLOWED)
+            await asyncio.sleep(RETRY_SECONDS)
+            return False
+        self._health.clear(NOT_FOLLOWED.subject)
+        return True
 
     async def _follow(self) -> None:
         specs = self._running.components.specs

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -36,6 +37,10 @@ class NodeHandle(Protocol):
     def report(self) -> Report:
         """The latest report that the node has sent."""
 
+    @property
+    def reported_at(self) -> float:
+        """The monotonic time of that report."""
+
     def call(
         self, order: Callable[Concatenate[Node, P], Awaitable[T]], /, *args: P.args, **_: P.kwargs
     ) -> Awaitable[T]:
@@ -61,6 +66,10 @@ class LocalNode:
     @property
     def report(self) -> Report:
         return self._node.report()
+
+    @property
+    def reported_at(self) -> float:
+        return time.monotonic()
 
     def call(self, order: Callable[..., Awaitable[T]], /, *args: Any, **_: Any) -> Awaitable[T]:
         return order(self._node, *args)

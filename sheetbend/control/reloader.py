@@ -15,6 +15,7 @@ from boundary.tasks import Tasks
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
+from sheetbend.base.ticks import next_tick
 from sheetbend.config.blame import blaming
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.overlay import with_settings
@@ -124,7 +125,9 @@ class Reloader:
     async def watch(self) -> None:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
         for polls in count(1):
-            await asyncio.sleep(POLL_SECONDS)
+            await next_tick(POLL_SECONDS)
+            if polls % STORE_POLLS and not (self.config.tls.files or self.sockets.has_retired):
+                continue
             local = self._running.components.local
             if polls % STORE_POLLS == 0 and local.lists.inputs.file in durable.unwritten(self.config.state_dir):
                 async with self._host.lock:

@@ -110,6 +110,10 @@ class Sockets:
                 except OSError as error:  # sandboxes such as gVisor
                     log.warning("clients of %s must reconnect when their address changes: %s", endpoint, error.strerror)
 
+    @property
+    def has_retired(self) -> bool:
+        return bool(self._retired)
+
     def release(self, keep: set[BindAddress]) -> None:
         """Closes the sockets of removed listeners, except those that a worker still holds."""
         for endpoint in [each for each in self._retired if each.bind_address not in keep]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from sheetbend.base.ticks import next_tick
 from sheetbend.base.version import VERSION
 from sheetbend.compiled import FORM
 from sheetbend.control.downloads.schedule import ListDownloads
@@ -83,7 +84,14 @@ class Status:
         }
 
     async def keep_judging(self) -> None:
-        """Judges the health regularly, so that the log tells of a problem even if nobody asks."""
+        """Judges the health after each report, and while it has a problem, so that the log tells even if nobody asks.
+
+        A worker reports at once when it meets trouble, and otherwise every few seconds.
+        """
+        judged = None
         while True:
-            self._judge()
-            await asyncio.sleep(JUDGE_SECONDS)
+            news = [(node.reported_at, node.responsive) for node in self._nodes.handles], self._limits.total()
+            if news != judged or self._health.state != "ok":
+                judged = news
+                self._judge()
+            await next_tick(JUDGE_SECONDS)

@@ -7,12 +7,11 @@ import signal
 from boundary.tasks import Tasks
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.control.plane import ControlPlane
-from sheetbend.daemon.worker import WorkerHandle
+from sheetbend.daemon.worker import HEARTBEAT_SECONDS, WorkerHandle
 from sheetbend.observe.metrics import counters_only
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.5
 START_SECONDS = 60
 """The time that a starting worker has beyond the watchdog's, for loading the cache."""
 LONGEST_PAUSE = 5
@@ -37,8 +36,8 @@ class Pool:
     def tick(self, watchdog: float) -> None:
         """Kills each worker that has been silent for `watchdog` seconds. Stuck code is never interrupted in place."""
         for worker in self._workers:
-            worker.silence += TICK_SECONDS
-            if worker.silence > watchdog + (TICK_SECONDS if worker.serving.is_set() else START_SECONDS):
+            worker.take_pulse()
+            if worker.silence > watchdog + (0 if worker.serving.is_set() else START_SECONDS):
                 log.error("worker %d has stood still for %g s; killing it", worker.pid, watchdog)
                 worker.silence = 0
                 worker.serving.clear()
@@ -51,12 +50,12 @@ class Pool:
             worker.child.signal(number)
 
     async def ended(self, patience: float) -> None:
-        """Waits for the workers, and kills those that take longer. As for the watchdog, a pause counts as one tick."""
+        """Waits for the workers, and kills those that take longer. A pause of our own counts as half a tick."""
         loop = asyncio.get_running_loop()
         while self._workers and patience > 0:
             began = loop.time()
             await asyncio.sleep(0.005)
-            patience -= min(loop.time() - began, TICK_SECONDS)
+            patience -= min(loop.time() - began, HEARTBEAT_SECONDS / 2)
         self.signal(signal.SIGKILL)
 
     async def _keep(self, slot: int) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.base.memory import release_memory
+from sheetbend.base.ticks import next_tick
 from sheetbend.config.blame import blaming
 from sheetbend.console.admin_port import AdminPort
 from sheetbend.control.plane import ControlPlane
@@ -15,7 +16,8 @@ from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.fork import SIGNALS
 from sheetbend.daemon.host import OwnProcess
-from sheetbend.daemon.pool import TICK_SECONDS, Pool
+from sheetbend.daemon.pool import Pool
+from sheetbend.daemon.worker import HEARTBEAT_SECONDS
 from sheetbend.observe.log import always
 from sheetbend.observe.metrics import as_document
 
@@ -97,7 +99,7 @@ class Supervisor:
 
     async def _run_watchdog(self) -> None:
         while True:
-            await asyncio.sleep(TICK_SECONDS)
+            await next_tick(HEARTBEAT_SECONDS)
             self._pool.tick(self._plane.config.watchdog)
             if systemd.wants_watchdog():
                 systemd.notify("WATCHDOG=1")

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import socket
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -14,12 +15,13 @@ from typing import Any, TypeVar
 from sheetbend.base.channel import Channel
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.memory import release_memory
+from sheetbend.base.ticks import next_tick
 from sheetbend.config.schema import MOST_LISTENERS
-from sheetbend.control.nodes import REPORT_SECONDS
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.host import OwnProcess
 from sheetbend.daemon.interpreter import collect_garbage_seldom
 from sheetbend.node.node import ListeningSockets, Node, Outputs, Report
+from sheetbend.node.reporting import ReportSchedule
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.middleware import Layers
 from sheetbend.observe import dnstap
@@ -31,7 +33,9 @@ from transports.server.listen import import_listeners
 T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 1
-"""The time between a worker's reports. Each wakes two processes, which is most of an idle server's CPU."""
+"""The time between the bytes by which a worker shows that its event loop turns. The supervisor looks as often."""
+UNRESPONSIVE_AFTER = 2
+"""Seconds of silence, beyond which a worker no longer counts as serving."""
 BUSY_RESOLUTIONS = 256
 
 
@@ -43,25 +47,33 @@ class WorkerHandle:
     ) -> None:
         """Forks the worker. Raises OSError."""
         self.slot, self._record = slot, record
-        self.report = Report(Counter(), set())
+        self.report, self.reported_at = Report(Counter(), set()), 0.0
         self.serving = asyncio.Event()
         self.fault: ConfigError | None = None
         """Why the worker could not start."""
-        self.silence = 0.0
-        """The seconds since the last report. They are counted in ticks, so a laptop's sleep adds only one."""
+        self.silence = 0
+        """The seconds since the last sign of life. They are counted in ticks, so a laptop's sleep adds only one."""
         self._socket_line, theirs = socket.socketpair()
+        """Takes listening sockets to the worker, and brings its heartbeats back."""
         with theirs:
             self._their_line = theirs.fileno()
-            work, keep = partial(_run_worker, slot, running, sockets), [theirs, *sockets.values()]
+            work, keep = partial(_run_worker, slot, running, sockets, theirs), [theirs, *sockets.values()]
             self.child = ForkedChild(work, keep, running.components.config.log, running.components.limits)
         self.pid = self.child.pid
 
     @property
     def responsive(self) -> bool:
-        return self.serving.is_set() and self.silence <= HEARTBEAT_SECONDS + 1.5 * REPORT_SECONDS
+        return self.serving.is_set() and self.silence <= UNRESPONSIVE_AFTER
 
     async def connect(self) -> None:
         self.channel = await Channel.over(self.child.line)
+
+    def take_pulse(self) -> None:
+        """Reads the heartbeats since the last tick. Nothing waits for them, so they wake no process."""
+        self.silence += HEARTBEAT_SECONDS
+        with suppress(OSError):
+            if self._socket_line.recv(4096, socket.MSG_DONTWAIT):
+                self.silence = 0
 
     def close(self) -> None:
         self._socket_line.close()
@@ -81,7 +93,7 @@ class WorkerHandle:
 
     def take_report(self, report: Report) -> None:
         """Takes a report, which shows that the worker's event loop turns. The first one says that it serves."""
-        self.report, self.silence = report, 0
+        self.report, self.reported_at, self.silence = report, time.monotonic(), 0
         self.serving.set()
 
     def take_records(self, records: Records) -> None:
@@ -97,7 +109,9 @@ def _receive_sockets(line: int, listeners: list[Endpoint]) -> ListeningSockets:
     return {endpoint: socket.socket(fileno=fd) for endpoint, fd in zip(listeners, descriptors, strict=True)}
 
 
-def _run_worker(slot: int, running: RunningConfig, sockets: ListeningSockets, line: socket.socket, log: Log) -> None:
+def _run_worker(
+    slot: int, running: RunningConfig, sockets: ListeningSockets, pulse: socket.socket, line: socket.socket, log: Log
+) -> None:
     import uvloop  # after the fork: the supervisor has no use for what serves
 
     async def main() -> None:
@@ -108,7 +122,7 @@ def _run_worker(slot: int, running: RunningConfig, sockets: ListeningSockets, li
         except ConfigError as error:
             channel.notify(WorkerHandle.take_fault, error)
         else:
-            await _Worker(channel, running, layers, log, slot).run(sockets)
+            await _Worker(channel, running, layers, log, slot).run(sockets, pulse)
         with suppress(OSError):
             await channel.sent()
 
@@ -123,7 +137,7 @@ class _Worker:
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._node = Node(running, layers, OwnProcess(log), Outputs(self._record, self._end, self._report), slot)
 
-    async def run(self, sockets: ListeningSockets) -> None:
+    async def run(self, sockets: ListeningSockets, pulse: socket.socket) -> None:
         """Serves until SIGTERM, and returns when all is delivered. Raises as soon as any part of the node does."""
         node, stop = self._node, asyncio.Event()
         gc.freeze()  # a collection would spend most of its time on the modules that were imported since the fork
@@ -131,7 +145,7 @@ class _Worker:
         release_memory()
         collect_garbage_seldom(lambda: len(node.core.resolutions) > BUSY_RESOLUTIONS)
         node.spawn(self._obey(), "the supervisor's orders")
-        node.spawn(self._beat(), "heartbeat")
+        node.spawn(self._beat(pulse), "heartbeat")
         node.spawn(self._drain_after(stop), "stop")
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
@@ -141,11 +155,17 @@ class _Worker:
         await self._channel.serve(self._node, self._node.spawn)
         os._exit(1)  # the supervisor is dead, and its successor needs the ports
 
-    async def _beat(self) -> None:
+    async def _beat(self, pulse: socket.socket) -> None:
+        node, ledger = self._node, self._node.gate.ledger
+        schedule = ReportSchedule(node.troubles())
+        self._report()
         while True:
-            self._report()
-            self._node.running.tls.tickets.current()
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await next_tick(HEARTBEAT_SECONDS)
+            with suppress(OSError):  # the supervisor is stopped or dead
+                pulse.send(b".", socket.MSG_DONTWAIT)
+            if schedule.is_due(node.troubles(), ledger.accepted, ledger.pending):
+                self._report()
+                node.running.tls.tickets.current()
 
     async def _drain_after(self, stop: asyncio.Event) -> None:
         await stop.wait()

@@ -151,6 +151,24 @@ class Node:
             metrics["shared_cache_up",] = int(self._caches.shared.up)
         return Report(metrics, self._listeners.addresses())
 
+    def troubles(self) -> object:
+        """Returns a value that changes whenever a report would show something that cannot wait, such as a failure.
+
+        It costs far less than a report. Whatever a condition of the health reads must show here.
+        """
+        components, shared = self.running.components, self._caches.shared
+        upstreams = [health for _, each in components.forwarders.items() for health in each.health()]
+        return (
+            sum(components.limits.values()),
+            self._outcomes.failed,
+            sum(self.core.middleware.failures.values()),
+            [(each.up, each.failures, each.refusals, each.declining) for each in upstreams],
+            components.resolver.clock_error,
+            len(durable.unwritten(components.config.state_dir)),
+            shared and shared.up,
+            self._listeners.addresses(),
+        )
+
     # The orders of the control plane, which gives them through `sheetbend.control.nodes.Nodes`. They may come from
     # another process, so their arguments and results must be picklable.
 

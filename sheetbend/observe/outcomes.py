@@ -30,6 +30,7 @@ NO_ROOT = "no root server answers: this network may block port 53; try --forward
 class Outcomes:
     def __init__(self) -> None:
         self.validating = True
+        self.failed = 0
         self._outcomes: defaultdict[tuple[bytes, str], int] = defaultdict(int)  # a Counter is slower
         self._failures: Counter[tuple[bytes, str, int]] = Counter()
         self._dnssec = dict.fromkeys(("secure", "insecure", "bogus", "unchecked"), 0)
@@ -37,6 +38,7 @@ class Outcomes:
     def count(self, slot: bytes, route: Route, entry: Entry) -> None:
         if entry.rcode == _SERVFAIL:
             outcome = _failure(route, entry)
+            self.failed += 1
             self._failures[route.zone, outcome, _bucket(slot, route)] += 1
             self._dnssec["bogus"] += outcome in (BOGUS, UNTRUSTED)
         else:

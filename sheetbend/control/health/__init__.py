@@ -8,7 +8,8 @@ What the control plane knows itself, it reports and later clears, from its event
     health.clear("history")
 
 What the workers know is a metric (`observe/metrics.py`, `node/counters.py`), and a function in `conditions.CONDITIONS`
-reads it every second. The problem lasts for as long as the function yields it:
+reads it after each report. A worker reports at once only if `Node.troubles` has changed, so the cause must show there.
+The problem lasts for as long as the function yields it:
 
     def dropped_rows(readings: Readings) -> Iterator[Problem]:
         if readings.increase(10)["limits", "history_rate"]:

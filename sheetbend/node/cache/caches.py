@@ -21,6 +21,7 @@ from resolver.wire.objects import to_lines
 from resolver.wire.records import describe, split_key
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
+from sheetbend.base.ticks import next_tick
 from sheetbend.config.operating import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.flushes import Flushes
@@ -38,6 +39,8 @@ Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
 Configure = Callable[[Components, SharedCache | None], CoreConfig]
 
 
+SAVE_CHECK_SECONDS = 5
+"""How often it is checked whether a save is due, unless `save_interval` is less than a minute."""
 SAVED_BYTES_PER_SECOND = 2048
 """The average rate of writes that saving may cause. It is 169 MiB a day, which an SD card stands for years."""
 
@@ -172,7 +175,7 @@ class Caches:
             ):
                 saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
                 size = await self._save()
-            await asyncio.sleep(1)
+            await next_tick(1 if config.cache.save_interval < 60 else SAVE_CHECK_SECONDS)
         self._saver = None
 
     async def _save(self, deadline: float = math.inf) -> int:
