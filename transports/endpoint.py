@@ -123,6 +123,11 @@ def parse_listener(url: str) -> list[Endpoint]:
     return [Endpoint(scheme, str(ip_address(host)), endpoint.port, endpoint.path) for scheme in schemes]
 
 
+def is_loopback(host: str) -> bool:
+    """Tells whether an address or a host name stands for this machine, without looking it up."""
+    return ip_address(host).is_loopback if is_address(host) else host == "localhost"
+
+
 def is_address(text: str) -> bool:
     try:
         ip_address(text)

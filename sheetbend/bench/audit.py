@@ -1,4 +1,4 @@
-"""Finding out which resolutions a server finished and kept, by changing what the upstream says."""
+"""Finds out which resolutions a server finished and cached, by changing what the upstream says."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from sheetbend.bench.tally import LoadCounts
 from sheetbend.bench.upstream import BuiltinUpstream
 
 TRIES = 20
-"""For each worker: the sessions in a row that must find no further name cached."""
+"""The audit ends when so many sessions in a row, for each worker, have found no further name cached."""
 
 
 @dataclass
@@ -21,11 +21,11 @@ class CacheAudit:
     """What became of the new names, by the ending of the session that asked."""
 
     started: Counter[ClientEnding] = field(default_factory=Counter)
-    """The upstream was asked."""
+    """The names for which the upstream was asked."""
     lost: Counter[ClientEnding] = field(default_factory=Counter)
-    """Started, and afterwards not in the cache."""
+    """The names that were started, and afterwards were not in the cache."""
     not_started: Counter[ClientEnding] = field(default_factory=Counter)
-    """The server refused the query, dropped it, or had not read it when the client left."""
+    """The names whose query the server refused, dropped, or had not read when the client left."""
     failure: str = ""
     """Why the server could not be asked again."""
 

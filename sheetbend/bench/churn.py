@@ -1,4 +1,4 @@
-"""Session churn: open, ask, end, again."""
+"""Session churn, in which clients open a session, ask a few questions and end it, over and over."""
 
 import asyncio
 import itertools

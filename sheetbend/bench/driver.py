@@ -17,9 +17,9 @@ from sheetbend.bench.tally import FRESH_KEPT, LoadCounts, timeline_step, working
 from sheetbend.bench.usage import busy_seconds
 
 GRACE = 1.0
-"""How long after the end work that is overdue at a set rate is still started."""
+"""At a set rate, work that is overdue is still started for so many seconds after the end."""
 RETRY_PAUSE = 0.05
-"""After a session fails to open, so that a server that is down is not asked in a tight loop."""
+"""The pause after a session fails to open, so that a server that is down is not asked in a tight loop."""
 
 
 class Driver(ABC):
@@ -28,7 +28,7 @@ class Driver(ABC):
         self.process = process
         self.tally = LoadCounts()
         self.dialer = Dialer(plan.target, plan.resume)
-        self.start = self.end = math.inf
+        self.start = self.end = self.last_start = math.inf
         self._questions = question_stream(plan, process)
         self._step = timeline_step(plan.seconds)
         self._overdue: list[float] = []
@@ -43,12 +43,12 @@ class Driver(ABC):
     async def run(self) -> LoadCounts:
         busy, seconds = busy_seconds(), self.plan.round_seconds
         self.start = time.monotonic()
-        self.end, self._overdue = self.start + seconds, []
+        self.end, self.last_start, self._overdue = self.start + seconds, self.start + seconds + GRACE, []
         work = asyncio.create_task(self.work())
         await asyncio.sleep(seconds)
         self.tally.busy = (busy_seconds() - busy) / (time.monotonic() - self.start)
         await work
-        # At a set rate, a server that is far away and keeps up has that rate. Without one, its latency is its pace.
+        # A distant server that keeps up with a set rate must be credited with it, so its least latency is left out.
         lag = (self.tally.answer.milliseconds(0) or 0) / 1000 if self.plan.rate else 0
         self.tally.seconds = working_time(seconds, self.tally.timeline.total(), self._overdue, lag)
         return self.tally
@@ -60,7 +60,7 @@ class Driver(ABC):
         serials = range(first + self.process, last, plan.processes)
         for done, serial in enumerate(serials):
             due, now = self.start + serial / rate - plan.offset, time.monotonic()
-            if now > self.end + GRACE:
+            if now > self.last_start:
                 self.tally.missed += len(serials) - done
                 return
             while now < due:

@@ -3,11 +3,10 @@
 import asyncio
 import time
 from collections import deque
-from contextlib import suppress
 from functools import partial
 
-from sheetbend.bench.clients.session import LoadSession, SentQuery
-from sheetbend.bench.driver import GRACE, Driver
+from sheetbend.bench.clients.session import LoadSession, SentQuery, wait_for_event
+from sheetbend.bench.driver import Driver
 from sheetbend.bench.plan import ClientEnding, LoadPlan
 
 TICK = 0.05
@@ -73,7 +72,7 @@ class LoadDriver(Driver):
 
     async def _place(self, due: float) -> None:
         """Sends one query on the next session that has room, as soon as there is one."""
-        while time.monotonic() < self.end + GRACE:
+        while time.monotonic() < self.last_start:
             for _ in range(len(self._clients)):
                 self._clients.rotate()
                 if (client := self._clients[0]).room(self.plan.queries):
@@ -81,7 +80,5 @@ class LoadDriver(Driver):
                     asyncio.get_running_loop().call_soon(client.flush)  # with all else that is due by then
                     return
             self._room.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(TICK):
-                    await self._room.wait()
+            await wait_for_event(self._room, TICK)
         self.tally.missed += 1

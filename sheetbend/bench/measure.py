@@ -1,4 +1,4 @@
-"""Measuring: client processes run a plan against one server after another, while this process watches that server."""
+"""Has client processes run a plan against one server after another, while this process watches that server."""
 
 import asyncio
 import signal
@@ -34,7 +34,7 @@ class Measurement:
     plan: LoadPlan
     tally: LoadCounts = field(default_factory=LoadCounts)
     usage: list[tuple[float, Usage]] = field(default_factory=list)
-    """The server's, from just before each round to just after it. Empty if it is not on this machine."""
+    """Samples of what the server used, with their times. There are none if it is not on this machine."""
     resolutions: CacheAudit | None = None
     subject: Subject | None = None
     server_counters: dict[str, int] | None = None
@@ -84,7 +84,7 @@ class Bench:
                 raise UserError("a client process of the benchmark ended early") from None
 
     def order(self, round_: int) -> list[int]:
-        """In each round another server goes first, so that all meet the same changes of the machine and network."""
+        """Returns the servers' order in a round. Each goes first in turn, so that all meet the same conditions."""
         return [(round_ + turn) % len(self.subjects) for turn in range(len(self.subjects))]
 
     async def rounds(self) -> list[Measurement]:
@@ -105,7 +105,7 @@ class Bench:
         before = subject.processes.members() if subject.processes else []
         tally = await self._watch(plan, subject, result)
         result.tally.extend(tally)
-        result.paces.append((tally.sessions if plan.kind == "churn" else tally.answered).total() / tally.seconds)
+        result.paces.append(tally.work(plan) / tally.seconds)
         result.failure = await subject.failure(suspect=bool(tally.failed or tally.lost))
         result.processes_ended += sum(not process.is_running() for process in before)
         if self.upstream:

@@ -42,7 +42,7 @@ svg { width: 100%; height: auto; border: 1px solid var(--line); box-sizing: bord
 """
 
 Servers = Mapping[str, Report]
-"""By label."""
+"""Each server's report, by its label."""
 
 
 def render_page(reports: Sequence[Report]) -> str:

@@ -31,7 +31,7 @@ ENDINGS = {
     "quic": (ClientEnding.WAIT, ClientEnding.RESET, ClientEnding.ABORT),
     "h3": (ClientEnding.WAIT, ClientEnding.GOAWAY, ClientEnding.RESET, ClientEnding.ABORT),
 }
-"""The mix of each transport. The slow reader takes seconds, so it is in no mix."""
+"""The endings that `mix` stands for on each transport. The slow reader takes seconds, so it is in no mix."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Destination:
     ca_file: Path | None = None
     insecure: bool = False
     timeout: float = 8
-    """For a handshake, and for an answer."""
+    """The seconds that a handshake may take, and after which an answer is late."""
     late_wait: float = 0
     """How much longer a client stays for an answer, which then counts as late."""
     groups: str = "X25519:P-256:P-384"
@@ -56,9 +56,9 @@ class LoadPlan:
     kind: Literal["churn", "load"]
     target: Destination
     questions: tuple[bytes, ...]
-    """Whole queries, asked in turn."""
+    """The queries in wire form, which are asked in turn."""
     seconds: float
-    """Of all rounds together."""
+    """The length of all rounds together."""
     concurrency: int
     """Sessions open at once. For churn at a set rate, the most that may be."""
     queries: int
@@ -68,7 +68,7 @@ class LoadPlan:
     endings: tuple[ClientEnding, ...] = (ClientEnding.WAIT,)
     resume: bool = False
     fresh: float = 0
-    """The share of queries that ask a new name instead. Only for a server whose upstream is ours."""
+    """The share of queries that ask a new name instead. It must be 0 unless the server forwards to our upstream."""
     patience: float = 0
     """How long a client waits before a reset or abort, so that it lands inside the resolution."""
     pause: float = 3
@@ -94,5 +94,5 @@ class LoadPlan:
         return "sessions" if self.kind == "churn" else "queries"
 
     def share(self, process: int) -> int:
-        """The sessions that fall to one process."""
+        """Returns how many of the concurrent sessions fall to this client process."""
         return len(range(process, self.concurrency, self.processes))

@@ -7,7 +7,7 @@ from itertools import cycle
 
 WIDTH = 400
 COLOURS = ("#2f86d0", "#d9730d", "#2f9e63", "#a070c8", "#1aa3a3", "#a8854a", "#d36fa8", "#808a96")
-"""Each shows on white and on black."""
+"""Each of these colours shows both on white and on black."""
 Points = Sequence[Sequence[float]]
 
 

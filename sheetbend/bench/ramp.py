@@ -10,7 +10,7 @@ from sheetbend.bench.tally import BUSY
 CLOSE_ENOUGH = 1.1
 """The search ends when the rate that failed is within this factor of the rate that held."""
 FEWEST = 10
-"""Sessions or queries in a step. No lower rate is tried."""
+"""The fewest sessions or queries in a step. No lower rate is tried."""
 TRIES = 2
 """A rate fails only if it does so this often, lest one stall of the machine end the search."""
 CLIENT = "the client"
@@ -33,7 +33,7 @@ class Ramp:
     def __init__(self, rate: float, limit: float) -> None:
         self.next_rate: float | None = rate
         self.limit = limit
-        """Milliseconds, at the 99th percentile."""
+        """The limit on the 99th percentile, in milliseconds."""
         self.steps: list[RampStep] = []
         self.held: float | None = None
         self.limited_by: str | None = None

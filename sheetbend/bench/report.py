@@ -24,7 +24,7 @@ PERCENTILES = (1, 10, 25, 50, 75, 90, 95, 99, 99.9, 100)
 
 
 def describe_run(command: Sequence[str]) -> Report:
-    """Returns what a reader needs, later, to know which run this was."""
+    """Returns the date, the command, the versions and the machine, by which a later reader knows the run."""
     versions = {"sheetbend": metadata.version("sheetbend"), "Python": platform.python_version()}
     versions["OpenSSL"] = SSL.OpenSSL_version(SSL.OPENSSL_VERSION).decode().split()[1]
     versions |= {name: metadata.version(name) for name in ("h2", "aioquic")}
@@ -37,7 +37,7 @@ def describe_run(command: Sequence[str]) -> Report:
 
 
 def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
-    plan, tally, resolutions = result.plan, result.tally, result.resolutions
+    plan, tally = result.plan, result.tally
     sessions, answers = tally.sessions.total(), tally.answered.total()
     url, processes = str(plan.target.endpoint), result.subject and result.subject.processes
     name = plan.name or (f"{processes.program} at {url}" if processes else url)
@@ -61,22 +61,16 @@ def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
             "misses_percent": None if result.delay is None else round(100 * plan.fresh, 3),
         },
         "seconds": round(tally.seconds, 3),
-        "sessions": sessions,
+        **_counts(result, list(ClientEnding)),
         "sessions_per_second": round(sessions / tally.seconds, 1),
         "sessions_resumed": tally.resumed,
         "sessions_failed": tally.failed.total(),
         "queries": answers + tally.lost.total() + tally.abandoned.total(),
-        "answers": answers,
         "answers_per_second": round(answers / tally.seconds, 1),
-        "answers_lost": tally.lost.total(),
         "answers_lost_after_close": lost_after_close(result),
-        "answers_late": tally.late.total(),
-        "answers_abandoned": tally.abandoned.total(),
-        "resolutions_checked": resolutions.started.total() if resolutions else None,
-        "resolutions_lost": resolutions.lost.total() if resolutions else None,
         "handshake_ms": _latency(tally.handshake),
         "answer_ms": _latency(tally.answer),
-        "endings": {ending.value: _ending(result, ending) for ending in plan.endings},
+        "endings": {ending.value: _counts(result, [ending]) for ending in plan.endings},
         "rcodes": {dns.rcode.to_text(dns.rcode.Rcode(code)): count for code, count in tally.rcodes.most_common()},
         "errors": dict((tally.failed + losses).most_common()),
         "server": _server(result),
@@ -101,31 +95,31 @@ def _latency(histogram: Histogram) -> dict[str, float | None]:
     return {"max" if rank == 100 else f"p{rank}": histogram.milliseconds(rank) for rank in PERCENTILES}
 
 
-def _ending(result: Measurement, ending: ClientEnding) -> dict[str, int | None]:
-    tally, resolutions = result.tally, result.resolutions
-    return {
-        "sessions": tally.sessions[ending],
-        "answers": tally.answered[ending],
-        "answers_lost": tally.lost[ending],
-        "answers_late": tally.late[ending],
-        "answers_abandoned": tally.abandoned[ending],
-        "resolutions_checked": resolutions.started[ending] if resolutions else None,
-        "resolutions_lost": resolutions.lost[ending] if resolutions else None,
-        "resolutions_not_started": resolutions.not_started[ending] if resolutions else None,
+def _counts(result: Measurement, endings: Sequence[ClientEnding]) -> dict[str, int | None]:
+    """Returns the counts of the sessions with these endings. Those of resolutions are None if none were checked."""
+    tally, audit = result.tally, result.resolutions
+    counters = {
+        "sessions": tally.sessions,
+        "answers": tally.answered,
+        "answers_lost": tally.lost,
+        "answers_late": tally.late,
+        "answers_abandoned": tally.abandoned,
+        "resolutions_checked": audit.started if audit else None,
+        "resolutions_lost": audit.lost if audit else None,
+        "resolutions_not_started": audit.not_started if audit else None,
     }
+    return {key: None if counts is None else sum(counts[each] for each in endings) for key, counts in counters.items()}
 
 
 def _server(result: Measurement) -> dict[str, Any] | None:
     if not (result.subject and result.subject.processes):
         return None
-    unit, done = (
-        ("session", result.tally.sessions) if result.plan.kind == "churn" else ("answer", result.tally.answered)
-    )
+    unit, done = "session" if result.plan.kind == "churn" else "answer", result.tally.work(result.plan)
     samples = [usage for _, usage in result.usage]
     return {
         "program": result.subject.processes.program,
         "cpu_seconds": round(result.server_cpu, 4),
-        f"cpu_us_per_{unit}": round(1e6 * result.server_cpu / done.total(), 1) if done.total() else None,
+        f"cpu_us_per_{unit}": round(1e6 * result.server_cpu / done, 1) if done else None,
         "memory_bytes": _course([usage.memory for usage in samples]),
         "descriptors": _course([usage.descriptors for usage in samples]),
         "counters": result.server_counters,

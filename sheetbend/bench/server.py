@@ -10,13 +10,12 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from sheetbend.base.errors import UserError
-from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Destination
 from sheetbend.bench.questions import LOOPBACK, ZONE, make_query, rcode
@@ -71,8 +70,7 @@ def own_environment(folder: Path) -> dict[str, str]:
     return kept | {"XDG_STATE_HOME": str(folder.absolute())}
 
 
-@dataclass(frozen=True)
-class RunningServer:
+class RunningServer(NamedTuple):
     tree: ProcessTree
     start_up: float
     """Seconds from the start of the process to its first answer."""
@@ -82,7 +80,7 @@ class RunningServer:
 async def running_server(
     command: Sequence[str], folder: Path, probe: Endpoint, name: str = ZONE
 ) -> AsyncIterator[RunningServer]:
-    """Enters once the server answers for `name` at `probe`, whose certificate is not checked."""
+    """Runs the command in `folder`, and enters once it answers for `name` at `probe`. Raises UserError."""
     log = folder / "server.log"
     began, environment = time.monotonic(), own_environment(folder)
     with log.open("wb") as output:
@@ -91,7 +89,8 @@ async def running_server(
         )
     tree = ProcessTree(process.pid)
     try:
-        while not await _answering(probe, name):
+        dialer = Dialer(Destination(probe, probe.host, insecure=True))
+        while isinstance(answer := await dialer.ask(make_query(name)), str) or rcode(answer):
             if process.returncode is not None or time.monotonic() > began + START_TIMEOUT:
                 said = log.read_text(errors="replace").strip().splitlines()[-5:]
                 raise UserError("\n  ".join([f"this did not start: {shlex.join(command)}", *said]))
@@ -108,10 +107,3 @@ async def running_server(
                 with suppress(psutil.Error):
                     member.kill()
         await process.wait()
-
-
-async def _answering(probe: Endpoint, name: str) -> bool:
-    with suppress(SessionError):
-        answer = await Dialer(Destination(probe, probe.host, insecure=True)).ask(make_query(name))
-        return isinstance(answer, bytes) and rcode(answer) == 0
-    return False

@@ -21,7 +21,7 @@ from sheetbend.bench.usage import ProcessTree, find_server
 from sheetbend.control.control_socket import call
 
 PROBE_PAUSE = 0.5
-"""Seconds between tries, while a server may still think the upstream down: it was, until the benchmark began."""
+"""The seconds between tries. A server may still count the upstream as down, as it was until the benchmark began."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,7 @@ class Subject:
             return "its process ended"
         cause: bytes | str = b""
         for _ in range(2 if suspect else 0):
-            try:
-                cause = await Dialer(self.plan.target).ask(self.plan.questions[0])
-            except SessionError as error:
-                cause = str(error)
+            cause = await Dialer(self.plan.target).ask(self.plan.questions[0])
             if isinstance(cause, bytes) or cause in (OUT_OF_PORTS, OUT_OF_DESCRIPTORS):
                 return ""
         return f"it no longer answers ({cause!s})" if cause else ""
@@ -82,7 +79,7 @@ async def _reach(target: Destination, query: bytes) -> Destination:
     for address in dict.fromkeys(str(entry[4][0]) for entry in found):
         candidate = replace(target, address=address)
         try:
-            result = await Dialer(candidate).ask(query)
+            result = (await Dialer(candidate).ask_all([query]))[query]
         except SessionError as error:
             causes.append(str(error))
             continue
@@ -98,11 +95,11 @@ async def _reach(target: Destination, query: bytes) -> Destination:
 
 
 async def _check_forwarding(target: Destination, upstream: BuiltinUpstream) -> None:
-    """A server that asks anybody else would pass the flood of new names on to them."""
+    """Raises UserError unless the server forwards to our upstream. It must not pass the load on to anybody else."""
     deadline, forwards = time.monotonic() + target.timeout, False
     while True:
         query = new_query()
-        answer = await Dialer(target).ask(query)
+        answer = (await Dialer(target).ask_all([query]))[query]
         if upstream.was_asked(query) and (isinstance(answer, str) or has_address(query, answer)):
             return
         forwards |= upstream.was_asked(query)

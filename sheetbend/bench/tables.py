@@ -158,7 +158,7 @@ def _losses_by_ending(reports: Sequence[Report]) -> Iterator[Rows]:
 
 
 def _by_ending(ending: str, key: str, count: int, whole: int = 0) -> str:
-    """A loss that the standards allow does not stand out."""
+    """Formats a count of one ending. A loss that the standards allow does not stand out."""
     return _count(count, f" of {whole:,}" * bool(whole), bad=key == "answers_lost" and ending not in AFTER_CLOSE)
 
 

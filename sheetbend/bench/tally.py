@@ -5,12 +5,12 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from sheetbend.bench.plan import ClientEnding
+from sheetbend.bench.plan import ClientEnding, LoadPlan
 
 FRESH_KEPT = 20_000
-"""New names that are checked after a run: the latest ones, few enough that no cache has had to evict them."""
+"""How many of the latest new names are checked after a run. They are too few for any cache to have evicted one."""
 BUSY = 0.85
-"""A client process that has less time to spare than this leaves the server waiting."""
+"""A client process that is busy for this share of the time keeps the server waiting."""
 
 
 class Histogram(Counter[int]):
@@ -49,11 +49,11 @@ class LoadCounts:
     fresh: deque[tuple[ClientEnding, bytes]] = field(default_factory=deque)
     resumed: int = 0
     outlasted: int = 0
-    """Slow readers whose session the server had not ended."""
+    """The slow readers whose session the server had not ended by the end of their pause."""
     missed: int = 0
     """Sessions or queries that a set rate called for, and that were never started."""
     seconds: float = 0
-    """What the counts are divided by, for their rates. See `working_time`."""
+    """The time by which the counts are divided to give their rates, from `working_time`."""
     busy: float = 0
     """The share of the time that the process was running, or waiting for a core."""
 
@@ -61,6 +61,10 @@ class LoadCounts:
     def errors(self) -> int:
         """Answers that are neither NOERROR nor NXDOMAIN."""
         return self.answered.total() - self.rcodes[0] - self.rcodes[3]
+
+    def work(self, plan: LoadPlan) -> int:
+        """Returns the units of work that were done: sessions in churn, and answers under load."""
+        return (self.sessions if plan.kind == "churn" else self.answered).total()
 
     def add(self, other: "LoadCounts") -> None:
         """Adds the counts of another process in the same round."""

@@ -18,7 +18,7 @@ from sheetbend.bench.plan import Destination
 
 class Usage(NamedTuple):
     cpu: float
-    """Seconds, user and system."""
+    """The seconds of user and system time."""
     memory: int
     """Bytes. On Linux it is the proportional set size (PSS), in which a page that processes share counts once."""
     descriptors: int
@@ -30,7 +30,7 @@ class ProcessTree:
     def __init__(self, pid: int) -> None:
         self._root = psutil.Process(pid)
         self.program = program_name(self._root.name(), self._root.cmdline())
-        self._cpu: dict[psutil.Process, float] = {}  # outlives a worker, so that the sum never falls
+        self._cpu: dict[psutil.Process, float] = {}  # keeps a worker's time after it ends, so the sum never falls
 
     @property
     def alive(self) -> bool:

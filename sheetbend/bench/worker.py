@@ -22,7 +22,7 @@ class ClientProcess:
         self._drivers: dict[int, Driver] = {}
 
     async def prepare(self, server: int, plan: LoadPlan, process: int) -> None:
-        """Readies a round against one server. It goes on with the questions, endings and tickets of the last."""
+        """Readies a round against one server. The questions, endings and tickets go on from its last round."""
         if server not in self._drivers:
             self._drivers[server] = (ChurnDriver if plan.kind == "churn" else LoadDriver)(plan, process)
             gc.freeze()  # a full collection of what was imported would show as the server's latency
@@ -32,7 +32,7 @@ class ClientProcess:
 
     async def run(self) -> LoadCounts:
         tally = await self._driver.run()
-        await asyncio.sleep(0.01)  # the last endings leave
+        await asyncio.sleep(0.01)  # lets the last sessions send their endings
         return tally
 
     def progress(self) -> tuple[int, int]:

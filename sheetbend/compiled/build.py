@@ -54,7 +54,8 @@ def build(folder: Path, options: Sequence[str] = C_OPTIONS) -> None:
     folder.mkdir(parents=True)
     for source, built in objects.items():
         shutil.copy(built, folder / (_name(source) + compiled.SUFFIX))
-    (folder / compiled.MANIFEST).write_text(manifest)
+    (draft := folder / "draft").write_text(manifest)
+    draft.replace(folder / compiled.MANIFEST)  # half a manifest, from a full disk, would mix the two forms
 
 
 def _compiler() -> list[str]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import dns.message
@@ -20,49 +21,32 @@ from sheetbend.bench.server import free_port
 from sheetbend.control.tls.credentials import to_pem
 from sheetbend.control.tls.selfmade import CA_FILE, self_made
 from sheetbend.demo.resolving import number_of, query, running_server
-from sheetbend.demo.script import PATIENCE, SceneLog, Script
+from sheetbend.demo.script import PATIENCE, Conversation, SceneLog, Script
 from transports.endpoint import Endpoint, parse_server
 
 
-class _Caller:
-    """The client, for both servers. After its close_notify it reads on until the server closes."""
+async def _call(script: Script, endpoint: Endpoint, folder: Path, input_ended: Callable[[], bool]) -> SceneLog:
+    """Plays the client, which is the same for both servers. After its close_notify it reads until the server closes."""
 
-    def __init__(self, script: Script, endpoint: Endpoint, folder: Path, input_ended: Callable[[], bool]) -> None:
-        target = Destination(endpoint, LOOPBACK, ca_file=folder / CA_FILE, timeout=PATIENCE)
-        self._script = script
-        self._dialer = Dialer(target)
-        self._input_ended = input_ended
-
-    async def play(self) -> SceneLog:
-        try:
-            self._client = await self._dialer.open(self._outcome)
-        except SessionError as error:
-            raise UserError(f"the demo cannot connect over loopback: {error}") from None
-        with closing(self._client):
-            return await self._script.play(self)
-
-    def send(self, number: int) -> None:
-        self._client.ask(query(number), time.monotonic())
-        self._client.flush()
-
-    def end_input(self) -> None:
-        self._client.end(ClientEnding.CLOSE_NOTIFY)
-
-    @property
-    def input_ended(self) -> bool:
-        return self._input_ended()
-
-    @property
-    def over(self) -> bool:
-        return not self._client.usable
-
-    def _outcome(self, _: SentQuery, answer: bytes | str) -> None:
+    def outcome(_: SentQuery, answer: bytes | str) -> None:
         if isinstance(answer, bytes):
-            self._script.answered(number_of(answer))
+            script.answered(number_of(answer))
+
+    def send(number: int) -> None:
+        client.ask(query(number), time.monotonic())
+        client.flush()
+
+    try:
+        client = await Dialer(Destination(endpoint, LOOPBACK, folder / CA_FILE, timeout=PATIENCE)).open(outcome)
+    except SessionError as error:
+        raise UserError(f"the demo cannot connect over loopback: {error}") from None
+    with closing(client):
+        end_input = partial(client.end, ClientEnding.CLOSE_NOTIFY)
+        return await script.play(Conversation(send, end_input, input_ended, lambda: not client.usable))
 
 
 async def without_boundary(folder: Path) -> SceneLog:
-    """Plays against a server that waits for its work. asyncio has ended the session by then, and drops the writes."""
+    """Plays against a server that finishes its work. asyncio has ended the session by then, and drops the answers."""
     script, input_ended = Script(), asyncio.Event()
 
     async def serve(wire: bytes, writer: asyncio.StreamWriter) -> None:
@@ -82,11 +66,11 @@ async def without_boundary(folder: Path) -> SceneLog:
     context.load_cert_chain(folder / "demo.pem")
     endpoint = Endpoint("tls", LOOPBACK, free_port())
     with closing(await asyncio.start_server(application, LOOPBACK, endpoint.port, ssl=context)):
-        return await _Caller(script, endpoint, folder, input_ended.is_set).play()
+        return await _call(script, endpoint, folder, input_ended.is_set)
 
 
 async def with_boundary(folder: Path) -> SceneLog:
     script = Script()
     async with running_server(script, folder) as server:
         sessions, endpoint = server.gate.sessions, parse_server(server.urls[0])
-        return await _Caller(script, endpoint, folder, lambda: not any(each.accepting for each in sessions)).play()
+        return await _call(script, endpoint, folder, lambda: not any(each.accepting for each in sessions))

@@ -26,7 +26,7 @@ def number_of(message: bytes) -> int:
 
 
 class DemoServer(Server):
-    """Lets the demo see its sessions, and open one."""
+    """A server that lets the demo see its sessions, and open one."""
 
     @property
     def gate(self) -> Gate:

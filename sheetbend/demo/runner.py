@@ -9,32 +9,16 @@ from boundary.items import Answer, Client
 from boundary.states import Ending
 from sheetbend.bench.questions import LOOPBACK
 from sheetbend.demo.resolving import number_of, query, running_server
-from sheetbend.demo.script import SceneLog, Script
+from sheetbend.demo.script import Conversation, SceneLog, Script
 
 Requests = asyncio.Queue[int]
 
 
-class Runner:
-    """The library. It is the same for both applications."""
-
-    def __init__(self, application: Callable[[Requests], Coroutine[Any, Any, None]], over: Callable[[], bool]) -> None:
-        self._requests = Requests()
-        self._task = asyncio.create_task(application(self._requests))
-        self._over = over
-
-    def send(self, number: int) -> None:
-        self._requests.put_nowait(number)
-
-    def end_input(self) -> None:
-        self._task.cancel()
-
-    @property
-    def input_ended(self) -> bool:
-        return self._task.done()
-
-    @property
-    def over(self) -> bool:
-        return self._task.done() and self._over()
+def library(application: Callable[[Requests], Coroutine[Any, Any, None]], over: Callable[[], bool]) -> Conversation:
+    """Plays the library, which is the same for both applications. At the end of input, it cancels their task."""
+    requests = Requests()
+    task = asyncio.create_task(application(requests))
+    return Conversation(requests.put_nowait, task.cancel, task.done, lambda: task.done() and over())
 
 
 async def without_boundary() -> SceneLog:
@@ -49,11 +33,11 @@ async def without_boundary() -> SceneLog:
             while number := await requests.get():
                 group.create_task(serve(number))
 
-    return await script.play(Runner(application, over=lambda: True))
+    return await script.play(library(application, over=lambda: True))
 
 
 class _Link:
-    """The library's task only moves requests to the core's queue, so cancelling it costs nothing."""
+    """Joins the library to a session. Its task only moves requests to the core's queue, so it can be cancelled."""
 
     def __init__(self, gate: Gate, script: Script) -> None:
         self._script = script
@@ -86,4 +70,4 @@ async def with_boundary() -> SceneLog:
     script = Script()
     async with running_server(script) as server:
         link = _Link(server.gate, script)
-        return await script.play(Runner(link.application, over=lambda: link.released))
+        return await script.play(library(link.application, over=lambda: link.released))

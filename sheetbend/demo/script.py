@@ -1,21 +1,21 @@
-"""The example session, on a clock that moves only when each event has had its effects. Load cannot reorder them."""
+"""The example session. Its clock steps on only when each event has had its effects, so load cannot reorder them."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple
 
 from sheetbend.base.errors import UserError
 
 REQUESTS = range(1, 11)
 TICK = 5
-"""Milliseconds, like all times of the script."""
+"""The step of the script's clock. All times of the script are in milliseconds."""
 SPACING = 10
 END_OF_INPUT = REQUESTS[-1] * SPACING + TICK
 PATIENCE = 60
-"""Real seconds for one event's effects."""
+"""The real seconds that one event may take to have its effects."""
 
 
 def duration(number: int) -> int:
@@ -30,29 +30,24 @@ class SceneLog:
     finished: dict[int, int] = field(default_factory=dict)
     cancelled: dict[int, int] = field(default_factory=dict)
     answered: dict[int, int] = field(default_factory=dict)
-    """At the client."""
+    """When the client got each answer."""
     input_ended: int | None = None
-    """At the server."""
+    """When the server saw the end of input."""
 
     @property
     def pending(self) -> list[int]:
         return [number for number in self.began if number not in self.answered]
 
 
-class Conversation(Protocol):
-    """A client that is connected to one of the servers."""
+class Conversation(NamedTuple):
+    """What the script can do with a client that is connected to one of the servers."""
 
-    def send(self, number: int) -> None: ...
-
-    def end_input(self) -> None: ...
-
-    @property
-    def input_ended(self) -> bool:
-        """The server has reacted to it."""
-
-    @property
-    def over(self) -> bool:
-        """No more answers can come."""
+    send: Callable[[int], object]
+    end_input: Callable[[], object]
+    input_ended: Callable[[], bool]
+    """Tells whether the server has reacted to the end of input."""
+    over: Callable[[], bool]
+    """Tells whether no more answers can come."""
 
 
 class Script:
@@ -85,16 +80,16 @@ class Script:
                 await _until(lambda: self._now // SPACING in record.began)
             if self._now == END_OF_INPUT:
                 conversation.end_input()
-                await _until(lambda: conversation.input_ended)
+                await _until(conversation.input_ended)
                 record.input_ended = self._now
-        await _until(lambda: conversation.over)
+        await _until(conversation.over)
         return record
 
     def _caught_up(self, conversation: Conversation) -> bool:
         record = self.record
         due = {number for number, began in record.began.items() if began + duration(number) <= self._now}
         due -= record.cancelled.keys()
-        return due <= record.finished.keys() and (conversation.over or due <= record.answered.keys())
+        return due <= record.finished.keys() and (conversation.over() or due <= record.answered.keys())
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -1,4 +1,4 @@
-"""A record as a small chart, in ASCII."""
+"""Draws what happened in a scene as a small chart, in ASCII."""
 
 from rich.text import Text
 
@@ -6,7 +6,7 @@ from sheetbend.demo.script import SPACING, SceneLog
 
 LEGEND = "= work   o answer received   x no answer   | end of input"
 COLUMNS_PER_STEP = 4
-"""For the time between two requests."""
+"""The width of the time between two requests."""
 LABELLED = 2 * SPACING
 
 

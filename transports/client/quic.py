@@ -9,7 +9,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from ipaddress import ip_address
 
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
@@ -24,6 +23,7 @@ from boundary.waiting import Alarm
 from transports.client.connection import IN_FLIGHT, ConnectionOwner, UpstreamConnection
 from transports.client.sockets import connected_socket, from_error
 from transports.client.trust import CertificateTrust
+from transports.endpoint import is_address
 from transports.quic_engine import QuicClientEngine
 
 KEEP_ALIVE = 0.4
@@ -46,7 +46,7 @@ class QuicPeer:
         )
         self.groups: Sequence[Group] = ()
         """The key exchanges to offer, if not aioquic's own."""
-        self._name = name
+        self.name = name
         self._trust = trust
 
     def verify(self, sent: Sequence[x509.Certificate]) -> Failure | None:
@@ -62,14 +62,19 @@ class QuicPeer:
         try:
             own, *others = map(crypto.X509.from_cryptography, sent)
             chain = crypto.X509StoreContext(store, own, others).get_verified_chain()
-            _check_name(sent[0], self._name)
+            self.check_name(sent[0])
         except VerificationError:
-            return Failure(Cause.UNTRUSTED, f"the certificate is not valid for {self._name!r}")
+            return Failure(Cause.UNTRUSTED, f"the certificate is not valid for {self.name!r}")
         except (crypto.X509StoreContextError, CertificateError) as error:
             return Failure(Cause.UNTRUSTED, str(error))
         except Exception:  # cryptography has no common class for its parsing errors
             return Failure(Cause.UNTRUSTED, "the certificate cannot be parsed")
         return self._trust.check_pins([each.to_cryptography() for each in chain]) if self._trust.pins else None
+
+    def check_name(self, certificate: x509.Certificate) -> None:
+        """Raises one of service_identity's errors unless the certificate is for the server's name or address."""
+        verify = verify_certificate_ip_address if is_address(self.name) else verify_certificate_hostname
+        verify(certificate, self.name)
 
     def _store(self) -> crypto.X509Store:
         store, authorities = crypto.X509Store(), self._trust.authorities
@@ -225,15 +230,6 @@ class QuicClient(UpstreamConnection):
     def _explain(self, event: events.ConnectionTerminated) -> Failure:
         reason = "".join(filter(str.isprintable, event.reason_phrase[:200])) or f"closed with code {event.error_code}"
         return Failure(Cause.INTERRUPTED if self.ready else Cause.UNREACHABLE, f"QUIC: {reason}")
-
-
-def _check_name(certificate: x509.Certificate, name: str) -> None:
-    try:
-        ip_address(name)
-    except ValueError:
-        verify_certificate_hostname(certificate, name)
-    else:
-        verify_certificate_ip_address(certificate, name)
 
 
 def _unreadable(error: crypto.Error) -> OSError:

@@ -4,33 +4,33 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
 
-from sheetbend.bench.clients.quic import BenchDoq, BenchHttp3, QuicServer
-from sheetbend.bench.clients.session import BenchConnection, LoadSession, OnOutcome
+from sheetbend.bench.clients.causes import SessionError
+from sheetbend.bench.clients.peer import BenchPeer
+from sheetbend.bench.clients.quic import BenchDoq, BenchHttp3
+from sheetbend.bench.clients.session import Connect, LoadSession, OnOutcome
 from sheetbend.bench.clients.stream import BenchHttp2, BenchTcp
-from sheetbend.bench.clients.tls import TlsClient
 from sheetbend.bench.clients.udp import BenchUdp
 from sheetbend.bench.plan import Destination
-from transports.client.connection import ConnectionOwner
 
-ALPN = {"tls": "dot", "https": "h2", "quic": "doq", "h3": "h3"}
+CONNECTIONS: dict[str, Connect] = {
+    "udp": BenchUdp,
+    "tcp": BenchTcp,
+    "tls": BenchTcp,
+    "http": BenchHttp2,
+    "https": BenchHttp2,
+    "quic": BenchDoq,
+    "h3": BenchHttp3,
+}
 
 
 class Dialer:
     def __init__(self, target: Destination, resume: bool = False) -> None:
-        self._target, scheme = target, target.endpoint.scheme
-        self._connect: Callable[[ConnectionOwner], BenchConnection] = partial(BenchUdp, target=target)
-        if scheme in ("quic", "h3"):
-            server = QuicServer(target, ALPN[scheme], resume)
-            self._connect = partial(BenchDoq if scheme == "quic" else BenchHttp3, target=target, server=server)
-        elif scheme != "udp":
-            tls = TlsClient(target, ALPN[scheme], resume) if scheme in ALPN else None
-            self._connect = partial(BenchTcp if scheme in ("tcp", "tls") else BenchHttp2, target=target, tls=tls)
+        self._peer = BenchPeer(target, resume)
 
     async def open(self, outcome: OnOutcome, prepare: Callable[[socket.socket], None] | None = None) -> LoadSession:
         """Returns a session that is ready for queries, or raises SessionError."""
-        session = LoadSession(self._connect, outcome, self._target.timeout, self._target.late_wait)
+        session = LoadSession(CONNECTIONS[self._peer.target.endpoint.scheme], self._peer, outcome)
         session.connection.prepare = prepare
         await session.open()
         return session
@@ -49,4 +49,8 @@ class Dialer:
         return results
 
     async def ask(self, query: bytes) -> bytes | str:
-        return (await self.ask_all([query]))[query]
+        """Asks in a session of its own. Returns the answer, or the cause if none came or the session did not open."""
+        try:
+            return (await self.ask_all([query]))[query]
+        except SessionError as error:
+            return str(error)

@@ -12,7 +12,7 @@ from transports.h2_engine import Engine
 from transports.http_fields import Headers
 
 WINDOW = 2**24
-"""Room for every answer in flight: after a half-close we can give no more."""
+"""The flow-control window. It holds every answer in flight, since after a half-close we cannot widen it."""
 
 _FRAME = struct.Struct("!IBI")
 _DATA, _HEADERS, _RST_STREAM, _PUSH_PROMISE, _WINDOW_UPDATE, _CONTINUATION = 0, 1, 3, 5, 8, 9
@@ -20,7 +20,7 @@ _END_STREAM, _END_HEADERS, _PADDED, _HAS_PRIORITY = 1, 4, 8, 0x20
 
 
 class GetEngine(Engine):
-    """h2 keeps the connection's state. Streams need none: a GET is one frame, and a DNS message fits its window."""
+    """Leaves the connection's state to h2, and keeps none for streams: a GET is one frame, and any answer fits."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class GetEngine(Engine):
         self._send(_WINDOW_UPDATE, 0, 0, WINDOW.to_bytes(4))
 
     def get(self, headers: Headers) -> int:
-        """Returns the stream's ID."""
+        """Queues a GET request, and returns the ID of its stream."""
         self.highest_outbound_stream_id = stream_id = self.get_next_available_stream_id()
         block = self._encoder.encode([(name, value, False) for name, value in headers], True)
         self._send(_HEADERS, _END_HEADERS | _END_STREAM, stream_id, block)

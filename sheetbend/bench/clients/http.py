@@ -13,7 +13,7 @@ def request_path(path: str, query: bytes) -> str:
     return f"{path}{'&' if '?' in path else '?'}dns={urlsafe_b64encode(query).rstrip(b'=').decode()}"
 
 
-class Gets(DohPosts):
+class DohGets(DohPosts):
     def __init__(self, connection: UpstreamConnection, server: Endpoint) -> None:
         super().__init__(connection, server)
         fields = dict(self._headers)

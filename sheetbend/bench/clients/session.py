@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from boundary.exchange import Failure, Outcome
 from sheetbend.bench.clients.causes import CLOSED, REFUSED_BY_GOAWAY, TIMED_OUT, SessionError, cause_of
+from sheetbend.bench.clients.peer import BenchPeer
 from sheetbend.bench.plan import ClientEnding
 from sheetbend.bench.questions import answers
 from transports.client.connection import ConnectionOwner, UpstreamConnection
@@ -26,7 +27,7 @@ class SentQuery(NamedTuple):
 
 
 OnOutcome = Callable[[SentQuery, bytes | str], None]
-"""Receives the answer, or the cause of its loss."""
+"""A function that is given each query with its answer, or with the cause of its loss."""
 
 
 class BenchConnection(UpstreamConnection):
@@ -35,7 +36,7 @@ class BenchConnection(UpstreamConnection):
     pending: dict[int, Any]
     resumed = False
     prepare: Callable[[socket.socket], None] | None = None
-    """Set before a TCP connection connects, this is called with its socket."""
+    """If it is set, it gets the socket before that connects. QUIC connections do not call it."""
     _last_id = 0
 
     @abstractmethod
@@ -47,7 +48,7 @@ class BenchConnection(UpstreamConnection):
         self.flush()
 
     def abort(self) -> None:
-        """Leaves at once. It is safe at any time, and more than once."""
+        """Drops the connection without a goodbye. It may be called at any time, and more than once."""
         self.close()
 
     def cancel(self, key: int) -> None:
@@ -70,23 +71,20 @@ class BenchConnection(UpstreamConnection):
         return self._last_id, self._last_id.to_bytes(2) + query[2:]
 
 
-class LoadSession:
-    """Owns one connection. It waits `timeout` for the handshake, and `late_wait` longer for each answer."""
+Connect = Callable[[ConnectionOwner, BenchPeer], BenchConnection]
 
-    def __init__(
-        self,
-        connect: Callable[[ConnectionOwner], BenchConnection],
-        outcome: OnOutcome,
-        timeout: float,
-        late_wait: float,
-    ) -> None:
-        self.connection = connect(self)
+
+class LoadSession:
+    """Owns one connection. It waits the target's `timeout` for the handshake, and `late_wait` longer for an answer."""
+
+    def __init__(self, connect: Connect, peer: BenchPeer, outcome: OnOutcome) -> None:
+        self.connection, target = connect(self, peer), peer.target
         self.pending: dict[int, SentQuery] = self.connection.pending
         self.flush = self.connection.flush
         self.last_answer = 0.0
         self.on_read: Callable[[], None] = lambda: None
         """Called after each batch of outcomes."""
-        self._outcome, self._timeout, self._patience = outcome, timeout, timeout + late_wait
+        self._outcome, self._timeout, self._patience = outcome, target.timeout, target.timeout + target.late_wait
         self._failure, self._closed = "", False
         self._opened, self._drained = asyncio.Event(), asyncio.Event()
 
@@ -103,7 +101,7 @@ class LoadSession:
     async def open(self) -> None:
         """Waits for the handshake, which began when the session was made. Raises SessionError."""
         try:
-            await _wait(self._opened, self._timeout)
+            await wait_for_event(self._opened, self._timeout)
             if not self._opened.is_set() or not self.room(1):
                 refusal = "the server takes no queries" if self._opened.is_set() else f"handshake {TIMED_OUT}"
                 raise SessionError(self._failure or refusal)
@@ -137,10 +135,11 @@ class LoadSession:
         await self.connection.stall(seconds, query)
 
     async def drain(self) -> None:
-        """Stays until each query has its outcome."""
+        """Waits until each query has its outcome."""
         while self.pending:
             self._drained.clear()
-            await _wait(self._drained, next(iter(self.pending.values())).sent + self._patience - time.monotonic())
+            oldest = next(iter(self.pending.values()))
+            await wait_for_event(self._drained, oldest.sent + self._patience - time.monotonic())
             self.expire()
 
     def expire(self) -> None:
@@ -149,7 +148,7 @@ class LoadSession:
             self.connection.cancel(key)
 
     def close(self) -> None:
-        """Leaves politely, and waits for nothing."""
+        """Closes the connection with its protocol's goodbye, and waits for nothing."""
         if not self._closed:
             self._closed = True
             self.connection.close()
@@ -190,7 +189,7 @@ class LoadSession:
                 self._drained.set()
 
 
-async def _wait(event: asyncio.Event, seconds: float) -> None:
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(max(0.001, seconds)):
             await event.wait()

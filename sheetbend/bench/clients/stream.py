@@ -1,4 +1,4 @@
-"""The forwarder's connections over TCP, taught to send in batches and to end in each of the benchmark's ways."""
+"""The forwarder's connections over TCP, extended so that they send in batches and can end in every way."""
 
 import asyncio
 import socket
@@ -6,10 +6,11 @@ import struct
 from contextlib import suppress
 
 from sheetbend.bench.clients.h2_gets import GetEngine
-from sheetbend.bench.clients.http import Gets
+from sheetbend.bench.clients.http import DohGets
+from sheetbend.bench.clients.peer import BenchPeer
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
-from sheetbend.bench.clients.tls import OpenSslChannel, TlsClient
-from sheetbend.bench.plan import ClientEnding, Destination
+from sheetbend.bench.clients.tls import OpenSslChannel
+from sheetbend.bench.plan import ClientEnding
 from transports.client.connection import ConnectionOwner
 from transports.client.http2 import Http2Connection
 from transports.client.sockets import family_of, from_error
@@ -23,9 +24,9 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class BenchStream(StreamConnection, BenchConnection):
     _writable = True
 
-    def begin(self, tls: TlsClient | None) -> None:
+    def begin(self, peer: BenchPeer) -> None:
         self._queued: list[bytes] = []
-        self.tls = self._channel = OpenSslChannel(tls) if tls else None
+        self.tls = self._channel = OpenSslChannel(peer) if peer.target.endpoint.encrypted else None
 
     def established(self) -> None:
         self.resumed = bool(self._channel and self._channel.resumed)
@@ -101,9 +102,9 @@ class BenchStream(StreamConnection, BenchConnection):
 class BenchTcp(TcpConnection, BenchStream):
     limit = UNLIMITED
 
-    def __init__(self, owner: ConnectionOwner, target: Destination, tls: TlsClient | None) -> None:
-        super().__init__(owner, target.address, target.endpoint.port, None)
-        self.begin(tls)
+    def __init__(self, owner: ConnectionOwner, peer: BenchPeer) -> None:
+        super().__init__(owner, peer.target.address, peer.port, None)
+        self.begin(peer)
 
     def transmit(self, wire: bytes) -> int:
         key, query = self.numbered(wire)
@@ -114,12 +115,12 @@ class BenchTcp(TcpConnection, BenchStream):
 class BenchHttp2(Http2Connection, BenchStream):
     _h2: GetEngine
 
-    def __init__(self, owner: ConnectionOwner, target: Destination, tls: TlsClient | None) -> None:
-        super().__init__(owner, target.endpoint, target.address, None)
-        self._posts = Gets(self, target.endpoint)
+    def __init__(self, owner: ConnectionOwner, peer: BenchPeer) -> None:
+        super().__init__(owner, peer.target.endpoint, peer.target.address, None)
+        self._posts = DohGets(self, peer.target.endpoint)
         settings, self._h2 = self._h2.local_settings, GetEngine()
         self._h2.local_settings = settings
-        self.begin(tls)
+        self.begin(peer)
 
     @property
     def limit(self) -> int:
@@ -129,7 +130,7 @@ class BenchHttp2(Http2Connection, BenchStream):
         return self._h2.get(self._posts.request(wire)[0])
 
     def abandon(self, key: int) -> None:
-        """The stream has ended, or the server has refused it."""
+        """Forgets a stream that has ended or was refused. Only `cancel` resets one."""
         self._posts.forget(key)
 
     def cancel(self, key: int) -> None:

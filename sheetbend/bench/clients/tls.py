@@ -1,40 +1,27 @@
-"""The benchmark's TLS, on the OpenSSL of the listeners, whose handshake is cheaper than the system's."""
+"""The benchmark's TLS. It uses the listeners' OpenSSL, whose handshake is cheaper than that of the system's."""
 
 from contextlib import suppress
 
-from OpenSSL import SSL, crypto
+from cryptography import x509
+from OpenSSL import SSL
 from OpenSSL._util import lib
 
 from boundary.exchange import Cause, Failure
-from sheetbend.bench.clients.trust import CertificateCheck, Tickets
-from sheetbend.bench.plan import Destination
+from sheetbend.bench.clients.peer import BenchPeer
+from transports.endpoint import is_address
 from transports.server.tls import RECORD_BYTES, TlsSession
-
-
-class TlsClient:
-    """What the sessions to one server share."""
-
-    def __init__(self, target: Destination, alpn: str, resume: bool) -> None:
-        self.verifier = verifier = CertificateCheck(target)
-        self.server_name = None if verifier.address else verifier.name  # RFC 6066 §3
-        self.tickets = Tickets[SSL.Session](resume)
-        self.context = SSL.Context(SSL.TLS_CLIENT_METHOD)
-        self.context.set_min_proto_version(SSL.TLS1_2_VERSION)
-        self.context.set_alpn_protos([alpn.encode()])
-        if not lib.SSL_CTX_set1_curves_list(self.context._context, target.groups.encode()):
-            raise ValueError(f"OpenSSL has no key exchange {target.groups!r}")
 
 
 class OpenSslChannel:
     """One session's TLS, over memory buffers, so that we can still read after closing our side."""
 
-    def __init__(self, client: TlsClient) -> None:
-        self._client = client
-        self._connection = connection = SSL.Connection(client.context)
+    def __init__(self, peer: BenchPeer) -> None:
+        self._peer = peer
+        self._connection = connection = SSL.Connection(peer.tls_context)
         connection.set_connect_state()
-        if client.server_name:
-            connection.set_tlsext_host_name(client.server_name.encode())
-        if ticket := client.tickets.take():
+        if not is_address(peer.name):  # RFC 6066 §3
+            connection.set_tlsext_host_name(peer.name.encode())
+        if ticket := peer.take_ticket():
             connection.set_session(ticket)
         self._records = TlsSession(connection)
         self.encrypt, self.output = self._records.encrypt, self._records.output
@@ -58,12 +45,12 @@ class OpenSslChannel:
         return self._records.close_notify() if self.verified else b""
 
     def keep_ticket(self) -> None:
-        """TLS 1.3 sends it after the handshake, so a session that ended before any answer has none."""
-        if self._heard and self._client.tickets.wanted and (ticket := self._connection.get_session()):
-            self._client.tickets.keep(ticket)
+        """Keeps the session for resuming. TLS 1.3 sends its ticket late, so one that got no answer may have none."""
+        if self._heard and self._peer.tickets.maxlen and (ticket := self._connection.get_session()):
+            self._peer.tickets.append(ticket)
 
     def _shake_hands(self, data: bytes) -> bytes:
-        """Returns what the server sent right behind its handshake."""
+        """Advances the handshake, and returns the plain bytes that the server sent right behind it."""
         connection, plain = self._connection, b""
         try:
             with suppress(SSL.WantReadError):
@@ -71,7 +58,7 @@ class OpenSslChannel:
                     connection.bio_write(data)
                 connection.do_handshake()
                 self.resumed = bool(lib.SSL_session_reused(connection._ssl))
-                self.failure = None if self.resumed else self._check_certificate()
+                self.failure = None if self.resumed or self._peer.target.insecure else self._check_certificate()
                 self.verified = self._records.established = not self.failure
                 while self.verified:
                     plain += connection.recv(RECORD_BYTES)
@@ -81,10 +68,8 @@ class OpenSslChannel:
         return plain
 
     def _check_certificate(self) -> Failure | None:
-        connection = self._connection
-        if not (own := connection.get_peer_certificate()):
-            return Failure(Cause.UNTRUSTED, "the server showed none")
-        return self._client.verifier.check(
-            crypto.dump_certificate(crypto.FILETYPE_ASN1, own),
-            lambda: connection.get_peer_cert_chain(as_cryptography=True) or [],
-        )
+        try:
+            chain = self._connection.get_peer_cert_chain(as_cryptography=True)
+        except (ValueError, x509.InvalidVersion):
+            chain = None
+        return self._peer.verify(chain) if chain else Failure(Cause.UNTRUSTED, "the server showed no readable one")

@@ -3,28 +3,35 @@
 import socket
 from contextlib import suppress
 
+from sheetbend.bench.clients.peer import BenchPeer
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
-from sheetbend.bench.plan import Destination
 from transports.client.connection import ConnectionOwner
-from transports.client.sockets import connected_socket, from_error
+from transports.client.sockets import connect, family_of, from_error
 from transports.framing import LARGEST_MESSAGE
 
 
 class BenchUdp(BenchConnection):
-    """The forwarder's exchange would not do: it takes a new port for each query, and repeats what is lost."""
+    """Keeps one port, and never repeats a query. The forwarder's UDP client does neither, so it would not do."""
 
     limit = UNLIMITED
-    _socket: socket.SocketType | None = None
+    _socket: socket.socket | None = None
 
-    def __init__(self, owner: ConnectionOwner, target: Destination) -> None:
+    def __init__(self, owner: ConnectionOwner, peer: BenchPeer) -> None:
         super().__init__(owner)
         self._queued: list[bytes] = []
+        self._opening = self.loop.call_soon(self._open, peer.target.address, peer.port)
+
+    def _open(self, address: str, port: int) -> None:
         try:
-            self._socket = connected_socket(target.address, target.endpoint.port)
-            self.loop.add_reader(self._socket.fileno(), self._read, self._socket)
-            self.loop.call_soon(self.established)
+            self._socket = sock = socket.socket(family_of(address), socket.SOCK_DGRAM)
+            sock.setblocking(False)
+            if self.prepare:
+                self.prepare(sock)
+            connect(sock, address, port)
+            self.loop.add_reader(sock.fileno(), self._read, sock)
+            self.established()
         except OSError as error:
-            self.loop.call_soon(self.ended, from_error(error))
+            self.ended(from_error(error))
 
     def transmit(self, wire: bytes) -> int:
         key, query = self.numbered(wire)
@@ -32,7 +39,7 @@ class BenchUdp(BenchConnection):
         return key
 
     def abandon(self, key: int) -> None:
-        """A datagram cannot be called back."""
+        """Does nothing, since a datagram cannot be called back."""
 
     def flush(self) -> None:
         queued, self._queued = self._queued, []
@@ -45,12 +52,13 @@ class BenchUdp(BenchConnection):
             self.ended(from_error(error))
 
     def close(self) -> None:
+        self._opening.cancel()
         if self._socket:
             self.loop.remove_reader(self._socket.fileno())
             self._socket.close()
             self._socket = None
 
-    def _read(self, sock: socket.SocketType) -> None:
+    def _read(self, sock: socket.socket) -> None:
         try:
             with suppress(BlockingIOError):
                 for _ in range(max(1, len(self.pending))):

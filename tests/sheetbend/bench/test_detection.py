@@ -13,6 +13,7 @@ import pytest
 from benchmarks.configs import write_certificate
 from sheetbend.bench.audit import audit_resolutions
 from sheetbend.bench.churn import ChurnDriver
+from sheetbend.bench.clients.dialer import CONNECTIONS
 from sheetbend.bench.clients.session import UNLIMITED, BenchConnection
 from sheetbend.bench.load import LoadDriver
 from sheetbend.bench.measure import Measurement
@@ -31,7 +32,6 @@ QUESTIONS = (make_query("example.com"),)
 def patient(monkeypatch):
     """However slow the machine, all that a rate calls for is started, so the counts are exact."""
     monkeypatch.setattr("sheetbend.bench.driver.GRACE", 60)
-    monkeypatch.setattr("sheetbend.bench.load.GRACE", 60)
 
 
 def six_sessions(target, **options):
@@ -112,7 +112,7 @@ def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch)
     class Instant(BenchConnection):
         sent, limit = 0, UNLIMITED
 
-        def __init__(self, owner, target):
+        def __init__(self, owner, peer):
             super().__init__(owner)
             self.loop.call_soon(self.established)
 
@@ -129,7 +129,7 @@ def test_the_wait_for_answers_is_not_in_the_rate(kind, late, usual, monkeypatch)
             return await report_of(LoadPlan(kind, target, QUESTIONS, 3, 600 if usual == 1 else 10, 1, rate=500))
 
     target = Destination(parse_server("udp://127.0.0.1:1"), "127.0.0.1", timeout=30)
-    monkeypatch.setattr("sheetbend.bench.clients.dialer.BenchUdp", Instant)
+    monkeypatch.setitem(CONNECTIONS, "udp", Instant)
     report = virtual.run(run())
     assert report["answers_lost"] == (late == 60)
     assert report["answers_per_second"] == pytest.approx(500, rel=0.01)

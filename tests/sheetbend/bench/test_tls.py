@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from boundary.exchange import Cause
-from sheetbend.bench.clients.tls import OpenSslChannel, TlsClient
+from sheetbend.bench.clients.peer import BenchPeer
+from sheetbend.bench.clients.tls import OpenSslChannel
 from sheetbend.bench.plan import Destination
 from transports.endpoint import parse_server
 
@@ -23,9 +24,9 @@ KEYS = {
 }
 
 
-def server_context(path, kind="P-256", dns_name=None):
+def server_context(path, kind="P-256", dns_name=None, common_name="dns.example"):
     """By default its certificate has only a common name, as `openssl req` makes it."""
-    key, name = KEYS[kind](), x509.Name.from_rfc4514_string("CN=dns.example")
+    key, name = KEYS[kind](), x509.Name.from_rfc4514_string(f"CN={common_name}")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
     if dns_name:
@@ -41,9 +42,7 @@ def server_context(path, kind="P-256", dns_name=None):
 
 
 def client_of(ca_file, **options):
-    return TlsClient(
-        Destination(parse_server("tls://dns.example"), "127.0.0.1", ca_file, **options), "dot", resume=False
-    )
+    return BenchPeer(Destination(parse_server("tls://dns.example"), "127.0.0.1", ca_file, **options))
 
 
 def echo(channel, context, message=b"query", piece=2**20):
@@ -93,7 +92,13 @@ def test_a_post_quantum_offer_falls_back(tmp_path):
 def test_the_common_name_does_not_count_beside_a_dns_name(tmp_path):
     context = server_context(tmp_path / "cert.pem", dns_name="other.example")
     assert echo(channel := OpenSslChannel(client_of(tmp_path / "cert.pem")), context) == b""
-    assert channel.failure.detail == "hostname mismatch"
+    assert channel.failure.detail == "the certificate is not valid for 'dns.example'"
+
+
+@pytest.mark.parametrize(("common_name", "back"), [("*.example", b"query"), ("other.example", b"")])
+def test_the_common_name_must_match(common_name, back, tmp_path):
+    context = server_context(tmp_path / "cert.pem", common_name=common_name)
+    assert echo(OpenSslChannel(client_of(tmp_path / "cert.pem")), context) == back
 
 
 def test_each_new_certificate_is_verified(tmp_path):

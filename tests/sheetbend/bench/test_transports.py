@@ -32,7 +32,6 @@ async def served(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     monkeypatch.setattr("sheetbend.bench.driver.GRACE", 60)
-    monkeypatch.setattr("sheetbend.bench.load.GRACE", 60)
 
 
 @pytest.mark.parametrize("scheme", [scheme for scheme in ENDINGS if scheme != "udp"])

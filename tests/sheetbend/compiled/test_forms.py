@@ -1,10 +1,12 @@
 """Which form runs: the compiled modules, but only if they were made from the sources that are here now."""
 
 import ast
+import errno
 import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +45,19 @@ def test_without_a_compiler_the_plain_form_stays(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CC", str(tmp_path / "absent"))
     assert not build.try_to_build(tmp_path / "built")
     assert "there is no C compiler" in capsys.readouterr().err
+    assert compiled.use(str(tmp_path / "built")) == "plain Python"
+
+
+def test_a_disk_that_fills_during_a_build_leaves_the_plain_form(tmp_path, monkeypatch):
+    def write_half(path, text):
+        path.write_bytes(text[: len(text) // 2].encode())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(build, "_compiler", list)
+    monkeypatch.setattr(build, "_cached", lambda source, _: source)
+    monkeypatch.setattr(Path, "write_text", write_half)
+    assert not build.try_to_build(tmp_path / "built")
     assert compiled.use(str(tmp_path / "built")) == "plain Python"
 
 
