@@ -1,6 +1,7 @@
 """Our subclasses of aioquic's connections. Every use of a private part of aioquic is in this file."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from aioquic import tls
@@ -9,8 +10,9 @@ from aioquic.h3.connection import H3Connection, Setting
 from aioquic.quic import events
 from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE, QuicConfiguration
 from aioquic.quic.connection import QuicConnection, QuicReceiveContext
-from aioquic.quic.packet_builder import QuicPacketBuilder
-from aioquic.quic.recovery import QuicPacketPacer, QuicPacketSpace
+from aioquic.quic.packet_builder import QuicPacketBuilder, QuicSentPacket
+from aioquic.quic.rangeset import RangeSet
+from aioquic.quic.recovery import QuicPacketPacer, QuicPacketRecovery, QuicPacketSpace
 from aioquic.quic.stream import QuicStream, QuicStreamSender
 
 from boundary.pauses import postponed
@@ -27,6 +29,11 @@ WASTED_BYTES = 512
 """This many bytes of a packet that are not new stream data count as one more frame that brings no answer."""
 CONNECTION_IDS = 3
 """How many connection IDs each side holds of the other: one in use, and spares for a change of network."""
+REMEMBERED_LOSSES = 32
+"""How many packets that seemed lost can still be acknowledged."""
+
+StreamPart = tuple[int, int, int]
+"""A stream's ID, and the offsets at which a part of its data starts and stops."""
 
 
 class _Silence:
@@ -109,18 +116,14 @@ class QuicServerEngine(QuicConnection):
         self._local_active_connection_id_limit = CONNECTION_IDS
         self._ack_delay = 0
         self._logger = _Silence()  # type: ignore[assignment]
-        self._loss._pacer = _Pacer(max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE)
+        self._loss = self.recovery = Recovery(configuration, self._send_probe)
         self._local_max_streams_bidi.value = self._local_max_streams_bidi.sent = stream_limit
         self._local_max_streams_uni.value = self._local_max_streams_uni.sent = UNIDIRECTIONAL_STREAMS
 
     @property
-    def awaits_acknowledgement(self) -> bool:
-        return self._loss.bytes_in_flight > 0
-
-    @property
-    def acknowledgement_is_overdue(self) -> bool:
-        """Whether the probe timeout has passed since the last acknowledgement (RFC 9002 §6.2)."""
-        return self._loss._pto_count > 0
+    def client_error_code(self) -> int | None:
+        """The code of the client's CONNECTION_CLOSE. aioquic would tell it only after the draining period."""
+        return self._close_event.error_code if self._close_event else None
 
     @property
     def open_requests(self) -> int:
@@ -144,12 +147,12 @@ class QuicServerEngine(QuicConnection):
         # aioquic does not tell how much it holds of an incomplete TLS message.
         return held - in_order + (min(in_order, tls.MAX_HANDSHAKE_MESSAGE_SIZE) if self.tls.has_unprocessed_data else 0)
 
-    def end_stream(self, stream_id: int, data: bytes) -> QuicStreamSender | None:
+    def send_response(self, stream_id: int, data: bytes, end_stream: bool) -> QuicStreamSender | None:
         """Queues all that a stream will carry, and returns its sending half, or None if the client has cancelled it."""
         stream = self._streams.get(stream_id)
         if stream is None or stream.sender.is_ended:
             return None
-        self.send_stream_data(stream_id, data, True)
+        self.send_stream_data(stream_id, data, end_stream)
         return stream.sender
 
     def send_tls_message(self, message: bytes) -> None:
@@ -160,12 +163,6 @@ class QuicServerEngine(QuicConnection):
         """Returns our CONNECTION_CLOSE, unless it is more than an unproven address may get (RFC 9000 §8.1)."""
         datagrams = self.datagrams_to_send(now)
         return datagrams if datagrams and self._network_paths[0].can_send(0) else []
-
-    def client_error_code(self) -> int | None:
-        """Returns the code of the client's CONNECTION_CLOSE. aioquic tells it after draining, so this ends that."""
-        self.handle_timer(self.get_timer() or 0)
-        ends = [event for event in iter(self.next_event, None) if isinstance(event, events.ConnectionTerminated)]
-        return ends[0].error_code if ends else None
 
     def discard(self) -> None:
         """Frees the connection, keys included. aioquic's callbacks form cycles, which would wait for the collector."""
@@ -243,6 +240,70 @@ class QuicServerEngine(QuicConnection):
 def acknowledged_bytes(sender: QuicStreamSender) -> int:
     """Returns how many bytes from the start of a stream the peer has acknowledged."""
     return sender._buffer_start
+
+
+def is_covered(sender: QuicStreamSender, size: int, late: Iterable[range]) -> bool:
+    """Tells whether a stream's first `size` bytes are all acknowledged, either in time or in these late parts."""
+    parts = RangeSet([*sender._acked, *late])
+    return any(part.start <= sender._buffer_start and part.stop >= size for part in parts)
+
+
+class Recovery(QuicPacketRecovery):
+    """A server's loss recovery, which also notices the acknowledgement of a packet that it has given up for lost.
+
+    aioquic forgets such a packet, even one that is merely slow, and waits for the acknowledgement of its copy. A client
+    that has its answer may leave before that.
+    """
+
+    def __init__(self, configuration: QuicConfiguration, send_probe: Callable[[int], None]) -> None:
+        super().__init__(
+            congestion_control_algorithm=configuration.congestion_control_algorithm,
+            initial_rtt=configuration.initial_rtt,
+            max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE,
+            peer_completed_address_validation=True,
+            send_probe=send_probe,
+        )
+        self._pacer = _Pacer(max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE)
+        self.resent_at = -math.inf
+        """When stream data was last queued to be sent again."""
+        self.acknowledged_late: list[StreamPart] = []
+        """The data of packets that were acknowledged after they seemed lost. The reader empties this."""
+        self._lost: list[tuple[int, list[StreamPart]]] = []
+
+    @property
+    def acknowledgement_is_overdue(self) -> bool:
+        """Whether the probe timeout has passed since the last acknowledgement (RFC 9002 §6.2)."""
+        return self._pto_count > 0
+
+    def on_ack_received(self, *, ack_rangeset: RangeSet, ack_delay: float, now: float, space: QuicPacketSpace) -> None:
+        if self._lost and space.is_application_data:
+            self.acknowledged_late += [part for number, parts in self._lost if number in ack_rangeset for part in parts]
+            self._lost = [lost for lost in self._lost if lost[0] not in ack_rangeset]
+        super().on_ack_received(ack_rangeset=ack_rangeset, ack_delay=ack_delay, now=now, space=space)
+
+    def _on_packets_lost(
+        self,
+        *,
+        congestion_event: bool = True,
+        now: float,
+        packets: Iterable[QuicSentPacket],
+        persistent_congestion: bool = False,
+        space: QuicPacketSpace,
+    ) -> None:
+        if not packets:
+            return
+        for packet in packets:
+            # Only the handler of a STREAM frame takes four arguments: the stream, two offsets and the FIN bit.
+            if parts := [(args[0].stream_id, *args[1:3]) for _, args in packet.delivery_handlers if len(args) == 4]:
+                self._lost = [*self._lost[1 - REMEMBERED_LOSSES :], (packet.packet_number, parts)]
+                self.resent_at = now
+        super()._on_packets_lost(
+            congestion_event=congestion_event,
+            now=now,
+            packets=packets,
+            persistent_congestion=persistent_congestion,
+            space=space,
+        )
 
 
 class _Pacer(QuicPacketPacer):

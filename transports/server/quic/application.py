@@ -32,10 +32,14 @@ class ProtocolViolation(Exception):
 
 
 class RequestRejected(Exception):
-    """The request is not accepted as a query. Its stream gets this response instead, and the connection goes on."""
+    """The request is not accepted as a query. Its stream gets this response instead, and the connection goes on.
 
-    def __init__(self, response: bytes) -> None:
+    With an `error`, the stream is then reset with that code.
+    """
+
+    def __init__(self, response: bytes, error: int | None = None) -> None:
         self.response = response
+        self.error = error
 
 
 class QuicApplication(ABC):

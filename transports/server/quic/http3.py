@@ -5,14 +5,7 @@ from http import HTTPStatus
 
 import pylsqpack
 from aioquic.buffer import Buffer, BufferReadError, encode_uint_var
-from aioquic.h3.connection import (
-    RESERVED_FRAME_TYPES,
-    ErrorCode,
-    FrameType,
-    MessageError,
-    encode_frame,
-    validate_request_headers,
-)
+from aioquic.h3.connection import RESERVED_FRAME_TYPES, ErrorCode, FrameType, encode_frame
 from aioquic.quic.events import QuicEvent
 
 from boundary.items import Client
@@ -20,9 +13,9 @@ from boundary.session import Session
 from boundary.states import Ending
 from transports.endpoint import Endpoint
 from transports.framing import LARGEST_MESSAGE
-from transports.http_fields import Headers
+from transports.http_fields import Headers, Malformed, check_request
 from transports.quic_engine import ControlStreams, QuicServerEngine
-from transports.server.doh import DohRequest, HttpRefusal, answer_headers, refusal_headers
+from transports.server.doh import BadLength, DohRequest, HttpRefusal, answer_headers, refusal_headers
 from transports.server.frontend import Frontend
 from transports.server.quic.application import ErrorCodes, ProtocolViolation, QuicApplication, RequestRejected
 
@@ -72,6 +65,8 @@ class Http3Application(QuicApplication):
             request = DohRequest(_decode(head, self._header_bytes), self._client, self._endpoint, self._frontend)
             request.add(body)
             return request.message(), request.client
+        except (Malformed, BadLength):  # §4.1.2
+            raise self._rejection(HTTPStatus.BAD_REQUEST, ErrorCode.H3_MESSAGE_ERROR) from None
         except HttpRefusal as refusal:
             raise self._rejection(refusal.status) from None
 
@@ -88,10 +83,10 @@ class Http3Application(QuicApplication):
         stream_id = LAST_STREAM if first_refused is None else first_refused
         self._control.send(encode_frame(FrameType.GOAWAY, encode_uint_var(stream_id)))
 
-    def _rejection(self, status: HTTPStatus) -> RequestRejected:
+    def _rejection(self, status: HTTPStatus, error: int | None = None) -> RequestRejected:
         if status is HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE:
             self._session.gate.ledger.limits["http_header_bytes"] += 1
-        return RequestRejected(_head(status, refusal_headers(status)))
+        return RequestRejected(_head(status, refusal_headers(status)), error)
 
 
 def _raise_violation(code: int, reason: str) -> None:
@@ -106,7 +101,7 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
     for _ in range(MOST_FRAMES):
         if buffer.eof():
             if not sections:
-                raise HttpRefusal(HTTPStatus.BAD_REQUEST)
+                raise Malformed
             return sections[0], body
         try:
             kind = buffer.pull_uint_var()
@@ -124,16 +119,19 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
 
 @lru_cache(maxsize=256)
 def _decode(head: bytes, limit: int) -> Headers:
-    """Decodes a request's headers. With no dynamic table, the same bytes mean the same on every connection."""
+    """Decodes a request's headers, or raises Malformed.
+
+    With no dynamic table, the same bytes mean the same on every connection.
+    """
     try:
         _, headers = pylsqpack.Decoder(0, 0, max_field_section_size=limit).feed_header(0, head)
-        validate_request_headers(headers)
     except pylsqpack.FieldSectionTooLarge:
         raise HttpRefusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE) from None
     except (pylsqpack.DecompressionFailed, pylsqpack.StreamBlocked):
         raise ProtocolViolation(ErrorCode.QPACK_DECOMPRESSION_FAILED, "a request's head cannot be decoded") from None
-    except MessageError:
-        raise HttpRefusal(HTTPStatus.BAD_REQUEST) from None
+    fields = check_request(headers)
+    if not (fields.get(b":authority") or fields.get(b"host")):  # §4.3.1
+        raise Malformed
     return headers
 
 

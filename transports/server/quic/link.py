@@ -200,22 +200,30 @@ class QuicLink:
             self._give_up(violation, Ending.PROTOCOL_ERROR)
 
     def _handle_close(self) -> None:
-        """Ends the session after the client has closed the connection, or broken the rules of QUIC.
-
-        kdig closes as soon as it has its answer, and sends no ACK frame. So a close without an error acknowledges
-        what had time to arrive, unless an acknowledgement is overdue. Up to 20 ms are taken off the round trip,
-        because the handshake's samples include the client's cryptography.
-        """
-        engine = self._engine
-        if engine.closed_by_us:
+        """Ends the session after the client has closed the connection, or broken the rules of QUIC."""
+        if self._engine.closed_by_us:
             self.session.close(Ending.PROTOCOL_ERROR)
             return
-        if self.session.unacknowledged and not engine.acknowledgement_is_overdue:
-            round_trip = engine.get_statistics().min_rtt
-            if round_trip and engine.client_error_code() in (0, self._application.CODES.no_error):
-                slack = min(round_trip / 2, ACK_DELAY) + ACK_DELAY
-                self._responses.assume_acknowledged(engine.received_at - round_trip + slack)
+        if self.session.unacknowledged and self._close_acknowledges():
+            self._responses.assume_acknowledged()
         self.session.close(Ending.CLIENT_CLOSE if self._requests else Ending.HANDSHAKE_ABORTED)
+
+    def _close_acknowledges(self) -> bool:
+        """Tells whether the client has closed because its last answer arrived. kdig does so, and sends no ACK frame.
+
+        Such a close has no error, leaves no query open, and comes a round trip after the last answer left, or left
+        again. Up to 20 ms are taken off that, because the handshake's samples include the client's cryptography.
+        """
+        engine, recovery = self._engine, self._engine.recovery
+        if self.session.pending or engine.client_error_code not in (0, self._application.CODES.no_error):
+            return False
+        path = engine.get_statistics()
+        if path.min_rtt is None or path.smoothed_rtt is None:
+            return False
+        waited = engine.received_at - max(self._responses.sent_at, recovery.resent_at)
+        if recovery.acknowledgement_is_overdue and waited > path.smoothed_rtt + recovery.max_ack_delay:
+            return False  # it would have acknowledged the copy by now, so it has given up
+        return waited >= path.min_rtt - min(path.min_rtt / 2, ACK_DELAY) - ACK_DELAY
 
     def _charge(self) -> None:
         """Takes the frames that brought no query out of the client's allowance, and ends a flood of them."""
@@ -282,7 +290,7 @@ class QuicLink:
             session.expect(_READER)
         else:
             session.received(_READER)
-        awaiting = responses.unacknowledged and engine.awaits_acknowledgement
+        awaiting = responses.unacknowledged and engine.recovery.bytes_in_flight
         self._awaiting_since = min(self._awaiting_since, self._now) if awaiting else math.inf
         if self not in self._connections.delayed:  # otherwise the flush is soon enough for whatever is due
             self._arm(min(engine.get_timer() or math.inf, self._ping_at(), self._vanishes_at()))

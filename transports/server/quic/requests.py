@@ -88,22 +88,22 @@ class RequestStreams:
                 self.arriving_bytes += len(data)
                 self.application.check_start(start)
         except RequestRejected as rejection:
-            self._turn_away(stream_id, ended, rejection.response)
+            self._turn_away(stream_id, ended, rejection)
 
     def _take(self, stream_id: int) -> bytes:
         start = self.arriving.pop(stream_id, b"")
         self.arriving_bytes -= len(start)
         return bytes(start)
 
-    def _turn_away(self, stream_id: int, ended: bool, response: bytes = b"") -> None:
-        """Ends a stream that is not accepted, with this response or else with a reset that invites another try."""
+    def _turn_away(self, stream_id: int, ended: bool, rejection: RequestRejected | None = None) -> None:
+        """Ends a stream that is not accepted, with a response or else with a reset that invites another try."""
         engine, codes = self._engine, self.application.CODES
         engine.wasted_frames += 1
         self._take(stream_id)
-        if response:
-            self._responses.add(stream_id, response, False)
+        if rejection:
+            self._responses.add(stream_id, rejection.response, False, rejection.error)
         else:
             engine.reset_stream(stream_id, codes.rejected)
         if not ended:
             self._turned_away.add(stream_id)
-            engine.stop_stream(stream_id, codes.no_error if response else codes.rejected)
+            engine.stop_stream(stream_id, codes.no_error if rejection else codes.rejected)

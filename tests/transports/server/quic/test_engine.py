@@ -6,7 +6,7 @@ import inspect
 import pytest
 from aioquic.h3.connection import H3Connection
 from aioquic.quic.connection import QuicConnection
-from aioquic.quic.recovery import QuicPacketPacer
+from aioquic.quic.recovery import QuicPacketPacer, QuicPacketRecovery
 
 from transports import quic_engine as engine
 
@@ -18,6 +18,7 @@ OVERRIDES = [
     (engine.QuicServerEngine, QuicConnection, "_write_stream_frame"),
     (engine.QuicClientEngine, QuicConnection, "_initialize"),
     (engine.ControlStreams, H3Connection, "_get_local_settings"),
+    (engine.Recovery, QuicPacketRecovery, "_on_packets_lost"),
     (engine._Pacer, QuicPacketPacer, "update_rate"),
 ]
 

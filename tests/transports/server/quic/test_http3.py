@@ -21,15 +21,23 @@ REFUSED = {
     "path": (post(fields={b":path": b"/other"}), 404),
     "method": (post(fields={b":method": b"PUT"}), 405),
     "media type": (post(fields={b"content-type": b"text/plain"}), 415),
-    "length": (post(fields={b"content-length": b"5"}), 400),
-    "upper case": (post(fields={b"Upper": b"x"}), 400),
     "no query": (post(b"short"), 400),
-    "no head": (b"", 400),
     "large body": (post(bytes(65536)), 413),
     "huge body": (post(bytes(300000)), 413),
     "countless frames": (post() + encode_frame(FrameType.DATA, b"") * 2000, 413),
     "large head": (post(fields={b"x": b"~" * 20000}), 431),
     "head that expands": (post(fields={b"x": b"0" * 20000}), 431),
+}
+
+MALFORMED = {
+    "length": post(fields={b"content-length": b"5"}),
+    "length that is no number": post(fields={b"content-length": b"five"}),
+    "upper case": post(fields={b"Upper": b"x"}),
+    "field of HTTP/1.1": post(fields={b"connection": b"close"}),
+    "another host": post(fields={b"host": b"other"}),
+    "no authority": head({name: value for name, value in GET.items() if name != b":authority"}),
+    "no path": head({name: value for name, value in GET.items() if name != b":path"}),
+    "no head": b"",
 }
 
 VIOLATIONS = {
@@ -79,6 +87,19 @@ async def test_a_faulty_request_gets_a_status_and_costs_the_others_nothing(name)
     assert peer.answer(before) == peer.answer(after) == ANSWER
     assert (lab.outcomes, lab.endings, lab.gate.buffered_bytes) == ({"answered": 2}, [], 0)
     assert lab.ledger.limits["http_header_bytes"] == (status == 431)
+    assert faulty in peer.ended and not peer.resets
+
+
+@pytest.mark.parametrize("name", MALFORMED)
+@in_virtual_time
+async def test_a_malformed_request_gets_400_and_then_a_reset_and_its_credit_returns(name):
+    lab = Lab("h3", queries_per_session=1)
+    peer = await lab.connect()
+    faulty, after = peer.send(MALFORMED[name]), peer.send()
+    await sleep(1)
+    assert (peer.headers(faulty)[b":status"], peer.resets) == (b"400", {faulty: ErrorCode.H3_MESSAGE_ERROR})
+    assert peer.answer(after) == ANSWER
+    assert (lab.outcomes, lab.endings, lab.gate.buffered_bytes) == ({"answered": 1}, [], 0)
 
 
 @pytest.mark.parametrize("name", VIOLATIONS)

@@ -154,6 +154,66 @@ async def test_only_a_clean_and_timely_close_stands_for_an_acknowledgement(schem
     assert lab.outcomes == {"answered": 0, outcome: 1}
 
 
+@pytest.mark.parametrize("second", [0.08, 5], ids=["on its way", "being resolved"])
+@in_virtual_time
+async def test_the_close_of_a_client_that_waits_for_another_answer_acknowledges_nothing(scheme, monkeypatch, second):
+    monkeypatch.setattr("tests.support.quic_lab.LATENCY", 0.05)
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    await sleep(1)
+    peer.deaf = True
+    for lab.delay in (0, second):
+        peer.send()
+        peer.transmit()
+        await sleep(0.06)
+    peer.quic.close(codes(lab).no_error)
+    peer.transmit()
+    await sleep(6)
+    assert lab.outcomes == {"answered": 0, "client_close": 2}
+
+
+@in_virtual_time
+async def test_a_close_a_round_trip_after_the_answer_was_sent_again_acknowledges_it(scheme):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    stream = peer.send()
+    peer.transmit()
+    lab.sent.clear()
+    lab.loses = lambda: len(lab.sent) == 1
+    while not peer.answer(stream):  # noqa: ASYNC110
+        await sleep(0.0001)
+    peer.quic.close(codes(lab).no_error)  # before its acknowledgement is due
+    peer.transmit()
+    await sleep(1)
+    assert len(lab.sent) > 1
+    assert lab.outcomes == {"answered": 1}
+
+
+@pytest.mark.parametrize("size", [50, 3000])
+@pytest.mark.parametrize(("arrived", "outcome"), [(slice(None), "answered"), (slice(1, None), "client_close")])
+@in_virtual_time
+async def test_a_slow_packet_is_acknowledged_although_its_copy_has_been_sent(scheme, size, arrived, outcome):
+    lab = Lab(scheme)
+    lab.answer = bytes(size)
+    peer = await lab.connect()
+    peer.send()
+    peer.transmit()
+    peer.deaf = True
+    lab.sent.clear()
+    await sleep(1.5 * LATENCY)
+    first = list(lab.sent)
+    await sleep(0.1)
+    assert len(lab.sent) > len(first)
+    for data in first[arrived]:
+        peer.quic.receive_datagram(data, lab.getsockname(), lab.loop.time())
+    await sleep(0.002)
+    peer.transmit()
+    peer.quic.close(codes(lab).internal_error)
+    peer.transmit()
+    await sleep(1)
+    assert lab.outcomes == {"answered": 0, outcome: 1}
+
+
 @in_virtual_time
 async def test_an_answer_that_is_lost_just_before_a_long_pause_is_sent_again(scheme):
     lab = Lab(scheme, idle_timeout=5, write_timeout=3)
