@@ -10,9 +10,14 @@ import tempfile
 import threading
 import time
 import timeit
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import dns.message
+import dns.query
 import psutil
 
 from resolver.stages.policy import Policy
@@ -20,11 +25,13 @@ from resolver.stages.query import Question
 from resolver.wire.names import from_text
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import make_key
-from sheetbend.bench.server import own_environment
+from sheetbend.bench.server import PROGRAM, free_port, own_environment
 from sheetbend.config.schema import Config
 from sheetbend.policy.local import build_local
 
 FORMATS = {"hosts": "0.0.0.0 {}\n", "Adblock": "||{}^\n", "RPZ": "{} CNAME .\n"}
+OWN_FORMATS = {"own hosts": "{1} {0}\n", "own zone": "{0}. A {1}\n"}
+KEYS = {"RPZ": "rpz", "own hosts": "hosts", "own zone": "zones"}
 PATTERNS = (
     "||ads{0}*.tracker{0}.com^",
     r"/^(www\.)?track{0}[a-z]+\.(com|net)$/",
@@ -33,6 +40,7 @@ PATTERNS = (
 )
 SETTLE_SECONDS = 7
 """What a reload replaced is freed once the resolutions that may use it have had their 5 s."""
+KILL_AFTER_SECONDS = 0.5
 COLUMNS = (
     "List",
     "Names",
@@ -74,21 +82,27 @@ def delays_during(loading: threading.Thread) -> list[float]:
     return sorted(delays)
 
 
+def address(number: int) -> str:
+    return f"10.{number >> 16 & 255}.{number >> 8 & 255}.{number & 255}"
+
+
 def write_list(path: Path, kind: str, count: int) -> None:
     with path.open("w") as file:
+        file.write("$ORIGIN com.\n@ SOA ns mail 1 1 1 1 1\n" * (kind == "own zone"))
         if kind == "patterns":
             file.writelines(f"{PATTERNS[number % len(PATTERNS)].format(number)}\n" for number in range(count))
             file.write(listed(0))
         else:
-            file.writelines(FORMATS[kind].format(listed(number)) for number in range(count))
+            file.writelines(
+                (FORMATS | OWN_FORMATS)[kind].format(listed(number), address(number)) for number in range(count)
+            )
 
 
 def measure(kind: str, count: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "list")
         write_list(path, kind, count)
-        key = "rpz" if kind == "RPZ" else "blocklists"
-        config = Config.model_validate({"state_dir": folder, "local": {key: [str(path)]}})
+        config = Config.model_validate({"state_dir": folder, "local": {KEYS.get(kind, "blocklists"): [str(path)]}})
         before, wall, cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.monotonic(), time.process_time()
         local = build_local(config, [])
         policy = local.groups.default
@@ -102,62 +116,96 @@ def measure(kind: str, count: int) -> list[str]:
     return [kind, f"{count:,}", f"{wall:.2f} s", f"{cpu:.2f} s", f"{memory:.0f} MiB", f"{again:.2f} s", *costs, *waits]
 
 
-def measure_reloads(count: int) -> None:
+class Service:
+    """A real server with one list, in a folder of its own."""
+
+    def __init__(self, folder: Path, count: int, workers: int) -> None:
+        self.folder, self.port = folder, free_port()
+        write_list(folder / "list", "hosts", count)
+        top = f'listen = ["udp://127.0.0.1:{self.port}"]\nstate_dir = "state"\nworkers = {workers}\n'
+        (folder / "sheetbend.toml").write_text(top + '[local]\nblocklists = ["list"]\n')
+
+    def command(self, name: str, **options: Any) -> psutil.Popen:
+        words = [*PROGRAM, name, "--config", str(self.folder / "sheetbend.toml")]
+        return psutil.Popen(words, stdout=subprocess.DEVNULL, env=own_environment(self.folder), **options)
+
+    @contextmanager
+    def serving(self) -> Iterator[psutil.Popen]:
+        with (log := self.folder / "log").open("w") as output:
+            server = self.command("serve", stderr=output)
+        try:
+            while "listening on" not in log.read_text():
+                if server.poll() is not None:
+                    sys.exit(log.read_text())
+                time.sleep(0.1)
+            yield server
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def measure_reloads(folder: Path, count: int) -> None:
     """Prints the CPU time of each step, and the memory after it, of a real server's processes together."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket(type=socket.SOCK_DGRAM) as probe:
-        path, config, log = (Path(folder, name) for name in ("list", "sheetbend.toml", "log"))
-        write_list(path, "hosts", count)
-        probe.bind(("127.0.0.1", 0))
-        top = f'listen = ["udp://127.0.0.1:{probe.getsockname()[1]}"]\nstate_dir = "state"\nworkers = 4\n'
-        probe.close()
-        config.write_text(top + '[local]\nblocklists = ["list"]\n')
-        program, environment = [sys.executable, "-m", "sheetbend"], own_environment(config.parent)
-        print("| Step | CPU | Memory |\n| --- | --- | --- |")
-        for start, steps in (("Start", ["Reload, no change", "Reload, one name less"]), ("Restart", [])):
-            with log.open("w") as output:
-                server = psutil.Popen(
-                    [*program, "serve", "--config", config], stderr=output, cwd=folder, env=environment
-                )
-            try:
-                while "listening on" not in log.read_text():
-                    if server.poll() is not None:
-                        sys.exit(log.read_text())
-                    time.sleep(0.1)
-                before = 0.0
-                for step in (start, *steps):
-                    if "less" in step:
-                        write_list(path, "hosts", count - 1)
-                    if step != start:
-                        subprocess.run(
-                            [*program, "reload", "--config", config],
-                            check=True,
-                            stdout=subprocess.DEVNULL,
-                            env=environment,
-                        )
-                        time.sleep(SETTLE_SECONDS)
-                    family = [server, *server.children()]
-                    cpu = sum(sum(process.cpu_times()[:2]) for process in family)
-                    memory = sum(process.memory_full_info().pss for process in family) / 2**20
-                    print(f"| {step} | {cpu - before:.1f} s | {memory:.0f} MiB |", flush=True)
-                    before = cpu
-            finally:
-                server.terminate()
-                server.wait()
+    service = Service(folder, count, workers=4)
+    print("| Step | CPU | Memory |\n| --- | --- | --- |")
+    for start, steps in (("Start", ["Reload, no change", "Reload, one name less"]), ("Restart", [])):
+        with service.serving() as server:
+            before = 0.0
+            for step in (start, *steps):
+                if "less" in step:
+                    write_list(folder / "list", "hosts", count - 1)
+                if step != start:
+                    if service.command("reload").wait():
+                        sys.exit("the reload failed")
+                    time.sleep(SETTLE_SECONDS)
+                family = [server, *server.children()]
+                cpu = sum(sum(process.cpu_times()[:2]) for process in family)
+                memory = sum(process.memory_full_info().pss for process in family) / 2**20
+                print(f"| {step} | {cpu - before:.1f} s | {memory:.0f} MiB |", flush=True)
+                before = cpu
+
+
+def measure_replacement(folder: Path, count: int) -> None:
+    """Kills the only worker while a reload compiles the list, and prints how long a query then waits for its answer."""
+    service = Service(folder, 1, workers=1)
+    with service.serving() as server:
+        (worker,) = server.children()
+        write_list(folder / "list", "hosts", count)
+        began, reload = time.monotonic(), service.command("reload")
+        while reload.poll() is None and len(server.children()) < 2:  # the second is the compiler
+            time.sleep(0.01)
+        time.sleep(KILL_AFTER_SECONDS)
+        killed = time.monotonic()
+        worker.kill()
+        dns.query.udp(dns.message.make_query("localhost", "A"), "127.0.0.1", 120, service.port)
+        answered = time.monotonic()
+        if reload.poll() is not None:
+            sys.exit("the list was compiled before the answer came; try more names")
+        if reload.wait():
+            sys.exit("the reload failed")
+        print("| Names | Reload | Without a worker |\n| --- | --- | --- |")
+        print(f"| {count:,} | {time.monotonic() - began:.1f} s | {answered - killed:.2f} s |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[0, 100_000, 1_000_000], metavar="NAMES")
     parser.add_argument("--reload", action="store_true", help="measure a server of four workers with the last count")
+    parser.add_argument("--replace", action="store_true", help="kill a worker while the last count is compiled")
+    parser.add_argument(
+        "--own", action="store_true", help="measure a hosts file and a zone of own names, beside a list"
+    )
     arguments = parser.parse_args()
     counts = arguments.counts
-    if arguments.reload:
-        measure_reloads(counts[-1])
+    if arguments.reload or arguments.replace:
+        with tempfile.TemporaryDirectory() as folder:
+            (measure_reloads if arguments.reload else measure_replacement)(Path(folder), counts[-1])
         return
     print("|", " | ".join(COLUMNS), "|\n|" + " --- |" * len(COLUMNS))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         cases = [(kind, count) for count in counts for kind in (FORMATS if count else ["hosts"])]
-        for case in (*cases, ("patterns", 1000)):
+        own = [(kind, count) for count in counts if count for kind in ("hosts", *OWN_FORMATS)]
+        for case in own if arguments.own else (*cases, ("patterns", 1000)):
             print("|", " | ".join(fresh.submit(measure, *case).result()), "|", flush=True)
 
 

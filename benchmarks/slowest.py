@@ -21,7 +21,7 @@ from sheetbend.bench.questions import ZONE
 SIZES = {"default": CacheSettings().size, "ten times": 10 * CacheSettings().size}
 PROBES_PER_SECOND = 1000
 NEW_NAMES, NEW_PER_SECOND = 6000, 1500
-RELOADS = 10
+RELOADS = 100
 SMALLEST_ENTRY = 700
 """Bytes of `cache.size` that an entry takes at least, so that the file which fills the cache has enough of them."""
 MODEL = b"filler0000000"

@@ -7,8 +7,10 @@ silence, and is too slow for a policy zone with a million names.
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain, groupby, islice
+from socket import AF_INET, AF_INET6, inet_pton
 from typing import NamedTuple
 
 import dns.exception
@@ -32,6 +34,8 @@ GENERATED_CHARACTERS = 2**23
 CHUNK_RECORDS = 128
 LINES_PER_RECORD = 64
 """Where faults are skipped, a parenthesis that stays open for longer is taken for a stray one."""
+
+_FAMILIES = {RdataType.A: AF_INET, RdataType.AAAA: AF_INET6}
 
 # Any other line matches too, with both groups empty.
 _RELATIVE_OWNER = re.compile(
@@ -229,6 +233,9 @@ def _fields(text: str, origin: bytes) -> tuple[int | None, int, bytes]:
         rdtype = RdataType.ANY
     if dns.rdatatype.is_metatype(rdtype):
         raise ValueError(f"{type_text!r} is not a record type")
+    if rdtype in _FAMILIES:  # most records of a large zone are addresses, for which dnspython is ten times slower
+        with suppress(OSError):
+            return _ttl(ttl) if ttl else None, rdtype, inet_pton(_FAMILIES[rdtype], data.strip())
     try:
         rdata = dns.rdata.from_text(
             RdataClass.IN, rdtype, data, to_dnspython(origin), relativize=False, idna_codec=dns.name.IDNA_2008_Practical

@@ -1,7 +1,6 @@
 """The records of own names, by name."""
 
-from binascii import hexlify, unhexlify
-from collections import defaultdict
+from collections.abc import Callable
 
 import dns.rcode
 from dns.edns import EDECode
@@ -9,23 +8,18 @@ from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, failure
 from resolver.stages.addresses import ADDRESS_TYPES
+from resolver.stages.own.table import NO_RECORD, RecordTable, Row, Source
 from resolver.stages.query import Answer
 from resolver.stages.records import NODE_BYTES, DataError, Record, fixed
-from resolver.verdict import Kind, Verdict
+from resolver.verdict import Verdict
 from resolver.wire.names import Name, substitute
 from resolver.wire.records import FIXED
 from resolver.wire.writer import ASKED
 
-BUCKETS = 2**14
-MOST_PACKED = 8
-"""Records of one name. A name with more becomes a `ZoneNode`, which checks their size."""
-PTR = RdataType.PTR.value
+RECENT_NODES = 1024
+MANY_ROWS = 64
+"""The node of a name with more rows is slow to make, so it is kept for good."""
 
-HostsFile = tuple[str, int]
-"""A hosts file's label, and the TTL of its records."""
-
-_MARK = b"\xff"
-"""Begins each packed record. No host name has this byte, and the rest of a record is ASCII."""
 _BESIDE_CNAME = (RdataType.RRSIG, RdataType.NSEC)
 _TOO_LONG = failure(EDECode.OTHER, "the DNAME makes too long a name", dns.rcode.YXDOMAIN)
 
@@ -41,18 +35,21 @@ class ZoneNode:
         """For each type, the TTL of each datum."""
         self.size = 0
 
-    def add(self, record: Record, source: str) -> None:
-        data = self.records.setdefault(record.rdtype, {})
-        if record.rdata in data:
-            return
-        data[record.rdata] = record.ttl
-        self.size += len(ASKED) + FIXED.size + len(record.rdata)
+    def add(self, row: Row) -> bool:
+        """Adds a record, and returns whether it is new. Raises DataError."""
+        if row.rdtype == NO_RECORD or row.rdata in self.records.get(row.rdtype, ()):
+            return False
+        if not self.records:
+            self.verdict = row.source.verdict(row.line)
+        self.records.setdefault(row.rdtype, {})[row.rdata] = row.ttl
+        self.size += len(ASKED) + FIXED.size + len(row.rdata)
         if self.size > NODE_BYTES:
-            raise DataError(source, f"the records of one name must fit in {NODE_BYTES} bytes")
+            raise _refusal(row, f"the records of one name must fit in {NODE_BYTES} bytes")
         if RdataType.CNAME in self.records:
             others = sum(len(data) for rdtype, data in self.records.items() if rdtype not in _BESIDE_CNAME)
             if others > 1:
-                raise DataError(source, f"a name with a CNAME can have no other record (see {self.verdict.source})")
+                raise _refusal(row, f"a name with a CNAME can have no other record (see {self.verdict.source})")
+        return True
 
     def rrset(self, rdtype: int, owner: Name = ASKED) -> list[Record]:
         data = self.records.get(rdtype, {})
@@ -79,61 +76,50 @@ class ZoneNode:
 
 
 class ZoneNodes:
-    """A `ZoneNode` for each name. The entries of hosts files are packed, since there may be millions of them.
-
-    A packed record takes about 50 bytes in one of a fixed number of buckets. So the garbage collector has nothing to
-    walk, and no table has to grow in one step. Its node is made when it is asked for.
-    """
+    """Makes a name's `ZoneNode` from its rows when it is asked for, and keeps the latest."""
 
     def __init__(self, verdict: Verdict) -> None:
         """`verdict` is that of a name without records."""
         self._verdict = verdict
-        self._nodes: dict[Name, ZoneNode] = {}
-        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._files: list[HostsFile] = []
-
-    def __contains__(self, name: Name) -> bool:
-        return name in self._nodes or _MARK + name in self._buckets.get(hash(name) % BUCKETS, b"")
-
-    def has_only(self, name: Name) -> bool:
-        return len(self._nodes) == 1 and name in self._nodes and not self._buckets
+        self.table = RecordTable()
+        self._is_empty = True
+        self._from_hosts: Callable[[Name, list[Row]], list[Row]] | None = None
+        self._recent: dict[Name, ZoneNode] = {}
+        self._large: dict[Name, ZoneNode] = {}
 
     def get(self, name: Name) -> ZoneNode | None:
-        if (node := self._nodes.get(name)) or not self._buckets or name not in self:
+        """Returns None if the name does not exist. Raises DataError if its rows do not go together."""
+        if self._is_empty:
+            return None
+        if node := self._recent.get(name) or self._large.get(name):
             return node
+        rows = self.table.find(name)
+        if self._from_hosts:
+            rows += self._from_hosts(name, rows)
+        if not rows:
+            return None
         node = ZoneNode(self._verdict)
-        for packed in self._buckets[hash(name) % BUCKETS].split(_MARK + name)[1:]:
-            if record := packed.partition(_MARK)[0]:
-                *numbers, data = record.split(b" ", 3)
-                file, line, rdtype = map(int, numbers)
-                label, ttl = self._files[file]
-                source = f"{label}: line {line}"
-                if not node.records:
-                    node.verdict = Verdict(Kind.LOCAL, "hosts", source)
-                node.add(Record(name, rdtype, ttl, bytes(data) if rdtype == PTR else unhexlify(data)), source)
-        if any(len(each) > 1 for each in node.records.values()):  # it must remember whose turn it is
-            self._nodes[name] = node
+        for row in rows:
+            node.add(row)
+        if len(self._recent) >= RECENT_NODES:
+            self._recent = {}
+        (self._large if len(rows) > MANY_ROWS else self._recent)[name] = node
         return node
 
-    def make(self, name: Name) -> ZoneNode:
-        """Returns the name's node for changing it. The name exists from now on."""
-        return self._nodes.setdefault(name, self.get(name) or ZoneNode(self._verdict))
+    def add(self, record: Record, source: Source, line: int = 0) -> None:
+        """Raises DataError if the record does not go with the others of its name."""
+        name, rdtype, ttl, rdata = record
+        if not (node := self.get(name)) or node.add(Row(rdtype, ttl, rdata, source, line)):
+            self.table.extend([name], [self.table.tag(source, rdtype, ttl, len(rdata))], [line], [rdata])
+            self.table.index()
+            self._is_empty = False
+        if len(rdata) > NODE_BYTES // 2:
+            self.get(name)  # which checks the size of a first record too
 
-    def pack(self, name: Name, rdtype: int, rdata: bytes, file: HostsFile, line: int, most: int) -> bool:
-        """Adds a record of a host name, unless the name has a node already, or `most` packed records."""
-        if name in self._nodes or (bucket := self._buckets[hash(name) % BUCKETS]).count(key := _MARK + name) >= most:
-            return False
-        if not self._files or self._files[-1] is not file:
-            self._files.append(file)
-        bucket += b"%b%d %d %d %b" % (
-            key,
-            len(self._files) - 1,
-            line,
-            rdtype,
-            rdata if rdtype == PTR else hexlify(rdata),
-        )
-        return True
+    def join(self, from_hosts: Callable[[Name, list[Row]], list[Row]]) -> None:
+        """From now on, each name also has the rows that `from_hosts` gives for it and its own rows."""
+        self._from_hosts, self._recent, self._large, self._is_empty = from_hosts, {}, {}, False
 
-    def pack_empty(self, name: Name) -> None:
-        """Makes a host name exist without records, as the ancestor of others."""
-        self._buckets[hash(name) % BUCKETS] += _MARK + name
+
+def _refusal(row: Row, cause: str) -> DataError:
+    return DataError(row.source.verdict(row.line).source, cause)

@@ -5,7 +5,9 @@ from ipaddress import ip_address
 
 from dns.rdatatype import RdataType
 
-from resolver.stages.own.zones import LOCALHOST, Zone
+from resolver.stages.own.hosts import LOCALHOST
+from resolver.stages.own.table import Source
+from resolver.stages.own.zones import Zone
 from resolver.stages.query import Answer
 from resolver.stages.records import Record, placeholder_soa
 from resolver.wire.names import ROOT, WILDCARD, Lineage, Name, from_text, lineage
@@ -43,12 +45,11 @@ class _Absent(Zone):
     nss-mdns asks for `local SOA`, and uses multicast only if there is none.
     """
 
-    def __init__(self, soa: Record, stage: str, source: str) -> None:
-        super().__init__(soa, stage, source)
-        self.make(self.apex).records.clear()
+    def _begin(self, soa: Record, line: int) -> None:
+        self.make(self.apex)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
-        if self.nodes.has_only(self.apex) and not self.has_records(self.apex):
+        if not self.has_subdomains and (apex := self.nodes.get(self.apex)) and not apex.records:
             return Answer(self._nxdomain, self.verdict)
         return super().answer(names, rdtype)
 
@@ -81,7 +82,7 @@ def _special(special_use: bool) -> dict[Name, str]:
 
 def _built_in(special: dict[Name, str]) -> dict[Name, Zone]:
     zones = {
-        apex: (_Absent if apex in _ABSENT else Zone)(placeholder_soa(apex, TTL), STAGE, rfc)
+        apex: (_Absent if apex in _ABSENT else Zone)(placeholder_soa(apex, TTL), Source(STAGE, rfc))
         for apex, rfc in special.items()
     }
 

@@ -1,23 +1,22 @@
 """Own names: whole zones, and single records that shadow only their own name."""
 
-from itertools import takewhile
+from collections.abc import Sequence
+from itertools import chain, takewhile
 
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from resolver.cache.entry import failure
-from resolver.stages.own.nodes import MOST_PACKED, PTR, HostsFile, ZoneNode, ZoneNodes
+from resolver.stages.own.hosts import LOCALHOST, Hosts
+from resolver.stages.own.nodes import MANY_ROWS, ZoneNodes
+from resolver.stages.own.table import NO_RECORD, Row, Source
 from resolver.stages.query import Answer
 from resolver.stages.records import Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
-from resolver.wire.names import WILDCARD, Lineage, Name, from_text, lineage
+from resolver.wire.names import WILDCARD, Lineage, Name, lineage
 from resolver.wire.records import RRset
 from resolver.wire.writer import ASKED
-
-LOCALHOST = from_text("localhost.")
-
-REMEMBERED_PARENTS = 4096
 
 _NO_STUB = failure(EDECode.NO_REACHABLE_AUTHORITY, "a private zone delegates this name, and no stub zone covers it")
 
@@ -25,40 +24,41 @@ _NO_STUB = failure(EDECode.NO_REACHABLE_AUTHORITY, "a private zone delegates thi
 class Zone:
     """Answers for every name at or below its apex, as RFC 1034 §4.3.2 and RFC 4592 describe."""
 
-    def __init__(self, soa: Record, stage: str, source: str) -> None:
-        self.apex = soa.owner
-        self.verdict = Verdict(Kind.LOCAL, stage, source)
+    def __init__(self, soa: Record, source: Source, line: int = 0) -> None:
+        self.apex, self.source = soa.owner, source
+        self.verdict = source.verdict(line)
         self.private = False
         """Not even a name that it delegates may go to the public DNS."""
         denial = [soa._replace(ttl=RRset(soa.owner, soa.rdtype, soa.ttl, (soa.rdata,)).denial_ttl)]
         self._nodata = fixed(authority=denial)
         self._nxdomain = fixed(authority=denial, rcode=dns.rcode.NXDOMAIN)
         self.nodes = ZoneNodes(self.verdict)
-        self.nodes.make(self.apex)
-        self.add(soa)
+        self.has_subdomains = False
+        self._has_delegations = False
+        self._begin(soa, line)
 
-    def add(self, record: Record, verdict: Verdict | None = None) -> None:
-        """`verdict` says where the record comes from, if not from where the zone does."""
-        verdict = verdict or self.verdict
-        node = self.make(record.owner)
-        if not node.records:
-            node.verdict = verdict
-        node.add(record, verdict.source)
+    def _begin(self, soa: Record, line: int) -> None:
+        self.nodes.add(soa, self.source, line)
 
-    def make(self, name: Name) -> ZoneNode:
-        """Makes the name exist, and so its ancestors."""
-        for ancestor in lineage(name)[1:]:
-            if name in self.nodes or ancestor in self.nodes:
-                break
-            self.nodes.make(ancestor)
-        return self.nodes.make(name)
+    def add(self, record: Record, source: Source | None = None, line: int = 0) -> None:
+        """`source` says where the record comes from, if not from where the zone does. Raises DataError."""
+        if record.owner != self.apex:
+            self.make_ancestors(record.owner)
+            self._has_delegations |= record.rdtype == RdataType.NS
+        self.nodes.add(record, source or self.source, line)
 
-    def has_records(self, name: Name) -> bool:
-        node = self.nodes.get(name)
-        return bool(node and node.records)
+    def make(self, name: Name) -> None:
+        """Makes the name exist, even if it gets no records."""
+        self.add(Record(name, NO_RECORD, 0, b""))
+
+    def make_ancestors(self, name: Name) -> None:
+        """Makes the names between this one and the apex exist, so that they are not denied (RFC 8020)."""
+        self.has_subdomains = True
+        for ancestor in takewhile(lambda each: not self.nodes.get(each), lineage(name)[1:]):
+            self.nodes.add(Record(ancestor, NO_RECORD, 0, b""), self.source)
 
     def delegates(self, names: Lineage) -> bool:
-        nodes = map(self.nodes.get, names[: names.index(self.apex)])
+        nodes = map(self.nodes.get, names[: names.index(self.apex)] if self._has_delegations else ())
         return any(node and RdataType.NS in node.records for node in nodes)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
@@ -82,42 +82,51 @@ class OwnNames:
         """In `zones`, None marks a forward or stub zone."""
         self._zones = zones
         self._single = ZoneNodes(Verdict(Kind.LOCAL))
-        self._below: dict[Name, ZoneNodes] = {}
-        """Where the children of a name are packed."""
+        self._hosts = Hosts()
+        self._top_domains = tuple({lineage(apex)[-2:][0] for apex, zone in zones.items() if zone})
         self._enclosers = set(zones)
         """The apexes, the owners of DNAMEs, and the parents of wildcards. Most questions are below none of them."""
         self._nodata = fixed(authority=[placeholder_soa(ASKED, ttl)])
 
-    def add(self, record: Record, stage: str, source: str) -> None:
-        """A record joins the zone that it lies in, if there is one."""
+    def add(self, record: Record, source: Source) -> None:
+        """A record joins the zone that it lies in, if there is one. Raises DataError."""
         names = lineage(record.owner)
         if LOCALHOST in names:  # always loopback, whatever a hosts file says (RFC 6761 §6.3)
             return
-        verdict = Verdict(Kind.LOCAL, stage, source)
         if zone := self._zone_of(names):
-            zone.add(record, verdict)
+            zone.add(record, source)
             return
-        if not (node := self._single.make(record.owner)).records:
-            node.verdict = verdict
-        node.add(record, source)
+        self._single.add(record, source)
         if record.owner.startswith(WILDCARD):
             self._enclosers.add(names[1])
         if record.rdtype == RdataType.DNAME:
             self._enclosers.add(record.owner)
 
-    def add_host(self, name: Name, rdtype: int, rdata: bytes, file: HostsFile, line: int) -> None:
-        """As `add`, for the many records of hosts files, which come last. A PTR is only for a name without records."""
-        parent = name[name[0] + 1 :]
-        nodes = self._below.get(parent) or self._place_below(parent)
-        if nodes and name not in self._zones and name != LOCALHOST and not name.startswith(WILDCARD):  # noqa: SIM102
-            if nodes.pack(name, rdtype, rdata, file, line, 1 if rdtype == PTR else MOST_PACKED):
-                return
-        if rdtype != PTR or not self.has_records(name):
-            self.add(Record(name, rdtype, file[1], rdata), "hosts", f"{file[0]}: line {line}")
+    def add_hosts(
+        self, names: Sequence[Name], addresses: Sequence[bytes], lines: Sequence[int], label: str, ttl: int
+    ) -> None:
+        """Adds entries of a hosts file, which come after all records. Call `finish_hosts` after the last."""
+        self._hosts.extend(names, addresses, lines, label, ttl)
+        if WILDCARD in b"".join(names):
+            self._enclosers.update(name.removeprefix(WILDCARD) for name in names if name.startswith(WILDCARD))
+        # The names below one parent have the same ancestors, so one stands for all.
+        maybe_in_zones = (name for name in names if name.endswith(self._top_domains))
+        for parent, name in {name[name[0] + 1 :]: name for name in maybe_in_zones}.items():
+            if LOCALHOST not in (above := lineage(parent)) and (zone := self._zone_of(above)):
+                zone.make_ancestors(name)
 
-    def has_records(self, name: Name) -> bool:
-        zone = self._zone_of(lineage(name))
-        return zone.has_records(name) if zone else name in self._single
+    def finish_hosts(self) -> None:
+        """Puts the entries of the hosts files in force. Raises DataError if a name's records do not go together."""
+        if not (table := self._hosts.table):
+            return
+        self._hosts.index()
+        zones = [zone.nodes for zone in self._zones.values() if zone]
+        self._single.join(self._hosts_outside_zones)
+        for nodes in zones:
+            nodes.join(self._hosts_of)
+        shared = (name for nodes in (self._single, *zones) for name in nodes.table if table.find(name))
+        for name in chain(shared, table.crowded(MANY_ROWS)):  # only these can be at fault
+            (zone.nodes if (zone := self._zone_of(lineage(name))) else self._single).get(name)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
         if node := self._single.get(names[0]):
@@ -134,17 +143,13 @@ class OwnNames:
                 return zone.answer(names, rdtype) if zone else None
         return None
 
-    def _place_below(self, parent: Name) -> ZoneNodes | None:
-        """Where a child of this name belongs. In a zone, its ancestors exist from now on."""
-        names = lineage(parent)
-        if LOCALHOST in names:
-            return None
-        if zone := self._zone_of(names):
-            for ancestor in takewhile(lambda name: name not in zone.nodes, names):
-                zone.nodes.pack_empty(ancestor)
-        if len(self._below) >= REMEMBERED_PARENTS:
-            self._below.clear()
-        return self._below.setdefault(parent, zone.nodes if zone else self._single)
+    def _hosts_of(self, name: Name, rows: list[Row]) -> list[Row]:
+        """Returns what the hosts files add to a name's rows. A PTR record is only for a name without records."""
+        return self._hosts.find(name) or ([] if any(row.rdtype for row in rows) else self._hosts.pointer(name))
+
+    def _hosts_outside_zones(self, name: Name, rows: list[Row]) -> list[Row]:
+        found = self._hosts_of(name, rows)
+        return found if found and found[0].rdtype and not self._zone_of(lineage(name)) else []
 
     def _zone_of(self, names: Lineage) -> Zone | None:
         zone = next((self._zones[name] for name in names if name in self._zones), None)

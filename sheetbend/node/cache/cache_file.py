@@ -4,11 +4,15 @@ import asyncio
 import hashlib
 import logging
 import math
+import os
 import struct
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import dns.rcode
 
@@ -24,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MAGIC = b"sheetbend cache\n"
 VERSION = 1
+PIECE_BYTES = 2**18
 _HEAD = struct.Struct("!16sH32s")
 _LENGTHS = struct.Struct("!HI")
 _DIGEST_BYTES = 32
@@ -52,16 +57,31 @@ async def remove_file(path: Path) -> None:
 
 
 async def save(cache: Cache, path: Path, fingerprint: bytes, now: int, deadline: float = math.inf) -> int:
-    """Saves the cache while queries are served, as far as `deadline` (loop time) allows. Returns the size."""
-    pieces = [_HEAD.pack(MAGIC, VERSION, fingerprint)]
-    async for turn in in_turns(cache):
-        entries = ((slot, stored.encode(entry)) for slot, entry in turn if _worth_keeping(cache, entry, now))
-        pieces.append(b"".join(_LENGTHS.pack(len(slot), len(data)) + slot + data for slot, data in entries))
-        if asyncio.get_running_loop().time() > deadline:
-            break
-    with durable.reporting(path):
-        await in_thread(lambda: _write(path, pieces))
-    return sum(map(len, pieces))
+    """Saves the cache while queries are served, as far as `deadline` (loop time) allows. Returns the size.
+
+    The thread that writes fetches one piece at a time from the loop, so the file is never in memory as a whole.
+    """
+    loop, turns, stop, size = asyncio.get_running_loop(), in_turns(cache), threading.Event(), 0
+
+    async def next_piece() -> bytes:
+        piece = bytearray()
+        async for turn in turns:
+            for slot, entry in turn:
+                if _worth_keeping(cache, entry, now):
+                    piece += _LENGTHS.pack(len(slot), len(data := stored.encode(entry))) + slot + data
+            if loop.time() > deadline:
+                await turns.aclose()
+            if stop.is_set():
+                raise InterruptedError
+            if len(piece) >= PIECE_BYTES:
+                break
+        return bytes(piece)
+
+    pieces = iter(lambda: asyncio.run_coroutine_threadsafe(next_piece(), loop).result(), b"")
+    async with aclosing(turns):
+        with durable.reporting(path):
+            size = await in_thread(lambda: _write(path, _HEAD.pack(MAGIC, VERSION, fingerprint), pieces), stop)
+    return size
 
 
 async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: int) -> None:
@@ -71,7 +91,8 @@ async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: i
     """
     for path in sorted(_files(folder), key=lambda each: each != path_of(folder, slot)):
         try:
-            await _take(cache, await in_thread(partial(_read, path, fingerprint)), now)
+            with path.open("rb") as file:
+                await _take(cache, _entries(file, await in_thread(partial(_check, file, fingerprint))), now)
         except FileNotFoundError:
             continue
         except _DamagedError as error:
@@ -83,8 +104,8 @@ async def load(cache: Cache, folder: Path, slot: int, fingerprint: bytes, now: i
         await asyncio.sleep(0)
 
 
-async def _take(cache: Cache, content: bytes, now: int) -> None:
-    for count, (key, data) in enumerate(_entries(content), 1):
+async def _take(cache: Cache, entries: Iterator[tuple[bytes, bytes]], now: int) -> None:
+    for count, (key, data) in enumerate(entries, 1):
         if cache.bytes + 4 * len(data) + 1024 > cache.settings.size:
             break
         if cache.peek(key) is None and _worth_keeping(cache, entry := stored.decode(data), now):
@@ -102,37 +123,41 @@ def _worth_keeping(cache: Cache, entry: Entry, now: int) -> bool:
     return usable and entry.stored <= now and entry.rcode != dns.rcode.SERVFAIL and not entry.unfinished
 
 
-def _write(path: Path, pieces: list[bytes]) -> None:
-    if not any(pieces[1:]):
+def _write(path: Path, head: bytes, pieces: Iterator[bytes]) -> int:
+    if not (first := next(pieces, None)):
         path.unlink(missing_ok=True)
-        return
+        return 0
     digest = hashlib.sha256()
     with replacing(path) as file:
-        for piece in pieces:
+        for piece in chain([head, first], pieces):
             digest.update(piece)
             file.write(piece)
         file.write(digest.digest())
+        return file.tell()
 
 
-def _read(path: Path, fingerprint: bytes) -> bytes:
-    data = path.read_bytes()
-    end = len(data) - _DIGEST_BYTES
-    if end < _HEAD.size or not data.startswith(MAGIC):
+def _check(file: IO[bytes], fingerprint: bytes) -> int:
+    """Checks the whole file, which also brings it into the system's memory. Returns where its entries end."""
+    end, head = os.fstat(file.fileno()).st_size - _DIGEST_BYTES, file.read(_HEAD.size)
+    if end < _HEAD.size or not head.startswith(MAGIC):
         raise _DamagedError("it does not begin as a cache file does")
-    _, version, origin = _HEAD.unpack_from(data)
+    _, version, origin = _HEAD.unpack(head)
     if version != VERSION:
         raise ValueError(f"it has format {version}, and this release reads format {VERSION}")
-    if hashlib.sha256(memoryview(data)[:end]).digest() != data[end:]:
+    digest = hashlib.sha256(head)
+    while piece := file.read(min(PIECE_BYTES, end - file.tell())):
+        digest.update(piece)
+    if digest.digest() != file.read():
         raise _DamagedError("its checksum is wrong")
     if origin != fingerprint:
         raise ValueError("it was saved with other trust, forwarding or TTL settings")
-    return data
+    return end
 
 
-def _entries(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    at, end = _HEAD.size, len(data) - _DIGEST_BYTES
+def _entries(file: IO[bytes], end: int) -> Iterator[tuple[bytes, bytes]]:
+    at = file.seek(_HEAD.size)
     while at < end:
-        key_length, entry_length = _LENGTHS.unpack_from(data, at)
-        middle = at + _LENGTHS.size + key_length
-        yield data[at + _LENGTHS.size : middle], data[middle : middle + entry_length]
-        at = middle + entry_length
+        key_length, entry_length = _LENGTHS.unpack(file.read(_LENGTHS.size))
+        if (at := at + _LENGTHS.size + key_length + entry_length) > end:
+            raise ValueError("an entry runs past its end")
+        yield file.read(key_length), file.read(entry_length)

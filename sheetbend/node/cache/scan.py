@@ -1,7 +1,7 @@
 """Going through the cache while queries are served."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from itertools import islice
 
 from resolver.cache.entry import Entry
@@ -10,8 +10,8 @@ from resolver.cache.table import Cache
 ENTRIES_PER_TURN = 128
 
 
-async def in_turns(cache: Cache) -> AsyncIterator[list[tuple[bytes, Entry]]]:
-    """The cache's entries, a few for each turn of the loop."""
+async def in_turns(cache: Cache) -> AsyncGenerator[list[tuple[bytes, Entry]], None]:
+    """Yields the cache's entries, a few for each turn of the loop."""
     items = cache.items(newest_first=True)
     while turn := list(islice(items, ENTRIES_PER_TURN)):
         yield turn

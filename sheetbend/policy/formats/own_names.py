@@ -1,88 +1,93 @@
 """Reads hosts files and zone files into the names that we answer ourselves."""
 
-from collections.abc import Iterable
-from itertools import tee
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice, tee
 from socket import AF_INET, AF_INET6, inet_pton
 
 from dns.rdatatype import RdataType
 
 from resolver.stages.blocking.tally import JUNK, Tally
+from resolver.stages.own.table import Source
 from resolver.stages.own.zones import OwnNames, Zone
 from resolver.stages.records import DataError, Record
-from resolver.wire.names import WILDCARD, from_text, host_name, lineage, to_dnspython
+from resolver.wire.names import WILDCARD, from_text, from_texts, host_name, to_dnspython, within
 from sheetbend.config.zone_file import read_records
 
 UNNAMED = from_text("unnamed.invalid.")
 """The origin of a file that gives none."""
 
-_A, _AAAA, _PTR = RdataType.A.value, RdataType.AAAA.value, RdataType.PTR.value
-_IN_ADDR, _IP6 = from_text("in-addr.arpa."), from_text("ip6.arpa.")
-_OCTET_LABELS = [b"%c%d" % (len(str(octet)), octet) for octet in range(256)]
-_NIBBLE_LABELS = [b"\1%x\1%x" % (octet & 15, octet >> 4) for octet in range(256)]
+CHUNK_LINES = 256
+
+_PLAIN_NAMES = re.compile(r"(?:(?:[\w-]{1,63}+\.)*+(?![0-9]++ )[\w-]{1,63}+ )*+", re.ASCII)
 
 
 def read_zone(lines: Iterable[str], tally: Tally, named: bytes | None, ttl: int) -> Zone:
     """Reads a zone file. If it gives no origin, an SOA owner of `@` means `named`. Raises DataError."""
     head, lines = tee(lines)
-    _, soa = _first_soa(read_records(head, tally.label, UNNAMED, ttl), tally)
-    records = list(read_records(lines, tally.label, named if named and soa.owner == UNNAMED else UNNAMED, ttl))
-    soa_line, soa = _first_soa(records, tally)
-    zone = Zone(soa, "zone", tally.place(soa_line))
-    for line, record in records:
+    origin = named if named and _first_soa(head, tally, UNNAMED, ttl)[1].owner == UNNAMED else UNNAMED
+    head, lines = tee(lines)
+    soa_line, soa = _first_soa(head, tally, origin, ttl)
+    del head  # or it would keep every line
+    zone = Zone(soa, Source("zone", tally.label), soa_line)
+    for line, record in read_records(lines, tally.label, origin, ttl):
         if UNNAMED in record.owner + record.rdata:
             cause = "the zone's name is not known; add a line such as `$ORIGIN example.com.` at the top of the file"
             raise DataError(tally.place(line), cause)
-        check_within(zone.apex, record, tally.place(line))
+        if not within(record.owner, zone.apex):
+            cause = f"{to_dnspython(record.owner)} is outside the zone {to_dnspython(zone.apex)}"
+            raise DataError(tally.place(line), f"{cause} (check the last dot, and $ORIGIN)")
         if record.rdtype == RdataType.SOA and record != soa:
             raise DataError(tally.place(line), "a second SOA record; give each zone a file of its own")
-        zone.add(record, zone.verdict._replace(source=tally.place(line)))
-    tally.loaded, tally.apex = len(records), str(to_dnspython(zone.apex))
+        zone.add(record, line=line)
+        tally.loaded += 1
+    tally.apex = str(to_dnspython(zone.apex))
     return zone
 
 
-def _first_soa(records: Iterable[tuple[int, Record]], tally: Tally) -> tuple[int, Record]:
+def _first_soa(lines: Iterable[str], tally: Tally, origin: bytes, ttl: int) -> tuple[int, Record]:
     first = 0
-    for line, record in records:
+    for line, record in read_records(lines, tally.label, origin, ttl):
         if record.rdtype == RdataType.SOA:
             return line, record
         first = first or line
     raise DataError(tally.place(first or 1), "a zone must begin with an SOA record")
 
 
-def check_within(apex: bytes, record: Record, source: str) -> None:
-    if apex not in lineage(record.owner):
-        cause = (
-            f"{to_dnspython(record.owner)} is outside the zone {to_dnspython(apex)} (check the last dot, and $ORIGIN)"
-        )
-        raise DataError(source, cause)
-
-
 def read_hosts(lines: Iterable[str], tally: Tally, own: OwnNames, ttl: int) -> None:
-    """Adds a hosts file to `own`. An address without a PTR record gets one to its first name. Raises DataError."""
-    file, previous = (tally.label, ttl), b""
-    for number, line in enumerate(lines, 1):
-        words = line.partition("#")[0].split()
-        if not words:
-            continue
+    """Adds a hosts file to `own`. It reads many lines at once, and looks for the bad ones only if there are any."""
+
+    def add(chunk: Sequence[tuple[int, str]]) -> None:
+        entries = [
+            (number, words[0], name)
+            for number, line in chunk
+            if (words := line.partition("#")[0].split())
+            for name in words[1:] or [""]
+        ]
         try:
-            address = inet_pton(AF_INET6 if ":" in words[0] else AF_INET, words[0].partition("%")[0])
-            names = list(map(_hosts_name, words[1:]))
+            numbers, texts, hosts = zip(*entries, strict=True) if entries else ((), (), ())
+            addresses = [inet_pton(AF_INET6 if ":" in text else AF_INET, text.partition("%")[0]) for text in texts]
+            names = _hosts_names(hosts)
         except (OSError, ValueError):
-            names = []
-        if not names:
-            tally.skip(JUNK, number)
-            continue
-        for name in names:
-            own.add_host(name, _A if len(address) == 4 else _AAAA, address, file, number)
-        tally.loaded += len(names)
-        if address != previous and any(address) and not names[0].startswith(WILDCARD):
-            own.add_host(_reverse_name(previous := address), _PTR, names[0], file, number)
+            if len(chunk) == 1:
+                tally.skip(JUNK, chunk[0][0])
+            else:
+                add(chunk[: len(chunk) // 2])
+                add(chunk[len(chunk) // 2 :])
+        else:
+            own.add_hosts(names, addresses, numbers, tally.label, ttl)
+            tally.loaded += len(names)
+
+    numbered = enumerate(lines, 1)
+    while chunk := list(islice(numbered, CHUNK_LINES)):
+        add(chunk)
 
 
-def _reverse_name(address: bytes) -> bytes:
-    """Returns an address's reverse name (RFC 1035 §3.5, RFC 3596 §2.5). The libraries are too slow for large files."""
-    labels, zone = (_OCTET_LABELS, _IN_ADDR) if len(address) == 4 else (_NIBBLE_LABELS, _IP6)
-    return b"".join([labels[octet] for octet in reversed(address)]) + zone
+def _hosts_names(words: Sequence[str]) -> list[bytes]:
+    """Returns the names in wire form. Raises ValueError if one is no host name."""
+    if _PLAIN_NAMES.fullmatch(" ".join(words) + " ") and max(map(len, words)) <= 253:
+        return from_texts(words)
+    return list(map(_hosts_name, words))
 
 
 def _hosts_name(word: str) -> bytes:
