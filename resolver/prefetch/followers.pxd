@@ -11,9 +11,11 @@ cdef class _Client:
 cdef class Followers:
     cdef readonly object _chances
     cdef dict _clients
-    cdef double _recurrence
+    cdef dict _recurrence
 
     @cython.locals(client=_Client)
     cpdef note(self, address, bytes key, bint may_lead, double now)
+
+    cpdef bint is_leader(self, bytes key) except -1
 
     cpdef list of(self, bytes leader)

@@ -24,12 +24,17 @@ cdef class Habits:
     cdef readonly list _due
     cdef public double _credit
     cdef object _clock, _alarm
+    cdef list _unlearnt
     cdef int64_t _second, _noted
 
-    @cython.locals(now=int64_t, flags=QueryFlags, key=bytes, leaders=list)
+    @cython.locals(now=int64_t, flags=QueryFlags, key=bytes)
     cpdef note(self, list queries)
+
+    @cython.locals(moment=double, now=int64_t, queries=list, flags=QueryFlags, key=bytes)
+    cpdef _learn(self)
 
     @cython.locals(habit=Habit)
     cdef _use(self, bytes key, flags, client, Entry entry, int64_t now)
 
-    cdef _start_followers(self, bytes leader, client, now)
+    @cython.locals(habit=Habit, entry=Entry)
+    cdef _refresh(self, bytes key, bint absent, int64_t now)

@@ -4,12 +4,13 @@ There are two kinds of guess. An address that is in use is refreshed the moment 
 name, the expired answers that have followed it before are fetched too.
 
 Guesses are paid for from a credit. It grows only with the misses that a cache without guesses would have had, so
-guessing never takes the resolutions above ALLOWANCE times those. The lower the credit, the likelier a guess must be.
+guessing never takes the resolutions above ALLOWANCE times those. The lower the credit, the more a guess must
+promise to save.
 """
 
 import asyncio
 import heapq
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 
@@ -30,8 +31,13 @@ from resolver.wire.records import Key, make_key
 ALLOWANCE = 1.8
 """Resolutions, guesses included, for each miss that there would be without guesses."""
 MOST_CREDIT = 400
-LEAST_WORTH = 20
-"""A guess is made if the chance that it is used, times the credit, reaches this. So a few queries cause none."""
+LEAST_WORTH = 6
+"""A guess is made if its worth, which is 1 at most, times the credit reaches this. So a few queries cause none."""
+
+SERVERS = 1024
+"""Name servers and upstreams for which it is remembered how long a guess takes."""
+SHORTEST_WAIT, LONGEST_WAIT = 0.002, 1.0
+"""Seconds. A quicker guess has found its records in the cache, and a slower one has met a fault."""
 
 HABITS = 8192
 """Questions that are remembered. The one that was asked longest ago makes room."""
@@ -42,6 +48,8 @@ RECENT_USES = 8
 """A question's rate is taken from about this many uses, so that it follows a change of habit."""
 PRIOR = 15
 """Seconds that are added to the time which those uses took, so that a first use does not show an endless rate."""
+FIRST_USE = 0.2
+"""What the first use counts for. It mostly starts the clock, since most names that are asked for once never return."""
 
 QUIET_GAPS, LONGEST_QUIET = 10, 120
 """Refreshing stops when no query has come for so many of the usual gaps between queries, or for so many seconds."""
@@ -78,7 +86,7 @@ class Habit:
 
     def chance(self, now: int) -> float:
         """That an answer which is fetched now is used before it expires."""
-        expected = self.ttl * self.uses / (now - self.since + PRIOR)
+        expected = self.ttl * (self.uses - 1 + FIRST_USE) / (now - self.since + PRIOR)
         return expected / (1 + expected)
 
 
@@ -88,6 +96,7 @@ class Habits:
         """The second in which it wants to be told of no further query."""
         self._cache, self._clock, self._guess = cache, clock, guess
         self._alarm: Alarm | None = None
+        self._turn_due = False
         self.forget()
 
     def forget(self) -> None:
@@ -96,7 +105,14 @@ class Habits:
         self._followers = Followers()
         self._due: list[tuple[int, Key, bool]] = []
         """A heap of when to look at which answer, and whether it is known not to be in the cache."""
-        self._credit = 0.0
+        self._unlearnt: list[tuple[float, list[Asked]]] = []
+        self._leaders: list[tuple[Key, Client]] = []
+        """Questions that have just been asked, and whose followers are yet to be considered."""
+        self._wanted: deque[tuple[Key, Habit, Client]] = deque()
+        """Guesses that are paid for, and wait for their turn."""
+        self._waits: dict[str, float] = {}
+        """The seconds that a guess takes, by the server that gives the last part of its answer."""
+        self._credit = self._usual_wait = 0.0
         self._second = self._noted = 0
         self._usual_gap = 1.0
         if self._alarm:
@@ -104,22 +120,22 @@ class Habits:
             self._alarm = None
 
     def note(self, queries: list[Asked]) -> None:
-        """Learns from one batch of queries, and starts what usually follows them."""
+        """Takes one batch of queries, and has what usually follows them started once their own answers have left.
+
+        Learning from them is put off, since that costs much less for a second's queries together.
+        """
         moment = self._clock()
         if (now := int(moment)) != self._second:
             self._begin_second(now)
-        leaders = []
-        for key, flags, client, entry in queries[: PER_SECOND - self._noted]:
-            if not flags.checking_disabled:
-                self._use(key, flags, client, entry, now)
-                self._followers.note(client.address, key, may_lead := key.endswith(_A), moment)
-                if may_lead:
-                    leaders.append((key, client))
-            self._noted += 1
+        queries = queries[: PER_SECOND - self._noted]
+        self._noted += len(queries)
         if self._noted >= PER_SECOND:
             self.full_second = now
-        for key, client in leaders:
-            self._start_followers(key, client, now)
+        self._unlearnt.append((moment, queries))
+        for key, flags, client, _ in queries:
+            if self._followers.is_leader(key) and not flags.checking_disabled:
+                self._leaders.append((key, client))
+                self._plan_turn()
         if not self._alarm:
             self._set_alarm()
 
@@ -129,6 +145,18 @@ class Habits:
         if self._second:
             self._usual_gap += (min(now - self._second, LONGEST_QUIET) - self._usual_gap) / 8
         self._second, self._noted = now, 0
+
+    # Learning.
+
+    def _learn(self) -> None:
+        """Takes in the queries that have been noted. It runs before anything is decided, and before a guess ends."""
+        for moment, queries in self._unlearnt:
+            now = int(moment)
+            for key, flags, client, entry in queries:
+                if not flags.checking_disabled:
+                    self._use(key, flags, client, entry, now)
+                    self._followers.note(client.address, key, key.endswith(_A), moment)
+        self._unlearnt.clear()
 
     def _use(self, key: Key, flags: QueryFlags, client: Client, entry: Entry | None, now: int) -> None:
         if habit := self._habits.get(key):
@@ -150,12 +178,7 @@ class Habits:
             self._credit = max(self._credit - 1, -MOST_CREDIT)
         self._plan(key, habit, entry.stored + entry.ttl if entry else now + 2)
 
-    def _start_followers(self, leader: Key, client: Client, now: int) -> None:
-        for key, chance in self._followers.of(leader):
-            if chance * self._credit >= LEAST_WORTH and (habit := self._habits.get(key)) and habit.last != now:
-                entry = self._cache.peek(key)
-                if entry and not entry.fresh(now) and _is_an_answer(entry):
-                    self._start(key, habit, client)
+    # Choosing.
 
     def _plan(self, key: Key, habit: Habit, when: int, absent: bool = False) -> None:
         """Only addresses are kept fresh, since they are what a connection waits for."""
@@ -174,13 +197,15 @@ class Habits:
     def _tick(self) -> None:
         self._alarm, moment = None, self._clock()
         now = int(moment)
+        self._learn()
         self._followers.learn(moment)
         if not -1 <= now - self._second <= min(QUIET_GAPS * self._usual_gap, LONGEST_QUIET):
             return
         for _ in range(PER_SECOND):
             if not self._due or self._due[0][0] > now:
                 break
-            self._refresh(*heapq.heappop(self._due)[1:], now)
+            _, key, absent = heapq.heappop(self._due)
+            self._refresh(key, absent, now)
         self._set_alarm()
 
     def _refresh(self, key: Key, absent: bool, now: int) -> None:
@@ -194,22 +219,63 @@ class Habits:
             habit.ttl = entry.ttl
         if entry and entry.fresh(now):
             self._plan(key, habit, entry.stored + entry.ttl)
-        elif habit.chance(now) * self._credit >= LEAST_WORTH:
-            self._start(key, habit, habit.client)
+        else:
+            self._consider(key, habit, habit.client, habit.chance(now), entry)
 
-    def _start(self, key: Key, habit: Habit, client: Client) -> None:
-        if not habit.guessing:
+    def _consider_followers(self, leader: Key, client: Client, now: int) -> None:
+        for key, chance in self._followers.of(leader):
+            if (habit := self._habits.get(key)) and habit.last != now:
+                entry = self._cache.peek(key)
+                if entry and not entry.fresh(now) and _is_an_answer(entry):
+                    self._consider(key, habit, client, chance if key.endswith((_A, _AAAA)) else chance / 4, entry)
+
+    def _consider(self, key: Key, habit: Habit, client: Client, chance: float, expired: Entry | None) -> None:
+        """A guess is worth the chance that it is used, times the wait that it then saves, relative to the usual one."""
+        wait = self._waits.get(expired.upstream) if expired else None
+        worth = min(1.0, chance * wait / self._usual_wait) if wait else chance
+        if worth * self._credit >= LEAST_WORTH and not habit.guessing and len(self._wanted) < PER_SECOND:
             habit.guessing = True
-            if self._guess(key, habit.flags, client, partial(self._guessed, key, habit)):
-                self._credit -= 1
-            else:
-                habit.guessing = False
+            self._credit -= 1
+            self._wanted.append((key, habit, client))
+            self._plan_turn()
 
-    def _guessed(self, key: Key, habit: Habit, answer: Answer) -> None:
+    # Guessing.
+
+    def _plan_turn(self) -> None:
+        if not self._turn_due:
+            self._turn_due = True
+            asyncio.get_running_loop().call_soon(self._take_turn)
+
+    def _take_turn(self) -> None:
+        """Starts one guess in each turn of the event loop, so that a query which arrives meanwhile goes first."""
+        self._learn()
+        moment = self._clock()
+        for leader, client in self._leaders:
+            self._consider_followers(leader, client, int(moment))
+        self._leaders.clear()
+        if self._wanted:
+            key, habit, client = self._wanted.popleft()
+            if not self._guess(key, habit.flags, client, partial(self._guessed, key, habit, moment)):
+                habit.guessing = False
+                self._credit += 1
+        self._turn_due = False
+        if self._wanted:
+            self._plan_turn()
+
+    def _guessed(self, key: Key, habit: Habit, began: float, answer: Answer) -> None:
         """After a failure, only a client's own query tries again. An upstream's last second gives a TTL of zero."""
+        self._learn()
         habit.guessing, entry = False, answer.entry
         if answer.verdict.kind is RESOLVED and _is_an_answer(entry):
+            self._note_wait(entry.upstream, self._clock() - began)
             self._plan(key, habit, entry.stored + (entry.ttl or 1), absent=not entry.ttl)
+
+    def _note_wait(self, server: str, wait: float) -> None:
+        if SHORTEST_WAIT < wait < LONGEST_WAIT:
+            usual, before = self._usual_wait or wait, self._waits.pop(server, wait)
+            self._usual_wait, self._waits[server] = usual + (wait - usual) / 16, before + (wait - before) / 4
+            if len(self._waits) > SERVERS:
+                del self._waits[next(iter(self._waits))]
 
 
 def _is_an_answer(entry: Entry) -> bool:

@@ -20,7 +20,7 @@ from resolver.recursion.sharing import SharedWork
 from resolver.recursion.zone_query import NoAuthorityError, Recursion, ZoneQuery
 from resolver.rrcache.delegation import FOR_EVER, Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
+from resolver.rrcache.steps import ALIAS, DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
 from resolver.rrcache.store import Partition, Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
@@ -33,9 +33,12 @@ SKIPPED_FOR = 3600
 """Seconds for which an ancestor is not asked about again, if its zone failed that question although it exists."""
 FIRST_RECHECK, LONGEST_RECHECK = 5.0, 300.0
 """Seconds between questions to the parent of a failing zone. They double in between (RFC 9520 §3.3)."""
+ALIASES_ONLY = 4
+"""After so many new aliases in a row, a zone is taken to hold nothing else, as some of a content network's do. An alias
+holds for every type, so the questions for A, AAAA and HTTPS then share one query."""
 
 _STRICT, _RELAXED, _OFF = Minimisation
-_A, _NS, _DS = RdataType.A.value, RdataType.NS.value, RdataType.DS.value
+_A, _AAAA, _HTTPS, _NS, _DS = (RdataType[name].value for name in ("A", "AAAA", "HTTPS", "NS", "DS"))
 
 ZoneOf = Callable[[Name, int], Name]
 """Gives the forward or stub zone that a name and type are routed by, or else the root."""
@@ -194,12 +197,17 @@ class Iterator:
                 return self.delegations.learn(delegation, verdict)
             if verdict:
                 self.delegations.learn_child_hosts(delegation, verdict.message)
+                _count_aliases(delegation, verdict.step)
             return verdict.step if verdict else None
 
         if subquery.avoid:
             return await ask()
-        # A registry answers with a referral whatever the type, so there the questions for all types share one query.
         zone, rdtype = delegation.zone, subquery.rdtype
+        if delegation.new_aliases >= ALIASES_ONLY and rdtype in (_AAAA, _HTTPS):
+            found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
+            if not isinstance(found, Step) or found.kind is ALIAS:
+                return found
+        # A registry answers with a referral whatever the type, so there the questions for all types share one query.
         any_type = rdtype != _DS and minimisation_in(zone) is _STRICT
         found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
         return await ask() if isinstance(found, Step) and found.rdtype != rdtype else found
@@ -229,6 +237,14 @@ class Iterator:
                 return
             found, lasting = await self._descend(parent, Subquery(zone, _A), _A, effort, began), 0
         self.delegations.drop(zone)
+
+
+def _count_aliases(delegation: Delegation, step: Step) -> None:
+    """A known alias is asked for as A, so one that comes for AAAA is new."""
+    if step.kind is ALIAS:
+        delegation.new_aliases += step.rdtype == _AAAA
+    elif step.rdtype in (_A, _AAAA):
+        delegation.new_aliases = 0
 
 
 def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool) -> Step | None:

@@ -24,6 +24,8 @@ FIRST_PATIENCE = 0.35
 LEAST_PATIENCE, MOST_PATIENCE = 0.02, 1.5
 JITTER = 0.05
 """Seconds. A server that its only reply has shown to be up to this much further than the best is timed once more."""
+CLEARLY_NEARER = 0.75
+"""A server that needs at most this share of another's time is worth a second query."""
 DEAD_AFTER = 3
 """The number of silences in a row after which a server is asked last."""
 
@@ -91,7 +93,9 @@ class ServerStats:
         return self.silences >= DEAD_AFTER and now < self.measure_at
 
     def may_beat(self, wait: float, now: float) -> bool:
-        """Whether too little is known of it to rule out that it replies within `wait` seconds."""
+        """Whether it is known to reply well within `wait` seconds, or too little is known of it to rule that out."""
+        if self.rtt and not self.silences and self.expected_wait(now) < CLEARLY_NEARER * wait:
+            return True
         is_close = 0 < self.distance < wait + JITTER and not self.silences
         is_due = now >= self.measure_at or (is_close and not self._is_confirmed and now > self._counted_from + 1)
         return is_due and now - self.asked < wait and not (self.family and self.family.is_backed_off(now))

@@ -19,7 +19,7 @@ cdef class ZoneQuery:
     cdef dict _in_flight
     cdef list _rivals, _beyond_sockets, _failed, _lookups
     cdef set _looked_up
-    cdef double _first_sent, _deadline, _overdue, _lookups_overdue
+    cdef double _first_sent, _deadline, _chosen_at, _overdue, _lookups_overdue
     cdef long _tries, _refusals, _silences
     cdef bint _has_alternative, _is_early, _has_widened, _asks_parent, _has_missed
 

@@ -42,7 +42,7 @@ UNTIMED_PAUSE = 0.25
 QUERY_LIFE, RIVAL_LIFE = 5.0, 2.0
 """Seconds for which a reply is listened for: that of the chosen server, and that of one asked beside it."""
 RIVALS = 3
-"""How many untimed servers may be asked beside the chosen one."""
+"""How many servers may be asked beside the chosen one."""
 NEAR = 0.005
 """Seconds. No rival is worth a query beside a server that is this near."""
 LOOKUPS = 4
@@ -112,7 +112,7 @@ class ZoneQuery:
         self._beyond_sockets: list[OutgoingQuery] = []
         self._awaited: OutgoingQuery | None = None
         """The query to the chosen server, until it is overdue or has its outcome."""
-        self._overdue = 0.0
+        self._chosen_at = self._overdue = 0.0
         self._is_early = False
         """The next server would be asked sooner than a cautious resolver would, which counts as an extra query."""
 
@@ -263,7 +263,8 @@ class ZoneQuery:
             self._look_up_hosts(True, now)
 
     def _ask_rivals(self, chosen: Candidate, now: float) -> None:
-        wait = chosen.stats.rtt or chosen.stats.patience()
+        """Asks those that may reply sooner: untimed servers, and near ones whose addresses have just been found."""
+        wait = (chosen.stats.rtt or chosen.stats.patience()) - (now - self._chosen_at)
         if wait > NEAR and len(self._rivals) < RIVALS and not self._subquery.avoid:
             for rival in self._candidates.rivals(wait, now)[: RIVALS - len(self._rivals)]:
                 query = OutgoingQuery(rival.address, self._key, self._edns.use(rival.address, 0))
@@ -292,7 +293,7 @@ class ZoneQuery:
         pause = max(PAUSES[tries - 1], 0 if candidate.stats.rtt else UNTIMED_PAUSE)
         candidate.tries, candidate.ready_at = tries, math.inf if is_only_try else now + pause
         pending = self._transmit(query, now, QUERY_LIFE)
-        self._awaited, self._overdue = query, pending.overdue
+        self._awaited, self._chosen_at, self._overdue = query, now, pending.overdue
         self._is_early = not self._silences and pending.overdue - pending.sent < FIRST_PATIENCE
         return True
 

@@ -53,6 +53,8 @@ class Delegation:
     """The NS records that those were read from."""
     answered: Key | None = None
     """The last question that got a usable reply."""
+    new_aliases: int = 0
+    """How many new names in a row have turned out to be aliases."""
     renew_at: int = FOR_EVER
     """The wall-clock time from which a use makes us ask the parent for it again. The times below are the loop's."""
     learned: float = math.inf

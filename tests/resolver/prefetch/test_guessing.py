@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from collections import Counter
 from random import Random
 from types import SimpleNamespace
 
@@ -11,11 +12,13 @@ from dns.edns import EDECode
 from resolver.cache.entry import Entry
 from resolver.prefetch import followers, habits
 from resolver.result import ResolutionError
-from resolver.wire.names import from_text
+from resolver.stages.query import Answer
+from resolver.verdict import RESOLVED, Verdict
+from resolver.wire.names import from_text, to_text
 from resolver.wire.queries import parse_query
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
-from tests.support.core import PASSING, TCP, address, with_rig
+from tests.support.core import EPOCH, PASSING, TCP, address, with_rig
 from tests.support.local import Home
 
 KID = TCP._replace(address="192.0.2.30")
@@ -103,6 +106,55 @@ async def test_what_has_stopped_following_is_no_longer_started(rig):
         await wait_for(rig, "site")
         counts.append(resolutions(rig, "img"))
     assert counts[0] > 1 and counts[-1] == counts[-3]
+
+
+@with_rig
+async def test_what_comes_together_with_a_name_is_not_guessed(rig):
+    await earn_credit(rig)
+    for hosts in (["site", "img"], ["site", "img"], ["site"]):
+        await asyncio.sleep(600)
+        await wait_for(rig, *hosts)
+    assert resolutions(rig, "img") == 2
+
+
+@with_rig
+async def test_a_query_that_arrives_amid_many_guesses_goes_before_them(rig):
+    await earn_credit(rig)
+    hosts = [f"img{number}" for number in range(30)]
+    await wait_for(rig, "site")
+    await wait_for(rig, *hosts)
+    await asyncio.sleep(600)
+    rig.resolved.clear()
+    leader = asyncio.ensure_future(wait_for(rig, "site"))
+    while len(rig.resolved) < 2:  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    await asyncio.gather(leader, wait_for(rig, "urgent"))
+    assert len(rig.resolved) == 32 and rig.resolved.index(("urgent.example.", False)) < 8
+
+
+@with_rig
+async def test_scarce_credit_goes_to_the_answers_that_take_longest(rig):
+    cache, waits, guessed = rig.core.cache, {"near": 0.005, "far": 0.2}, Counter()
+
+    def answer(key):
+        server = to_text(key[:-4]).split(".")[1]
+        cache.put(key, entry := Entry(0, stored=int(EPOCH + now()), ttl=TTL, upstream=server))
+        return entry
+
+    def guess(key, flags, client, done):
+        guessed[server := to_text(key[:-4]).split(".")[1]] += 1
+        asyncio.get_running_loop().call_later(waits[server], lambda: done(Answer(answer(key), Verdict(RESOLVED))))
+        return True
+
+    learnt, random = habits.Habits(cache, lambda: EPOCH + now(), guess), Random(1)
+    for _ in range(600):
+        await asyncio.sleep(random.expovariate(3))
+        name = f"h{random.randrange(40)}.{random.choice(list(waits))}"
+        key, flags = parse_query(write_query(make_key(from_text(name), 1)))
+        entry = cache.peek(key)
+        learnt.note([(key, flags, TCP, entry if entry and entry.fresh(int(EPOCH + now())) else None)])
+        answer(key)
+    assert guessed["far"] > 5 * guessed["near"] > 0
 
 
 @with_rig
@@ -203,10 +255,12 @@ async def test_a_flood_teaches_little_and_leaves_little_for_the_collector(rig, m
     learnt = habits.Habits(rig.core.cache, rig.clock, lambda *_: False)
     for second in range(8):
         wires = [write_query(make_key(from_text(f"h{second}-{n}.example"), 1)) for n in range(2 * habits.PER_SECOND)]
-        learnt.note([(*parse_query(wire), TCP, Entry(0, stored=int(rig.clock()), ttl=86400)) for wire in wires])
-        assert len(learnt._habits) == (300 if second else habits.PER_SECOND)
-        assert learnt.full_second == int(rig.clock()) and len(learnt._due) <= 600
-        await asyncio.sleep(1)
+        for batch in (wires[:1], wires[1:]):
+            await asyncio.sleep(0.1)
+            learnt.note([(*parse_query(wire), TCP, Entry(0, stored=int(rig.clock()), ttl=86400)) for wire in batch])
+        assert learnt.full_second == int(rig.clock())
+        await asyncio.sleep(1.01 - now() % 1)
+        assert len(learnt._habits) == (300 if second else habits.PER_SECOND) and len(learnt._due) <= 600
     assert len(learnt._followers._chances) == 3
     # From Python 3.14 on, the collector tracks every dict, so only what the dicts hold can be kept from it.
     held = [each for chances in learnt._followers._chances.values() for each in (*chances, *chances.values())]

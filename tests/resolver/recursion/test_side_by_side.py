@@ -85,6 +85,32 @@ async def test_a_hosts_glue_from_its_own_zones_referral_is_used_at_once():
     assert await timed(outcome(internet.resolver(validate=False), "www.shop.com")) == (FOUND, 0.05)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@in_virtual_time
+async def test_a_near_server_whose_address_is_found_after_a_far_ones_is_asked_too(seed):
+    near, far = "203.0.113.1", "203.0.113.2"
+    provider = Zone("dns.com.", {"ns1.dns.com.": near, "ns2.dns.com.": far}, f"a A {near}\nb A {far}", denial=None)
+    internet = Internet.of(Zone("shop.com.", {"a.dns.com.": near, "b.dns.com.": far}, ANY_HOST, denial=None), provider)
+    internet.delays[far] = 0.2
+    assert await timed(outcome(internet.resolver(validate=False, seed=seed), "www.shop.com")) == (FOUND, 0.05)
+
+
+@in_virtual_time
+async def test_the_types_share_one_query_in_a_zone_that_has_given_only_aliases():
+    aliases = plain("cdn.com.", "* CNAME www.shop.com.\nown AAAA 2001:db8::1", SECOND)
+    internet = Internet.of(aliases, plain())
+    resolver = internet.resolver()
+
+    async def queries_for(host, expected):
+        internet.sent.clear()
+        found = await asyncio.gather(*(outcome(resolver, f"{host}.cdn.com", rdtype) for rdtype in TYPES))
+        assert found[1] == f"insecure {expected}"
+        return len(internet.asked(SECOND))
+
+    assert [await queries_for(number, "www.shop.com.") for number in range(6)] == [3, 3, 3, 3, 1, 1]
+    assert (await queries_for("own", "2001:db8::1"), await queries_for("next", "www.shop.com.")) == (3, 3)
+
+
 async def with_expired_chain():
     zones = (
         plain(text="www 60 CNAME shop.cdn.com."),
