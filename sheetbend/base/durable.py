@@ -68,6 +68,15 @@ def load(path: Path, parse: Callable[[bytes], T]) -> T | None:
     return None
 
 
+def load_or_set_aside(path: Path, parse: Callable[[bytes], T]) -> T | None:
+    """Loads a file that the server can do without, and so also sets aside one that is merely closed to us."""
+    try:
+        return load(path, parse)
+    except OSError as error:
+        set_aside(path, str(error.strerror))
+        return None
+
+
 def save(path: Path, data: bytes, mode: int = 0o600) -> str:
     """Writes a whole file, now or as soon as the disk allows. Blocks, and returns the cause if it has to wait."""
     global _retrying

@@ -1,6 +1,5 @@
 """`sheetbend backup`."""
 
-import argparse
 import os
 import re
 from contextlib import suppress
@@ -8,26 +7,24 @@ from pathlib import Path
 
 from sheetbend.base.errors import UserError
 from sheetbend.base.files import replacing
+from sheetbend.commands.command import Command
 from sheetbend.config import store_file
 from sheetbend.config.load import load
 from sheetbend.config.state_dir import state_dir_of
 from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import Archive
 from sheetbend.control.backup.saving import Backup, state_files
-from sheetbend.control.control_socket import NoServerError, add_config_flag, call, config_file_of
+from sheetbend.control.control_socket import NoServerError, call, config_file_of
 
 START = rb"PK\x03\x04.{26}state/settings\.json"
 """How a backup begins: with the ZIP header of its first member. One that has been cut short still has that."""
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The file holds keys and the devices' IDs, so only you can read it."
-    parser.add_argument("file", type=Path, metavar="FILE", help="the file to write; an older backup is replaced")
-    parser.add_argument("--no-history", action="store_true", help="leave out the past queries")
-    add_config_flag(parser)
-
-
-def run(args: argparse.Namespace) -> int:
+def run_backup(command: Command) -> None:
+    command.epilog = "The file holds keys and the devices' IDs, so only you can read it."
+    command.add_argument("file", type=Path, metavar="FILE", help="the file to write; an older backup is replaced")
+    command.add_argument("--no-history", action="store_true", help="leave out the past queries")
+    args = command.parse()
     folder, config_file = state_dir_of(args.config), config_file_of(args.config)
     with suppress(NoServerError):
         call(args.config, "write_history")
@@ -48,7 +45,6 @@ def run(args: argparse.Namespace) -> int:
     for note in backup.notes:
         print(f"warning: {note}")
     print(f"saved {len(archive.members) - 1} files in {args.file}; it holds secrets, so keep it safe")
-    return 0
 
 
 def _settings(folder: Path, config_file: Path | None) -> Stored:

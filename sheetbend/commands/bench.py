@@ -21,6 +21,7 @@ from sheetbend.bench.report import Report, build_report, describe_run
 from sheetbend.bench.subjects import given_server, own_server
 from sheetbend.bench.terminal import print_reports
 from sheetbend.bench.upstream import BuiltinUpstream
+from sheetbend.commands.command import Command
 from sheetbend.config.fields import parse_url
 from transports.endpoint import Endpoint, parse_listener
 
@@ -37,7 +38,7 @@ LATE_WAIT = 5
 """Seconds after the timeout in which an answer counts as late, and not as lost."""
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def _configure(parser: Command) -> None:
     kinds = parser.add_subparsers(title="benchmarks", dest="kind", required=True)
 
     about = "open sessions, ask a few questions in each, and end them in different ways"
@@ -135,7 +136,9 @@ def _within(kind: type[int] | type[float], least: float, most: float) -> Callabl
     return convert
 
 
-def run(args: argparse.Namespace) -> int:
+def run_bench(command: Command) -> None:
+    _configure(command)
+    args = command.parse(config="")
     _refuse_idle_options(args)
     _fill_in_defaults(args)
     questions = _questions(args)
@@ -157,7 +160,6 @@ def run(args: argparse.Namespace) -> int:
             print_reports(reports)
     if failed := [report["verdict"]["text"] for report in reports if report["verdict"]["level"] == "failed"]:
         raise UserError(" ".join(failed))
-    return 0
 
 
 def _refuse_idle_options(args: argparse.Namespace) -> None:

@@ -1,73 +1,72 @@
 """`sheetbend block`, `allow`, `undo`, `rules`, `services`, `pause`, `resume` and `refresh`."""
 
-import argparse
-import json
 import time
+from argparse import Namespace
+from functools import partial
 from typing import Any
 
-from sheetbend.base.durations import parse_duration
+from sheetbend.commands.command import Command, print_reply, print_result, seconds
 from sheetbend.config.services import SERVICES
-from sheetbend.control.control_socket import add_config_flag, call
+from sheetbend.control.control_socket import call
 
 
-def seconds(text: str) -> float:
-    if (duration := parse_duration(text)) is None:
-        raise argparse.ArgumentTypeError("give seconds, or a time such as 90s, 5m or 2h")
-    return duration
+def _add_rule(action: str, command: Command) -> None:
+    add = command.add_argument
+    add("subject", metavar="NAME", help="a name or a URL; the rule covers its subdomains too")
+    add("--for", dest="lasting", type=seconds, metavar="SECONDS", help="only for so long; 15m or 2h work too")
+    add("--between", default="", metavar="HH:MM-HH:MM", help="only daily at these times, on the server's clock")
+    args, subject = _parse_with_subject(command)
+    lasting = "" if args.lasting is None else f"{args.lasting:f}"
+    print_reply(call(args.config, "add_rule", action, *subject, args.group, lasting, args.between))
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    command = parser.prog.split()[-1]
-    parser.set_defaults(command=command)
-    match command:
-        case "block" | "allow":
-            parser.add_argument("subject", metavar="NAME", help="a name or a URL; the rule covers its subdomains too")
-            parser.add_argument(
-                "--for", dest="lasting", type=seconds, metavar="SECONDS", help="only for so long; 15m or 2h work too"
-            )
-            parser.add_argument(
-                "--between", default="", metavar="HH:MM-HH:MM", help="only daily at these times, on the server's clock"
-            )
-        case "undo":
-            parser.add_argument("subject", metavar="NAME", nargs="?", default="", help="default: the newest rule")
-        case "pause":
-            parser.add_argument("lasting", metavar="SECONDS", type=seconds, help="or a time such as 5m or 2h")
-        case "rules":
-            parser.add_argument("--json", action="store_true", help="print them as JSON")
-    if command in ("block", "allow", "undo"):
-        parser.add_argument("--service", action="store_true", help="NAME is one of `sheetbend services`")
-    if command not in ("rules", "refresh", "services"):
-        parser.add_argument("--group", default="", metavar="NAME", help="only for this group (default: everyone)")
-    add_config_flag(parser)
+run_block, run_allow = partial(_add_rule, "block"), partial(_add_rule, "allow")
 
 
-def run(args: argparse.Namespace) -> int:
-    lasting = "" if (given := vars(args).get("lasting")) is None else f"{given:f}"
-    subject = ("", args.subject) if vars(args).get("service") else (vars(args).get("subject", ""), "")
-    match args.command:
-        case "block" | "allow":
-            print_reply(call(args.config, "add_rule", args.command, *subject, args.group, lasting, args.between))
-        case "undo":
-            print_reply(call(args.config, "undo", *subject, args.group))
-        case "pause":
-            print_reply(call(args.config, "pause", lasting, args.group))
-        case "resume":
-            print_reply(call(args.config, "resume", args.group))
-        case "refresh":
-            print(*call(args.config, "refresh"), sep="\n")
-        case "services":
-            for key, service in SERVICES.items():
-                print(f"{key:12} {service.category:7} {' '.join(service.domains)}")
-        case "rules":
-            rules = call(args.config, "show", "rules")
-            lines = "\n".join(map(_rule_line, rules)) or "you have no rules of your own"
-            print(json.dumps(rules, indent=2) if args.json else lines)
-    return 0
+def run_undo(command: Command) -> None:
+    command.add_argument("subject", metavar="NAME", nargs="?", default="", help="default: the newest rule")
+    args, subject = _parse_with_subject(command)
+    print_reply(call(args.config, "undo", *subject, args.group))
 
 
-def print_reply(reply: dict[str, Any]) -> None:
-    """Prints what the server says about a change of its settings."""
-    print(reply["message"], *(f"note: {note}" for note in reply["notes"]), sep="\n")
+def run_pause(command: Command) -> None:
+    command.add_argument("lasting", metavar="SECONDS", type=seconds, help="or a time such as 5m or 2h")
+    args = _parse_with_group(command)
+    print_reply(call(args.config, "pause", f"{args.lasting:f}", args.group))
+
+
+def run_resume(command: Command) -> None:
+    args = _parse_with_group(command)
+    print_reply(call(args.config, "resume", args.group))
+
+
+def run_refresh(command: Command) -> None:
+    print(*call(command.parse().config, "refresh"), sep="\n")
+
+
+def run_services(command: Command) -> None:
+    command.parse()
+    for key, service in SERVICES.items():
+        print(f"{key:12} {service.category:7} {' '.join(service.domains)}")
+
+
+def run_rules(command: Command) -> None:
+    command.add_argument("--json", action="store_true", help="print them as JSON")
+    args = command.parse()
+    rules = call(args.config, "show", "rules")
+    print_result(args.json, rules, map(_rule_line, rules), "you have no rules of your own")
+
+
+def _parse_with_group(command: Command) -> Namespace:
+    command.add_argument("--group", default="", metavar="NAME", help="only for this group (default: everyone)")
+    return command.parse()
+
+
+def _parse_with_subject(command: Command) -> tuple[Namespace, tuple[str, str]]:
+    """Also returns the rule's name and its service, one of which is empty."""
+    command.add_argument("--service", action="store_true", help="NAME is one of `sheetbend services`")
+    args = _parse_with_group(command)
+    return args, ("", args.subject) if args.service else (args.subject, "")
 
 
 def _rule_line(rule: dict[str, Any]) -> str:

@@ -1,8 +1,8 @@
 """`sheetbend check`."""
 
-import argparse
 from pathlib import Path
 
+from sheetbend.commands.command import Command
 from sheetbend.config.blame import blaming
 from sheetbend.config.inert import inert_settings
 from sheetbend.config.load import load
@@ -10,12 +10,10 @@ from sheetbend.control.startup import check
 from sheetbend.node.wiring.middleware import Layers
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It reads every file that is named, and imports middleware. The exit status is 0, or 2 for a fault."
-    parser.add_argument("--config", type=Path, metavar="FILE", required=True, help="the TOML file")
-
-
-def run(args: argparse.Namespace) -> int:
+def run_check(command: Command) -> None:
+    command.epilog = "It reads every file that is named, and imports middleware. A fault gives exit status 2."
+    command.add_argument("--config", type=Path, metavar="FILE", required=True, help="the TOML file")
+    args = command.parse(config="")
     config = load(args.config)
     with blaming(args.config, config):
         _, components = check(config)
@@ -25,4 +23,3 @@ def run(args: argparse.Namespace) -> int:
     for remark in inert_settings(config):
         print(f"warning: {remark}")
     print(f"{args.config} is good")
-    return 0

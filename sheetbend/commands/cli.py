@@ -1,15 +1,14 @@
 """The command line."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from sheetbend.base.descriptors import fill_standard_streams
-from sheetbend.base.errors import UserError, without_passwords
+from sheetbend.base.errors import UserError
 from sheetbend.base.version import VERSION
+from sheetbend.commands.command import Command
 from sheetbend.compiled import FORM
 
 SUMMARY = "A DNS-over-TLS, -HTTPS and -QUIC resolver that never loses a query"
@@ -18,7 +17,7 @@ BLOCKING = {
     "allow": "let a name through, whatever the lists say",
     "undo": "remove one of your own rules",
     "rules": "list your own rules",
-    "services": "list the video, game and social services that can be blocked by name",
+    "services": "list the video, game, social and chat services that can be blocked by name",
     "pause": "stop blocking for a while",
     "resume": "end a pause of blocking",
     "refresh": "download the lists now, and read the files of names again",
@@ -46,15 +45,15 @@ COMMANDS = {
     "bench": "benchmark session churn or steady load",
     "demo": "show the same session without the boundary and with it",
 }
-MODULES = dict.fromkeys(BLOCKING, "blocking") | {"import": "import_"}
-"""Of the commands whose modules have other names."""
+MODULES = dict.fromkeys(("reload", "lookup", "explain", "portal", "console"), "running")
+MODULES |= dict.fromkeys(BLOCKING, "blocking") | {"import": "import_"}
+"""The module of each command that has none of its own name. The command `x` is the function `run_x` there."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     fill_standard_streams()
     try:
-        args = _parse(list(sys.argv[1:] if argv is None else argv))
-        status: int = args.run(args)
+        status = _run(sys.argv[1:] if argv is None else argv)
         print(end="", flush=True)  # does nothing if there is no standard output
     except UserError as error:
         print(f"sheetbend: {error}", file=sys.stderr)
@@ -64,22 +63,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    return status
+    return status or 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(without_passwords(message))
-
-
-def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="sheetbend", description=SUMMARY)
+def _run(words: Sequence[str]) -> int | None:
+    """Imports and runs the chosen command alone, which keeps the start quick. Returns its exit status, if any."""
+    parser = Command(prog="sheetbend", description=SUMMARY)
     parser.add_argument("--version", action="version", version=f"sheetbend {VERSION} ({FORM})")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="name", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if words[:1] == [name]:  # importing only the chosen command keeps the start quick
-            module = import_module(f"sheetbend.commands.{MODULES.get(name, name)}")
-            module.configure(command)
-            command.set_defaults(run=module.run)
-    return parser.parse_args(words)
+        commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    command = commands.choices[name := parser.parse_args(words[:1]).name]
+    command.words = words[1:]
+    status: int | None = getattr(import_module(f"sheetbend.commands.{MODULES.get(name, name)}"), f"run_{name}")(command)
+    return status

@@ -1,6 +1,5 @@
 """`sheetbend doctor`."""
 
-import argparse
 import asyncio
 import logging
 from collections.abc import AsyncIterator
@@ -8,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from sheetbend.base.errors import UserError
+from sheetbend.commands.command import Command, printable
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.control.control_socket import NoServerError, add_config_flag, call, config_file_of
+from sheetbend.control.control_socket import NoServerError, call, config_file_of
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import check
 from sheetbend.doctor import machine
@@ -20,12 +20,9 @@ from sheetbend.doctor.servers import server_checks
 from sheetbend.node.wiring.components import Components
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It asks the upstreams or the root servers, and downloads the lists. A fault gives exit status 1."
-    add_config_flag(parser)
-
-
-def run(args: argparse.Namespace) -> int:
+def run_doctor(command: Command) -> int:
+    command.epilog = "It asks the upstreams or the root servers, and downloads the lists. A fault gives exit status 1."
+    args = command.parse()
     state_dir_of(args.config)  # refuses to guess among several servers
     with suppress(UserError):  # one that cannot be reached becomes a finding
         args.config = config_file_of(args.config)
@@ -41,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
 async def _report(components: Components, path: Path | None) -> int:
     faults = 0
     async for finding in _examine(components, path):
-        print(finding, flush=True)
+        remedy = f"\n       remedy: {finding.remedy}" if finding.remedy else ""
+        print(f"{finding.level:5}  {printable(finding.text)}{remedy}", flush=True)
         faults += finding.level == "FAULT"
     return faults
 

@@ -1,10 +1,8 @@
 """`sheetbend history`. It reads the file itself, so it also works while no server runs."""
 
-import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -12,8 +10,9 @@ from typing import Any
 
 from resolver.verdict import Kind
 from sheetbend.base.errors import UserError
+from sheetbend.commands.command import Command, print_result, printable
 from sheetbend.config.state_dir import HISTORY_FILE, state_dir_of
-from sheetbend.control.control_socket import NoServerError, add_config_flag, call
+from sheetbend.control.control_socket import NoServerError, call
 from sheetbend.control.history import schema
 from sheetbend.control.history.search import PAGE, HistoryFilter, parse_filter, search
 
@@ -22,29 +21,26 @@ FOLLOW_SECONDS = 0.5
 MOST = 2**62
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "WHEN is an age, as in 10m, 2h or 7d, or a time, as in 2030-01-31T18:00."
-    add_config_flag(parser)
-    parser.add_argument("--name", default="", metavar="TEXT", help="only names that contain this")
-    parser.add_argument("--client", default="", help="only the client with this address or name")
-    parser.add_argument("--verdict", default="", help=f"only one of {', '.join(Kind)}")
-    parser.add_argument("--since", default="", metavar="WHEN", help="only from then on")
-    parser.add_argument("--until", default="", metavar="WHEN", help="only until then")
-    parser.add_argument("--limit", type=int, metavar="N", help=f"at most so many: {SCREEN}, or {PAGE} with --json")
-    parser.add_argument("--json", action="store_true", help="print an array; with --follow, an object on each line")
-    action = parser.add_mutually_exclusive_group()
+def run_history(command: Command) -> None:
+    command.epilog = "WHEN is an age, as in 10m, 2h or 7d, or a time, as in 2030-01-31T18:00."
+    command.add_argument("--name", default="", metavar="TEXT", help="only names that contain this")
+    command.add_argument("--client", default="", help="only the client with this address or name")
+    command.add_argument("--verdict", default="", help=f"only one of {', '.join(Kind)}")
+    command.add_argument("--since", default="", metavar="WHEN", help="only from then on")
+    command.add_argument("--until", default="", metavar="WHEN", help="only until then")
+    command.add_argument("--limit", type=int, metavar="N", help=f"at most so many: {SCREEN}, or {PAGE} with --json")
+    command.add_argument("--json", action="store_true", help="print an array; with --follow, an object on each line")
+    action = command.add_mutually_exclusive_group()
     action.add_argument("--follow", "-f", action="store_true", help="print queries as they come, oldest first")
     action.add_argument("--erase", action="store_true", help="remove the whole history")
-
-
-def run(args: argparse.Namespace) -> int:
+    args = command.parse()
     folder = state_dir_of(args.config)
     wanted = parse_filter(time.time(), args.name, args.client, args.verdict, args.since, args.until)
     if args.erase:
         if wanted != HistoryFilter():
             raise UserError("--erase removes everything, so it takes no filter")
         _erase(args.config, folder)
-        return 0
+        return
     limit = args.limit if args.limit is not None else PAGE if args.json and not args.follow else SCREEN
     if not 0 < limit < MOST:
         raise UserError("--limit must be a positive number")
@@ -57,16 +53,11 @@ def run(args: argparse.Namespace) -> int:
         if not (folder / HISTORY_FILE).exists():
             raise
     if args.follow:
-        _follow(folder, wanted, limit, args.json, lambda: _catch_up(args.config))
+        _follow(args.config, folder, wanted, limit, args.json)
     rows = search(folder, wanted, limit)
-    print(
-        *([json.dumps(rows, indent=2)] if args.json else map(_line, rows)),
-        sep="\n",
-        end="\n" * (args.json or bool(rows)),
-    )
+    print_result(args.json, rows, map(_line, rows))
     if len(rows) == limit and args.limit is None:
         print(f"sheetbend: these are the last {limit}; --limit shows more", file=sys.stderr)
-    return 0
 
 
 def _erase(config: Path | None, folder: Path) -> None:
@@ -79,13 +70,7 @@ def _erase(config: Path | None, folder: Path) -> None:
     print("erased the history")
 
 
-def _catch_up(config: Path | None) -> None:
-    """Has the server write the rows that it holds, if it is running."""
-    with suppress(UserError):
-        call(config, "write_history")
-
-
-def _follow(folder: Path, wanted: HistoryFilter, limit: int, as_json: bool, catch_up: Callable[[], None]) -> None:
+def _follow(config: Path | None, folder: Path, wanted: HistoryFilter, limit: int, as_json: bool) -> None:
     """Prints matching rows as they come. Each row is looked at only once, whether it matches or not."""
     seen = 0
     newest: list[dict[str, Any]] = []
@@ -99,7 +84,8 @@ def _follow(folder: Path, wanted: HistoryFilter, limit: int, as_json: bool, catc
         sys.stdout.flush()
         seen, limit = last, MOST
         time.sleep(FOLLOW_SECONDS)
-        catch_up()
+        with suppress(UserError):
+            call(config, "write_history")  # a running server holds its newest rows in memory
 
 
 def _line(row: dict[str, Any]) -> str:
@@ -109,8 +95,6 @@ def _line(row: dict[str, Any]) -> str:
     notes += [row["error"]] if row["verdict"] in (Kind.FAILED, Kind.REFUSED) else []
     notes += [] if row["delivered"] else [f"not delivered: {row['ending']}"]
     who = row["client_name"] or row["client"] or "-"
-    line = (
-        f"{when}  {who:<15} {row['transport']:<5} {row['verdict']:<8} {row['rcode']:<8} {row['type']:<5} {row['name']}"
-    )
-    line += f"  ({'; '.join(filter(None, notes))})" if any(notes) else ""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+    outcome = f"{row['verdict']:<8} {row['rcode']:<8} {row['type']:<5} {row['name']}"
+    remark = f"  ({'; '.join(filter(None, notes))})" if any(notes) else ""
+    return printable(f"{when}  {who:<15} {row['transport']:<5} {outcome}{remark}")

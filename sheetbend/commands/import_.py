@@ -1,6 +1,5 @@
 """`sheetbend import`."""
 
-import argparse
 import os
 import sys
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 from sheetbend.base.errors import UserError, without_passwords
 from sheetbend.base.files import refuse_links, replacing
 from sheetbend.commands import init
+from sheetbend.commands.command import Command, printable
 from sheetbend.config import store_file
 from sheetbend.config.state_dir import SERVICE_FOLDER, SERVICE_STATE, configured_state_dir
 from sheetbend.config.stored import CONFIGURING, Stored
@@ -23,19 +23,16 @@ READERS = {"pihole": read_pihole, "adguard": read_adguard}
 SPELLINGS = {"pi-hole": "pihole", "adguardhome": "adguard", "adguard-home": "adguard"}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It only reads the other program's files, which may go on running. It lists what it cannot take."
-    add = parser.add_argument
+def run_import(command: Command) -> None:
+    command.epilog = "It only reads the other program's files, which may go on running. It lists what it cannot take."
+    add = command.add_argument
     add("program", type=lambda word: SPELLINGS.get(word.lower(), word.lower()), choices=READERS)
     add("source", type=Path, metavar="PATH", help="Pi-hole's folder, such as /etc/pihole, or AdGuardHome.yaml")
-    add("--config", type=Path, metavar="OUT", help=f"default: sheetbend.toml; with --systemd, in {SERVICE_FOLDER}")
     add(
         "--systemd", type=Path, nargs="?", const=init.UNITS, metavar="FOLDER", help="also write the units, as init does"
     )
     add("--force", action="store_true", help="replace the files and settings of an earlier import")
-
-
-def run(args: argparse.Namespace) -> int:
+    args = command.parse(config=init.CONFIG_HELP)
     file = init.config_path(args)
     is_service = args.systemd == init.UNITS or file.absolute().parent == SERVICE_FOLDER
     state_dir = str(SERVICE_STATE) if is_service else f"{file.stem}-state"
@@ -48,12 +45,8 @@ def run(args: argparse.Namespace) -> int:
         texts = {path: "".join(lines()) for path, lines in lists.items()} | init.with_units(file, text, args.systemd)
         init.refuse_existing([*texts, folder / store_file.FILE], args.force)
         # The store comes first, as a running server refuses it.
-
-        edit_stopped(
-            config.model_copy(update={"state_dir": folder.absolute()}),
-            lambda _: stored,
-            f"imported from {taken.program}",
-        )
+        stopped = config.model_copy(update={"state_dir": folder.absolute()})
+        edit_stopped(stopped, lambda _: stored, f"imported from {taken.program}")
         for entry in stored.lists:
             if entry.enabled and entry.url in taken.copies:
                 _write_copy(ListSource(entry.kind, entry.url), folder, taken.copies[entry.url]())
@@ -61,14 +54,12 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{error.filename or folder}: {error.strerror}") from None
     init.write_files(texts)
     for line in _report(taken, stored):
-        text = "".join(each if each.isprintable() else "?" for each in line)
-        print(text.encode(encoding := sys.stdout.encoding, "replace").decode(encoding))
-    print(*init.how_to_start(file, args.systemd, needs_root=taken.port < 1024, has_console=True), sep="\n")
-    return 0
+        print(printable(line).encode(encoding := sys.stdout.encoding, "replace").decode(encoding))
+    init.print_how_to_start(file, args.systemd, needs_root=taken.port < 1024, has_console=True)
 
 
 def _write_copy(source: ListSource, folder: Path, lines: Iterable[str]) -> None:
-    """With it, the list blocks from the first query, and need not wait for a download."""
+    """Stores a list's copy, so that it blocks from the first query and need not wait for a download."""
     refuse_links((copy := source.path(folder)).parent, folder)
     digests_of(copy).unlink(missing_ok=True)
     with replacing(copy, owner=folder.stat().st_uid) as file:
@@ -76,10 +67,8 @@ def _write_copy(source: ListSource, folder: Path, lines: Iterable[str]) -> None:
 
 
 def _report(taken: Takeover, stored: Stored) -> list[str]:
-    counts = (
-        f"{len(stored.of(kind))} {kind[: -1 if len(stored.of(kind)) == 1 else None]}"
-        for kind in ("rules", *CONFIGURING)
-    )
+    sizes = {kind: len(stored.of(kind)) for kind in ("rules", *CONFIGURING)}
+    counts = (f"{size} {kind[:-1] if size == 1 else kind}" for kind, size in sizes.items())
     lines = [f"Took over from {taken.program}: {', '.join(counts).replace('forward', 'forwarded zone')}"]
     if waiting := sum(entry.enabled and entry.url not in taken.copies for entry in stored.lists):
         taken.changed.append(f"{waiting} of the lists had no copy, and will block once the server has downloaded them")

@@ -13,6 +13,7 @@ from pathlib import Path
 import sheetbend
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.files import replacing
+from sheetbend.commands.command import Command
 from sheetbend.config.document import Document
 from sheetbend.config.fields import parse_exact_name
 from sheetbend.config.host_network import FAR_AWAY, RESOLVED_STUBS, name_servers, source_address
@@ -26,6 +27,7 @@ KINDS = {
     "public": "encrypted DNS for anyone on the Internet",
 }
 UNITS = Path("/etc/systemd/system")
+CONFIG_HELP = f"the file to write (default: sheetbend.toml; with --systemd, in {SERVICE_FOLDER})"
 HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 """The folders that ProtectHome and PrivateTmp hide from the service."""
 
@@ -33,17 +35,14 @@ HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 SAMPLE_ADDRESS, SAMPLE_DOMAIN, SAMPLE_FILE = "192.168.1.2", "dns.example.net", "/etc/sheetbend/sheetbend.toml"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def run_init(command: Command) -> None:
+    add = command.add_argument
     add("kind", type=str.lower, choices=KINDS, help="; ".join(f"{kind}: {use}" for kind, use in KINDS.items()))
-    add("--config", type=Path, metavar="FILE", help=f"default: sheetbend.toml; with --systemd, in {SERVICE_FOLDER}")
     add("--systemd", type=Path, nargs="?", const=UNITS, metavar="FOLDER", help=f"also write the units, to {UNITS}")
     add("--address", type=IPv4Address, help="home: this machine's address (default: that of its default route)")
     add("--domain", metavar="NAME", help="public: get a certificate for it from Let's Encrypt, agreeing to its terms")
     add("--force", action="store_true", help="replace files that exist")
-
-
-def run(args: argparse.Namespace) -> int:
+    args = command.parse(config=CONFIG_HELP)
     for flag, kind in ("address", "home"), ("domain", "public"):
         if getattr(args, flag) is not None and args.kind != kind:
             raise ConfigError(f"--{flag} is for `init {kind}`")
@@ -53,10 +52,7 @@ def run(args: argparse.Namespace) -> int:
     write_files(files)
     if args.kind == "public" and args.domain is None:
         print("No client will trust its own certificate: give --domain, or name one in the file.")
-    print(
-        *how_to_start(path, args.systemd, needs_root=args.kind != "laptop", has_console=args.kind == "home"), sep="\n"
-    )
-    return 0
+    print_how_to_start(path, args.systemd, needs_root=args.kind != "laptop", has_console=args.kind == "home")
 
 
 def config_path(args: argparse.Namespace) -> Path:
@@ -130,11 +126,8 @@ def write_files(files: dict[Path, str]) -> None:
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             is_device = path.exists() and not path.is_file()  # such as /dev/stdout
-            with (
-                path.open("wb")
-                if is_device
-                else replacing(path.resolve() if path.is_symlink() else path, 0o644) as file
-            ):
+            target = path.resolve() if path.is_symlink() else path
+            with path.open("wb") if is_device else replacing(target, 0o644) as file:
                 file.write(text.encode("utf-8", "surrogateescape"))
             print(f"Wrote {path}")
     except OSError as error:
@@ -143,15 +136,14 @@ def write_files(files: dict[Path, str]) -> None:
         os.umask(mask)
 
 
-def how_to_start(path: Path, units: Path | None, *, needs_root: bool, has_console: bool) -> list[str]:
-    console = ["Then get the link to its console:", "  sheetbend console"] * has_console
-    if not units:
+def print_how_to_start(path: Path, units: Path | None, *, needs_root: bool, has_console: bool) -> None:
+    if units:
+        for place in map(Path.resolve, (Path(sheetbend.__file__).parent, Path(sys.executable), path)):
+            if any(map(place.is_relative_to, HIDDEN)):
+                print(f"The service cannot see {place}. Install under /opt, with the system's Python, and use /etc.")
+        print("Start it, as root:\n  useradd --system sheetbend\n  systemctl enable --now sheetbend")
+    else:
         root = " (its ports need root, or --systemd)" * needs_root
-        return [f"Start it{root}:", f"  sheetbend serve --config {shlex.quote(str(path))}", *console]
-    lines = []
-    needed = (Path(sheetbend.__file__).parent, Path(sys.executable), path)
-    for place in (place.resolve() for place in needed):
-        if any(map(place.is_relative_to, HIDDEN)):
-            lines.append(f"The service cannot see {place}. Install under /opt, with the system's Python, and use /etc.")
-    lines += ["Start it, as root:", "  useradd --system sheetbend", "  systemctl enable --now sheetbend"]
-    return lines + console
+        print(f"Start it{root}:\n  sheetbend serve --config {shlex.quote(str(path))}")
+    if has_console:
+        print("Then get the link to its console:\n  sheetbend console")

@@ -2,9 +2,9 @@
 
 import argparse
 import asyncio
-import json
 import math
 import time
+from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from dns.rdatatype import RdataType
 from resolver.wire.records import AD, CD, RD, make_key
 from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
-from sheetbend.commands.query_report import as_json, as_text
+from sheetbend.commands.command import Command, print_result
+from sheetbend.commands.query_report import describe_reply, reply_lines
 from sheetbend.config.fields import parse_name, parse_url
 from sheetbend.doctor.asking import ask_server, trust_for
 from transports.client.trust import expected_name
@@ -26,10 +27,10 @@ from transports.client.trust import expected_name
 DEFAULT_SERVER = "udp://127.0.0.1:8053"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a domain name, or an IP address to look up in reverse")
-    parser.add_argument("rdtype", metavar="TYPE", nargs="?", help="a record type (default: A, or PTR for an address)")
-    source = parser.add_mutually_exclusive_group()
+def run_query(command: Command) -> int:
+    command.add_argument("name", metavar="NAME", help="a domain name, or an IP address to look up in reverse")
+    command.add_argument("rdtype", metavar="TYPE", nargs="?", help="a record type (default: A, or PTR for an address)")
+    source = command.add_mutually_exclusive_group()
     source.add_argument(
         "--server",
         metavar="URL",
@@ -37,18 +38,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="udp://, tcp://, tls://, https://, http://, quic:// or h3://, then host[:port] (default: %(default)s)",
     )
     source.add_argument("--trace", action="store_true", help="resolve from the root here, and show every step")
-    parser.add_argument("--config", metavar="FILE", type=Path, help="the configuration that --trace follows")
-    parser.add_argument("--ca-file", metavar="FILE", type=Path, help="trust these certificates, not the system's")
-    parser.add_argument("--dnssec", action="store_true", help="ask for signatures too (the DO bit)")
-    parser.add_argument("--cd", action="store_true", help="ask the server not to validate (the CD bit)")
-    parser.add_argument(
+    command.add_argument("--ca-file", metavar="FILE", type=Path, help="trust these certificates, not the system's")
+    command.add_argument("--dnssec", action="store_true", help="ask for signatures too (the DO bit)")
+    command.add_argument("--cd", action="store_true", help="ask the server not to validate (the CD bit)")
+    command.add_argument(
         "--timeout", metavar="SECONDS", type=_seconds, default=6, help="how long to wait (default: %(default)s)"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.epilog = "The exit status is 0 if a reply came, whatever its response code."
-
-
-def run(args: argparse.Namespace) -> int:
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.epilog = "The exit status is 0 if a reply came, whatever its response code."
+    args = command.parse(config="the configuration that --trace follows")
     try:
         name, rdtype = _question(args.name, args.rdtype)
         server = parse_url(args.server)
@@ -73,10 +71,8 @@ def run(args: argparse.Namespace) -> int:
         reply = dns.message.from_wire(wire, keyring=False, ignore_trailing=True)
     except dns.exception.DNSException as error:
         raise UserError(f"the reply from {server} is malformed: {error}") from None
-    if args.json:
-        print(json.dumps(as_json(reply, server, elapsed, len(wire)), indent=2))
-    else:
-        print(as_text(reply, server, elapsed, len(wire)))
+    report = describe_reply(reply, server, elapsed, len(wire))
+    print_result(args.json, report, reply_lines(report, reply))
     return 0
 
 
@@ -87,16 +83,13 @@ def _question(name: str, rdtype: str | None) -> tuple[dns.name.Name, RdataType]:
     except (ValueError, dns.exception.DNSException):
         owner, usual = parse_name(name), "A"
     try:
-        kind = dns.rdatatype.from_text(rdtype or usual)
+        return owner, dns.rdatatype.from_text(rdtype or usual)
     except (ValueError, dns.exception.DNSException):
         raise ValueError(f"{rdtype!r} is not a record type, such as A, AAAA, MX, TXT or TYPE65") from None
-    return owner, kind
 
 
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < (seconds := float(text)) < math.inf:
             return seconds
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")

@@ -3,10 +3,11 @@
 import argparse
 import json
 import time
+from pathlib import Path
 from typing import Any
 
-from sheetbend.commands.blocking import print_reply
-from sheetbend.control.control_socket import add_config_flag, call
+from sheetbend.commands.command import SERVERS_FILE, Command, print_reply, print_result
+from sheetbend.control.control_socket import call
 
 KINDS = ("devices", "groups", "lists", "names", "forwards")
 ACTIONS = {
@@ -19,9 +20,9 @@ ACTIONS = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "For example: sheetbend settings add devices name=tablet mac=02:00:00:00:00:30 group=kids"
-    actions = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
+def run_settings(command: Command) -> None:
+    command.epilog = "For example: sheetbend settings add devices name=tablet mac=02:00:00:00:00:30 group=kids"
+    actions = command.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
     for name, summary in ACTIONS.items():
         action = actions.add_parser(name, help=summary)
         if name == "revert":
@@ -37,19 +38,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
             )
         if name in ("show", "changes"):
             action.add_argument("--json", action="store_true", help="print them as JSON")
-        add_config_flag(action)
-
-
-def run(args: argparse.Namespace) -> int:
+        action.add_argument("--config", type=Path, metavar="FILE", help=SERVERS_FILE)
+    args = command.parse(config="")
     arguments = [vars(args)[key] for key in ("kind", "key", "number") if key in args]
     reply = call(args.config, args.action, *arguments, *[dict(args.fields)] if "fields" in args else [])
-    if "json" not in args:
-        print_reply(reply)
-    elif args.json:
-        print(json.dumps(reply, indent=2))
+    if "json" in args:
+        print_result(args.json, reply, map(_entry if args.action == "show" else _change, reply), "there are none")
     else:
-        print("\n".join(map(_entry if args.action == "show" else _change, reply)) or "there are none")
-    return 0
+        print_reply(reply)
 
 
 def _field(text: str) -> tuple[str, str | None]:

@@ -1,6 +1,5 @@
 """`sheetbend setup CLIENT`. The settings go to standard output, and what to do with them to standard error."""
 
-import argparse
 import sys
 from contextlib import suppress
 from ipaddress import ip_address
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.commands.command import Command
 from sheetbend.config import store_file
 from sheetbend.config.clients import ClientConfig
 from sheetbend.config.load import load
@@ -27,19 +27,16 @@ OTHER_NAMES = {"resolved": "systemd-resolved", "chromium": "chrome"} | dict.from
 )
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("client", type=_client, choices=RECIPES, metavar="CLIENT", help=", ".join(RECIPES))
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file")
-    parser.add_argument(
+def run_setup(command: Command) -> None:
+    command.add_argument("client", type=_client, choices=RECIPES, metavar="CLIENT", help=", ".join(RECIPES))
+    command.add_argument(
         "--domain", action="append", default=[], metavar="NAME", help="as given to `serve`, if that is not running"
     )
-    parser.add_argument("--name", help="serve the device from any address, as this one of [[clients]]; made if new")
-    parser.add_argument("--address", type=ip_address, help="the address at which the client reaches the server")
-    parser.add_argument("--group", metavar="NAME", help="put the client in this group")
-    parser.add_argument("--ca-file", type=Path, metavar="FILE", help="the private CA that issued the certificate")
-
-
-def run(args: argparse.Namespace) -> int:
+    command.add_argument("--name", help="serve the device from any address, as this one of [[clients]]; made if new")
+    command.add_argument("--address", type=ip_address, help="the address at which the client reaches the server")
+    command.add_argument("--group", metavar="NAME", help="put the client in this group")
+    command.add_argument("--ca-file", type=Path, metavar="FILE", help="the private CA that issued the certificate")
+    args = command.parse(config="the server's configuration file")
     config = load(args.config, domains=args.domain) if args.config else _running_config(args.domain)
     groups = [group.name for group in config.local.groups if config.is_open(group) or args.name is not None]
     if args.group is not None and args.group not in groups:
@@ -56,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
     print(settings, end="", flush=True)
     for note in target.notes:
         print(f"# {note}", file=sys.stderr)
-    return 0
 
 
 def _running_config(domains: list[str]) -> Config:

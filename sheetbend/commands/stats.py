@@ -1,25 +1,20 @@
 """`sheetbend stats`."""
 
-import argparse
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from sheetbend.control.control_socket import add_config_flag, call
+from sheetbend.commands.command import Command, print_result
+from sheetbend.control.control_socket import call
 
 TIMES = {"certificate_expiry_timestamp_seconds": "certificate_expiry", "start_time_seconds": "start_time"}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_config_flag(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-
-
-def run(args: argparse.Namespace) -> int:
+def run_stats(command: Command) -> None:
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    args = command.parse()
     stats = call(args.config, "stats")
-    print(json.dumps(stats, indent=2) if args.json else "\n".join(f"{k:<30} {v}" for k, v in _rows(stats)))
-    return 0
+    print_result(args.json, stats, (f"{name:<30} {value}" for name, value in _rows(stats)))
 
 
 def _rows(stats: dict[str, Any]) -> Iterator[tuple[str, object]]:

@@ -1,16 +1,15 @@
 """`sheetbend query NAME --trace`: prints each step of a resolution, and where the wait went."""
 
 import asyncio
-import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import dns.name
-import dns.rcode
-import dns.rdatatype
 from dns.rdatatype import RdataType
 
 from resolver.wire.records import make_key
+from sheetbend.commands.command import print_result, printable
 from sheetbend.config.host_network import HostNetwork
 from sheetbend.config.load import load
 from sheetbend.node.trace import Line, run_traced
@@ -26,20 +25,17 @@ def run_trace(name: dns.name.Name, rdtype: RdataType, config_path: Path | None, 
     report = asyncio.run(run_traced(config, make_key(name.to_digestable(), rdtype)))
     if any(error["text"].startswith("no server for . ") for error in report["extended_errors"]):
         logging.getLogger(__name__).warning(NO_ROOT)
-    if as_json:
-        print(json.dumps({"name": name.to_text(), "type": RdataType.to_text(rdtype), **report}, indent=2))
-    else:
-        _print(report)
+    print_result(as_json, {"name": name.to_text(), "type": RdataType.to_text(rdtype), **report}, _lines(report))
     return int(report["rcode"] == "SERVFAIL")
 
 
-def _print(outcome: Line) -> None:
-    print(*describe_steps(outcome), sep="\n")
+def _lines(outcome: Line) -> Iterator[str]:
+    yield from describe_steps(outcome)
     trust = "" if outcome["rcode"] == "SERVFAIL" else ", secure" if outcome["secure"] else ", not validated"
-    print(f"\n;; status: {outcome['rcode']}{trust}")
-    print(f";; wait: {describe_wait(outcome)}")
+    yield f"\n;; status: {outcome['rcode']}{trust}"
+    yield f";; wait: {describe_wait(outcome)}"
     for error in outcome["extended_errors"]:
-        print(";; EDE: {code} ({name}): {text}".format(**error))
+        yield printable(";; EDE: {code} ({name}): {text}".format(**error))
     for record in outcome["answer"] + outcome["authority"]:
         if record["type"] != "RRSIG":
-            print("{name}\t{ttl}\tIN\t{type}\t{data}".format(**record))
+            yield "{name}\t{ttl}\tIN\t{type}\t{data}".format(**record)

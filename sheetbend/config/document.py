@@ -50,10 +50,6 @@ class Document:
                     raise ConfigError(f"{file}: include: only the main file can include others")
                 self._merge(self.values, values, "", str(file))
 
-    def add(self, values: dict[str, Any], source: str) -> None:
-        """Merges values in, as those of an included file are."""
-        self._merge(self.values, values, "", source)
-
     def note(self, key: str, source: str) -> None:
         """Records that `source` has replaced the key's value."""
         self.origins = [each for each in self.origins if not _within(each.key, key)]

@@ -11,7 +11,7 @@ import dns.exception
 import dns.name
 from pydantic import (
     AfterValidator,
-    BaseModel,
+    BeforeValidator,
     PlainValidator,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -20,7 +20,7 @@ from pydantic import (
 
 from boundary.networks import Network
 from sheetbend.config.spellings import server_url, zone_names
-from transports.endpoint import Endpoint, is_address, parse_server, shown
+from transports.endpoint import Endpoint, is_address, parse_server, shown, split_url
 
 NETWORK_WORDS = dict.fromkeys(("*", "any", "all"), '"0.0.0.0/0" and "::/0"') | {"localhost": '"127.0.0.0/8" and "::1"'}
 
@@ -69,7 +69,7 @@ def parse_exact_name(value: object) -> dns.name.Name:
     raise ValueError(f"{shown(typed)!r} is not a domain name; {advice}")
 
 
-def each_zone(tables: Any, validate: ValidatorFunctionWrapHandler) -> tuple[BaseModel, ...]:
+def each_zone(tables: Any, validate: ValidatorFunctionWrapHandler) -> tuple[Any, ...]:
     """Copies a table whose `zone` stands for several, once for each."""
     return tuple(
         table.model_copy(update={"zone": zone})
@@ -84,6 +84,16 @@ def _all_zones(values: Any, validate: ValidatorFunctionWrapHandler) -> tuple[dns
 
 def parse_url(value: object) -> Endpoint:
     return parse_server(server_url(text(value)))
+
+
+def https_url(typed: str, form: str = "a URL of the form https://host/path") -> str:
+    """Checks a URL that we download from. `form` is what the message asks for if it is wrong."""
+    url = split_url(typed.strip())
+    if url.username is not None:
+        raise ValueError("a user name or a password cannot be sent; leave it out")
+    if url.scheme != "https" or not url.hostname or url.port == 0:
+        raise ValueError(f"must be {form}")
+    return url.geturl()
 
 
 def parse_network(value: object) -> Network:
@@ -105,7 +115,7 @@ def host_of(typed: str) -> str:
     return typed
 
 
-def _from_folder(path: Path, info: ValidationInfo) -> Path:
+def from_folder(path: Path, info: ValidationInfo) -> Path:
     """Makes a path absolute, from the configuration file's folder. Links stay unresolved, as they may be swapped."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     if re.match(r"[a-z]+:/", str(path)):
@@ -118,7 +128,9 @@ def _from_folder(path: Path, info: ValidationInfo) -> Path:
         raise ValueError(f"{path.parts[0]} is not the home directory of any user") from None
 
 
-ConfigPath = Annotated[Path, AfterValidator(_from_folder)]
+ConfigPath = Annotated[Path, AfterValidator(from_folder)]
+ANY_CASE = BeforeValidator(lambda value: text(value).strip().lower())
+"""Lets a key that takes one of a few words have it in any letter case."""
 DomainName = Annotated[dns.name.Name, PlainValidator(parse_exact_name)]
 Zone = Annotated[dns.name.Name, PlainValidator(lambda value: parse_zones(value)[0])]
 """The `zone` key of a table. If it stands for several zones, `each_zone` copies the table for the others."""

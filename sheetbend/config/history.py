@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, ServerUrl, text
+from sheetbend.config.fields import ANY_CASE, ConfigPath, ServerUrl
 from transports.endpoint import Endpoint
 
 
@@ -29,7 +29,7 @@ class HistoryConfig(Settings):
         description="The most bytes on disk; beyond them, the oldest rows are removed.",
     )
     rate: int = Field(default=20000, ge=1, description="The most rows a second from each worker; more are dropped.")
-    addresses: Annotated[Literal["full", "short", "none"], BeforeValidator(lambda value: text(value).lower())] = Field(
+    addresses: Annotated[Literal["full", "short", "none"], ANY_CASE] = Field(
         default="full", description="What is kept of a client's address: `full`, `short` (/24 or /48) or `none`."
     )
     skip: tuple[str, ...] = Field(default=(), description="Names, addresses or networks of clients to leave out.")

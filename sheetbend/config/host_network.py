@@ -15,8 +15,9 @@ import dns.name
 from boundary.exchange import Cause
 from boundary.networks import SHARED, Network, client_key, is_public, within
 from sheetbend.base.errors import ConfigError
+from sheetbend.base.neighbours import neighbour_table
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
-from sheetbend.config.routers import default_routers, hardware_addresses
+from sheetbend.config.routers import default_routers
 from sheetbend.config.schema import Config
 from transports.client.sockets import connected_socket, from_error
 from transports.endpoint import Endpoint
@@ -69,13 +70,9 @@ class HostNetwork:
         return config.model_copy(update={**changes, "forward": tuple(map(self._followed, forward))})
 
     def _followed(self, table: ForwardZone) -> ForwardZone:
-        """Replaces the upstream `system` by the network's resolvers.
-
-        If there are none, it stays, and counts as down.
-        """
-        servers = [
-            self.resolvers if each == SYSTEM_RESOLVER and self.resolvers else (each,) for each in table.upstreams
-        ]
+        """Replaces the upstream `system` by the network's resolvers. With none, it stays and counts as down."""
+        system = self.resolvers or (SYSTEM_RESOLVER,)
+        servers = [system if each == SYSTEM_RESOLVER else (each,) for each in table.upstreams]
         return table.model_copy(update={"upstreams": sum(servers, ())})
 
 
@@ -91,9 +88,10 @@ def _marks_of(resolvers: Sequence[Endpoint]) -> tuple[str, ...]:
     """Tells apart networks whose routers have the same address: by our address there, and by the routers' hardware."""
     if not resolvers:
         return ()
-    hosts, hardware = [each.host for each in resolvers], hardware_addresses()
+    hosts, hardware = [each.host for each in resolvers], neighbour_table()
     sources = (client_key(source, ()) for source in map(source_address, hosts) if source)
-    return (*sources, *(hardware.get(host, "") for host in (*hosts, *default_routers())))
+    # An IPv6 router that we seldom use comes and goes in the table, while the network stays the same.
+    return (*sources, *(hardware.get(host, "") for host in (*hosts, *default_routers()) if ":" not in host))
 
 
 def _allowed(config: Config) -> tuple[Network, ...]:

@@ -52,23 +52,13 @@ def _conditions(config: Config) -> Iterator[tuple[str, BaseModel, str, bool, str
     yield "cache", cache, "stale_wait", not cache.serve_stale, "cache.serve_stale is 0"
     yield "local", local, "dns64_prefix", not local.dns64, "local.dns64 is off"
     yield "local", local, "rebinding_exceptions", not local.rebinding_protection, "local.rebinding_protection is off"
-    no_url, downloading = not any(isinstance(each, str) for each in _lists(config)), "download_timeout download_bytes"
-    yield (
-        "local",
-        local,
-        f"refresh download_ca_file {downloading}",
-        no_url,
-        "no list is a URL; files are read at a reload",
-    )
+    no_url = not any(isinstance(each, str) for each in _lists(config))
+    downloading = "refresh download_ca_file download_timeout download_bytes"
+    yield "local", local, downloading, no_url, "no list is a URL; files are read at a reload"
     yield "admin", config.admin, "hosts", not config.admin.listen, "admin.listen is not set"
     plain = not any(listener.encrypted for listener in filter(None, (*config.listen, config.admin.listen)))
-    yield (
-        "tls",
-        config.tls,
-        "cert names acme certificates ticket_secret_file",
-        plain,
-        "no listener is encrypted; DNS over TLS is tls://ADDRESS",
-    )
+    certifying = "cert names acme certificates ticket_secret_file"
+    yield "tls", config.tls, certifying, plain, "no listener is encrypted; DNS over TLS is tls://ADDRESS"
     no_http = not schemes & {"http", "https", "h3"}
     yield "proxy", config.proxy, "headers_from", no_http, "no listener speaks HTTP"
     yield "limits", config.limits, "http_header_bytes", no_http, "no listener speaks HTTP"

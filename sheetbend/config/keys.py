@@ -1,5 +1,6 @@
-"""Lists the keys of the schema, as they are written in the file."""
+"""Lists the keys of the schema and of a configuration, as they are written in the file."""
 
+from collections.abc import Iterator
 from typing import get_args, get_origin
 
 from pydantic import BaseModel
@@ -27,3 +28,15 @@ def all_keys(table: type[BaseModel]) -> list[str]:
         inner = table_in(field)
         found += [key, *(f"{key}.{each}" for each in (all_keys(inner) if inner else ()))]
     return found
+
+
+def leaves(value: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """Yields each single value in a configuration or a parsed file, with its key, such as `clients[2].cert`."""
+    if isinstance(value, BaseModel | dict):
+        for name, inner in dict(value).items():
+            yield from leaves(inner, f"{key}.{name}" if key else name)
+    elif isinstance(value, tuple | list):
+        for place, item in enumerate(value, 1):
+            yield from leaves(item, f"{key}[{place}]")
+    else:
+        yield key, value

@@ -1,17 +1,18 @@
 """Builds a `Config` from the files, the environment and the flags, or says in one message what is wrong."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import dns.name
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from sheetbend.base.errors import ConfigError
 from sheetbend.config import store_file
 from sheetbend.config.advice import cause_of, place_of
 from sheetbend.config.document import Document, located
+from sheetbend.config.keys import leaves
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir
@@ -70,9 +71,7 @@ def parse(document: Document, *, may_not_listen: bool = False) -> Config:
     context = {"may_not_listen": may_not_listen, "folder": document.folder}
     try:
         config = Config.model_validate(document.values, context=context)
-        faults = [
-            f"{key}: must be a number, not true or false" for key in _truths_as_numbers(document.values, config, "")
-        ]
+        faults = [f"{key}: must be a number, not true or false" for key in _truths_as_numbers(document, config)]
     except ValidationError as error:
         fault = min(error.errors(), key=lambda each: each["type"] == "missing")  # a misspelt key says more
         faults = [": ".join(filter(None, (place_of(fault), cause_of(fault))))]
@@ -83,14 +82,10 @@ def parse(document: Document, *, may_not_listen: bool = False) -> Config:
     return config
 
 
-def _truths_as_numbers(document: dict[str, Any], table: BaseModel, prefix: str) -> Iterator[str]:
-    """Yields the numeric keys that were given true or false. pydantic would read `serve_stale = true` as 1 s."""
-    for name, value in table:
-        written = document.get(name)
-        if isinstance(written, bool) and not isinstance(value, bool):
-            yield prefix + name
-        elif isinstance(written, dict) and isinstance(value, BaseModel):
-            yield from _truths_as_numbers(written, value, f"{prefix}{name}.")
+def _truths_as_numbers(document: Document, config: Config) -> list[str]:
+    """Returns the numeric keys that were given true or false. pydantic would read `serve_stale = true` as 1 s."""
+    truths = {key for key, written in leaves(document.values) if isinstance(written, bool)}
+    return [key for key, value in leaves(config) if key in truths and not isinstance(value, bool)]
 
 
 def _certify(values: dict[str, Any], names: Sequence[str]) -> None:

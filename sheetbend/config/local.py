@@ -6,10 +6,19 @@ from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import SplitResult, quote, unquote
 
-from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, DomainName, Networks, Zones, parse_exact_name, text
+from sheetbend.config.fields import (
+    ConfigPath,
+    DomainName,
+    Networks,
+    Zones,
+    from_folder,
+    https_url,
+    parse_exact_name,
+    text,
+)
 from sheetbend.config.spellings import record_advice
 from sheetbend.config.zone_file import read_record
 from transports.endpoint import split_url
@@ -21,40 +30,27 @@ Source = Path | str
 def _source(value: object, info: ValidationInfo) -> Source:
     place = str(value) if isinstance(value, Path) else text(value).strip()
     if "://" not in place:
-        return _path(place, info)
-    url = split_url(place)
-    if url.username is not None:
-        raise ValueError("a user name or a password cannot be sent; leave it out")
-    may_transfer = info.field_name in ("rpz", "trusted_lists")
-    if url.hostname and url.port != 0:
-        if url.scheme == "https":
-            return url.geturl()
-        if url.scheme in ("axfr", "ixfr") and may_transfer and url.path.strip("/"):
-            return _transfer(url, info)
+        return from_folder(Path(place), info)
+    url, may_transfer = split_url(place), info.field_name in ("rpz", "trusted_lists")
+    is_whole = url.hostname and url.port != 0 and url.path.strip("/") and url.username is None
+    if url.scheme in ("axfr", "ixfr") and may_transfer and is_whole:
+        return _transfer(url, info)
     transfer = " or axfr://host/zone?key=FILE" * may_transfer
-    raise ValueError(f"must be a file, or a URL of the form https://host/path{transfer}")
+    return https_url(place, f"a file, or a URL of the form https://host/path{transfer}")
 
 
 def list_url(text: str) -> str:
     """Checks the URL of a list for the settings store."""
-    url = split_url(text)
-    if url.scheme != "https" or not url.hostname or url.port == 0 or " " in text:
-        raise ValueError("must be a URL of the form https://host/path; files and zone transfers belong in the file")
-    if url.username is not None:
-        raise ValueError("a user name or a password cannot be sent; leave it out")
-    return url.geturl()
+    if " " in text:
+        raise ValueError("a URL cannot hold a space")
+    return https_url(text, "a URL of the form https://host/path; files and zone transfers belong in the file")
 
 
 def _transfer(url: SplitResult, info: ValidationInfo) -> str:
     if url.query and not url.query.startswith("key="):
         raise ValueError("a zone transfer takes only ?key=FILE, for its TSIG key")
-    key = f"?key={quote(str(_path(unquote(url.query[4:]), info)))}" if url.query else ""
+    key = f"?key={quote(str(from_folder(Path(unquote(url.query[4:])), info)))}" if url.query else ""
     return f"axfr://{url.netloc}/{parse_exact_name(url.path.strip('/'))}{key}"
-
-
-def _path(place: str, info: ValidationInfo) -> Path:
-    path: Path = TypeAdapter(ConfigPath).validate_python(place, context=info.context)
-    return path
 
 
 def _translation_prefix(value: object) -> IPv6Network:

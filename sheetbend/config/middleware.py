@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import dns.name
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo
+from pydantic import Field, PlainValidator, ValidationInfo
 
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath, Zones, text
+from sheetbend.config.fields import Zones, from_folder, text
 
 
 class FunctionPlace(NamedTuple):
@@ -26,7 +26,7 @@ class FunctionPlace(NamedTuple):
 def _target(value: object, info: ValidationInfo) -> FunctionPlace:
     module, _, function = (part.strip() for part in text(value).rpartition(":"))
     is_file = module.lower().endswith(".py")
-    path: Path = TypeAdapter(ConfigPath).validate_python(module if is_file else ".", context=info.context)
+    path = from_folder(Path(module if is_file else "."), info)
     if function.isidentifier() and is_file:
         return FunctionPlace(path, function, path.parent)
     if function.isidentifier() and all(part.isidentifier() for part in module.split(".")):

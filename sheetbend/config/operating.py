@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from boundary.settings import Settings
 from resolver.settings import CacheSettings
-from sheetbend.config.fields import ConfigPath, parse_name
+from sheetbend.config.fields import ANY_CASE, ConfigPath, parse_name
 from sheetbend.config.spellings import listener_url
 from transports.endpoint import DOH_PATH, Endpoint, parse_listener, shown, split_url
 
@@ -81,22 +81,17 @@ class AdminConfig(Settings):
 
 
 class LogConfig(Settings):
-    level: Literal["debug", "info", "warning", "error"] = Field(
+    level: Annotated[Literal["debug", "info", "warning", "error"], ANY_CASE] = Field(
         default="info", description="The lowest level that is logged: `debug`, `info`, `warning` or `error`."
     )
-    format: Literal["text", "json"] = Field(default="text", description="`text` for people, or `json` lines.")
+    format: Annotated[Literal["text", "json"], ANY_CASE] = Field(
+        default="text", description="`text` for people, or `json` lines."
+    )
     queries: bool = Field(default=False, description="Logs each query with its client, name and rcode.")
     dnstap_file: ConfigPath | None = Field(
         default=None, description="A file to which each query and answer is written as dnstap."
     )
     dnstap_socket: ConfigPath | None = Field(default=None, description="The Unix socket of a dnstap collector.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _any_case(cls, table: object) -> object:
-        if not isinstance(table, dict):
-            return table
-        return table | {key: table[key].lower() for key in ("level", "format") if isinstance(table.get(key), str)}
 
     @model_validator(mode="after")
     def _one_tap(self) -> Self:

@@ -1,4 +1,4 @@
-"""This machine's routers and neighbours, from Linux's tables. Other systems give none."""
+"""This machine's routers, from Linux's tables. Other systems give none."""
 
 import sys
 from ipaddress import ip_address
@@ -10,11 +10,6 @@ def default_routers() -> list[str]:
     ipv4 = (int(row[2], 16).to_bytes(4, sys.byteorder) for row in _table("route") if row[7] == "00000000")
     ipv6 = (bytes.fromhex(row[4]) for row in _table("ipv6_route") if row[1] == "00")
     return sorted({str(ip_address(packed)) for packed in (*ipv4, *ipv6) if any(packed)})
-
-
-def hardware_addresses() -> dict[str, str]:
-    """Returns the MAC address of each IPv4 neighbour that has answered us."""
-    return {row[0]: row[3] for row in _table("arp") if row[2] in ("0x2", "0x6")}
 
 
 def _table(name: str) -> list[list[str]]:

@@ -42,12 +42,8 @@ PUBLIC_LISTEN = tuple(
     parse_listener(f"{scheme}://{host}")[0] for scheme in ("tls", "quic", "https", "h3") for host in ("0.0.0.0", "[::]")
 )
 """The default listeners with `[tls.acme]`. They are public, since the certificate authority has to reach us."""
-PRIVATE_DOMAINS = tuple(
-    map(
-        dns.name.from_text,
-        ("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain", "private"),
-    )
-)
+_PRIVATE = ("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain", "private")
+PRIVATE_DOMAINS = tuple(map(dns.name.from_text, _PRIVATE))
 """Networks use these for names of their own, and the public DNS has nothing in them (RFC 6762 appendix G)."""
 
 
@@ -102,10 +98,9 @@ _Route = TypeVar("_Route", bound=ForwardZone | StubZone)
 
 def unvalidated_if_private(table: _Route) -> _Route:
     """Turns validation off for a zone such as `lan`, unless the user has set `dnssec` for it."""
-    is_unset = "dnssec" not in table.model_fields_set
-    return (
-        cast(_Route, table.model_copy(update={"dnssec": False})) if is_unset and is_private_name(table.zone) else table
-    )
+    if "dnssec" in table.model_fields_set or not is_private_name(table.zone):
+        return table
+    return cast(_Route, table.model_copy(update={"dnssec": False}))
 
 
 class Limits(TransportLimits, CoreLimits, SessionLimits):

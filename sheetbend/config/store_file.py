@@ -58,7 +58,7 @@ def latest(state_dir: Path, name: str = FILE) -> Path:
 
 def take_over(state_dir: Path, config_file: Path | None) -> Stored:
     """Reads the store for the owner of the state directory. It sets damaged files aside, and migrates old ones."""
-    stored = _read(state_dir, config_file, _load)
+    stored = _read(state_dir, config_file, durable.load_or_set_aside)
     old_files = [path for name in (OLD_RULES, OLD_CLIENTS) if os.path.lexists(path := state_dir / name)]
     if old_files and not save(state_dir, stored):
         for path in old_files:
@@ -92,11 +92,3 @@ def _peek(path: Path, parser: Callable[[bytes], Stored]) -> Stored | None:
     with suppress(OSError, ValueError, TypeError, RecursionError):
         return parser(path.read_bytes())
     return None
-
-
-def _load(path: Path, parser: Callable[[bytes], Stored]) -> Stored | None:
-    try:
-        return durable.load(path, parser)
-    except OSError as error:  # DNS matters more than these settings
-        durable.set_aside(path, str(error.strerror))
-        return None

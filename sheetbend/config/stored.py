@@ -103,11 +103,12 @@ class StoredEntry(Settings):
     """What all kinds of entry in the store have in common."""
 
     NOUN: ClassVar[str]
+    KEY: ClassVar[str] = "name"
 
     @property
     def key(self) -> str:
-        """The text that tells this entry from the others of its kind."""
-        raise NotImplementedError
+        """The text that tells this entry from the others of its kind. Most kinds have it in the field `KEY`."""
+        return str(getattr(self, self.KEY))
 
     @property
     def title(self) -> str:
@@ -186,17 +187,13 @@ class OwnRule(StoredEntry):
 
 
 class Pause(StoredEntry):
-    NOUN = "pause"
+    NOUN, KEY = "pause", "group"
 
     group: Line = EVERYONE
     began: Moment
     ends: Moment
     resumed: tuple[Line, ...] = ()
     """The groups that a pause for everyone leaves out."""
-
-    @property
-    def key(self) -> str:
-        return self.group
 
     @property
     def title(self) -> str:
@@ -229,10 +226,6 @@ class Device(StoredEntry):
             raise ValueError("give it an id, an address or a MAC address to be known by")
         return self
 
-    @property
-    def key(self) -> str:
-        return self.name
-
 
 class Group(StoredEntry):
     """A stored group, which becomes one of `[[local.groups]]`."""
@@ -245,10 +238,6 @@ class Group(StoredEntry):
     inherit: bool = True
     by_path: bool | None = None
 
-    @property
-    def key(self) -> str:
-        return self.name
-
 
 def _groups(value: object) -> object:
     """Splits a text of group names at its commas. An empty name is kept, as it stands for the common lists."""
@@ -256,17 +245,13 @@ def _groups(value: object) -> object:
 
 
 class ListEntry(StoredEntry):
-    NOUN = "list"
+    NOUN, KEY = "list", "url"
 
     url: Annotated[Line, AfterValidator(list_url)]
     name: Annotated[Line, Field(max_length=100)] = ""
     kind: Literal["blocklist", "allowlist", "rpz"] = "blocklist"
     groups: Annotated[Several[Line], BeforeValidator(_groups)] = (EVERYONE,)
     enabled: bool = True
-
-    @property
-    def key(self) -> str:
-        return self.url
 
     @property
     def title(self) -> str:
@@ -329,7 +314,7 @@ def _upstream(text: str) -> str:
 class Forward(StoredEntry):
     """A stored forward zone, which becomes one of `[[forward]]`."""
 
-    NOUN = "forward zone"
+    NOUN, KEY = "forward zone", "zone"
 
     zone: Annotated[Line, AfterValidator(_zone)] = "."
     upstreams: Several[Annotated[Line, AfterValidator(_upstream)]]
@@ -341,10 +326,6 @@ class Forward(StoredEntry):
     def _is_usable(self) -> Self:
         self.tables()
         return self
-
-    @property
-    def key(self) -> str:
-        return self.zone
 
     @property
     def title(self) -> str:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
-from sheetbend.config.fields import ConfigPath
+from sheetbend.config.fields import ANY_CASE, ConfigPath, https_url
 from sheetbend.config.operating import HostName, parse_host
-from transports.endpoint import is_address, split_url
+from transports.endpoint import is_address
 
 LETS_ENCRYPT = "https://acme-v02.api.letsencrypt.org/directory"
 
@@ -23,17 +23,6 @@ def _certified_name(text: str) -> str:
     return wildcard + name
 
 
-def _directory(text: str) -> str:
-    url = split_url(text.strip())
-    if url.scheme != "https" or not url.hostname or url.port == 0 or url.username is not None:
-        raise ValueError("must be a URL of the form https://host/path")
-    return url.geturl()
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
 class AcmeConfig(Settings):
     names: tuple[Annotated[str, AfterValidator(_certified_name)], ...] = Field(
         max_length=100, description="The host names to certify; a wildcard needs `dns_hook`."
@@ -44,13 +33,13 @@ class AcmeConfig(Settings):
     email: str | None = Field(
         default=None, description="An email address for the account. It is sent only when the account is made."
     )
-    directory: Annotated[str, AfterValidator(_directory)] = Field(
+    directory: Annotated[str, AfterValidator(https_url)] = Field(
         default=LETS_ENCRYPT, description="The URL of the certificate authority's ACME directory."
     )
     ca_file: ConfigPath | None = Field(
         default=None, description="The CA certificates to trust for `directory`, in place of the system's."
     )
-    challenge: Annotated[Challenge, BeforeValidator(_lower)] | None = Field(
+    challenge: Annotated[Challenge, ANY_CASE] | None = Field(
         default=None, description="The only challenge to use: `tls-alpn-01`, `http-01` or `dns-01`."
     )
     dns_hook: ConfigPath | None = Field(default=None, description="The program that sets TXT records for `dns-01`.")

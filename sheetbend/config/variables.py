@@ -77,10 +77,8 @@ def _value(text: str, field: FieldInfo) -> Any:
         if re.match(r"""\[\s*["'{]|["'{]""", text):
             raise ValueError(f"not valid TOML: {str(error).partition(' (at')[0]}") from None
         value = text
-    if not isinstance(value, str | list | dict) and not {int, float, bool} & {
-        field.annotation,
-        *get_args(field.annotation),
-    }:
+    takes_numbers = {int, float, bool} & {field.annotation, *get_args(field.annotation)}
+    if not (takes_numbers or isinstance(value, str | list | dict)):
         value = text  # a name such as 2024
     if is_list(field) and isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()] if value == text else [value]

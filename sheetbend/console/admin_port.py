@@ -63,7 +63,7 @@ class AdminPort:
         ]
 
     async def follow(self) -> None:
-        """The caller holds the control plane's lock."""
+        """Starts, moves or stops the console to match the configuration. The caller holds the control plane's lock."""
         plane, sock = self._plane, self._plane.sockets.admin
         if plane.stopping:
             return

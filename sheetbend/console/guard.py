@@ -1,4 +1,4 @@
-"""Who may ask what. No cookie is used, so a browser never adds the token to another site's request."""
+"""Decides who may ask for what. No cookie is used, so a browser never adds the token to another site's request."""
 
 import secrets
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 PROBES = ("/healthz", "/readyz")
 FOR_MONITORS = (*PROBES, "/metrics", "/stats.json")
-"""They show nothing private, and so stay open to plain HTTP on a port that has TLS."""
+"""These paths show nothing private, and so stay open to plain HTTP on a port that has TLS."""
 HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -60,7 +60,7 @@ class Guard:
         return None
 
     def _is_ours(self, header: str) -> bool:
-        """A web page can point a name of its own at this address (DNS rebinding), but cannot send another Host."""
+        """Checks the Host header. A web page can point its own name at us (DNS rebinding), but cannot hide that."""
         try:
             host = (urlsplit(f"//{header}").hostname or "").removesuffix(".")
             return host in self.hosts or bool(ip_address(host))
@@ -73,7 +73,7 @@ def _is_from_here(scope: Scope) -> bool:
 
 
 def _is_same_origin(headers: Headers, host: str) -> bool:
-    """The browser's own word counts first, since a proxy may have changed Host. It gives that only to secure sites."""
+    """Goes by Sec-Fetch-Site, since a proxy may have changed Host, or by Origin where browsers send no such header."""
     if site := headers.get("sec-fetch-site"):
         return site in ("same-origin", "none")
     return headers.get("origin", f"//{host}").partition("//")[2].lower() == host.lower()

@@ -24,9 +24,9 @@ from sheetbend.control.plane import ControlPlane
 from sheetbend.node.running import RunningConfig
 
 CONNECTIONS = 64
-"""Beyond these the oldest is closed, so that idle ones cannot shut out a health check."""
+"""The most connections. Beyond them the oldest is closed, so that idle ones cannot shut out a health check."""
 CLIENT_SECONDS = 10
-"""For a client to send its request, and again to read the response."""
+"""The time that a client has to send its request, and again to read the response."""
 HEAD_BYTES = 16384
 
 
@@ -58,7 +58,7 @@ class Console:
         return self._guard.token
 
     async def configure(self, sock: socket.socket, admin: AdminConfig) -> None:
-        """It listens on a copy of the socket, which lets it go on answering while the server stops."""
+        """Applies `[admin]`. It listens on a copy of the socket, so that it can answer while the server stops."""
         self._guard.hosts, self._guard.token = {"localhost", *admin.hosts}, read_token(self._plane.config.state_dir)
         self._guard.needs_tls = bool(admin.listen and admin.listen.encrypted)
         if sock is not self._socket:
@@ -92,9 +92,9 @@ class _Connection(H11Protocol):
     """Carries one request. uvicorn itself would wait for that for ever, and refuse the newest of too many."""
 
     others: list["_Connection"]
-    """All that are open, the oldest first."""
+    """All open connections, the oldest first."""
     running: RunningConfig | None
-    """Is set on a port with TLS, and has the certificates and the networks that are served."""
+    """On a port with TLS, this has the certificates and the networks that are served."""
     _has_drained = False
 
     def connection_made(self, transport: Any) -> None:
@@ -127,7 +127,7 @@ class _Connection(H11Protocol):
         return bool(self.cycle)
 
     def _expire(self) -> None:
-        """A download, such as a backup, goes on for as long as the client keeps reading."""
+        """Drops a slow client. A download, such as a backup, goes on for as long as the client keeps reading."""
         if self.cycle and (self._has_drained or not self.cycle.response_started):
             self._has_drained = False
             self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
@@ -136,5 +136,5 @@ class _Connection(H11Protocol):
 
 
 def _is_served(address: str, config: ServerConfig) -> bool:
-    """A console for the LAN must not be open to the Internet on a machine that also has a public address."""
+    """Tells whether a client may use the console, which a public address must not open to the whole Internet."""
     return ip_address(address).is_loopback or (within(address, config.allow) and not within(address, config.deny))

@@ -1,6 +1,5 @@
 """The counts behind the charts. They come from the metrics, so they hold no name and do not need the history."""
 
-import asyncio
 import json
 import time
 from pathlib import Path
@@ -8,14 +7,15 @@ from typing import Any, NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.threads import in_thread
+from sheetbend.base.ticks import next_tick
 from sheetbend.control.health.judgement import ServerHealth
 
 FILE, VERSION = "timeline.json", 1
 SPANS = {"hour": (3600, 30), "day": (86400, 600), "week": (7 * 86400, 3600)}
-"""The length of each, and of its buckets."""
+"""The seconds in each span, and in one of its buckets."""
 SAMPLE_SECONDS, SAVE_SECONDS = 2, 300
 FIELDS = ("seconds", "failing_seconds", "queries", "blocked", "failed", "wait_microseconds")
-"""Of a bucket. The first is how long the server ran in it; there is no bucket for a time in which it did not."""
+"""The values of a bucket. The first is how long the server ran in it. A time in which it did not has none."""
 SHORTEST_GAP = 2
 """A sample that is late by more shows that the server stood still, as on a sleeping laptop."""
 MOST_GAPS = 200
@@ -34,22 +34,18 @@ class Timeline:
         self._path, self._health = state_dir / FILE, health
         self._totals = [0, 0, 0, 0]
         self._sampled_at, self._until = time.monotonic(), time.time()
-        saved = Saved({span: {} for span in SPANS}, [], 0)
-        try:
-            saved = durable.load(self._path, _parse) or saved
-        except OSError as error:
-            durable.set_aside(self._path, str(error.strerror))
+        saved = durable.load_or_set_aside(self._path, _parse) or Saved({span: {} for span in SPANS}, [], 0)
         self._buckets, self._gaps = saved.buckets, saved.gaps
         if 0 < saved.until < self._until:
             self._gaps.append((saved.until, self._until))
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Samples the counts and saves them now and then, until it is cancelled."""
         self._totals = self._read_totals()
         try:
             while True:
                 for _ in range(SAVE_SECONDS // SAMPLE_SECONDS):
-                    await asyncio.sleep(SAMPLE_SECONDS)
+                    await next_tick(SAMPLE_SECONDS)
                     self.sample(time.time())
                 await self.save()
         finally:
@@ -100,9 +96,8 @@ class Timeline:
 def _parse(data: bytes) -> Saved:
     stored = json.loads(data)
     buckets = {span: {int(at): list(map(float, each)) for at, each in stored[span].items()} for span in SPANS}
-    if stored["version"] != VERSION or any(
-        len(each) != len(FIELDS) for span in SPANS for each in buckets[span].values()
-    ):
+    sizes = {len(values) for span in buckets.values() for values in span.values()}
+    if stored["version"] != VERSION or sizes - {len(FIELDS)}:
         raise ValueError(f"it is not of format {VERSION}")
     gaps = [(float(began), float(ended)) for began, ended in stored.get("gaps", ())]
     return Saved(buckets, gaps, float(stored.get("until", 0)))

@@ -10,18 +10,13 @@ FILE = "admin-token"
 
 def read_token(state_dir: Path) -> str:
     """Returns the token, and makes one if there is none. To change it, remove the file and reload."""
-    try:
-        token = durable.load(state_dir / FILE, _parse)
-    except OSError as error:
-        durable.set_aside(state_dir / FILE, str(error.strerror))
-        token = None
-    if not token:
+    if not (token := durable.load_or_set_aside(state_dir / FILE, _parse)):
         durable.save(state_dir / FILE, (token := secrets.token_hex(16)).encode())
     return token
 
 
 def _parse(data: bytes) -> str:
-    """Users may write a token of their own. What is left of one of ours after damage could be guessed."""
+    """Reads a token, which users may write themselves. It refuses the remains of a damaged one, as easy to guess."""
     token = data.decode("utf-8-sig").strip()
     if not (token.isascii() and token.isprintable()) or len(set(token)) == 1:
         raise ValueError("it holds no token")

@@ -9,7 +9,7 @@ from sheetbend.node.explanation import question_of
 from sheetbend.node.trace import run_traced
 
 MOST_TRACES = 32
-"""At once. A resolution is never cancelled, so one that nobody waits for still runs to its deadline."""
+"""The most traces at once. A resolution is never cancelled, so one that nobody waits for runs to its deadline."""
 
 
 class Trying:
@@ -37,7 +37,7 @@ class Trying:
 
 
 def _paragraphs(lines: list[str]) -> list[dict[str, Any]]:
-    """Each line is a term and a text, and an indented one is a detail. The steps are left to the trace."""
+    """Groups the lines of `explain` under their headings. It leaves out the steps, which the trace shows."""
     found: list[dict[str, Any]] = []
     for line in lines:
         term, _, text = line.strip().partition(": ")

@@ -42,7 +42,7 @@ async def probe(plane: ControlPlane) -> list[Row]:
 
 
 async def _probe(zone: dns.name.Name, name: str, exchange: Exchange) -> Row:
-    """A failure is named by its kind alone, since its details may quote what the other side sent."""
+    """Tests one upstream. A failure is named by its kind alone, since its details may quote what that server sent."""
     loop, key = asyncio.get_running_loop(), make_key(zone.to_digestable(), RdataType.NS)
     outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
     began, row = loop.time(), {"zone": str(zone), "upstream": name}

@@ -3,7 +3,6 @@
 Every command imports this, so it leaves out asyncio, which would double the time that a command takes.
 """
 
-import argparse
 import json
 import os
 from contextlib import suppress
@@ -21,10 +20,6 @@ PATIENCE = 300
 
 class NoServerError(UserError):
     pass
-
-
-def add_config_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the server's configuration file, if several run")
 
 
 def call(config: Path | None, command: str, *arguments: object) -> Any:

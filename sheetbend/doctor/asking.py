@@ -3,7 +3,6 @@
 import asyncio
 import socket
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 
 from boundary.exchange import Cause, Exchange, Failure, Outcome
@@ -16,7 +15,7 @@ from sheetbend.config.state_dir import own_ca_file
 from transports.client.addresses import NamedExchange
 from transports.client.schemes import exchanges_with
 from transports.client.trust import CertificateTrust
-from transports.endpoint import Endpoint
+from transports.endpoint import Endpoint, is_loopback
 
 RETRANSMIT = 1.5
 RECONNECTIONS = 2
@@ -26,8 +25,7 @@ def trust_for(server: Endpoint, ca_file: Path | None) -> CertificateTrust:
     """Returns the CAs to trust. A server on this machine may well be ours, so our own CA counts for it too."""
     if ca_file:
         return CertificateTrust(read_ca_file(ca_file))
-    local = ip_address(server.host).is_loopback if server.numeric else server.host == "localhost"
-    if server.encrypted and local and (ours := own_ca_file()):
+    if server.encrypted and is_loopback(server.host) and (ours := own_ca_file()):
         return CertificateTrust(read_ca_file(ours), system_too=True)
     return CertificateTrust()
 
@@ -44,7 +42,8 @@ async def ask_server(server: Endpoint, trust: CertificateTrust, key: Key, query:
     finally:
         exchange.close()
     if isinstance(outcome, Failure):
-        raise UserError(f"no answer from {server}: {outcome}{_advice(outcome)}")
+        advice = ". Give its authority with --ca-file, or the name in its certificate as URL#name"
+        raise UserError(f"no answer from {server}: {outcome}{advice * (outcome.cause is Cause.UNTRUSTED)}")
     return outcome
 
 
@@ -68,9 +67,3 @@ async def _find(host: str) -> tuple[list[str], float] | Failure:
     except (OSError, UnicodeError) as error:
         return Failure(Cause.UNREACHABLE, f"{host} was not found: {getattr(error, 'strerror', error)}")
     return list(dict.fromkeys(str(each[4][0]) for each in found)), 60
-
-
-def _advice(failure: Failure) -> str:
-    if failure.cause is Cause.UNTRUSTED:
-        return ". Give its authority with --ca-file, or the name in its certificate as URL#name"
-    return ""

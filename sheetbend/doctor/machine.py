@@ -50,12 +50,12 @@ def check_server(stats: Stats) -> Iterator[Finding]:
 
 
 def check_ports(config: Config, stats: Stats) -> Iterator[Finding]:
+    served = {"/".join(url.split("/")[:3]) for url in stats.get("listeners", ())}  # without the DoH path
     for listener in filter(None, (*config.listen, config.admin.listen)):
         name = f"{listener.scheme}://{listener.authority}"
-        served = any(url.startswith(name) for url in stats.get("listeners", ()))
         if not is_own(listener.host):
             yield fault(f"{name}: this machine does not have that address now", "bring it up, or correct `listen`")
-        elif served or (stats and listener is config.admin.listen):
+        elif name in served or (stats and listener is config.admin.listen):
             yield ok(f"{name} is held by the running server")
         else:
             yield _try_port(listener, name)

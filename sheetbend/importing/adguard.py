@@ -25,6 +25,7 @@ DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 USUAL_BLOCKED_HOSTS = ("version.bind", "id.server", "hostname.bind")
 """The names that AdGuard Home refuses by default. We refuse them anyway."""
+MAC = re.compile(r"(?i)([\da-f]{2}[:-]){5}[\da-f]{2}|([\da-f]{4}\.){2}[\da-f]{4}")
 
 Port = Annotated[int, Field(ge=0, lt=65536)]
 
@@ -200,9 +201,7 @@ def _take_clients(taken: Takeover, settings: AdGuardSettings) -> set[str]:
 
 def _take_device(taken: Takeover, client: AdGuardClient, group: str) -> None:
     texts = [each.strip() for each in client.ids]
-    mac = [
-        each for each in texts if re.fullmatch(r"(?i)([\da-f]{2}[:-]){5}[\da-f]{2}|([\da-f]{4}\.){2}[\da-f]{4}", each)
-    ]
+    mac = list(filter(MAC.fullmatch, texts))
     addresses = [each for each in texts if each not in mac and parse_network(each)]
     ids = [each for each in texts if each not in (*mac, *addresses)]
     public = {client.name.lower(), *taken.entries["groups"]}
@@ -220,10 +219,8 @@ def _take_device(taken: Takeover, client: AdGuardClient, group: str) -> None:
 
 
 def _leave_lookups(taken: Takeover, settings: Protection, whom: str) -> None:
-    for title, enabled in (
-        ("safe browsing", settings.safebrowsing_enabled),
-        ("parental control", settings.parental_enabled),
-    ):
+    lookups = {"safe browsing": settings.safebrowsing_enabled, "parental control": settings.parental_enabled}
+    for title, enabled in lookups.items():
         if enabled:
             taken.leave(f"{title}{whom}", "it is a service of AdGuard's; add a list in its place")
 
@@ -258,16 +255,14 @@ def _take_lists(taken: Takeover, settings: AdGuardSettings, filtered: set[str], 
             # In a container, the file is in conf/ and the data in work/.
             places = (top / "data" / "filters" / f"{each.id}.txt" for top in (folder, folder.parent / "work"))
             copy = next((partial(lines_of, place) for place in places if os.access(place, os.R_OK)), None)
-            taken.add_list(each.url, each.name, kind, each.enabled, filtered or {DEFAULT}, copy)
-            if not filtered and (entry := taken.entries["lists"].get(each.url)):
-                taken.entries["lists"][each.url] = entry.model_copy(update={"enabled": False})
+            taken.add_list(each.url, each.name, kind, each.enabled and bool(filtered), filtered or {DEFAULT}, copy)
     for line in filter(None, (line.strip() for line in settings.user_rules)):
         if filtered:
             taken.add_line(f"the rule {line}", line, filtered)
         elif not line.startswith(("!", "#")):
             taken.leave(f"the rule {line}", "filtering is disabled")
     everyone = [DEFAULT, *taken.entries["groups"]]
-    for line in set(_uncommented(settings.dns.blocked_hosts)).difference(USUAL_BLOCKED_HOSTS):
+    for line in sorted(set(_uncommented(settings.dns.blocked_hosts)).difference(USUAL_BLOCKED_HOSTS)):
         mask = f"|{line}^" if re.fullmatch(r"[\w.*-]+", line) else line
         taken.add_line(f"the disallowed domain {line}", f"{mask}$dnsrewrite=REFUSED", everyone)
     for address in settings.dns.bogus_nxdomain:
@@ -296,11 +291,11 @@ def _take_upstreams(taken: Takeover, dns: AdGuardDns, folder: Path) -> None:
     lines = read_text(folder / dns.upstream_dns_file).splitlines() if dns.upstream_dns_file else dns.upstream_dns
     fallback = _uncommented(dns.fallback_dns)
     bootstrap = [each for each in _uncommented(dns.bootstrap_dns) if re.search(r"^(\w+://)?[\d.:\[\]a-f]+(/|$)", each)]
-    add = partial(taken.add_upstream, dnssec=False, strategy="ordered" if fallback else "fastest")
+    strategy = "ordered" if fallback else "fastest"
 
     def add_all(zone: str, servers: list[str]) -> None:
         for server in servers:
-            add(zone, server, bootstrap=bootstrap)
+            taken.add_upstream(zone, server, bootstrap=bootstrap, strategy=strategy, dnssec=False)
 
     lines = [*_uncommented(lines), *fallback]
     common = [server for line in lines if not line.startswith("[/") for server in line.split()]

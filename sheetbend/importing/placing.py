@@ -6,7 +6,6 @@ import time
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from sheetbend.config.schema import Config
 from sheetbend.config.stored import CONFIGURING, EVERYONE, MOST, Group, OwnRule, Stored
 from sheetbend.importing.takeover import DEFAULT, DEFAULT_GROUP, FileList, Lines, Takeover
 from sheetbend.policy.local import build_local
-from transports.endpoint import Endpoint
+from transports.endpoint import Endpoint, is_loopback
 
 CONSOLE_PORTS = range(8080, 8100)
 ROOM_FOR_RULES = MOST["rules"] // 2
@@ -111,7 +110,7 @@ def _service_keys(taken: Takeover, state_dir: str) -> dict[str, Any]:
     keys: dict[str, Any] = {"listen": [url(scheme, host, ports[scheme]) for scheme in ports for host in taken.hosts]}
     keys |= {"state_dir": state_dir, "allow_attached": "allow" not in taken.keys}
     port = next((each for each in CONSOLE_PORTS if each not in ports.values() and _is_free(each)), CONSOLE_PORTS[0])
-    is_local = all(_is_loopback(host) for host in taken.hosts)
+    is_local = all(map(is_loopback, taken.hosts))
     keys["admin.listen"] = f"127.0.0.1:{port}" if is_local else f"https://0.0.0.0:{port}"
     if "tls.cert" not in taken.keys and not is_local:
         name = taken.keys.setdefault("local.server_name", "dns.home.arpa")
@@ -120,12 +119,6 @@ def _service_keys(taken: Takeover, state_dir: str) -> dict[str, Any]:
         if address and name == "dns.home.arpa":
             taken.add_name(name, address)
     return keys | taken.keys
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return False
 
 
 def _is_free(port: int) -> bool:

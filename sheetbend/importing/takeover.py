@@ -21,6 +21,7 @@ from sheetbend.policy.lists.sources import lines_of
 from sheetbend.policy.table import RuleTable
 
 S = TypeVar("S", bound="Section")
+E = TypeVar("E", bound=StoredEntry)
 
 DEFAULT = EVERYONE
 """The group name that stands for the clients that are in no group."""
@@ -83,17 +84,21 @@ class Takeover:
     def leave(self, what: str, why: object) -> None:
         self.left.append(f"{what}: {why}")
 
-    def add(self, kind: str, what: str, /, **fields: Any) -> StoredEntry | None:
-        """Adds an entry for the store, or notes why it cannot be had."""
+    def _checked(self, model: type[E], what: str, fields: dict[str, Any]) -> E | None:
         try:
-            entry = checked(KINDS[kind], fields)
-            if entry.key not in self.entries[kind] and len(self.entries[kind]) >= MOST[kind]:
-                raise UserError(f"the store holds at most {MOST[kind]} {kind}")
+            return checked(model, fields)
         except UserError as error:
             self.leave(what, error)
             return None
-        self.entries[kind][entry.key] = entry
-        return entry
+
+    def add(self, kind: str, what: str, /, **fields: Any) -> StoredEntry | None:
+        """Adds an entry for the store, or notes why it cannot be had."""
+        if entry := self._checked(KINDS[kind], what, fields):
+            if entry.key in self.entries[kind] or len(self.entries[kind]) < MOST[kind]:
+                self.entries[kind][entry.key] = entry
+                return entry
+            self.leave(what, f"the store holds at most {MOST[kind]} {kind}")
+        return None
 
     def add_group(self, title: str, **fields: Any) -> str | None:
         """Returns the group's name, which is the title as far as it can stand in a URL."""
@@ -149,18 +154,13 @@ class Takeover:
             self.leave(what, "lists here have no such rule")
 
     def add_rule(self, what: str, groups: Collection[str], **fields: Any) -> None:
-        try:
-            self.rules.setdefault(checked(OwnRule, fields), set()).update(groups)
-        except UserError as error:
-            self.leave(what, error)
+        if rule := self._checked(OwnRule, what, fields):
+            self.rules.setdefault(rule, set()).update(groups)
 
     def add_name(self, name: str, value: str) -> None:
         """Adds a local name. An alias cannot stand beside other records, so the first to come stays."""
         what = f"the name {name} for {value}"
-        try:
-            entry = checked(LocalName, {"name": name, "value": value})
-        except UserError as error:
-            self.leave(what, error)
+        if not (entry := self._checked(LocalName, what, {"name": name, "value": value})):
             return
         types = self._types.setdefault(entry.name, set())
         if types and "CNAME" in (*types, entry.type) and entry.key not in self.entries["names"]:

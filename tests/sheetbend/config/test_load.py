@@ -42,6 +42,7 @@ MISTAKES = {
     "state_dir = '~no-such-user/x'": "state_dir: ~no-such-user is not the home directory",
     "[session]\nidle_timeout = -1": "session.idle_timeout: must be greater than 0",
     "[cache]\nserve_stale = true": "cache.serve_stale: must be a number",
+    "[[clients]]\nname = 'a'\nid = 'abcdefgh'\nqueries_per_second = true": "clients[1].queries_per_second: must be a",
     "[cache]\nshared = 'http://:secret@x'": "cache.shared: must be a URL of the form redis://",
     "[cache]\nshared = 'redis://x?colour=red'": "cache.shared: ",
     "[admin]\nlisten = 'tls://127.0.0.1'": "admin.listen: ",

@@ -86,9 +86,9 @@ def test_every_route_is_guarded(server):
         def __getattr__(self, _):
             return self
 
-    routes = [(route.path, min(route.methods)) for route in Api(Anything(), None).routes]
+    routes = [key.split()[::-1] for key in Api(Anything(), None).handlers()]
     right = {"Authorization": f"Bearer {server.token}"}
-    for path, method in [*routes, ("/setup", "GET"), ("/unknown", "GET")]:
+    for path, method in [*routes, ("/unknown", "GET")]:
         for headers, status in (
             ({}, 401),
             ({"Authorization": "Bearer"}, 401),

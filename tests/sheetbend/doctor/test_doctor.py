@@ -7,11 +7,13 @@ import dns.message
 import dns.rcode
 import pytest
 
+from sheetbend.config.schema import Config
+from sheetbend.doctor.machine import check_ports
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.authority import respond
 from tests.support.hierarchy.zones import DAY, Zone
 from tests.support.laptop import laptop_in
-from tests.support.programs import running, wait_until
+from tests.support.programs import free_port, running, wait_until
 from tests.support.server import Server
 from tests.support.upstream import standard_reply
 
@@ -106,6 +108,12 @@ def test_whether_the_system_really_uses_us(laptop, doctor, tmp_path):
             "this machine's programs do not ask us, but 10.9.0.1 -> set nameserver in /etc/resolv.conf to 127.0.0.1"
         ]
     assert doctor(FORWARD, status=0)[-2].startswith("note   this machine's programs do not ask us")
+
+
+def test_a_port_is_not_taken_for_the_running_servers_because_its_digits_begin_alike():
+    config = Config(listen=[f"udp://127.0.0.1:{(port := free_port()) // 10}"])
+    (finding,) = check_ports(config, {"listeners": [f"udp://127.0.0.1:{port}"]})
+    assert "running server" not in finding.text
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`import`, judged by the answers that each client then gets."""
 
+import json
 import os
 import re
 import tomllib
@@ -153,6 +154,15 @@ def test_each_client_of_adguard_home_gets_the_answers_that_it_got(tmp_path, out,
         assert answer("refused.example", work) == answer("free.example", "192.168.1.66") == "REFUSED"
         answer("wiki.corp.example"), answer("www.corp.example"), answer("8.1.168.192.in-addr.arpa", rdtype="PTR")
         assert [name in asked(router) for name in ("wiki.corp", "www.corp", "8.1.168.192")] == [True, False, True]
+
+
+def test_no_list_blocks_if_adguard_homes_filtering_was_off(tmp_path, out, capsys):
+    (tmp_path / "ads.txt").write_text("ads.example\n")
+    filters = [{"url": url, "enabled": True} for url in ("http://127.0.0.1/ads.txt", str(tmp_path / "ads.txt"))]
+    settings = {"dns": {"bind_hosts": ["127.0.0.1"], "port": 5353, "filtering_enabled": False}, "filters": filters}
+    (file := tmp_path / "AdGuardHome.yaml").write_text(json.dumps(settings))
+    imported("adguard", file, out, capsys)
+    assert load(out).local.blocklists == ()
 
 
 def test_an_older_adguard_home_with_a_schedule_and_upstreams_by_name(tmp_path, out, capsys):

@@ -126,7 +126,8 @@ def test_following_misses_nothing_when_an_erased_history_has_grown_again(tmp_pat
 
     steps = iter([lambda: (erase(tmp_path), write("b", "c")), lambda: None, lambda: write("d")])
     monkeypatch.setattr(history, "time", SimpleNamespace(sleep=lambda _: next(steps)()))
+    monkeypatch.setattr(history, "call", lambda *_: None)
     write("a")
     with pytest.raises(StopIteration):
-        history._follow(tmp_path, HistoryFilter(), 10, as_json=True, catch_up=lambda: None)
+        history._follow(None, tmp_path, HistoryFilter(), 10, as_json=True)
     assert [json.loads(line)["name"] for line in capsys.readouterr().out.splitlines()] == ["a.", "b.", "c.", "d."]
