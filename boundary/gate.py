@@ -22,6 +22,7 @@ MOST_LEAVING = 1024
 """Evicted sessions that are still saying goodbye."""
 SPARE_LEAVING = 8
 """As many of them when sessions have all the descriptors."""
+_HANDSHAKE = Wait.HANDSHAKE
 
 
 class Gate:
@@ -126,8 +127,9 @@ class Gate:
             self._charge(session, client)
             self._opening[session] = None
         self._idle[session] = None
-        self._limit_leaving()
-        session.expect(Wait.HANDSHAKE)
+        if self._leaving:
+            self._limit_leaving()
+        session.expect(_HANDSHAKE)
         return session
 
     def open_permanent(self, link: SessionLink, transport: str) -> Session:
@@ -186,7 +188,7 @@ class Gate:
     def note_closed(self, session: Session) -> None:
         self._permanent.discard(session)
         self._leaving.pop(session, None)
-        self.hold(session, 0)
+        self.buffered_bytes -= self._buffered.pop(session, 0)
         self._forget(session)
 
     def _forget(self, session: Session) -> None:
@@ -212,7 +214,7 @@ class Gate:
 
     def _start(self, link: SessionLink, transport: str) -> Session:
         session = Session(self, link, transport)
-        self.tasks.spawn(session.run(), f"{transport} session").add_done_callback(session.clean_up)
+        self.tasks.spawn(session.run(), f"{transport} session", session.clean_up)
         return session
 
     # Making room.
@@ -248,9 +250,10 @@ class Gate:
                 return False
             if len(self._opening) >= limits.handshakes:
                 self._evict("handshakes", self._choose(self._opening, self._opening))
-            limited = (session for session in idle if session in self._limited)
-            if len(self._limited) >= limits.sessions and not self._evict("sessions", self._choose(limited, idle)):
-                return False
+            if len(self._limited) >= limits.sessions:
+                limited = filter(self._limited.__contains__, idle)
+                if not self._evict("sessions", self._choose(limited, idle)):
+                    return False
         return len(self.sessions) < self.descriptors or self._evict("descriptors", self._choose(idle, idle))
 
     def _make_own_room(self, client: str) -> bool:

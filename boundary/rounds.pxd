@@ -5,3 +5,7 @@ import cython
 cdef class Rounds:
     cdef dict _due
     cdef object _next
+
+    cpdef add(self, callback)
+
+    cpdef discard(self, callback)

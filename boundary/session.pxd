@@ -1,5 +1,9 @@
 import cython
 
+cdef object _OPENING, _OPEN, _STOPPING, _DRAINING, _CLOSED, _ESTABLISHED, _INPUT_ENDED, _SETTLED, _GONE
+cdef object _HANDSHAKE, _NEXT_QUERY
+cdef dict _TIMEOUTS
+
 
 cdef class Session:
     cdef object __weakref__
@@ -21,14 +25,23 @@ cdef class Session:
 
     cpdef lost(self, Py_ssize_t count, reason, tickets=*)
 
+    cpdef established(self)
+
+    cpdef end_input(self, ending=*)
+
+    cpdef close(self, ending)
+
+    @cython.locals(patience=double, when=double)
     cpdef expect(self, wait)
 
     cpdef received(self, wait)
+
+    cpdef bint _on(self, event, ending=*) except -1
 
     cdef _wake(self)
 
     cdef _settle(self, Py_ssize_t count)
 
-    cdef _patience(self, wait)
+    cdef _write_off(self, reason)
 
     cdef _arm(self, when)

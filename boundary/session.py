@@ -25,9 +25,6 @@ GRACE_SECONDS = 1.0
 TIMER_RESOLUTION = 0.002
 """uvloop rounds timers to milliseconds, so one may fire this much before its time."""
 
-_CLOSED, _DRAINING = State.CLOSED, State.DRAINING
-"""Each answer looks at these, and an enum's members are slow to reach."""
-
 
 class SessionLink(Protocol):
     """The transport's half of a session. It owns the socket and the library object, and never awaits."""
@@ -82,6 +79,21 @@ class Wait(IntEnum):
     NEXT_QUERY = auto()
 
 
+# Each session looks at these, and an enum's members are slow to reach.
+_OPENING, _OPEN, _STOPPING, _DRAINING, _CLOSED = State.OPENING, State.OPEN, State.STOPPING, State.DRAINING, State.CLOSED
+_ESTABLISHED, _INPUT_ENDED, _SETTLED, _GONE = Event.ESTABLISHED, Event.INPUT_ENDED, Event.SETTLED, Event.GONE
+_HANDSHAKE, _NEXT_QUERY = Wait.HANDSHAKE, Wait.NEXT_QUERY
+
+_TIMEOUTS = {
+    Wait.HANDSHAKE: "handshake_timeout",
+    Wait.MESSAGE: "message_timeout",
+    Wait.READER: "write_timeout",
+    Wait.ACKNOWLEDGEMENT: "write_timeout",
+    Wait.NEXT_QUERY: "idle_timeout",
+}
+"""The field of `SessionTimes` for each wait. The others have `GRACE_SECONDS`."""
+
+
 class Session:
     """The life of one client connection, whatever its transport.
 
@@ -91,7 +103,7 @@ class Session:
     def __init__(self, gate: SessionGate, link: SessionLink, transport: str) -> None:
         self.gate = gate
         self.transport = transport
-        self.state = State.OPENING
+        self.state = _OPENING
         self.ending: Ending | None = None
         """The first cause. A later one, such as a reset after a half-close, is only a reason for lost answers."""
         self.pending = 0
@@ -132,9 +144,9 @@ class Session:
         return max(0, self.gate.limits.queries_per_session - self.pending) if self.accepting else 0
 
     def established(self) -> None:
-        if self._on(Event.ESTABLISHED):
-            self.received(Wait.HANDSHAKE)
-            self.expect(Wait.NEXT_QUERY)
+        if self._on(_ESTABLISHED):
+            self.received(_HANDSHAKE)
+            self.expect(_NEXT_QUERY)
             self.gate.note_established(self)
 
     def submit(self, queries: list[Query]) -> None:
@@ -147,6 +159,7 @@ class Session:
         self.pending += len(queries)
         gate.ledger.accepted += len(queries)
         gate.queries.put_nowait((self, queries))
+        self._wake()  # the task then runs right behind the core, and a cached answer waits for no further turn
 
     def answered(self, count: int, tickets: Sequence[Ticket] = ()) -> None:
         """Reports answers as delivered at once, for a transport that has no acknowledgements."""
@@ -184,16 +197,16 @@ class Session:
 
     def end_input(self, ending: Ending | None = None) -> None:
         """Records that no more queries will come. The session lives on until nothing is pending."""
-        self._on(Event.INPUT_ENDED, ending)
+        self._on(_INPUT_ENDED, ending)
 
     def stop(self, ending: Ending) -> None:
         """Begins an orderly end from our side."""
-        if self._on(Event.STOP, ending) and self.state is State.STOPPING:
+        if self._on(Event.STOP, ending) and self.state is _STOPPING:
             self._link.stop_input()
 
     def close(self, ending: Ending) -> None:
         """Ends the session at once, and counts its pending answers as undeliverable. Their resolutions go on."""
-        self._on(Event.GONE, ending)
+        self._on(_GONE, ending)
 
     def fail(self) -> None:
         """Ends this session, and no other, because of the exception that is being handled."""
@@ -203,7 +216,7 @@ class Session:
     def expect(self, wait: Wait) -> None:
         """Starts the deadline for this wait, unless it is already running."""
         if wait not in self._deadlines and self.state is not _CLOSED:
-            patience = self._patience(wait)
+            patience = getattr(self.gate.times, _TIMEOUTS[wait]) if wait in _TIMEOUTS else GRACE_SECONDS
             self._deadlines[wait] = when = self._loop.time() + patience
             if self._timer is None and patience > INTERVAL:
                 self.gate.rounds.add(self._arm_earliest)  # a short session ends before it needs a timer
@@ -219,7 +232,7 @@ class Session:
         try:
             while self.state is not _CLOSED:
                 if self.state is _DRAINING and not self.pending:
-                    self._on(Event.SETTLED)
+                    self._on(_SETTLED)
                     self._link.finish()
                     if self.state is not _CLOSED:
                         self.gate.note_idle(self)  # a slow goodbye must not keep another client out
@@ -232,12 +245,10 @@ class Session:
         except Exception:
             self.fail()
 
-    def clean_up(self, _: asyncio.Task[None]) -> None:
-        """Releases the link when the session's task is done.
-
-        Unlike a `finally`, it also runs for a task that was cancelled before its first step.
-        """
-        self.close(Ending.CANCELLED)
+    def clean_up(self) -> None:
+        """Releases the link when the session's task is done, however that came about."""
+        if self.state is not _CLOSED:
+            self.close(Ending.CANCELLED)
         self.answers.clear()
         self._link.release()
         # A resolution may hold the session for seconds yet; the link's buffers need not wait.
@@ -257,7 +268,7 @@ class Session:
             self.confirm()  # what has arrived by now is neither late nor lost
         self.state = state
         self.ending = self.ending or ending
-        self.accepting = state is State.OPEN or state is State.STOPPING
+        self.accepting = state is _OPEN or state is _STOPPING
         if state is _CLOSED:
             self._write_off(ending or Ending.INTERNAL_ERROR)
         if state is _CLOSED or state is _DRAINING:
@@ -277,27 +288,13 @@ class Session:
         self.unacknowledged += self.pending
         self.pending = 0
         self.lost(self.unacknowledged, reason)
-        if self._timer:
+        if self._timer is not None:
             self._timer.disarm()
         self.gate.rounds.discard(self._arm_earliest)
         self._deadlines.clear()
         self.gate.note_closed(self)
 
     # Deadlines share one timer. It is moved only to an earlier time, so steady traffic never touches it.
-
-    def _patience(self, wait: Wait) -> float:
-        times = self.gate.times
-        match wait:
-            case Wait.HANDSHAKE:
-                return times.handshake_timeout
-            case Wait.MESSAGE:
-                return times.message_timeout
-            case Wait.READER | Wait.ACKNOWLEDGEMENT:
-                return times.write_timeout
-            case Wait.NEXT_QUERY:
-                return times.idle_timeout
-            case Wait.LAST_QUERIES | Wait.GOODBYE:
-                return GRACE_SECONDS
 
     def _arm(self, when: float) -> None:
         if when < self._timer_at:

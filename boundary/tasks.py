@@ -14,14 +14,17 @@ class Tasks:
     def __init__(self, failed: Callable[[str], None] | None = None) -> None:
         """`failed` is given the name of each task that ends with an exception."""
         self.failed = failed
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], Callable[[], None] | None] = {}
 
     def __len__(self) -> int:
         return len(self._running)
 
-    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+    def spawn(
+        self, work: Coroutine[Any, Any, None], name: str, clean_up: Callable[[], None] | None = None
+    ) -> asyncio.Task[None]:
+        """Starts a task. Unlike a `finally`, `clean_up` also runs if that is cancelled before its first step."""
         task = asyncio.get_running_loop().create_task(work, name=name)
-        self._running.add(task)
+        self._running[task] = clean_up
         task.add_done_callback(self._reap)
         return task
 
@@ -31,8 +34,10 @@ class Tasks:
             await asyncio.wait(self._running)
 
     def _reap(self, task: asyncio.Task[None]) -> None:
-        self._running.discard(task)
+        clean_up = self._running.pop(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("%s failed", task.get_name(), exc_info=error)
             if self.failed:
                 self.failed(task.get_name())
+        if clean_up is not None:
+            clean_up()

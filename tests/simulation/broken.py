@@ -263,7 +263,7 @@ def cleanup_that_awaits(around, _):
             await real(session)
         finally:
             await asyncio.sleep(0)
-            clean_up(session, None)
+            clean_up(session)
 
     around(Session, "run", run)
     around(Session, "clean_up", lambda *_: None)

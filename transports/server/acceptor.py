@@ -6,14 +6,14 @@ import math
 import socket
 from contextlib import suppress
 from functools import partial
-from typing import cast
-from weakref import WeakSet
 
+from boundary.networks import within
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
 from transports.server.options import BACKLOG, TCP_NOTSENT_LOWAT
 from transports.server.proxy import ProxyHeader
 from transports.server.stream import StreamLink
+from transports.server.tcp_socket import TcpSocket
 
 UNSENT_BYTES = 65536
 """In the kernel, for one connection. Beyond it we see that the client does not read, and how it progresses."""
@@ -42,7 +42,8 @@ class Acceptor:
         self._full_since = math.inf
         """Since when connections have been left in the backlog."""
         self._batches = 0
-        self._proxied: WeakSet[asyncio.Transport] = WeakSet()
+        self._proxied: set[ProxyHeader] = set()
+        """Connections whose PROXY header has not come. They have no session yet, so nothing else would end them."""
         # Connections inherit both.
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):  # without it, a client that does not read is noticed later
@@ -56,9 +57,8 @@ class Acceptor:
         if self._socket.fileno() >= 0:
             self._loop.remove_reader(self._socket)
             self._socket.close()
-        for transport in list(self._proxied):
-            if isinstance(transport.get_protocol(), ProxyHeader):  # no session yet, so nothing else would end it
-                transport.abort()
+        for header in list(self._proxied):
+            header.close()
 
     def _accept(self) -> None:
         gate, now = self._frontend.gate, self._loop.time()
@@ -83,7 +83,7 @@ class Acceptor:
                 gate.ledger.limits["tcp_backlog"] += 1
                 connection.close()
             else:
-                gate.tasks.spawn(self._attach(connection), "accept")
+                self._attach(TcpSocket(connection, self._loop), peer[0])
                 if not (room := room - 1):
                     break
         self._loop.call_soon(self._loop.call_soon, self._check_emptied, self._batches)
@@ -103,23 +103,15 @@ class Acceptor:
         self._loop.remove_reader(self._socket)
         self._pause = self._loop.call_later(PAUSE_SECONDS, self._loop.add_reader, self._socket, self._accept)
 
-    async def _attach(self, connection: socket.socket) -> None:
-        try:
-            transport, protocol = await self._loop.connect_accepted_socket(
-                partial(self._protocol, connection), connection
-            )
-        except OSError:  # some systems refuse options on a connection that has been reset
-            connection.close()
-            return
-        if isinstance(protocol, ProxyHeader):
-            self._proxied.add(transport)
-            if self._socket.fileno() < 0:
-                self.close()
+    def _attach(self, sock: TcpSocket, peer: str) -> None:
+        proxies = self._frontend.proxy.protocol_from
+        if proxies and within(peer, proxies):
+            ProxyHeader(self._frontend, sock, self._proxied, partial(self._attach_proxied, sock, peer))
+        else:
+            StreamLink(self._endpoint, self._frontend, sock, peer).start()
 
-    def _protocol(self, connection: socket.socket) -> asyncio.Protocol:
-        if self._frontend.proxy.protocol_from:
-            return ProxyHeader(self._frontend, partial(self._link, connection))
-        return self._link(connection)
-
-    def _link(self, connection: socket.socket, address: str | None = None) -> asyncio.Protocol:
-        return cast(asyncio.Protocol, StreamLink(self._endpoint, self._frontend, connection, address))
+    def _attach_proxied(self, sock: TcpSocket, proxy: str, client: str | None, data: bytes) -> None:
+        if client and self._frontend.gate.sheds(client):  # `_accept` saw only the proxy's address
+            sock.close()
+        else:
+            StreamLink(self._endpoint, self._frontend, sock, client or proxy).start(data)

@@ -87,8 +87,8 @@ class Http2Application(StreamApplication):
         if self._ending and not self._arriving:
             self._session.end_input(self._ending)
         if has_queries and not self._session.served and self._engine.output_bytes:
-            # A cached answer is sent within two turns of the loop, and then our settings share its write.
-            self._loop.call_soon(self._loop.call_soon, self._flush_if_open)
+            # A cached answer is sent before this call, and then our settings share its write.
+            self._loop.call_soon(self._flush_if_open)
             self._measure_buffers()
         else:
             self._flush()

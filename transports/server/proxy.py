@@ -8,12 +8,12 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import cast
 
 from boundary.networks import Network, within
 from boundary.waiting import Alarm
 from transports.http_fields import Headers
 from transports.server.frontend import Frontend
+from transports.server.tcp_socket import TcpSocket
 
 SIGNATURE = b"\r\n\r\n\x00\r\nQUIT\n"
 _FIXED_BYTES = 16
@@ -64,47 +64,46 @@ def unwrap_datagram(data: bytes, sender: str, frontend: Frontend) -> tuple[bytes
     return b"", sender
 
 
-class ProxyHeader(asyncio.Protocol):
-    """Reads the header, if the peer is one of our proxies, and then gives the connection to a link."""
+class ProxyHeader:
+    """Reads the header with which one of our proxies begins a connection, and then passes the connection on."""
 
-    def __init__(self, frontend: Frontend, link: Callable[[str | None], asyncio.Protocol]) -> None:
+    def __init__(
+        self, frontend: Frontend, sock: TcpSocket, waiting: set[ProxyHeader], done: Callable[[str | None, bytes], None]
+    ) -> None:
+        """It is a member of `waiting` until it ends. `done` gets the result of `read_header`, unless it fails."""
         self._frontend = frontend
-        self._link = link
+        self._socket = sock
+        self._waiting = waiting
+        self._done = done
         self._data = b""
-        self._socket: asyncio.Transport
-        self._timer: Alarm | None = None
+        self._timer = Alarm(asyncio.get_running_loop().time() + frontend.gate.times.handshake_timeout, self.close)
+        waiting.add(self)
+        sock.start_reading(self._readable)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
-        peer = transport.get_extra_info("peername")
-        if peer and within(peer[0], self._frontend.proxy.protocol_from):
-            patience = self._frontend.gate.times.handshake_timeout
-            self._timer = Alarm(asyncio.get_running_loop().time() + patience, self._socket.abort)
-        else:
-            self._hand_over(None, b"")
+    def close(self) -> None:
+        self._stop()
+        self._socket.close()
 
-    def data_received(self, data: bytes) -> None:
+    def _stop(self) -> None:
+        self._timer.disarm()
+        self._waiting.discard(self)
+        self._socket.stop_reading()
+
+    def _readable(self) -> None:
+        if (data := self._socket.receive()) is None:
+            return
         self._data += data
         try:
             header = read_header(self._data)
         except ValueError:
             self._frontend.gate.ledger.limits["proxy_protocol"] += 1
-            self._socket.abort()
-        else:
-            if header:
-                self._hand_over(*header)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._timer:
-            self._timer.disarm()
-
-    def _hand_over(self, address: str | None, rest: bytes) -> None:
-        self.connection_lost(None)
-        link = self._link(address)
-        self._socket.set_protocol(link)
-        link.connection_made(self._socket)
-        if rest:
-            link.data_received(rest)
+            self.close()
+            return
+        if header:
+            self._stop()
+            self._done(*header)
+        elif not data or self._socket.was_reset():
+            self.close()
 
 
 def forwarded_client(headers: Headers, proxies: Sequence[Network]) -> str | None:

@@ -1,13 +1,13 @@
 import cython
 
 from boundary.session cimport Session
+from transports.server.tcp_socket cimport TcpSocket
 
 
 @cython.final
 cdef class Receipts:
-    cdef public long long written, buffered
     cdef long long _acknowledged
-    cdef object _socket
+    cdef TcpSocket _socket
     cdef list _marks
     cdef Session _session
 

@@ -1,11 +1,10 @@
 """Which answers a client's TCP has acknowledged."""
 
-import socket
 from collections.abc import Sequence
 
 from boundary.items import Ticket
 from boundary.session import Session
-from transports.server import send_queue
+from transports.server.tcp_socket import TcpSocket
 
 
 class Receipts:
@@ -14,27 +13,20 @@ class Receipts:
     Only `collect` makes a system call, and one serves all the answers since the last.
     """
 
-    def __init__(self, sock: socket.socket, session: Session) -> None:
-        self.written = 0
-        """Bytes that were given to the event loop."""
-        self.buffered = 0
-        """At most this many of them have not reached the kernel."""
+    def __init__(self, sock: TcpSocket, session: Session) -> None:
         self._socket = sock
         self._session = session
         self._acknowledged = 0
         self._marks: list[tuple[int, int, Sequence[Ticket]]] = []
 
     def expect(self, answers: int, tickets: Sequence[Ticket]) -> None:
-        """Records that the bytes written so far complete these answers."""
-        self._marks.append((self.written, answers, tickets))
+        """Records that the bytes sent so far complete these answers."""
+        self._marks.append((self._socket.sent, answers, tickets))
         self._session.sent(answers)
 
     def collect(self) -> bool:
         """Tells the session of the answers that have been acknowledged. Returns whether any more bytes have been."""
-        try:
-            acknowledged = self.written - self.buffered - send_queue.unacknowledged(self._socket)
-        except (OSError, ValueError):  # the event loop has closed the socket
-            return False
+        acknowledged = self._socket.acknowledged()
         if acknowledged <= self._acknowledged:
             return False
         self._acknowledged = acknowledged

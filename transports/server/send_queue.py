@@ -27,5 +27,5 @@ def unacknowledged(sock: socket.socket) -> int:
 
 
 def is_broken(sock: socket.socket) -> bool:
-    """Returns whether the connection was reset. The event loop notices that only while it reads or writes."""
+    """Returns whether the connection was reset."""
     return sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) in _FATAL

@@ -3,24 +3,43 @@ import cython
 from boundary.session cimport Session
 from transports.server.application cimport StreamApplication
 from transports.server.receipts cimport Receipts
+from transports.server.tcp_socket cimport TcpSocket
 from transports.server.tls cimport TlsSession
+
+cdef object _CLOSING, _CLOSED, _FIN, _CLOSE_NOTIFY
 
 
 @cython.final
 cdef class StreamLink:
     cdef public Session session
     cdef readonly object endpoint, frontend
-    cdef object _address, _connection, _socket, _blocked
+    cdef object _scheme, _address, _blocked
+    cdef TcpSocket _socket
     cdef StreamApplication _application
     cdef Receipts _receipts
     cdef TlsSession _tls
-    cdef bytes _opening, _backlog
-    cdef bint _turn_due, _check_due, _awaits_hello, _live, _listening, _peer_done, _paused, _encumbered
+    cdef bytes _opening, _hello
+    cdef bint _check_due, _awaits_hello, _listening, _peer_done, _encumbered
     cdef Py_ssize_t _blocked_bytes
+
+    @cython.locals(session=Session)
+    cpdef start(self, bytes data=*)
+
+    cpdef write(self, bytes data, answers=*, tickets=*)
+
+    cdef _input(self, bytes data)
 
     cdef _take(self, bytes data)
 
-    cdef bint _put(self, data) except -1
+    cdef StreamApplication _begin(self, application)
+
+    cdef _ending_for(self, seen)
+
+    cdef _end_input(self, ending)
+
+    cdef _hang_up(self, bytes goodbye=*)
+
+    cdef bint _put(self, bytes data) except -1
 
     cdef _receive_records(self, TlsSession tls, bytes data)
 

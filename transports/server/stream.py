@@ -1,46 +1,40 @@
 """One client's TCP connection, with or without TLS. It joins the socket, an application protocol and a session."""
 
-import asyncio
-import socket
 from collections import deque
 from collections.abc import Sequence
-from typing import cast
 
 from boundary.items import Answer, Client, Ticket
 from boundary.session import Session, Wait
 from boundary.states import Ending, State
 from transports.endpoint import Endpoint
 from transports.h2_engine import PREFACE
-from transports.server import send_queue
 from transports.server.application import StreamApplication
 from transports.server.frontend import Frontend
 from transports.server.http1 import Http1Application
 from transports.server.http2 import Http2Application
 from transports.server.prefixed import LengthPrefixed
 from transports.server.receipts import Receipts
+from transports.server.tcp_socket import TcpSocket
 from transports.server.tls import ACME_PROTOCOL, TlsSession, answers_hello
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
-TURN_BYTES = 8192
-"""Of one session's input, in one turn of the event loop. A whole read of tiny requests would stall it for seconds."""
 _ABUSES = (Ending.FLOOD, Ending.PROTOCOL_ERROR)
+_CLOSING, _CLOSED, _FIN, _CLOSE_NOTIFY = State.CLOSING, State.CLOSED, Ending.FIN, Ending.CLOSE_NOTIFY
+"""Each session looks at these, and an enum's members are slow to reach."""
 
 
 class StreamLink:
-    """The link of a TCP, DoT or DoH session. Input is handled in the loop's callbacks, and the task writes answers.
-
-    It is an `asyncio.Protocol` in all but descent, which a compiled class cannot have.
-    """
+    """The link of a TCP, DoT or DoH session. Input is handled in the loop's callbacks, and the task writes answers."""
 
     session: Session
 
-    def __init__(self, endpoint: Endpoint, frontend: Frontend, sock: socket.socket, address: str | None = None) -> None:
-        """`address` is the client's, if a proxy has told us."""
+    def __init__(self, endpoint: Endpoint, frontend: Frontend, sock: TcpSocket, address: str) -> None:
+        """`address` is the client's, which behind a proxy is not that of the socket's peer."""
         self.endpoint = endpoint
         self.frontend = frontend
+        self._scheme = endpoint.scheme
         self._address = address
-        self._connection = sock
-        self._socket: asyncio.Transport
+        self._socket = sock
         self._receipts: Receipts
         self._check_due = False
         """Whether `_check` is in the gate's next round."""
@@ -48,79 +42,39 @@ class StreamLink:
         self._application: StreamApplication | None = None
         self._opening = b""
         """The first bytes of plain HTTP, until they show the version."""
-        self._backlog = b""
-        """Input that waits for its turn. The socket is not read meanwhile."""
-        self._turn_due = False
-        self._awaits_hello = endpoint.encrypted
+        self._awaits_hello = self._scheme in ALPN
         """Input may cost a key exchange and a signature, so it goes through the gate's queue."""
-        self._live = False
+        self._hello = b""
+        """Input that waits in that queue. The socket is not read meanwhile."""
         self._listening = True
         """Input still means something. Otherwise it is read only so that closing sends no reset."""
         self._peer_done = False
-        self._paused = False
         self._encumbered = False
         """Bytes or a deadline may be on the books, so `_review` must look even if all is calm now."""
         self._blocked: deque[tuple[bytes, int, Sequence[Ticket]]] | None = None
         """While the kernel takes no more: the writes that wait, each with the answers that it completes."""
         self._blocked_bytes = 0
 
-    # The event loop's side.
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
-        peer = transport.get_extra_info("peername")  # None if the client has reset already
-        gate = self.frontend.gate
-        shed = self._address and gate.sheds(self._address)  # the listener saw only the proxy's address
-        self._address = self._address or (peer and peer[0])
-        session = not shed and self._address and gate.open(self, self.endpoint.scheme, self._address)
-        if not session:
-            self._socket.abort()
+    def start(self, data: bytes = b"") -> None:
+        """Opens the session, or closes the socket if the gate has no room. `data` has already been read from it."""
+        session = self.frontend.gate.open(self, self._scheme, self._address)
+        if session is None:
+            self._socket.close()
             return
-        self.session, self._live = session, True
-        self._receipts = Receipts(self._connection, session)
+        self.session = session
+        self._receipts = Receipts(self._socket, session)
         session.confirm = self._receipts.collect
-        self._socket.set_write_buffer_limits(0)  # so that we know which answers the kernel has taken
         try:
-            if self.endpoint.encrypted:
+            if self._awaits_hello:
                 assert self.frontend.tls
-                self._tls = self.frontend.tls.accept(ALPN[self.endpoint.scheme])
-            elif self.endpoint.scheme == "tcp":
+                self._tls = self.frontend.tls.accept(ALPN[self._scheme])
+            elif self._scheme == "tcp":
                 self._begin(LengthPrefixed)
+            self._read(True)
+            if data:
+                self._input(data)
         except Exception:
             session.fail()
-
-    def data_received(self, data: bytes) -> None:
-        if not self._awaits_hello:
-            self._take(data)
-        elif self._live:
-            assert self._address
-            self._backlog, self._turn_due = data, True
-            self.frontend.gate.begin_handshake(self._address, self._take_hello, self._refuse)
-            if self._turn_due:
-                self._read(False)
-            if self._backlog:
-                self._encumbered = True
-                self.session.gate.hold(self.session, len(self._backlog))
-
-    def eof_received(self) -> bool:
-        if self._live:
-            try:
-                self._end_input(self._ending_for(Ending.FIN))
-            except Exception:
-                self.session.fail()
-        return True  # keeps our half open
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._live:
-            self.session.close(self._ending_for(Ending.RESET))
-
-    def pause_writing(self) -> None:
-        if self._blocked is None:
-            self._blocked = deque()
-
-    def resume_writing(self) -> None:
-        # Not now: asyncio is in the middle of its own write.
-        asyncio.get_running_loop().call_soon(self._unblock)
 
     # The session's side: boundary.session.SessionLink.
 
@@ -137,20 +91,21 @@ class StreamLink:
     def finish(self) -> None:
         assert self._application
         goodbye = self._application.goodbye()
-        self._listening, self._backlog = False, b""
+        self._listening = False
         if self._blocked is None:
             self._hang_up(goodbye)
         elif goodbye:
             self.write(goodbye)
-        self.session.expect(Wait.GOODBYE)
-        self.session.expect(Wait.ACKNOWLEDGEMENT)
+        if self.session.state is not _CLOSED:
+            self.session.expect(Wait.GOODBYE)
+            self.session.expect(Wait.ACKNOWLEDGEMENT)
 
     def release(self) -> None:
         if self._check_due:
             self.frontend.gate.rounds.discard(self._check)
-        self._live, self._backlog = False, b""
+        self._hello = b""
         self._tls = self._application = self._blocked = None
-        self._socket.abort()
+        self._socket.close()
 
     # The application's side: transports.server.application.ByteStream.
 
@@ -165,46 +120,81 @@ class StreamLink:
             else:
                 self._blocked.append((b"", answers, tickets))
 
-    def _take(self, data: bytes) -> None:
-        if not self._live:
-            return
-        if not self._listening:
-            if self.session.state is State.CLOSING and self.session.ending not in _ABUSES:
-                self._linger()  # it may still be reading, and a reset makes some systems discard what is unread
-            return
-        if len(data) > TURN_BYTES:
-            data, self._backlog, self._encumbered = data[:TURN_BYTES], data[TURN_BYTES:], True
+    # The socket's side.
+
+    def _readable(self) -> None:
         try:
-            if self._tls:
-                self._receive_records(self._tls, data)
-            else:
-                self._receive(data)
-            if self._application:
-                self._review()
-            else:
-                self._read(True)
+            data = self._socket.receive()
+            if data:
+                self._input(data)
+            elif self._socket.broken:
+                self._note_reset()
+            elif data is not None:
+                self._end_input(self._ending_for(_FIN))
         except Exception:
             self.session.fail()
 
+    def _input(self, data: bytes) -> None:
+        self._check_later()  # a reset may hide behind this input
+        if not self._awaits_hello:
+            self._take(data)
+            return
+        self._hello = data
+        self.frontend.gate.begin_handshake(self._address, self._take_hello, self._refuse)
+        if self._hello:
+            self._read(False)
+            self._encumbered = True
+            self.session.gate.hold(self.session, len(data))
+
+    def _take_hello(self) -> None:
+        data, self._hello = self._hello, b""
+        try:
+            if self.session.state is not _CLOSED:
+                self._take(data)
+        except Exception:
+            self.session.fail()
+
+    def _refuse(self) -> None:
+        self.session.close(Ending.EVICTED)
+
+    def _take(self, data: bytes) -> None:
+        if not self._listening:
+            if self.session.state is _CLOSING and self.session.ending not in _ABUSES:
+                self._linger()  # it may still be reading, and a reset makes some systems discard what is unread
+            return
+        if self._tls is not None:
+            self._receive_records(self._tls, data)
+        else:
+            self._receive(data)
+        if self._application is not None:
+            self._review()
+        else:
+            self._read(True)
+
     def _put(self, data: bytes) -> bool:
-        if not self._socket.is_closing():
-            self._socket.write(data)
-        if self._socket.is_closing() or (self._tls and self._tls.failed):
-            self.session.close(self._ending_for(Ending.RESET if self._socket.is_closing() else Ending.PROTOCOL_ERROR))
+        """Sends bytes as they are, and returns whether the session has survived that."""
+        self._socket.send(data)
+        if self._socket.broken:
+            self._note_reset()
             return False
-        self._receipts.written += len(data)
-        if self._blocked is not None:
-            self._receipts.buffered = self._socket.get_write_buffer_size()
+        if self._tls is not None and self._tls.failed:
+            self.session.close(self._ending_for(Ending.PROTOCOL_ERROR))
+            return False
+        if self._socket.unsent:
+            if self._blocked is None:
+                self._blocked = deque()
+            self._socket.await_room(self._unblock)
             self._check_later()
         return True
 
+    def _note_reset(self) -> None:
+        self.session.close(self._ending_for(Ending.RESET))
+
     def _begin(self, application: type[StreamApplication]) -> StreamApplication:
-        assert self._address
-        scheme = self.endpoint.scheme
         self.session.established()
         name, key = self._tls.shown() if self._tls else ("", b"")
         keepalive = application is LengthPrefixed
-        client = Client(self._address, scheme, bool(self._tls), False, keepalive, self.endpoint.path, name, key)
+        client = Client(self._address, self._scheme, bool(self._tls), False, keepalive, self.endpoint.path, name, key)
         self._application = application(self, client)
         return self._application
 
@@ -213,7 +203,7 @@ class StreamLink:
         if begins := tls.established and not self._application:
             self._begin(
                 LengthPrefixed
-                if self.endpoint.scheme == "tls"
+                if self._scheme == "tls"
                 else Http2Application
                 if tls.protocol == b"h2"
                 else Http1Application
@@ -232,7 +222,7 @@ class StreamLink:
         if output or tls.failed:
             self._put(output)
         if tls.closed:
-            self._end_input(self._ending_for(Ending.CLOSE_NOTIFY))
+            self._end_input(self._ending_for(_CLOSE_NOTIFY))
 
     def _receive(self, data: bytes) -> None:
         application = self._application
@@ -252,9 +242,8 @@ class StreamLink:
         return Ending.HANDSHAKE_ABORTED if has_certificate else seen
 
     def _end_input(self, ending: Ending) -> None:
-        self._peer_done = True
-        self._listening, self._backlog = False, b""
-        if self.session.state is State.CLOSING and self._blocked is None:
+        self._peer_done, self._listening = True, False
+        if self.session.state is _CLOSING and self._blocked is None:
             if self._delivered():
                 self.session.close(ending)
         elif self._application:
@@ -264,11 +253,12 @@ class StreamLink:
             self.session.end_input(ending)
 
     def _unblock(self) -> None:
-        if not self._live or self._blocked is None or self._socket.get_write_buffer_size():
+        if self._socket.broken:
+            self._note_reset()
             return
         try:
+            assert self._blocked is not None
             self.session.received(Wait.READER)
-            self._receipts.buffered = 0
             waiting, self._blocked = self._blocked, None
             while waiting and (self._blocked is None or not waiting[0][0]):
                 data, answers, tickets = waiting.popleft()
@@ -276,7 +266,7 @@ class StreamLink:
                 self.write(data, answers, tickets)
             if self._blocked is not None:
                 self._blocked += waiting
-            elif self.session.state is State.CLOSING:
+            elif self.session.state is _CLOSING:
                 self._hang_up()
             self._review()
         except Exception:
@@ -290,15 +280,13 @@ class StreamLink:
             return
         self._tls = None
         if self._peer_done and self._blocked is None and self._delivered():
-            self.session.close(Ending.FIN)
-        elif self._blocked is None and not self._socket.is_closing():
+            self.session.close(_FIN)
+        elif self._blocked is None:
             # Closing with unread input would send a reset, which can destroy answers that are still on their way.
             self._read(True)
-            try:
-                self._socket.write_eof()
-                self._receipts.written += send_queue.FIN_BYTES
-            except OSError:
-                self.session.close(Ending.RESET)
+            self._socket.send_fin()
+            if self._socket.broken:
+                self._note_reset()
 
     def _delivered(self) -> bool:
         """Returns whether the client has acknowledged every answer that was sent."""
@@ -316,21 +304,19 @@ class StreamLink:
             self.frontend.gate.rounds.add(self._check)
 
     def _check(self) -> None:
-        """Counts the answers that were acknowledged, and gives more time to a client that makes progress."""
+        """Counts the answers that were acknowledged, gives more time to a client that progresses, and finds a reset."""
         self._check_due, session = False, self.session
-        blocked = self._blocked is not None
-        if session.state is State.CLOSED or not (session.unacknowledged or blocked) or self._socket.is_closing():
+        if session.state is _CLOSED:
             return
         try:
-            self._receipts.buffered = self._socket.get_write_buffer_size()
-            if self._receipts.collect():
+            if (session.unacknowledged or self._blocked is not None) and self._receipts.collect():
                 self._note_progress()
-            if session.unacknowledged and (self._peer_done or self._paused) and send_queue.is_broken(self._connection):
-                session.close(Ending.RESET)
-            elif session.unacknowledged or blocked:
+            if self._socket.was_reset():
+                self._note_reset()
+            elif session.unacknowledged or self._blocked is not None:
                 self._check_later()
-            elif session.state is State.CLOSING and self._peer_done:
-                session.close(Ending.FIN)
+            elif session.state is _CLOSING and self._peer_done:
+                session.close(_FIN)
         except Exception:
             session.fail()
 
@@ -339,7 +325,7 @@ class StreamLink:
         if self._blocked is not None:
             session.received(Wait.READER)
             session.expect(Wait.READER)
-        if session.state is State.CLOSING:
+        if session.state is _CLOSING:
             session.received(Wait.ACKNOWLEDGEMENT)
             session.expect(Wait.ACKNOWLEDGEMENT)
             self._linger()
@@ -354,10 +340,10 @@ class StreamLink:
         if application.full and session.room:
             application.receive(b"")
         blocked = self._blocked is not None
-        held = application.held + len(self._backlog) + self._blocked_bytes + self._socket.get_write_buffer_size()
+        held = application.held + self._blocked_bytes + len(self._socket.unsent)
         self._encumbered = bool(held or blocked or application.full)
         reading = not blocked and not application.full
-        if session.state is not State.CLOSING:
+        if session.state is not _CLOSING:
             self._read(reading)
         for wait, waiting in (
             (Wait.MESSAGE, reading and application.partial),
@@ -369,24 +355,10 @@ class StreamLink:
                 session.received(wait)
         session.gate.hold(session, held)
 
-    def _take_turn(self) -> None:
-        data, self._backlog, self._turn_due = self._backlog, b"", False
-        self.data_received(data)
-
-    def _take_hello(self) -> None:
-        data, self._backlog, self._turn_due = self._backlog, b"", False
-        if self.session.state is not State.CLOSED:
-            self._take(data)
-
-    def _refuse(self) -> None:
-        self.session.close(Ending.EVICTED)
-
     def _read(self, wanted: bool) -> None:
-        if wanted and self._backlog:
-            if not self._turn_due:
-                self._turn_due = True
-                asyncio.get_running_loop().call_soon(self._take_turn)
-            wanted = False
-        if wanted == self._paused and not self._peer_done and not self._socket.is_closing():
-            self._paused = not wanted
-            (self._socket.resume_reading if wanted else self._socket.pause_reading)()
+        if wanted == self._socket.reading or self._peer_done:
+            return
+        if wanted:
+            self._socket.start_reading(self._readable)
+        else:
+            self._socket.stop_reading()
