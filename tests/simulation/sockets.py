@@ -4,12 +4,14 @@ import asyncio
 import errno
 import math
 import socket
+import struct
 from collections import deque
 from itertools import count
 from types import SimpleNamespace
 
 from tests.simulation.loop import DIGITS
 from transports.server import send_queue
+from transports.server.options import SO_MEMINFO
 
 _FIRST_DESCRIPTOR = 1_000_000
 _descriptors = count(_FIRST_DESCRIPTOR)
@@ -274,6 +276,8 @@ _stand_in("is_broken", "broken")
 
 class Datagrams(_Socket):
     type = socket.SOCK_DGRAM
+    ROOM = 10_000
+    """Datagrams that the receive buffer holds."""
 
     def __init__(self, address):
         super().__init__(address)
@@ -282,7 +286,12 @@ class Datagrams(_Socket):
         self._incoming = deque()
 
     def feed(self, data, peer):
-        self._incoming.append((data, peer))
+        if len(self._incoming) < self.ROOM:
+            self._incoming.append((data, peer))
+
+    def getsockopt(self, level, option, size):
+        assert (level, option) == (socket.SOL_SOCKET, SO_MEMINFO)
+        return struct.pack("II", len(self._incoming), self.ROOM)
 
     @property
     def readable(self):

@@ -145,10 +145,10 @@ def silent(program, seconds, upstream="udp", over="udp", rate=4000, sources=50):
         yield from scene.account()
 
 
-def saturated(program, seconds, factor=5, over="udp", sources=100, **limits):
+def saturated(program, seconds, factor=5, over="udp", sources=100, sockets=1, **limits):
     """The upstream is healthy, and new names come at a multiple of the server's best rate."""
     with staged(program, **limits) as scene:
-        replies, options = scene.upstream.replies, {"sources": floods.addresses(sources), "over": over}
+        replies, options = scene.upstream.replies, {"sources": floods.addresses(sources) * sockets, "over": over}
 
         def rate_of_replies():
             """But for the flood's first half second, in which its sessions open."""
@@ -281,6 +281,7 @@ SCENARIOS = {
     "saturated-twice": (saturated, ALONE, {"factor": 2}),
     "saturated-by-one": (saturated, ALONE, {"sources": 1, "queries_per_second": 0}),
     "saturated-by-many": (saturated, ALONE, {"sources": 900}),
+    "saturated-by-ports": (saturated, ALONE, {"sources": 10, "sockets": 1500, "queries_per_second": 0}),
     "saturated-over-dot": (saturated, ALONE, {"over": "tls", "sources": 50}),
     "saturated-over-doh": (saturated, ALONE, {"over": "https", "sources": 50}),
     "burst": (burst, ALONE, {}),

@@ -8,12 +8,13 @@ from boundary.states import Ending
 from transports.framing import is_query
 from transports.server.frontend import Frontend
 from transports.server.mmsg import Batches
+from transports.server.overflow import Overflow
 from transports.server.proxy import unwrap_datagram
 from transports.server.udp_socket import BATCH, OneByOne, UdpSocket
 
 REMEMBERED_CLIENTS = 16384
 MOST_READ = 8 * BATCH
-"""For one wake-up. What the kernel drops is lost to all clients alike, whereas the core refuses only the heaviest."""
+"""For one wake-up. It is large, so that cached answers are read however long the starts of resolutions take."""
 
 
 class DatagramLink:
@@ -26,6 +27,7 @@ class DatagramLink:
         self._udp = UdpSocket(sock)
         self._batches = Batches(self._udp) if isinstance(sock, socket.socket) else OneByOne(self._udp)
         self._frontend = frontend
+        self._overflow = Overflow(self._udp.fullness, self._batches.host, frontend.gate.ledger.limits)
         self._clients: dict[str | bytes, Client] = {}
         self._loop = asyncio.get_running_loop()
         self._closing = self._vacant = False
@@ -42,6 +44,8 @@ class DatagramLink:
         spoken = [answer for answer in answers if answer[1]]
         if len(spoken) < len(answers):
             self.session.withheld(len(answers) - len(spoken), Ending.DROPPED)
+        if self._overflow.watching:
+            self._overflow.note(spoken)
         reported = 0
         for at in self._batches.send(spoken):  # in their order, since one route may have several
             self.session.answered(at - reported)
@@ -75,13 +79,18 @@ class DatagramLink:
         if not self.session.accepting:
             return
         clients, datagrams = self._clients, self._batches.receive()
+        proxied = self._frontend.proxy.protocol_from  # a load balancer's socket speaks for many clients
+        if (len(datagrams) == BATCH or self._overflow.watching) and not proxied:
+            self._overflow.check(self._loop.time())
         while 0 < len(datagrams) < MOST_READ and not len(datagrams) % BATCH and (more := self._batches.receive()):
             datagrams += more
-        if self._frontend.proxy.protocol_from:
+        if proxied:
             datagrams = [
                 (route, *unwrap_datagram(data, self._batches.address(host), self._frontend))
                 for route, data, host in datagrams
             ]
+        elif self._overflow.watching:
+            datagrams = self._overflow.thin(datagrams)
         queries = [
             (route, wire, clients.get(host) or self._new_client(host))
             for route, wire, host in datagrams

@@ -80,6 +80,9 @@ cdef class Batches:
             self._prepare_to_receive(at)
         return datagrams
 
+    def host(self, bytes route):
+        return route[self._host_at : self._host_end]
+
     def address(self, bytes host):
         return socket.inet_ntop(self._family, host)
 

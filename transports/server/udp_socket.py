@@ -1,11 +1,13 @@
 """A UDP socket that many clients share, and that answers from the address that was asked."""
 
 import socket
+import struct
+import sys
 from contextlib import suppress
 from typing import Any
 
 from boundary.items import Answer
-from transports.server.options import IP_PKTINFO
+from transports.server.options import IP_PKTINFO, SO_MEMINFO
 
 BATCH = 128
 """Datagrams for each wake-up."""
@@ -16,7 +18,7 @@ SOCKET_BUFFER_BYTES = 4 * 2**20
 
 _CONTROL_BYTES = socket.CMSG_SPACE(20)
 
-Route = tuple[Any, list[tuple[int, int, bytes]]]
+Route = tuple[Any, tuple[tuple[int, int, bytes], ...]]
 """The peer's socket address, and the control message that names our own address if the socket's does not."""
 
 
@@ -41,13 +43,21 @@ class UdpSocket:
             for _ in range(limit):
                 if self.wildcard:
                     data, control, _, peer = self.socket.recvmsg(LARGEST_DATAGRAM, _CONTROL_BYTES)
-                    datagrams.append((data, (peer, [_as_source(*message) for message in control])))
+                    datagrams.append((data, (peer, tuple(_as_source(*message) for message in control))))
                 else:
                     data, peer = self.socket.recvfrom(LARGEST_DATAGRAM)
-                    datagrams.append((data, (peer, [])))
+                    datagrams.append((data, (peer, ())))
         except OSError:  # none is left, or the system reports an earlier datagram's fate
             pass
         return datagrams
+
+    def fullness(self) -> float:
+        """Returns the part of the receive buffer that unread datagrams take. Only Linux tells; elsewhere it is 0."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                used, size = struct.unpack("II", self.socket.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 8))
+                return float(used / size)
+        return 0.0
 
     def send(self, data: bytes, route: Route) -> bool:
         """Sends a datagram, and returns whether the system took it."""
@@ -71,6 +81,9 @@ class OneByOne:
     def receive(self) -> list[tuple[Any, bytes, Any]]:
         """Returns the datagrams that wait, each as its route, its bytes and its sender's host."""
         return [(route, data, route[0][0]) for data, route in self._udp.receive(BATCH)]
+
+    def host(self, route: Any) -> Any:
+        return route[0][0]
 
     def address(self, host: Any) -> str:
         return str(host)
