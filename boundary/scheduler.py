@@ -101,7 +101,9 @@ class Scheduler:
         self._queued += 1
         self._admitted += 1
         if len(lane.queue) == 1:
-            lane.formed = now
+            # Many clients whose queues empty in turn make one standing queue, and not ever new bursts.
+            crowd = self._round[-1] if len(self._round) > MOST else None
+            lane.formed = crowd.formed if crowd and crowd.route is route else now
             if self._starts_left and not self._turn_due and self._free_slots(lane.running, route) > 0:
                 self._start(lane, now)
             else:
@@ -122,6 +124,11 @@ class Scheduler:
             del self._lanes[lane.network, lane.route]
         if self._round:
             self._plan_turn()
+
+    def has_spare(self, route: UpstreamCapacity) -> bool:
+        """Returns whether work that no client waits for may start. It must not take a place that a client will need."""
+        within_route = 4 * self._running.get(route, 0) < route.capacity
+        return within_route and 4 * self._sockets_held < self.sockets and self._queued < FIRST
 
     def is_brief(self, lane: Lane) -> bool:
         """Returns whether the whole queue will start within a few turns, so that another client may wait for it."""

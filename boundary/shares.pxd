@@ -7,6 +7,7 @@ cdef class Shares:
     cdef object _name
     cdef dict _held
 
+    @cython.locals(held=Py_ssize_t)
     cpdef refusal(self, client, Py_ssize_t limit, double share)
 
     cpdef take(self, client)

@@ -14,7 +14,7 @@ class Shares:
         if (held := self._held.get(client, 0)) >= limit * share:
             return "client_share"
         # Those who hold much are refused before it is full, so that many of them leave some for one who holds little.
-        return self._name if self.total + int(held * (1 - share)) >= limit else None
+        return self._name if self.total + held * (1 - share) >= limit else None
 
     def has_spare(self, client: str, limit: int, share: float) -> bool:
         """Returns whether one more would leave half of this client's share free, and half of the limit."""

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field
 
 from boundary.items import Client, Query, ReturnAddress
 from resolver.resolutions import Resolver, SharedCache
-from resolver.resolve.routing import Route
+from resolver.resolve.routing import Route, Routes
 from resolver.settings import CacheSettings, CoreLimits
 from resolver.stages.admission import Access
 from resolver.stages.middleware import Layer
 from resolver.stages.policy import Policy
 from resolver.wire.names import ROOT
-from resolver.wire.records import Key
 
-_ONE_ROUTE = Route(ROOT, sockets=1)
+_ONE_ROUTE = Routes([Route(ROOT, sockets=1)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +24,8 @@ class CoreConfig(Access):
     """Sees a query before its client is identified. If it says so, it keeps the query, and queues it again later."""
     network_of: Callable[[str], str] = str
     """From an address to the key of its allowance, which the addresses of one client share."""
-    route_of: Callable[[Key], Route] = lambda _: _ONE_ROUTE
-    """Says whose slots a question takes."""
+    routes: Routes = _ONE_ROUTE
+    """They say whose slots a question takes."""
     middleware: Sequence[Layer] = ()
     cache: CacheSettings = field(default_factory=CacheSettings)
     limits: CoreLimits = field(default_factory=CoreLimits)

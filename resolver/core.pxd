@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from resolver.cache.entry cimport Entry
 from resolver.fastpath cimport FastPath
 from resolver.path cimport Query, QueryPath
+from resolver.resolutions cimport Resolutions
 from resolver.stages.admission cimport Admission
 from resolver.stages.clients cimport ClientState
 from resolver.wire.queries cimport QueryFlags, parse_query
@@ -13,7 +14,8 @@ from resolver.wire.queries cimport QueryFlags, parse_query
 cdef class Core:
     cdef dict __dict__, _clients
     cdef public FastPath fastpath
-    cdef public object counters, observer, resolutions
+    cdef public Resolutions resolutions
+    cdef public object counters, observer
     cdef QueryPath _path
     cdef Admission _admission
     cdef object _clock, _loop, _habits
@@ -24,7 +26,7 @@ cdef class Core:
     cdef _serve(self, session, list queries)
 
     @cython.locals(query=Query)
-    cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, now)
+    cdef _start(self, session, ticket, bytes wire, bytes key, QueryFlags flags, ClientState state, int64_t now)
 
     @cython.locals(entry=Entry)
     cpdef _deliver(self, Query query, answer)

@@ -87,7 +87,7 @@ class Core:
         self.cache.configure(config.cache)
         self.resolutions.resolver, self.resolutions.shared = config.resolver, config.shared
         self.resolutions.limits = self.middleware.limits = config.limits
-        self.resolutions.route_of, self.resolutions.scheduler.sockets = config.route_of, config.sockets
+        self.resolutions.routes, self.resolutions.scheduler.sockets = config.routes, config.sockets
         self._guessing = config.cache.prefetch
         if not self._guessing:
             self._habits.forget()

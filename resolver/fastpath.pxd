@@ -27,7 +27,7 @@ cdef class FastPath:
     cpdef remember(self, Query query, answer)
 
     @cython.locals(question=Question)
-    cpdef refusal(self, Resolutions resolutions, bytes key, QueryFlags flags, ClientState state, now)
+    cpdef refusal(self, Resolutions resolutions, bytes key, QueryFlags flags, ClientState state, double now)
 
     cpdef miss(self, resolver, route, bytes slot)
 

@@ -75,8 +75,9 @@ class FastPath:
         question = Question(key, flags, state.client.datagram)
         if question.rdclass != IN or policy.own_answer(question) or policy.lists.by_name(question, question.names):
             return None
-        entry = resolutions.refuse_new(key, state.network, now) if question.permit is NO_PERMIT else None
-        return _refused(entry) if entry else None
+        route = resolutions.routes.of_lineage(question.names, question.rdtype)
+        entry = resolutions.refuse_new(key, route, state.network, now) if question.permit is NO_PERMIT else None
+        return None if entry is None else _refused(entry)
 
     def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
         if isinstance(resolver, ChainResolver) and isinstance(route.forwarder, Forwarder):

@@ -1,7 +1,9 @@
 import cython
+from libc.stdint cimport int64_t
 
 from resolver.cache.entry cimport Entry
 from resolver.cache.table cimport Cache
+from resolver.resolve.routing cimport Routes
 from boundary.scheduler cimport Lane, Scheduler
 from boundary.shares cimport Shares
 
@@ -26,7 +28,8 @@ cdef class Resolution:
 @cython.final
 cdef class Resolutions:
     cdef dict __dict__, _running, _joinable, _waits
-    cdef public object resolver, route_of, shared, limits, observer, shortcut
+    cdef public object resolver, shared, limits, observer, shortcut
+    cdef public Routes routes
     cdef readonly Shares waiting
     cdef readonly Scheduler scheduler
     cdef Shares _begun
@@ -34,16 +37,17 @@ cdef class Resolutions:
     cdef Resolution _at_alias
     cdef object _clock, _counters, _alarm, _alarm_at
     cdef bint _out_of_time
-    cdef readonly object refused_at
+    cdef readonly int64_t refused_at
 
     @cython.locals(resolution=Resolution)
     cpdef look_up(self, bytes slot, query, Entry seen)
 
     cdef _refusal(self, query, route, now)
 
-    cdef _limit(self, network, route, now)
+    @cython.locals(share=double, seconds=double)
+    cdef _limit(self, network, route, double now)
 
-    cpdef refuse_new(self, bytes key, network, now)
+    cpdef refuse_new(self, bytes key, route, network, double now)
 
     cdef _subscribe(self, Resolution resolution, query, now)
 

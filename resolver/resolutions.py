@@ -22,7 +22,7 @@ from resolver.cache.entry import Entry, failure
 from resolver.cache.packing import pack, pack_in_turns
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
-from resolver.resolve.routing import Route
+from resolver.resolve.routing import Route, Routes
 from resolver.result import Clock, KnownDownError, ResolutionError, Result, TtlBounds
 from resolver.rrcache.effort import Subscribers, Trace
 from resolver.settings import CoreLimits
@@ -161,7 +161,7 @@ class Resolutions:
     """A reload assigns the four attributes below."""
 
     resolver: Resolver
-    route_of: Callable[[Key], Route]
+    routes: Routes
     shared: SharedCache | None
     limits: CoreLimits
 
@@ -220,18 +220,18 @@ class Resolutions:
             return Found(stale(fallback), STALE)
         if resolution and resolution.head and resolution.head is not seen:
             return Found(resolution.head, RESOLVED)
-        route = None if resolution else self.route_of(slot.removesuffix(UNCHECKED))
+        route = None if resolution else self.routes.of(slot.removesuffix(UNCHECKED))
         moment = asyncio.get_running_loop().time()
         if refusal := self._refusal(query, route, moment):
             return Found(stale(fallback), STALE) if fallback else Found(refusal, REFUSED)
         resolution = self._begin(slot, route, query, fallback, moment) if route else self._joinable[slot]
         return self._subscribe(resolution, query, moment)
 
-    def refuse_new(self, key: Key, network: str, now: float) -> Entry | None:
+    def refuse_new(self, key: Key, route: Route, network: str, now: float) -> Entry | None:
         """The refusal that `look_up` would give, counted, if nothing is known of the question. Otherwise None."""
         if self._out_of_time or key in self._joinable or self._cache.peek(key) is not None:
             return None
-        if not (limit := self._limit(network, self.route_of(key), now)):
+        if not (limit := self._limit(network, route, now)):
             return None
         self._acted[limit] += 1
         self._counters.cache_misses += 1
@@ -266,7 +266,7 @@ class Resolutions:
             return STOPPING
         if query.client.transport == LIBRARY and not query.is_prefetch:
             return None
-        if query.is_prefetch and route and not self._has_spare(query.network):
+        if query.is_prefetch and route and not self._has_spare(query.network, route):
             return OVER_LIMIT["client_share"]
         limit = self._limit(query.network, route, now)
         if limit:
@@ -275,18 +275,20 @@ class Resolutions:
             self._acted[limit] += 1
         return OVER_LIMIT[limit] if limit else None
 
-    def _has_spare(self, network: str) -> bool:
+    def _has_spare(self, network: str, route: Route) -> bool:
         """Returns whether a prefetch may begin a resolution. It must leave room for clients' own queries."""
         limits, share = self.limits, self.limits.client_share
         may_wait = self.waiting.has_spare(network, limits.waiting_queries, share)
-        return may_wait and self._begun.has_spare(network, limits.resolutions, share)
+        may_begin = self._begun.has_spare(network, limits.resolutions, share)
+        return may_wait and may_begin and self.scheduler.has_spare(route)
 
     def _limit(self, network: str, route: Route | None, now: float) -> str | None:
         limits = self.limits
-        limit = self.waiting.refusal(network, limits.waiting_queries, limits.client_share)
-        if not limit and route:
-            limit = self._begun.refusal(network, limits.resolutions, limits.client_share)
-            limit = limit or self.scheduler.refusal(network, route, now, limits.resolution_time * QUEUEING_SHARE)
+        share, seconds = limits.client_share, limits.resolution_time
+        limit = self.waiting.refusal(network, limits.waiting_queries, share)
+        if not limit and route is not None:
+            limit = self._begun.refusal(network, limits.resolutions, share)
+            limit = limit or self.scheduler.refusal(network, route, now, seconds * QUEUEING_SHARE)
         return limit
 
     def _subscribe(self, resolution: Resolution, query: Subscriber, now: float) -> Found | None:

@@ -10,4 +10,8 @@ cdef class Routes:
 
     cpdef find(self, name, rdtype)
 
+    cpdef of(self, bytes key)
+
+    cpdef of_lineage(self, list names, rdtype)
+
     cpdef zone_of(self, name, rdtype)

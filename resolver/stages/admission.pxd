@@ -2,7 +2,6 @@ import cython
 from libc.stdint cimport int64_t
 
 from resolver.wire.queries cimport QueryFlags
-from resolver.wire.records cimport split_key
 
 cdef dict _BY_TYPE
 

@@ -15,7 +15,7 @@ from resolver.cache.entry import Entry, failure
 from resolver.stages.query import TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire.queries import Fault, QueryFlags
-from resolver.wire.records import Key, split_key
+from resolver.wire.records import Key
 
 METERED_CLIENTS = 262144
 """In one second. More can only be forged addresses, and they are sent to TCP."""
@@ -120,6 +120,6 @@ def check_message(key: Key, flags: QueryFlags, transport: str) -> Answer | None:
     """Refuses a message that is malformed, or that asks for what no resolver gives."""
     if flags.fault:
         return _BY_FAULT[flags.fault]
-    if refusal := _BY_TYPE.get(split_key(key)[1]):
+    if refusal := _BY_TYPE.get(key[-4] << 8 | key[-3]):
         return refusal
     return MALFORMED if flags.keepalive and transport == "quic" else None  # RFC 9250 §5.5.2

@@ -1,5 +1,6 @@
 import asyncio
 from collections import namedtuple
+from functools import partial
 
 import pytest
 
@@ -96,3 +97,36 @@ def test_the_time_to_take_a_burst_in_does_not_count_as_the_cost_of_its_starts():
             await asyncio.sleep(0)
 
     virtual.run(main())
+
+
+def test_a_crowd_whose_queues_empty_in_turn_is_a_flood_and_no_series_of_bursts():
+    """Ever new clients each ask a few names, twice as fast as they can start."""
+
+    async def main():
+        loop, scheduler, waits, number = asyncio.get_running_loop(), Scheduler(), [], 0
+
+        def start(asked, now):
+            virtual.spend(0.001)
+            waits.append(now - asked)
+
+        while (now := loop.time()) < 8:
+            while number < now * 2000:
+                if not scheduler.refusal(client := str(number // 4), ROUTE, now, 2.5):
+                    scheduler.submit(client, ROUTE, now, now + 60, partial(start, now))
+                number += 1
+            await asyncio.sleep(0.001)
+        return max(waits[-500:])
+
+    assert virtual.run(main()) < 1.5
+
+
+def test_a_prefetch_leaves_three_quarters_of_the_slots_to_clients():
+    async def main():
+        scheduler, route, spare = Scheduler(), ROUTE._replace(capacity=40), 0
+        while scheduler.has_spare(route):
+            scheduler.submit("client", route, 0, 60, bool)
+            spare += 1
+            await asyncio.sleep(0)
+        return spare
+
+    assert virtual.run(main()) == 10

@@ -74,7 +74,7 @@ def outcome(exchange, fast, rdtype="A", cache=None):
         routes = [Route(b"\0", forwarder, dnssec=False), Route(b"\4corp\0", dnssec=False, withheld=True)]
         parts = {"hints": {}, "anchors": None, "dial": None, "random": Random(0), "limits": Counter()}
         resolver = ChainResolver(settings=RecursionSettings(chain_length=2), routes=routes, clock=rig.clock, **parts)
-        rig.configure(resolver=resolver, route_of=resolver.route, cache=cache)
+        rig.configure(resolver=resolver, routes=resolver.routes, cache=cache)
         rig.core.fastpath = rig.core.fastpath if fast else None
         tasks = []
         asyncio.get_running_loop().set_task_factory(
@@ -145,7 +145,7 @@ def validated(internet, hosts, forged=(), cache=None):
     async def run(fast):
         rig, exchange = Rig(), Resolving(internet, dict(forged))
         resolver = internet.resolver(routes=[Route(b"\0", Forwarder({"upstream": exchange}))])
-        rig.configure(resolver=resolver, route_of=resolver.route, cache=cache)
+        rig.configure(resolver=resolver, routes=resolver.routes, cache=cache)
         rig.core.fastpath = rig.core.fastpath if fast else None
         answers, slow, long_way = [], [], resolver.resolve
         resolver.resolve = lambda *arguments, **more: slow.append(host) or long_way(*arguments, **more)

@@ -72,7 +72,7 @@ def forward(rig, upstream, *, stream=False, limits=(), **more):
     resolver = ChainResolver(
         settings=RecursionSettings(), routes=[Route(b"\0", forwarder, sockets=int(not stream))], **parts
     )
-    rig.configure(resolver=resolver, route_of=resolver.route, limits=dict(limits, queries_per_second=0), **more)
+    rig.configure(resolver=resolver, routes=resolver.routes, limits=dict(limits, queries_per_second=0), **more)
     return forwarder
 
 

@@ -65,7 +65,10 @@ class Filter:
 
     def by_name(self, question: Question, names: Lineage) -> Answer | None:
         """Applies the lists to one name of the question's chain. A rule that lets it pass becomes the permit."""
-        if not (hits := [hit for table in self._tables for hit in table.by_name(names)]):
+        hits: list[Hit] = []
+        for table in self._tables:
+            hits += table.by_name(names)
+        if not hits:
             return None
         hits = self._in_force(hits, names, question.rdtype if names is question.names else RdataType.CNAME)
         if question.rdtype == RdataType.DS or (question.rdtype == RdataType.DNSKEY and question.flags.dnssec_ok):

@@ -47,7 +47,7 @@ class Components:
         config = self.config
         return CoreConfig(
             resolver=self.resolver,
-            route_of=self.resolver.route,
+            routes=self.resolver.routes,
             policies=self.local.groups.of,
             allow=config.allow,
             deny=config.deny,
