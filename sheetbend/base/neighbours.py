@@ -24,7 +24,7 @@ _UP, _WITHOUT_NEIGHBOURS = 0x1, 0x98
 DISCARD_PORT = 9
 
 
-class News(NamedTuple):
+class Neighbour(NamedTuple):
     """One entry of the neighbour table, or a change to one."""
 
     address: str
@@ -47,19 +47,15 @@ def neighbour_table() -> dict[str, str]:
     return {}
 
 
-def subscribe() -> socket.socket:
-    """Returns a socket for `read_news`, which is readable when the table has changed. Raises OSError."""
-    sock = _open()
-    try:
-        sock.bind((0, _NEIGHBOUR_EVENTS))
-    except OSError:
-        sock.close()
-        raise
-    sock.setblocking(False)
-    return sock
+def subscribe(groups: int = _NEIGHBOUR_EVENTS) -> socket.socket:
+    """Returns a socket on which the kernel tells of changes, by default those for `read_news`. Raises OSError."""
+    with _open() as sock:
+        sock.bind((0, groups))
+        sock.setblocking(False)
+        return sock.dup()
 
 
-def read_news(sock: socket.socket) -> Iterator[News]:
+def read_news(sock: socket.socket) -> Iterator[Neighbour]:
     """Yields the changes that wait. Raises OSError if some were lost."""
     with suppress(BlockingIOError):
         while True:
@@ -131,11 +127,11 @@ def _attributes(body: bytes, at: int) -> dict[int, bytes]:
     return found
 
 
-def _news(messages: list[tuple[int, bytes]]) -> Iterator[News]:
+def _news(messages: list[tuple[int, bytes]]) -> Iterator[Neighbour]:
     for kind, body in messages:
         family, _, state = _NEIGHBOUR.unpack_from(body)
         if family in (socket.AF_INET, socket.AF_INET6):  # a bridge reports its ports here too
             attributes, is_new = _attributes(body, _NEIGHBOUR.size), kind == _NEW_NEIGHBOUR
             mac = attributes.get(_HARDWARE, b"") if is_new and state & _USABLE else b""
             address = socket.inet_ntop(family, attributes[_DESTINATION])
-            yield News(address, mac.hex(":") if len(mac) == 6 else "", is_new and bool(state & _FAILED))
+            yield Neighbour(address, mac.hex(":") if len(mac) == 6 else "", is_new and bool(state & _FAILED))

@@ -3,18 +3,18 @@
 import asyncio
 import logging
 import socket
-import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 
+from sheetbend.base import neighbours
 from sheetbend.base.errors import UserError
 from sheetbend.base.ticks import next_tick
 from sheetbend.config.host_network import HostNetwork, follows_system, is_own, system_resolvers
 from sheetbend.config.schema import Config
-from sheetbend.control.health.judgement import Problem, ServerHealth
-from sheetbend.node.running import RunningConfig
+from sheetbend.control.health.judgement import Problem
+from sheetbend.control.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +46,13 @@ class KernelNotices:
     def any_since_last_call(self) -> bool:
         if self._socket:
             try:
-                self._socket.recv(1, socket.MSG_DONTWAIT)
+                self._socket.recv(1)
             except OSError as error:
                 if isinstance(error, BlockingIOError):
                     return False
         self.close()  # which discards the other notices, however many there are
-        if sys.platform == "linux":
-            try:
-                self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-                self._socket.bind((0, NETLINK_GROUPS))
-            except OSError:
-                self.close()
+        with suppress(OSError):
+            self._socket = neighbours.subscribe(NETLINK_GROUPS)
         return True
 
     def close(self) -> None:
@@ -66,12 +62,11 @@ class KernelNotices:
 
 
 class NetworkWatch:
-    def __init__(self, running: RunningConfig, load: Callable[[], Awaitable[None]], health: ServerHealth) -> None:
+    def __init__(self, runtime: Runtime, load: Callable[[], Awaitable[None]]) -> None:
         """`load` builds the configuration in force again, with the result of `read`."""
-        self._running, self._load, self._health = running, load, health
+        self._runtime, self._load = runtime, load
         self._portal = 0.0, 0.0
         """When the portal mode begins and ends, by the wall clock, which goes on while a laptop sleeps."""
-        self._missing: set[str] = set()
 
     def read(self, config: Config) -> HostNetwork:
         return HostNetwork.read(config, portal=self._portal[0] <= time.time() < self._portal[1])
@@ -80,7 +75,7 @@ class NetworkWatch:
         """Sends all queries to the network's own resolver for so many seconds. Zero ends that."""
         if not 0 <= (seconds := float(seconds)) <= LONGEST_PORTAL:
             raise UserError(f"the portal mode can last at most {LONGEST_PORTAL} seconds")
-        resolvers = ", ".join(each.host for each in system_resolvers(self._running.components.specs.written))
+        resolvers = ", ".join(each.host for each in system_resolvers(self._runtime.config))
         if seconds and not resolvers:
             raise UserError("the system names no resolver but this one; `sheetbend doctor` says where we look")
         self._portal = (now := time.time()) - 1, now + seconds
@@ -94,7 +89,7 @@ class NetworkWatch:
         seen = None
         with closing(KernelNotices()) as notices:
             for polls in count():
-                specs = self._running.components.specs
+                specs = self._runtime.components.specs
                 is_news = notices.any_since_last_call() or specs is not seen or polls % QUIET_POLLS == 0
                 if is_news or specs.network.portal or follows_system(specs.written):
                     seen = specs if await self._look() else None
@@ -107,30 +102,23 @@ class NetworkWatch:
             await self._follow()
         except UserError as error:
             log.error("cannot follow the change of network: %s", error)
-            self._health.report(NOT_FOLLOWED)
+            self._runtime.health.report(NOT_FOLLOWED)
             await asyncio.sleep(RETRY_SECONDS)
             return False
-        self._health.clear(NOT_FOLLOWED.subject)
+        self._runtime.health.clear(NOT_FOLLOWED.subject)
         return True
 
     async def _follow(self) -> None:
-        specs = self._running.components.specs
+        specs = self._runtime.components.specs
         if (new := self.read(specs.written)) != specs.network:
             await self._load()
             if new.route != specs.network.route:
                 log.info("the network has changed; failures of upstream servers are forgotten")
-        if self._running.components.specs.network.portal:
-            self._health.report(PORTAL)
-        else:
-            self._health.clear(PORTAL.subject)
+        self._runtime.health.show(PORTAL.subject, [PORTAL] * self._runtime.components.specs.network.portal)
 
     def _check_listeners(self) -> None:
         """Reports listeners whose address the machine lacks. They are bound all the same, and serve once it comes."""
-        hosts = {each.host for each in self._running.components.config.listen} - {"0.0.0.0", "::", "127.0.0.1"}
-        missing = {host for host in hosts if not is_own(host)}
-        for host in self._missing - missing:
-            self._health.clear(f"the address {host}")
-        for host in sorted(missing):
-            text = f"This machine lacks the address {host} now; it is served when it comes, or correct `listen`."
-            self._health.report(Problem(f"the address {host}", text))
-        self._missing = missing
+        hosts = {each.host for each in self._runtime.components.config.listen} - {"0.0.0.0", "::", "127.0.0.1"}
+        text = "This machine lacks the address {} now; it is served when it comes, or correct `listen`."
+        missing = [Problem(f"the address {host}", text.format(host)) for host in sorted(hosts) if not is_own(host)]
+        self._runtime.health.show("listeners", missing)

@@ -120,12 +120,6 @@ class Nodes:
                 return dns.message.from_wire(wire) if wire else None
         return None
 
-    async def addresses(self, host: str) -> list[str]:
-        """Resolves a host through a node. Returns nothing if that fails."""
-        found = await asyncio.gather(self.resolve(host, "A"), self.resolve(host, "AAAA"))
-        rrsets = (rrset for reply in found if reply for rrset in reply.answer)
-        return [record.address for rrset in rrsets for record in rrset if hasattr(record, "address")]
-
     async def catch_up(self) -> None:
         """Has the nodes send their reports, and their records for dnstap and the history."""
         calls = asyncio.ensure_future(replies([node.call(Node.catch_up) for node in self.responsive]))

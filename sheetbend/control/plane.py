@@ -1,29 +1,24 @@
 """The control plane, which joins the parts that exist once, however many nodes serve, and starts and stops them."""
 
-import asyncio
 import logging
 import time
 from typing import TYPE_CHECKING
 
 import dns.name
 
-from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.config.fields import parse_name
 from sheetbend.config.inert import inert_settings
-from sheetbend.config.schema import Config
 from sheetbend.control.control_server import ControlSocket
 from sheetbend.control.devices.seen import SeenDevices
-from sheetbend.control.downloads.schedule import ListDownloads
-from sheetbend.control.health.conditions import CONDITIONS
-from sheetbend.control.health.judgement import ServerHealth
-from sheetbend.control.health.service import DRAINING
+from sheetbend.control.downloads.refresher import ListDownloads
+from sheetbend.control.health.conditions import DRAINING
 from sheetbend.control.history.switch import History
-from sheetbend.control.nodes import Nodes
 from sheetbend.control.reloader import ConfigSource, Reloader
+from sheetbend.control.runtime import Runtime
 from sheetbend.control.settings.entries import EntryEditor
 from sheetbend.control.settings.rules import RuleEditor
-from sheetbend.control.settings.store import Effects, Reply, SettingsStore
+from sheetbend.control.settings.store import Reply, SettingsStore
 from sheetbend.control.settings.verdicts import Verdicts
 from sheetbend.control.settings.views import Views
 from sheetbend.control.sockets import Sockets
@@ -43,73 +38,41 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class ControlPlane:
+class ControlPlane(Runtime):
     """Holds the parts, and takes the commands. Its owner starts the nodes, and adds them to `nodes`.
 
     The public methods below `ready` are what the commands and the console call.
     """
 
     def __init__(self, source: ConfigSource, running: RunningConfig, sockets: Sockets, host: Host) -> None:
-        self.running, self._host, self.lock = running, host, host.lock
-        self.nodes = nodes = Nodes()
-        self.health = health = ServerHealth(CONDITIONS)
-        self.tasks = tasks = Tasks(health.task_failed)
-        self._started = asyncio.Event()
-        """Set once the nodes serve, or never will."""
-        self._watchers: list[asyncio.Task[None]] = []
-        """The background tasks, of which there are none until the nodes serve."""
-        self._certificates = CertificateKeeper(running, host.lock, health, tasks, nodes)
-        self.reloader = reloader = Reloader(source, running, sockets, host, nodes, health, tasks, self._certificates)
+        super().__init__(running, host)
+        self._certificates = CertificateKeeper(self)
+        self.reloader = reloader = Reloader(self, source, sockets, self._certificates)
         reloader.followers.append(self._follow_config)
-        self._downloads = ListDownloads(running, host, self._addresses, reloader.files_changed, tasks)
-        self.dnstap = Dnstap(host.limits)
-        self.history = History(host.limits, nodes.catch_up, health)
-        self.status = Status(
-            running,
-            nodes,
-            host.limits,
-            health,
-            lambda: bool(self._watchers) and not self.stopping,
-            self._certificates,
-            self._downloads,
-            self.history,
-            reloader.reloads,
-        )
-        self._seen = SeenDevices(running, nodes, tasks)
-        effects = Effects(reloader.uninterrupted, reloader.changing, host.lock, reloader.configure, reloader.use_rules)
-        self.settings = settings = SettingsStore(running, effects, tasks)
-        self.verdicts = Verdicts(running, settings, self._seen.mac_of)
+        self._downloads = ListDownloads(self, reloader.load_lists)
+        self.dnstap, self.history, self._seen = Dnstap(host.limits), History(self), SeenDevices(self)
+        self.status = Status(self, self._certificates, self._downloads, self.history, reloader.reloads)
+        self.settings = settings = SettingsStore(self, reloader.change)
+        self.verdicts = Verdicts(self, settings, self._seen.mac_of)
         self.rules = rules = RuleEditor(settings, self.verdicts)
         self.entries = entries = EntryEditor(settings, self._downloads.fetch_new)
-        self.views = Views(running, settings, self._seen, self._downloads, self.status)
+        self.views = Views(self, settings, self._seen, self._downloads, self.status)
+        self.refresh = self._downloads.refresh
         commands = {
-            "stats": self.status.stats,
             "reload": lambda: reloader.reload(),  # a command cannot give another source
-            "flush": self.flush,
-            "lookup": self.lookup,
-            "explain": self.explain,
-            "refresh": self.refresh,
-            "portal": reloader.network.portal,
-            "config_file": self.config_file,
             "write_history": self.history.write,
             "erase_history": self.history.erase,
             "add_rule": rules.add,
         }
+        operating = self.status.stats, self.flush, self.lookup, self.explain, self.refresh, reloader.network.portal
         editing = rules.undo, rules.pause, rules.resume, entries.add, entries.edit, entries.remove, settings.revert
-        by_own_name = {each.__name__: each for each in (*editing, settings.changes, self.views.show)}
+        showing = settings.changes, self.views.show, self.config_file
+        by_own_name = {each.__name__: each for each in (*operating, *editing, *showing)}
         self.control_socket = ControlSocket(self.config.state_dir, commands | by_own_name)
 
     @property
     def sockets(self) -> Sockets:
         return self.reloader.sockets
-
-    @property
-    def stopping(self) -> bool:
-        return self._host.stopping
-
-    @property
-    def config(self) -> Config:
-        return self.running.components.specs.written
 
     @property
     def ready(self) -> bool:
@@ -128,7 +91,7 @@ class ControlPlane:
                     await cache_file.remove_files(self.config.state_dir)
                 return sum(removed)
 
-        return await self.reloader.uninterrupted(remove(_name(name), int(time.time())))
+        return await self.uninterrupted(remove(_name(name), int(time.time())))
 
     async def lookup(self, name: str) -> dict[str, list[str]]:
         """Describes what the nodes have cached for the name, by question."""
@@ -139,15 +102,11 @@ class ControlPlane:
         """Has a node answer the question, and returns the lines that say why it answered so."""
         return await self.nodes.call_one(Node.explain, ExplainRequest(*request))
 
-    async def refresh(self) -> list[str]:
-        self.reloader.check_running()
-        return await self._downloads.refresh(self.reloader.load_lists)
-
     async def restore(self, archive: "Archive") -> Reply:
         """Puts a backup's settings, keys and lists in force. On UserError, nothing has changed."""
         from sheetbend.control.backup.restoring import restore_running
 
-        return await self.reloader.uninterrupted(restore_running(archive, self.settings, self.reloader.load_files))
+        return await self.uninterrupted(restore_running(archive, self.settings, self.reloader.load_files))
 
     async def config_file(self) -> str | None:
         """Returns the path of the configuration file, for commands that were not given it."""
@@ -169,48 +128,36 @@ class ControlPlane:
 
     async def on_serving(self) -> None:
         """Starts the background tasks. Call it once every node serves."""
-        self.settings.start()
-        self._watchers = [
-            self.tasks.spawn(self.reloader.watch(), "watching the certificate"),
-            self.tasks.spawn(self.reloader.network.run(), "following the network"),
-            self.tasks.spawn(self.status.keep_judging(), "judging the health"),
-            self.tasks.spawn(self._seen.run(), "noting which devices ask"),
-        ]
         self._started.set()
+        self.settings.start()
+        self.in_background("watching the certificate", self.reloader.watch)
+        self.in_background("following the network", self.reloader.network.run)
+        self.in_background("judging the health", self.status.keep_judging)
+        self.in_background("noting which devices ask", self._seen.run)
         self._certificates.follow_config()
         for remark in inert_settings(self.config):
             log.warning("%s", remark)
-        for tally in self.running.components.local.report():
+        for tally in self.components.local.report():
             log.info("%s", tally)
         await cache_file.remove_files(self.config.state_dir, keep=self.running.workers)
 
     def stop_accepting(self) -> None:
         """Begins a shutdown. The admin port and the control socket go on answering."""
-        self._host.stopping = True
-        self._started.set()
-        self.settings.stop()
-        self._certificates.stop()
-        self._downloads.stop()
-        if self._watchers:
+        self.host.stopping = True
+        if self._started.is_set():
             self.health.report(DRAINING)
+        self._started.set()
         self.sockets.close()  # or connections would gather in their queues, with nobody to accept them
-        for task in self._watchers:
+        for task in self._background.values():
             task.cancel()
 
     async def _follow_config(self) -> None:
-        config = self.config
-        self.dnstap.configure(config.log)
-        if self.stopping:
-            return
-        if self._watchers:
+        self.dnstap.configure(self.config.log)
+        if self.serving:
             self._certificates.follow_config()
-        await self.history.configure(self.running.components)
-        self._downloads.follow_config()
-
-    async def _addresses(self, host: str) -> list[str]:
-        """Resolves a host for a download. It waits for the nodes, since the first downloads begin before they serve."""
-        await self._started.wait()
-        return await self.nodes.addresses(host)
+        if not self.stopping:
+            await self.history.follow_config()
+            self._downloads.follow_config()
 
 
 def _name(text: str) -> dns.name.Name:

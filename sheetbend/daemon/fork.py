@@ -1,6 +1,5 @@
 """A forked process that does not outlive the supervisor."""
 
-import asyncio
 import ctypes
 import gc
 import logging
@@ -12,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
+from sheetbend.base.child import Child
 from sheetbend.config.operating import LogConfig
 from sheetbend.observe.log import Log
 
@@ -24,36 +24,24 @@ Work = Callable[[socket.socket, Log], None]
 """What a child runs. It gets its socket to the supervisor, and starts with SIGTERM blocked."""
 
 
-class ForkedChild:
+class ForkedChild(Child):
     def __init__(self, work: Work, keep: Collection[socket.socket], settings: LogConfig, limits: Counter[str]) -> None:
         """Forks a child that has only `keep` and the standard streams of our descriptors. Raises OSError."""
-        self.line, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
         self._status: int | None = None
-        parent = os.getpid()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:
-            self.pid = os.fork()
-            if not self.pid:
-                _main(work, parent, theirs, keep, settings, limits)
-        except OSError:
-            self.line.close()
-            raise
+            with ours, theirs:
+                self.pid = os.fork()
+                if not self.pid:
+                    _main(work, parent, theirs, keep, settings, limits)
+                self.line = socket.socket(fileno=ours.detach())
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
 
-    def signal(self, number: int) -> None:
-        if self._status is None:  # until it is reaped, the ID cannot be another process's
-            os.kill(self.pid, number)
-
-    async def ended(self) -> int:
-        """Waits for the child to end, and returns its exit status, or minus the signal that killed it."""
-        while self._status is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)  # noqa: ASYNC222
-            if pid:
-                self._status = os.waitstatus_to_exitcode(status)
-            else:
-                await asyncio.sleep(0.005)
+    def poll(self) -> int | None:
+        if self._status is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            self._status = os.waitstatus_to_exitcode(ended[1])
         return self._status
 
 

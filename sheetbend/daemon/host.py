@@ -1,24 +1,30 @@
-"""What only a process of our own may do for the node or the control plane in it."""
+"""What only a process of our own may do: fork, tune the interpreter, and speak to systemd."""
 
-import asyncio
-import signal
+import gc
+import resource
+import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from boundary.tasks import Tasks
-from sheetbend.base.channel import BlockingChannel, Channel, ChannelClosedError
+from sheetbend.base.channel import BlockingChannel, ChannelClosedError
 from sheetbend.base.child import do_one_job
 from sheetbend.config.schema import Config
 from sheetbend.daemon import systemd
 from sheetbend.daemon.fork import ForkedChild
-from sheetbend.daemon.interpreter import short_switch_interval
 from sheetbend.node.host import Ask, Host, Respond
 from sheetbend.observe.log import Log
 
 T = TypeVar("T")
+
+SWITCH_INTERVAL = 0.0002
+"""How long the loop waits for the GIL after each system call. The usual 5 ms would all but stop it."""
+MOST_DESCRIPTORS = 2**20
+YOUNG_OBJECTS = 20_000
+"""The allocations between two collections. With Python's 700, each burst of misses is searched while in flight."""
 
 
 class OwnProcess(Host):
@@ -28,12 +34,18 @@ class OwnProcess(Host):
         super().__init__()
         self._log, self.limits = log, log.limits
 
-    def computing(self) -> AbstractContextManager[None]:
-        return short_switch_interval()
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        usual = sys.getswitchinterval()
+        sys.setswitchinterval(SWITCH_INTERVAL)
+        try:
+            yield
+        finally:
+            sys.setswitchinterval(usual)
 
     @contextmanager
     def reloading(self) -> Iterator[None]:
-        systemd.notify_reloading()
+        systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             yield
         finally:
@@ -43,38 +55,37 @@ class OwnProcess(Host):
         self._log.configure(config.log)
         Log.conceal(config.clients)
 
-    async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
-        return await self._in_child(None, _run, work)
-
-    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
-        return await self._in_child(answer, _run_asking, work)
-
-    async def _in_child(self, target: object, job: Callable[..., T], work: object) -> T:
-        """Runs a job in a forked child.
-
-        A thread would not do: the work may hang, and make it unsafe to fork a worker.
-        """
+    async def run_apart(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
+        """Runs the work in a forked child. In a thread it might hang, and make it unsafe to fork a worker."""
         async with self.lock:
             child = ForkedChild(lambda line, _: do_one_job(line), (), self._log.settings, Counter())
-        tasks = Tasks()
-        try:
-            channel = await Channel.over(child.line)
-            tasks.spawn(channel.serve(target, tasks.spawn), "serving a child process")
-            return await channel.call(job, work)
-        except ChannelClosedError:
-            raise ChildProcessError(f"its process ended with status {await child.ended()}") from None
-        finally:
-            child.signal(signal.SIGTERM)
-            await asyncio.shield(asyncio.gather(child.ended(), tasks.finished()))
+        async with child.serving(answer) as channel:
+            try:
+                return await channel.call(_run, work)
+            except ChannelClosedError:
+                raise ChildProcessError(f"its process ended with status {await child.ended()}") from None
 
 
-def _run(_: BlockingChannel, work: Callable[[threading.Event], T]) -> T:
-    return work(threading.Event())  # SIGTERM stops it, so the event is never set
-
-
-def _run_asking(parent: BlockingChannel, work: Callable[[threading.Event, Ask], T]) -> T:
-    return work(threading.Event(), lambda question: parent.call(_answer, question))
+def _run(parent: BlockingChannel, work: Callable[[threading.Event, Ask], T]) -> T:
+    return work(threading.Event(), lambda question: parent.call(_answer, question))  # SIGTERM stands for the event
 
 
 async def _answer(answer: Respond, question: str) -> list[str]:
     return await answer(question)
+
+
+def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
+    """Makes garbage collection rare. A full one searches all work in flight, so it waits while `busy`."""
+
+    def plan(*_: object) -> None:
+        gc.set_threshold(YOUNG_OBJECTS, 0, 100 if busy() else 1)  # ten young generations at once would take 50 ms
+
+    gc.callbacks.append(plan)
+    plan()
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, MOST_DESCRIPTORS)
+    with suppress(OSError, ValueError):  # macOS has a ceiling below its hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -17,8 +17,7 @@ from sheetbend.control.reloader import ConfigSource
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
 from sheetbend.daemon import systemd
-from sheetbend.daemon.host import OwnProcess
-from sheetbend.daemon.interpreter import raise_descriptor_limit
+from sheetbend.daemon.host import OwnProcess, raise_descriptor_limit
 from sheetbend.daemon.supervisor import Supervisor
 from sheetbend.observe.log import Log
 from transports.server.listen import import_listeners
@@ -41,8 +40,8 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
             Log.conceal(running.components.config.clients)
 
             async def supervise() -> None:
-                host = OwnProcess(log)
-                await Supervisor(ControlPlane(ConfigSource(path, read), running, sockets, host), host).run(show_token)
+                plane = ControlPlane(ConfigSource(path, read), running, sockets, OwnProcess(log))
+                await Supervisor(plane).run(show_token)
 
             # Not asyncio.run, which would wait for leftover tasks when the time to exit is up.
             asyncio.new_event_loop().run_until_complete(supervise())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from contextlib import suppress
 
@@ -15,7 +16,6 @@ from sheetbend.control.plane import ControlPlane
 from sheetbend.daemon import systemd
 from sheetbend.daemon.banner import banner
 from sheetbend.daemon.fork import SIGNALS
-from sheetbend.daemon.host import OwnProcess
 from sheetbend.daemon.pool import Pool
 from sheetbend.daemon.worker import HEARTBEAT_SECONDS
 from sheetbend.observe.log import always
@@ -28,8 +28,8 @@ KILL_AFTER = 7.5
 
 
 class Supervisor:
-    def __init__(self, plane: ControlPlane, host: OwnProcess) -> None:
-        self._plane, self._host = plane, host
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane = plane
         self._admin = AdminPort(plane)
         self._pool = Pool(plane)
         self._tasks = Tasks()
@@ -80,7 +80,7 @@ class Supervisor:
 
     def _on_hangup(self) -> None:
         async def reload() -> None:
-            async with self._plane.reloader.changing:  # until it is our turn, further signals ask for nothing new
+            async with self._plane.changing:  # until it is our turn, further signals ask for nothing new
                 self._reload_wanted = False
             with suppress(UserError):  # it has been logged
                 await self._plane.reloader.reload()
@@ -93,7 +93,7 @@ class Supervisor:
         if self._stop.done():
             self._pool.signal(signal.SIGKILL)
         else:
-            self._host.stopping = True
+            self._plane.host.stopping = True
             self._stop.set_result(None)
             log.info("stopping: delivering the answers that are owed; a second signal exits at once")
 
@@ -101,5 +101,5 @@ class Supervisor:
         while True:
             await next_tick(HEARTBEAT_SECONDS)
             self._pool.tick(self._plane.config.watchdog)
-            if systemd.wants_watchdog():
+            if "WATCHDOG_USEC" in os.environ:
                 systemd.notify("WATCHDOG=1")

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from contextlib import suppress
 
 from sheetbend.base.errors import UserError
@@ -15,14 +14,6 @@ def notify(message: str) -> None:
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.setblocking(False)
             sock.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
-
-
-def notify_reloading() -> None:
-    notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-
-
-def wants_watchdog() -> bool:
-    return "WATCHDOG_USEC" in os.environ
 
 
 def passed_sockets() -> list[tuple[socket.socket, str]]:

@@ -18,8 +18,7 @@ from sheetbend.base.memory import release_memory
 from sheetbend.base.ticks import next_tick
 from sheetbend.config.schema import MOST_LISTENERS
 from sheetbend.daemon.fork import ForkedChild
-from sheetbend.daemon.host import OwnProcess
-from sheetbend.daemon.interpreter import collect_garbage_seldom
+from sheetbend.daemon.host import OwnProcess, collect_garbage_seldom
 from sheetbend.node.node import ListeningSockets, Node, Outputs, Report
 from sheetbend.node.reporting import ReportSchedule
 from sheetbend.node.running import RunningConfig

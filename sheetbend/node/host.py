@@ -37,18 +37,16 @@ class Host:
     def reconfigured(self, config: Config) -> None:
         """Is called when another configuration has come into force."""
 
-    async def run_apart(self, work: Callable[[threading.Event], T]) -> T:
+    async def run_apart(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
         """Runs long, blocking work away from the event loop. A cancellation sets the event, and waits for the work.
 
-        The work and its result must be picklable, since our own processes run it in a child. That raises OSError if
-        the child cannot be started, or ends without a result.
+        The work's questions, which are for a host's addresses, are answered on this loop. The work and its result must
+        be picklable, since our own processes run it in a child. That raises OSError if the child cannot be started, or
+        ends without a result.
         """
-        stop = threading.Event()
-        return await in_thread(lambda: work(stop), stop)
+        loop, stop = asyncio.get_running_loop(), threading.Event()
 
-    async def run_asking(self, work: Callable[[threading.Event, Ask], T], answer: Respond) -> T:
-        """Runs work as `run_apart` does, and answers its questions, such as for a host's addresses, on this loop."""
-        loop = asyncio.get_running_loop()
-        return await self.run_apart(
-            lambda stop: work(stop, lambda question: asyncio.run_coroutine_threadsafe(answer(question), loop).result())
-        )
+        def ask(question: str) -> list[str]:
+            return asyncio.run_coroutine_threadsafe(answer(question), loop).result()
+
+        return await in_thread(lambda: work(stop, ask), stop)

@@ -116,7 +116,7 @@ def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInput
     )
 
 
-def compile_ahead(local: LocalConfig, state_dir: Path, current: ListInputs, _: object = None) -> None:
+def compile_ahead(local: LocalConfig, state_dir: Path, current: ListInputs, *_: object) -> None:
     """Compiles lists that have changed into the state directory, where `build_local` finds them. Raises ConfigError."""
     inputs = _list_inputs(local, state_dir)
     if inputs != current and "" not in dict(inputs.sources).values():  # a pipe can be read only once

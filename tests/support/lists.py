@@ -1,29 +1,29 @@
 """Downloads a configuration's lists as a server would, but on demand."""
 
 import asyncio
-import threading
-from collections import Counter
+from types import SimpleNamespace
 
-from sheetbend.control.downloads.copies import refresh_copy
-from sheetbend.control.downloads.refresher import Refresher, list_urls
+from sheetbend.control.downloads.refresher import ListDownloads, list_urls
+from sheetbend.node.host import Host
 
 
-async def _download(source, config):
-    return refresh_copy(source, source.path(config.state_dir), config.local, threading.Event())
+async def _no_addresses(_):
+    return []
 
 
 class Lists:
     def __init__(self, config):
-        self.config, self.limits = config, Counter()
-        self.refresher = Refresher(_download, self.limits)
+        host = Host()
+        self.config, self.limits = config, host.limits
+        self._downloads = ListDownloads(SimpleNamespace(config=config, host=host, addresses=_no_addresses), None)
 
     def refresh(self, sources=None):
-        return asyncio.run(self.refresher.refresh(list_urls(self.config) if sources is None else sources, self.config))
+        return asyncio.run(self._downloads.download(list_urls(self.config) if sources is None else sources))
 
     def refresh_due(self):
         """Whether any has changed."""
-        due = [source for source in list_urls(self.config) if not self.refresher.wait(source, self.config)]
+        due = [source for source in list_urls(self.config) if not self._downloads.wait(source)]
         return any(outcome.changed for outcome in self.refresh(due))
 
     def next_refresh(self):
-        return min((self.refresher.wait(source, self.config) for source in list_urls(self.config)), default=None)
+        return min(map(self._downloads.wait, list_urls(self.config)), default=None)

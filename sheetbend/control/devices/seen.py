@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from boundary.items import Client
-from boundary.tasks import Tasks
 from sheetbend.base.neighbours import neighbour_table, plain_address
 from sheetbend.base.threads import in_thread
-from sheetbend.control.nodes import REPORT_SECONDS, Nodes, replies
+from sheetbend.control.nodes import REPORT_SECONDS, replies
+from sheetbend.control.runtime import Runtime
 from sheetbend.node.devices import MOST_SIGHTINGS
 from sheetbend.node.node import Node
-from sheetbend.node.running import RunningConfig
 
 if TYPE_CHECKING:
     from sheetbend.control.history.clients import ClientNames
@@ -33,8 +32,8 @@ class Sighting(NamedTuple):
 
 
 class SeenDevices:
-    def __init__(self, running: RunningConfig, nodes: Nodes, tasks: Tasks) -> None:
-        self._running, self._nodes, self._tasks = running, nodes, tasks
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._sightings: dict[tuple[str, str], Sighting] = {}
         """The latest sighting of each address and enrolled name, the oldest first."""
         self._names: tuple[object, ClientNames] | None = None
@@ -42,7 +41,7 @@ class SeenDevices:
 
     @property
     def shows_addresses(self) -> bool:
-        return self._running.components.config.history.addresses == "full"
+        return self._runtime.components.config.history.addresses == "full"
 
     async def run(self) -> None:
         """Collects the nodes' sightings regularly, because the kernel soon forgets a neighbour's MAC address."""
@@ -53,7 +52,7 @@ class SeenDevices:
     async def catch_up(self) -> None:
         await self._collect()
         if not self._naming or self._naming.done():
-            self._naming = self._tasks.spawn(self._learn_names(), "naming devices")
+            self._naming = self._runtime.tasks.spawn(self._learn_names(), "naming devices")
         await asyncio.wait([self._naming], timeout=NAMING_SECONDS)
 
     def mac_of(self, address: str) -> str:
@@ -65,7 +64,7 @@ class SeenDevices:
 
     def by_device(self) -> dict[tuple[str, str], list[Sighting]]:
         """Joins the sightings, newest first, under ("name", NAME), ("mac", MAC) or ("address", ADDRESS)."""
-        roster, clients = self._running.components.specs.roster, self._clients()
+        roster, clients = self._runtime.components.specs.roster, self._clients()
         devices: dict[tuple[str, str], list[Sighting]] = {}
         for each in sorted(self._sightings.values(), key=lambda each: -each.time):
             name = each.enrolled if each.enrolled in roster.by_name else ""
@@ -79,7 +78,7 @@ class SeenDevices:
         reports = []
         with suppress(TimeoutError):
             async with asyncio.timeout(REPORT_SECONDS):
-                reports = await replies([node.call(Node.sightings) for node in self._nodes.responsive])
+                reports = await replies([node.call(Node.sightings) for node in self._runtime.nodes.responsive])
         neighbours = await in_thread(neighbour_table) if any(reports) else {}
         for (address, enrolled), when in (each for report in reports for each in report.items()):
             old = self._sightings.pop((address, enrolled), None)
@@ -91,7 +90,7 @@ class SeenDevices:
     def _clients(self) -> "ClientNames":
         from sheetbend.control.history.clients import ClientNames  # slow to import, and needed only for a view
 
-        specs, own = self._running.components.specs, self._running.components.local.unfiltered.own
+        specs, own = self._runtime.components.specs, self._runtime.components.local.unfiltered.own
         inputs = specs.config.history, specs.config.forward, own
         if not self._names or self._names[0] != inputs:
             self._names = inputs, ClientNames(specs.config, own)

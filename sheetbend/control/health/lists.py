@@ -1,8 +1,11 @@
 """What is known of each blocklist, allowlist and policy zone."""
 
+import os
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -35,44 +38,26 @@ class ListStatus(NamedTuple):
             return Problem(subject, f"T{subject[1:]} has no usable rule; check its format, or remove it.")
         return None
 
-    def updated(self) -> int | None:
-        """Returns when the file was last written, or the URL last fetched."""
-        try:
-            return int(self.file.stat().st_mtime)
-        except OSError:
-            return None
-
-    def size(self) -> int | None:
-        """Returns the bytes of the file, or of the URL's copy."""
-        try:
-            return self.file.stat().st_size
-        except OSError:
-            return None
-
-    def hits(self, metrics: Metrics) -> int:
-        return metrics["blocked", self.tally.kind, self.tally.label]
+    def figures(self, metrics: Metrics) -> dict[str, Any]:
+        """Returns what `stats` and the console show. `metrics` are the workers'."""
+        problem, status = self.problem, file_status(self.file)
+        return {
+            "rules": self.tally.loaded,
+            "skipped": self.tally.skipped.total(),
+            "age_seconds": status and max(0, int(time.time()) - int(status.st_mtime)),
+            "hits": metrics["blocked", self.tally.kind, self.tally.label],
+            "error": problem and problem.text,
+        }
 
     def metrics(self, of_workers: Metrics) -> Metrics:
         values = {
             "list_up": int(not self.problem),
             "list_rules": self.tally.loaded,
             "list_skipped_lines": self.tally.skipped.total(),
-            "list_hits": self.hits(of_workers),
-            "list_updated_timestamp_seconds": self.updated(),
+            "list_hits": of_workers["blocked", self.tally.kind, self.tally.label],
+            "list_updated_timestamp_seconds": int(status.st_mtime) if (status := file_status(self.file)) else None,
         }
         return Counter({(name, self.tally.kind, self.name): n for name, n in values.items() if n is not None})
-
-    def document(self, metrics: Metrics, now: float) -> dict[str, Any]:
-        updated, problem = self.updated(), self.problem
-        return {
-            "kind": self.tally.kind,
-            "list": self.name,
-            "rules": self.tally.loaded,
-            "skipped": self.tally.skipped.total(),
-            "age_seconds": None if updated is None else max(0, int(now) - updated),
-            "hits": self.hits(metrics),
-            "error": problem.text if problem else None,
-        }
 
 
 def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterator[ListStatus]:
@@ -89,3 +74,9 @@ def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterato
 def presentable(cause: str) -> str:
     """Removes URLs and unprintable characters from a failure's text, which may quote the list's server."""
     return re.sub(r"[^ -~]", "?", re.sub(r"\w+://\S+", "URL", cause))[:LONGEST_CAUSE]
+
+
+def file_status(file: Path) -> os.stat_result | None:
+    with suppress(OSError):
+        return file.stat()
+    return None

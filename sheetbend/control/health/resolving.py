@@ -4,8 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from sheetbend.control.health.judgement import Problem
-from sheetbend.control.health.readings import Readings
+from sheetbend.control.health.judgement import Problem, Readings
 from sheetbend.observe.metrics import UPSTREAM_STATES, Metrics
 from sheetbend.observe.outcomes import ANSWERED, BOGUS, NO_ROOT, UNREACHABLE, UNTRUSTED
 
@@ -124,8 +123,6 @@ def _outage(answers: int, failures: Failures, zone: str, *, forwarded: bool) -> 
         return f"fail DNSSEC validation; check the clock, the trust anchors, and {cause}", True
     if total or (widespread and share >= MANY and failed >= FEWEST_FOR_MANY):
         check = "the upstreams" if forwarded else "the network"
-        return (
-            f"{'do not' if total else 'often fail to'} resolve; check {check}, and try `sheetbend explain NAME`",
-            total,
-        )
+        advice = f"check {check}, and try `sheetbend explain NAME`"
+        return f"{'do not' if total else 'often fail to'} resolve; {advice}", total
     return None

@@ -1,15 +1,14 @@
 """Turns the history on and off as the configuration says. While there is none, nothing of it is imported."""
 
 import logging
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from boundary.tasks import Tasks
 from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import HISTORY_FILE
-from sheetbend.control.health.judgement import Problem, ServerHealth
-from sheetbend.node.wiring.components import Components
+from sheetbend.control.health.judgement import Problem
+from sheetbend.control.runtime import Runtime
 from sheetbend.observe.records import HistoryRows
 
 if TYPE_CHECKING:
@@ -19,25 +18,24 @@ log = logging.getLogger(__name__)
 
 
 class History:
-    def __init__(self, limits: Counter[str], collect: Callable[[], Awaitable[None]], health: ServerHealth) -> None:
-        """`collect` has the workers hand in their rows."""
-        self._limits, self._collect = limits, collect
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._keep = 0.0
-        self._tasks = Tasks(health.task_failed)
+        self._tasks = Tasks(runtime.health.task_failed)
         self._writer: HistoryWriter | None = None
 
-    async def configure(self, components: Components) -> None:
+    async def follow_config(self) -> None:
         """Starts or stops the writer. Only `keep = 0` erases the file; without `keep`, old rows expire as planned."""
-        config = components.config
+        config = self._runtime.config
         self._keep = config.history.keep or 0
         exists = any(config.state_dir.glob(f"{HISTORY_FILE}*"))
         if self._keep or (exists and config.history.keep is None):
             from sheetbend.control.history.writer import HistoryWriter
 
             if not self._writer:
-                self._writer = HistoryWriter(config.state_dir, self._limits)
+                self._writer = HistoryWriter(config.state_dir, self._runtime.host.limits)
                 self._tasks.spawn(self._writer.run(), "writing the history")
-            self._writer.configure(components)
+            self._writer.configure(self._runtime.components)
             return
         await self.close()
         if exists:
@@ -59,14 +57,14 @@ class History:
     async def write(self) -> float:
         """Brings the file up to date for a reader, and returns the greatest age of a row, or 0 if none are recorded."""
         if self._keep:
-            await self._collect()
+            await self._runtime.nodes.catch_up()
         if self._writer:
             await (writer := self._writer).write()
             return self._keep and max(self._keep, writer.longest_keep)
         return 0
 
     async def erase(self) -> None:
-        await self._collect()
+        await self._runtime.nodes.catch_up()
         if self._writer:
             await self._writer.erase()
 

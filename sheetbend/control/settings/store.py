@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from boundary.tasks import Tasks
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
@@ -15,8 +14,9 @@ from sheetbend.config import store_file
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import is_stand_in
 from sheetbend.config.stored import ListEntry, OwnRule, Pause, Stored
+from sheetbend.control.runtime import Runtime
 from sheetbend.control.settings import edits
-from sheetbend.node.running import RunningConfig
+from sheetbend.node.node import Node
 from sheetbend.policy.lists.sources import ListSource, all_lists, digests_of
 from sheetbend.policy.own_rules import RulesInForce
 
@@ -31,59 +31,34 @@ Reply = dict[str, Any]
 """The reply to a change. It has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
 
 
-class Effects(NamedTuple):
-    """What the store needs of the control plane."""
-
-    uninterrupted: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
-    """Runs the work to its end, even if the caller is cancelled."""
-    changing: asyncio.Lock
-    """The lock for `configure`. Lists are compiled under it, which takes long, so rules do not wait for it."""
-    swapping: asyncio.Lock
-    """The lock for `use_rules`."""
-    configure: Callable[[Config], Awaitable[None]]
-    """Does what a reload does. On UserError, nothing has changed."""
-    use_rules: Callable[[RulesInForce], Awaitable[None]]
-
-
 class SettingsStore:
-    def __init__(self, running: RunningConfig, effects: Effects, tasks: Tasks) -> None:
-        self._running, self._effects, self._tasks = running, effects, tasks
-        self._watcher: asyncio.Task[None] | None = None
-        self._serving = self._stopped = False
+    def __init__(self, runtime: Runtime, configure: Callable[[Config], Awaitable[None]]) -> None:
+        """`configure` does what a reload does. If it raises UserError, nothing has changed."""
+        self._runtime, self._configure = runtime, configure
         self._failure = ""
         """Why the last save did not reach the disk."""
         self._turn = asyncio.Lock()
         self.clock = wall_clock
-        running.components = running.components.with_rules(RulesInForce.at(self.stored, self.clock()))
+        runtime.running.components = runtime.components.with_rules(RulesInForce.at(self.stored, self.clock()))
 
     @property
     def stored(self) -> Stored:
-        return self._running.stored
+        return self._runtime.running.stored
 
     @property
     def config(self) -> Config:
-        return self._running.components.specs.written
+        return self._runtime.config
 
     @property
     def in_force(self) -> RulesInForce:
-        return self._running.components.local.in_force
+        return self._runtime.components.local.in_force
 
     async def change(self, edit: Callable[[Stored], tuple[Stored, str]]) -> Reply:
         """Checks a change, puts it in force in every node, and saves it. On UserError, nothing has changed.
 
         `edit` gets the store as it is when its turn comes. It returns the new one, and a sentence on what it has done.
         """
-
-        async def work() -> Reply:
-            old = edits.unexpired(self.stored, now := self.clock())
-            new, message = edit(old)
-            if (new := edits.recorded(old, new, message, now)) is old:
-                await self._follow_clock()
-                return self._reply(message, None)
-            await self._put_in_force(new, message)
-            return self._reply(message, new.changes[-1].number)
-
-        return await self._in_turn(work)
+        return await self._runtime.uninterrupted(self._change(edit, undoable=True))
 
     async def replace(self, stored: Stored, summary: str) -> Reply:
         """Puts other entries in the place of all, as one change that can be undone."""
@@ -99,27 +74,18 @@ class SettingsStore:
     async def revert(self, number: int | None = None) -> Reply:
         """Undoes a change, by default the newest that still stands."""
 
-        async def work() -> Reply:
-            found = [each for each in self.stored.changes if each.number == number or not (number or each.reverted)]
+        def revert(old: Stored) -> tuple[Stored, str]:
+            found = [each for each in old.changes if each.number == number or not (number or each.reverted)]
             if not found:
                 raise UserError(f"there is no change{f' {number}' * bool(number)} that can be undone")
-            message = f"undone: {found[-1].summary}"
-            if not found[-1].reverted:
-                await self._put_in_force(edits.reverted(self.stored, found[-1]), message)
-            return self._reply(message, None)
+            return old if found[-1].reverted else edits.reverted(old, found[-1]), f"undone: {found[-1].summary}"
 
-        return await self._in_turn(work)
+        return await self._runtime.uninterrupted(self._change(revert, undoable=False))
 
     def start(self) -> None:
-        self._serving = True
         self._watch_clock()
         if urls := [url for url in self.config.local.starting_lists if url not in self.stored.offered]:
-            self._tasks.spawn(self._add_starting_lists(urls), "adding the starting lists")
-
-    def stop(self) -> None:
-        self._serving, self._stopped = False, True
-        if self._watcher:
-            self._watcher.cancel()
+            self._runtime.tasks.spawn(self._add_starting_lists(urls), "adding the starting lists")
 
     async def _add_starting_lists(self, urls: list[str]) -> None:
         """They are downloaded in the background, as the file's lists are, since the network may not be up yet."""
@@ -133,21 +99,21 @@ class SettingsStore:
         except UserError as error:
             log.warning("cannot add the starting lists, so the next start tries again: %s", error)
 
-    async def _in_turn(self, work: Callable[[], Awaitable[Reply]]) -> Reply:
-        async def alone() -> Reply:
-            async with self._turn:
-                if self._stopped:
-                    raise UserError("the server is stopping")
-                return await work()
-
-        reply: Reply = await self._effects.uninterrupted(alone())
-        return reply
+    async def _change(self, edit: Callable[[Stored], tuple[Stored, str]], undoable: bool) -> Reply:
+        async with self._turn:
+            self._runtime.check_running()
+            old = edits.unexpired(self.stored, now := self.clock())
+            new, message = edit(old)
+            new = edits.recorded(old, new, message, now) if undoable else new
+            await (self._follow_clock() if new is old else self._put_in_force(new, message))
+            return self._reply(message, new.changes[-1].number if undoable and new is not old else None)
 
     async def _put_in_force(self, new: Stored, message: str) -> None:
-        async with self._effects.changing if edits.reconfigures(self.stored, new) else nullcontext():
+        # Lists are compiled under that lock, which takes long, so a change of the rules does not wait for it.
+        async with self._runtime.changing if edits.reconfigures(self.stored, new) else nullcontext():
             if config := await in_thread(lambda: edits.configured(self.config, self.stored, new)):
-                await self._effects.configure(config)
-            old, self._running.stored = self.stored, new
+                await self._configure(config)
+            old, self._runtime.running.stored = self.stored, new
         await self._follow_clock()
         self._watch_clock()
         self._failure = await in_thread(lambda: store_file.save(self.config.state_dir, new))
@@ -163,13 +129,12 @@ class SettingsStore:
         return {"message": message, "notes": notes, "change": number, "saved": not notes}
 
     async def _follow_clock(self) -> None:
-        async with self._effects.swapping:
-            if (in_force := RulesInForce.at(self.stored, self.clock())) != self.in_force and not self._stopped:
-                await self._effects.use_rules(in_force)
+        async with self._runtime.lock:
+            if (in_force := RulesInForce.at(self.stored, self.clock())) != self.in_force and not self._runtime.stopping:
+                self._runtime.running.components = self._runtime.components.with_rules(in_force)
+                await self._runtime.nodes.call_all(Node.use_rules, in_force)
 
     def _watch_clock(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
         timed: list[Pause | OwnRule] = [*self.stored.pauses]
         timed += [rule for rule in self.stored.rules if rule.until or rule.between]
 
@@ -179,12 +144,12 @@ class SettingsStore:
                 time.tzset()  # a laptop's time zone may have changed
                 now = self.clock()
                 if held != (held := [each.holds(now) for each in timed]):
-                    await self._effects.uninterrupted(self._follow_clock())
+                    await self._runtime.uninterrupted(self._follow_clock())
                 waits = [end - now for end in ends if end > now]
                 await asyncio.sleep(min([LOOK_SECONDS - now % LOOK_SECONDS, *waits]))
 
         ends = [each.ends if isinstance(each, Pause) else each.until or 0 for each in timed]
-        self._watcher = self._tasks.spawn(watch(), "timing rules and pauses") if timed and self._serving else None
+        self._runtime.in_background("timing rules and pauses", watch if timed and self._runtime.serving else None)
 
 
 def _lists_in(stored: Stored) -> set[ListSource]:

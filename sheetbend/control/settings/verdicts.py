@@ -18,8 +18,8 @@ from sheetbend.base.errors import UserError
 from sheetbend.base.neighbours import neighbour_table, plain_address
 from sheetbend.config.fields import parse_name
 from sheetbend.config.stored import OwnRule, for_group
+from sheetbend.control.runtime import Runtime
 from sheetbend.control.settings.store import SettingsStore
-from sheetbend.node.running import RunningConfig
 from sheetbend.policy.groups import STRANGER
 from transports.endpoint import is_address
 
@@ -31,9 +31,9 @@ VerdictReply = dict[str, Any]
 
 
 class Verdicts:
-    def __init__(self, running: RunningConfig, store: SettingsStore, mac_of: Callable[[str], str]) -> None:
+    def __init__(self, runtime: Runtime, store: SettingsStore, mac_of: Callable[[str], str]) -> None:
         """`mac_of` gives the MAC address that was last seen with an address, which may be out of use by now."""
-        self._running, self._store, self._last_mac = running, store, mac_of
+        self._runtime, self._store, self._last_mac = runtime, store, mac_of
 
     async def of_rows(self, rows: object) -> list[VerdictReply]:
         """Returns the present verdict on each row, which has the fields of a row of the history."""
@@ -44,7 +44,7 @@ class Verdicts:
 
     def on_rule(self, rule: OwnRule, asker: Row | None) -> tuple[VerdictReply, list[str]]:
         """Returns the verdict on the rule's name, and a sentence for each thing that keeps the rule from deciding."""
-        groups, rules = self._running.components.local.groups, self._rules()
+        groups, rules = self._runtime.components.local.groups, self._rules()
         meant = [groups.by_name.get(rule.group)] if rule.group else [groups.of(STRANGER), *groups.by_name.values()]
         policies = filter(None, [self._policy_of(asker) if asker else None, *meant])
         found = [
@@ -61,7 +61,7 @@ class Verdicts:
 
     def client_of(self, row: Row, neighbours: Callable[[], Mapping[str, str]] = neighbour_table) -> Client:
         """Returns the client as the nodes would know it now."""
-        roster = self._running.components.specs.roster
+        roster = self._runtime.components.specs.roster
         if (address := _text(row, "client")) and not is_address(address):
             raise UserError(f"the client {address!r} is not an IP address")
         client = Client(address or "0.0.0.0", "tcp")
@@ -76,7 +76,7 @@ class Verdicts:
 
         The row's own group counts only without a client, or after a DoH path.
         """
-        groups, client = self._running.components.local.groups, self.client_of(row, neighbours)
+        groups, client = self._runtime.components.local.groups, self.client_of(row, neighbours)
         given = groups.by_name.get(_text(row, "group"))
         if not client.name and not row.get("client"):
             return given or groups.of(STRANGER)

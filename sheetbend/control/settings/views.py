@@ -12,11 +12,12 @@ from sheetbend.config.overlay import no_such_group, without_settings
 from sheetbend.config.services import SERVICES
 from sheetbend.config.stored import KINDS
 from sheetbend.control.devices.seen import SeenDevices, Sighting
-from sheetbend.control.downloads.schedule import ListDownloads
+from sheetbend.control.downloads.refresher import ListDownloads
+from sheetbend.control.health.lists import file_status
+from sheetbend.control.runtime import Runtime
 from sheetbend.control.settings.file_entries import Row, file_entries, file_lists
 from sheetbend.control.settings.store import SettingsStore
 from sheetbend.control.status import Status
-from sheetbend.node.running import RunningConfig
 
 MOST_ADDRESSES = 8
 """The most addresses that are shown for one device. A phone takes a new IPv6 address each day."""
@@ -24,9 +25,9 @@ MOST_ADDRESSES = 8
 
 class Views:
     def __init__(
-        self, running: RunningConfig, store: SettingsStore, seen: SeenDevices, downloads: ListDownloads, status: Status
+        self, runtime: Runtime, store: SettingsStore, seen: SeenDevices, downloads: ListDownloads, status: Status
     ) -> None:
-        self._running, self._store, self._seen = running, store, seen
+        self._runtime, self._store, self._seen = runtime, store, seen
         self._downloads, self._status = downloads, status
 
     async def show(self, kind: str) -> list[Row]:
@@ -73,7 +74,7 @@ class Views:
                 yield row | {"subject": entry.subject, "summary": entry.summary} if kind == "rules" else row
 
     def _devices(self, rows: list[Row]) -> Iterator[Row]:
-        components = self._running.components
+        components = self._runtime.components
         groups, roster, seen = components.local.groups, components.specs.roster, self._seen.by_device()
         for row in rows:
             known = roster.by_name.get(row["name"])
@@ -110,15 +111,15 @@ class Views:
     def _lists(self, rows: list[Row], metrics: Any) -> Iterator[Row]:
         places = [source.place for source in file_lists(without_settings(self._store.config))]
         places += [entry.url for entry in self._store.stored.lists]
-        sources = self._running.components.local.lists.tallies
+        sources = self._runtime.components.local.lists.tallies
         statuses = {
             (each.kind, each.place): status for each, status in zip(sources, self._downloads.statuses(), strict=True)
         }
         for row, place, title in zip(rows, places, _titles(rows), strict=True):
             row |= {"title": title, "hits_since": int(self._status.began)}
             if status := statuses.get((row["kind"], place)) if row["enabled"] else None:
-                figures = status.document(metrics, time.time())
-                yield row | {key: figures[key] for key in figures if key != "list"} | {"bytes": status.size()}
+                file = file_status(status.file)
+                yield row | status.figures(metrics) | {"bytes": file and file.st_size}
             else:
                 yield row | {"rules": 0, "skipped": 0, "hits": 0, "bytes": None, "age_seconds": None, "error": None}
 

@@ -20,7 +20,7 @@ import pytest
 import uvloop
 
 import sheetbend
-from sheetbend.control.control_socket import connect_unix
+from sheetbend.base.unix_socket import connect_unix
 from tests.support.programs import PATIENCE, free_port
 from tests.support.service import redis_server
 from tests.support.upstream import Upstream, address_of

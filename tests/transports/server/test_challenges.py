@@ -8,7 +8,7 @@ import pytest
 from cryptography import x509
 
 import sheetbend
-from sheetbend.control.tls.acme.proofs import ACME_IDENTIFIER, for_listeners
+from sheetbend.control.tls.acme.attempt import ACME_IDENTIFIER, for_listeners
 from tests.support.clients.sockets import connect
 from tests.support.clients.tls import tls_context
 from tests.support.queries import query

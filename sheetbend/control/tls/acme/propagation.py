@@ -6,9 +6,8 @@ directly, since a resolver would cache their first denial.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import dns.asyncquery
 import dns.exception
@@ -17,7 +16,7 @@ import dns.message
 import dns.name
 from dns.rdatatype import RdataType
 
-from sheetbend.config.recursion import StubZone
+from sheetbend.control.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +30,13 @@ MOST_SERVERS = 32
 ServerAddress = tuple[str, int]
 
 
-class Zones(NamedTuple):
-    """The ways to find a zone's servers."""
-
-    resolve: Callable[[str, str], Awaitable[dns.message.Message | None]]
-    addresses: Callable[[str], Awaitable[list[str]]]
-    stubs: Sequence[StubZone]
-
-
-async def wait_for_records(records: Mapping[str, Sequence[str]], zones: Zones) -> None:
+async def wait_for_records(records: Mapping[str, Sequence[str]], runtime: Runtime) -> None:
     """Waits until the servers of each owner name in `records` have its TXT values."""
-    await asyncio.gather(*(_wait(dns.name.from_text(owner), set(values), zones) for owner, values in records.items()))
+    await asyncio.gather(*(_wait(dns.name.from_text(owner), set(values), runtime) for owner, values in records.items()))
 
 
-async def _wait(owner: dns.name.Name, values: set[str], zones: Zones) -> None:
-    owner, servers = await _servers(owner, zones)
+async def _wait(owner: dns.name.Name, values: set[str], runtime: Runtime) -> None:
+    owner, servers = await _servers(owner, runtime)
     loop = asyncio.get_running_loop()
     began, behind = loop.time(), set[ServerAddress]()
     while (waited := loop.time() - began) < LONGEST_WAIT:
@@ -57,19 +48,19 @@ async def _wait(owner: dns.name.Name, values: set[str], zones: Zones) -> None:
     log.warning("%s has not reached %s; asking for validation anyway", owner, ", ".join(host for host, _ in behind))
 
 
-async def _servers(owner: dns.name.Name, zones: Zones) -> tuple[dns.name.Name, list[ServerAddress]]:
+async def _servers(owner: dns.name.Name, runtime: Runtime) -> tuple[dns.name.Name, list[ServerAddress]]:
     """Returns the name that holds the records, which an alias may put in another zone, and that zone's servers."""
     with suppress(dns.exception.DNSException):
-        if isinstance(reply := await zones.resolve(str(owner), "SOA"), dns.message.QueryMessage):
+        if isinstance(reply := await runtime.nodes.resolve(str(owner), "SOA"), dns.message.QueryMessage):
             owner = reply.canonical_name()
     zone = owner
     while len(zone) > 1:
-        if stub := next((each for each in zones.stubs if each.zone == zone), None):
+        if stub := next((each for each in runtime.config.stub if each.zone == zone), None):
             return owner, [(server.host, server.port) for server in stub.servers]
-        reply = await zones.resolve(str(zone), "NS")
+        reply = await runtime.nodes.resolve(str(zone), "NS")
         for rrset in reply.answer if reply else ():
             if rrset.name == zone and rrset.rdtype == RdataType.NS:
-                found = await asyncio.gather(*(zones.addresses(str(each.target)) for each in rrset[:MOST_SERVERS]))
+                found = await asyncio.gather(*(runtime.addresses(str(each.target)) for each in rrset[:MOST_SERVERS]))
                 return owner, [(address, 53) for each in found for address in each][:MOST_SERVERS]
         zone = zone.parent()
     return owner, []

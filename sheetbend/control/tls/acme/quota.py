@@ -4,7 +4,6 @@ The limits are those of Let's Encrypt, less one: five failed validations of a na
 for the same names in a week.
 """
 
-import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -59,13 +58,11 @@ class Quota:
         counts.validations = sorted(min(end, now + HOUR) for end in counts.validations if end > now)
         counts.certificates = sorted((min(end, now + WEEK), names) for end, names in counts.certificates if end > now)
         if len(ends := [end for end, names in counts.certificates if names == self._names]) >= MOST:
-            return ends[
-                -MOST
-            ] - now, "we have had several certificates this week, and wait to stay within the authority's limit"
+            reason = "we have had several certificates this week, and wait to stay within the authority's limit"
+            return ends[-MOST] - now, reason
         if (excess := len(counts.validations) + self._validations_in_an_order - MOST) > 0:
-            return counts.validations[
-                excess - 1
-            ] - now, "we wait to stay within the authority's limit on failed validations"
+            reason = "we wait to stay within the authority's limit on failed validations"
+            return counts.validations[excess - 1] - now, reason
         return 0, ""
 
     def count_validation(self) -> None:
@@ -84,7 +81,7 @@ class Quota:
 
     def hold(self, seconds: float, failure: str) -> None:
         self._hold = _Hold(names=self._names, until=time.time() + seconds, failure=failure)
-        durable.save(self._hold_file, json.dumps(self._hold.model_dump()).encode())
+        durable.save(self._hold_file, self._hold.model_dump_json().encode())
 
     def held(self) -> tuple[float, str]:
         """Returns what is left of the authority's Retry-After for these names, and the failure that came with it."""

@@ -9,26 +9,23 @@ from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from boundary.tasks import Tasks
 from sheetbend.base import durable
 from sheetbend.base.channel import BlockingChannel, ChannelClosedError
 from sheetbend.base.child import child_process
 from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
-from sheetbend.config.schema import Config
-from sheetbend.control.health.judgement import Problem, ServerHealth
-from sheetbend.control.nodes import Nodes
+from sheetbend.control.health.judgement import Problem
+from sheetbend.control.runtime import Runtime
 from sheetbend.control.tls.acme import NO_CERTIFICATE
 from sheetbend.control.tls.acme.assistant import Assistant
 from sheetbend.control.tls.acme.job import AttemptOutcome, Job
-from sheetbend.control.tls.acme.propagation import Zones
 from sheetbend.control.tls.acme.quota import LONGEST_HOLD, Quota
 from sheetbend.control.tls.credentials import new_key, stored
 from transports.server.credentials import Challenges, Credentials
 
 log = logging.getLogger(__name__)
 
-SUBJECT = "the certificate authority"
+SUBJECT, TASK = "the certificate authority", "renewing the certificate"
 ATTEMPT_SECONDS = 1800
 """The time for a whole order, slow DNS hooks included."""
 LONGEST_SLEEP = 60
@@ -46,39 +43,23 @@ def pause_after(failures: int, reached: bool) -> float:
 
 
 class Renewer:
-    def __init__(
-        self,
-        config: Config,
-        health: ServerHealth,
-        nodes: Nodes,
-        publish: Callable[[Challenges], Awaitable[None]],
-        issued: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._job, self._health = Job.of(config), health
+    def __init__(self, runtime: Runtime, issued: Callable[[], Awaitable[None]]) -> None:
+        """Starts renewing in the background. `issued` puts the stored certificate into use."""
+        self._runtime, self._job, self._health = runtime, Job.of(runtime.config), runtime.health
         self._quota = Quota(self._job.file.parent, self._job.settings.names)
-        zones = Zones(nodes.resolve, nodes.addresses, config.stub)
-        self._assistant = Assistant(self._job, self._quota, zones, publish, issued)
+        self._assistant = Assistant(runtime, self._job, self._quota, issued)
         self._retry = asyncio.Event()
         self._failures = 0
+        runtime.in_background(TASK, self._run)
 
-    def follow(self, config: Config) -> bool:
-        """Returns whether it can go on with this configuration. If so, it ends any pause, as the cause may be gone."""
-        if not config.tls.acme or Job.of(config) != self._job:
-            return False
-        self._assistant.zones = self._assistant.zones._replace(stubs=config.stub)
-        self._retry.set()
-        return True
-
-    def start(self, tasks: Tasks) -> None:
-        self._task = tasks.spawn(self._run(), "renewing the certificate")
-
-    def stop(self) -> None:
-        self._task.cancel()
-
-    def withdraw(self) -> None:
-        """Stops for good. Its settings are gone, and so is any trouble with them."""
-        self.stop()
+    def goes_on(self) -> bool:
+        """Stops for good if its settings have changed. Otherwise it ends any pause, as the cause may be gone."""
+        if self._runtime.config.tls.acme and Job.of(self._runtime.config) == self._job:
+            self._retry.set()
+            return True
+        self._runtime.in_background(TASK, None)
         self._health.clear(SUBJECT)
+        return False
 
     async def _run(self) -> None:
         orders = 0

@@ -53,7 +53,7 @@ def test_a_counter_that_means_trouble(key, words):
     [
         ("control.history.writer.HistoryWriter._write", "writing the history"),
         ("control.network.NetworkWatch._check_listeners", "following the network"),
-        ("control.downloads.refresher.Refresher.wait", "list downloads"),
+        ("control.downloads.refresher.ListDownloads.wait", "list downloads"),
         ("console.timeline.Timeline._read_totals", "the console's timeline"),
     ],
 )

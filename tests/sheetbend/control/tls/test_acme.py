@@ -341,7 +341,8 @@ async def test_the_records_are_awaited_in_the_zone_to_which_an_alias_leads():
         return [f"127.0.0.{host[2]}"]
 
     owner = dns.name.from_text(f"_acme-challenge.{NAME}")
-    owner, servers = await propagation._servers(owner, propagation.Zones(resolve, addresses, ()))
+    nodes, config = SimpleNamespace(resolve=resolve), SimpleNamespace(stub=())
+    owner, servers = await propagation._servers(owner, SimpleNamespace(nodes=nodes, addresses=addresses, config=config))
     assert (str(owner), servers) == ("x.acme.example.org.", [("127.0.0.1", 53), ("127.0.0.2", 53)])
 
 
