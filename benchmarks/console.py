@@ -1,11 +1,13 @@
 """How long each view of the console waits for a large server: `python -m benchmarks.console`. See docs/console.md."""
 
 import argparse
+import asyncio
 import json
 import sqlite3
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -13,15 +15,17 @@ from pathlib import Path
 
 import dns.message
 import dns.query
-import psutil
 
+from benchmarks.configs import Setup
+from benchmarks.servers import SHEETBEND, listeners, serving
+from sheetbend.bench.server import free_port
+from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.config import store_file
 from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.config.stored import Device, Group, OwnRule, Stored
+from sheetbend.control.control_socket import call
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
-from tests.support.programs import free_port
-from tests.support.server import Server
-from tests.support.upstream import Upstream
+from transports.endpoint import Endpoint
 
 DEVICES, ROUNDS, DAYS = 500, 5, 6
 CONTEXTS = 2 * DEVICES
@@ -93,7 +97,7 @@ def prepare(folder: Path, rows: int, names: int) -> None:
         db.execute("DELETE FROM digests WHERE block = ?", [blocks - 1])  # the newest block has none
 
 
-def measure(folder: Path) -> None:
+def measure(folder: Path, listener: Endpoint, port: int, cpu: Callable[[], float]) -> None:
     def fetch(route: str) -> None:
         method, _, path = route.rpartition(" ")
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
@@ -102,22 +106,12 @@ def measure(folder: Path) -> None:
             reply = json.load(response)
             assert response.status == 200, reply
 
-    def cpu() -> float:
-        first = psutil.Process(server.process.pid)
-        return sum(sum(process.cpu_times()[:2]) for process in (first, *first.children()))
-
-    port = free_port()
-    tables = f"[admin]\nlisten = '127.0.0.1:{port}'\n[history]\nkeep = 604800\nsize = {2**33}\n"
-    tables += "[local]\nblocklists = ['list']"
-    with (
-        Upstream() as upstream,
-        Server(folder, upstream.url, ("udp", "https"), tables=tables) as server,
-        ThreadPoolExecutor() as browser,
-    ):
-        headers = {"Authorization": f"Bearer {(folder / 'state' / 'admin-token').read_text()}"}
+    with ThreadPoolExecutor() as browser:
+        link, *_ = call(folder / "config", "console")  # which waits until the console is up
+        headers = {"Authorization": f"Bearer {link.partition('#token=')[2]}"}
         for device in range(DEVICES):
             query = dns.message.make_query("www.example.com", "A")
-            dns.query.udp(query, server.host, 10, server.ports["udp"], source=address_of(device))
+            dns.query.udp(query, listener.host, 10, listener.port, source=address_of(device))
         for view, routes in VIEWS.items():
             waits, before = [], cpu()
             for _ in range(ROUNDS):
@@ -126,6 +120,16 @@ def measure(folder: Path) -> None:
                 waits.append(1000 * (time.monotonic() - began))
             spent = 1000 * (cpu() - before) / ROUNDS
             print(f"{view}: {statistics.median(waits):.0f} ms, at most {max(waits):.0f}; {spent:.0f} ms of CPU")
+
+
+async def serve_and_measure(folder: Path) -> None:
+    port = free_port()
+    tables = f"[admin]\nlisten = '127.0.0.1:{port}'\n[history]\nkeep = 604800\nsize = {2**33}\n"
+    async with BuiltinUpstream().serving() as upstream:
+        more = f"{tables}[local]\nblocklists = ['list']"
+        setup = Setup(folder, listeners(["udp", "https"]), [upstream.endpoint], more=more)
+        async with serving(SHEETBEND, setup) as server:
+            await asyncio.to_thread(measure, folder, setup.listen["udp"], port, server.tree.cpu)
 
 
 def main() -> None:
@@ -138,7 +142,7 @@ def main() -> None:
         folder = (arguments.folder or Path(scratch)).absolute()
         if not (folder / "state").exists():
             prepare(folder, arguments.rows, arguments.names)
-        measure(folder)
+        asyncio.run(serve_and_measure(folder))
 
 
 if __name__ == "__main__":

@@ -11,18 +11,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from benchmarks.configs import Root
+from benchmarks.configs import Setup, nsd_zones
+from benchmarks.servers import NSD, UNSHARE, plain_listeners, serving
 from benchmarks.tools import output_of
 from sheetbend.base.errors import UserError
-from sheetbend.bench.server import running_server
-from transports.endpoint import parse_server
 
 with warnings.catch_warnings(action="ignore"):  # dnspython's signing names DSA, which cryptography deprecates
     from tests.support.hierarchy import sample
 
 LOOKUPS = 40
 """In one round."""
-UNSHARE = ("unshare", "--map-root-user", "--net")
 
 
 def isolate(arguments: Sequence[str]) -> NoReturn:
@@ -37,8 +35,11 @@ def zones_in_com(round_: int) -> list[str]:
 
 
 @asynccontextmanager
-async def running_hierarchy(origins: Sequence[str]) -> AsyncIterator[Root]:
-    """Serves `www` in each of these zones. The root has RSA-2048 keys, and the zones below it ECDSA P-256."""
+async def running_hierarchy(origins: Sequence[str]) -> AsyncIterator[Path]:
+    """Serves `www` in each of these zones, and yields the folder of root.hints and anchors.zone.
+
+    The root has RSA-2048 keys, and the zones below it ECDSA P-256.
+    """
     # A resolver is known to have started once it answers for a name under example.
     extra = [*map(sample.leaf, origins), sample.leaf("example.", "* A 192.0.2.1")]
     zones = sample.build(time.time(), extra, whole=False)
@@ -46,22 +47,13 @@ async def running_hierarchy(origins: Sequence[str]) -> AsyncIterator[Root]:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="compare-zones-")))
         for address in {address for zone in zones for address in zone.servers.values()}:
             own = {str(zone.origin): zone.to_text() for zone in zones if address in zone.servers.values()}
-            (top / address).mkdir()
-            await _serve(stack, top / address, address, own)
+            (folder := top / address).mkdir()
+            for origin, text in own.items():
+                (folder / f"{origin}zone").write_text(text)
+            await output_of("ip", "address", "add", address, "dev", "lo")
+            setup = Setup(folder, plain_listeners(address, 53), more=nsd_zones(list(folder.iterdir())))
+            await stack.enter_async_context(serving(NSD, setup, name=next(iter(own))))
         ((host, address),) = zones[0].servers.items()
-        yield Root(host, address, f". 86400 IN DS {zones[0].ds()}")
-
-
-async def _serve(stack: AsyncExitStack, folder: Path, address: str, zones: dict[str, str]) -> None:
-    config = [
-        f'server: ip-address: {address} username: "" chroot: "" database: "" zonesdir: "{folder}"',
-        f'pidfile: "" zonelistfile: "list" xfrdfile: "" xfrdir: "{folder}" rrl-ratelimit: 0',
-        "remote-control: control-enable: no",
-    ]
-    for origin, text in zones.items():
-        (folder / f"{origin}zone").write_text(text)
-        config.append(f'zone: name: "{origin}" zonefile: "{origin}zone"')
-    (folder / "config").write_text("\n".join(config) + "\n")
-    await output_of("ip", "address", "add", address, "dev", "lo")
-    command, probe = ["nsd", "-d", "-c", str(folder / "config")], parse_server(f"tcp://{address}")
-    await stack.enter_async_context(running_server(command, folder, probe, next(iter(zones))))
+        (top / "root.hints").write_text(f". 86400 NS {host}\n{host} 86400 A {address}\n")
+        (top / "anchors.zone").write_text(f". 86400 IN DS {zones[0].ds()}\n")
+        yield top

@@ -7,21 +7,19 @@ import sqlite3
 import statistics
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
-from typing import Any
 
-import psutil
-
+from benchmarks.configs import Setup
+from benchmarks.servers import SHEETBEND, listeners, serving
 from benchmarks.tools import dnsperf, write_questions
 from benchmarks.traffic import zipf
+from sheetbend.bench.upstream import BuiltinUpstream
+from sheetbend.bench.usage import ProcessTree
 from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.control_socket import call
 from sheetbend.control.history.schema import BLOCK, DIGEST, SCHEMA
 from sheetbend.control.history.search import HistoryFilter, search
-from tests.support.server import Server
-from tests.support.upstream import Upstream
-from transports.endpoint import parse_server
 
 RATE, SECONDS, ROUNDS = 5000, 2, 15
 PAGE = 100
@@ -56,16 +54,14 @@ async def measure_writing(folder: Path) -> None:
     """Two servers answer the same cached questions in turn. CPU time is that of all their processes."""
     asked = zipf(0)[: RATE * SECONDS]
     questions, each_once = write_questions(folder / "asked", asked), write_questions(folder / "once", set(asked))
-    with ExitStack() as stack:
-        upstream = stack.enter_context(Upstream())
-        servers = [
-            stack.enter_context(Server(folder / str(keep), upstream.url, tables=f"[history]\nkeep = {keep}"))
-            for keep in (0, 86400)
-        ]
-        for server in servers:
-            await dnsperf(parse_server(server.url("udp")), each_once, "-q", 20)
-        costs = [[await _cost(server, questions) for server in servers] for _ in range(ROUNDS)]
-        stats = call(servers[1].config, "stats")
+    async with AsyncExitStack() as stack:
+        upstream, servers = await stack.enter_async_context(BuiltinUpstream().serving()), []
+        for keep in (0, 86400):
+            setup = Setup(folder / str(keep), listeners(["udp"]), [upstream.endpoint], more=f"history.keep = {keep}")
+            servers.append((setup, (await stack.enter_async_context(serving(SHEETBEND, setup))).tree))
+            await dnsperf(setup.listen["udp"], each_once, "-q", 20)
+        costs = [[await _cost(*server, questions) for server in servers] for _ in range(ROUNDS)]
+        stats = call(folder / "86400" / "config", "stats")
         kept = search(folder / "86400" / "state", HistoryFilter(), 1)[0]["id"]
     off, more = statistics.median(off for off, _ in costs), sorted(on - off for off, on in costs)
     print(f"CPU for a query: {off:.1f} µs, and {statistics.median(more):.1f} more ({more[0]:.1f} to {more[-1]:.1f})")
@@ -74,14 +70,13 @@ async def measure_writing(folder: Path) -> None:
     )
 
 
-async def _cost(server: Any, questions: Path) -> float:
+async def _cost(setup: Setup, tree: ProcessTree, questions: Path) -> float:
     def cpu() -> float:
-        call(server.config, "write_history")
-        first = psutil.Process(server.process.pid)
-        return sum(sum(process.cpu_times()[:2]) for process in (first, *first.children()))
+        call(setup.folder / "config", "write_history")
+        return tree.cpu()
 
     before = cpu()
-    answers = await dnsperf(parse_server(server.url("udp")), questions, "-Q", RATE)
+    answers = await dnsperf(setup.listen["udp"], questions, "-Q", RATE)
     return (cpu() - before) / answers * 10**6
 
 

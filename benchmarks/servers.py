@@ -1,16 +1,18 @@
-"""The programs that are compared, and how each is started on its core."""
+"""The programs that are put under load, and the one way in which each is started."""
 
+import asyncio
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import configs
+from benchmarks.configs import Setup
 from benchmarks.signed import SignedUpstream
 from benchmarks.tools import output_of
 from sheetbend.bench.plan import Destination
@@ -19,15 +21,16 @@ from sheetbend.bench.server import PROGRAM, RunningServer, free_endpoints, runni
 from transports.endpoint import Endpoint
 
 WITHOUT_QUIC = ("udp", "tls", "https")
+UNSHARE = ("unshare", "--map-root-user", "--net")
+"""The words that give the command after them a network namespace of its own."""
 
 
 class Program(NamedTuple):
     name: str
     title: str
     command: tuple[str, ...]
-    options: tuple[str, ...] = ("serve", "--config")
-    """The configuration file's path follows them."""
-    config: Callable[[configs.Setup], str] = configs.sheetbend
+    options: str = "serve --config {file}"
+    config: Callable[[Setup], str] = configs.sheetbend
     schemes: tuple[str, ...] = (*WITHOUT_QUIC, "quic", "h3")
     package: str = ""
     """A peer's package in Debian. It is empty for a build of sheetbend."""
@@ -35,21 +38,25 @@ class Program(NamedTuple):
     """The oldest version of a peer whose figures may be published."""
     validates: bool = True
     version: str = ""
+    file_name: str = "config"
 
 
 def _peer(name: str, title: str, options: str, package: str, current: tuple[int, ...]) -> Program:
-    return Program(name, title, (name,), tuple(options.split()), getattr(configs, name), WITHOUT_QUIC, package, current)
+    return Program(name, title, (name,), options, getattr(configs, name), WITHOUT_QUIC, package, current)
 
 
 SHEETBEND = Program("sheetbend", "sheetbend", PROGRAM)
 PLAIN = Program("plain", "sheetbend, plain Python", ("env", "SHEETBEND_PLAIN=1", *PROGRAM))
+_DNSDIST = _peer("dnsdist", "dnsdist", "--supervised --disable-syslog -C {file}", "dnsdist", (2, 1))
+_PDNS = _peer("pdns_recursor", "PowerDNS Recursor", "--config-dir={folder}", "pdns-recursor", ())
 PEERS = {
-    "unbound": _peer("unbound", "Unbound", "-d -c", "unbound", (1, 26)),
-    "kresd": _peer("kresd", "Knot Resolver", "-n -c", "knot-resolver6", (6, 5)),
-    "dnsdist": _peer("dnsdist", "dnsdist", "--supervised --disable-syslog -C", "dnsdist", (2, 1))._replace(
-        validates=False
-    ),
+    "unbound": _peer("unbound", "Unbound", "-d -c {file}", "unbound", (1, 26)),
+    "kresd": _peer("kresd", "Knot Resolver", "-n -c {file}", "knot-resolver6", (6, 5)),
+    "dnsdist": _DNSDIST._replace(validates=False),
 }
+"""The peers in the comparison of CPU."""
+PDNS_RECURSOR = _PDNS._replace(schemes=("udp",), file_name="recursor.yml")
+NSD = _peer("nsd", "NSD", "-d -c {file}", "nsd", ())
 
 
 async def version_of(*command: str) -> str:
@@ -62,7 +69,9 @@ async def as_installed(program: Program) -> Program:
     if not program.package:
         version = (await output_of(*program.command, "--version")).removeprefix("sheetbend")
         return program._replace(version=" ".join(version.split()))
-    program = program._replace(version=await version_of(program.name, "-V"))
+    program = program._replace(
+        version=await version_of(program.name, "--version" if program is PDNS_RECURSOR else "-V")
+    )
     has_doq = program.name == "kresd" and not outdated(program)
     return program._replace(schemes=(*program.schemes, "quic")) if has_doq else program
 
@@ -76,6 +85,50 @@ def installed(name: str) -> bool:
     if "/usr/sbin" not in os.get_exec_path():
         os.environ["PATH"] += os.pathsep + "/usr/sbin"
     return bool(shutil.which(name))
+
+
+def listeners(schemes: Iterable[str], host: str = LOOPBACK) -> dict[str, Endpoint]:
+    """Returns a listener on a free port for each scheme, and one for TCP on the port of UDP."""
+    found = {scheme: replace(listener, host=host) for scheme, listener in free_endpoints(schemes).items()}
+    return found | plain_listeners(host, found["udp"].port) if "udp" in found else found
+
+
+def plain_listeners(host: str, port: int) -> dict[str, Endpoint]:
+    return {scheme: Endpoint(scheme, host, port) for scheme in ("udp", "tcp")}
+
+
+def pinned_to(cores: Iterable[int]) -> list[str]:
+    """Returns the words that keep the command after them on these cores."""
+    return ["taskset", "--cpu-list", ",".join(map(str, cores))]
+
+
+@asynccontextmanager
+async def serving(
+    program: Program, setup: Setup, prefix: Sequence[str] = (), name: str = "localhost."
+) -> AsyncIterator[RunningServer]:
+    """Runs the program, after the words of `prefix`, and enters once it answers for `name`.
+
+    Every resolver knows `localhost` itself, so asking for that leaves its cache cold, and sends nothing.
+    """
+    folder, file = setup.folder, setup.folder / program.file_name
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "cert.pem").exists():
+        configs.write_certificate(folder)
+    file.write_text(program.config(setup) + setup.more)
+    command = [*prefix, *program.command, *(word.format(file=file, folder=folder) for word in program.options.split())]
+    async with running_server(command, folder, setup.listen.get("tcp") or setup.listen["tls"], name) as server:
+        yield server
+
+
+@contextmanager
+def started(program: Program, setup: Setup, prefix: Sequence[str] = ()) -> Iterator[RunningServer]:
+    """Does what `serving` does, for a caller that has no event loop."""
+    with asyncio.Runner() as runner:
+        stack = AsyncExitStack()
+        try:
+            yield runner.run(stack.enter_async_context(serving(program, setup, prefix)))
+        finally:
+            runner.run(stack.aclose())
 
 
 @dataclass
@@ -109,7 +162,8 @@ class Setting:
     programs: Sequence[Program] = (SHEETBEND,)
     rounds: int = 1
     seconds: float = 1
-    root: configs.Root | None = None
+    root: Path | None = None
+    """The folder that has the root.hints and anchors.zone of a hierarchy."""
 
     @asynccontextmanager
     async def start(
@@ -118,24 +172,20 @@ class Setting:
         recursive: bool = False,
         tables: str = "",
         folder: Path | None = None,
-        **changes: int,
+        idle_timeout: int | None = None,
+        sessions: int = 1000,
     ) -> AsyncIterator[Contender]:
         """Runs a server that forwards to the upstream or, with `recursive`, resolves from the root.
 
-        `tables` is added to its configuration, and `changes` are fields of `Setup`. A `folder` keeps its state.
+        `tables` is added to its configuration. A `folder` keeps its state.
         """
-        endpoints = free_endpoints(program.schemes)
-        if "udp" in endpoints:
-            endpoints["tcp"] = replace(endpoints["udp"], scheme="tcp")
-        probe = endpoints.get("tcp") or endpoints["tls"]
-        source = (recursive and self.root) or configs.Forward(self.upstream.port, self.upstream.anchor)
         with nullcontext(str(folder)) if folder else tempfile.TemporaryDirectory(prefix="compare-") as path:
-            ports = {scheme: where.port for scheme, where in endpoints.items()}
-            setup = configs.Setup(Path(path), ports, source, **changes)
-            configs.write_certificate(setup.folder)
-            configs.write_source(setup.folder, source)
-            (setup.folder / "config").write_text(program.config(setup) + tables)
-            pin = ("taskset", "--cpu-list", ",".join(map(str, self.server_cores)))
-            command = [*pin, *program.command, *program.options, str(setup.folder / "config")]
-            async with running_server(command, setup.folder, probe, *cached_names(1)) as process:
-                yield Contender(program, endpoints, process, self.upstream, setup.folder)
+            setup = Setup(Path(path), listeners(program.schemes), cache_all=True, more=tables)
+            if recursive and self.root:
+                setup = setup._replace(hints=self.root / "root.hints", anchors=self.root / "anchors.zone")
+            else:
+                (anchors := setup.folder / "anchors.zone").write_text(f"{self.upstream.anchor}\n")
+                setup = setup._replace(upstreams=[self.upstream.endpoint], anchors=anchors)
+            setup = setup._replace(idle_timeout=idle_timeout, sessions=sessions)
+            async with serving(program, setup, pinned_to(self.server_cores), *cached_names(1)) as process:
+                yield Contender(program, dict(setup.listen), process, self.upstream, setup.folder)

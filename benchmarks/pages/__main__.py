@@ -1,11 +1,11 @@
 """Compares how long pages wait for their names with sheetbend, Unbound, Knot Resolver and PowerDNS Recursor."""
 
 import argparse
+import asyncio
 import json
 import os
 import pickle
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,12 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.configs import write_certificate
-from benchmarks.pages.lane import Plan
+from benchmarks.pages.lane import RESOLVERS, Plan
 from benchmarks.pages.report import MODES, ROOT, Results, plot, publish, render
-from benchmarks.pages.resolvers import RESOLVERS
 from benchmarks.pages.world import SHAPES, Shape, World, level_of
+from benchmarks.servers import UNSHARE, as_installed, installed
 
-UNSHARE = ("unshare", "--map-root-user", "--net")
 MOST_LATENESS_MS = 2.5
 """The rounding of timers accounts for up to 1."""
 
@@ -78,18 +77,16 @@ def _read_line(lane: subprocess.Popen[str], complaint: str) -> str:
 
 
 def title_with_version(name: str) -> str:
-    said = subprocess.run(RESOLVERS[name].version, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
-    if name == "sheetbend":
-        return "sheetbend, plain Python" if "plain Python" in said else name
-    found = re.search(r"\d+\.\d+", said)
-    return f"{RESOLVERS[name].title} {found[0] if found else ''}".strip()
+    program = asyncio.run(as_installed(RESOLVERS[name]))
+    if program.package:
+        return f"{program.title} {program.version.rpartition('.')[0]}".strip()
+    return "sheetbend, plain Python" if "plain Python" in program.version else name
 
 
 def main() -> None:
     args = parse_arguments()
-    os.environ["PATH"] += os.pathsep + "/usr/sbin"
     needed = {"nsd", "ip", "unshare", *args.resolvers, *(["unbound"] if "forwarding" in args.modes else [])}
-    if missing := sorted(program for program in needed - {"sheetbend"} if not shutil.which(program)):
+    if missing := sorted(program for program in needed - {"sheetbend"} if not installed(program)):
         raise SystemExit(f"install these programs first: {', '.join(missing)}")
     if subprocess.run([*UNSHARE, "true"]).returncode:
         raise SystemExit("this benchmark needs user and network namespaces")

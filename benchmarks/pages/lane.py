@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple, get_args
 
-from benchmarks.pages import resolvers
+from benchmarks.configs import Setup, nsd_zones
 from benchmarks.pages.relay import Backend, Relay
 from benchmarks.pages.tally import Figures, Traffic, figures, query_for
 from benchmarks.pages.visits import Visits
@@ -30,9 +30,20 @@ from benchmarks.pages.world import (
     Page,
     Shape,
 )
+from benchmarks.servers import NSD, PDNS_RECURSOR, PEERS, SHEETBEND, plain_listeners, serving
 from sheetbend.bench.questions import LOOPBACK
-from sheetbend.bench.server import RunningServer, running_server
 from transports.endpoint import parse_server
+
+RESOLVERS = {each.name: each for each in (SHEETBEND, PEERS["unbound"], PEERS["kresd"], PDNS_RECURSOR)}
+PORT, UPSTREAM_PORT = 8053, 8054
+
+
+def resolver_setup(folder: Path, shared: Path, forwarding: bool) -> Setup:
+    """Returns a resolver's setup, with validation and its own prefetching. `shared` has the world's files."""
+    setup = Setup(folder, plain_listeners(LOOPBACK, PORT), hints=shared / "root.hints", anchors=shared / "anchors.zone")
+    if forwarding:
+        setup = setup._replace(upstreams=[parse_server(f"tls://{UPSTREAM}#localhost")], ca_file=shared / "cert.pem")
+    return setup._replace(prefetch=True)
 
 
 class Plan(NamedTuple):
@@ -55,10 +66,9 @@ class Lane:
     async def run(self) -> Figures:
         plan = self._plan
         await self._start_internet()
-        folder = self._new_folder("resolver")
-        command = resolvers.RESOLVERS[self._name].start(folder, self._shared, self._forwarding)
-        server = await self._start(command, folder, resolvers.PORT)
-        resolver = Backend(resolvers.PORT)
+        setup = resolver_setup(self._folder / "resolver", self._shared, self._forwarding)
+        server = await self._stack.enter_async_context(serving(RESOLVERS[self._name], setup))
+        resolver = Backend(PORT)
         visits = Visits(lambda name, rdtype: resolver.ask(query_for(name, rdtype)), plan.shape.pause)
         for host in plan.hosts:
             for rdtype in ("A", "AAAA", "HTTPS"):
@@ -82,33 +92,21 @@ class Lane:
             seen = NameServer(server.level, 0) if self._forwarding else server
             await relay.serve_name_server(address, seen, backends[server.level])
         if self._forwarding:
-            folder, port = self._new_folder("upstream"), resolvers.UPSTREAM_PORT
-            await self._start(resolvers.upstream(folder, self._shared), folder, port)
+            # As a public resolver does, the upstream caches, and counts its TTLs down.
+            setup = resolver_setup(self._folder / "upstream", self._shared, forwarding=False)
+            setup = setup._replace(listen=plain_listeners(LOOPBACK, UPSTREAM_PORT), prefetch=False, sessions=200)
+            await self._stack.enter_async_context(serving(PEERS["unbound"], setup))
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(self._shared / "cert.pem", self._shared / "key.pem")
-            await measured.serve_stream(UPSTREAM, 853, UPSTREAM_ROUND_TRIP, port, tls, UPSTREAM_IDLE)
+            await measured.serve_stream(UPSTREAM, 853, UPSTREAM_ROUND_TRIP, UPSTREAM_PORT, tls, UPSTREAM_IDLE)
 
     async def _start_nsd(self, level: Level, port: int) -> Backend:
         """One NSD stands for all the servers of a level, so it must follow no alias into another zone."""
-        folder, files = self._new_folder(level), sorted((self._shared / level).iterdir())
-        config = [
-            f'server: ip-address: {LOOPBACK}@{port} username: "" chroot: "" database: "" zonesdir: "{folder}"',
-            f'pidfile: "" zonelistfile: "list" xfrdfile: "" xfrdir: "{folder}" rrl-ratelimit: 0 confine-to-zone: yes',
-            "remote-control: control-enable: no",
-            *(f'zone: name: "{path.name.removesuffix("zone")}" zonefile: "{path}"' for path in files),
-        ]
-        (folder / "config").write_text("\n".join(config) + "\n")
-        await self._start(["nsd", "-d", "-c", str(folder / "config")], folder, port, files[0].name.removesuffix("zone"))
+        files = sorted((self._shared / level).iterdir())
+        zones = f"server: confine-to-zone: yes\n{nsd_zones(files)}"
+        setup = Setup(self._folder / level, plain_listeners(LOOPBACK, port), more=zones)
+        await self._stack.enter_async_context(serving(NSD, setup, name=files[0].name.removesuffix("zone")))
         return Backend(port)
-
-    async def _start(self, command: list[str], folder: Path, port: int, name: str = "localhost.") -> RunningServer:
-        """Every resolver knows `localhost` itself, so asking for it leaves the cache cold."""
-        probe = parse_server(f"tcp://{LOOPBACK}:{port}")
-        return await self._stack.enter_async_context(running_server(command, folder, probe, name))
-
-    def _new_folder(self, name: str) -> Path:
-        (folder := self._folder / name).mkdir(parents=True)
-        return folder
 
 
 async def main(shared: str, name: str, mode: str) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 
 import dns.message
 
-from benchmarks.configs import write_certificate
+from benchmarks.configs import sheetbend, write_certificate
 from benchmarks.pages.faults import spoil
+from benchmarks.pages.lane import resolver_setup
 from benchmarks.pages.report import MODES
-from benchmarks.pages.resolvers import sheetbend_config
 from benchmarks.pages.tally import Figures, Traffic, figures, query_for
 from benchmarks.pages.visits import Visits
 from benchmarks.pages.world import SHAPES, UPSTREAM_IDLE, UPSTREAM_ROUND_TRIP, NameServer, World
@@ -175,8 +175,8 @@ class Run:
         (folder / "root.hints").write_text(world.hints)
         (folder / "anchors.zone").write_text(f"{world.anchor}\n")
         write_certificate(folder)
-        (folder / "ours").write_text(sheetbend_config(folder, forwarding) + self._settings)
-        (folder / "upstream").write_text(sheetbend_config(folder, False) + LIKE_A_PUBLIC_RESOLVER)
+        (folder / "ours").write_text(sheetbend(resolver_setup(folder, folder, forwarding)) + self._settings)
+        (folder / "upstream").write_text(sheetbend(resolver_setup(folder, folder, False)) + LIKE_A_PUBLIC_RESOLVER)
         upstream = Resolver(folder / "upstream", self._environment(Traffic(), distant=False))
         connect = partial(VirtualConnection, upstream, traffic)
         ours = Resolver(

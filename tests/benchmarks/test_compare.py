@@ -11,17 +11,17 @@ import pytest
 
 from benchmarks import traffic
 from benchmarks.compare import check_versions, errors_in
-from benchmarks.hierarchy import UNSHARE
 from benchmarks.loads import ask_validated, cost_of
 from benchmarks.profiling import summarize_stacks
 from benchmarks.publish import BEGIN, ROOT, publish, render, without
 from benchmarks.records import idle
 from benchmarks.rows import ROWS, checked
-from benchmarks.servers import PEERS, SHEETBEND, Setting
+from benchmarks.servers import PEERS, SHEETBEND, UNSHARE, Setting
 from benchmarks.signed import UNSIGNED_ZONE, SignedUpstream
 from benchmarks.tools import UnsoundError, dnsperf, h2load, write_questions, write_urls
 from sheetbend.base.errors import UserError
 from sheetbend.bench.questions import make_query
+from sheetbend.bench.usage import raise_descriptor_limit
 from tests.support.programs import need
 
 
@@ -109,12 +109,14 @@ def test_a_profile_counts_a_function_with_its_callees_and_alone():
     assert alone.splitlines()[1:] == [" 75.0%  walk", " 25.0%  main"]
 
 
-async def test_sheetbend_validates_the_signed_upstream_and_its_idle_sessions_are_weighed():
+async def test_sheetbend_validates_the_signed_upstream_and_its_idle_sessions_take_little_memory():
     need("taskset", "util-linux")
+    raise_descriptor_limit()
     async with SignedUpstream().serving() as upstream:
-        figures = await idle(Setting(upstream, sorted(os.sched_getaffinity(0))), count=100)
+        figures = await idle(Setting(upstream, sorted(os.sched_getaffinity(0))), count=400)
+        more = await idle(Setting(upstream, sorted(os.sched_getaffinity(0))), count=1200)
     assert upstream.was_asked(make_query("bench.example", "DNSKEY"))
-    assert 0 < figures["sheetbend"]["bytes"] < 100 * 2**20
+    assert 0 < more["sheetbend"]["bytes"] / 1200 <= min(100 * 1024, 1.5 * figures["sheetbend"]["bytes"] / 400)
 
 
 def test_the_traffic_is_what_the_rows_say():

@@ -1,4 +1,4 @@
-"""The short forms of the soak and of the idle measurement, and the return to baseline after 10,000 sessions."""
+"""The short form of the soak, and the return to baseline after 10,000 sessions."""
 
 import random
 import subprocess
@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.contract.endings import ENDINGS, QUIC, TLS
-from tests.soak.idle import bytes_per_session
 from tests.soak.losses import Losses
 from tests.soak.visitors import CHURN, POPULAR, Scene, short_session
 from tests.support.link import in_own_namespace
@@ -32,12 +31,6 @@ def test_a_loss_explains_itself(tmp_path):
     for part in f"a tcp client with the ending staying asked for {POPULAR}", "got REFUSED", "EDE", "a pause began":
         assert part in scene.losses.explanations[0]
     assert "limits.queries_per_second" in scene.losses.explanations[0]
-
-
-def test_memory_for_idle_sessions_is_small_and_linear(tmp_path):
-    sizes = bytes_per_session(tmp_path, (400, 1200))
-    assert sizes[1200] <= 100 * 1024
-    assert sizes[1200] <= 1.5 * sizes[400]
 
 
 @pytest.mark.timeout(600)
