@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.configs import write_certificate
 from benchmarks.pages.lane import RESOLVERS, Plan
 from benchmarks.pages.report import MODES, ROOT, Results, plot, publish, render
-from benchmarks.pages.world import SHAPES, Shape, World, level_of
+from benchmarks.pages.world import SHAPES, Shape, World
 from benchmarks.servers import UNSHARE, as_installed, installed
 
 MOST_LATENESS_MS = 2.5
@@ -41,9 +41,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def write_world(folder: Path, seed: int, shape: Shape) -> None:
     world = World(seed, shape, time.time())
-    for zone in world.zones:
-        (level := folder / level_of(zone, world.servers)).mkdir(exist_ok=True)
-        (level / f"{zone.origin}zone").write_text(zone.to_text())
+    for level, zones in world.levels.items():
+        (folder / level).mkdir()
+        for zone in zones:
+            (folder / level / f"{zone.origin}zone").write_text(zone.to_text())
     (folder / "root.hints").write_text(world.hints)
     (folder / "anchors.zone").write_text(f"{world.anchor}\n")
     (folder / "plan").write_bytes(pickle.dumps(Plan(seed, shape, world.servers, world.hosts, world.pages)))

@@ -65,7 +65,7 @@ class Lane:
 
     async def run(self) -> Figures:
         plan = self._plan
-        await self._start_internet()
+        relay = await self._start_internet()
         setup = resolver_setup(self._folder / "resolver", self._shared, self._forwarding)
         server = await self._stack.enter_async_context(serving(RESOLVERS[self._name], setup))
         resolver = Backend(PORT)
@@ -77,20 +77,21 @@ class Lane:
         print("ready", flush=True)
         if not await asyncio.to_thread(sys.stdin.readline):
             raise SystemExit(1)
+        relay.halfway = asyncio.get_running_loop().time() + plan.shape.seconds / 2
         before = server.tree.usage().cpu
         await visits.load(plan.pages)
         cpu = server.tree.usage().cpu - before
         return figures(visits, self._traffic, plan.hosts) | {"cpu_seconds": cpu}
 
-    async def _start_internet(self) -> None:
+    async def _start_internet(self) -> Relay:
         """An upstream is the only server at a distance. It reaches the name servers at once, as if it knew all."""
         plan = self._plan
         measured = Relay(self._traffic, plan.shape.loss, Random(plan.seed))
         relay = Relay(Traffic(), 0, Random()) if self._forwarding else measured
-        backends = {level: await self._start_nsd(level, port) for port, level in enumerate(get_args(Level), 5300)}
+        levels = [level for level in get_args(Level) if (self._shared / level).exists()]
+        backends = {level: await self._start_nsd(level, port) for port, level in enumerate(levels, 5300)}
         for address, server in plan.servers.items():
-            seen = NameServer(server.level, 0) if self._forwarding else server
-            await relay.serve_name_server(address, seen, backends[server.level])
+            await relay.serve_name_server(address, server.at_hand() if self._forwarding else server, backends)
         if self._forwarding:
             # As a public resolver does, the upstream caches, and counts its TTLs down.
             setup = resolver_setup(self._folder / "upstream", self._shared, forwarding=False)
@@ -99,6 +100,7 @@ class Lane:
             tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             tls.load_cert_chain(self._shared / "cert.pem", self._shared / "key.pem")
             await measured.serve_stream(UPSTREAM, 853, UPSTREAM_ROUND_TRIP, UPSTREAM_PORT, tls, UPSTREAM_IDLE)
+        return measured
 
     async def _start_nsd(self, level: Level, port: int) -> Backend:
         """One NSD stands for all the servers of a level, so it must follow no alias into another zone."""

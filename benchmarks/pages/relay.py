@@ -1,9 +1,10 @@
 """Puts distance and loss between a resolver and the real servers that answer it, and notes what passes."""
 
 import asyncio
+import math
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import cycle
@@ -11,7 +12,7 @@ from random import Random
 
 from benchmarks.pages.faults import spoil
 from benchmarks.pages.tally import Traffic
-from benchmarks.pages.world import NameServer
+from benchmarks.pages.world import Level, NameServer
 
 LOOPBACK = "127.0.0.1"
 
@@ -53,16 +54,18 @@ class Relay:
 
     def __init__(self, traffic: Traffic, loss: float, random: Random) -> None:
         self._traffic, self._loss, self._random = traffic, loss, random
+        self.halfway = math.inf
+        """The loop's time at which some servers change."""
         self._connections: list[object] = []
         """Their tasks, which asyncio would not keep alive."""
         self._loop = asyncio.get_running_loop()
 
-    async def serve_name_server(self, address: str, server: NameServer, backend: Backend) -> None:
+    async def serve_name_server(self, address: str, server: NameServer, backends: Mapping[Level, Backend]) -> None:
         listener = socket.socket(type=socket.SOCK_DGRAM)
         listener.bind((address, 53))
-        self._loop.add_reader(listener, self._datagram, listener, server, backend)
-        if not server.fault:
-            await self.serve_stream(address, 53, server.round_trip, backend.port)
+        self._loop.add_reader(listener, self._datagram, listener, server, backends)
+        if not (lasting := server.later or server).fault:
+            await self.serve_stream(address, 53, server.round_trip, backends[lasting.level].port)
 
     async def serve_stream(
         self,
@@ -77,8 +80,9 @@ class Relay:
         tap = await asyncio.start_server(partial(self._tap, round_trip, backend, idle), LOOPBACK, 0, ssl=tls)
         await asyncio.start_server(partial(self._delay, round_trip, tap.sockets[0].getsockname()[1]), address, port)
 
-    def _datagram(self, listener: socket.socket, server: NameServer, backend: Backend) -> None:
+    def _datagram(self, listener: socket.socket, server: NameServer, backends: Mapping[Level, Backend]) -> None:
         query, sender = listener.recvfrom(65535)
+        server = server.later if server.later and self._loop.time() >= self.halfway else server
         self._traffic.queries += 1
         if server.fault == "silent" or self._random.random() < self._loss:
             return
@@ -89,7 +93,7 @@ class Relay:
                 self._traffic.replies.append((arrival, reply if server.fault == "no OPT" else sent))
                 self._loop.call_at(arrival, listener.sendto, sent, sender)
 
-        backend.send(query, reply_with)
+        backends[server.level].send(query, reply_with)
 
     async def _delay(
         self, round_trip: float, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import count
@@ -19,7 +18,7 @@ from benchmarks.pages.lane import resolver_setup
 from benchmarks.pages.report import MODES
 from benchmarks.pages.tally import Figures, Traffic, figures, query_for
 from benchmarks.pages.visits import Visits
-from benchmarks.pages.world import SHAPES, UPSTREAM_IDLE, UPSTREAM_ROUND_TRIP, NameServer, World
+from benchmarks.pages.world import SHAPES, UPSTREAM_IDLE, UPSTREAM_ROUND_TRIP, Level, NameServer, World
 from boundary.exchange import Accept, Cause, Failure, Outcome, Repeat
 from boundary.items import Answer, Batch, Client
 from resolver.core import Core
@@ -41,18 +40,17 @@ class Authorities:
     """Answers from the world's zones. Each reply is made once, since dnspython is slow."""
 
     def __init__(self, world: World) -> None:
-        self._zones = defaultdict(list)
-        for zone in world.zones:
-            for address in zone.servers.values():
-                self._zones[address].append(zone)
-        self._first = {address: next(iter(zones[0].servers.values())) for address, zones in self._zones.items()}
+        self._zones = {level: {zone.origin: zone for zone in zones} for level, zones in world.levels.items()}
         self._reply = cache(self._make_reply)
 
-    def reply(self, address: str, query: bytes) -> bytes:
-        return query[:2] + self._reply(self._first[address], query[2:])
+    def reply(self, level: Level, query: bytes) -> bytes:
+        return query[:2] + self._reply(level, query[2:])
 
-    def _make_reply(self, address: str, without_id: bytes) -> bytes:
-        reply: dns.message.Message = respond(self._zones[address], dns.message.from_wire(b"\0\0" + without_id))
+    def _make_reply(self, level: Level, without_id: bytes) -> bytes:
+        query, zones = dns.message.from_wire(b"\0\0" + without_id), self._zones[level]
+        name = query.question[0].name
+        above = (name.split(depth)[1] for depth in range(1, len(name) + 1))
+        reply: dns.message.Message = respond([zones[origin] for origin in above if origin in zones], query)
         return reply.to_wire(max_size=65535, want_shuffle=False)[2:]
 
 
@@ -197,8 +195,9 @@ class Run:
             return distant and random.random() < world.shape.loss
 
         def dial(address: str, port: int, *, stream: bool = False) -> Wire:
-            server = world.servers[address] if distant else NameServer(world.servers[address].level, 0.0001)
-            return Wire(partial(self._authorities.reply, address), server, lost, traffic, stream)
+            server = world.servers[address] if distant else world.servers[address].at_hand()._replace(round_trip=0.0001)
+            server = server.later if server.later and loop.time() >= world.shape.seconds / 2 else server
+            return Wire(partial(self._authorities.reply, server.level), server, lost, traffic, stream)
 
         return Environment(lambda: EPOCH + loop.time(), Random(self._seed), dial, **more)
 

@@ -1,16 +1,17 @@
 """A small signed Internet and the pages that a household loads from it, both made from a seed."""
 
 import warnings
+from copy import copy
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from itertools import count
 from random import Random
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from dns.dnssectypes import Algorithm
 
 with warnings.catch_warnings(action="ignore"):  # dnspython's signing names DSA, which cryptography deprecates
-    from tests.support.hierarchy.zones import Zone
+    from tests.support.hierarchy.zones import DAY, Zone
 
 NETWORK = "198.18.0.0/16"
 """Set aside for benchmarks (RFC 2544)."""
@@ -19,7 +20,8 @@ UPSTREAM, UPSTREAM_ROUND_TRIP, UPSTREAM_IDLE = "198.18.255.1", 0.025, 1.0
 TLDS = ("com.", "net.", "org.", "io.", "de.", "nl.", "fr.", "se.")
 TLD_WEIGHTS = (8, 2, 2, 1, 1, 1, 1, 1)
 
-Level = Literal["root", "tld", "leaf"]
+Level = Literal["root", "tld", "leaf", "old tld", "old leaf"]
+"""Which zones a server has. The old ones are from before some domains moved, and before others were signed anew."""
 Fault = Literal["", "silent", "lame", "failing", "empty", "no OPT", "addresses only"]
 FAULTS: tuple[Fault, ...] = get_args(Fault)[1:]
 """`benchmarks.pages.faults` says what each does."""
@@ -49,7 +51,9 @@ class Shape:
     """Between the answer for the site and the questions for its other hosts."""
     broken: float = 0
     """The share of providers with one server that has one of the FAULTS.
-    A third as many domains also name a second provider, which is wholly silent."""
+    A third as many domains also name a second provider, which is wholly silent. A sixth as many move to another
+    provider halfway through the run, and as many have stale glue. Half of the signed ones have a second provider, whose
+    signatures have expired."""
 
 
 SHAPES = {
@@ -68,6 +72,12 @@ class NameServer(NamedTuple):
     level: Level
     round_trip: float
     fault: Fault = ""
+    later: "NameServer | None" = None
+    """What it becomes halfway through the run."""
+
+    def at_hand(self) -> "NameServer":
+        """Returns it as the upstream of forwarding sees it: with no distance, no fault and the present zones."""
+        return NameServer(cast(Level, self.level.removeprefix("old ")), 0.0)
 
 
 class Host(NamedTuple):
@@ -85,7 +95,7 @@ class Page(NamedTuple):
 
 
 class World:
-    """`zones` are signed at the wall-clock time `now`. The root comes first."""
+    """`zones` are signed at the wall-clock time `now`, and the root comes first. `levels` has what servers serve."""
 
     def __init__(self, seed: int, shape: Shape, now: float) -> None:
         self.shape = shape
@@ -96,7 +106,9 @@ class World:
         self._zones: dict[str, Any] = {}
         self._add_top()
         self._providers = [self._provider(number) for number in range(shape.providers)]
-        self._dead_provider = self._provider(shape.providers, dead=True) if shape.broken else {}
+        self._moving: set[str] = set()
+        if shape.broken:
+            self._add_bad_providers()
         self._networks = [self._content_network(number) for number in range(shape.content_networks)]
         shared = [
             host
@@ -113,6 +125,11 @@ class World:
         self.zones = list(self._zones.values())
         for zone in self.zones:
             zone.sign(now)
+        self.levels: dict[Level, list[Any]] = {"root": [], "tld": [], "leaf": []}
+        for zone in self.zones:
+            self.levels[self.servers[next(iter(zone.servers.values()))].at_hand().level].append(zone)
+        if shape.broken:
+            self._add_past(now)
 
     @property
     def hints(self) -> str:
@@ -129,15 +146,45 @@ class World:
             self._zone(tld, {f"{letter}.nic.{tld}": self._server("tld") for letter in "abc"}, "opt-out", 900)
         self._zone("root-servers.net.", roots, None, 86400)
 
-    def _provider(self, number: int, dead: bool = False) -> dict[str, str]:
+    def _add_bad_providers(self) -> None:
+        first = self.shape.providers
+        self._dead, self._lagging, self._closing = (self._provider(first + at) for at in range(3))
+        self._renumbered = self._provider(first + 3, "com.")
+        for host in self._renumbered:
+            stale = self._server("leaf")
+            self.servers[stale] = self.servers[stale]._replace(fault="silent")
+            self._zones["com."].add(f"{host} {self._ttl(86400)} A {stale}")
+        for address in self._dead.values():
+            self.servers[address] = self.servers[address]._replace(fault="silent")
+        for address in self._lagging.values():
+            self.servers[address] = self.servers[address]._replace(level="old leaf")
+        for address in self._closing.values():
+            server = self.servers[address]
+            self.servers[address] = server._replace(level="old leaf", later=server._replace(fault="lame"))
+
+    def _add_past(self, now: float) -> None:
+        old = {origin: copy(zone) for origin, zone in self._zones.items()}
+        for origin, zone in old.items():
+            zone.rrsets = dict(zone.rrsets)
+            if self._lagging.keys() <= zone.servers.keys():
+                zone.sign(now, since=-9 * DAY, until=-2 * DAY)
+            if origin in self._moving:
+                for holder in (zone, old[origin.split(".", 1)[1]]):
+                    holder.remove(origin, "NS")
+                    holder.add("\n".join(f"{origin} {self._ttl(86400)} NS {host}" for host in self._closing))
+        self.levels["old tld"] = [old[tld] for tld in TLDS]
+        self.levels["old leaf"] = [old[str(zone.origin)] for zone in self.levels["leaf"]]
+        for address, server in self.servers.items():
+            if server.level == "tld":
+                self.servers[address] = server._replace(level="old tld", later=server)
+
+    def _provider(self, number: int, tld: str = "") -> dict[str, str]:
         """Returns the servers that it gives its customers. Their names are not those of its glue."""
         addresses = [self._server("leaf") for _ in range(self._random.choice((2, 2, 3, 4)))]
-        if self._random.random() < self.shape.broken:
+        if self._random.random() < self.shape.broken and number < self.shape.providers:
             faulty = self.servers[addresses[0]]
             self.servers[addresses[0]] = faulty._replace(fault=FAULTS[number % len(FAULTS)])
-        for address in addresses if dead else ():
-            self.servers[address] = self.servers[address]._replace(fault="silent")
-        origin = f"dns{number}.{self._tld()}"
+        origin = f"dns{number}.{tld or self._tld()}"
         zone = self._zone(origin, {f"ns{at}.{origin}": each for at, each in enumerate(addresses)}, None, 3600)
         offered = {f"{letter}.{origin}": each for letter, each in zip("abcd", addresses, strict=False)}
         zone.add("\n".join(f"{host} {self._ttl(86400)} A {address}" for host, address in offered.items()))
@@ -159,13 +206,26 @@ class World:
         random = self._random
         origin, signed = f"{label}.{self._tld()}", random.random() < self.shape.signed
         (servers,) = random.choices(self._providers, _zipf(len(self._providers), 0.7))
-        if self.shape.broken and random.random() < self.shape.broken / 3:
-            servers = servers | self._dead_provider
+        if self.shape.broken:
+            origin, servers = self._with_trouble(origin, servers, signed)
         denial = random.choice(("nsec", "nsec3")) if signed else None
         zone = self._zone(origin, servers, denial, random.choice((300, 900, 1800, 3600)))
         for host in hosts:
             self._host(zone, f"{host}.{origin}", signed)
         return [f"{host}.{origin}" for host in hosts]
+
+    def _with_trouble(self, origin: str, servers: dict[str, str], signed: bool) -> tuple[str, dict[str, str]]:
+        """Returns the name and the servers of a domain in a broken world. Glue comes only within a top-level domain."""
+        lot = 6 * self._random.random() / self.shape.broken
+        if signed and self._random.random() < 0.5:
+            return origin, servers | self._lagging
+        if lot < 2:
+            return origin, servers | self._dead
+        if lot < 3:
+            return f"{origin.split('.')[0]}.com.", self._renumbered
+        if lot < 4 and not signed:
+            self._moving.add(origin)
+        return origin, servers
 
     def _host(self, zone: Any, name: str, secure: bool) -> None:
         random, number = self._random, next(self._numbers)
@@ -204,10 +264,6 @@ class World:
 
     def _ttl(self, real: int) -> int:
         return real // self.shape.speed
-
-
-def level_of(zone: Any, servers: dict[str, NameServer]) -> Level:
-    return servers[next(iter(zone.servers.values()))].level
 
 
 def _zipf(ranks: int, exponent: float) -> list[float]:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import dns.flags
@@ -11,7 +12,7 @@ import pytest
 
 from benchmarks.pages import report
 from benchmarks.pages.tally import Traffic, figures, query_for
-from benchmarks.pages.virtual import EPOCH, Run
+from benchmarks.pages.virtual import EPOCH, Run, Wire
 from benchmarks.pages.visits import Lookup
 from benchmarks.pages.world import Host, Shape, World
 from tests.support.core import rrset
@@ -49,6 +50,23 @@ def test_guessing_shortens_the_wait_with_no_bad_answer_and_under_twice_the_queri
     assert guessing["queries"] < 2 * plain["queries"]
     assert guessing["answers"] > 500
     assert guessing["failed"] == guessing["wrong"] == guessing["expired"] == 0
+
+
+def test_no_answer_is_bad_in_a_world_with_every_kind_of_trouble(monkeypatch):
+    world, met = World(7, replace(SMALL, broken=1.0), EPOCH), set()
+    dial = Wire.__init__
+    monkeypatch.setattr(Wire, "__init__", lambda *args: met.add(args[2]) or dial(*args))
+    found = Run(world, 7).figures("recursion")
+    assert found["failed"] == found["wrong"] == found["expired"] == 0
+    stale_glue, expired, moved = (
+        {world.servers[address] for address in addresses}
+        for addresses in (
+            [str(rrset[0]) for (host, _), rrset in world.zones[1].rrsets.items() if host[:2] == (b"a", b"dns7")],
+            world._lagging.values(),
+            world._closing.values(),
+        )
+    )
+    assert met & stale_glue and met & expired and met & moved and met & {server.later for server in moved}
 
 
 def test_a_short_real_run_can_be_published(tmp_path):

@@ -19,7 +19,7 @@ from tests.support.hierarchy.internet import EPOCH, Internet, rcode, silence, st
 from tests.support.hierarchy.sample import DEEP, LEAF, SECOND, Zone, leaf
 from tests.support.hierarchy.zones import DAY
 
-OLD_HOME, NEW_HOME, SUFFIX = (f"198.51.100.{host}" for host in (8, 9, 10))
+OLD_HOME, NEW_HOME, SUFFIX, STALE_GLUE = (f"198.51.100.{host}" for host in (8, 9, 10, 11))
 OVERLAP = 0.5
 """Seconds for which the old server of a domain that moves still takes new questions."""
 _HOSTS = "www A 192.0.2.1\nmail A 192.0.2.3"
@@ -34,8 +34,13 @@ def internet(home=OLD_HOME):
         leaf("balanced.com.", "www CNAME pool\npool A 192.0.2.1", DEEP, denial=None),
         leaf("io.", "", sample.NET, denial=None),
         leaf("github.io.", "www.deep.down A 192.0.2.1", SUFFIX, denial=None),  # a public suffix, so we minimise in it
+        Zone("renumbered.com.", {"host.hosting.com.": LEAF}, _HOSTS, denial=None),
+        leaf("hosting.com.", f"host A {LEAF}", denial=None),
+        leaf("newcomer.com.", "", STALE_GLUE, denial=None),  # it has taken over the host's old address
     ]
-    return Internet(sample.build(EPOCH, extra, whole=False))
+    built = Internet(sample.build(EPOCH, extra, whole=False))
+    built.zones["com."].add(f"host.hosting A {STALE_GLUE}")
+    return built
 
 
 @cache
@@ -98,6 +103,8 @@ FLAWS = {
     # The only server of a zone.
     "refuses after a move": (OLD_HOME, rcode(dns.rcode.REFUSED)),
     "is silent after a move": (OLD_HOME, silence),
+    "refuses at the address of stale glue": (STALE_GLUE, rcode(dns.rcode.REFUSED)),
+    "is silent at the address of stale glue": (STALE_GLUE, silence),
     "rejects EDNS": (DEEP, _rejects_edns),
     "ends an alias in NXDOMAIN": (DEEP, _ends_aliases_in_nxdomain),
     "ignores empty non-terminals": (SUFFIX, _for_empty_non_terminals(silence)),
@@ -105,7 +112,14 @@ FLAWS = {
     "leaves out its OPT record": (_EVERY, _leaves_out_opt),
 }
 """For each, the address of the server that has it, and a function of the query and the true reply."""
-CONCERNS = {SECOND: "one", OLD_HOME: "moving", DEEP: "balanced", SUFFIX: "deep", _EVERY: "one"}
+CONCERNS = {
+    SECOND: "one",
+    OLD_HOME: "moving",
+    DEEP: "balanced",
+    SUFFIX: "deep",
+    STALE_GLUE: "renumbered",
+    _EVERY: "one",
+}
 """For each of those servers, a kind of name that leads to it."""
 
 

@@ -30,7 +30,7 @@ NAMES = ("one", "two", "three", "brief", "large", "huge", "absent", "uncached", 
 """An "alias" leads to "one", in the same reply. A "bare" one leads to "two", which its reply leaves out."""
 FRESH = ("new", "hopeless")
 """Each such query is for a name that nobody has asked before. No forwarder ever replies for a "hopeless" one."""
-ODD = ("moving", "balanced", "deep")
+ODD = ("moving", "balanced", "deep", "renumbered")
 """With recursion, each is in a zone of its own, whose server may have a flaw."""
 LISTS = ("one", "two", "alias", "bare")
 """Each holds the names of that kind."""

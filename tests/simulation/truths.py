@@ -57,6 +57,7 @@ _ODD = {
         Truth("pool.balanced.com.", data=_WWW[:1]),
     ),
     "deep": (Truth("www.deep.down.github.io.", data=_WWW[:1]),),
+    "renumbered": (Truth("www.renumbered.com.", data=_WWW[:1]), Truth("mail.renumbered.com.", data=("192.0.2.3",))),
 }
 
 
