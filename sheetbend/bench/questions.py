@@ -75,7 +75,8 @@ def answers(query: bytes, message: bytes) -> bool:
     """Tells whether `message` is a response to `query`. An error response may leave the question out."""
     if len(message) < len(HEADER) or not message[2] & 0x80:
         return False
-    echoed, question = message[len(HEADER) : len(query)], query[len(HEADER) :]
+    end = len(query) - len(OPT) * query[11]
+    echoed, question = message[len(HEADER) : end], query[len(HEADER) : end]
     return echoed == question or echoed.lower() == question.lower() or (message[4:6] == b"\0\0" and rcode(message) > 0)
 
 

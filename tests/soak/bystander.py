@@ -1,69 +1,92 @@
-"""The client that does nothing wrong while another floods. It asks nothing twice."""
+"""The client that does nothing wrong while another floods. Its sessions are the benchmark's, and never retry."""
 
+import asyncio
 import math
 import os
-import select
-import socket
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from typing import NamedTuple
 
-from tests.soak.floods import name_query
-from tests.support.clients.sockets import connect
+from sheetbend.bench.clients.causes import SessionError
+from sheetbend.bench.clients.session import SentQuery
+from sheetbend.bench.questions import has_address
+from tests.soak.floods import name_query, open_session
 
 CACHED = name_query(b"cached")
 PAUSE = 0.005
 PATIENCE = 2.0
-"""After the last query."""
+"""How long it waits for the last answers, once it has stopped asking."""
 
 
-@dataclass
-class Sample:
+class Sample(NamedTuple):
+    cached: bool
     sent: float
-    took: float = math.inf
-    """Until the right answer. An error counts as none."""
-
-
-def ask_over_udp(server, source, going_on):
-    """Asks for the cached name every 5 ms, and for a new one every 25. Returns the samples of both."""
-    hits, misses, waiting, due = [], [], {}, time.monotonic()
-    with socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM) as sock:
-        sock.bind((source, 0))
-        sock.connect((server.host, server.ports["udp"]))
-        while (asking := going_on()) or (waiting and time.monotonic() < due + PATIENCE):
-            if asking and (now := time.monotonic()) >= due:
-                due, kinds = now + PAUSE, [(hits, CACHED), (misses, new_query())]
-                for samples, wire in kinds[: 1 if len(hits) % 5 else 2]:
-                    number = ((len(hits) + len(misses)) % 2**16).to_bytes(2)
-                    samples.append(waiting.setdefault(number, Sample(now)))
-                    sock.send(number + wire[2:])
-            if select.select([sock], [], [], max(0, due - time.monotonic()) if asking else PAUSE)[0]:
-                reply = sock.recv(2048)
-                if (sample := waiting.pop(reply[:2], None)) and has_address(reply):
-                    sample.took = time.monotonic() - sample.sent
-    return hits, misses
-
-
-def ask_in_session(session, wire):
-    sample = Sample(time.monotonic())
-    with suppress(AssertionError, OSError):
-        if has_address(session.exchange(wire)):
-            sample.took = time.monotonic() - sample.sent
-    return sample
-
-
-def ask_in_new_session(server, kind, source, wire):
-    """From the first packet to the answer."""
-    sample = Sample(time.monotonic())
-    with suppress(AssertionError, OSError), connect(server, kind, source=source) as session:
-        if has_address(session.exchange(wire)):
-            sample.took = time.monotonic() - sample.sent
-    return sample
+    took: float
+    """The seconds until the right answer, or infinity if there was an error or no answer."""
 
 
 def new_query():
     return name_query(os.urandom(8).hex().encode())
 
 
-def has_address(reply):
-    return reply[3] & 15 == 0 and reply[6:8] == b"\0\1"
+def ask_steadily(listener, source, going_on, pause=PAUSE, new_every=5):
+    """Asks for the cached name after each pause, and now and then for a new one. Returns the samples of both."""
+
+    async def ask(session):
+        turn = 0
+        while going_on():
+            turn += 1
+            for query in [CACHED] if not new_every or turn % new_every else [CACHED, new_query()]:
+                session.ask(query, time.monotonic())
+            session.flush()
+            await asyncio.sleep(pause)
+
+    samples = _in_session(listener, source, ask, PATIENCE)
+    return [each for each in samples if each.cached], [each for each in samples if not each.cached]
+
+
+def ask_in_new_session(listener, source, query):
+    """Returns the sample of one query, timed from the session's first packet."""
+    began = time.monotonic()
+
+    async def ask(session):
+        session.ask(query, began)
+
+    with suppress(SessionError):
+        return _in_session(listener, source, ask, 60)[0]
+    return _sample(SentQuery(query, began, began), "no session")
+
+
+def ask_at_once(listener, source, count, seconds):
+    """Asks for so many new names, as quickly as the server's limit on streams allows. Returns their samples."""
+    waiting = [new_query() for _ in range(count)]
+
+    async def ask(session):
+        while waiting and session.usable:
+            for _ in range(min(len(waiting), session.room(count))):
+                session.ask(waiting.pop(), time.monotonic())
+            session.flush()
+            await asyncio.sleep(0.001)
+
+    return _in_session(listener, source, ask, seconds)
+
+
+def _in_session(listener, source, ask, patience):
+    """Lets `ask` use a new session, waits so long for what is still owed, and returns a sample for each query."""
+    samples = []
+
+    async def run():
+        session = await open_session(listener, source, lambda *outcome: samples.append(_sample(*outcome)))
+        with closing(session):
+            await ask(session)
+            session.flush()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(session.drain(), patience)
+            return samples + [_sample(asked, "no answer") for asked in session.pending.values()]
+
+    return asyncio.run(run())
+
+
+def _sample(asked, result):
+    took = time.monotonic() - asked.due if has_address(asked.query, result) else math.inf
+    return Sample(asked.query == CACHED, asked.due, took)

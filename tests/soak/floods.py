@@ -19,7 +19,7 @@ from aioquic.quic.packet import QuicPacketType, QuicProtocolVersion, pull_quic_h
 
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.plan import Destination
-from transports.endpoint import parse_server
+from transports.endpoint import DOH_PATH, Endpoint
 
 ONE = ("127.0.9.1",)
 TICK = 0.002
@@ -70,11 +70,23 @@ async def _ask_new_names(server, seconds, rate, sources, over, prefix, held_back
     return sent
 
 
+async def open_session(listener, source, outcome=lambda *_: None):
+    """Opens one of the benchmark's sessions from this address. One over QUIC comes from the system's own choice."""
+
+    def prepare(sock):
+        sock.bind((source, 0))
+        if listener.over_udp:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**20)
+
+    assert ip_address(listener.host).is_loopback
+    return await Dialer(Destination(listener, listener.host, insecure=True, timeout=600)).open(outcome, prepare)
+
+
 async def _sender(server, source, over):
+    """Over UDP it is a bare socket, since a session, which keeps track of each query, would be too slow."""
     assert ip_address(server[0]).is_loopback
     if over != "udp":
-        target = Destination(parse_server(f"{over}://{server[0]}:{server[1]}"), server[0], insecure=True, timeout=600)
-        return await Dialer(target).open(lambda *_: None, lambda sock: sock.bind((source, 0)))
+        return await open_session(Endpoint(over, *server, DOH_PATH * (over == "https")), source)
     sock = socket.socket(socket.AF_INET6 if ":" in source else socket.AF_INET, socket.SOCK_DGRAM)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
     sock.bind((source, 0))

@@ -1,30 +1,33 @@
 """Overload scenarios: one flood against the real program for a few seconds, and what must hold meanwhile."""
 
+import json
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperframe.frame import SettingsFrame
-
-from benchmarks.configs import write_certificate
+from benchmarks.configs import Setup, write_certificate
+from benchmarks.servers import PEERS, SHEETBEND, UNSHARE, installed, listeners, pinned_to, started
 from resolver.settings import CoreLimits
+from sheetbend.control.control_socket import call
 from tests.soak import bystander, floods
 from tests.soak.bystander import CACHED, new_query
-from tests.soak.servers import Sheetbend, Unbound
 from tests.soak.upstream import FORK, UNANSWERABLE, FastUpstream
-from tests.support.clients.sockets import connect
 from tests.support.programs import wait_until
+from tests.support.rig import Counters
 
 CORES = sorted(os.sched_getaffinity(0))
 BYSTANDER = "127.0.0.2"
+OURS, UNBOUND = SHEETBEND._replace(schemes=("udp", "tls", "https", "quic")), PEERS["unbound"]
 NAMESPACE = "SOAK_NAMESPACE"
 """Set in the environment of a run that has a network of its own."""
 
@@ -49,11 +52,11 @@ class Figure(NamedTuple):
 class Scene:
     """A server with one name in its cache, and its upstream."""
 
-    def __init__(self, server, upstream):
-        self.server, self.upstream, self.worker = server, upstream, server.worker()
-        self.ours = isinstance(server, Sheetbend)
+    def __init__(self, program, setup, tree, upstream):
+        self.listen, self.tree, self.upstream, self.ours = setup.listen, tree, upstream, program is OURS
+        self._folder, self._processes = setup.folder, tree.members()
         self.descriptors = self.load = 0
-        """The most that the worker has had, and the part of a core that it used in the last flood."""
+        """The most that any of its processes has had, and the part of a core that they used in the last flood."""
         self.sent = FORK.RawValue("q")
         self.flooding = bool
 
@@ -62,21 +65,21 @@ class Scene:
         """Runs it in another process. The block lasts while `flooding()`, and then `sent` is set."""
 
         def run():
-            self.sent.value = generator((self.server.host, self.server.ports[scheme]), seconds, **options)
+            self.sent.value = generator((self.listen[scheme].host, self.listen[scheme].port), seconds, **options)
 
         def watch():
             while self.flooding():
-                self.descriptors = max(self.descriptors, len(os.listdir(f"/proc/{self.worker.pid}/fd")))  # noqa: PTH208
+                self.descriptors = max(self.descriptors, *(process.num_fds() for process in self._processes))
                 time.sleep(0.1)
 
-        self.sent.value, began, used = -1, time.monotonic(), sum(self.worker.cpu_times()[:2])
+        self.sent.value, began, used = -1, time.monotonic(), self.tree.cpu()
         (process := FORK.Process(target=run, daemon=True)).start()
         self.flooding = lambda: self.sent.value < 0 and process.is_alive()
         with ThreadPoolExecutor() as threads:
             watching = threads.submit(watch)
             yield threads
             watching.result()
-        self.load = (sum(self.worker.cpu_times()[:2]) - used) / (time.monotonic() - began)
+        self.load = (self.tree.cpu() - used) / (time.monotonic() - began)
         process.join()
         assert self.sent.value >= 0, "the flood broke off"
 
@@ -87,32 +90,56 @@ class Scene:
             time.sleep(0.05)
         return samples
 
+    def command(self, name):
+        return call(self._folder / "config", name)
+
+    def ask_over_udp(self, source=BYSTANDER):
+        """Returns the bystander's samples of the cached name and of new ones, once the flood is over."""
+        return bystander.ask_steadily(self.listen["udp"], source, self.flooding)
+
     def offered(self, seconds, rate):
         return Figure("offered, a second", self.sent.value / seconds, least=int(rate * 0.9))
 
     def account(self, *complaints):
         yield Figure("CPU, % of a core", 100 * self.load)
         if self.ours:
-            found = self.server.complaints("|".join(("Traceback", "Too many open files", *complaints)))
+            pattern = "|".join(("Traceback", "Too many open files", *complaints))
+            found = re.findall(f"(?m)^.*(?:{pattern}).*$", (self._folder / "server.log").read_text())
             print(*found[:3], sep="\n", end="\n" * bool(found))
             yield Figure("complaints in the log", len(found), under=1)
-            yield Figure("workers replaced", self.server.worker() != self.worker, under=1)
-            for limit, count in sorted(self.server.counters().limits.items()):
+            yield Figure("workers replaced", not set(self._processes) <= set(self.tree.members()), under=1)
+            for limit, count in sorted(Counters.of(self.command("stats")).limits.items()):
                 yield Figure(f"limit {limit}", count)
 
 
 @contextmanager
-def staged(program, upstreams=("udp",), descriptors=None, **options):
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        write_certificate(folder)
-        upstream = stack.enter_context(FastUpstream(folder))
-        prefix = ["taskset", "--cpu-list", str(CORES[-1])]
-        prefix += ["prlimit", f"--nofile={descriptors}"] if descriptors else []
-        server = stack.enter_context(program(folder, [upstream.url(each) for each in upstreams], prefix, **options))
-        with connect(server, "udp") as first:
-            assert bystander.has_address(first.exchange(CACHED))
-        yield Scene(server, upstream)
+def staged(program, upstreams=("udp",), descriptors=None, host="127.0.0.1", **limits):
+    """Starts the program on a core of its own. It has its defaults, but for these limits and what a flood needs."""
+    with tempfile.TemporaryDirectory() as path:
+        write_certificate(folder := Path(path))
+        with FastUpstream(folder) as upstream:
+            setup = Setup(folder, listeners(program.schemes, host))
+            if upstreams[0] != "stub":
+                servers = list(map(upstream.endpoint, upstreams))
+                setup = setup._replace(upstreams=servers, ca_file=folder / "cert.pem" if servers[0].encrypted else None)
+            if program is OURS:
+                setup = setup._replace(more=_our_settings(limits, None if setup.upstreams else upstream))
+            else:  # by default it takes 10 sessions, and needs more than 256 descriptors
+                setup = setup._replace(**{"more": "server: outgoing-range: 100"} if descriptors else {"sessions": 600})
+            prefix = pinned_to(CORES[-1:]) + (["prlimit", f"--nofile={descriptors}"] if descriptors else [])
+            with started(program, setup, prefix) as server:
+                assert bystander.ask_in_new_session(setup.listen["udp"], host, CACHED).took < math.inf
+                yield Scene(program, setup, server.tree, upstream)
+
+
+def _our_settings(limits, stub):
+    """No client is exempt from the limits. With `stub`, that upstream is the name server of the floods' zone."""
+    keys = {f"limits.{key}": value for key, value in ({"exempt": []} | limits).items()}
+    keys["allow"] = ["127.0.0.0/8", "::1", "2001:db8::/32"]
+    text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    if stub:
+        text += f'[[stub]]\nzone = "example.com"\nservers = ["{stub.endpoint("udp").authority}"]\ndnssec = false\n'
+    return text
 
 
 def timing(what, samples, under, share=0.99):
@@ -135,7 +162,7 @@ def silent(program, seconds, upstream="udp", over="udp", rate=4000, sources=50):
         options = {"rate": rate, "sources": floods.addresses(sources), "over": over}
         with scene.flood(partial(floods.new_names, **options), over, seconds + 3) as threads:
             recovery = threads.submit(recover)
-            hits, misses = bystander.ask_over_udp(scene.server, BYSTANDER, scene.flooding)
+            hits, misses = scene.ask_over_udp()
         recovered = recovery.result()
         abnormal = [each.sent - recovered for each in misses if each.took > 0.25]
         yield scene.offered(seconds + 3, rate if over == "udp" else 0)  # a full session holds its client back
@@ -166,7 +193,7 @@ def saturated(program, seconds, factor=5, over="udp", sources=100, sockets=1, **
             best = rate_of_replies()
         with scene.flood(partial(floods.new_names, **options), over, seconds, rate=factor * best) as threads:
             rate = threads.submit(rate_of_replies)
-            hits, misses = bystander.ask_over_udp(scene.server, BYSTANDER, scene.flooding)
+            hits, misses = scene.ask_over_udp()
         yield Figure("best rate of resolutions", best)
         yield scene.offered(seconds, factor * best if over == "udp" else 0)
         yield Figure("resolutions, % of the best rate", 100 * rate.result() / best, least=70)
@@ -179,18 +206,10 @@ def saturated(program, seconds, factor=5, over="udp", sources=100, sockets=1, **
 def burst(program, seconds, size=500):
     """A client asks for a few hundred new names at once, which is no overload."""
     with staged(program) as scene:
-        for number, kind in enumerate(("udp", "dot", "h2")):
-            with connect(scene.server, kind, source=f"127.0.0.{2 + number}") as session:
-                session.exchange(CACHED)
-                # An HTTP/2 client must keep within the streams that the server allows (RFC 9113 §5.1.2).
-                at_once = session.settings[SettingsFrame.MAX_CONCURRENT_STREAMS] if kind == "h2" else size
-                asked, began = [], time.monotonic()
-                while len(asked) < size:
-                    if len(asked) >= at_once:
-                        session.wait_for(len(asked) + 2 - at_once)
-                    asked.append(session.ask(new_query()))
-                session.until(lambda: session.settled > size or time.monotonic() > began + seconds)  # noqa: B023
-                good = sum(bystander.has_address(session.answers.get(ticket, bytes(12))) for ticket in asked)
+        for number, (kind, scheme) in enumerate({"udp": "udp", "dot": "tls", "h2": "https"}.items()):
+            began = time.monotonic()
+            samples = bystander.ask_at_once(scene.listen[scheme], f"127.0.0.{2 + number}", size, seconds)
+            good = sum(sample.took < math.inf for sample in samples)
             yield Figure(f"{kind}: lost or failed", size - good, under=1)
             yield Figure(f"{kind}: all, ms", 1000 * (time.monotonic() - began))
         yield from scene.account()
@@ -201,7 +220,7 @@ def unanswerable(program, seconds, upstream, rate=900, sources=1):
     with staged(program, [upstream]) as scene:
         options = {"rate": rate, "sources": floods.addresses(sources), "prefix": UNANSWERABLE}
         with scene.flood(floods.new_names, "udp", seconds + 2, **options):  # until the first have run out of time
-            _, misses = bystander.ask_over_udp(scene.server, BYSTANDER, scene.flooding)
+            _, misses = scene.ask_over_udp()
         yield scene.offered(seconds + 2, rate)
         yield from timing("misses", misses, 50)
         yield from scene.account("is down")
@@ -212,14 +231,14 @@ def few_descriptors(program, seconds, upstreams=("udp",), rate=900, sources=1):
 
     def reload():
         time.sleep(seconds / 2)
-        scene.server.reload()
+        scene.command("reload")
 
     with staged(program, upstreams, descriptors=256) as scene:
         options = {"rate": rate, "sources": floods.addresses(sources), "prefix": UNANSWERABLE}
         with scene.flood(floods.new_names, "udp", seconds + 2, **options) as threads:
             reloaded = threads.submit(reload if scene.ours else bool)
-            misses = threads.submit(bystander.ask_over_udp, scene.server, BYSTANDER, scene.flooding)
-            sessions = scene.repeat(lambda: bystander.ask_in_new_session(scene.server, "dot", "127.0.0.3", new_query()))
+            misses = threads.submit(scene.ask_over_udp)
+            sessions = scene.repeat(lambda: bystander.ask_in_new_session(scene.listen["tls"], "127.0.0.3", new_query()))
         yield scene.offered(seconds + 2, rate)
         yield from timing("misses", misses.result()[1], None)
         yield from timing("new DoT sessions", sessions, None)
@@ -236,8 +255,8 @@ def one_network(program, seconds, lan=False):
     with staged(program, host="::1") as scene:
         options = {"rate": 900, "sources": floods.addresses(200, network), "prefix": UNANSWERABLE}
         with scene.flood(floods.new_names, "udp", seconds, **options) as threads:
-            pending = threads.submit(scene.repeat, lambda: scene.server.counters().resolutions_pending)
-            _, misses = bystander.ask_over_udp(scene.server, "2001:db8:0:3::1", scene.flooding)
+            pending = threads.submit(scene.repeat, lambda: scene.command("stats")["resolutions_pending"])
+            _, misses = scene.ask_over_udp("2001:db8:0:3::1")
         yield scene.offered(seconds, 900)
         bound = {"least" if lan else "under": allowance + 10}  # the bystander has a few as well
         yield Figure("most resolutions in flight", max(pending.result()), **bound)
@@ -249,7 +268,7 @@ def hellos(program, seconds, rate=2000, sources=1, descriptors=None):
     """TLS handshakes are begun and never finished."""
     with staged(program, descriptors=descriptors) as scene:
         with scene.flood(floods.client_hellos, "tls", seconds, rate=rate, sources=floods.addresses(sources)):
-            sessions = scene.repeat(lambda: bystander.ask_in_new_session(scene.server, "dot", BYSTANDER, CACHED))
+            sessions = scene.repeat(lambda: bystander.ask_in_new_session(scene.listen["tls"], BYSTANDER, CACHED))
         yield scene.offered(seconds, rate)
         yield from timing("new DoT sessions", sessions, 200, share=1)
         yield from scene.account()
@@ -257,18 +276,28 @@ def hellos(program, seconds, rate=2000, sources=1, descriptors=None):
 
 def initials(program, seconds, rate=10_000, sources=1, **options):
     """QUIC handshakes are begun and never finished."""
-    with staged(program) as scene, connect(scene.server, "doq", source=BYSTANDER) as session:
-        session.exchange(CACHED)
-        with scene.flood(
-            floods.quic_initials, "quic", seconds, rate=rate, sources=floods.addresses(sources), **options
-        ):
-            samples = scene.repeat(lambda: bystander.ask_in_session(session, CACHED))
+    with staged(program) as scene, ThreadPoolExecutor() as threads:
+        opened, over = threading.Event(), threading.Event()
+
+        def going_on():
+            opened.set()
+            return not over.is_set()
+
+        asking = threads.submit(bystander.ask_steadily, scene.listen["quic"], BYSTANDER, going_on, 0.05, new_every=0)
+        try:
+            assert opened.wait(60), asking.exception(0)
+            options |= {"rate": rate, "sources": floods.addresses(sources)}
+            with scene.flood(floods.quic_initials, "quic", seconds, **options):
+                pass
+        finally:
+            over.set()
+        samples, _ = asking.result()
         yield scene.offered(seconds, rate)
         yield from timing("open DoQ session", samples, 100, share=1)
         yield from scene.account()
 
 
-BOTH, ALONE = (Sheetbend, Unbound), (Sheetbend,)
+BOTH, ALONE = (OURS, UNBOUND), (OURS,)
 SCENARIOS = {
     "silent": (silent, BOTH, {}),
     "silent-tcp": (silent, BOTH, {"upstream": "tcp"}),
@@ -307,7 +336,7 @@ SCENARIOS = {
 
 def report(names, seconds, alone):
     """Runs the scenarios, and prints their figures. Returns whether sheetbend held in all. Unbound is not judged."""
-    failed = [name for name in names if not _run(name, seconds, alone or not Unbound.program())]
+    failed = [name for name in names if not _run(name, seconds, alone or not installed(UNBOUND.name))]
     if NAMESPACE not in os.environ:
         print(f"FAILED: {', '.join(failed)}." if failed else "Passed.")
     return not failed
@@ -340,7 +369,7 @@ def _run_in_namespace(name, seconds):
         echo 1 >/proc/sys/net/ipv6/ip_nonlocal_bind &&
         ip link add lan type veth peer name far && ip address add 2001:db8:0:1::ffff/64 dev lan nodad && exec "$@"
     """
-    command = ["unshare", "--map-root-user", "--net", "sh", "-c", script, "sh"]
+    command = [*UNSHARE, "sh", "-c", script, "sh"]
     command += [sys.executable, "-m", "tests.soak", name, f"--seconds={seconds}"]
     environment = os.environ | {NAMESPACE: "1", "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
     return not subprocess.run(command, env=environment, check=False).returncode

@@ -14,9 +14,11 @@ import h2.exceptions
 import h2.settings
 import uvloop
 
+from sheetbend.bench.server import free_port
 from sheetbend.bench.upstream import BuiltinUpstream, UpstreamStream
 from tests.support.clients.base import MEDIA_TYPE
-from tests.support.programs import PATIENCE, free_port
+from tests.support.programs import PATIENCE
+from transports.endpoint import parse_server
 
 UNANSWERABLE = b"dead"
 """A name that begins so gets no reply, except from the spare port."""
@@ -41,15 +43,15 @@ class FastUpstream:
 
     def __init__(self, folder):
         self.ports = {scheme: free_port() for scheme in ("udp", "tls", "https", "spare")}
-        self.ports["tcp"] = self.ports["stub"] = self.ports["udp"]
+        self.ports["tcp"] = self.ports["udp"]
         self.silent = FORK.RawValue("b")
         self.replies = FORK.RawValue("q")
         self._folder = folder
         self._ready = FORK.Event()
         self._process = FORK.Process(target=lambda: uvloop.run(self._serve()), daemon=True)
 
-    def url(self, scheme):
-        return f"{'udp' if scheme == 'spare' else scheme}://127.0.0.1:{self.ports[scheme]}"
+    def endpoint(self, scheme):
+        return parse_server(f"{'udp' if scheme == 'spare' else scheme}://127.0.0.1:{self.ports[scheme]}")
 
     def __enter__(self):
         self._process.start()
