@@ -109,7 +109,7 @@ def measure(kind: str, count: int) -> list[str]:
         wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
         delays = delays_during(threading.Thread(target=build_local, args=(config, []))) or [0]
-        local.store()
+        local.lists.store()
         again = timeit.timeit(lambda: build_local(config, []), timer=time.process_time, number=1)
     costs = (f"{policy_microseconds(policy, name):.1f} µs" for name in ("ads-cdn7.www.example.com", listed(0)))
     waits = (f"{delay * 1000:.0f} ms" for delay in (delays[len(delays) * 99 // 100], delays[-1]))

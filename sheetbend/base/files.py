@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -44,19 +44,24 @@ def replacing(path: Path, mode: int = 0o600, owner: int = -1) -> Iterator[IO[byt
     Root gives the file, and any new folder, to `owner`.
     """
     make_folder(path.parent, owner)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
-        draft = Path(file.name)
-        try:
+    with ExitStack() as cleanup:
+        with drafting(path, cleanup, mode, owner) as file:
             yield file
-            file.flush()
-            os.fchmod(file.fileno(), mode)
-            if owner >= 0 and os.geteuid() == 0:
-                os.fchown(file.fileno(), owner, -1)
-            os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        Path(file.name).replace(path)
     sync_folder(path.parent)
+
+
+@contextmanager
+def drafting(path: Path, cleanup: ExitStack, mode: int, owner: int, group: int = -1) -> Iterator[IO[bytes]]:
+    """Yields a hidden file beside `path`, which is on disk after the block. Closing `cleanup` removes it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
+        cleanup.callback(Path(file.name).unlink, missing_ok=True)
+        yield file
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        if owner >= 0 and os.geteuid() == 0:
+            os.fchown(file.fileno(), owner, group)
+        os.fsync(file.fileno())
 
 
 def make_folder(folder: Path, owner: int = -1) -> None:

@@ -42,20 +42,31 @@ def default_state_dir(file: Path | None = None) -> Path:
     return (home if home.is_absolute() else expanded(USUAL_HOME).absolute()) / "sheetbend"
 
 
-def stand_in_for(folder: Path, owner: int | None = None) -> Path:
-    """Returns the folder in memory that takes the place of a state directory that cannot be written."""
-    memory = MEMORY if os.access(MEMORY, os.W_OK) else Path(tempfile.gettempdir())
+def stand_in_for(folder: Path, owner: int | None = None, purpose: str = "") -> Path:
+    """Returns the folder in memory that takes the place of a state directory that cannot be written.
+
+    Anyone can make folders there. So this is the one that its owner has made, or else a name that nobody can guess.
+    """
     checksum = zlib.crc32(os.fsencode(os.path.realpath(folder)))
-    return memory / f"sheetbend-{os.geteuid() if owner is None else owner}-{checksum:08x}"
+    stem, memory = f"sheetbend-{os.geteuid() if owner is None else owner}-{checksum:08x}{purpose}", _memory()
+    for made in (*sorted(memory.glob(f"{stem}.*")), memory / stem):  # release 0.3.0 used the stem alone
+        with suppress(OSError):
+            if is_owners_alone(made, owner) and made.is_dir():
+                return made
+    return memory / f"{stem}.{os.urandom(8).hex()}"
 
 
 def spare_for(folder: Path, owner: int | None = None) -> Path:
     """Returns the folder in memory where files wait that the state directory's disk has refused."""
-    return Path(f"{stand_in_for(folder, owner)}-unwritten")
+    return stand_in_for(folder, owner, "-unwritten")
 
 
 def is_stand_in(folder: Path) -> bool:
-    return folder.parent == stand_in_for(folder).parent and bool(re.fullmatch(r"sheetbend-\d+-\w{8}", folder.name))
+    return folder.parent == _memory() and bool(re.fullmatch(r"sheetbend-\d+-\w{8}(\.\w+)?", folder.name))
+
+
+def _memory() -> Path:
+    return MEMORY if os.access(MEMORY, os.W_OK) else Path(tempfile.gettempdir())
 
 
 def configured_state_dir(path: Path | None) -> Path:
@@ -137,10 +148,7 @@ def _places(folder: Path) -> Iterator[Path]:
     owners = [os.geteuid()]
     with suppress(OSError):
         owners.append(folder.stat().st_uid)
-    for owner in owners:
-        with suppress(OSError):
-            if is_owners_alone(stand_in := stand_in_for(folder, owner), owner):
-                yield stand_in
+    yield from (stand_in_for(folder, owner) for owner in owners)
 
 
 def _is_served(folder: Path) -> bool:

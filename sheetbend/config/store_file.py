@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
-from sheetbend.base.files import expanded, is_owners_alone
+from sheetbend.base.files import expanded
 from sheetbend.config.state_dir import spare_for
 from sheetbend.config.stored import Device, Stored
 
@@ -50,8 +50,8 @@ def read(state_dir: Path, config_file: Path | None = None) -> Stored:
 def latest(state_dir: Path, name: str = FILE) -> Path:
     """Returns the path of a file in the state directory, or of the newer copy that waits for room on the disk."""
     with suppress(OSError):
-        spare = spare_for(state_dir, owner := state_dir.stat().st_uid)
-        if is_owners_alone(spare, owner) and durable.supersedes(spare / name, state_dir / name):
+        spare = spare_for(state_dir, state_dir.stat().st_uid)
+        if durable.supersedes(spare / name, state_dir / name):
             return spare.resolve() / name
     return state_dir / name
 

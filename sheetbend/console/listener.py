@@ -5,7 +5,6 @@ import socket
 from ipaddress import ip_address
 from typing import Any, cast
 
-import uvicorn.lifespan.off  # noqa: F401 (uvicorn would import it at the first request, when `user` may be unable to)
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState

@@ -115,9 +115,8 @@ class Nodes:
 
     async def resolve(self, name: str, rdtype: str) -> dns.message.Message | None:
         """Asks a node for the server's own needs, past the lists. Returns None if no node can be asked."""
-        for wire in await replies([node.call(Node.resolve, name, rdtype) for node in self.responsive[:1]]):
-            with suppress(dns.exception.DNSException):
-                return dns.message.from_wire(wire) if wire else None
+        with suppress(UserError, dns.exception.DNSException):
+            return dns.message.from_wire(await self.call_one(Node.resolve, name, rdtype))
         return None
 
     async def catch_up(self) -> None:

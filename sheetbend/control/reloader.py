@@ -24,7 +24,7 @@ from sheetbend.control.network import NetworkWatch
 from sheetbend.control.nodes import replies
 from sheetbend.control.runtime import Runtime
 from sheetbend.control.sockets import Sockets
-from sheetbend.control.startup import check_outputs, import_optional, in_memory
+from sheetbend.control.startup import check_files, in_memory
 from sheetbend.control.tls import certificates
 from sheetbend.control.tls.keeper import POLL_SECONDS, CertificateKeeper
 from sheetbend.node.cache import cache_file
@@ -154,8 +154,7 @@ class Reloader:
         """Prepares all that can fail, here and in every node, and only then commits the change."""
         old = self._runtime.components
         with ExitStack() as undo:
-            check_outputs(config)
-            await in_thread(lambda: import_optional(config))
+            await in_thread(lambda: check_files(config))
             sockets = self.sockets.rebound(config)
             undo.callback(sockets.close, keep=self.sockets)
             config = config.model_copy(update={"listen": sockets.listeners})

@@ -12,7 +12,7 @@ from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config, overlap
 from sheetbend.config.state_dir import stand_in_for
 from sheetbend.control import state_directory
-from sheetbend.control.downloads.copies import prepare_downloads
+from sheetbend.control.downloads.copies import check_downloads
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.tls import certificates
 from sheetbend.node.cache.caches import import_shared_cache
@@ -35,21 +35,21 @@ def acquire(
     with blaming(path, config):
         given, components = check(config, environment)
         sockets = unbound.rebound(config)
-        held.callback(sockets.close)
-        if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
-            bound = config.model_copy(update={"listen": sockets.listeners})
-            components = build_components(
-                read_specs(bound, certificates.names_for(config, given), components.specs.network), components
-            )
-    user = state_directory.find_user(config.user)
-    folder = held.enter_context(state_directory.enter(config.state_dir, user))
+    held.callback(sockets.close)
+
+    def rebuilt(config: Config) -> Components:
+        with blaming(path, config):
+            specs = read_specs(config, certificates.names_for(config, given), components.specs.network)
+            return build_components(specs, components)
+
+    if sockets.listeners != config.listen:  # discovery announces the ports that the system chose
+        components = rebuilt(config := config.model_copy(update={"listen": sockets.listeners}))
+    folder = held.enter_context(state_directory.enter(config.state_dir, state_directory.find_user(config.user)))
     stored = store_file.take_over(folder, path)
     if folder != config.state_dir or stored != foreseen:
-        written = with_settings(components.specs.written, stored)
-        with blaming(path, config := written if folder == config.state_dir else in_memory(written)):
-            specs = read_specs(config, certificates.names_for(config, given), components.specs.network)
-            components = build_components(specs, components)
-    components.local.store()
+        config = with_settings(config, stored)
+        components = rebuilt(config := config if folder == config.state_dir else in_memory(config))
+    components.local.lists.store()
     tls = ServerTls(*certificates.complete(config, given))
     if sockets.workers > 1:
         tls.tickets.prepare_for_workers()
@@ -69,21 +69,14 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificat
     Returns the certificates that `[tls]` names, and the built configuration.
     """
     state_directory.find_user(config.user)
-    check_outputs(config)
-    import_optional(config)
+    check_files(config)
     given = certificates.given(config)
     specs = read_specs(config, certificates.names_for(config, given), HostNetwork.read(config))
     return given, build_components(specs, None, environment)
 
 
-def import_optional(config: Config) -> None:
-    """Imports what downloads and the shared cache need, and checks their settings. Blocks, and raises ConfigError."""
-    prepare_downloads(config.local)
-    import_shared_cache(config.cache)
-
-
-def check_outputs(config: Config) -> None:
-    """Checks the state directory, the admin port, and the files of ACME and dnstap. Raises ConfigError."""
+def check_files(config: Config) -> None:
+    """Checks the files and settings that are in no spec, such as those of ACME. Blocks, and raises ConfigError."""
     if os.path.isfile(config.state_dir):  # noqa: PTH113 (Path.is_file raises where we may not look)
         raise ConfigError(f"{config.state_dir}: it is a file, not a directory")
     for listener in config.listen:
@@ -96,3 +89,5 @@ def check_outputs(config: Config) -> None:
     file = config.log.dnstap_file
     if file and file.parent != config.state_dir and not os.path.isdir(file.parent):  # noqa: PTH112
         raise ConfigError(f"{file}: its directory does not exist")
+    check_downloads(config.local)
+    import_shared_cache(config.cache)

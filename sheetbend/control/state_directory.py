@@ -1,6 +1,5 @@
 """The state directory, and the user as whom the program runs."""
 
-import codecs
 import fcntl
 import glob
 import logging
@@ -10,7 +9,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +17,7 @@ import dns.rdata
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.files import is_owners_alone, make_folder
+from sheetbend.base.preload import import_everything
 from sheetbend.config.state_dir import spare_for, stand_in_for
 
 log = logging.getLogger(__name__)
@@ -52,7 +51,9 @@ def enter(folder: Path, user: pwd.struct_passwd | None) -> Iterator[Path]:
         for draft in (draft for pattern in DRAFTS for draft in glob.glob(pattern, root_dir=folder)):  # noqa: PTH207
             with suppress(OSError):
                 (folder / draft).unlink()
-        yield _enter_stand_in(folder, fault, held) if fault else held.enter_context(_using(folder))
+        if os.access(folder, os.R_OK | os.X_OK):  # files that the disk refuses wait in memory for the next start
+            held.enter_context(durable.using(folder, spare=spare_for(folder)))
+        yield _enter_stand_in(folder, fault, held) if fault else folder
 
 
 def make_state_dir(folder: Path, user: pwd.struct_passwd | None) -> None:
@@ -67,10 +68,7 @@ def make_state_dir(folder: Path, user: pwd.struct_passwd | None) -> None:
 
 
 def _lock(folder: Path, held: ExitStack) -> None:
-    """Locks the folder.
-
-    Raises OSError if it cannot be written, and even then holds the lock if there is a lock file.
-    """
+    """Locks the folder. Raises OSError if it cannot be written, and even then locks it if it has a lock file."""
     make_folder(folder)
     try:
         lock = held.enter_context((folder / "lock").open("a+b"))
@@ -90,18 +88,11 @@ def _flock(lock: IO[bytes], folder: Path) -> None:
         raise UserError(f"cannot lock the state directory {folder}: {cause}; each needs its own state_dir") from None
 
 
-@contextmanager
-def _using(folder: Path) -> Iterator[Path]:
-    """Takes ownership of the folder. Files that the disk refuses wait in memory, where the next start finds them."""
-    with durable.using(folder, spare=spare_for(folder)):
-        yield folder
-
-
 def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
     """Makes a state directory in memory, from what can be read of the real one. So a CA that clients trust stays."""
     try:
         (stand_in := stand_in_for(folder)).mkdir(mode=0o700, exist_ok=True)
-        if not is_owners_alone(stand_in):
+        if not is_owners_alone(stand_in):  # a server that was stopping has just given the name up
             raise FileExistsError(0, f"{stand_in} is someone else's")
         _lock(stand_in, held)
     except OSError as error:
@@ -109,8 +100,6 @@ def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
     held.callback(shutil.rmtree, stand_in, ignore_errors=True)
     # What we make in place of a file that is closed to us must never be written over that file.
     whole = os.access(folder, os.R_OK | os.X_OK)
-    if whole:
-        held.enter_context(_using(folder))
     waiting = [str(path.relative_to(folder)) for path in durable.unwritten(folder)]
     for file in (*waiting, *(file for pattern in KEPT for file in glob.glob(pattern, root_dir=folder))):  # noqa: PTH207
         try:
@@ -127,17 +116,17 @@ def _enter_stand_in(folder: Path, fault: str, held: ExitStack) -> Path:
 
 
 def _become(user: pwd.struct_passwd) -> None:
+    """Gives up root. If the user cannot read this installation, all that may be needed later is imported first."""
     if os.geteuid() != 0:
         raise UserError(f"user: only root can become {user.pw_name}")
-    # What libraries would import on first need, in case the installation is closed to the user.
-    dns.rdata.load_all_types(disable_dynamic_load=False)  # type: ignore[no-untyped-call]
-    codecs.lookup("punycode")
-    import_module("idna.uts46data")
-    import_module("cryptography.hazmat.backends.openssl.backend")  # for checking a certificate's signature
     os.initgroups(user.pw_name, user.pw_gid)
     os.setgid(user.pw_gid)
+    os.seteuid(user.pw_uid)
+    closed = [
+        file for file in (os.__file__, dns.__file__, __file__) if not os.access(file, os.R_OK, effective_ids=True)
+    ]
+    os.seteuid(0)
+    if closed:
+        import_everything()
+        log.warning("%s cannot read %s, so ACME and new middleware may fail", user.pw_name, Path(closed[0]).parent)
     os.setuid(user.pw_uid)
-    if closed := [file for file in (os.__file__, __file__) if not os.access(file, os.R_OK)]:
-        log.warning(
-            "%s cannot read %s, so a reload may fail to turn on a feature", user.pw_name, Path(closed[0]).parent
-        )

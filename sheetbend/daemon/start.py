@@ -28,15 +28,16 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came to us ignored, no child's end could be seen
     passed = systemd.passed_sockets()
     config = read()
-    if config.user or worker_count(config) > 1:
-        _import_for_workers(config)
+    if (workers := worker_count(config)) > 1:  # they share what is imported before the fork
+        import_module("uvloop")
+        import_listeners(config.listen)
     raise_descriptor_limit()
     log = Log(config.log, Counter())
     Log.conceal(config.clients)  # until the settings store has been read
     try:
         with ExitStack() as held:
             held.enter_context(announced(config.state_dir, path))
-            running, sockets = acquire(path, config, Sockets(worker_count(config), passed), held)
+            running, sockets = acquire(path, config, Sockets(workers, passed), held)
             Log.conceal(running.components.config.clients)
 
             async def supervise() -> None:
@@ -48,19 +49,6 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
     finally:
         log.finish()
         gc.freeze()  # spares the exit a last collection
-
-
-def _import_for_workers(config: Config) -> None:
-    """Imports what the workers need before the fork, so that they share it, and while we can read the installation."""
-    import_module("uvloop")
-    import_listeners(config.listen)
-    if config.user:
-        history, console = (
-            ["control.history.writer", "observe.history_recorder"],
-            ["console.listener", "control.backup.restoring"],
-        )
-        for module in history * bool(config.history.keep) + console * bool(config.admin.listen):
-            import_module(f"sheetbend.{module}")
 
 
 def worker_count(config: Config) -> int:

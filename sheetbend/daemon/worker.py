@@ -19,8 +19,8 @@ from sheetbend.base.ticks import next_tick
 from sheetbend.config.schema import MOST_LISTENERS
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.host import OwnProcess, collect_garbage_seldom
+from sheetbend.node.counters import ReportSchedule
 from sheetbend.node.node import ListeningSockets, Node, Outputs, Report
-from sheetbend.node.reporting import ReportSchedule
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.middleware import Layers
 from sheetbend.observe import dnstap

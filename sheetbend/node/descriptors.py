@@ -1,7 +1,6 @@
 """Divides the process's descriptors, so that neither sessions nor upstream requests can take what the other needs."""
 
 import resource
-from typing import NamedTuple
 
 from sheetbend.config.schema import Config
 
@@ -11,16 +10,10 @@ RESERVED = 72
 """The descriptors kept for files, the control socket, upstream connections and sockets that are just closing."""
 
 
-class Descriptors(NamedTuple):
-    """How many descriptors upstream requests may use, and how many sessions may."""
-
-    upstreams: int
-    sessions: int
-
-
-def share_descriptors(config: Config) -> Descriptors:
+def share_descriptors(config: Config) -> tuple[int, int]:
+    """Returns how many descriptors upstream requests may use, and how many sessions may."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     limit = limit if limit != resource.RLIM_INFINITY else 2**20
     upstreams = min(limit // 3, max(UPSTREAM_SOCKETS, config.limits.resolutions // 8))
     listeners = 2 * len(config.listen)  # during a reload, each is there twice
-    return Descriptors(upstreams, max(1, limit - upstreams - listeners - min(RESERVED, limit // 2)))
+    return upstreams, max(1, limit - upstreams - listeners - min(RESERVED, limit // 2))

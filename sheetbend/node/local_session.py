@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 from ipaddress import ip_address
 
 import dns.exception
@@ -17,7 +16,6 @@ from boundary.session import Session
 from boundary.states import Ending
 from resolver.resolutions import LIBRARY
 from resolver.stages.middleware import IN_MIDDLEWARE
-from resolver.stages.policy import ITSELF
 from sheetbend.config.fields import parse_name
 from transports.framing import is_query
 
@@ -46,12 +44,6 @@ class LocalSession:
             self._unsent.append((reply, query, client))
             self._fill(self._gate.limits.queries_per_session)
         return await reply
-
-    async def resolve_for_server(self, name: str, rdtype: str) -> bytes | None:
-        """Resolves a name that the server itself needs, past the lists and `allow`. Returns None if it cannot ask."""
-        with suppress(dns.exception.DNSException, RuntimeError):  # it is no name, or we are stopping
-            return await self.ask(dns.message.make_query(name, rdtype).to_wire(), "127.0.0.1", "sheetbend", ITSELF)
-        return None
 
     def send(self, answers: list[Answer]) -> None:
         assert self._session

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from boundary.waiting import Alarm
 from resolver.config import CoreConfig
 from resolver.core import Core
 from resolver.resolutions import SharedCache
+from resolver.stages.policy import ITSELF
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.threads import in_thread
@@ -25,7 +27,7 @@ from sheetbend.node.devices import DeviceWatch, Sightings
 from sheetbend.node.explanation import ExplainRequest, explain
 from sheetbend.node.host import Host
 from sheetbend.node.listeners import Listeners
-from sheetbend.node.local_session import LocalSession
+from sheetbend.node.local_session import LocalSession, make_query
 from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import Components, build_components
 from sheetbend.node.wiring.middleware import Layers
@@ -92,9 +94,7 @@ class Node:
         self.core = Core(
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
         )
-        self._caches = Caches(
-            self.core, components, self._core_config, slot, running.flushes, self.spawn, running.workers
-        )
+        self._caches = Caches(self.core, running, self._core_config, slot, self.spawn)
         self._outcomes = Outcomes()
         self.core.resolutions.observer = self._outcomes.count
         self._query_log = QueryLog(outputs.record, gate.ledger)
@@ -157,7 +157,7 @@ class Node:
         It costs far less than a report. Whatever a condition of the health reads must show here.
         """
         components, shared = self.running.components, self._caches.shared
-        upstreams = [health for _, each in components.forwarders.items() for health in each.health()]
+        upstreams = [health for each in components.forwarders.values() for health in each.health()]
         return (
             sum(components.limits.values()),
             self._outcomes.failed,
@@ -177,13 +177,17 @@ class Node:
 
         `built` has the components of `specs`, if the control plane has built them in this process.
         """
+
+        def build() -> Components:
+            import_listeners(specs.config.listen)
+            import_shared_cache(specs.config.cache)
+            new = built or build_components(specs, self.running.components)
+            _ = new.local.groups  # they are built at their first use
+            return new
+
         try:
             with self._host.computing():
-                await in_thread(lambda: import_listeners(specs.config.listen))
-                await in_thread(lambda: import_shared_cache(specs.config.cache))
-                new = built or await in_thread(lambda: build_components(specs, self.running.components))
-                await in_thread(lambda: new.local.groups)
-                self._prepared = new
+                self._prepared = await in_thread(build)
             self._layers.prepare(specs.middleware)
         except UserError:
             raise
@@ -227,9 +231,14 @@ class Node:
         components = self.running.components
         return await explain(request, self.core, components.config, components.local, resolves=True)
 
-    async def resolve(self, name: str, rdtype: str) -> bytes | None:
-        """Resolves a name that the control plane needs, past the lists."""
-        return None if self.stopping else await self.local_session.resolve_for_server(name, rdtype)
+    async def resolve(self, name: str, rdtype: str) -> bytes:
+        """Resolves a name that the control plane needs, past the lists and `allow`. The reply is empty if it cannot."""
+        with suppress(ValueError, RuntimeError):  # it is no name, or the node has stopped
+            if not self.stopping:
+                return await self.local_session.ask(
+                    make_query(name, rdtype).to_wire(), "127.0.0.1", "sheetbend", ITSELF
+                )
+        return b""
 
     async def sightings(self) -> Sightings:
         """Returns the addresses that have asked since the last call."""
@@ -256,13 +265,12 @@ class Node:
 
     def _core_config(self, components: Components, shared: SharedCache | None) -> CoreConfig:
         config = components.core_config(shared)
-        layers, sockets = self._layers.use(components.specs.middleware), share_descriptors(components.config).upstreams
-        roster = components.specs.roster
+        roster, (sockets, _) = components.specs.roster, share_descriptors(components.config)
         return replace(
             config,
             identify=lambda client: roster.locate(config.identify(client), self._devices.mac_of),
             defer=self._devices.defer,
-            middleware=layers,
+            middleware=self._layers.use(components.specs.middleware),
             network_of=self.gate.client_key,
             sockets=sockets,
         )
@@ -273,7 +281,7 @@ class Node:
         gate.times = config.session
         # One address of a proxy stands for many clients.
         gate.limits = config.limits.model_copy(update={"exempt": config.limits.exempt + config.proxy.headers_from})
-        gate.descriptors = share_descriptors(config).sessions
+        _, gate.descriptors = share_descriptors(config)
         frontend.limits, frontend.proxy = config.limits, config.proxy
         frontend.doh_groups = frozenset(components.local.doh_groups)
         roster = components.specs.roster

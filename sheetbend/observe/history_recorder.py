@@ -19,9 +19,8 @@ from resolver.verdict import Kind, Verdict
 from resolver.wire import names
 from resolver.wire.records import AD, CD, ExtendedError, Key, make_key
 from sheetbend.config.schema import Config
-from sheetbend.observe.history_rows import Context, Row, rows_in
 from sheetbend.observe.outcomes import BOGUS_CODES
-from sheetbend.observe.records import HistoryRows
+from sheetbend.observe.records import Context, HistoryRows, Row, rows_in
 
 GATHER_SECONDS = 0.25
 

@@ -5,7 +5,7 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dns.rcode
 
@@ -17,10 +17,8 @@ from resolver.verdict import Verdict
 from resolver.wire.records import Key, describe, split_key
 from sheetbend.config.schema import Config
 from sheetbend.observe import dnstap
+from sheetbend.observe.history_recorder import Recorder
 from sheetbend.observe.records import DnstapFrames, Records
-
-if TYPE_CHECKING:
-    from sheetbend.observe.history_recorder import Recorder
 
 log = logging.getLogger("sheetbend.queries")
 
@@ -43,8 +41,6 @@ class QueryLog:
         settings = config.log
         self._logging, self._tapping = settings.queries, bool(settings.dnstap_file or settings.dnstap_socket)
         if config.history.keep:
-            from sheetbend.observe.history_recorder import Recorder
-
             self._recorder = self._recorder or Recorder(self._send, self._ledger.limits)
             self._recorder.configure(config, route)
         else:

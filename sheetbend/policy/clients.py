@@ -1,5 +1,7 @@
 """Tells which of `[[clients]]` a query comes from, and keeps their IDs from going any further."""
 
+import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -20,6 +22,12 @@ from sheetbend.base.neighbours import plain_address
 from sheetbend.config.clients import ClientConfig
 from sheetbend.config.schema import Config
 from transports.server.credentials import key_digest
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 60
+MOST_HINTS = 10
+"""The most such warnings between two reloads. A server on the Internet refuses strangers all day."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,3 +118,20 @@ def _read_key(path: Path) -> bytes:
         return key_digest(x509.load_pem_x509_certificate(read_text(path).encode()))
     except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         raise ConfigError(f"{path}: it holds no whole certificate in PEM form (BEGIN CERTIFICATE)") from None
+
+
+def noting_strangers(identify: Callable[[Client], Client], config: Config) -> Callable[[Client], Client]:
+    """Wraps `identify`, which the core calls once for each client, to log those that `allow` keeps out by mistake."""
+    told: dict[str, float] = {}
+
+    def identify_and_note(client: Client) -> Client:
+        known = identify(client)
+        if len(told) >= MOST_HINTS or known.name or within(known.address, config.allow + config.deny):
+            return known
+        if known.address not in told and all(time.monotonic() - at >= PAUSE_SECONDS for at in told.values()):
+            told[known.address] = time.monotonic()
+            other_way = "" if config.allow_attached else ", or set allow_attached = true for this machine's networks"
+            log.warning("refused %s, which is not in `allow`; to serve it, add it there%s", known.address, other_way)
+        return known
+
+    return identify_and_note

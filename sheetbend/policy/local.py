@@ -93,10 +93,6 @@ class Local:
             for label, name in sorted(unknown)[:MOST_WARNINGS]
         ]
 
-    def store(self) -> None:
-        """Moves the lists into a file, for workers and the next start. Call it once the state directory is ours."""
-        self.lists.store()
-
 
 def local_inputs(config: Config, certificate_names: Sequence[str]) -> LocalInputs:
     """Collects what a `Local` depends on. It hashes each file, but parses none. Raises ConfigError."""
@@ -138,10 +134,6 @@ def build_local(config: Config, certificate_names: Sequence[str], old: Local | N
     inputs = local_inputs(config, certificate_names)
     if old and old.inputs == inputs and old.lists.serves(inputs.lists):
         return old
-    return _build(inputs, old)
-
-
-def _build(inputs: LocalInputs, old: Local | None) -> Local:
     local = inputs.settings
     dns64 = Dns64(local.dns64_prefix) if local.dns64 else None
     read: Digests = {}
@@ -172,9 +164,8 @@ def server_name(config: Config, certificate_names: Sequence[str]) -> dns.name.Na
 
 
 def _inside(config: Config) -> list[bytes]:
-    routes = [(each.zone, each.upstreams) for each in config.forward] + [
-        (each.zone, each.servers) for each in config.stub
-    ]
+    routes = [(each.zone, each.upstreams) for each in config.forward]
+    routes += [(each.zone, each.servers) for each in config.stub]
     return [
         zone.to_digestable()
         for zone, servers in routes
@@ -190,9 +181,8 @@ def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple
         tallies.append(Tally("zone", str(path)))
         zone = read_zone(lines_of(path, strict=True, read=read), tallies[-1], origin_from(path.name), local.ttl)
         if (other := zones.setdefault(zone.apex, zone)) is not zone:
-            raise DataError(
-                zone.verdict.source, f"the zone {to_dnspython(zone.apex)} is also in {other.verdict.source}"
-            )
+            cause = f"the zone {to_dnspython(zone.apex)} is also in {other.verdict.source}"
+            raise DataError(zone.verdict.source, cause)
     built_in = [dns64.prefix_zone()] if dns64 else []
     own = OwnNames(zone_cuts([*built_in, *zones.values()], inputs.routed, local.special_use), local.ttl)
     for text in local.records:

@@ -4,15 +4,12 @@ from array import array
 from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address, IPv6Address, IPv6Network
 from itertools import accumulate, islice, pairwise
-from typing import TYPE_CHECKING
 
 from boundary.networks import Network
 from resolver.stages.addresses import MAPPED, is_ipv4
 from resolver.stages.blocking.rules import Hit, Reach, Rule
 from resolver.wire.names import Lineage, dotted, lineage
-
-if TYPE_CHECKING:
-    from sheetbend.policy.patterns import Patterns
+from sheetbend.policy.patterns import Patterns
 
 SOURCE_BYTES_PER_SLOT = 12
 """Two or three slots for each line of a usual list, so that most chains are empty."""
@@ -92,8 +89,6 @@ class RuleTable:
         """Prepares the table for searches. Call it after the last rule has been added."""
         self._tags.clear()
         if self.patterns:
-            from sheetbend.policy.patterns import Patterns
-
             self._matcher = Patterns([source for source, _, _ in self.patterns])
 
     def find(self, keys: Sequence[bytes]) -> list[Hit]:

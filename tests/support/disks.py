@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sheetbend.config.state_dir import stand_in_for
+from sheetbend.config.state_dir import spare_for
 from tests.support.programs import need
 
 # It holds the mount, and remounts it as each line of its input says.
@@ -55,4 +55,4 @@ def small_disk(size="4m"):
             yield Disk(holder, folder)
         finally:
             for owner in (None, 0):
-                shutil.rmtree(f"{stand_in_for(Path(folder, 'state'), owner)}-unwritten", ignore_errors=True)
+                shutil.rmtree(spare_for(Path(folder, "state"), owner), ignore_errors=True)

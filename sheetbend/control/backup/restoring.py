@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.errors import UserError
-from sheetbend.base.files import make_folder, refuse_links, replacing, sync_folder, unused_name
+from sheetbend.base.files import drafting, make_folder, refuse_links, replacing, sync_folder, unused_name
 from sheetbend.base.threads import in_thread
 from sheetbend.config import store_file
 from sheetbend.config.load import load_file
@@ -229,16 +229,11 @@ def _unpack(
     """
     if group is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
+    mode, ids = (_mode(path.name), (owner, -1)) if group is None else (0o640, (0, group))
     make_folder(path.parent, owner)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp", delete=False) as file:
-        held.callback((draft := Path(file.name)).unlink, missing_ok=True)
+    with drafting(path, held, mode, *ids) as file:
         file.writelines([data] if data else archive.chunks(member))
-        file.flush()
-        os.fchmod(file.fileno(), _mode(path.name) if group is None else 0o640)
-        os.fsync(file.fileno())
-        if os.geteuid() == 0:
-            os.fchown(file.fileno(), *((owner, -1) if group is None else (0, group)))
-    return draft
+    return Path(file.name)
 
 
 def _companions(path: Path) -> list[Path]:

@@ -39,15 +39,13 @@ class DownloadOutcome(NamedTuple):
     """The setting that the download ran into, if any."""
 
 
-def prepare_downloads(local: LocalConfig) -> None:
-    """Checks the CA file and the keys, and imports the clients while we have the privileges to. Raises ConfigError."""
+def check_downloads(local: LocalConfig) -> None:
+    """Checks the CA file and the keys of zone transfers. Raises ConfigError."""
     if local.download_ca_file:
         read_ca_file(local.download_ca_file)
     for source in all_lists(local):
         if source.is_transfer:
             import_module("sheetbend.control.downloads.transfer").read_key(source.place)
-        elif isinstance(source.place, str):
-            import_module("sheetbend.control.downloads.https")
 
 
 def refresh_copy(
@@ -62,6 +60,7 @@ def refresh_copy(
     `addresses` resolves a host through our own resolver, which is asked before the system's.
     """
     try:
+        set_aside_if_damaged(copy)
         return DownloadOutcome(_refresh(source, copy, local, stop, addresses))
     except (OSError, UnicodeError, BadDownloadError, ConfigError) as error:
         return DownloadOutcome(error=str(error) or "it was stopped", limit=getattr(error, "limit", ""))
@@ -80,7 +79,6 @@ def set_aside_if_damaged(copy: Path) -> None:
 def _refresh(
     source: ListSource, copy: Path, local: LocalConfig, stop: Event, addresses: Callable[[str], list[str]]
 ) -> bool:
-    set_aside_if_damaged(copy)
     with replacing(copy) as draft:
         if source.is_transfer:
             from sheetbend.control.downloads.transfer import transfer

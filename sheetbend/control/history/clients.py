@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache, partial
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from resolver.wire import names
 from resolver.wire.records import make_key
 from sheetbend.config.schema import Config
 from sheetbend.control.health.judgement import Problem
-from sheetbend.observe.history_rows import Context
+from sheetbend.observe.records import Context
 from sheetbend.policy.formats.leases import read_leases
 from transports.endpoint import Endpoint
 
@@ -40,25 +41,20 @@ class ClientNames:
     """Names the clients in the history, and hides their addresses, as one configuration says."""
 
     def __init__(self, config: Config, own: OwnNames) -> None:
-        self._settings, self._forward, self._own = config.history, config.forward, own
+        self._settings, self._forward = config.history, config.forward
         skipped = [each.strip().lower().removesuffix(".") for each in config.history.skip]
         self._skipped_names, self._skipped_networks = set(skipped), list(filter(None, map(parse_network, skipped)))
-        self._own_names: dict[str, str | None] = {}
+        self._own_name = lru_cache(REMEMBERED_CLIENTS)(partial(_own_name, own))
         self._stamps: object = None
         self._leases: dict[str, str] = {}
         self.problem: Problem | None = None
         self._routed: dict[str, tuple[float, str]] = {}
         """When to ask the router again, and the name that it gave."""
-        self._known: dict[tuple[str, str | None], tuple[str | None, str | None] | None] = {}
+        self._known = lru_cache(REMEMBERED_CLIENTS)(self._identify)
 
     def present(self, context: Context) -> Context | None:
         """Returns the context as it is to be stored, or None for a client that `history.skip` leaves out."""
-        who = context.client or "", context.client_name
-        if who not in self._known:
-            if len(self._known) >= REMEMBERED_CLIENTS:
-                self._known.clear()
-            self._known[who] = self._identify(*who)
-        known = self._known[who]
+        known = self._known(context.client or "", context.client_name)
         return known and Context._make(known + context[2:])
 
     async def ask_router(self, addresses: Collection[str]) -> None:
@@ -79,7 +75,7 @@ class ClientNames:
             if stamps != self._stamps:
                 texts = [file.read_text("utf-8-sig", "replace") for file in files]
                 self._leases, self._stamps = read_leases(texts), stamps
-                self._known.clear()
+                self._known.cache_clear()
             self.problem = None
         except OSError as error:
             text = f"The lease file {error.filename} cannot be read ({error.strerror}); check history.leases."
@@ -96,11 +92,7 @@ class ClientNames:
         return by_name or within(address, self._skipped_networks)
 
     def _names_of(self, address: str) -> list[str]:
-        if address not in self._own_names:
-            if len(self._own_names) >= REMEMBERED_CLIENTS:
-                self._own_names.clear()
-            self._own_names[address] = self._own_name(address)
-        found = self._own_names[address], self._leases.get(address), self._routed.get(address, (0, ""))[1]
+        found = self._own_name(address), self._leases.get(address), self._routed.get(address, (0, ""))[1]
         return [name for name in found if name]
 
     def _identify(self, address: str, given: str | None) -> tuple[str | None, str | None] | None:
@@ -111,16 +103,6 @@ class ClientNames:
         # A name that was found from the address would give the address away.
         short = ip_network((address.partition("%")[0], SHORT_BITS[ip_address(address).version]), strict=False)
         return str(short.network_address) if self._settings.addresses == "short" else None, given
-
-    def _own_name(self, address: str) -> str | None:
-        """Returns the name that the hosts files, zones and records have for an address."""
-        reverse = _reverse(address).to_digestable()
-        answer = self._own.answer(names.lineage(reverse), RdataType.PTR)
-        if answer and answer.verdict.stage != "special_use":
-            for rrset in unpack(make_key(reverse, RdataType.PTR), answer.entry, 0).answer:
-                if rrset.rdtype == RdataType.PTR:
-                    return names.to_text(rrset.rdatas[0]).removesuffix(".")
-        return None
 
     def _router_of(self, address: str) -> Endpoint | None:
         """Returns the server to ask for a client's name, if any.
@@ -144,8 +126,19 @@ class ClientNames:
                 name, lasts = targets[0].to_text(omit_final_dot=True) if targets else "", REMEMBER_SECONDS
         self._routed[address] = time.monotonic() + lasts, name
         if name != before:
-            self._known.clear()
+            self._known.cache_clear()
 
 
 def _reverse(address: str) -> dns.name.Name:
     return dns.reversename.from_address(address.partition("%")[0])
+
+
+def _own_name(own: OwnNames, address: str) -> str | None:
+    """Returns the name that the hosts files, zones and records have for an address."""
+    reverse = _reverse(address).to_digestable()
+    answer = own.answer(names.lineage(reverse), RdataType.PTR)
+    if answer and answer.verdict.stage != "special_use":
+        for rrset in unpack(make_key(reverse, RdataType.PTR), answer.entry, 0).answer:
+            if rrset.rdtype == RdataType.PTR:
+                return names.to_text(rrset.rdatas[0]).removesuffix(".")
+    return None

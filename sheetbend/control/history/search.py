@@ -20,7 +20,7 @@ from sheetbend.base.durations import parse_duration
 from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.history.schema import BLOCK, VERSION
-from sheetbend.observe.history_rows import Context
+from sheetbend.observe.records import Context
 from transports.endpoint import is_address
 
 PAGE = 1000

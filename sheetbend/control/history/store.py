@@ -16,7 +16,7 @@ from pathlib import Path
 from resolver.wire import names
 from resolver.wire.records import Key
 from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, RETENTION, SCHEMA, VERSION
-from sheetbend.observe.history_rows import Context, RowBatch
+from sheetbend.observe.records import Context, RowBatch
 
 LOCK_SECONDS = 3
 """How long a write waits for a reader."""

@@ -20,8 +20,7 @@ from sheetbend.control.history import schema
 from sheetbend.control.history.clients import ClientNames
 from sheetbend.control.history.store import HEADROOM, HistoryStore, Retention
 from sheetbend.node.wiring.components import Components
-from sheetbend.observe.history_rows import RowBatch, rows_in
-from sheetbend.observe.records import HistoryRows
+from sheetbend.observe.records import HistoryRows, RowBatch, rows_in
 
 log = logging.getLogger(__name__)
 

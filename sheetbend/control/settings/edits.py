@@ -1,7 +1,7 @@
 """Computes the new content of the settings store for each call. Nothing here has an effect. Refusals are UserError."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -42,10 +42,14 @@ def checked(model: type[E], fields: Mapping[str, Any]) -> E:
         raise UserError(": ".join(filter(None, (place_of(fault), cause.replace("Input should", "must"))))) from None
 
 
+def check_kind(kind: str, kinds: Collection[str] = KINDS) -> None:
+    if kind not in kinds:
+        raise UserError(f"the kind must be one of {', '.join(kinds)}")
+
+
 def entry_from(kind: str, fields: object, old: StoredEntry | None = None) -> StoredEntry:
     """Reads the fields that a caller gave. Those that are missing keep their values in `old`."""
-    if kind not in CONFIGURING:
-        raise UserError(f"the kind must be one of {', '.join(CONFIGURING)}")
+    check_kind(kind, CONFIGURING)
     if not isinstance(fields, dict):
         raise UserError("an entry must be an object of fields")
     if "cert" in fields:
@@ -74,19 +78,16 @@ def edited(stored: Stored, kind: str, old: StoredEntry, fields: object) -> tuple
     if entry.key != old.key and (other := stored.find(kind, entry.key)):
         raise UserError(f"{other.title} exists already")
     stored = stored.but(**{kind: (entry if each is old else each for each in stored.of(kind))})
-    return _regrouped(stored, old.key, entry.key) if kind == "groups" else stored, entry
+    return regrouped(stored, old.key, entry.key) if kind == "groups" else stored, entry
 
 
 def removed(stored: Stored, kind: str, old: StoredEntry) -> Stored:
     return stored.but(**{kind: (each for each in stored.of(kind) if each is not old)})
 
 
-def without_group(stored: Stored, name: str) -> Stored:
-    """Takes a group's name out of all other entries."""
-    return _regrouped(stored, name, None)
+def regrouped(stored: Stored, old: str, new: str | None) -> Stored:
+    """Renames a group in all other entries or, without a new name, takes it out of them."""
 
-
-def _regrouped(stored: Stored, old: str, new: str | None) -> Stored:
     def moved(entries: Iterable[Any], to: str | None) -> Iterator[Any]:
         for entry in entries:
             if entry.group != old:

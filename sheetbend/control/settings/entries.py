@@ -8,10 +8,8 @@ from sheetbend.config.overlay import without_settings
 from sheetbend.config.stored import KINDS, ListEntry, Stored, StoredEntry
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.file_entries import file_entries
-from sheetbend.control.settings.store import Reply, SettingsStore
+from sheetbend.control.settings.store import Editing, Reply, SettingsStore
 from sheetbend.policy.lists.sources import ListSource, all_lists
-
-Editing = Callable[[Stored], tuple[Stored, str]]
 
 
 class EntryEditor:
@@ -47,7 +45,7 @@ class EntryEditor:
                 return old, f"there is no such {KINDS[kind].NOUN} in the store"
             new = edits.removed(old, kind, entry)
             if kind == "groups" and key not in self._file_keys(kind):
-                new = edits.without_group(new, key)
+                new = edits.regrouped(new, key, None)
             return new, f"removed {entry.title}"
 
         return await self._store.change(remove)
@@ -64,8 +62,7 @@ class EntryEditor:
         return await self._store.change(edit)
 
     def _find(self, stored: Stored, kind: str, key: str) -> StoredEntry | None:
-        if kind not in KINDS:
-            raise UserError(f"the kind must be one of {', '.join(KINDS)}")
+        edits.check_kind(kind)
         if not (entry := stored.find(kind, key)):
             self._refuse_if_in_file(kind, key)
         return entry
@@ -75,9 +72,8 @@ class EntryEditor:
 
     def _refuse_if_in_file(self, kind: str, key: str) -> None:
         if key in self._file_keys(kind):
-            raise UserError(
-                f"the {KINDS[kind].NOUN} {key} is set in the configuration file or by a flag; change it there"
-            )
+            entry = f"the {KINDS[kind].NOUN} {key}"
+            raise UserError(f"{entry} is set in the configuration file or by a flag; change it there")
 
 
 def _is_used(entry: ListEntry) -> bool:

@@ -27,6 +27,7 @@ LOOK_SECONDS = 1
 
 wall_clock: Callable[[], float] = time.time
 
+Editing = Callable[[Stored], tuple[Stored, str]]
 Reply = dict[str, Any]
 """The reply to a change. It has `message`, `notes`, `change` and `saved`, as docs/settings.md describes them."""
 
@@ -53,7 +54,7 @@ class SettingsStore:
     def in_force(self) -> RulesInForce:
         return self._runtime.components.local.in_force
 
-    async def change(self, edit: Callable[[Stored], tuple[Stored, str]]) -> Reply:
+    async def change(self, edit: Editing) -> Reply:
         """Checks a change, puts it in force in every node, and saves it. On UserError, nothing has changed.
 
         `edit` gets the store as it is when its turn comes. It returns the new one, and a sentence on what it has done.
@@ -99,7 +100,7 @@ class SettingsStore:
         except UserError as error:
             log.warning("cannot add the starting lists, so the next start tries again: %s", error)
 
-    async def _change(self, edit: Callable[[Stored], tuple[Stored, str]], undoable: bool) -> Reply:
+    async def _change(self, edit: Editing, undoable: bool) -> Reply:
         async with self._turn:
             self._runtime.check_running()
             old = edits.unexpired(self.stored, now := self.clock())

@@ -7,14 +7,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from boundary.items import Client
-from sheetbend.base.errors import UserError
 from sheetbend.config.overlay import no_such_group, without_settings
 from sheetbend.config.services import SERVICES
-from sheetbend.config.stored import KINDS
 from sheetbend.control.devices.seen import SeenDevices, Sighting
 from sheetbend.control.downloads.refresher import ListDownloads
 from sheetbend.control.health.lists import file_status
 from sheetbend.control.runtime import Runtime
+from sheetbend.control.settings import edits
 from sheetbend.control.settings.file_entries import Row, file_entries, file_lists
 from sheetbend.control.settings.store import SettingsStore
 from sheetbend.control.status import Status
@@ -31,8 +30,7 @@ class Views:
         self._downloads, self._status = downloads, status
 
     async def show(self, kind: str) -> list[Row]:
-        if kind not in KINDS:
-            raise UserError(f"the kind must be one of {', '.join(KINDS)}")
+        edits.check_kind(kind)
         if kind == "devices":
             await self._seen.catch_up()
         metrics = await self._status.metrics() if kind == "lists" else Counter()

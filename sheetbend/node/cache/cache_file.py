@@ -7,10 +7,10 @@ import math
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -22,7 +22,6 @@ from resolver.cache.table import Cache
 from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.base.threads import in_thread
-from sheetbend.node.cache.scan import ENTRIES_PER_TURN, in_turns
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +31,8 @@ PIECE_BYTES = 2**18
 _HEAD = struct.Struct("!16sH32s")
 _LENGTHS = struct.Struct("!HI")
 _DIGEST_BYTES = 32
+
+ENTRIES_PER_TURN = 128
 
 
 class _DamagedError(Exception):
@@ -161,3 +162,11 @@ def _entries(file: IO[bytes], end: int) -> Iterator[tuple[bytes, bytes]]:
         if (at := at + _LENGTHS.size + key_length + entry_length) > end:
             raise ValueError("an entry runs past its end")
         yield file.read(key_length), file.read(entry_length)
+
+
+async def in_turns(cache: Cache) -> AsyncGenerator[list[tuple[bytes, Entry]], None]:
+    """Yields the cache's entries, a few for each turn of the loop."""
+    items = cache.items(newest_first=True)
+    while turn := list(islice(items, ENTRIES_PER_TURN)):
+        yield turn
+        await asyncio.sleep(0)

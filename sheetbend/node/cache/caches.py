@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dns.flags
@@ -24,8 +25,8 @@ from sheetbend.base.errors import ConfigError
 from sheetbend.base.ticks import next_tick
 from sheetbend.config.operating import CacheConfig
 from sheetbend.node.cache import cache_file
-from sheetbend.node.cache.flushes import Flushes
-from sheetbend.node.cache.scan import in_turns
+from sheetbend.node.cache.cache_file import in_turns
+from sheetbend.node.running import RunningConfig
 from sheetbend.node.wiring.components import Components
 from sheetbend.node.wiring.provenance import Provenance
 
@@ -37,7 +38,6 @@ LOAD_PATIENCE = 0.5
 
 Spawn = Callable[[Coroutine[Any, Any, None], str], asyncio.Task[None]]
 Configure = Callable[[Components, SharedCache | None], CoreConfig]
-
 
 SAVE_CHECK_SECONDS = 5
 """How often it is checked whether a save is due, unless `save_interval` is less than a minute."""
@@ -62,23 +62,10 @@ def import_shared_cache(settings: CacheConfig) -> None:
 
 
 class Caches:
-    def __init__(
-        self,
-        core: Core,
-        components: Components,
-        configure: Configure,
-        slot: int,
-        flushes: Flushes,
-        spawn: Spawn,
-        workers: int,
-    ) -> None:
-        self._configure = configure
+    def __init__(self, core: Core, running: RunningConfig, configure: Configure, slot: int, spawn: Spawn) -> None:
+        self._core, self._configure, self._slot, self._spawn = core, configure, slot, spawn
+        self._components, self._flushes, self._workers = running.components, running.flushes, running.workers
         self.shared: RedisCache | None = None
-        self._core = core
-        self._components = components
-        self._slot, self._workers = slot, workers
-        self._flushes = flushes
-        self._spawn = spawn
         self._saver: asyncio.Task[None] | None = None
         self._loader: asyncio.Task[None] | None = None
         self._closed = False
@@ -87,7 +74,11 @@ class Caches:
         self._whole = asyncio.Lock()
         """Held while going through the cache, so that a file never has entries that are about to be dropped."""
         self._connect()
-        core.apply(configure(components, self.shared))
+        core.apply(configure(self._components, self.shared))
+
+    @property
+    def _file(self) -> Path:
+        return cache_file.path_of(self._components.config.state_dir, self._slot)
 
     async def load(self) -> None:
         """Fills the cache from the state directory, and begins to save it there from time to time."""
@@ -135,7 +126,7 @@ class Caches:
             else:
                 self._core.resolutions.disown(lambda slot: names.within(names.read(slot), zone))
                 removed = await self._sweep(lambda *item: any(names.within(name, zone) for name in names_in(*item)))
-            await cache_file.remove_file(cache_file.path_of(self._components.config.state_dir, self._slot))
+            await cache_file.remove_file(self._file)
             self._saved_after = None
         if self.shared and self._slot == 0:
             await self.shared.remove(top)
@@ -168,11 +159,10 @@ class Caches:
         loop = asyncio.get_running_loop()
         saved_at, size = loop.time(), 0
         while (config := self._components.config).cache.save_interval:
-            failed = cache_file.path_of(config.state_dir, self._slot) in durable.unwritten(config.state_dir)
+            failed = self._file in durable.unwritten(config.state_dir)
             changed = failed or self._core.counters.resolutions != self._saved_after
-            if changed and loop.time() - saved_at >= pause_after_save(
-                config.cache, 0 if failed else size * self._workers
-            ):
+            pause = pause_after_save(config.cache, 0 if failed else size * self._workers)
+            if changed and loop.time() - saved_at >= pause:
                 saved_at, self._saved_after = loop.time(), self._core.counters.resolutions
                 size = await self._save()
             await next_tick(1 if config.cache.save_interval < 60 else SAVE_CHECK_SECONDS)
@@ -183,8 +173,7 @@ class Caches:
             config, fingerprint = self._components.config, self._components.specs.provenance.fingerprint
             if not config.cache.save_interval:
                 return 0
-            path = cache_file.path_of(config.state_dir, self._slot)
-            return await cache_file.save(self._core.cache, path, fingerprint, self._now(), deadline)
+            return await cache_file.save(self._core.cache, self._file, fingerprint, self._now(), deadline)
 
     def _connect(self) -> None:
         if self.shared:

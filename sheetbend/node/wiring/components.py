@@ -12,7 +12,7 @@ from sheetbend.node.cookies import Cookies
 from sheetbend.node.wiring.environment import SYSTEM, Environment
 from sheetbend.node.wiring.specs import Specs
 from sheetbend.node.wiring.upstreams import Forwarders
-from sheetbend.observe.strangers import noting_strangers
+from sheetbend.policy.clients import noting_strangers
 from sheetbend.policy.local import Local, build_local
 from sheetbend.policy.own_rules import RulesInForce
 
@@ -72,7 +72,7 @@ def build_components(specs: Specs, old: Components | None = None, environment: E
     limits: Counter[str] = old.limits if old else Counter()
     # Connections, and all that was learnt of servers, hold for one network.
     here = old if old and old.specs.network.route == specs.network.route else None
-    forwarders = Forwarders(specs.forwarders, secret, here.forwarders if here else None, limits, environment)
+    forwarders = Forwarders(specs.resolver.forwarders, secret, here.forwarders if here else None, limits, environment)
     if here and here.specs.resolver == specs.resolver:
         resolver = here.resolver
     else:

@@ -40,10 +40,7 @@ class Provenance:
 
     @property
     def fingerprint(self) -> bytes:
-        """A digest of these settings, the same on every machine.
-
-        It marks the cache file and the shared cache's keys.
-        """
+        """A digest of these settings, the same on every machine, which marks saved and shared answers."""
         negative = sorted(map(str, self.negative_anchors))
         sources = sorted((str(zone), *source) for zone, source in self.sources.items())
         least, for_denial, most = self.ttls

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -46,8 +46,8 @@ class ResolverSpec:
     ttls: TtlBounds
 
     @classmethod
-    def of(cls, config: Config, forwarders: Sequence[ForwarderSpec]) -> Self:
-        """Reads the hints and anchors. Raises ConfigError."""
+    def of(cls, config: Config) -> Self:
+        """Reads the CA files, the hints and the anchors. Raises ConfigError."""
         routed = {each.zone for each in config.forward}
         for stub in config.stub:
             if stub.zone in routed:
@@ -55,7 +55,7 @@ class ResolverSpec:
             routed.add(stub.zone)
         special = withheld([zone.to_digestable() for zone in routed], config.local.special_use)
         return cls(
-            forwarders=tuple(forwarders),
+            forwarders=forwarder_specs(config),
             stubs=config.stub,
             special_use=frozenset(map(to_dnspython, special)),
             recursion=config.recursion,
@@ -118,7 +118,7 @@ def build_resolver(
     config: Config, forwarders: Mapping[dns.name.Name, Upstreams], limits: Counter[str], *, keep_state: bool = True
 ) -> ChainResolver:
     """Builds a resolver for use without a server. Raises ConfigError."""
-    return ResolverSpec.of(config, forwarder_specs(config)).build(forwarders, limits, keep_state=keep_state)
+    return ResolverSpec.of(config).build(forwarders, limits, keep_state=keep_state)
 
 
 def _anchors(dnssec: DnssecConfig) -> dict[Name, list[bytes]]:

@@ -1,39 +1,35 @@
 """The files that recursion and validation start from: root hints, trust anchors and the root keys' saved state."""
 
 import logging
-import re
-from collections.abc import Iterator
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 
-import dns.exception
-import dns.rdata
-import dns.rdataclass
-import dns.tokenizer
-import dns.zone
-import dns.zonefile
 from dns.rdatatype import RdataType
 from pydantic import BaseModel, ConfigDict
 
 from resolver.dnssec.keys import Key
 from resolver.dnssec.rollover import KeyStates
 from resolver.rrcache.delegation import Address, Hints
+from resolver.stages.addresses import ADDRESS_TYPES
+from resolver.stages.records import DataError, Record
 from resolver.wire import names
 from resolver.wire.dnssec import Dnskey
 from resolver.wire.names import ROOT, Name
 from sheetbend.base import durable
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
+from sheetbend.config.zone_file import read_records
 
 log = logging.getLogger(__name__)
 
 
 def read_hints(path: Path) -> Hints:
-    records = list(_records(path))
-    hosts = [rdata.to_digestable() for name, rdata in records if _is_root_ns(name, rdata)]
-    addresses = [(name, rdata) for name, rdata in records if rdata.rdtype in (RdataType.A, RdataType.AAAA)]
-    hints = {host: tuple(Address(rdata.to_text()) for name, rdata in addresses if name == host) for host in hosts}
+    records = _records(path)
+    hosts = [each.rdata.lower() for each in records if (each.owner, each.rdtype) == (ROOT, RdataType.NS)]
+    addresses = [(each.owner, str(ip_address(each.rdata))) for each in records if each.rdtype in ADDRESS_TYPES]
+    hints = {host: tuple(Address(address) for name, address in addresses if name == host) for host in hosts}
     if not any(hints.values()):
         raise ConfigError(f'{path}: no root server: it needs an NS record for "." and an A or AAAA record for its host')
     return hints
@@ -42,17 +38,16 @@ def read_hints(path: Path) -> Hints:
 def read_anchors(path: Path) -> dict[Name, list[bytes]]:
     """Reads a file of trust anchors, and returns each as the data of a DS record. Raises ConfigError."""
     anchors: dict[Name, list[bytes]] = {}
-    for name, rdata in _records(path):
-        wire = rdata.to_digestable()
-        if rdata.rdtype not in (RdataType.DS, RdataType.DNSKEY, RdataType.RRSIG):
+    for name, rdtype, _, wire in _records(path):
+        if rdtype not in (RdataType.DS, RdataType.DNSKEY, RdataType.RRSIG):
             raise ConfigError(
-                f"{path}: {names.to_text(name)} has a record of type {RdataType.to_text(rdata.rdtype)}, "
+                f"{path}: {names.to_text(name)} has a record of type {RdataType.to_text(RdataType.make(rdtype))}, "
                 "but a trust anchor is a DS or DNSKEY record"
             )
         if not (fields := Dnskey.read(wire)):  # a DS has as many bytes before its digest
             raise ConfigError(f"{path}: the trust anchor for {names.to_text(name)} lacks its key or digest")
-        if rdata.rdtype != RdataType.RRSIG:
-            anchors.setdefault(name, []).append(wire if rdata.rdtype == RdataType.DS else Key(fields).ds(name).write())
+        if rdtype != RdataType.RRSIG:
+            anchors.setdefault(name, []).append(wire if rdtype == RdataType.DS else Key(fields).ds(name).write())
     if not anchors:
         raise ConfigError(f"{path}: no DS or DNSKEY record; to turn validation off, set validate = false in [dnssec]")
     return anchors
@@ -101,22 +96,10 @@ class RootKeyFile:
             self._document, self._states = document, KeyStates(saved.trusted, saved.pending, saved.revoked)
 
 
-def _is_root_ns(name: Name, rdata: dns.rdata.Rdata) -> bool:
-    return name == ROOT and rdata.rdtype == RdataType.NS
-
-
-def _records(path: Path) -> Iterator[tuple[Name, dns.rdata.Rdata]]:
-    """Yields the records of a file in zone-file format. TTLs are optional, and names start at the root."""
-    tokens = dns.tokenizer.Tokenizer(text := read_text(path), "")
-    zone = dns.zone.Zone(".", relativize=False)
+def _records(path: Path) -> list[Record]:
+    """Returns the records of a file in zone-file format, each once. TTLs are optional, and names start at the root."""
     try:
-        with zone.writer() as writer:
-            directives = ("$ORIGIN", "$TTL")
-            dns.zonefile.Reader(tokens, dns.rdataclass.IN, writer, allow_directives=directives, default_ttl=0).read()
-    except (dns.exception.DNSException, ValueError) as error:
-        # The tokenizer may already have passed the end of the faulty line.
-        line = text.count("\n", 0, len(text[: tokens.file.tell()].rstrip())) + 1
-        cause = re.sub(r"^.*?:\d+: ", "", str(error))
-        raise ConfigError(f"{path}: line {line}: {cause}") from None
-    for name, _, rdata in zone.iterate_rdatas():
-        yield name.to_digestable(), rdata
+        records = read_records(read_text(path).splitlines(), str(path), ROOT, 0)
+        return list(dict.fromkeys(record._replace(ttl=0) for _, record in records))
+    except DataError as error:
+        raise ConfigError(str(error)) from None

@@ -16,7 +16,6 @@ from sheetbend.config.schema import Config
 from sheetbend.node.wiring.middleware import MiddlewareSpec, middleware_specs
 from sheetbend.node.wiring.provenance import Provenance, provenance_of
 from sheetbend.node.wiring.resolution import ResolverSpec
-from sheetbend.node.wiring.upstreams import ForwarderSpec, forwarder_specs
 from sheetbend.policy.clients import Roster
 from sheetbend.policy.local import LocalInputs, local_inputs
 
@@ -37,7 +36,6 @@ class Specs:
     written: Config
     network: HostNetwork
     certificate_names: tuple[str, ...]
-    forwarders: tuple[ForwarderSpec, ...]
     resolver: ResolverSpec
     local: LocalInputs
     middleware: tuple[MiddlewareSpec, ...]
@@ -48,36 +46,24 @@ class Specs:
     cookie_secret: bytes = field(repr=False)
 
 
-def _following(config: Config, network: HostNetwork) -> list[dns.name.Name]:
-    """Returns the zones that go to the network's own resolvers."""
-    return [each.zone for each in config.forward if SYSTEM_RESOLVER in each.upstreams] + [
-        dns.name.root
-    ] * network.portal
-
-
 def read_specs(config: Config, certificate_names: Sequence[str], network: HostNetwork = UNKNOWN_NETWORK) -> Specs:
     """Reads every file that the configuration names, but for the certificate. Raises ConfigError."""
     written, config = config, network.applied_to(config)
-    forwarders = forwarder_specs(config)
-    resolver = ResolverSpec.of(config, forwarders)
+    resolver, cache = ResolverSpec.of(config), config.cache
     provenance = provenance_of(resolver)
-    cache = config.cache
     shared = SharedCacheSpec(cache.shared, provenance.fingerprint, cache.shared_timeout) if cache.shared else None
-    local = local_inputs(config, certificate_names)
-    middleware = middleware_specs(config.middleware)
-    roster = Roster.of(config, certificate_names)
+    to_system = [each.zone for each in written.forward if SYSTEM_RESOLVER in each.upstreams]
     return Specs(
         config,
         written,
         network,
         tuple(certificate_names),
-        forwarders,
         resolver,
-        local,
-        middleware,
+        local_inputs(config, certificate_names),
+        middleware_specs(config.middleware),
         shared,
-        provenance.on_network(network.route, _following(written, network)),
-        roster,
+        provenance.on_network(network.route, to_system + [dns.name.root] * network.portal),
+        Roster.of(config, certificate_names),
         read_secret(config.tls.ticket_secret_file),
         read_secret(config.cookie_secret_file),
     )

@@ -1,13 +1,11 @@
 """Builds the forwarders from the `[[forward]]` tables."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import dns.name
 
@@ -18,13 +16,11 @@ from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.fields import parse_name
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
+from sheetbend.config.schema import Config
 from sheetbend.node.wiring.environment import SYSTEM, Environment
 from transports.client.addresses import NamedExchange
 from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
-
-if TYPE_CHECKING:
-    from sheetbend.config.schema import Config
 
 
 class ForwarderSpec(NamedTuple):
@@ -34,46 +30,30 @@ class ForwarderSpec(NamedTuple):
     trust: CertificateTrust
 
 
-class _Built(NamedTuple):
-    spec: ForwarderSpec
-    forwarder: Forwarder
-    bootstrap: Forwarder
-
-
-class Forwarders(Mapping[dns.name.Name, Forwarder]):
+class Forwarders(dict[dns.name.Name, Forwarder]):
     """The forwarders, by zone."""
-
-    _zones: dict[dns.name.Name, _Built]
 
     def __init__(
         self,
         specs: Sequence[ForwarderSpec],
         secret: bytes,
-        previous: Forwarders | None = None,
+        previous: "Forwarders | None" = None,
         limits: Counter[str] | None = None,
         environment: Environment = SYSTEM,
     ) -> None:
         """Builds them. One whose spec is unchanged is taken from `previous`, with its connections."""
-        kept = {built.spec: built for built in previous._zones.values()} if previous else {}
-        self._zones = {
-            spec.settings.zone: kept.get(spec) or _build(spec, secret, limits, environment) for spec in specs
+        kept = previous._built if previous else {}
+        self._built: dict[ForwarderSpec, tuple[Forwarder, Forwarder]] = {
+            spec: kept.get(spec) or _build(spec, secret, limits, environment) for spec in specs
         }
+        super().__init__({spec.settings.zone: forwarder for spec, (forwarder, _) in self._built.items()})
 
-    def __getitem__(self, zone: dns.name.Name) -> Forwarder:
-        return self._zones[zone].forwarder
-
-    def __iter__(self) -> Iterator[dns.name.Name]:
-        return iter(self._zones)
-
-    def __len__(self) -> int:
-        return len(self._zones)
-
-    def close(self, keep: Forwarders | None = None) -> None:
+    def close(self, keep: "Forwarders | None" = None) -> None:
         """Closes the forwarders, except those that `keep` has taken over."""
-        for zone, built in self._zones.items():
-            if keep is None or keep.get(zone) is not built.forwarder:
-                built.forwarder.close()
-                built.bootstrap.close()
+        for spec, (forwarder, bootstrap) in self._built.items():
+            if not keep or keep.get(spec.settings.zone) is not forwarder:
+                forwarder.close()
+                bootstrap.close()
 
 
 def forwarder_specs(config: Config) -> tuple[ForwarderSpec, ...]:
@@ -93,48 +73,39 @@ def build_forwarders(config: Config, secret: bytes, previous: Forwarders | None 
     return Forwarders(forwarder_specs(config), secret, previous)
 
 
-def _build(spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, environment: Environment) -> _Built:
+def _build(
+    spec: ForwarderSpec, secret: bytes, limits: Counter[str] | None, environment: Environment
+) -> tuple[Forwarder, Forwarder]:
+    """Returns a zone's forwarder, and the one that finds the addresses of its upstreams."""
     settings, trust = spec
-    finders = _named(settings.bootstrap)
+
+    def exchange(server: Endpoint) -> Exchange:
+        exchange_at = environment.exchanges_with(server, trust, limits)
+        if server.numeric:
+            return exchange_at(server.host)
+        if server == SYSTEM_RESOLVER:
+            return NamedExchange(_no_resolver, exchange_at, encrypted=False)
+        find = partial(find_addresses, bootstrap, parse_name(server.host).to_digestable())
+        return NamedExchange(find, exchange_at, encrypted=server.encrypted)
+
     unpinned = replace(trust, pins=())
-    bootstrap = Forwarder(
-        {name: environment.exchanges_with(server, unpinned, None)(server.host) for name, server in finders.items()},
-        streams=[name for name, server in finders.items() if server.scheme != "udp"],
-    )
-    upstreams = _named(settings.upstreams)
-    forwarder = Forwarder(
-        {
-            name: _exchange(server, environment.exchanges_with(server, trust, limits), bootstrap)
-            for name, server in upstreams.items()
-        },
-        zone=settings.zone.to_digestable(),
-        secret=secret,
-        strategy=settings.strategy,
-        streams=[name for name, server in upstreams.items() if server.scheme != "udp"],
-    )
-    return _Built(spec, forwarder, bootstrap)
-
-
-def _exchange(server: Endpoint, exchange_at: Callable[[str], Exchange], bootstrap: Forwarder) -> Exchange:
-    if server.numeric:
-        return exchange_at(server.host)
-    if server == SYSTEM_RESOLVER:
-        return NamedExchange(_no_resolver, exchange_at, encrypted=False)
-    find = partial(find_addresses, bootstrap, parse_name(server.host).to_digestable())
-    return NamedExchange(find, exchange_at, encrypted=server.encrypted)
+    bootstrap = _forwarder(settings.bootstrap, lambda each: environment.exchanges_with(each, unpinned, None)(each.host))
+    zone = settings.zone.to_digestable()
+    return _forwarder(settings.upstreams, exchange, zone=zone, secret=secret, strategy=settings.strategy), bootstrap
 
 
 async def _no_resolver() -> Failure:
     return Failure(Cause.UNREACHABLE, "the system names no resolver but this one")
 
 
-def _named(servers: Sequence[Endpoint]) -> dict[str, Endpoint]:
-    """Names each server for clients and metrics, without its path and TLS name, which may hold a secret."""
+def _forwarder(servers: Sequence[Endpoint], exchange: Callable[[Endpoint], Exchange], **options: Any) -> Forwarder:
+    """Builds a forwarder. The servers' names for clients and metrics lack path and TLS name, which may be secret."""
     named: dict[str, Endpoint] = {}
     for place, server in enumerate(dict.fromkeys(servers), 1):
         name = f"{server.scheme}://{server.authority}"
         named[f"{name} ({place})" if name in named else name] = server
-    return named
+    streams = [name for name, server in named.items() if server.scheme != "udp"]
+    return Forwarder({name: exchange(server) for name, server in named.items()}, streams=streams, **options)
 
 
 def _refuse_ourselves(settings: ForwardZone, listeners: Sequence[Endpoint]) -> None:

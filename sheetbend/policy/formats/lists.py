@@ -11,6 +11,7 @@ from resolver.stages.blocking.rules import Action, Rank, Reach, Rule
 from resolver.stages.blocking.tally import BROWSER_ONLY, JUNK, UNSUPPORTED, Tally
 from resolver.stages.records import Record
 from resolver.wire.names import from_texts, host_name
+from sheetbend.policy import patterns
 from sheetbend.policy.formats.adblock import read_adblock
 from sheetbend.policy.formats.resolvers import SETTING, SettingReader
 from sheetbend.policy.formats.rules import TREE, Line, UnsupportedError, answering, dotted_name
@@ -97,10 +98,8 @@ class _Reader:
             line = _without_rewrite(line)
         subject, table = line.subject, self._table
         if isinstance(subject, str):
-            from sheetbend.policy.patterns import LARGEST_TOTAL, MOST_PATTERNS, size_of
-
-            size = size_of(subject) if len(table.patterns) < MOST_PATTERNS else None
-            if size is None or table.pattern_size + size > LARGEST_TOTAL:
+            size = patterns.size_of(subject) if len(table.patterns) < patterns.MOST_PATTERNS else None
+            if size is None or table.pattern_size + size > patterns.LARGEST_TOTAL:
                 raise UnsupportedError
             table.pattern_size += size
             table.patterns.append((subject, self.tag(line), number))

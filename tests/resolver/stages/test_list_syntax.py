@@ -16,7 +16,7 @@ def listing(request, tmp_path):
         local, files = f'blocklists = ["b"]\n{local}', {"b": text}
         if request.param == "mapped":
             (tmp_path / "state").mkdir()
-            build_local(configured(tmp_path, local, files), []).store()
+            build_local(configured(tmp_path, local, files), []).lists.store()
         home = Home(tmp_path, local, files)
         assert bool(home.local.lists.mapped) == (request.param == "mapped")
         assert home.local.report()[0].endswith(" 0 skipped")

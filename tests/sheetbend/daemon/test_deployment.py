@@ -4,6 +4,7 @@ import resource
 import shlex
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 
 import sheetbend
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import stand_in_for
+from sheetbend.config.state_dir import spare_for, stand_in_for
 from sheetbend.control.sockets import Sockets
 from tests.support.clients.sockets import connect
 from tests.support.programs import PATIENCE, free_port, need, running, wait_until
@@ -128,6 +129,8 @@ def test_root_is_given_up_after_binding_and_reading_the_key(upstream):
             assert_serves(connection)
             assert [fetch(port, path)[0] for path in ("/", "/metrics")] == [200, 200]
             assert command(server, "lookup", "bücher.example") == {}
+            server.config.write_text(f"{server.config.read_text()}\n[history]\nkeep = 60\n")
+            assert command(server, "reload") == [] and command(server, "write_history") == 60
             for pid in (server.process.pid, *stats(server)["worker_pids"]):
                 assert set(psutil.Process(pid).uids()) == {nobody.pw_uid}
                 assert set(psutil.Process(pid).gids()) == {nobody.pw_gid}
@@ -151,11 +154,57 @@ def test_with_a_read_only_state_directory_it_runs_from_memory_and_keeps_its_ca(t
     assert (sorted(state.iterdir()), stand_in_for(state).exists()) == (before, False)
 
 
-async def test_a_stand_in_that_others_can_write_is_not_used(tmp_path, monkeypatch):
+async def test_names_in_memory_that_others_have_taken_do_not_stop_a_start(tmp_path, monkeypatch):
     monkeypatch.setattr("sheetbend.config.state_dir.MEMORY", tmp_path)
-    config = {"listen": [], "state_dir": Path(os.devnull, "state")}
-    async with sheetbend.Server(config) as server:
-        assert server.ca_file.parent == stand_in_for(config["state_dir"])
-    server.ca_file.parent.symlink_to(tmp_path)
-    with pytest.raises(sheetbend.UserError, match=r"Not a directory; nor a temporary one: .* is someone else's"):
-        await sheetbend.Server(config).start()
+    config, taken = {"listen": [], "state_dir": Path(os.devnull, "state")}, []
+    for _ in range(2):
+        async with sheetbend.Server(config) as server:
+            used = server.ca_file.parent
+            assert used == stand_in_for(config["state_dir"])
+            with pytest.raises(sheetbend.UserError, match="in use by another sheetbend"):
+                await sheetbend.Server(config).start()
+        assert used not in taken and not any(any(folder.iterdir()) for folder in taken)
+        taken += [used, used.with_suffix("")]
+        for folder in taken:
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o777)
+
+
+def test_files_that_the_last_release_left_waiting_in_memory_are_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("sheetbend.config.state_dir.MEMORY", tmp_path)
+    (old := spare_for(tmp_path / "state").with_suffix("")).mkdir(mode=0o700)
+    assert spare_for(tmp_path / "state") == old
+
+
+def test_a_server_that_has_imported_everything_imports_nothing_more(tmp_path, upstream):
+    """That is what one with `user` relies on, if this user cannot read the installation."""
+    program = """
+import asyncio, sys, time, sheetbend
+from sheetbend.base.preload import import_everything
+
+async def main(folder, upstream, port):
+    async with sheetbend.Server({"listen": [], "forward": [{"upstreams": [upstream]}]}) as server:
+        import_everything()
+        before = set(sys.modules)
+        await server.reload({
+            "listen": [f"{scheme}://127.0.0.1:0" for scheme in ("udp", "tls", "https", "quic", "h3")],
+            "forward": [{"upstreams": [upstream], "dnssec": False}],
+            "admin": {"listen": f"127.0.0.1:{port}"},
+            "history": {"keep": 60},
+            "local": {"blocklists": [f"{folder}/list"], "records": ["bücher.example LOC 1 N 1 E 1m"]},
+        })
+        await server.resolve("a.example")
+        token = (await server._admin.link())[0].partition("=")[2]
+        for path in ("", "metrics", "api/history", "api/backup"):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            head = f"Host: 127.0.0.1:{port}\\r\\nAuthorization: Bearer {token}\\r\\nConnection: close"
+            writer.write(f"GET /{path} HTTP/1.1\\r\\n{head}\\r\\n\\r\\n".encode())
+            assert (reply := await reader.read()).startswith(b"HTTP/1.1 200"), (path, reply)
+            writer.close()
+    print(*set(sys.modules) - before)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+    (tmp_path / "list").write_text("/^ads[0-9]/\n")
+    words = [sys.executable, "-c", program, tmp_path, upstream.url, str(free_port())]
+    assert subprocess.check_output(words, text=True, timeout=PATIENCE).split() == []

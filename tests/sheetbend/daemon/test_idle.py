@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sheetbend.base.ticks import next_tick
-from sheetbend.node.reporting import BUSY_QUERIES, ReportSchedule
+from sheetbend.node.counters import BUSY_QUERIES, ReportSchedule
 from tests.support import virtual
 
 

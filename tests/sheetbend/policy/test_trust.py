@@ -27,7 +27,7 @@ def downloaded(folder, local, text, files=None):
     (copy,) = (source.path(config.state_dir) for source in all_lists(config.local) if source.place == URL)
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.write_text(text)
-    build_local(config, []).store()
+    build_local(config, []).lists.store()
     return Home(folder, local, files)
 
 

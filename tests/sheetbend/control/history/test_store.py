@@ -13,7 +13,7 @@ from sheetbend.commands import history
 from sheetbend.control.history.schema import BLOCK, erase
 from sheetbend.control.history.search import HistoryFilter, parse_filter, search, search_for, top
 from sheetbend.control.history.store import HistoryStore
-from sheetbend.observe.history_rows import Context
+from sheetbend.observe.records import Context
 
 SIZE = 4 * 2**20
 

@@ -37,7 +37,7 @@ def compilations(caplog):
 
 def started(config):
     local = build_local(config, [])
-    local.store()
+    local.lists.store()
     return local
 
 
@@ -60,7 +60,7 @@ def test_a_restart_maps_the_same_rules_without_compiling(config, caplog):
     expected = contents(first)
     assert len(expected[0]) == 7
     assert not list(config.state_dir.iterdir())
-    first.store()
+    first.lists.store()
     second = started(config)
     assert contents(first) == contents(second) == expected
     assert first.lists.table.heads.readonly and second.lists.table.heads.readonly
@@ -139,7 +139,7 @@ def test_no_damage_to_the_file_goes_unnoticed(config):
         local = build_local(config, [])
         assert not local.lists.mapped
         assert contents(local) == expected
-    local.store()
+    local.lists.store()
     assert build_local(config, []).lists.mapped
 
 
