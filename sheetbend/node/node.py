@@ -94,7 +94,9 @@ class Node:
         self.core = Core(
             gate.queries, components.limits, self._core_config(components, None), components.environment.clock
         )
-        self._caches = Caches(self.core, running, self._core_config, slot, self.spawn)
+        self._caches = Caches(
+            self.core, components, self._core_config, running.flushes, self.spawn, slot, running.workers
+        )
         self._outcomes = Outcomes()
         self.core.resolutions.observer = self._outcomes.count
         self._query_log = QueryLog(outputs.record, gate.ledger)

@@ -31,7 +31,7 @@ class Hosts:
     def extend(
         self, names: Sequence[Name], addresses: Sequence[bytes], lines: Sequence[int], label: str, ttl: int
     ) -> None:
-        """Adds entries of the file with this label. `find` sees them after `index`."""
+        """Adds entries of the file with this label. `rows_for` sees them after `index`."""
         tags = {length: self.table.tag(Source("hosts", label), _TYPES[length], ttl, length) for length in _TYPES}
         starts = self.table.extend(names, map(tags.__getitem__, lengths := list(map(len, addresses))), lines, addresses)
         items = list(map(add, addresses, map(_START.pack, starts)))
@@ -46,12 +46,13 @@ class Hosts:
         for addresses in self._by_address.values():
             addresses.merge()
 
-    def find(self, name: Name) -> list[Row]:
-        """Returns the name's addresses. Those of localhost are always loopback (RFC 6761 §6.3), so it has none here."""
-        rows = self.table.find(name)
-        return [] if rows and within(name, LOCALHOST) else rows
+    def rows_for(self, name: Name, others: list[Row]) -> list[Row]:
+        """Returns what these files add to a name's other rows. A PTR record is only for a name without records."""
+        if rows := self.table.find(name):
+            return [] if within(name, LOCALHOST) else rows  # it is always loopback (RFC 6761 §6.3)
+        return [] if any(row.rdtype for row in others) else self._pointer(name)
 
-    def pointer(self, name: Name) -> list[Row]:
+    def _pointer(self, name: Name) -> list[Row]:
         """Returns a PTR record to the first name of a reverse name's address, or an empty row for a name above one."""
         if not name.endswith((_IN_ADDR, _IP6)) or not (prefix := _address_prefix(name)):
             return []

@@ -1,6 +1,7 @@
 """Own names: whole zones, and single records that shadow only their own name."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, takewhile
 
 import dns.rcode
@@ -93,7 +94,7 @@ class OwnNames:
         names = lineage(record.owner)
         if LOCALHOST in names:  # always loopback, whatever a hosts file says (RFC 6761 §6.3)
             return
-        if zone := self._zone_of(names):
+        if zone := _zone_of(self._zones, names):
             zone.add(record, source)
             return
         self._single.add(record, source)
@@ -112,7 +113,7 @@ class OwnNames:
         # The names below one parent have the same ancestors, so one stands for all.
         maybe_in_zones = (name for name in names if name.endswith(self._top_domains))
         for parent, name in {name[name[0] + 1 :]: name for name in maybe_in_zones}.items():
-            if LOCALHOST not in (above := lineage(parent)) and (zone := self._zone_of(above)):
+            if LOCALHOST not in (above := lineage(parent)) and (zone := _zone_of(self._zones, above)):
                 zone.make_ancestors(name)
 
     def finish_hosts(self) -> None:
@@ -121,12 +122,12 @@ class OwnNames:
             return
         self._hosts.index()
         zones = [zone.nodes for zone in self._zones.values() if zone]
-        self._single.join(self._hosts_outside_zones)
+        self._single.join(partial(_outside_zones, self._hosts, self._zones))  # a method would make a cycle
         for nodes in zones:
-            nodes.join(self._hosts_of)
+            nodes.join(self._hosts.rows_for)
         shared = (name for nodes in (self._single, *zones) for name in nodes.table if table.find(name))
         for name in chain(shared, table.crowded(MANY_ROWS)):  # only these can be at fault
-            (zone.nodes if (zone := self._zone_of(lineage(name))) else self._single).get(name)
+            (zone.nodes if (zone := _zone_of(self._zones, lineage(name))) else self._single).get(name)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:
         if node := self._single.get(names[0]):
@@ -143,14 +144,12 @@ class OwnNames:
                 return zone.answer(names, rdtype) if zone else None
         return None
 
-    def _hosts_of(self, name: Name, rows: list[Row]) -> list[Row]:
-        """Returns what the hosts files add to a name's rows. A PTR record is only for a name without records."""
-        return self._hosts.find(name) or ([] if any(row.rdtype for row in rows) else self._hosts.pointer(name))
 
-    def _hosts_outside_zones(self, name: Name, rows: list[Row]) -> list[Row]:
-        found = self._hosts_of(name, rows)
-        return found if found and found[0].rdtype and not self._zone_of(lineage(name)) else []
+def _outside_zones(hosts: Hosts, zones: dict[Name, Zone | None], name: Name, rows: list[Row]) -> list[Row]:
+    found = hosts.rows_for(name, rows)
+    return found if found and found[0].rdtype and not _zone_of(zones, lineage(name)) else []
 
-    def _zone_of(self, names: Lineage) -> Zone | None:
-        zone = next((self._zones[name] for name in names if name in self._zones), None)
-        return zone if zone and not zone.delegates(names) else None
+
+def _zone_of(zones: dict[Name, Zone | None], names: Lineage) -> Zone | None:
+    zone = next((zones[name] for name in names if name in zones), None)
+    return zone if zone and not zone.delegates(names) else None

@@ -50,11 +50,16 @@ class ClientNames:
         self.problem: Problem | None = None
         self._routed: dict[str, tuple[float, str]] = {}
         """When to ask the router again, and the name that it gave."""
-        self._known = lru_cache(REMEMBERED_CLIENTS)(self._identify)
+        self._known: dict[tuple[str, str | None], tuple[str | None, str | None] | None] = {}
 
     def present(self, context: Context) -> Context | None:
         """Returns the context as it is to be stored, or None for a client that `history.skip` leaves out."""
-        known = self._known(context.client or "", context.client_name)
+        who = context.client or "", context.client_name
+        if who not in self._known:
+            if len(self._known) >= REMEMBERED_CLIENTS:
+                self._known.clear()
+            self._known[who] = self._identify(*who)
+        known = self._known[who]
         return known and Context._make(known + context[2:])
 
     async def ask_router(self, addresses: Collection[str]) -> None:
@@ -75,7 +80,7 @@ class ClientNames:
             if stamps != self._stamps:
                 texts = [file.read_text("utf-8-sig", "replace") for file in files]
                 self._leases, self._stamps = read_leases(texts), stamps
-                self._known.cache_clear()
+                self._known.clear()
             self.problem = None
         except OSError as error:
             text = f"The lease file {error.filename} cannot be read ({error.strerror}); check history.leases."
@@ -126,7 +131,7 @@ class ClientNames:
                 name, lasts = targets[0].to_text(omit_final_dot=True) if targets else "", REMEMBER_SECONDS
         self._routed[address] = time.monotonic() + lasts, name
         if name != before:
-            self._known.cache_clear()
+            self._known.clear()
 
 
 def _reverse(address: str) -> dns.name.Name:

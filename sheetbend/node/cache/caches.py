@@ -26,7 +26,7 @@ from sheetbend.base.ticks import next_tick
 from sheetbend.config.operating import CacheConfig
 from sheetbend.node.cache import cache_file
 from sheetbend.node.cache.cache_file import in_turns
-from sheetbend.node.running import RunningConfig
+from sheetbend.node.cache.flushes import Flushes
 from sheetbend.node.wiring.components import Components
 from sheetbend.node.wiring.provenance import Provenance
 
@@ -62,9 +62,18 @@ def import_shared_cache(settings: CacheConfig) -> None:
 
 
 class Caches:
-    def __init__(self, core: Core, running: RunningConfig, configure: Configure, slot: int, spawn: Spawn) -> None:
-        self._core, self._configure, self._slot, self._spawn = core, configure, slot, spawn
-        self._components, self._flushes, self._workers = running.components, running.flushes, running.workers
+    def __init__(
+        self,
+        core: Core,
+        built: Components,
+        configure: Configure,
+        flushes: Flushes,
+        spawn: Spawn,
+        slot: int,
+        workers: int,
+    ) -> None:
+        self._core, self._components, self._configure = core, built, configure
+        self._flushes, self._spawn, self._slot, self._workers = flushes, spawn, slot, workers
         self.shared: RedisCache | None = None
         self._saver: asyncio.Task[None] | None = None
         self._loader: asyncio.Task[None] | None = None

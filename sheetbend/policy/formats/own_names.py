@@ -55,32 +55,33 @@ def _first_soa(lines: Iterable[str], tally: Tally, origin: bytes, ttl: int) -> t
 
 
 def read_hosts(lines: Iterable[str], tally: Tally, own: OwnNames, ttl: int) -> None:
-    """Adds a hosts file to `own`. It reads many lines at once, and looks for the bad ones only if there are any."""
-
-    def add(chunk: Sequence[tuple[int, str]]) -> None:
-        entries = [
-            (number, words[0], name)
-            for number, line in chunk
-            if (words := line.partition("#")[0].split())
-            for name in words[1:] or [""]
-        ]
-        try:
-            numbers, texts, hosts = zip(*entries, strict=True) if entries else ((), (), ())
-            addresses = [inet_pton(AF_INET6 if ":" in text else AF_INET, text.partition("%")[0]) for text in texts]
-            names = _hosts_names(hosts)
-        except (OSError, ValueError):
-            if len(chunk) == 1:
-                tally.skip(JUNK, chunk[0][0])
-            else:
-                add(chunk[: len(chunk) // 2])
-                add(chunk[len(chunk) // 2 :])
-        else:
-            own.add_hosts(names, addresses, numbers, tally.label, ttl)
-            tally.loaded += len(names)
-
+    """Adds a hosts file to `own`. A bad line is skipped and counted."""
     numbered = enumerate(lines, 1)
     while chunk := list(islice(numbered, CHUNK_LINES)):
-        add(chunk)
+        _add_hosts(chunk, tally, own, ttl)
+
+
+def _add_hosts(chunk: Sequence[tuple[int, str]], tally: Tally, own: OwnNames, ttl: int) -> None:
+    """Reads many lines at once. If one is bad, it finds that line by halving."""
+    entries = [
+        (number, words[0], name)
+        for number, line in chunk
+        if (words := line.partition("#")[0].split())
+        for name in words[1:] or [""]
+    ]
+    try:
+        numbers, texts, hosts = zip(*entries, strict=True) if entries else ((), (), ())
+        addresses = [inet_pton(AF_INET6 if ":" in text else AF_INET, text.partition("%")[0]) for text in texts]
+        names = _hosts_names(hosts)
+    except (OSError, ValueError):
+        if half := len(chunk) // 2:
+            _add_hosts(chunk[:half], tally, own, ttl)
+            _add_hosts(chunk[half:], tally, own, ttl)
+        else:
+            tally.skip(JUNK, chunk[0][0])
+    else:
+        own.add_hosts(names, addresses, numbers, tally.label, ttl)
+        tally.loaded += len(names)
 
 
 def _hosts_names(words: Sequence[str]) -> list[bytes]:

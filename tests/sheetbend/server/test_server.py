@@ -165,6 +165,7 @@ def test_nothing_is_left_behind_with_every_feature_in_use(new_loop, tmp_path, up
 async def test_a_start_that_fails_or_is_cancelled_leaves_nothing(tmp_path):
     config = {"listen": listening("udp", "tls"), "state_dir": tmp_path / "state"}
     async with sheetbend.Server(config) as first:
+        await asyncio.sleep(0)  # its background tasks open what they need
         before = process_state()
         for change, cause in [
             ({}, "in use by another sheetbend"),

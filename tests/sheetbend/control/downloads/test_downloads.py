@@ -259,7 +259,7 @@ def test_an_unusable_proxy_is_a_failed_download(tmp_path, site, caplog, monkeypa
     assert "secret" not in caplog.text
 
 
-def test_the_http_client_is_imported_only_for_a_url(tmp_path):
+def test_the_http_client_is_left_to_the_process_that_downloads(tmp_path):
     (tmp_path / "ads").write_text("ads.example")
     program = """if True:
         import sys
@@ -270,4 +270,4 @@ def test_the_http_client_is_imported_only_for_a_url(tmp_path):
             print("urllib3" in sys.modules)
     """
     command = [sys.executable, "-c", program, tmp_path, tmp_path / "ads", "https://127.0.0.1/list"]
-    assert subprocess.check_output(command, text=True).split() == ["False", "True"]
+    assert subprocess.check_output(command, text=True).split() == ["False", "False"]
