@@ -25,6 +25,7 @@ from sheetbend.bench.questions import ZONE, has_address, make_query
 CONNECTIONS = 10
 IN_FLIGHT = 100
 HOUSEHOLD_RATE = 300
+SETTLE_SECONDS = 0.02
 MISSES_PER_SECOND = 3000
 """The new names for each second of a round."""
 
@@ -56,7 +57,7 @@ async def cost_of(server: Contender, work: Awaitable[int]) -> Cost:
     asked, cpu, began = server.upstream.lookups, server.process.tree.cpu(), time.monotonic()
     units = await work
     seconds = time.monotonic() - began
-    await asyncio.sleep(0.02)  # the server has yet to close its side
+    await asyncio.sleep(SETTLE_SECONDS)  # the server has yet to close its side
     return Cost(units, server.process.tree.cpu() - cpu, seconds, server.upstream.lookups - asked)
 
 
@@ -174,6 +175,7 @@ async def _drive(server: Contender, driver: ChurnDriver | LoadDriver) -> Cost:
         return tally.answered.total()
 
     await driver.prepare()
+    await asyncio.sleep(SETTLE_SECONDS)  # the server has yet to finish the handshakes of a steady load
     return await cost_of(server, work())
 
 
