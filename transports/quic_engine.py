@@ -10,6 +10,7 @@ from aioquic.h3.connection import H3Connection, Setting
 from aioquic.quic import events
 from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE, QuicConfiguration
 from aioquic.quic.connection import QuicConnection, QuicReceiveContext
+from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 from aioquic.quic.packet_builder import QuicPacketBuilder, QuicSentPacket
 from aioquic.quic.rangeset import RangeSet
 from aioquic.quic.recovery import QuicPacketPacer, QuicPacketRecovery, QuicPacketSpace
@@ -107,6 +108,8 @@ class QuicServerEngine(QuicConnection):
         """Whether `close` was called, which aioquic does itself when the client breaks the protocol."""
         self.on_close: Callable[[int, str], None] | None = None
         """While this is set, `close` calls it with the error code and the reason, and closes nothing."""
+        self.admit: Callable[[], bool] | None = None
+        """Is asked once, when the first packet has been decrypted. If it says no, the connection is refused."""
         self._policy = policy
         self._retried = retry_id is not None
         self._new_id = new_id
@@ -132,9 +135,9 @@ class QuicServerEngine(QuicConnection):
 
     @property
     def short_of_streams(self) -> bool:
-        """Whether the client has less than half of its stream credit left."""
+        """Whether the client has less than a quarter of its stream credit left."""
         credit = self._local_max_streams_bidi
-        return 2 * (credit.sent - credit.used) < self._most_streams
+        return 4 * (credit.sent - credit.used) < self._most_streams
 
     @property
     def incomplete_bytes(self) -> int:
@@ -152,7 +155,8 @@ class QuicServerEngine(QuicConnection):
         stream = self._streams.get(stream_id)
         if stream is None or stream.sender.is_ended:
             return None
-        self.send_stream_data(stream_id, data, end_stream)
+        stream.sender.write(data, end_stream)
+        self._queue_stream(stream)
         return stream.sender
 
     def send_tls_message(self, message: bytes) -> None:
@@ -166,6 +170,8 @@ class QuicServerEngine(QuicConnection):
 
     def discard(self) -> None:
         """Frees the connection, keys included. aioquic's callbacks form cycles, which would wait for the collector."""
+        for space in self.recovery.spaces:
+            space.sent_packets.clear()
         vars(self).clear()
 
     # Overrides.
@@ -184,6 +190,8 @@ class QuicServerEngine(QuicConnection):
         super().handle_timer(now)
 
     def _initialize(self, peer_cid: bytes) -> None:
+        if self._crypto_streams:
+            return  # aioquic would begin anew for each packet that does not decrypt, and a datagram may hold hundreds
         super()._initialize(peer_cid)
         self.tls._server_handle_hello = self._handle_hello  # type: ignore[method-assign]
         self._tls_receivers = [stream.receiver for stream in self._crypto_streams.values()]
@@ -210,12 +218,22 @@ class QuicServerEngine(QuicConnection):
             added.cid = self._new_id()
 
     def _payload_received(self, context: QuicReceiveContext, plain: bytes) -> tuple[bool, bool]:
+        if admit := self.admit:
+            self.admit = None
+            if not admit():
+                self.close(QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING)
+                return False, False
         self.received_at = context.time
         before = self._local_max_data.used
         wants_ack, probing = super()._payload_received(context, plain)
         useful = self._local_max_data.used - before
         self.wasted_frames += (wants_ack and not useful) + max(0, len(plain) - useful) // WASTED_BYTES
         return wants_ack, probing
+
+    def _handle_padding_frame(self, context: QuicReceiveContext, frame_type: int, buf: Buffer) -> None:
+        """A handshake has about a thousand bytes of padding, which aioquic would pass one at a time."""
+        rest = buf.data_slice(buf.tell(), buf.capacity)
+        buf.seek(buf.capacity - len(rest.lstrip(b"\0")))
 
     def _write_connection_limits(self, builder: QuicPacketBuilder, space: QuicPacketSpace) -> None:
         """aioquic adds credit for each stream that it forgets. We hold that back while the query is being resolved."""

@@ -13,6 +13,7 @@ from tests.support.programs import PATIENCE
 from transports import framing
 from transports.client import syscalls
 from transports.server.mmsg import Batches
+from transports.server.quic.doq import _asks_for_keepalive
 from transports.server.udp_socket import UdpSocket
 
 KEY = dns_targets.QUESTION.key
@@ -81,6 +82,7 @@ def stream(scheme):
 TARGETS = {
     "query": (query, dns_targets.query.samples, 0.2),
     "reply": (reply, [*dns_targets.REPLIES, *USUAL_REPLIES * 2], 1),
+    "doq": (_asks_for_keepalive, dns_targets.query.samples, 0.2),
     "datagrams": (datagrams, dns_targets.query.samples, 0.1),
     "framing": (framing.split, [sample[1:] for sample in transport_targets.length_prefixes.samples], 1),
     "tcp": (stream("tcp"), transport_targets.tcp_session.samples, 0.03),

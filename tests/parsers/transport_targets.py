@@ -22,6 +22,7 @@ from tests.support.clients import make_client
 from tests.support.clients.base import MEDIA_TYPE, PATH, framed, pseudo_headers
 from transports import framing, h2_engine
 from transports.endpoint import parse_server
+from transports.http_fields import Malformed
 from transports.server import doh, proxy
 from transports.server.frontend import Frontend
 from transports.server.listen import listen
@@ -211,7 +212,7 @@ def forwarded_headers(data):
 
 @target(encode_frame(FrameType.HEADERS, Encoder().encode(0, POST)[1]) + b"\x21\0" + encode_frame(FrameType.DATA, QUERY))
 def http3_request(data):
-    with suppress(doh.HttpRefusal, ProtocolViolation):
+    with suppress(Malformed, doh.HttpRefusal, ProtocolViolation):
         head, body = http3._split(data)
         assert len(head) + len(body) < len(data)
         assert b":method" in dict(http3._decode(head, 16384))
@@ -225,6 +226,6 @@ def quic_opening(start):
         if reply := packets.version_negotiation(data):
             assert len(reply) < len(data)
         else:
-            with suppress(ValueError):
-                (initial := packets.Initial(data)).decrypts()
-                assert len(initial.refusal()) <= len(data)
+            header = packets.initial_header(data)
+            assert header is None or header.packet_length <= len(data)
+            assert data.endswith(packets.without_spent_initial(data))

@@ -20,7 +20,6 @@ from transports.server.frontend import Frontend
 from transports.server.listen import listen
 from transports.server.quic.link import MOST_INITIALS
 from transports.server.quic.listener import QuicListener
-from transports.server.quic.packets import Initial
 from transports.server.settings import ProxySettings
 from transports.server.tls import ServerTls, TlsSession
 
@@ -173,8 +172,7 @@ def test_a_connection_that_owes_its_proxy_header_ends_with_the_listener(turns):
 )
 @in_virtual_time
 async def test_a_flood_of_initials_delays_no_open_session(costs, monkeypatch, addresses, retry_cost, intact):
-    costs(Initial, "decrypts", 0.0002)
-    costs(QuicListener, "_admit", 0.002)
+    costs(QuicListener, "_connect", 0.0022)
     lab, hello = Lab(quic_unproven=8), QuicHello()
     peer = await lab.connect(HONEST)
     send = lab.sendto

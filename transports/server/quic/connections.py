@@ -4,19 +4,21 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import chain, repeat
-from typing import Protocol
+from typing import Any, Protocol
 
 from transports.quic_engine import ACK_DELAY, CLOCK_TICK
-from transports.server.udp_socket import Route, UdpSocket
 
 REMEMBERED_IDS, REMEMBERED_FOR = 16384, 60
 """How many IDs of closed connections are kept, and for how many seconds. By then their clients have given up."""
 CLOSE_REPEATS = 3
 """How often a CONNECTION_CLOSE is sent again to a client that goes on sending."""
 
+Datagram = tuple[bytes, Any]
+"""A datagram's bytes, and the route by which it came or is to go. To aioquic, the route is the client's address."""
+
 
 class TableEntry(Protocol):
-    def receive(self, datagrams: list[tuple[bytes, Route]]) -> None: ...
+    def receive(self, datagrams: list[Datagram]) -> None: ...
 
     def flush(self) -> None: ...
 
@@ -24,8 +26,8 @@ class TableEntry(Protocol):
 class ConnectionTable:
     """The listener looks datagrams up here, and each connection keeps its own entries up to date."""
 
-    def __init__(self, udp: UdpSocket, emptied: Callable[[], None]) -> None:
-        self.udp = udp
+    def __init__(self, send: Callable[[list[Datagram]], None], emptied: Callable[[], None]) -> None:
+        self.send = send
         self.by_id: dict[bytes, TableEntry] = {}
         self.unproven: set[TableEntry] = set()
         """Handshakes whose address may be forged."""
@@ -35,7 +37,7 @@ class ConnectionTable:
         self._loop = asyncio.get_running_loop()
         self._emptied = emptied
         self._ids: dict[TableEntry, set[bytes]] = {}
-        self._closed: OrderedDict[bytes, tuple[float, Iterator[tuple[bytes, Route]]]] = OrderedDict()
+        self._closed: OrderedDict[bytes, tuple[float, Iterator[Datagram]]] = OrderedDict()
 
     def add_id(self, connection: TableEntry, connection_id: bytes) -> None:
         self._ids.setdefault(connection, set()).add(connection_id)
@@ -59,10 +61,10 @@ class ConnectionTable:
             connection.flush()
         self._flush_timer = self._loop.call_at(min(self.delayed.values()), self._flush) if self.delayed else None
 
-    def remove(self, connection: TableEntry, closing: list[tuple[bytes, Route]]) -> None:
+    def remove(self, connection: TableEntry, closing: list[Datagram]) -> None:
         """Forgets a connection, sends the datagrams of its CONNECTION_CLOSE, and keeps them for `repeat_close`."""
-        for data, route in closing:
-            self.udp.send(data, route)
+        if closing:
+            self.send(closing)
         now, closed = self._loop.time(), self._closed
         while closed and next(iter(closed.values()))[0] < now - REMEMBERED_FOR:
             closed.popitem(last=False)
@@ -86,5 +88,5 @@ class ConnectionTable:
             return False
         closing = next(self._closed[connection_id][1], None)
         if closing and len(closing[0]) <= 3 * received_bytes:
-            self.udp.send(*closing)
+            self.send([closing])
         return True

@@ -1,10 +1,10 @@
 """Our part in the TLS handshake of a QUIC connection: which certificate to show, who the client is, and tickets."""
 
 import os
+import struct
 from datetime import UTC, datetime
 
 from aioquic import tls
-from aioquic.buffer import BufferWriter
 
 from transports.server.credentials import key_digest, place_for
 from transports.server.quic.ticket_cipher import TicketCipher
@@ -15,6 +15,9 @@ KEY_BYTES = 32
 """The size of the field in a ticket that holds the digest of the client's key, or zeros."""
 
 _SERVER_NAME, _PSK_MODES = int(tls.ExtensionType.SERVER_NAME), int(tls.ExtensionType.PSK_KEY_EXCHANGE_MODES)
+_NEW_SESSION_TICKET, _NO_EXTENSIONS = bytes([tls.HandshakeType.NEW_SESSION_TICKET]), bytes(2)
+_TICKET_HEAD = struct.Struct("!I4sxH")
+"""A ticket's lifetime, the number that hides its age, an empty nonce, and its length."""
 _EARLIEST, _LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
@@ -58,12 +61,9 @@ class QuicHandshake:
         master, algorithm = schedule.derive_secret(b"res master"), schedule.algorithm
         secret = tls.hkdf_expand_label(algorithm, master, b"resumption", b"", algorithm.digest_size)
         session = schedule.cipher_suite.to_bytes(2) + self.client_key(context).ljust(KEY_BYTES, b"\0") + secret
-        ticket = tls.NewSessionTicket(
-            TICKET_SECONDS, int.from_bytes(os.urandom(4)), ticket=self._tickets.encrypt(session)
-        )
-        message = BufferWriter()
-        tls.push_new_session_ticket(message, ticket)
-        return bytes(message)
+        ticket = self._tickets.encrypt(session)
+        body = _TICKET_HEAD.pack(TICKET_SECONDS, os.urandom(4), len(ticket)) + ticket + _NO_EXTENSIONS
+        return _NEW_SESSION_TICKET + len(body).to_bytes(3) + body
 
     def read_ticket(self, ticket: bytes) -> tls.SessionTicket | None:
         session = self._tickets.decrypt(ticket)

@@ -13,9 +13,11 @@ cdef class QuicLink:
     cdef RequestStreams _requests
     cdef object _endpoint, _frontend, _connections, _application, _handshake, _address, _violation, _loop
     cdef object _allowance, _timer
-    cdef Py_ssize_t _initials
-    cdef bint _stop_acknowledged
+    cdef Py_ssize_t _initials, _incomplete_bytes
+    cdef bint _admitted, _stop_acknowledged
     cdef double _now, _sent_at, _awaiting_since, _timer_at, _due_at, _ping_interval
+
+    cdef _receive(self, list datagrams)
 
     cdef _handle_events(self)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+from collections.abc import Callable
+from typing import Any
 
 from aioquic.quic import events
 from aioquic.quic.connection import get_transport_parameters
@@ -17,12 +19,11 @@ from transports.quic_engine import ACK_DELAY, CLOCK_TICK, QuicServerEngine
 from transports.server.allowance import Allowance
 from transports.server.frontend import Frontend
 from transports.server.quic.application import ProtocolViolation, QuicApplication
-from transports.server.quic.connections import ConnectionTable
+from transports.server.quic.connections import ConnectionTable, Datagram
 from transports.server.quic.handshake import QuicHandshake
-from transports.server.quic.packets import is_initial
+from transports.server.quic.packets import is_initial, without_spent_initial
 from transports.server.quic.requests import STREAM_EVENTS, RequestStreams, StreamEvent
 from transports.server.quic.responses import ResponseStreams
-from transports.server.udp_socket import Route
 
 KEEPALIVE_PING, SHUTDOWN_PING = range(2)
 SHORTEST_KEEPALIVE = 0.02
@@ -60,7 +61,9 @@ class QuicLink:
         self._requests: RequestStreams | None = None
         """None until the handshake is complete."""
         self._violation: ProtocolViolation | None = None
-        self._initials = 0
+        self._admitted = False
+        self._initials = 1
+        self._incomplete_bytes = 0
         self._ping_interval = 0.0
         self._stop_acknowledged = False
         """Whether the client has acknowledged the PING with which we began to stop."""
@@ -74,19 +77,38 @@ class QuicLink:
 
     # The listener's side.
 
-    def attach(self, session: Session) -> None:
-        """Gives the link its session, which comes before the first datagram."""
-        self.session = session
-        self._responses = ResponseStreams(self._engine, session)
+    def open(self, data: bytes, route: Any, admit: Callable[[], Session | None]) -> None:
+        """Takes a client's first datagram. If that decrypts, `admit` gives the link its session, or refuses it."""
+        engine = self._engine
+        engine.admit = lambda: self._attach(admit())
+        try:
+            engine.receive_datagram(data, route, self._now)
+        except Exception:
+            if not self._admitted:
+                raise
+            self.session.fail()
+            return
+        if not self._admitted:
+            self._connections.send(engine.closing_datagrams(self._now))
+            engine.discard()
+        else:
+            self._receive([])
 
-    def receive(self, datagrams: list[tuple[bytes, Route]]) -> None:
+    def receive(self, datagrams: list[Datagram]) -> None:
         datagrams = [each for each in datagrams if not is_initial(each[0]) or self._takes_initial()]
-        if self.session.state is _CLOSED or not datagrams:
+        if datagrams:
+            self._receive(datagrams)
+
+    def _receive(self, datagrams: list[Datagram]) -> None:
+        if self.session.state is _CLOSED:
             return
         try:
             engine, now, in_handshake = self._engine, self._tick(), not self._requests
             for data, route in datagrams:
-                engine.receive_datagram(data, route, now)  # to aioquic, an address is anything that can be compared
+                if in_handshake and is_initial(data):
+                    data = without_spent_initial(data)
+                engine.receive_datagram(data, route, now)
+            self._incomplete_bytes = engine.incomplete_bytes
             self._handle_events()
             responses = self._responses
             progress = responses.report_acknowledged() if responses.unacknowledged else 0
@@ -97,15 +119,17 @@ class QuicLink:
                 self.session.received(_READER)
                 self._allowance.left += FRAMES_PER_ANSWER + progress // 128
             # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
-            # So can the end of the handshake, if the first query came with it.
+            # So can the end of the handshake, if the first query came with it or is right behind it.
             urgent = responses.unsent or engine.short_of_streams or not self._requests
             if engine.wasted_frames:
-                urgent = urgent or not (in_handshake and self.session.pending)
+                urgent = urgent or not in_handshake
                 self._charge()
             if urgent:
                 self._transmit()
             else:
                 self._connections.delay(self)
+                if in_handshake and not self.session.pending:
+                    self._loop.call_soon(self._loop.call_soon, self._confirm)  # after the loop's next poll
             self._review()
         except Exception:
             self.session.fail()
@@ -152,7 +176,7 @@ class QuicLink:
         if self._timer:
             self._timer.disarm()
             self._timer = None
-        closing: list[tuple[bytes, Route]] = []
+        closing: list[Datagram] = []
         try:
             closing = self._close_connection()
         finally:
@@ -160,6 +184,13 @@ class QuicLink:
             self._engine.discard()
 
     # Input.
+
+    def _attach(self, session: Session | None) -> bool:
+        if session is None:
+            return False
+        self.session, self._admitted = session, True
+        self._responses = ResponseStreams(self._engine, session)
+        return True
 
     def _takes_initial(self) -> bool:
         self._initials += 1
@@ -244,18 +275,22 @@ class QuicLink:
 
     # Output.
 
+    def _confirm(self) -> None:
+        """Ends the handshake of a client that has not asked yet, since it may be waiting for that."""
+        if self in self._connections.delayed and not self.session.pending:
+            self.flush()
+
     def _transmit(self) -> None:
         """A datagram that the system refuses is lost like any other, and repaired like any other."""
-        engine, send = self._engine, self._connections.udp.send
         self._connections.delayed.pop(self, None)
-        for data, route in engine.datagrams_to_send(self._now):
-            send(data, route)
+        if datagrams := self._engine.datagrams_to_send(self._now):
+            self._connections.send(datagrams)
             self._sent_at = self._now
         self._handle_events()  # new connection IDs
         if self._responses.unsent:
             self._responses.report_sent(self._now)
 
-    def _close_connection(self) -> list[tuple[bytes, Route]]:
+    def _close_connection(self) -> list[Datagram]:
         """Returns the datagrams of our CONNECTION_CLOSE. There is none after the client's own or the idle timeout."""
         codes = self._application.CODES
         if not self._requests:
@@ -279,7 +314,7 @@ class QuicLink:
         if closing and not responses.unacknowledged:
             session.close(Ending.SHUTDOWN)
             return
-        arriving = engine.incomplete_bytes + (requests.arriving_bytes if requests else 0)
+        arriving = self._incomplete_bytes + (requests.arriving_bytes if requests else 0)
         if self._stop_acknowledged and not arriving:
             session.end_input()
         if arriving and session.accepting:

@@ -2,18 +2,13 @@
 
 from aioquic.buffer import Buffer
 from aioquic.quic.configuration import SMALLEST_MAX_DATAGRAM_SIZE
-from aioquic.quic.crypto import INITIAL_CIPHER_SUITE, INITIAL_SALT_VERSION_1, CryptoContext, CryptoError, CryptoPair
 from aioquic.quic.packet import (
-    QuicErrorCode,
-    QuicFrameType,
     QuicHeader,
     QuicPacketType,
     QuicProtocolVersion,
     encode_quic_version_negotiation,
     pull_quic_header,
 )
-from aioquic.quic.packet_builder import QuicPacketBuilder
-from aioquic.tls import cipher_suite_hash, hkdf_expand_label, hkdf_extract
 
 VERSION = QuicProtocolVersion.VERSION_1
 ID_BYTES = 8
@@ -21,6 +16,7 @@ ID_BYTES = 8
 
 _LONG_HEADER = 0x80
 _TYPE_BITS = 0x30
+_HANDSHAKE = 0x20
 
 
 def destination(data: bytes) -> bytes:
@@ -50,44 +46,20 @@ def is_initial(data: bytes) -> bool:
     return bool(data) and data[0] & (_LONG_HEADER | _TYPE_BITS) == _LONG_HEADER
 
 
-class Initial:
-    """A client's first packet. The constructor reads only the header, and raises ValueError if it is not one's."""
+def initial_header(data: bytes) -> QuicHeader | None:
+    """Returns the header of a client's first packet, or None if the datagram does not begin with one."""
+    try:
+        header = pull_quic_header(Buffer(data=data), ID_BYTES)
+    except ValueError:
+        return None
+    return header if header.packet_type is QuicPacketType.INITIAL and len(header.destination_cid) >= ID_BYTES else None
 
-    def __init__(self, data: bytes) -> None:
-        buffer = Buffer(data=data)
-        self.data = data
-        self.header: QuicHeader = pull_quic_header(buffer, ID_BYTES)
-        if self.header.packet_type is not QuicPacketType.INITIAL or len(self.header.destination_cid) < ID_BYTES:
-            raise ValueError("not a client's Initial packet")
-        self._payload_at = buffer.tell()
 
-    def decrypts(self) -> bool:
-        """Tells whether the packet is whole and well formed. Deriving its keys costs several times a Retry."""
-        # Only the client's keys are needed (RFC 9001 §5.2), which is half the work of `setup_initial`.
-        keys, sha256 = CryptoContext(), cipher_suite_hash(INITIAL_CIPHER_SUITE)
-        initial_secret = hkdf_extract(sha256, INITIAL_SALT_VERSION_1, self.header.destination_cid)
-        secret = hkdf_expand_label(sha256, initial_secret, b"client in", b"", sha256.digest_size)
-        keys.setup(cipher_suite=INITIAL_CIPHER_SUITE, secret=secret, version=VERSION)
-        try:
-            keys.decrypt_packet(self.data[: self.header.packet_length], self._payload_at, 0)
-        except CryptoError:
-            return False
-        return True
+def without_spent_initial(data: bytes) -> bytes:
+    """Returns a datagram without its leading Initial packet, if a Handshake packet follows that.
 
-    def refusal(self) -> bytes:
-        """Returns a datagram that refuses the connection (RFC 9000 §5.2.2)."""
-        keys = CryptoPair()
-        keys.setup_initial(self.header.destination_cid, is_client=False, version=VERSION)
-        builder = QuicPacketBuilder(
-            host_cid=self.header.destination_cid,
-            peer_cid=self.header.source_cid,
-            is_client=False,
-            max_datagram_size=SMALLEST_MAX_DATAGRAM_SIZE,
-            version=VERSION,
-        )
-        builder.start_packet(QuicPacketType.INITIAL, keys)
-        frame = builder.start_frame(QuicFrameType.TRANSPORT_CLOSE, capacity=4)
-        for field in (QuicErrorCode.CONNECTION_REFUSED, QuicFrameType.PADDING, 0):  # the last is the reason's length
-            frame.push_uint_var(field)
-        datagrams, _ = builder.flush()
-        return datagrams[0]
+    Such an Initial only acknowledges ours, and the Handshake packet ends all use for those (RFC 9001 §4.9.1).
+    """
+    header = initial_header(data)
+    rest = data[header.packet_length :] if header else b""
+    return rest if rest and rest[0] & (_LONG_HEADER | _TYPE_BITS) == _LONG_HEADER | _HANDSHAKE else data

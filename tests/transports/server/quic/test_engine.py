@@ -16,6 +16,7 @@ OVERRIDES = [
     (engine.QuicServerEngine, QuicConnection, "_write_connection_limits"),
     (engine.QuicServerEngine, QuicConnection, "_replenish_connection_ids"),
     (engine.QuicServerEngine, QuicConnection, "_write_stream_frame"),
+    (engine.QuicServerEngine, QuicConnection, "_handle_padding_frame"),
     (engine.QuicClientEngine, QuicConnection, "_initialize"),
     (engine.ControlStreams, H3Connection, "_get_local_settings"),
     (engine.Recovery, QuicPacketRecovery, "_on_packets_lost"),

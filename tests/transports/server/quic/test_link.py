@@ -55,16 +55,26 @@ async def test_the_end_of_the_handshake_and_a_quick_first_answer_share_one_datag
 
 
 @in_virtual_time
-async def test_a_closed_connection_is_freed_without_the_garbage_collector(scheme):
+async def test_a_client_that_has_not_asked_gets_the_end_of_the_handshake_at_once(scheme):
+    peer = Lab(scheme).peer()
+    await sleep(4.1 * LATENCY)
+    assert len(peer.tickets) == 1
+
+
+@pytest.mark.parametrize("acknowledges", [True, False])
+@in_virtual_time
+async def test_a_closed_connection_is_freed_without_the_garbage_collector(scheme, acknowledges):
     lab = Lab(scheme)
     peer = await lab.connect()
     engine = weakref.ref(next(iter(lab.listener.connections.by_id.values()))._engine)
     gc.disable()
     try:
         peer.send()
+        peer.transmit()
+        peer.deaf = not acknowledges
         await sleep(1)
         peer.quic.close()
-        peer.soon()
+        peer.transmit()
         await sleep(1)
         assert engine() is None
     finally:

@@ -5,13 +5,15 @@ from asyncio import sleep
 from dataclasses import replace
 
 import pytest
+from aioquic.quic.crypto import CryptoPair
 from aioquic.quic.packet import QuicErrorCode, QuicProtocolVersion
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from tests.support.quic_lab import ANSWER, Lab, credentials, in_virtual_time
+from transports.server.quic.listener import CIPHER_SUITES
 from transports.server.settings import ProxySettings
 from transports.server.tickets import TICKET_SECONDS
-from transports.server.tls import ServerTls
+from transports.server.tls import TLS13_CIPHERS, ServerTls
 
 STRANGER = ("192.0.2.1", 1)
 
@@ -45,6 +47,25 @@ async def test_garbage_opens_nothing_harms_nothing_and_is_not_amplified(caplog):
         assert sum(map(len, lab.sent)) <= len(data)
     assert await answered(peer)
     assert (len(lab.gate.sessions), lab.endings, caplog.records) == (1, [], [])
+
+
+@in_virtual_time
+async def test_a_datagram_of_many_packets_that_do_not_decrypt_costs_one_set_of_keys(monkeypatch):
+    lab, derived = Lab(), []
+    setup = CryptoPair.setup_initial
+    monkeypatch.setattr(CryptoPair, "setup_initial", lambda keys, **values: derived.append(setup(keys, **values)))
+    lab.arrive((b"\xc0\0\0\0\1\x08" + bytes(8) + b"\0\0\x17" + bytes(23)) * 30, STRANGER)
+    assert (len(derived), lab.sent, lab.gate.sessions) == (1, [], set())
+
+
+@pytest.mark.parametrize("offered", [None, *([suite] for suite in CIPHER_SUITES)])
+@in_virtual_time
+async def test_each_cipher_suite_serves_and_resumes_and_ours_is_that_of_tls_over_tcp(offered):
+    lab = Lab()
+    first = await lab.connect(cipher_suites=offered)
+    second = await lab.connect(cipher_suites=offered, session_ticket=first.tickets[0])
+    assert first.handshake.cipher_suite.name == (offered[0].name if offered else TLS13_CIPHERS.decode().split(":")[0])
+    assert second.handshake.session_resumed and await answered(second)
 
 
 @in_virtual_time
