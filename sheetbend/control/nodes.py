@@ -119,11 +119,12 @@ class Nodes:
             return dns.message.from_wire(await self.call_one(Node.resolve, name, rdtype))
         return None
 
-    async def catch_up(self) -> None:
-        """Has the nodes send their reports, and their records for dnstap and the history."""
-        calls = asyncio.ensure_future(replies([node.call(Node.catch_up) for node in self.responsive]))
-        await asyncio.wait([calls], timeout=REPORT_SECONDS)
-        calls.cancel()
+    async def call_quickly(self, order: Callable[[Node], Awaitable[T]]) -> list[T]:
+        """Gives the order to the nodes that serve. If one takes longer than `REPORT_SECONDS`, there is no result."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REPORT_SECONDS):
+                return await replies([node.call(order) for node in self.responsive])
+        return []
 
 
 async def replies(calls: list[Awaitable[T]]) -> list[T]:

@@ -17,6 +17,7 @@ from sheetbend.control.health.resolving import upstream_metrics
 from sheetbend.control.history.switch import History
 from sheetbend.control.runtime import Runtime
 from sheetbend.control.tls.keeper import CertificateKeeper
+from sheetbend.node.node import Node
 from sheetbend.observe.metrics import Metrics, as_document
 
 JUDGE_SECONDS = 1
@@ -32,7 +33,7 @@ class Status:
     began: float = field(default_factory=time.time)
 
     async def metrics(self) -> Metrics:
-        await self._runtime.nodes.catch_up()
+        await self._runtime.nodes.call_quickly(Node.catch_up)
         metrics = self._judge()
         metrics.update(upstream_metrics(self._runtime.health.readings))
         for status in self._downloads.statuses():

@@ -12,8 +12,6 @@ from sheetbend.observe.metrics import counters_only
 
 log = logging.getLogger(__name__)
 
-START_SECONDS = 60
-"""The time that a starting worker has beyond the watchdog's, for loading the cache."""
 LONGEST_PAUSE = 5
 """The longest pause before replacing a worker that keeps dying soon after its start."""
 YOUNG_SECONDS = 5
@@ -22,7 +20,7 @@ YOUNG_SECONDS = 5
 class Pool:
     def __init__(self, plane: ControlPlane) -> None:
         self._plane, self._nodes = plane, plane.nodes
-        self._workers: list[WorkerHandle] = []
+        self.workers: list[WorkerHandle] = []
         self._stopping = False
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks = Tasks()
@@ -33,26 +31,16 @@ class Pool:
             self._tasks.spawn(self._keep(slot), "keeping a worker")
         return self._started
 
-    def tick(self, watchdog: float) -> None:
-        """Kills each worker that has been silent for `watchdog` seconds. Stuck code is never interrupted in place."""
-        for worker in self._workers:
-            worker.take_pulse()
-            if worker.silence > watchdog + (0 if worker.serving.is_set() else START_SECONDS):
-                log.error("worker %d has stood still for %g s; killing it", worker.pid, watchdog)
-                worker.silence = 0
-                worker.serving.clear()
-                worker.child.signal(signal.SIGKILL)
-
     def signal(self, number: int) -> None:
         """Sends the signal to every worker. From now on none is replaced."""
         self._stopping = True
-        for worker in self._workers:
+        for worker in self.workers:
             worker.child.signal(number)
 
     async def ended(self, patience: float) -> None:
         """Waits for the workers, and kills those that take longer. A pause of our own counts as half a tick."""
         loop = asyncio.get_running_loop()
-        while self._workers and patience > 0:
+        while self.workers and patience > 0:
             began = loop.time()
             await asyncio.sleep(0.005)
             patience -= min(loop.time() - began, HEARTBEAT_SECONDS / 2)
@@ -83,17 +71,15 @@ class Pool:
         async with plane.lock:  # so that it misses no change, and copies no busy thread
             if self._stopping:
                 return ""
-            worker = WorkerHandle(slot, plane.running, plane.sockets.of_worker(slot), plane.record)
+            worker = WorkerHandle(slot, plane, self._note_start)
             await worker.connect()
-            self._workers.append(worker)
+            self.workers.append(worker)
             nodes.handles.append(worker)
         if self._stopping:
             worker.child.signal(signal.SIGTERM)
-        starting = self._tasks.spawn(self._note_start(worker), "waiting for a worker")
         await worker.channel.serve(worker, self._tasks.spawn)
-        starting.cancel()
         worker.close()
-        self._workers.remove(worker)
+        self.workers.remove(worker)
         nodes.handles.remove(worker)
         nodes.departed.update(counters_only(worker.report.metrics))
         nodes.departed["queries_undeliverable", "worker_ended"] += worker.report.metrics["queries_pending",]
@@ -102,8 +88,6 @@ class Pool:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         return worker.fault or f"worker {worker.pid} {how}"
 
-    async def _note_start(self, worker: WorkerHandle) -> None:
-        await worker.serving.wait()
-        serving = sum(each.serving.is_set() for each in self._workers)
-        if serving == self._plane.running.workers and not self._started.done():
+    def _note_start(self) -> None:
+        if not self._started.done() and sum(each.serving for each in self.workers) == self._plane.running.workers:
             self._started.set_result(None)

@@ -100,6 +100,7 @@ class Supervisor:
     async def _run_watchdog(self) -> None:
         while True:
             await next_tick(HEARTBEAT_SECONDS)
-            self._pool.tick(self._plane.config.watchdog)
+            for worker in self._pool.workers:
+                worker.take_pulse()
             if "WATCHDOG_USEC" in os.environ:
                 systemd.notify("WATCHDOG=1")

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from sheetbend.base.errors import ConfigError
 from sheetbend.base.memory import release_memory
 from sheetbend.base.ticks import next_tick
 from sheetbend.config.schema import MOST_LISTENERS
+from sheetbend.control.plane import ControlPlane
 from sheetbend.daemon.fork import ForkedChild
 from sheetbend.daemon.host import OwnProcess, collect_garbage_seldom
 from sheetbend.node.counters import ReportSchedule
@@ -29,28 +31,31 @@ from sheetbend.observe.records import Records
 from transports.endpoint import Endpoint
 from transports.server.listen import import_listeners
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 1
 """The time between the bytes by which a worker shows that its event loop turns. The supervisor looks as often."""
 UNRESPONSIVE_AFTER = 2
 """Seconds of silence, beyond which a worker no longer counts as serving."""
+START_SECONDS = 60
+"""The time that a starting worker has beyond the watchdog's, for loading the cache."""
 BUSY_RESOLUTIONS = 256
 
 
 class WorkerHandle:
     """The supervisor's end: a `NodeHandle` that passes each order on to the node in the child."""
 
-    def __init__(
-        self, slot: int, running: RunningConfig, sockets: ListeningSockets, record: Callable[[Records], None]
-    ) -> None:
+    def __init__(self, slot: int, plane: ControlPlane, on_serving: Callable[[], None]) -> None:
         """Forks the worker. Raises OSError."""
-        self.slot, self._record = slot, record
+        self.slot, self._plane, self._on_serving = slot, plane, on_serving
+        running, sockets = plane.running, plane.sockets.of_worker(slot)
         self.report, self.reported_at = Report(Counter(), set()), 0.0
-        self.serving = asyncio.Event()
+        self.serving = False
         self.fault: ConfigError | None = None
         """Why the worker could not start."""
-        self.silence = 0
+        self._silence = 0
         """The seconds since the last sign of life. They are counted in ticks, so a laptop's sleep adds only one."""
         self._socket_line, theirs = socket.socketpair()
         """Takes listening sockets to the worker, and brings its heartbeats back."""
@@ -62,17 +67,21 @@ class WorkerHandle:
 
     @property
     def responsive(self) -> bool:
-        return self.serving.is_set() and self.silence <= UNRESPONSIVE_AFTER
+        return self.serving and self._silence <= UNRESPONSIVE_AFTER
 
     async def connect(self) -> None:
         self.channel = await Channel.over(self.child.line)
 
     def take_pulse(self) -> None:
-        """Reads the heartbeats since the last tick. Nothing waits for them, so they wake no process."""
-        self.silence += HEARTBEAT_SECONDS
+        """Reads the heartbeats since the last tick, and kills a silent worker, as stuck code cannot be interrupted."""
+        self._silence, watchdog = self._silence + HEARTBEAT_SECONDS, self._plane.config.watchdog
         with suppress(OSError):
-            if self._socket_line.recv(4096, socket.MSG_DONTWAIT):
-                self.silence = 0
+            if self._socket_line.recv(4096, socket.MSG_DONTWAIT):  # nothing waits for them, so they wake no process
+                self._silence = 0
+        if self._silence > watchdog + (0 if self.serving else START_SECONDS):
+            log.error("worker %d has stood still for %g s; killing it", self.pid, watchdog)
+            self._silence, self.serving = 0, False
+            self.child.signal(signal.SIGKILL)
 
     def close(self) -> None:
         self._socket_line.close()
@@ -92,11 +101,12 @@ class WorkerHandle:
 
     def take_report(self, report: Report) -> None:
         """Takes a report, which shows that the worker's event loop turns. The first one says that it serves."""
-        self.report, self.reported_at, self.silence = report, time.monotonic(), 0
-        self.serving.set()
+        self.report, self.reported_at, self._silence = report, time.monotonic(), 0
+        self.serving = True
+        self._on_serving()
 
     def take_records(self, records: Records) -> None:
-        self._record(records)
+        self._plane.record(records)
 
     def take_fault(self, error: ConfigError) -> None:
         self.fault = error
@@ -109,7 +119,7 @@ def _receive_sockets(line: int, listeners: list[Endpoint]) -> ListeningSockets:
 
 
 def _run_worker(
-    slot: int, running: RunningConfig, sockets: ListeningSockets, pulse: socket.socket, line: socket.socket, log: Log
+    slot: int, running: RunningConfig, sockets: ListeningSockets, pulse: socket.socket, line: socket.socket, output: Log
 ) -> None:
     import uvloop  # after the fork: the supervisor has no use for what serves
 
@@ -121,7 +131,7 @@ def _run_worker(
         except ConfigError as error:
             channel.notify(WorkerHandle.take_fault, error)
         else:
-            await _Worker(channel, running, layers, log, slot).run(sockets, pulse)
+            await _Worker(channel, running, layers, output, slot).run(sockets, pulse)
         with suppress(OSError):
             await channel.sent()
 
@@ -131,10 +141,10 @@ def _run_worker(
 class _Worker:
     """Runs the node in the child. It waits for no resolution after the drain, since the process ends."""
 
-    def __init__(self, channel: Channel, running: RunningConfig, layers: Layers, log: Log, slot: int) -> None:
+    def __init__(self, channel: Channel, running: RunningConfig, layers: Layers, output: Log, slot: int) -> None:
         self._channel = channel
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._node = Node(running, layers, OwnProcess(log), Outputs(self._record, self._end, self._report), slot)
+        self._node = Node(running, layers, OwnProcess(output), Outputs(self._record, self._end, self._report), slot)
 
     async def run(self, sockets: ListeningSockets, pulse: socket.socket) -> None:
         """Serves until SIGTERM, and returns when all is delivered. Raises as soon as any part of the node does."""

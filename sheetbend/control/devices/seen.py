@@ -2,13 +2,11 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from boundary.items import Client
 from sheetbend.base.neighbours import neighbour_table, plain_address
 from sheetbend.base.threads import in_thread
-from sheetbend.control.nodes import REPORT_SECONDS, replies
 from sheetbend.control.runtime import Runtime
 from sheetbend.node.devices import MOST_SIGHTINGS
 from sheetbend.node.node import Node
@@ -75,10 +73,7 @@ class SeenDevices:
         return devices
 
     async def _collect(self) -> None:
-        reports = []
-        with suppress(TimeoutError):
-            async with asyncio.timeout(REPORT_SECONDS):
-                reports = await replies([node.call(Node.sightings) for node in self._runtime.nodes.responsive])
+        reports = await self._runtime.nodes.call_quickly(Node.sightings)
         neighbours = await in_thread(neighbour_table) if any(reports) else {}
         for (address, enrolled), when in (each for report in reports for each in report.items()):
             old = self._sightings.pop((address, enrolled), None)

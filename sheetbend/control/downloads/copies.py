@@ -1,7 +1,6 @@
 """Keeps the last good copy of a list URL in the state directory."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from itertools import takewhile
@@ -15,16 +14,9 @@ from sheetbend.base.ca_files import read_ca_file
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import replacing
 from sheetbend.config.local import LocalConfig
-from sheetbend.policy.lists.sources import (
-    BadDownloadError,
-    ListSource,
-    all_lists,
-    digest_of,
-    digests_of,
-    is_whole,
-    lines_of,
-    new_table,
-)
+from sheetbend.control.downloads.download import BadDownloadError, Download
+from sheetbend.node.host import Ask
+from sheetbend.policy.lists.sources import ListSource, all_lists, digest_of, digests_of, is_whole, lines_of, new_table
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +41,7 @@ def check_downloads(local: LocalConfig) -> None:
 
 
 def refresh_copy(
-    source: ListSource,
-    copy: Path,
-    local: LocalConfig,
-    stop: Event,
-    addresses: Callable[[str], list[str]] = lambda _: [],
+    source: ListSource, copy: Path, local: LocalConfig, stop: Event, addresses: Ask = lambda _: []
 ) -> DownloadOutcome:
     """Downloads a list, and replaces its copy if it is good. Blocks, until `stop` at the latest.
 
@@ -76,18 +64,17 @@ def set_aside_if_damaged(copy: Path) -> None:
             durable.set_aside(copy, str(error))
 
 
-def _refresh(
-    source: ListSource, copy: Path, local: LocalConfig, stop: Event, addresses: Callable[[str], list[str]]
-) -> bool:
+def _refresh(source: ListSource, copy: Path, local: LocalConfig, stop: Event, addresses: Ask) -> bool:
     with replacing(copy) as draft:
+        download = Download(str(source.place), draft, local, stop, addresses)
         if source.is_transfer:
             from sheetbend.control.downloads.transfer import transfer
 
-            transfer(str(source.place), copy, draft, local, stop, addresses)
+            transfer(download, copy)
         else:
-            from sheetbend.control.downloads.https import download
+            from sheetbend.control.downloads.https import fetch
 
-            download(str(source.place), draft, local, stop, addresses)
+            fetch(download)
         draft.flush()
         old, new = digest_of(copy) if copy.exists() else "", digest_of(Path(draft.name))
         if new != old:

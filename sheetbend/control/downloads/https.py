@@ -9,11 +9,9 @@ import os
 import socket
 import ssl
 import threading
-import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
-from typing import IO, NamedTuple
 from urllib.parse import unquote, urljoin
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,8 +20,7 @@ from urllib3.exceptions import HTTPError
 from urllib3.util import Url, make_headers, parse_url
 
 from sheetbend.base.ca_files import read_ca_file
-from sheetbend.config.local import LocalConfig
-from sheetbend.policy.lists.sources import BadDownloadError
+from sheetbend.control.downloads.download import BadDownloadError, Download
 from transports.endpoint import is_address
 
 MOST_REDIRECTS = 10
@@ -35,34 +32,15 @@ CHUNK_BYTES = 65536
 CONNECT_SECONDS = 10
 """The time to connect to each address. It is short, as nothing can interrupt it and the next address needs time too."""
 
-Addresses = Callable[[str], list[str]]
 
-
-class Deadline(NamedTuple):
-    at: float
-    stop: threading.Event
-
-    @property
-    def remaining(self) -> float:
-        return 0 if self.stop.is_set() else max(0, self.at - time.monotonic())
-
-
-def download(url: str, draft: IO[bytes], local: LocalConfig, stop: threading.Event, addresses: Addresses) -> None:
-    """Downloads the URL into `draft`, trying `addresses` before the system's resolver.
-
-    Raises BadDownloadError, ConfigError or OSError.
-    """
-    deadline = Deadline(time.monotonic() + local.download_timeout, stop)
+def fetch(download: Download) -> None:
+    """Downloads the URL into the draft. Raises BadDownloadError, ConfigError or OSError."""
     try:
         with ExitStack() as cleanup:
-            _save(_follow(url, _trust(local), deadline, addresses, cleanup), draft, local.download_bytes)
+            _save(_follow(download, cleanup), download)
     except (BadDownloadError, HTTPError, http.client.HTTPException, OSError, zlib.error, ValueError) as error:
-        if not deadline.remaining:
-            cause = f"it took longer than download_timeout ({local.download_timeout:g} s)"
-            raise BadDownloadError(cause, "download_timeout") from None
-        if isinstance(error, BadDownloadError):
-            raise
-        raise BadDownloadError(_cause(error)) from None
+        download.check_time()
+        raise error if isinstance(error, BadDownloadError) else BadDownloadError(_cause(error)) from None
 
 
 def _cause(error: BaseException) -> str:
@@ -78,24 +56,18 @@ def _cause(error: BaseException) -> str:
     return "its gzip stream is damaged" if isinstance(error, zlib.error) else "the reply is not valid HTTP"
 
 
-def _trust(local: LocalConfig) -> ssl.SSLContext:
-    trusted = read_ca_file(local.download_ca_file) if local.download_ca_file else None
-    context = ssl.create_default_context(cadata=trusted)
-    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", ssl.Options(0))  # early Python 3.11 sets it
-    return context
-
-
-def _follow(
-    url: str, context: ssl.SSLContext, deadline: Deadline, addresses: Addresses, cleanup: ExitStack
-) -> http.client.HTTPResponse:
+def _follow(download: Download, cleanup: ExitStack) -> http.client.HTTPResponse:
     """Returns the response at the end of the redirects, with its body unread."""
+    url, ca_file = download.url, download.local.download_ca_file
+    context = ssl.create_default_context(cadata=read_ca_file(ca_file) if ca_file else None)
+    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", ssl.Options(0))  # early Python 3.11 sets it
     for _ in range(MOST_REDIRECTS + 1):
         cleanup.close()
         place = _parse(url, "the URL")
         if place.scheme != "https":
             raise BadDownloadError("it redirects to a URL that is not HTTPS")
-        connection = cleanup.enter_context(closing(_connect(place, context, deadline, addresses)))
-        _cut_at(deadline, connection.sock.fileno(), cleanup)
+        connection = cleanup.enter_context(closing(_connect(place, context, download)))
+        _cut_at_deadline(download, connection.sock.fileno(), cleanup)
         # Only close_notify tells the end of a body with no length from a cut (RFC 9112 §9.8).
         connection.sock.suppress_ragged_eofs = False  # type: ignore[union-attr]
         connection.timeout = None
@@ -115,15 +87,17 @@ def _parse(url: str, what: str) -> Url:
     raise BadDownloadError(f"{what} has no valid host and port")
 
 
-def _connect(place: Url, context: ssl.SSLContext, deadline: Deadline, addresses: Addresses) -> HTTPSConnection:
+def _connect(place: Url, context: ssl.SSLContext, download: Download) -> HTTPSConnection:
     host, port = str(place.host).strip("[]"), place.port or 443
     proxy = _proxy_for(place)
-    targets = [str(proxy.host).strip("[]")] if proxy else [host] if is_address(host) else [*addresses(host), host]
+    targets = (
+        [str(proxy.host).strip("[]")] if proxy else [host] if is_address(host) else [*download.resolve(host), host]
+    )
     while True:
         connection = HTTPSConnection(
             targets.pop(0),
             (proxy.port or (443 if proxy.scheme == "https" else 80)) if proxy else port,
-            timeout=min(deadline.remaining + 0.001, CONNECT_SECONDS),
+            timeout=min(download.remaining + 0.001, CONNECT_SECONDS),
             ssl_context=context,
             server_hostname=host,
             proxy=proxy,
@@ -137,7 +111,7 @@ def _connect(place: Url, context: ssl.SSLContext, deadline: Deadline, addresses:
             return connection
         except (OSError, HTTPError) as error:
             connection.close()
-            if not targets or not deadline.remaining or isinstance(error, ssl.SSLError):
+            if not targets or not download.remaining or isinstance(error, ssl.SSLError):
                 raise
 
 
@@ -150,14 +124,14 @@ def _proxy_for(place: Url) -> Url | None:
     return proxy
 
 
-def _cut_at(deadline: Deadline, descriptor: int, cleanup: ExitStack) -> None:
+def _cut_at_deadline(download: Download, descriptor: int, cleanup: ExitStack) -> None:
     """Shuts the connection down at the deadline, so that not even a trickle outlasts it."""
     duplicate = cleanup.enter_context(socket.socket(fileno=os.dup(descriptor)))
     done = threading.Event()
 
     def watch() -> None:
-        while deadline.remaining:
-            if done.wait(min(deadline.remaining, 0.1)):
+        while download.remaining:
+            if done.wait(min(download.remaining, 0.1)):
                 return
         with suppress(OSError):
             duplicate.shutdown(socket.SHUT_RDWR)
@@ -168,33 +142,28 @@ def _cut_at(deadline: Deadline, descriptor: int, cleanup: ExitStack) -> None:
     cleanup.callback(done.set)
 
 
-def _save(response: http.client.HTTPResponse, draft: IO[bytes], most: int) -> None:
+def _save(response: http.client.HTTPResponse, download: Download) -> None:
     if response.status != http.client.OK:
         raise BadDownloadError(f"HTTP Error {response.status}: {http.client.responses.get(response.status, 'unknown')}")
-    chunks = _body(response, most)
+    chunks = _body(response, download)
     if response.getheader("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
         chunks = _inflated(chunks)
     for chunk in chunks:
-        _check_size(draft.tell() + len(chunk), most)
-        draft.write(chunk)
+        download.check_size(download.draft.tell() + len(chunk))
+        download.draft.write(chunk)
 
 
-def _body(response: http.client.HTTPResponse, most: int) -> Iterator[bytes]:
-    _check_size(response.length or 0, most)
+def _body(response: http.client.HTTPResponse, download: Download) -> Iterator[bytes]:
+    download.check_size(response.length or 0)
     received = 0
     try:
         while chunk := response.read1(CHUNK_BYTES):
-            _check_size(received := received + len(chunk), most)
+            download.check_size(received := received + len(chunk))
             yield chunk
     except (OSError, http.client.HTTPException) as error:
         raise BadDownloadError(f"it came incomplete ({_cause(error)})") from None
     if response.length:
         raise BadDownloadError(f"it came incomplete ({response.length} bytes are missing)")
-
-
-def _check_size(size: int, most: int) -> None:
-    if size > most:
-        raise BadDownloadError(f"it is larger than download_bytes ({most})", "download_bytes")
 
 
 def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:

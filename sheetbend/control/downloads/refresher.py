@@ -14,9 +14,10 @@ from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.schema import Config
 from sheetbend.control.downloads.copies import DownloadOutcome, refresh_copy, set_aside_if_damaged
+from sheetbend.control.downloads.download import TransferHeader
 from sheetbend.control.health.lists import ListStatus, list_statuses, presentable
 from sheetbend.control.runtime import Runtime
-from sheetbend.policy.lists.sources import ListSource, TransferHeader, all_lists
+from sheetbend.policy.lists.sources import ListSource, all_lists
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,9 @@ The copy is a zone file with one record on a line, so that neither kind needs th
 
 import re
 import socket
-import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
 
 import dns.exception
@@ -27,8 +24,8 @@ from dns.rdatatype import RdataType
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
 from sheetbend.config.fields import parse_name
-from sheetbend.config.local import LocalConfig
-from sheetbend.policy.lists.sources import BadDownloadError, TransferHeader
+from sheetbend.control.downloads.download import BadDownloadError, Download, TransferHeader
+from sheetbend.node.host import Ask
 from transports.endpoint import is_address
 
 SILENCE_SECONDS = 10
@@ -56,18 +53,11 @@ def read_key(url: str) -> dns.tsig.Key | None:
     raise ConfigError(f"{files[0]}: not a TSIG key; it needs BIND's key statement, or hmac-sha256:NAME:SECRET")
 
 
-def transfer(
-    url: str,
-    copy: Path,
-    draft: IO[bytes],
-    local: LocalConfig,
-    stop: threading.Event,
-    addresses: Callable[[str], list[str]],
-) -> None:
-    """Transfers the zone into `draft`. Raises BadDownloadError, ConfigError or OSError."""
-    place, key, deadline = urlsplit(url), read_key(url), time.monotonic() + local.download_timeout
+def transfer(download: Download, copy: Path) -> None:
+    """Transfers the zone into the draft. Raises BadDownloadError, ConfigError or OSError."""
+    place, key = urlsplit(download.url), read_key(download.url)
     zone, header = parse_name(place.path[1:]), TransferHeader.of(copy)
-    for address in _addresses_of(str(place.hostname), addresses):
+    for address in _addresses_of(str(place.hostname), download.resolve):
         for since in (header, None) if header else (None,):
             query = dns.message.make_query(zone, "IXFR" if since else "AXFR")
             if since:
@@ -76,22 +66,18 @@ def transfer(
             if key:
                 query.use_tsig(key)
             try:
-                receiver = _Receiver(zone, draft, local.download_bytes, stop)
-                lifetime = max(deadline - time.monotonic(), 0.001)
+                receiver, lifetime = _Receiver(zone, download), max(download.remaining, 0.001)
                 dns.query.inbound_xfr(address, receiver, query, place.port or 53, SILENCE_SECONDS, lifetime)
                 return receiver.finish(copy)
             except (OSError, EOFError, dns.exception.DNSException) as error:
-                if stop.is_set():
+                if download.stop.is_set():
                     raise InterruptedError from None
                 cause = str(error) or "the connection was closed early"
-    if time.monotonic() >= deadline:
-        raise BadDownloadError(
-            f"it took longer than download_timeout ({local.download_timeout:g} s)", "download_timeout"
-        )
+    download.check_time()
     raise BadDownloadError(cause)
 
 
-def _addresses_of(host: str, ours: Callable[[str], list[str]]) -> list[str]:
+def _addresses_of(host: str, ours: Ask) -> list[str]:
     found = [host] if is_address(host) else ours(host)
     return found or [str(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
 
@@ -99,8 +85,8 @@ def _addresses_of(host: str, ours: Callable[[str], list[str]]) -> list[str]:
 class _Receiver(dns.transaction.TransactionManager):
     """Writes a transfer to the draft. To dnspython it is a zone, and that zone's transaction."""
 
-    def __init__(self, zone: dns.name.Name, draft: IO[bytes], most_bytes: int, stop: threading.Event) -> None:
-        self._zone, self._draft, self._room, self._stop = zone, draft, most_bytes, stop
+    def __init__(self, zone: dns.name.Name, download: Download) -> None:
+        self._zone, self._download, self._draft, self._size = zone, download, download.draft, 0
         self._soa: dns.rdataset.Rdataset | None = None
         self._added: dict[bytes, bytes] = {}
         self._deleted: set[bytes] = set()
@@ -159,11 +145,10 @@ class _Receiver(dns.transaction.TransactionManager):
         return [self._spend(f"{start} {rdata}\n".encode()) for rdata in rdataset]
 
     def _spend(self, line: bytes) -> bytes:
-        if self._stop.is_set():
+        if self._download.stop.is_set():
             raise InterruptedError
-        self._room -= len(line)
-        if self._room < 0:
-            raise BadDownloadError("it is larger than download_bytes", "download_bytes")
+        self._size += len(line)
+        self._download.check_size(self._size)
         return line
 
 

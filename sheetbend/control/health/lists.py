@@ -64,7 +64,7 @@ def list_statuses(components: Components, errors: Mapping[Path, str]) -> Iterato
     """Yields the status of each list. `errors` has the cause of each failed download, by the copy's path."""
     seen: Counter[tuple[str, str]] = Counter()
     for source, tally in components.local.lists.tallies.items():
-        name = f"https://{urlsplit(source.place).netloc}" if isinstance(source.place, str) else str(source.place)
+        name = "://".join(urlsplit(source.place)[:2]) if isinstance(source.place, str) else str(source.place)
         seen[source.kind, name] += 1
         number, file = seen[source.kind, name], source.path(components.config.state_dir)
         error = presentable(errors[file]) if file in errors else None

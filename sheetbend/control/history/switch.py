@@ -9,6 +9,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import HISTORY_FILE
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.runtime import Runtime
+from sheetbend.node.node import Node
 from sheetbend.observe.records import HistoryRows
 
 if TYPE_CHECKING:
@@ -57,14 +58,14 @@ class History:
     async def write(self) -> float:
         """Brings the file up to date for a reader, and returns the greatest age of a row, or 0 if none are recorded."""
         if self._keep:
-            await self._runtime.nodes.catch_up()
+            await self._runtime.nodes.call_quickly(Node.catch_up)
         if self._writer:
             await (writer := self._writer).write()
             return self._keep and max(self._keep, writer.longest_keep)
         return 0
 
     async def erase(self) -> None:
-        await self._runtime.nodes.catch_up()
+        await self._runtime.nodes.call_quickly(Node.catch_up)
         if self._writer:
             await self._writer.erase()
 

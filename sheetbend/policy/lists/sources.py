@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from resolver.stages.blocking.rules import Rank
@@ -36,33 +36,6 @@ _FILE_WORDS = {
 
 Digests = dict[Path, str]
 """The SHA-256 of files' contents. Size and time of change would not do: an edit can keep both."""
-
-
-class BadDownloadError(Exception):
-    """A list could not be downloaded, or what came is not usable."""
-
-    def __init__(self, cause: str, limit: str = "") -> None:
-        super().__init__(cause)
-        self.limit = limit
-        """The setting that the download ran into, if any."""
-
-
-class TransferHeader(NamedTuple):
-    """The first line of a transferred zone's copy. Its width is fixed, as it is written last."""
-
-    serial: int
-    refresh: int
-
-    def __bytes__(self) -> bytes:
-        return b"; serial %10d refresh %10d\n" % self
-
-    @classmethod
-    def of(cls, copy: Path) -> Self | None:
-        try:
-            with copy.open("rb") as file:
-                return cls(*map(int, file.readline(80).split()[2::2]))
-        except (OSError, ValueError, TypeError):
-            return None
 
 
 class ListSource(NamedTuple):

@@ -8,8 +8,12 @@ import dns.query
 import pytest
 
 from sheetbend.base.errors import ConfigError
+from sheetbend.config.schema import Config
+from sheetbend.control.downloads.download import TransferHeader
+from sheetbend.control.health.lists import list_statuses
 from sheetbend.control.startup import check
-from sheetbend.policy.lists.sources import TransferHeader
+from sheetbend.node.wiring.components import build_components
+from sheetbend.node.wiring.specs import read_specs
 from tests.support.lists import Lists
 from tests.support.local import Home, configured, data
 from tests.support.programs import PATIENCE, answers, free_port, need, running, wait_until
@@ -141,3 +145,9 @@ def test_failures_have_a_cause(tmp_path, primary):
 def test_mistakes_are_refused_at_once(tmp_path, setting, message):
     with pytest.raises(ConfigError, match=message):
         check(configured(tmp_path, setting, KEYS))
+
+
+def test_the_health_names_a_transferred_zone_by_its_own_scheme(tmp_path):
+    config = Config.model_validate({"state_dir": tmp_path, "local": {"rpz": ["axfr://192.0.2.1/rpz.example"]}})
+    (status,) = list_statuses(build_components(read_specs(config, [])), {})
+    assert status.problem.text.startswith("The rpz axfr://192.0.2.1 has no effect yet")
