@@ -12,7 +12,7 @@ from resolver.cache.entry import Entry
 from resolver.cache.packing import unpack
 from resolver.result import Result
 from resolver.stages.addresses import WELL_KNOWN_PREFIX, addresses_in, as_number, embed, extract, is_ipv4, is_private
-from resolver.stages.own.table import Source
+from resolver.stages.own.table import RecordSource
 from resolver.stages.own.zones import Zone
 from resolver.stages.query import Answer, Question
 from resolver.stages.records import Record, fixed, placeholder_soa
@@ -36,7 +36,7 @@ class Dns64:
 
     def prefix_zone(self) -> Zone:
         """ipv4only.arpa, from which clients learn the prefix (RFC 8880 §7.1)."""
-        zone = Zone(placeholder_soa(from_text("ipv4only.arpa."), LONGEST_TTL), Source(STAGE, "RFC 8880"))
+        zone = Zone(placeholder_soa(from_text("ipv4only.arpa."), LONGEST_TTL), RecordSource(STAGE, "RFC 8880"))
         for address in (IPv4Address("192.0.0.170").packed, IPv4Address("192.0.0.171").packed):
             zone.add(Record(zone.apex, RdataType.A, LONGEST_TTL, address))
             zone.add(Record(zone.apex, RdataType.AAAA, LONGEST_TTL, embed(self._prefix, address)))

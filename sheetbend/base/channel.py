@@ -26,7 +26,7 @@ class ChannelClosedError(Exception):
     """The other process ended before it replied."""
 
 
-class _Call(NamedTuple):
+class _RemoteCall(NamedTuple):
     serial: int | None
     """Matches the reply to the call. It is None if the caller wants no reply."""
     function: Callable[..., Any]
@@ -39,7 +39,7 @@ class _Reply(NamedTuple):
     error: UserError | None = None
 
 
-def _frame(message: _Call | _Reply) -> bytes:
+def _frame(message: _RemoteCall | _Reply) -> bytes:
     data = pickle.dumps(message)
     return len(data).to_bytes(4) + data
 
@@ -72,21 +72,21 @@ class Channel:
             reply.set_exception(ChannelClosedError())
         else:
             self._replies[serial := next(self._serials)] = reply
-            self._send(_Call(serial, function, arguments))
+            self._send(_RemoteCall(serial, function, arguments))
         return reply
 
     def notify(self, function: Callable[Concatenate[Any, P], None], /, *arguments: P.args, **_: P.kwargs) -> None:
         """Sends a call that gets no reply. The other end makes it before it reads the next message."""
-        self._send(_Call(None, function, arguments))
+        self._send(_RemoteCall(None, function, arguments))
 
     async def serve(self, target: object, spawn: Spawn) -> None:
         """Makes the other end's calls on `target`, until that end closes."""
         try:
             while message := await self._receive():
                 match message:
-                    case _Call(None, function, arguments):
+                    case _RemoteCall(None, function, arguments):
                         function(target, *arguments)
-                    case _Call():
+                    case _RemoteCall():
                         spawn(self._answer(target, message), message.function.__name__)
                     case _Reply(serial, value, error) if not (reply := self._replies.pop(serial)).done():
                         reply.set_exception(error) if error else reply.set_result(value)
@@ -102,7 +102,7 @@ class Channel:
         self._writer.transport.set_write_buffer_limits(0)
         await self._writer.drain()
 
-    def _send(self, message: _Call | _Reply) -> None:
+    def _send(self, message: _RemoteCall | _Reply) -> None:
         if not self._writer.is_closing():
             self._writer.write(_frame(message))
 
@@ -112,7 +112,7 @@ class Channel:
         except (EOFError, OSError):
             return None
 
-    async def _answer(self, target: object, call: _Call) -> None:
+    async def _answer(self, target: object, call: _RemoteCall) -> None:
         reply = _Reply(call.serial, error=UserError("internal error; the server's log has the details"))
         try:
             value = call.function(target, *call.arguments)
@@ -141,13 +141,13 @@ class BlockingChannel:
 
     def call(self, function: Callable[Concatenate[Any, P], Awaitable[T]], /, *arguments: P.args, **_: P.kwargs) -> T:
         """Calls the function on the parent's target, and waits for the result."""
-        self._send(_Call(0, function, arguments))
+        self._send(_RemoteCall(0, function, arguments))
         if (reply := self._receive()).error:
             raise reply.error
         value: T = reply.value
         return value
 
-    def _send(self, message: _Call | _Reply) -> None:
+    def _send(self, message: _RemoteCall | _Reply) -> None:
         try:
             self._socket.sendall(_frame(message))
         except ConnectionError:

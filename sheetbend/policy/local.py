@@ -16,7 +16,7 @@ from resolver.stages.dns64 import Dns64
 from resolver.stages.own.hosts import LOCALHOST
 from resolver.stages.own.identity import Service, chaos, discovery
 from resolver.stages.own.special import zone_cuts
-from resolver.stages.own.table import Source
+from resolver.stages.own.table import RecordSource
 from resolver.stages.own.zones import OwnNames, Zone
 from resolver.stages.policy import Groups, Policy
 from resolver.stages.query import Answer
@@ -186,7 +186,7 @@ def _own_names(inputs: LocalInputs, dns64: Dns64 | None, read: Digests) -> tuple
     built_in = [dns64.prefix_zone()] if dns64 else []
     own = OwnNames(zone_cuts([*built_in, *zones.values()], inputs.routed, local.special_use), local.ttl)
     for text in local.records:
-        own.add(read_record(text, local.ttl), Source("records", f"local.records: {text!r}"))
+        own.add(read_record(text, local.ttl), RecordSource("records", f"local.records: {text!r}"))
     for path in local.hosts:
         tallies.append(Tally("hosts", str(path)))
         read_hosts(lines_of(path, read=read), tallies[-1], own, local.ttl)

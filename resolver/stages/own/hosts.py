@@ -9,7 +9,7 @@ from operator import add
 
 from dns.rdatatype import RdataType
 
-from resolver.stages.own.table import NO_RECORD, RecordTable, Row, Source
+from resolver.stages.own.table import NO_RECORD, RecordSource, RecordTable, TableRow
 from resolver.wire.names import WILDCARD, Name, from_text, labels, within
 
 LOCALHOST = from_text("localhost.")
@@ -32,7 +32,7 @@ class Hosts:
         self, names: Sequence[Name], addresses: Sequence[bytes], lines: Sequence[int], label: str, ttl: int
     ) -> None:
         """Adds entries of the file with this label. `rows_for` sees them after `index`."""
-        tags = {length: self.table.tag(Source("hosts", label), _TYPES[length], ttl, length) for length in _TYPES}
+        tags = {length: self.table.tag(RecordSource("hosts", label), _TYPES[length], ttl, length) for length in _TYPES}
         starts = self.table.extend(names, map(tags.__getitem__, lengths := list(map(len, addresses))), lines, addresses)
         items = list(map(add, addresses, map(_START.pack, starts)))
         if WILDCARD in b"".join(names):
@@ -46,13 +46,13 @@ class Hosts:
         for addresses in self._by_address.values():
             addresses.merge()
 
-    def rows_for(self, name: Name, others: list[Row]) -> list[Row]:
+    def rows_for(self, name: Name, others: list[TableRow]) -> list[TableRow]:
         """Returns what these files add to a name's other rows. A PTR record is only for a name without records."""
         if rows := self.table.find(name):
             return [] if within(name, LOCALHOST) else rows  # it is always loopback (RFC 6761 §6.3)
         return [] if any(row.rdtype for row in others) else self._pointer(name)
 
-    def _pointer(self, name: Name) -> list[Row]:
+    def _pointer(self, name: Name) -> list[TableRow]:
         """Returns a PTR record to the first name of a reverse name's address, or an empty row for a name above one."""
         if not name.endswith((_IN_ADDR, _IP6)) or not (prefix := _address_prefix(name)):
             return []

@@ -8,7 +8,7 @@ from dns.rdatatype import RdataType
 
 from resolver.cache.entry import Entry, failure
 from resolver.stages.addresses import ADDRESS_TYPES
-from resolver.stages.own.table import NO_RECORD, RecordTable, Row, Source
+from resolver.stages.own.table import NO_RECORD, RecordSource, RecordTable, TableRow
 from resolver.stages.query import Answer
 from resolver.stages.records import NODE_BYTES, DataError, Record, fixed
 from resolver.verdict import Verdict
@@ -35,7 +35,7 @@ class ZoneNode:
         """For each type, the TTL of each datum."""
         self.size = 0
 
-    def add(self, row: Row) -> bool:
+    def add(self, row: TableRow) -> bool:
         """Adds a record, and returns whether it is new. Raises DataError."""
         if row.rdtype == NO_RECORD or row.rdata in self.records.get(row.rdtype, ()):
             return False
@@ -83,7 +83,7 @@ class ZoneNodes:
         self._verdict = verdict
         self.table = RecordTable()
         self._is_empty = True
-        self._from_hosts: Callable[[Name, list[Row]], list[Row]] | None = None
+        self._from_hosts: Callable[[Name, list[TableRow]], list[TableRow]] | None = None
         self._recent: dict[Name, ZoneNode] = {}
         self._large: dict[Name, ZoneNode] = {}
 
@@ -106,20 +106,20 @@ class ZoneNodes:
         (self._large if len(rows) > MANY_ROWS else self._recent)[name] = node
         return node
 
-    def add(self, record: Record, source: Source, line: int = 0) -> None:
+    def add(self, record: Record, source: RecordSource, line: int = 0) -> None:
         """Raises DataError if the record does not go with the others of its name."""
         name, rdtype, ttl, rdata = record
-        if not (node := self.get(name)) or node.add(Row(rdtype, ttl, rdata, source, line)):
+        if not (node := self.get(name)) or node.add(TableRow(rdtype, ttl, rdata, source, line)):
             self.table.extend([name], [self.table.tag(source, rdtype, ttl, len(rdata))], [line], [rdata])
             self.table.index()
             self._is_empty = False
         if len(rdata) > NODE_BYTES // 2:
             self.get(name)  # which checks the size of a first record too
 
-    def join(self, from_hosts: Callable[[Name, list[Row]], list[Row]]) -> None:
+    def join(self, from_hosts: Callable[[Name, list[TableRow]], list[TableRow]]) -> None:
         """From now on, each name also has the rows that `from_hosts` gives for it and its own rows."""
         self._from_hosts, self._recent, self._large, self._is_empty = from_hosts, {}, {}, False
 
 
-def _refusal(row: Row, cause: str) -> DataError:
+def _refusal(row: TableRow, cause: str) -> DataError:
     return DataError(row.source.verdict(row.line).source, cause)

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from dns.rdatatype import RdataType
 
 from resolver.stages.own.hosts import LOCALHOST
-from resolver.stages.own.table import Source
+from resolver.stages.own.table import RecordSource
 from resolver.stages.own.zones import Zone
 from resolver.stages.query import Answer
 from resolver.stages.records import Record, placeholder_soa
@@ -82,7 +82,7 @@ def _special(special_use: bool) -> dict[Name, str]:
 
 def _built_in(special: dict[Name, str]) -> dict[Name, Zone]:
     zones = {
-        apex: (_Absent if apex in _ABSENT else Zone)(placeholder_soa(apex, TTL), Source(STAGE, rfc))
+        apex: (_Absent if apex in _ABSENT else Zone)(placeholder_soa(apex, TTL), RecordSource(STAGE, rfc))
         for apex, rfc in special.items()
     }
 

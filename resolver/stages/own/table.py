@@ -18,7 +18,7 @@ _HEAD = struct.Struct("=II")
 """Lies between a row's name and its data, and has the row's tag and its line number."""
 
 
-class Source(NamedTuple):
+class RecordSource(NamedTuple):
     """Where records come from. The label is a file's name, or a description if there are no line numbers."""
 
     stage: str
@@ -28,11 +28,11 @@ class Source(NamedTuple):
         return Verdict(Kind.LOCAL, self.stage, f"{self.label}: line {line}" if line else self.label)
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     rdtype: int
     ttl: int
     rdata: bytes
-    source: Source
+    source: RecordSource
     line: int
 
 
@@ -42,8 +42,8 @@ class RecordTable:
     def __init__(self) -> None:
         self._data = bytearray()
         self._starts, self._hashes, self._next, self._heads = (array("I", [0]) for _ in range(4))  # 0 ends a chain
-        self._tags: dict[tuple[Source, int, int, int], int] = {}
-        self._shared: list[tuple[Source, int, int, int]] = []
+        self._tags: dict[tuple[RecordSource, int, int, int], int] = {}
+        self._shared: list[tuple[RecordSource, int, int, int]] = []
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -52,7 +52,7 @@ class RecordTable:
         """Yields the name of each row."""
         return map(self.name_at, self._starts[1:])
 
-    def tag(self, source: Source, rdtype: int, ttl: int, length: int) -> int:
+    def tag(self, source: RecordSource, rdtype: int, ttl: int, length: int) -> int:
         """Returns the number that stands for what many records share. `length` is that of their data."""
         shared = source, rdtype, ttl, length
         if (tag := self._tags.setdefault(shared, len(self._shared))) == len(self._shared):
@@ -79,7 +79,7 @@ class RecordTable:
             link(heads[slot := number % slots])
             heads[slot] = row
 
-    def find(self, name: Name) -> list[Row]:
+    def find(self, name: Name) -> list[TableRow]:
         """Returns the name's rows, in the order in which they were added."""
         found, number = [], crc32(name)
         row = self._heads[number % len(self._heads)]
@@ -92,10 +92,10 @@ class RecordTable:
     def name_at(self, start: int) -> Name:
         return names.read(bytes(self._data[start : start + 255]))
 
-    def row_at(self, end_of_name: int) -> Row:
+    def row_at(self, end_of_name: int) -> TableRow:
         tag, line = _HEAD.unpack_from(self._data, end_of_name)
         (source, rdtype, ttl, length), at = self._shared[tag], end_of_name + _HEAD.size
-        return Row(rdtype, ttl, bytes(self._data[at : at + length]), source, line)
+        return TableRow(rdtype, ttl, bytes(self._data[at : at + length]), source, line)
 
     def crowded(self, most: int) -> set[Name]:
         """Returns the names that have more than so many rows, and perhaps a few that share a chain with them."""

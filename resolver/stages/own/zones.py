@@ -11,7 +11,7 @@ from dns.rdatatype import RdataType
 from resolver.cache.entry import failure
 from resolver.stages.own.hosts import LOCALHOST, Hosts
 from resolver.stages.own.nodes import MANY_ROWS, ZoneNodes
-from resolver.stages.own.table import NO_RECORD, Row, Source
+from resolver.stages.own.table import NO_RECORD, RecordSource, TableRow
 from resolver.stages.query import Answer
 from resolver.stages.records import Record, fixed, placeholder_soa
 from resolver.verdict import Kind, Verdict
@@ -25,7 +25,7 @@ _NO_STUB = failure(EDECode.NO_REACHABLE_AUTHORITY, "a private zone delegates thi
 class Zone:
     """Answers for every name at or below its apex, as RFC 1034 §4.3.2 and RFC 4592 describe."""
 
-    def __init__(self, soa: Record, source: Source, line: int = 0) -> None:
+    def __init__(self, soa: Record, source: RecordSource, line: int = 0) -> None:
         self.apex, self.source = soa.owner, source
         self.verdict = source.verdict(line)
         self.private = False
@@ -41,7 +41,7 @@ class Zone:
     def _begin(self, soa: Record, line: int) -> None:
         self.nodes.add(soa, self.source, line)
 
-    def add(self, record: Record, source: Source | None = None, line: int = 0) -> None:
+    def add(self, record: Record, source: RecordSource | None = None, line: int = 0) -> None:
         """`source` says where the record comes from, if not from where the zone does. Raises DataError."""
         if record.owner != self.apex:
             self.make_ancestors(record.owner)
@@ -89,7 +89,7 @@ class OwnNames:
         """The apexes, the owners of DNAMEs, and the parents of wildcards. Most questions are below none of them."""
         self._nodata = fixed(authority=[placeholder_soa(ASKED, ttl)])
 
-    def add(self, record: Record, source: Source) -> None:
+    def add(self, record: Record, source: RecordSource) -> None:
         """A record joins the zone that it lies in, if there is one. Raises DataError."""
         names = lineage(record.owner)
         if LOCALHOST in names:  # always loopback, whatever a hosts file says (RFC 6761 §6.3)
@@ -145,7 +145,7 @@ class OwnNames:
         return None
 
 
-def _outside_zones(hosts: Hosts, zones: dict[Name, Zone | None], name: Name, rows: list[Row]) -> list[Row]:
+def _outside_zones(hosts: Hosts, zones: dict[Name, Zone | None], name: Name, rows: list[TableRow]) -> list[TableRow]:
     found = hosts.rows_for(name, rows)
     return found if found and found[0].rdtype and not _zone_of(zones, lineage(name)) else []
 

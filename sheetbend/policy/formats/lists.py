@@ -52,7 +52,7 @@ def read_list(
 
     `rank` replaces the rules' own; at an allowlist's, every rule allows. Unless it is `trusted`, a rewrite blocks.
     """
-    reader = _Reader(tally, table, rank, trusted or rank is Rank.ALLOWLIST)
+    reader = _ListReader(tally, table, rank, trusted or rank is Rank.ALLOWLIST)
     usual_tags = {start: reader.tag(line) for start, line in _USUAL_FORMS.items()}
     source = iter(lines)
     first = 1
@@ -67,7 +67,7 @@ def read_list(
         first += len(chunk)
 
 
-class _Reader:
+class _ListReader:
     def __init__(self, tally: Tally, table: RuleTable, rank: Rank | None, trusted: bool) -> None:
         self._tally, self._table, self._rank, self._trusted = tally, table, rank, trusted
         self._settings = SettingReader()

@@ -8,7 +8,7 @@ from socket import AF_INET, AF_INET6, inet_pton
 from dns.rdatatype import RdataType
 
 from resolver.stages.blocking.tally import JUNK, Tally
-from resolver.stages.own.table import Source
+from resolver.stages.own.table import RecordSource
 from resolver.stages.own.zones import OwnNames, Zone
 from resolver.stages.records import DataError, Record
 from resolver.wire.names import WILDCARD, from_text, from_texts, host_name, to_dnspython, within
@@ -29,7 +29,7 @@ def read_zone(lines: Iterable[str], tally: Tally, named: bytes | None, ttl: int)
     head, lines = tee(lines)
     soa_line, soa = _first_soa(head, tally, origin, ttl)
     del head  # or it would keep every line
-    zone = Zone(soa, Source("zone", tally.label), soa_line)
+    zone = Zone(soa, RecordSource("zone", tally.label), soa_line)
     for line, record in read_records(lines, tally.label, origin, ttl):
         if UNNAMED in record.owner + record.rdata:
             cause = "the zone's name is not known; add a line such as `$ORIGIN example.com.` at the top of the file"

@@ -11,7 +11,7 @@ from dns.rdatatype import RdataType
 from resolver.stages.blocking.tally import Tally
 from resolver.stages.own import hosts, nodes
 from resolver.stages.own.special import zone_cuts
-from resolver.stages.own.table import Source
+from resolver.stages.own.table import RecordSource
 from resolver.stages.own.zones import OwnNames
 from resolver.stages.records import DataError, Record
 from resolver.wire.names import from_text, lineage
@@ -47,7 +47,7 @@ def test_packed_entries_answer_as_single_records_do(monkeypatch, seed):
         name = ".".join([*random.choice([[], [], ["*"]]), *random.choices("ab", k=random.randrange(4)), zone])
         lines.append(f"{address} {name}\n")
         wire, reverse = from_text(name), from_text(address.reverse_pointer)
-        source = Source("hosts", f"hosts: line {number}")
+        source = RecordSource("hosts", f"hosts: line {number}")
         model.add(Record(wire, TYPES[address.version == 6], 60, address.packed), source)
         if name[0] != "*" and reverse not in pointed:
             pointed.add(reverse)
@@ -116,7 +116,9 @@ def test_bad_lines_among_many_cost_only_themselves():
 
 @pytest.mark.parametrize("name", ["a.example", "a.home.arpa"])
 def test_an_entry_beside_a_cname_is_refused_with_its_line(name):
-    (own := own_names()).add(Record(from_text(name), RdataType.CNAME, 60, from_text("b")), Source("records", "there"))
+    (own := own_names()).add(
+        Record(from_text(name), RdataType.CNAME, 60, from_text("b")), RecordSource("records", "there")
+    )
     with pytest.raises(DataError, match=r"hosts: line 2: a name with a CNAME can have no other record \(see there\)"):
         with_hosts(["10.0.0.1 other\n", f"10.0.0.2 {name}\n"], own)
 
