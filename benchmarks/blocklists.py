@@ -4,29 +4,26 @@ import argparse
 import resource
 import selectors
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 import timeit
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import dns.message
 import dns.query
-import psutil
 
+from benchmarks.configs import Setup
+from benchmarks.servers import SHEETBEND, listeners, started
 from resolver.stages.policy import Policy
 from resolver.stages.query import Question
 from resolver.wire.names import from_text
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import make_key
-from sheetbend.bench.server import PROGRAM, free_port, own_environment
 from sheetbend.config.schema import Config
+from sheetbend.control.control_socket import call
 from sheetbend.policy.local import build_local
 
 FORMATS = {"hosts": "0.0.0.0 {}\n", "Adblock": "||{}^\n", "RPZ": "{} CNAME .\n"}
@@ -116,73 +113,47 @@ def measure(kind: str, count: int) -> list[str]:
     return [kind, f"{count:,}", f"{wall:.2f} s", f"{cpu:.2f} s", f"{memory:.0f} MiB", f"{again:.2f} s", *costs, *waits]
 
 
-class Service:
-    """A real server with one list, in a folder of its own."""
-
-    def __init__(self, folder: Path, count: int, workers: int) -> None:
-        self.folder, self.port = folder, free_port()
-        write_list(folder / "list", "hosts", count)
-        top = f'listen = ["udp://127.0.0.1:{self.port}"]\nstate_dir = "state"\nworkers = {workers}\n'
-        (folder / "sheetbend.toml").write_text(top + '[local]\nblocklists = ["list"]\n')
-
-    def command(self, name: str, **options: Any) -> psutil.Popen:
-        words = [*PROGRAM, name, "--config", str(self.folder / "sheetbend.toml")]
-        return psutil.Popen(words, stdout=subprocess.DEVNULL, env=own_environment(self.folder), **options)
-
-    @contextmanager
-    def serving(self) -> Iterator[psutil.Popen]:
-        with (log := self.folder / "log").open("w") as output:
-            server = self.command("serve", stderr=output)
-        try:
-            while "listening on" not in log.read_text():
-                if server.poll() is not None:
-                    sys.exit(log.read_text())
-                time.sleep(0.1)
-            yield server
-        finally:
-            server.terminate()
-            server.wait()
+def list_server(folder: Path, count: int, workers: int) -> Setup:
+    """Writes a list of so many names, and returns the setup of a server that has only that list."""
+    write_list(folder / "list", "hosts", count)
+    return Setup(folder, listeners(["udp"]), more=f'workers = {workers}\n[local]\nblocklists = ["list"]\n')
 
 
 def measure_reloads(folder: Path, count: int) -> None:
     """Prints the CPU time of each step, and the memory after it, of a real server's processes together."""
-    service = Service(folder, count, workers=4)
+    setup = list_server(folder, count, workers=4)
     print("| Step | CPU | Memory |\n| --- | --- | --- |")
     for start, steps in (("Start", ["Reload, no change", "Reload, one name less"]), ("Restart", [])):
-        with service.serving() as server:
+        with started(SHEETBEND, setup) as server:
             before = 0.0
             for step in (start, *steps):
                 if "less" in step:
                     write_list(folder / "list", "hosts", count - 1)
                 if step != start:
-                    if service.command("reload").wait():
-                        sys.exit("the reload failed")
+                    call(folder / "config", "reload")
                     time.sleep(SETTLE_SECONDS)
-                family = [server, *server.children()]
-                cpu = sum(sum(process.cpu_times()[:2]) for process in family)
-                memory = sum(process.memory_full_info().pss for process in family) / 2**20
-                print(f"| {step} | {cpu - before:.1f} s | {memory:.0f} MiB |", flush=True)
+                cpu, memory, _ = server.tree.usage()
+                print(f"| {step} | {cpu - before:.1f} s | {memory / 2**20:.0f} MiB |", flush=True)
                 before = cpu
 
 
 def measure_replacement(folder: Path, count: int) -> None:
     """Kills the only worker while a reload compiles the list, and prints how long a query then waits for its answer."""
-    service = Service(folder, 1, workers=1)
-    with service.serving() as server:
-        (worker,) = server.children()
+    setup = list_server(folder, 1, workers=1)
+    with started(SHEETBEND, setup) as server, ThreadPoolExecutor() as threads:
+        _, worker = server.tree.members()
         write_list(folder / "list", "hosts", count)
-        began, reload = time.monotonic(), service.command("reload")
-        while reload.poll() is None and len(server.children()) < 2:  # the second is the compiler
+        began, reload = time.monotonic(), threads.submit(call, folder / "config", "reload")
+        while not reload.done() and len(server.tree.members()) < 3:  # the third is the compiler
             time.sleep(0.01)
         time.sleep(KILL_AFTER_SECONDS)
         killed = time.monotonic()
         worker.kill()
-        dns.query.udp(dns.message.make_query("localhost", "A"), "127.0.0.1", 120, service.port)
+        dns.query.udp(dns.message.make_query("localhost", "A"), "127.0.0.1", 120, setup.listen["udp"].port)
         answered = time.monotonic()
-        if reload.poll() is not None:
+        if reload.done():
             sys.exit("the list was compiled before the answer came; try more names")
-        if reload.wait():
-            sys.exit("the reload failed")
+        reload.result()
         print("| Names | Reload | Without a worker |\n| --- | --- | --- |")
         print(f"| {count:,} | {time.monotonic() - began:.1f} s | {answered - killed:.2f} s |")
 

@@ -32,7 +32,10 @@ class StubZone(Settings):
     servers: tuple[Annotated[Endpoint, PlainValidator(_parse_address)], ...] = Field(
         min_length=1, description="Addresses of the zone's authoritative servers, each with an optional port."
     )
-    dnssec: bool = Field(default=True, description="Validates this zone's answers; turn it off for a private zone.")
+    dnssec: bool = Field(
+        default=True,
+        description="Whether its answers are validated. For a private domain such as `lan`, the default is false.",
+    )
 
 
 class RecursionConfig(RecursionSettings):

@@ -203,7 +203,11 @@ def in_virtual_time(test):
 
     @wraps(test)
     def run(*args, **kwargs):
-        virtual.run(test(*args, **kwargs))
+        virtual.run(to_the_end(test(*args, **kwargs)))
+
+    async def to_the_end(work):
+        await work
+        await asyncio.sleep(1e-6)  # a task that the resolver has made must begin before the loop's end cancels it
 
     return run
 
