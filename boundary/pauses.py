@@ -7,8 +7,8 @@ or just after it, is postponed.
 
 import asyncio
 import math
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
+from weakref import ref
 
 SHORTEST = 0.05
 """A timer that is later than this shows a pause."""
@@ -16,14 +16,20 @@ RESPITE = 3.0
 """The most time that a pause gives back: enough for the round trips of a handshake or of a cold resolution."""
 
 
-class _Pause(NamedTuple):
+@dataclass
+class _Pause:
     began: float
     ended: float
     respite: float
 
 
 _NONE = _Pause(-math.inf, -math.inf, 0)
-_LATEST: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pause] = WeakKeyDictionary()
+_LATEST: dict[ref[asyncio.AbstractEventLoop], _Pause] = {}
+"""A WeakKeyDictionary would run Python code at each of the many lookups."""
+
+
+def _latest(loop: asyncio.AbstractEventLoop) -> _Pause:
+    return _LATEST.get(ref(loop), _NONE)
 
 
 def note_turn(due: float) -> None:
@@ -31,13 +37,13 @@ def note_turn(due: float) -> None:
     loop = asyncio.get_running_loop()
     now = loop.time()
     if now - due > SHORTEST:
-        latest = _LATEST.get(loop, _NONE)
+        latest = _latest(loop)
         began = max(due, latest.ended)  # one pause makes many timers late
         respite = min(now - began, RESPITE)
         if respite > SHORTEST and now + respite > latest.ended + latest.respite:
-            _LATEST[loop] = _Pause(began, now, respite)
+            _LATEST[ref(loop, _LATEST.pop)] = _Pause(began, now, respite)
         elif respite <= SHORTEST and due < latest.began:  # it began earlier than the first late timer could tell
-            _LATEST[loop] = latest._replace(began=due)
+            _LATEST[ref(loop, _LATEST.pop)] = _Pause(due, latest.ended, latest.respite)
 
 
 def postponed(deadline: float, since: float = -math.inf) -> float:
@@ -46,7 +52,7 @@ def postponed(deadline: float, since: float = -math.inf) -> float:
     `since` is when the wait began. A wait gets back no more than its own length. Keep the original deadline and ask
     again each time, so that a loop that is always late still reaches it.
     """
-    pause = _LATEST.get(asyncio.get_running_loop(), _NONE)
+    pause = _latest(asyncio.get_running_loop()) if _LATEST else _NONE
     if deadline < pause.began or since >= pause.ended:
         return deadline
     return max(deadline, pause.ended + min(deadline - since, pause.respite))
@@ -54,11 +60,11 @@ def postponed(deadline: float, since: float = -math.inf) -> float:
 
 def paused_since(moment: float) -> bool:
     """Returns whether the loop has paused since then, so that a time measured from then says nothing about a peer."""
-    return _LATEST.get(asyncio.get_running_loop(), _NONE).ended > moment
+    return bool(_LATEST) and _latest(asyncio.get_running_loop()).ended > moment
 
 
 def recent_pause() -> float:
     """Returns the length of a pause that ended within the last second, or zero. Its input is being read all at once."""
     loop = asyncio.get_running_loop()
-    pause = _LATEST.get(loop, _NONE)
+    pause = _latest(loop)
     return pause.ended - pause.began if pause.ended > loop.time() - 1 else 0.0

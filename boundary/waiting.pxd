@@ -1,5 +1,7 @@
 import cython
 
+from boundary.pauses cimport note_turn, postponed
+
 
 @cython.final
 cdef class Alarm:

@@ -30,6 +30,7 @@ class Alarm:
         if self._handle is not None:
             self._handle.cancel()
             self._handle = None
+        self._args = ()  # they often lead back here, and a cycle would be left to the collector
 
     def _ring(self) -> None:
         note_turn(max(self._due, self._since))

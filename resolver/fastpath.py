@@ -91,7 +91,7 @@ class ForwardedMiss:
     def __init__(self, resolver: ChainResolver, route: Route, forwarder: Forwarder, slot: bytes) -> None:
         self._resolver, self._route, self._forwarder = resolver, route, forwarder
         self._key, self._checking_disabled = slot.removesuffix(UNCHECKED), slot.endswith(UNCHECKED)
-        validator = resolver.validator_of(route, self._checking_disabled)
+        validator = self._resolver.validator_of(self._route, self._checking_disabled)
         self._usual = validator.usual if validator else None
         self._zone: Cut | None = None
 

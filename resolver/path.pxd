@@ -3,6 +3,7 @@ import cython
 from resolver.resolutions cimport Found
 from resolver.stages.clients cimport ClientState
 from resolver.stages.query cimport Question
+from resolver.wire.names cimport lineage
 from resolver.wire.queries cimport QueryFlags
 
 

@@ -30,7 +30,7 @@ from resolver.stages.blocking.filters import FORGED
 from resolver.stages.clients import ClientState
 from resolver.stages.middleware import Layer, MiddlewareCalls
 from resolver.stages.own.identity import lacks_addresses, with_addresses
-from resolver.stages.query import UNFILTERED, Answer, Permit, Question
+from resolver.stages.query import NO_PERMIT, UNFILTERED, Answer, Permit, Question
 from resolver.stages.rewriting import joined
 from resolver.verdict import BLOCKED, FAILED, REFUSED, STALE, Kind, Verdict
 from resolver.wire.names import Name, closest, lineage
@@ -90,6 +90,12 @@ class Query:
         """Whether this client's policy lets a question go upstream that it has not asked."""
         question, policy = Question(key, self.flags, False), self.state.policy
         return not (policy.own_answer(question) or policy.lists.by_name(question, question.names))
+
+    def ignores(self, key: Key, alias: Name) -> bool:
+        """Whether `QueryPath._public_answer` would let this alias pass, whatever came before it."""
+        question, names, policy = Question(key, self.flags, True), lineage(alias), self.state.policy
+        is_decided = policy.own.answer(names, question.rdtype) or policy.lists.by_name(question, names)
+        return not is_decided and question.permit is NO_PERMIT
 
 
 class QueryPath:

@@ -2,12 +2,15 @@ import cython
 from libc.stdint cimport int64_t
 
 from resolver.cache.entry cimport Entry
+from resolver.cache.packing cimport Packer, pack
 from resolver.cache.table cimport Cache
 from resolver.resolve.routing cimport Routes
+from resolver.result cimport Result
+from resolver.wire.records cimport RRset
 from boundary.scheduler cimport Lane, Scheduler
 from boundary.shares cimport Shares
 
-cdef long _SERVFAIL
+cdef long _CNAME, _SERVFAIL, _SURELY_FITS
 
 
 @cython.final
@@ -22,6 +25,8 @@ cdef class Resolution:
     cdef public Entry fallback, head
     cdef public Lane lane
     cdef public list subscribers
+    cdef public tuple unpacked
+    cdef public Py_ssize_t followed
     cdef public bint overdue, timed_out, disowned
 
 
@@ -39,7 +44,7 @@ cdef class Resolutions:
     cdef bint _out_of_time
     cdef readonly int64_t refused_at
 
-    @cython.locals(resolution=Resolution)
+    @cython.locals(resolution=Resolution, entry=Entry, fallback=Entry, head=Entry, cache=Cache)
     cpdef look_up(self, bytes slot, query, Entry seen)
 
     cdef _refusal(self, query, route, now)
@@ -60,7 +65,12 @@ cdef class Resolutions:
 
     cdef _end(self, Resolution resolution, Entry entry)
 
-    cpdef follow(self, Resolution resolution, result)
+    cpdef follow(self, Resolution resolution, Result result)
+
+    @cython.locals(rrset=RRset, size=Py_ssize_t)
+    cdef bint _is_ignored(self, Resolution resolution, bytes key, Result result) except -1
+
+    cdef Entry _head(self, Resolution resolution)
 
     cdef Entry _usable_fallback(self, Entry entry, now)
 

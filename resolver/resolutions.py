@@ -8,8 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+import cython
 import dns.rcode
 from dns.edns import EDECode
+from dns.rdatatype import RdataType
 
 from boundary.items import Client, ReturnAddress
 from boundary.pauses import postponed
@@ -19,7 +21,7 @@ from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from resolver.cache import stored
 from resolver.cache.entry import Entry, failure
-from resolver.cache.packing import pack, pack_in_turns
+from resolver.cache.packing import Packer, pack
 from resolver.cache.table import UNCHECKED, Cache, stale
 from resolver.counters import Counters
 from resolver.resolve.routing import Route, Routes
@@ -28,6 +30,7 @@ from resolver.rrcache.effort import Subscribers, Trace
 from resolver.settings import CoreLimits
 from resolver.verdict import CACHED, REFUSED, RESOLVED, STALE, Kind
 from resolver.wire import names
+from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, Key
 
 log = logging.getLogger(__name__)
@@ -59,7 +62,9 @@ OVER_LIMIT = {
     "client_share": failure(EDECode.OTHER, "this address has too many queries in flight"),
 }
 
-_SERVFAIL = dns.rcode.SERVFAIL.value
+_SERVFAIL, _CNAME = dns.rcode.SERVFAIL.value, RdataType.CNAME.value
+_SURELY_FITS = 8192
+"""RRsets that take so little memory can be packed without fail."""
 
 
 class Resolver(Protocol):
@@ -117,6 +122,9 @@ class Subscriber(Protocol):
     def permits(self, key: Key) -> bool:
         """Returns whether its client's policy would send this question upstream."""
 
+    def ignores(self, key: Key, alias: Name) -> bool:
+        """Returns whether its client's policy has nothing to say about this alias in the answer to that question."""
+
 
 class Resolution:
     lane: Lane
@@ -136,7 +144,11 @@ class Resolution:
         self.patience: Alarm | None = None
         self.subscribers: list[Subscriber] = []
         self.head: Entry | None = None
-        """The aliases that it has met so far."""
+        """The aliases that it has met so far. Read it through `Resolutions._head`."""
+        self.unpacked: tuple[Result, int] | None = None
+        """Newer aliases that no query has had to see yet, with their time."""
+        self.followed = 0
+        """The number of the answer's RRsets that the subscribers' policies have passed."""
         self.overdue = False
         """Clients no longer wait for it, and take the fallback."""
         self.timed_out = False
@@ -218,8 +230,8 @@ class Resolutions:
             resolution = None  # one client's backlog must not delay another, who begins its own
         if resolution and resolution.overdue and fallback and not query.is_prefetch:
             return Found(stale(fallback), STALE)
-        if resolution and resolution.head and resolution.head is not seen:
-            return Found(resolution.head, RESOLVED)
+        if resolution and (head := self._head(resolution)) and head is not seen:
+            return Found(head, RESOLVED)
         route = None if resolution else self.routes.of(slot.removesuffix(UNCHECKED))
         moment = asyncio.get_running_loop().time()
         if refusal := self._refusal(query, route, moment):
@@ -357,6 +369,7 @@ class Resolutions:
         except Exception as error:
             self._broken(error)
 
+    @cython.locals(resolution=Resolution)
     async def _fetch(self, resolution: Resolution, deadline: float) -> Entry:
         """Whatever goes wrong here concerns this question alone."""
         slot, resolver, shared = resolution.slot, resolution.shortcut or self.resolver, self.shared
@@ -367,8 +380,8 @@ class Resolutions:
                 return entry
             resolution.view = _Subscribers(self, resolution)
             result = await resolver.resolve(key, key != slot, deadline, resolution.view)
-            turns = pack_in_turns(key, result, int(self._clock()), self._cache.settings.ttls)
-            while not (entry := next(turns)):  # noqa: ASYNC110
+            packer = Packer(key, result, int(self._clock()), self._cache.settings.ttls)
+            while not (entry := packer.take_turn()):  # noqa: ASYNC110
                 await asyncio.sleep(0)
             if shared and entry.ttl and not entry.unfinished and not resolution.disowned:
                 shared.put(slot, stored.encode(entry), entry.ttl)
@@ -382,17 +395,36 @@ class Resolutions:
             log.exception("a resolution failed")
             error = _INTERNAL
         entry = Entry(_SERVFAIL, error=error, stored=int(self._clock()), ttl=ttl)
-        entry.head = resolution.head
+        entry.head = self._head(resolution)
         return entry
 
     def follow(self, resolution: Resolution, result: Result) -> bool:
         """Shows the aliases to each subscriber's policy. The last one is followed if any of them subscribes again."""
-        key = resolution.slot.removesuffix(UNCHECKED)
-        resolution.head = pack(key, result, int(self._clock()), self._cache.settings.ttls)
-        self._at_alias = resolution
-        self._release(resolution, Found(resolution.head, RESOLVED))
-        self._at_alias = None
+        key, now = resolution.slot.removesuffix(UNCHECKED), int(self._clock())
+        is_ignored = self._is_ignored(resolution, key, result)
+        resolution.unpacked, resolution.followed = (result.copy(), now), len(result.answer)
+        if not is_ignored and (head := self._head(resolution)):
+            self._at_alias = resolution
+            self._release(resolution, Found(head, RESOLVED))
+            self._at_alias = None
         return bool(resolution.subscribers)
+
+    def _is_ignored(self, resolution: Resolution, key: Key, result: Result) -> bool:
+        """Whether every subscriber would just subscribe again, so that the aliases need not be packed now."""
+        size = 0
+        for rrset in result.answer + result.authority:
+            size += rrset.size()
+        for rrset in result.answer[resolution.followed :]:
+            for subscriber in resolution.subscribers if rrset.rdtype == _CNAME else ():
+                if not subscriber.ignores(key, rrset.target):
+                    return False
+        return size < _SURELY_FITS and bool(resolution.subscribers)
+
+    def _head(self, resolution: Resolution) -> Entry | None:
+        if resolution.unpacked:
+            (result, now), resolution.unpacked = resolution.unpacked, None
+            resolution.head = pack(resolution.slot.removesuffix(UNCHECKED), result, now, self._cache.settings.ttls)
+        return resolution.head
 
     def _usable_shared(self, data: bytes | None) -> Entry | None:
         try:
@@ -486,7 +518,7 @@ class Resolutions:
         zone = resolution.view.silent_zone if resolution.view else None
         text = f"no server for {names.to_text(zone)} answered: timed out" if zone else "timed out"
         entry = failure(EDECode.NO_REACHABLE_AUTHORITY, f"{text}; the resolution goes on, so ask again")
-        entry.head = resolution.head
+        entry.head = self._head(resolution)
         if not resolution.timed_out:
             resolution.timed_out = True
             self._acted["resolution_time"] += 1

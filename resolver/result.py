@@ -21,7 +21,7 @@ class TtlBounds(NamedTuple):
 UNBOUNDED = TtlBounds()
 
 
-@dataclass(slots=True)
+@dataclass
 class Result:
     """An answer's RRsets. It holds DNSSEC records too, which clients without DO do not get."""
 
@@ -40,6 +40,13 @@ class Result:
     """The server that gave the last part."""
     unfinished: bool = False
     """It ends in an alias whose target has not been asked for."""
+
+    def copy(self) -> "Result":
+        """Returns one that stays as it is when this one grows."""
+        other = Result(self.rcode, self.answer[:], self.authority[:], self.additional[:], self.secure)
+        other.error, other.expires, other.upstream = self.error, self.expires, self.upstream
+        other.authoritative, other.unfinished = self.authoritative, self.unfinished
+        return other
 
 
 class ResolutionError(Exception):

@@ -12,7 +12,16 @@ from resolver.dnssec.links import Hashing, Link, Place
 from resolver.dnssec.proofs import Proof, Prover
 from resolver.rrcache.effort import Budget
 from resolver.rrcache.rrsets import BESIDE_CNAME
-from resolver.rrcache.steps import Origin, Security, Step, StepKind
+from resolver.rrcache.steps import (
+    ALIAS,
+    DATA,
+    NODATA,
+    NXDOMAIN,
+    SECURE,
+    Origin,
+    Step,
+    StepKind,
+)
 from resolver.rrcache.store import Partition, Store, is_fresh
 from resolver.wire import names
 from resolver.wire.names import Name
@@ -20,6 +29,8 @@ from resolver.wire.records import OBJECT_BYTES, RRset, holder
 
 LARGEST_SHARE, LARGEST_RING = 8, 4 * 2**20
 """One zone's links take at most an eighth of the store, and at most so many bytes."""
+
+_CNAME = RdataType.CNAME.value
 
 
 class _Held(NamedTuple):
@@ -66,7 +77,7 @@ class _Ring:
 
 
 def _size(link: Link) -> int:
-    return link.rrset.size + len(link.types) + sum(map(len, link.end)) + OBJECT_BYTES * (8 + len(link.end))
+    return link.rrset.size() + len(link.types) + sum(map(len, link.end)) + OBJECT_BYTES * (8 + len(link.end))
 
 
 class Denials:
@@ -91,9 +102,9 @@ class Denials:
             return
         if soa := step.soa:
             ring.soa = _Held(soa, received, expires, until)
-        self._rings.put(zone, ring, ring.expires, ring.size + (ring.soa.rrset.size if ring.soa else 0))
+        self._rings.put(zone, ring, ring.expires, ring.size + (ring.soa.rrset.size() if ring.soa else 0))
         if source and (rrset := step.answer[0]).name == step.name:
-            self._wildcards.put(source, _Held(rrset, received, expires, until), expires, rrset.size, rrset.rdtype)
+            self._wildcards.put(source, _Held(rrset, received, expires, until), expires, rrset.size(), rrset.rdtype)
 
     def has_links(self, zone: Name) -> bool:
         return self._rings.get(zone) is not None
@@ -126,20 +137,20 @@ class Denials:
             used = [held, *(seen[link] for link in dict.fromkeys(proof.links))]
             ttl = min(each.expires for each in used) - now
             first, *proofs = (each.rrset.lasting(ttl) for each in used)
-            denial = kind in (StepKind.NXDOMAIN, StepKind.NODATA)
-            answer, authority = ((), (first, *proofs)) if denial else ((first._replace(name=name),), tuple(proofs))
+            denial = kind in (NXDOMAIN, NODATA)
+            answer, authority = ((), (first, *proofs)) if denial else ((replace(first, name=name),), tuple(proofs))
             until = min(each.signed_until for each in used)
-            return Step(kind, name, rdtype, Origin("the cache", now), answer, authority, Security.SECURE, until)
+            return Step(kind, name, rdtype, Origin("the cache", now), answer, authority, SECURE, until)
 
         if (soa := ring.soa) and soa.is_fresh(now):
-            denied = step(StepKind.NXDOMAIN, soa, await prover.no_name(name))
-            if denied := denied or step(StepKind.NODATA, soa, await prover.no_type(name, rdtype)):
+            denied = step(NXDOMAIN, soa, await prover.no_name(name))
+            if denied := denied or step(NODATA, soa, await prover.no_type(name, rdtype)):
                 return denied
         for above in reversed(names.descent(zone, name)[:-1]):
             source = names.WILDCARD + above
-            kind, held = StepKind.DATA, self._wildcards.get(source, rdtype)
+            kind, held = DATA, self._wildcards.get(source, rdtype)
             if not held and rdtype not in BESIDE_CNAME:
-                kind, held = StepKind.ALIAS, self._wildcards.get(source, RdataType.CNAME)
+                kind, held = ALIAS, self._wildcards.get(source, _CNAME)
             if held and held.is_fresh(now):
                 return step(kind, held, await prover.no_closer(name, source))
         return None

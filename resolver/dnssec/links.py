@@ -23,6 +23,8 @@ LOWEST_LETTERS = (b"\0", b"!", b"-")
 Place = tuple[bytes, ...]
 """Where a name stands in its zone's ring: its labels from the root down, or with NSEC3 just its hash."""
 
+_NSEC = RdataType.NSEC.value
+
 
 class Hashing(NamedTuple):
     iterations: int
@@ -67,7 +69,7 @@ def is_below(place: Place, other: Place) -> bool:
 
 def read_link(rrset: RRset, rdata: bytes, owner: Name, zone: Name) -> Link | None:
     """`owner` is the name that was signed. None for a record that must be ignored (RFC 5155 §8.1 and §8.2)."""
-    if rrset.rdtype == RdataType.NSEC:
+    if rrset.rdtype == _NSEC:
         following, types = read_nsec(rdata)
         return (
             Link(names.labels(owner), names.labels(following), types, rrset) if names.within(following, zone) else None

@@ -16,6 +16,8 @@ from resolver.wire.names import Name
 Near = Callable[[Place], Iterable[Link]]
 """Gives the validated links that may match or span a place."""
 
+_ANY, _CNAME, _DS, _SOA = RdataType.ANY.value, RdataType.CNAME.value, RdataType.DS.value, RdataType.SOA.value
+
 
 class Proof(NamedTuple):
     links: tuple[Link, ...]
@@ -60,7 +62,7 @@ class Prover:
             link, types = found
             if lacks(types, source, rdtype):
                 return encloser.proof._replace(links=(*encloser.proof.links, link))
-            if rdtype != RdataType.DS:
+            if rdtype != _DS:
                 return None
         # RFC 5155 §8.6 and erratum 3441: opt-out leaves out unsigned delegations, and empty names above them.
         return encloser.proof if encloser.proof.opt_out else None
@@ -124,9 +126,9 @@ def _leads_to(place: Place, others: Iterable[Place]) -> bool:
 
 def lacks(types: Types, name: Name, rdtype: int) -> bool:
     """Whether the types in the name's own link deny this one."""
-    if types.has(rdtype) or types.has(RdataType.CNAME) or (rdtype == RdataType.ANY and types.has_data):
+    if types.has(rdtype) or types.has(_CNAME) or (rdtype == _ANY and types.has_data):
         return False
     # RFC 6840 §4.4: at a cut, only the parent speaks for DS, and only the child for the rest.
-    if rdtype == RdataType.DS:
-        return not types.has(RdataType.SOA) or name == names.ROOT
+    if rdtype == _DS:
+        return not types.has(_SOA) or name == names.ROOT
     return not types.is_delegation

@@ -3,15 +3,16 @@
 import asyncio
 import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import cython
 from dns.edns import EDECode
 
 from resolver.dnssec.keys import Key
 from resolver.rrcache.effort import Budget, RejectedError
 from resolver.rrcache.store import Partition, Store
 from resolver.wire import names
-from resolver.wire.dnssec import Signature
+from resolver.wire.dnssec import Signature, read_signature
 from resolver.wire.names import Name
 from resolver.wire.records import RRset, describe
 
@@ -28,7 +29,8 @@ CLOCK_MEMORY = 300
 """Seconds for which a sign of a wrong clock counts. It is below SKEW, so setting the clock ends it."""
 
 
-class Verified(NamedTuple):
+@dataclass
+class Verified:
     owner: Name
     """The name that was signed: the RRset's own, or the wildcard that it was made from."""
     original_ttl: int
@@ -44,7 +46,7 @@ def keyring(keys: Iterable[Key]) -> Keyring:
 
 
 def signers(rrset: RRset) -> list[Name]:
-    return [Signature.read(rdata).signer for rdata in rrset.signatures]
+    return [read_signature(rdata).signer for rdata in rrset.signatures]
 
 
 class Verifier:
@@ -57,10 +59,12 @@ class Verifier:
         """Seconds by which our clock is ahead, or if negative behind, if the zone's last true signature said so."""
         return self._clock_errors.get(zone) or 0
 
+    @cython.locals(rrset=RRset, signature=Signature)
     async def verify(self, rrset: RRset, zone: Name, keys: Keyring, budget: Budget) -> Verified:
         """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
         code, fault = EDECode.DNSSEC_BOGUS, ""
-        for signature in map(Signature.read, rrset.signatures):
+        for rdata in rrset.signatures:
+            signature = read_signature(rdata)
             candidates, owner = keys.get((signature.algorithm, signature.tag)), _signed_name(signature, rrset, zone)
             if not candidates or not owner:
                 continue
@@ -80,7 +84,7 @@ class Verifier:
         """Makes one check at most, and so needs no budget. None leaves the verdict to `verify`."""
         if len(rrset.signatures) != 1:
             return None
-        signature = Signature.read(rrset.signatures[0])
+        signature = read_signature(rrset.signatures[0])
         candidates, owner = keys.get((signature.algorithm, signature.tag)), _signed_name(signature, rrset, zone)
         if not (
             candidates and owner and self._matches(candidates[0], signature.value, signature.signed_data(rrset, owner))

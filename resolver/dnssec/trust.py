@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
+import cython
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
@@ -22,7 +23,7 @@ from resolver.dnssec.signatures import Keyring, Verifier, keyring
 from resolver.result import ResolutionError
 from resolver.rrcache.effort import Effort, OverBudgetError, RejectedError
 from resolver.rrcache.rrsets import RRsetCache
-from resolver.rrcache.steps import Security, Step, StepKind
+from resolver.rrcache.steps import DATA, INSECURE, Step
 from resolver.rrcache.store import Partition, Store
 from resolver.wire import names
 from resolver.wire.dnssec import Ds
@@ -40,6 +41,8 @@ KEY_BYTES = 2048
 
 _NOT_BOGUS = (EDECode.OTHER, EDECode.NO_REACHABLE_AUTHORITY, EDECode.NETWORK_ERROR)
 
+_DNSKEY, _DS = RdataType.DNSKEY.value, RdataType.DS.value
+
 
 class KeySource(Protocol):
     """Where DS and DNSKEY records come from. `resolver.resolve.sources` describes the methods."""
@@ -55,7 +58,9 @@ class KeySource(Protocol):
     ) -> T: ...
 
 
-@dataclass(slots=True)
+@cython.auto_pickle(True)
+@cython.cclass
+@dataclass
 class Cut:
     """What starts at a name. With no keys and not insecure, the name is inside the signed zone above it."""
 
@@ -125,9 +130,9 @@ class Trust:
             if cut := self._cuts.get(zone):
                 signed = not cut.insecure
             else:
-                self._begin(zone, effort, keys_at_once=False)
-                known = self._sources.known(zone, RdataType.DS)
-                signed = zone in self._anchors.ds or any(step.kind is StepKind.DATA for step in known)
+                self._begin(zone, effort, False)
+                known = self._sources.known(zone, _DS)
+                signed = zone in self._anchors.ds or (bool(known) and known[0].kind is DATA)
             if not signed:
                 return
 
@@ -145,9 +150,9 @@ class Trust:
             unknown.insert(0, zone)
         for zone in unknown:
             if (zone is unknown[0] or names.depth(zone) <= 2) and (zone == anchor or names.depth(name) > 1):
-                self._begin(zone, effort, keys_at_once=True)
+                self._begin(zone, effort, True)
 
-    def _begin(self, name: Name, effort: Effort, *, keys_at_once: bool) -> None:
+    def _begin(self, name: Name, effort: Effort, keys_at_once: bool) -> None:
         if name not in self._waiting and not self._broken.get(name):
             self._waiting[name] = []
             effort.beside(self._lead(name, effort, keys_at_once))
@@ -169,6 +174,7 @@ class Trust:
             for mailbox in self._waiting.pop(name):
                 mailbox.put(True)
 
+    @cython.locals(step=Step)
     async def _establish(self, name: Name, effort: Effort, keys_at_once: bool) -> Cut:
         """With `keys_at_once`, DNSKEY is asked for beside DS, before it is known whether there is a signed zone."""
         sources = self._sources
@@ -180,20 +186,20 @@ class Trust:
             async def accept(steps: list[Step]) -> tuple[Step, bool]:
                 return steps[0], await self._check_ds(steps[0], effort)
 
-            known = sources.known(name, RdataType.DS)
+            known = sources.known(name, _DS)
             if keys_at_once and not known:
                 effort.beside(self._fetch_keys(name, effort, early_keys := Mailbox()))
             try:
-                step, unsigned = await sources.fetch_accepted(name, RdataType.DS, effort, accept, known)
+                step, unsigned = await sources.fetch_accepted(name, _DS, effort, accept, known)
             except ResolutionError as error:
                 if not isinstance(error, OverBudgetError) and (above := await self._insecure_above(name, effort)):
                     return above
                 raise
             expires = self._store.end_of(step)
-            if unsigned or step.security is Security.INSECURE:
+            if unsigned or step.security is INSECURE:
                 effort.note("insecure", name, "no DS record vouches for it, so nothing from here down is validated")
                 return Cut(name, expires, insecure=True, remark=step.remark)
-            if step.kind is not StepKind.DATA:
+            if step.kind is not DATA:
                 return Cut(name, expires)
             rdatas = step.answer[0].rdatas
         records = [ds for ds in map(Ds.read, rdatas) if ds]
@@ -201,18 +207,16 @@ class Trust:
             remark = _unsupported(name, records)
             effort.note("insecure", name, remark.text)
             return Cut(name, expires, insecure=True, remark=remark)
-        known = (early_keys and await early_keys.get(postponed(effort.deadline))) or sources.known(
-            name, RdataType.DNSKEY
-        )
+        known = (early_keys and await early_keys.get(postponed(effort.deadline))) or sources.known(name, _DNSKEY)
         check = partial(self._check_keys, ds, effort)
-        cut = await sources.fetch_accepted(name, RdataType.DNSKEY, effort, check, known)
+        cut = await sources.fetch_accepted(name, _DNSKEY, effort, check, known)
         cut.expires = min(cut.expires, expires)
         return cut
 
     async def _fetch_keys(self, zone: Name, effort: Effort, mailbox: Mailbox[list[Step]]) -> None:
         steps: list[Step] = []
         try:
-            steps = await self._sources.fetch_unchecked(zone, RdataType.DNSKEY, effort)
+            steps = await self._sources.fetch_unchecked(zone, _DNSKEY, effort)
         finally:
             mailbox.put(steps)
 
@@ -227,7 +231,7 @@ class Trust:
     async def _check_keys(self, ds: Collection[Ds], effort: Effort, steps: list[Step]) -> Cut:
         step = steps[0]
         zone, now = step.name, self._store.now()
-        if step.kind is not StepKind.DATA:
+        if step.kind is not DATA:
             raise RejectedError(EDECode.DNSKEY_MISSING, f"{names.to_text(zone)} should be signed, but has no DNSKEY")
         rrset = step.answer[0]
         keys = read_keys(rrset.rdatas)

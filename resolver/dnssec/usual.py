@@ -51,7 +51,9 @@ class UsualReplies:
                 return None
             until, ceiling = min(until, check.until), min(ceiling, check.original_ttl)
         kept = [rrset.lasting(min(rrset.ttl, ceiling)) for rrset in rrsets]  # RFC 4035 §5.3.3
-        return Result(0, kept if reply.answer else [], [] if reply.answer else kept, secure=True, expires=until)
+        result = Result(0, kept, []) if reply.answer else Result(0, [], kept)
+        result.secure, result.expires = True, until
+        return result
 
 
 def _asked_for(reply: Message, name: Name, rdtype: int) -> list[RRset]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
+import cython
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
@@ -12,16 +14,28 @@ from resolver.dnssec.links import Link, read_link
 from resolver.dnssec.proofs import Proof, Prover
 from resolver.dnssec.rollover import Rollover
 from resolver.dnssec.signatures import Keyring, Verified, Verifier, signers
-from resolver.dnssec.trust import KeySource, Trust
+from resolver.dnssec.trust import Cut, KeySource, Trust
 from resolver.dnssec.usual import UsualReplies
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import AncestorExistsError, Effort, OverBudgetError, RejectedError
-from resolver.rrcache.steps import PROOF_TYPES, Security, Step, StepKind, summary
+from resolver.rrcache.steps import (
+    DATA,
+    INSECURE,
+    NODATA,
+    NXDOMAIN,
+    PROOF_TYPES,
+    SECURE,
+    UNCHECKED,
+    Step,
+    summary,
+)
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, RRset, holder
+
+_A, _DS, _RRSIG = RdataType.A.value, RdataType.DS.value, RdataType.RRSIG.value
 
 
 class Validator:
@@ -40,18 +54,17 @@ class Validator:
         if self._denials:
             self._denials.flush(name)
 
-    def prepare(self, name: Name, rdtype: int, effort: Effort, *, forwarded: bool) -> Effort:
+    def prepare(self, name: Name, rdtype: int, effort: Effort, forwarded: bool) -> Effort:
         """Has the keys fetched beside a question that is about to be asked. Returns the effort to ask it with."""
         if (anchor := self._anchors.covering(name := holder(name, rdtype))) is None:
             return effort
         if forwarded:
             self._trust.guess_zones(name, anchor, effort)
             return effort
+        return effort.telling(partial(self._entering, anchor, effort))
 
-        def entering(delegation: Delegation, _: Effort) -> None:
-            self._trust.follow_referrals([cut for cut in delegation.cuts if names.within(cut, anchor)], effort)
-
-        return effort._replace(entering=entering)
+    def _entering(self, anchor: Name, effort: Effort, delegation: Delegation, _: Effort) -> None:
+        self._trust.follow_referrals([cut for cut in delegation.cuts if names.within(cut, anchor)], effort)
 
     async def synthesise(self, name: Name, rdtype: int, routed_by: Name, effort: Effort) -> list[Step]:
         """Makes the answer from validated records at hand, but none from above the name's anchor or routing zone."""
@@ -63,22 +76,24 @@ class Validator:
             step = await self._denials.synthesise(name, rdtype, highest, effort.budget)
         return [step] if step else []
 
+    @cython.locals(step=Step, effort=Effort)
     async def validate(self, step: Step, effort: Effort, beside: tuple[RRset, ...] = ()) -> None:
         """Sets the step's security and caps its TTLs. `beside` has the proofs that came with the alias before it.
 
         Raises RejectedError if the step is bogus, and ResolutionError if the chain of trust above it is.
         """
-        if step.security is Security.UNCHECKED:
+        if step.security is UNCHECKED:
             if beside and await self._is_shown_unsigned(step, beside, effort):
-                step.security = Security.INSECURE
+                step.security = INSECURE
             else:
                 await self._judge(step, effort)
             self._sources.rrsets.put(step)
             if effort.trace:
                 _note_verdict(step, effort)
-        if step.contradicted and step.security is Security.SECURE:
+        if step.contradicted and step.security is SECURE:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"the CNAME for {step} does not follow from the signed DNAME")
 
+    @cython.locals(step=Step)
     async def _is_shown_unsigned(self, step: Step, proofs: tuple[RRset, ...], effort: Effort) -> bool:
         """Whether these prove a delegation without DS above the step, as an answer to a question for DS could."""
         own = step.answer[0] if step.answer else step.soa
@@ -96,7 +111,7 @@ class Validator:
             _, links = await self._check_authority(step, proofs, zone, keys, [], effort)
             prover = _prover(zone, [link for link in links if not _is_costly(link, effort)], effort)
             for name in between:
-                if (proof := await prover.no_type(name, RdataType.DS)) and (proof.delegation or proof.opt_out):
+                if (proof := await prover.no_type(name, _DS)) and (proof.delegation or proof.opt_out):
                     return True
         return False
 
@@ -105,6 +120,7 @@ class Validator:
         self._sources.rrsets.put(step)
         return proof is not None and proof.delegation
 
+    @cython.locals(step=Step, known=Cut)
     async def _judge(self, step: Step, effort: Effort) -> Proof | None:
         # The name that the signing zone must hold. For DS it is above the question's, so the chain only leads up.
         subject = holder(step.name, step.rdtype)
@@ -112,11 +128,11 @@ class Validator:
             subject = min(subject, step.answer[0].name, key=len)
         anchor = self._anchors.covering(holder(step.name, step.rdtype))
         # Signatures have no signatures (RFC 4035 §2.2).
-        if anchor is None or (step.kind is StepKind.DATA and step.rdtype == RdataType.RRSIG):
-            step.security = Security.INSECURE
+        if anchor is None or (step.kind is DATA and step.rdtype == _RRSIG):
+            step.security = INSECURE
             return None
         if names.within(subject, anchor) and (known := self._trust.closest(subject, anchor)) and known.insecure:
-            step.security, step.remark = Security.INSECURE, known.remark
+            step.security, step.remark = INSECURE, known.remark
             return None
         passed = [cut for cut in step.origin.cuts if names.within(cut, anchor) and names.within(subject, cut)]
         if await self._is_unsigned(step, passed, effort):
@@ -132,7 +148,7 @@ class Validator:
         """Marks the step insecure if the chain of trust ends at one of these names."""
         for name in cuts:
             if (cut := await self._trust.cut(name, effort)).insecure:
-                step.security, step.remark = Security.INSECURE, cut.remark
+                step.security, step.remark = INSECURE, cut.remark
                 return True
         return False
 
@@ -150,9 +166,11 @@ class Validator:
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by a zone that does not hold it")
         raise RejectedError(EDECode.RRSIGS_MISSING, f"the answer for {step} has no signature, but its zone is signed")
 
+    @cython.locals(step=Step, cut=Cut)
     async def _judge_signed(self, step: Step, zone: Name, effort: Effort) -> Proof | None:
-        if (cut := await self._trust.cut(zone, effort)).insecure:
-            step.security, step.remark = Security.INSECURE, cut.remark
+        cut = await self._trust.cut(zone, effort)
+        if cut.insecure:
+            step.security, step.remark = INSECURE, cut.remark
             return None
         if not (keys := cut.keys):
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by {names.to_text(zone)}, which is no zone")
@@ -173,7 +191,7 @@ class Validator:
                 proof = await _prove(step, zone, links, source, effort)
         reusable = proof and not proof.opt_out and not any(link.is_minimal for link in proof.links)
         step.authority, step.remark = authority, remark
-        step.security = Security.INSECURE if remark or (proof and proof.opt_out) else Security.SECURE
+        step.security = INSECURE if remark or (proof and proof.opt_out) else SECURE
         step.limit([check.original_ttl for check in checks], min(check.until for check in checks))
         cut.has_hosts = cut.has_hosts or _shows_a_host(step, zone)
         if self._denials and proof and reusable:
@@ -210,8 +228,8 @@ def _prover(zone: Name, links: list[Link], effort: Effort) -> Prover:
 
 def _shows_a_host(step: Step, zone: Name) -> bool:
     """A top-level domain denies mistyped names too, so its NXDOMAIN shows nothing."""
-    own_data = step.security is Security.SECURE and step.name != zone and step.rdtype != RdataType.DS
-    return own_data and (step.kind is not StepKind.NXDOMAIN or names.depth(zone) > 1)
+    own_data = step.security is SECURE and step.name != zone and step.rdtype != _DS
+    return own_data and (step.kind is not NXDOMAIN or names.depth(zone) > 1)
 
 
 async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None, effort: Effort) -> Proof:
@@ -222,17 +240,17 @@ async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None,
     prover = _prover(zone, links, effort)
     if source:
         proof = await prover.no_closer(step.answer[0].name, source)
-    elif step.kind is StepKind.NODATA:
+    elif step.kind is NODATA:
         proof = await prover.no_type(step.name, step.rdtype)
     else:
         proof = await prover.no_name(step.name)
         if not proof and step.denied_ancestor:
-            if (other := await prover.no_type(step.denied_ancestor, RdataType.A)) and not other.opt_out:
+            if (other := await prover.no_type(step.denied_ancestor, _A)) and not other.opt_out:
                 raise AncestorExistsError(EDECode.NSEC_MISSING, f"{names.to_text(step.denied_ancestor)} exists")
         elif not proof and (other := await prover.no_type(step.name, step.rdtype)):
             # An opt-out range does not show that the name exists, so it excuses only a denial of DS.
-            proof = other if not other.opt_out or step.rdtype == RdataType.DS else None
-            step.kind = StepKind.NODATA if proof else step.kind
+            proof = other if not other.opt_out or step.rdtype == _DS else None
+            step.kind = NODATA if proof else step.kind
     if proof:
         return proof
     claim = "the wildcard answer" if source else step.kind.name
@@ -240,7 +258,7 @@ async def _prove(step: Step, zone: Name, links: list[Link], source: Name | None,
 
 
 def _note_verdict(step: Step, effort: Effort) -> None:
-    if step.security is Security.SECURE:
+    if step.security is SECURE:
         effort.note("secure", step.name, f"{summary([step])} is validly signed")
     else:
         cause = "an opt-out range covers" if step.signed_until else "no chain of trust reaches"

@@ -48,4 +48,5 @@ async def _ask(bootstrap: Forwarder, host: Name, rdtype: int, deadline: float) -
         return str(error)
     if steps[-1].kind is not StepKind.DATA:
         return f"{names.to_text(host)} has no address"
-    return [str(ip_address(rdata)) for rdata in steps[-1].answer[0].rdatas[:ADDRESSES]], min(step.ttl for step in steps)
+    addresses = [str(ip_address(rdata)) for rdata in steps[-1].answer[0].rdatas[:ADDRESSES]]
+    return addresses, min(step.ttl() for step in steps)

@@ -6,7 +6,7 @@ from resolver.forwarding.upstream cimport Upstream
 
 cdef class Forwarder:
     cdef dict __dict__
-    cdef list _upstreams
+    cdef list[Upstream] _upstreams
     cdef object _waiters
     cdef bint _fastest
 

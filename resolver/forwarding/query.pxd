@@ -1,5 +1,6 @@
 import cython
 
+from boundary.pauses cimport postponed
 from boundary.waiting cimport Waiters
 from resolver.forwarding.upstream cimport Upstream
 

@@ -1,5 +1,6 @@
 import cython
 
+from boundary.pauses cimport paused_since
 from resolver.wire.requests cimport write_query
 
 

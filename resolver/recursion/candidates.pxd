@@ -1,8 +1,16 @@
 import cython
+from libc.stdint cimport int64_t
 
+from resolver.recursion.delegations cimport Delegations
 from resolver.recursion.servers cimport Servers, ServerStats
+from resolver.rrcache.delegation cimport Delegation, renewal_time
+from resolver.rrcache.rrsets cimport RRsetCache
+from resolver.rrcache.steps cimport Step
+from resolver.rrcache.store cimport Store
+from resolver.wire cimport names
 
 cdef double _NEVER
+cdef Py_ssize_t ADDRESSES_KEPT
 
 
 @cython.final
@@ -22,7 +30,12 @@ cdef class Candidates:
     cdef bytes _zone
     cdef Servers _servers
     cdef dict _setbacks
-    cdef object _avoid, _rrsets, _delegations, _delegation, _store, _wall_clock
+    cdef object _avoid
+    cdef RRsetCache _rrsets
+    cdef Delegations _delegations
+    cdef Delegation _delegation
+    cdef Store _store
+    cdef int64_t _wall_clock
     cdef double _now
 
     @cython.locals(each=Candidate, wait=double, is_first_choice=bint)
@@ -36,8 +49,8 @@ cdef class Candidates:
 
     cdef double _distrust(self, bytes host) except -1
 
-    @cython.locals(servers=Servers, known=bint)
-    cdef _add_host(self, bytes host, glue, bint from_parent)
+    @cython.locals(servers=Servers, step=Step, known=bint, is_due=bint)
+    cdef _add_host(self, bytes host, tuple glue, bint from_parent)
 
     @cython.locals(stats=ServerStats)
     cdef _add(self, addresses, bytes host, bint poor)

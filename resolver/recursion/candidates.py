@@ -49,23 +49,23 @@ class Candidates:
         now: float,
     ) -> None:
         """`avoid` has the servers whose answers to this question were bogus."""
-        self._zone = delegation.cuts[-1]
+        self._delegation = delegation
+        self._zone = self._delegation.cuts[-1]
         self._avoid = avoid
         self._servers = servers
         self._rrsets = rrsets
         self._delegations = delegations
         self._store = store
-        self._now, self._wall_clock = now, store.now()
-        self._delegation = delegation
+        self._now, self._wall_clock = now, self._store.now()
         self._setbacks: dict[Name, int] = {}
         """By host, and by provider, which is taken to be the domain above a host."""
         self.by_address: dict[Address, Candidate] = {}
         self.unknown: list[HostLookup] = []
         """For hosts that the parent names and that have no address yet, or one that is about to expire."""
-        self._add(delegation.configured, ROOT, False)
-        for host, glue in delegation.hosts.items():
+        self._add(self._delegation.configured, ROOT, False)
+        for host, glue in self._delegation.hosts.items():
             self._add_host(host, glue, True)
-        for host, glue in delegation.child_hosts.items():
+        for host, glue in self._delegation.child_hosts.items():
             self._add_host(host, glue, False)
         if len(self.unknown) > 1:
             servers.random.shuffle(self.unknown)
@@ -93,8 +93,10 @@ class Candidates:
             is_outranked = each.poor and (not each.stats.silences or each.stats.is_lame(self._zone, now))
             if not each.tries and not is_outranked and each.stats.may_beat(wait, now):
                 rivals.append((each.stats.expected_wait(now), len(rivals), each))
+        if not rivals:
+            return []
         ordered = [rival for _, _, rival in sorted(rivals)]
-        return [ordered[at] for at in _in_turns([names.parent(rival.host) for rival in ordered])] if rivals else []
+        return [ordered[at] for at in _in_turns([names.parent(rival.host) for rival in ordered])]
 
     def has_hope(self, now: float) -> bool:
         """Whether a good address is yet to be asked, or has been asked as a rival and is not yet overdue."""

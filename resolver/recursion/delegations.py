@@ -7,7 +7,7 @@ from dns.rdatatype import RdataType
 from resolver.recursion.replies import Referral
 from resolver.rrcache.delegation import Delegation, read_hosts, renewal_time
 from resolver.rrcache.steps import Step
-from resolver.rrcache.store import Partition
+from resolver.rrcache.store import Partition, Store
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.reader import Message
@@ -15,14 +15,31 @@ from resolver.wire.reader import Message
 _NS = RdataType.NS.value
 
 
-class Delegations(Partition[Delegation]):
+class Delegations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._zones: Partition[Delegation] = Partition(store)
+
+    def get(self, zone: Name) -> Delegation | None:
+        return self._zones.get(zone)
+
+    def put(self, delegation: Delegation, expires: int) -> None:
+        self._zones.put(delegation.cuts[-1], delegation, expires, delegation.size())
+
+    def drop(self, zone: Name) -> None:
+        self._zones.drop(zone)
+
     def closest(self, top: Name, name: Name, lasting: int = 0) -> Delegation | None:
-        """Returns the deepest usable delegation below `top` that holds the name and outlasts the time `lasting`."""
-        for zone in names.descent(top, name)[:0:-1]:
-            found = self.get(zone)
-            if found and found.expires > lasting and not found.is_dead_end and all(map(self.get, found.cuts[1:-1])):
+        """Returns the deepest usable delegation between `top` and a name within it that outlasts the time `lasting`."""
+        while len(name) > len(top):
+            found = self.get(name)
+            if found and found.expires > lasting and not found.is_dead_end() and self._has_ancestors(found):
                 return found
+            name = names.parent(name)
         return None
+
+    def _has_ancestors(self, delegation: Delegation) -> bool:
+        return not [zone for zone in delegation.cuts[1:-1] if not self.get(zone)]
 
     def ds(self, zone: Name) -> Step | None:
         """Returns what the referral to the zone said about its DS records, while that is valid."""
@@ -42,14 +59,14 @@ class Delegations(Partition[Delegation]):
         glue, ttl = read_hosts(referral.ns, referral.message, parent.zone)
         # No delegation outlives the one above it, or a revoked zone could live on through its children.
         expires = min(parent.expires, self._store.expiry(received, ttl))
-        child = Delegation((*parent.cuts, zone), glue, expires=expires, ds=referral.ds())
+        child = Delegation((*parent.cuts, zone), glue, (), expires, referral.ds())
         child.renew_at, child.learned = renewal_time(received, expires), asyncio.get_running_loop().time()
-        self.put(zone, child, expires, child.size)
+        self.put(child, expires)
         return child
 
     def learn_child_hosts(self, delegation: Delegation, reply: Message) -> None:
         """Notes the further servers that a zone names in its own reply."""
-        zone = delegation.zone
+        zone = delegation.cuts[-1]
         ns = reply.answer.get((zone, _NS)) or reply.authority.get((zone, _NS))
         if ns and delegation.hosts and ns.rdatas != delegation.child_ns and self.get(zone) is delegation:
             delegation.child_ns = ns.rdatas
@@ -58,4 +75,4 @@ class Delegations(Partition[Delegation]):
             further = {h: glue for h, glue in named.items() if h not in parents or not set(glue) <= set(parents[h])}
             if further != delegation.child_hosts:
                 delegation.child_hosts = further
-                self.put(zone, delegation, delegation.expires, delegation.size)
+                self.put(delegation, delegation.expires)

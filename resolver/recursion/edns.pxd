@@ -1,5 +1,6 @@
 import cython
 
+from resolver.recursion.queries cimport OutgoingQuery
 from resolver.recursion.servers cimport Servers
 
 
@@ -10,4 +11,11 @@ cdef class EdnsChoice:
     cdef set _suspects
     cdef bint _signed
 
+    cpdef bint use(self, address, long silences) except -1
+
+    cpdef learn(self, OutgoingQuery query)
+
     cdef bint _needs_signatures(self, address) except -1
+
+
+cpdef source(address, bint edns)

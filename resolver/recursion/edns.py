@@ -17,7 +17,7 @@ _REFUSALS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.BADVERS)
 class EdnsChoice:
     """Chooses for the queries that put one question to one zone."""
 
-    def __init__(self, servers: Servers, avoid: Collection[str], *, signed: bool) -> None:
+    def __init__(self, servers: Servers, avoid: Collection[str], signed: bool) -> None:
         self._servers = servers
         self._avoid = avoid
         self._signed = signed
@@ -54,9 +54,9 @@ class EdnsChoice:
             self._servers.stats(query.address).edns = query.edns
 
     def _needs_signatures(self, address: Address) -> bool:
-        return bool(self._avoid) and source(address, edns=False) in self._avoid
+        return bool(self._avoid) and source(address, False) in self._avoid
 
 
-def source(address: Address, *, edns: bool) -> str:
+def source(address: Address, edns: bool) -> str:
     """A server whose reply without EDNS was bogus still counts as untried with it."""
     return str(address) if edns else f"{address} without EDNS"

@@ -65,9 +65,8 @@ class HostLookups:
         if not effort.seeking:
             self._running.setdefault(lookup, listeners)
         effort.budget.host_lookups += 1
-        effort = effort._replace(
-            seeking=(*effort.seeking, lookup.host), entering=partial(_tell_glue, lookup, listeners)
-        )
+        seeking, entering = (*effort.seeking, lookup.host), partial(_tell_glue, lookup, listeners)
+        effort = Effort(effort.budget, effort.deadline, effort.trace, seeking, entering)
         effort.beside(self._run(lookup, effort, listeners))
 
     async def _run(self, lookup: HostLookup, effort: Effort, listeners: list[tuple[Effort, Listener]]) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
+import cython
 from dns.rdatatype import RdataType
 
 from boundary.exchange import Dial
@@ -65,6 +66,7 @@ class Iterator:
         self._no_cut: Partition[Name] = Partition(store)
         """Names for which a zone's servers gave no referral, each with that zone."""
 
+    @cython.locals(subquery=Subquery, effort=Effort, delegation=Delegation, found=object)
     async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> Step:
         """Returns what the name's own zone says. `stub` has the servers of the stub zone that it is in, if any."""
         name, began = subquery.name, asyncio.get_running_loop().time()
@@ -79,11 +81,11 @@ class Iterator:
                 effort.entering(delegation, effort)
             if self._store.now() >= delegation.renew_at and self.queries.afford_extra(effort.budget):
                 delegation.renew_at = FOR_EVER
-                effort.beside(self._ask_parent(delegation, effort._replace(entering=None), delegation.expires))
+                effort.beside(self._ask_parent(delegation, effort.telling(None), delegation.expires))
             found = await self._descend(delegation, subquery, probe_type, effort, began)
             if not isinstance(found, Step):
                 delegation = found
-            elif probe_type == _A and _may_have_skipped_parent(found, delegation.zone):
+            elif probe_type == _A and _may_have_skipped_parent(found, delegation.cuts[-1]):
                 probe_type = _NS
             else:
                 if found.kind is NXDOMAIN and name != delegation.zone:
@@ -108,7 +110,7 @@ class Iterator:
         if not (root := self.delegations.get(ROOT)):
             root = Delegation((ROOT,), configured=self._hints)
             if self._settings.prime:
-                self.delegations.put(ROOT, root, self._store.now() + PRIME_AGAIN, root.size)
+                self.delegations.put(root, self._store.now() + PRIME_AGAIN)
                 effort.beside(self._prime(root, effort))
         return root
 
@@ -119,15 +121,16 @@ class Iterator:
             addresses = self._servers.usable(rdata for rdatas in glue.values() for rdata in rdatas)
             root = Delegation((ROOT,), configured=tuple(addresses) or self._hints)
             expires = max(self._store.now() + PRIME_AGAIN, self._store.expiry(reply.step.origin.received, ttl))
-            self.delegations.put(ROOT, root, expires, root.size)
+            self.delegations.put(root, expires)
 
     # One zone.
 
+    @cython.locals(delegation=Delegation, subquery=Subquery)
     async def _descend(
         self, delegation: Delegation, subquery: Subquery, probe_type: int, effort: Effort, began: float
     ) -> Progress:
         """Asks one zone, and shows it no more of the name than it may see."""
-        zone, name = delegation.zone, subquery.name
+        zone, name = delegation.cuts[-1], subquery.name
         mode = _RELAXED if probe_type == _NS else self._minimisation_in(zone)
         is_relaxed, has_confirmed = mode is _RELAXED, False
         for ancestor in () if mode is _OFF else ancestors_to_ask(zone, name):
@@ -181,28 +184,17 @@ class Iterator:
         except NoAuthorityError as error:
             if is_relaxed or not error.refused:
                 raise
-        return await self._ask(delegation, probe._replace(rdtype=_NS), effort, began)
+        return await self._ask(delegation, Subquery(probe.name, _NS, probe.avoid), effort, began)
 
+    @cython.locals(delegation=Delegation, subquery=Subquery)
     async def _ask(
         self, delegation: Delegation, subquery: Subquery, effort: Effort, began: float, has_alternative: bool = False
     ) -> Progress:
-        """Puts one question to a zone. Its parent is asked again only if the delegation is older than `began`."""
-
-        async def ask() -> Progress:
-            self._outages.admit(delegation.zone, make_key(subquery.name, subquery.rdtype))
-            may_have_moved = delegation.learned < began and delegation.recheck_at <= began
-            has_moved = partial(self._has_moved, delegation, effort) if may_have_moved else None
-            verdict = await ZoneQuery(self._recursion, delegation, subquery, effort, has_moved, has_alternative).run()
-            if isinstance(verdict, Referral):
-                return self.delegations.learn(delegation, verdict)
-            if verdict:
-                self.delegations.learn_child_hosts(delegation, verdict.message)
-                _count_aliases(delegation, verdict.step)
-            return verdict.step if verdict else None
-
+        """Puts one question to a zone, or waits for another resolution that has just done so."""
+        ask = partial(self._ask_alone, delegation, subquery, effort, began, has_alternative)
         if subquery.avoid:
             return await ask()
-        zone, rdtype = delegation.zone, subquery.rdtype
+        zone, rdtype = delegation.cuts[-1], subquery.rdtype
         if delegation.new_aliases >= ALIASES_ONLY and rdtype in (_AAAA, _HTTPS):
             found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
             if not isinstance(found, Step) or found.kind is ALIAS:
@@ -212,12 +204,30 @@ class Iterator:
         found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
         return await ask() if isinstance(found, Step) and found.rdtype != rdtype else found
 
+    @cython.locals(delegation=Delegation, subquery=Subquery, reply=FinalReply)
+    async def _ask_alone(
+        self, delegation: Delegation, subquery: Subquery, effort: Effort, began: float, has_alternative: bool
+    ) -> Progress:
+        """The zone's parent is asked again only if the delegation is older than `began`."""
+        if outage := self._outages.get(delegation.cuts[-1]):
+            outage.admit(make_key(subquery.name, subquery.rdtype))
+        may_have_moved = delegation.learned < began and delegation.recheck_at <= began
+        has_moved = partial(self._has_moved, delegation, effort) if may_have_moved else None
+        verdict = await ZoneQuery(self._recursion, delegation, subquery, effort, has_moved, has_alternative).run()
+        if isinstance(verdict, Referral):
+            return self.delegations.learn(delegation, verdict)
+        if not (reply := verdict):
+            return None
+        self.delegations.learn_child_hosts(delegation, reply.message)
+        _count_aliases(delegation, reply.step)
+        return reply.step
+
     # Asking the parent again.
 
     async def _has_moved(self, old: Delegation, effort: Effort) -> bool:
         """Whether the parent has stopped naming the servers of a zone that fails."""
         with suppress(NoAuthorityError):
-            await self._ask_parent(old, effort._replace(entering=None))
+            await self._ask_parent(old, effort.telling(None))
         new = self.delegations.get(old.zone)
         if not new or not new.has_servers_of(old):
             self._outages.drop(old.zone)

@@ -98,7 +98,7 @@ class Outage:
             self._free_until = self._heard + REMEMBERED
 
     def _probe_ended(self, sent: float, arrival: Arrival) -> None:
-        query, outcome = arrival
+        query, outcome = arrival.query, arrival.outcome
         if not isinstance(outcome, Failure) and read_status(outcome)[0] not in _FAILURES:
             self.heard()
         elif self._heard < sent and not (isinstance(outcome, Failure) and outcome.cause is Cause.EXHAUSTED):
@@ -121,10 +121,6 @@ class Outages:
         if len(self._zones) > ZONES_KEPT:
             self._zones.popitem(last=False)
         return outage
-
-    def admit(self, zone: Name, key: Key) -> None:
-        if outage := self._zones.get(zone):
-            outage.admit(key)
 
     def drop(self, zone: Name) -> None:
         self._zones.pop(zone, None)

@@ -1,8 +1,24 @@
 import cython
 
+from boundary.pauses cimport paused_since
 from resolver.recursion.servers cimport Servers, ServerStats
+from resolver.rrcache.effort cimport Budget
+from resolver.wire.requests cimport write_query
 
 cdef double MOST_CREDIT, CREDIT_PER_QUERY
+
+
+@cython.final
+cdef class OutgoingQuery:
+    cdef readonly object address
+    cdef readonly bytes key
+    cdef readonly bint edns, stream
+
+
+@cython.final
+cdef class Arrival:
+    cdef readonly OutgoingQuery query
+    cdef readonly object outcome
 
 
 @cython.final
@@ -11,7 +27,7 @@ cdef class PendingQuery:
     cdef readonly list listeners
     cdef public object resend
     cdef double _first_sent
-    cdef object _query
+    cdef OutgoingQuery _query
     cdef dict _pending
     cdef ServerStats _stats
 
@@ -26,8 +42,10 @@ cdef class Queries:
     cdef dict _pending
     cdef double _credit
 
-    @cython.locals(pending=PendingQuery)
-    cpdef PendingQuery awaited(self, query, double now)
+    cpdef bint afford_extra(self, Budget budget) except -1
 
     @cython.locals(pending=PendingQuery)
-    cpdef PendingQuery send(self, query, double now, deadline, listener)
+    cpdef PendingQuery awaited(self, OutgoingQuery query, double now)
+
+    @cython.locals(pending=PendingQuery)
+    cpdef PendingQuery send(self, OutgoingQuery query, double now, deadline, listener)

@@ -3,8 +3,8 @@
 import asyncio
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from boundary.exchange import Cause, Dial, Failure, Outcome, Repeat
 from boundary.pauses import paused_since
@@ -18,14 +18,16 @@ MOST_CREDIT, CREDIT_PER_QUERY = 128.0, 0.5
 """Each query that is needed earns this much credit, and each that only may save time costs one."""
 
 
-class OutgoingQuery(NamedTuple):
+@dataclass(unsafe_hash=True)
+class OutgoingQuery:
     address: Address
     key: Key
     edns: bool = True
     stream: bool = False
 
 
-class Arrival(NamedTuple):
+@dataclass
+class Arrival:
     query: OutgoingQuery
     outcome: Outcome
 
@@ -101,7 +103,8 @@ class Queries:
         self._credit = min(MOST_CREDIT, self._credit + CREDIT_PER_QUERY)
         pending = self._pending[query] = PendingQuery(query, self._servers.stats(query.address), now, self._pending)
         pending.listeners.append(listener)
-        exchange = self._dial(query.address.host, query.address.port, stream=query.stream)
-        request = write_query(query.key, edns=query.edns)
+        host, port = query.address[:]
+        exchange = self._dial(host, port, stream=query.stream)
+        request = write_query(query.key, 0, query.edns)
         pending.resend = exchange.send(request, deadline, partial(matches, query.key), pending.finish)
         return pending

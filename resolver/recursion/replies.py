@@ -1,5 +1,6 @@
 """What an authoritative server's reply amounts to."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import dns.rcode
@@ -14,10 +15,11 @@ from resolver.wire.requests import ANSWERS
 
 _DS, _NS, _SOA = RdataType.DS.value, RdataType.NS.value, RdataType.SOA.value
 _YXDOMAIN = dns.rcode.YXDOMAIN.value
-_IN_REFERRALS = (RdataType.NS, RdataType.A, RdataType.AAAA)
+_IN_REFERRALS = (_NS, RdataType.A.value, RdataType.AAAA.value)
 
 
-class FinalReply(NamedTuple):
+@dataclass
+class FinalReply:
     """A reply with records, an alias or a denial for the name."""
 
     step: Step
@@ -26,7 +28,8 @@ class FinalReply(NamedTuple):
     """It looks like a cache's, or comes from the wrong side of a cut. It is used if no server does better."""
 
 
-class Referral(NamedTuple):
+@dataclass
+class Referral:
     ns: RRset
     message: Message
     origin: Origin
@@ -53,7 +56,7 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
         return Unusable("a truncated reply", lame=False)
     # A server vouches only for the name that it was asked (RFC 2181 §5.4.1). What follows an alias may be glue, or a
     # load balancer's fallback, so the target is asked for itself.
-    (first,) = read_steps(reply, name, rdtype, origin, _speaks_for_none, 1)
+    first = read_steps(reply, name, rdtype, origin, _speaks_for_none, 1)[0]
     authoritative = bool(reply.flags & AA)
     if reply.rcode == _YXDOMAIN and first.kind not in (OVERFLOW, ALIAS):
         return Unusable("YXDOMAIN without a DNAME that overflows", lame=False)
@@ -64,11 +67,11 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
             return FinalReply(referral.ds() or first, reply, doubtful=True)
         return referral
     if first.kind is NODATA and not first.soa and not authoritative:
-        if any(rrset.rdtype in (_NS, _SOA) for rrset in reply.authority.values()):
+        if _apexes(reply):
             return Unusable("a referral that leads no closer")
         first.is_blank = not first.authority
         return FinalReply(first, reply, doubtful=first.is_blank)
-    return FinalReply(first, reply, doubtful=from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
+    return FinalReply(first, reply, from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 
 def _speaks_for_none(_: Name) -> bool:
@@ -77,32 +80,33 @@ def _speaks_for_none(_: Name) -> bool:
 
 def is_from_child(step: Step) -> bool:
     """Whether a DS question was answered from the zone below the cut, which holds none."""
-    soa = step.soa
-    return step.rdtype == _DS and soa is not None and soa.name == step.name != names.ROOT
+    return step.rdtype == _DS and (soa := step.soa) is not None and soa.name == step.name != names.ROOT
 
 
 def _is_foreign_denial(reply: Message, first: Step) -> bool:
     """A server that lacks the zone may deny a name from a zone above it. Load balancers do that for types they lack."""
     if first.answer or first.soa:
         return False
-    apexes = [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (_NS, _SOA)]
-    return not reply.flags & AA or not all(names.within(apex, first.origin.zone) for apex in apexes)
+    foreign = [apex for apex in _apexes(reply) if not names.within(apex, first.origin.zone)]
+    return not reply.flags & AA or bool(foreign)
+
+
+def _apexes(reply: Message) -> list[Name]:
+    return [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (_NS, _SOA)]
 
 
 def _referral(reply: Message, first: Step) -> Referral | None:
     authoritative = reply.flags & AA
-    if reply.rcode or first.soa or (first.answer and authoritative):
+    if reply.rcode or (first.answer and authoritative) or first.soa:
         return None
     # Without AA, an answer beside a referral may be only glue, and some parents put the referral itself there.
     if first.answer and (first.answer[0].signatures or first.answer[0].rdtype not in _IN_REFERRALS):
         return None
-    rrsets = [*reply.authority.values(), *(() if authoritative else reply.answer.values())]
-    cuts = [
-        ns
-        for ns in rrsets
-        if ns.rdtype == _NS
-        and ns.rdatas
-        and names.below(ns.name, first.origin.zone)
-        and names.within(first.name, ns.name)
-    ]
-    return Referral(min(cuts, key=lambda ns: len(ns.name)), reply, first.origin) if cuts else None
+    highest, zone = None, first.origin.zone
+    for ns in [*reply.authority.values(), *(() if authoritative else reply.answer.values())]:
+        is_cut = (
+            ns.rdtype == _NS and bool(ns.rdatas) and names.below(ns.name, zone) and names.within(first.name, ns.name)
+        )
+        if is_cut and (highest is None or len(ns.name) < len(highest.name)):
+            highest = ns
+    return Referral(highest, reply, first.origin) if highest else None

@@ -35,7 +35,7 @@ cdef class ServerStats:
 @cython.final
 cdef class Servers:
     cdef readonly object random
-    cdef object _settings, _stats
+    cdef object _settings, _stats, _usable
     cdef ServerStats _ipv4, _ipv6
     cdef list _types
 

@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import IPv6Address, ip_address
 from random import Random
 
@@ -139,6 +139,7 @@ class Servers:
     def __init__(self, settings: RecursionSettings, random: Random) -> None:
         self.random = random
         self._settings = settings
+        self._usable = lru_cache(4096)(partial(_usable, settings))
         self._ipv4, self._ipv6 = ServerStats(), ServerStats()
         self._types = [t.value for t, on in ((RdataType.A, settings.ipv4), (RdataType.AAAA, settings.ipv6)) if on]
         self._stats: OrderedDict[Address, ServerStats] = OrderedDict()
@@ -160,25 +161,19 @@ class Servers:
 
     def usable(self, rdatas: Iterable[bytes]) -> list[Address]:
         """Returns those of the addresses from A and AAAA records that we may send to."""
-        settings = self._settings
-        return [
-            found[0]
-            for rdata in rdatas
-            if (settings.ipv4 if len(rdata) == 4 else settings.ipv6)
-            and (found := _unicast(rdata))
-            and (settings.allow_loopback or not found[1])
-        ]
+        return [address for address in map(self._usable, rdatas) if address]
 
     def in_family(self, addresses: Iterable[Address]) -> tuple[Address, ...]:
         return tuple(a for a in addresses if (self._settings.ipv6 if ":" in a.host else self._settings.ipv4))
 
 
-@lru_cache(maxsize=4096)
-def _unicast(rdata: bytes) -> tuple[Address, bool] | None:
-    """Returns the address and whether it is loopback, or None for one that no name server on the internet can have."""
+def _usable(settings: RecursionSettings, rdata: bytes) -> Address | None:
+    """Returns None for an address that the settings rule out, or that no name server on the internet can have."""
     ip = ip_address(rdata)
+    if not (settings.ipv4 if ip.version == 4 else settings.ipv6) or (ip.is_loopback and not settings.allow_loopback):
+        return None
     if ip.is_unspecified or ip.is_multicast or ip.is_link_local:
         return None
     if ip.ipv4_mapped if isinstance(ip, IPv6Address) else (rdata[0] == 0 or ip.is_reserved):
         return None
-    return Address(str(ip)), ip.is_loopback
+    return Address(str(ip))

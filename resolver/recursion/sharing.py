@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+import cython
+
 from boundary.pauses import postponed
 from boundary.waiting import Mailbox
 from resolver.recursion.zone_query import NoAuthorityError
@@ -17,6 +19,7 @@ class SharedWork(Generic[T]):
     def __init__(self) -> None:
         self._followers: dict[Hashable, list[Mailbox[tuple[T] | NoAuthorityError | None]]] = {}
 
+    @cython.locals(effort=Effort)
     async def run(self, key: Hashable, effort: Effort, work: Callable[[], Awaitable[T]]) -> T:
         """Returns the result of `work`, or of the same work that another resolution has begun."""
         while (followers := self._followers.get(key)) is not None and not effort.seeking and effort.time_left > 0:

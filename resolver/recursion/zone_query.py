@@ -10,6 +10,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+import cython
 from dns.edns import EDECode
 
 from boundary.exchange import Cause, Failure
@@ -84,6 +85,7 @@ class ParentNews(NamedTuple):
 
 
 class ZoneQuery:
+    @cython.locals(delegation=Delegation, subquery=Subquery, effort=Effort)
     def __init__(
         self,
         recursion: Recursion,
@@ -96,7 +98,7 @@ class ZoneQuery:
         """`has_moved` asks the parent zone again. With `has_alternative`, the question is given up early."""
         self._loop = asyncio.get_running_loop()
         self._first_sent = now = self._loop.time()
-        self._store, self._servers, self._queries, self._outages, delegations, self._hosts = recursion
+        self._store, self._servers, self._queries, self._outages, delegations, self._hosts = recursion[:]
         self._delegation, self._zone = delegation, delegation.cuts[-1]
         self._subquery, self._key = subquery, make_key(subquery.name, subquery.rdtype)
         self._effort, self._deadline = effort, effort.deadline
@@ -104,7 +106,7 @@ class ZoneQuery:
         self._candidates = Candidates(
             delegation, subquery.avoid, self._servers, self._hosts.source.rrsets, delegations, self._store, now
         )
-        self._edns = EdnsChoice(self._servers, subquery.avoid, signed=delegation.is_signed)
+        self._edns = EdnsChoice(self._servers, subquery.avoid, delegation.is_signed)
         self._events: Mailbox[Arrival | HostNews | ParentNews] = Mailbox()
 
         self._in_flight: dict[OutgoingQuery, PendingQuery] = {}
@@ -330,8 +332,9 @@ class ZoneQuery:
             self._fault = news.error
 
     def _receive(self, arrival: Arrival, now: float) -> FinalReply | Referral | None:
-        query, outcome = arrival
-        candidate, took = self._candidates.by_address[query.address], now - self._in_flight.pop(query).sent
+        query, outcome = arrival.query, arrival.outcome
+        candidate, pending = self._candidates.by_address[query.address], self._in_flight.pop(query)
+        took = now - pending.sent
         if query == self._awaited:
             self._awaited = None
         if isinstance(outcome, Failure):
@@ -341,7 +344,7 @@ class ZoneQuery:
             self._note_fault(candidate, str(outcome), took)
             return None
         candidate.ready_at = math.inf
-        origin = Origin(source(query.address, edns=query.edns), self._store.now(), self._delegation.cuts)
+        origin = Origin(source(query.address, query.edns), self._store.now(), self._delegation.cuts)
         try:
             verdict = classify(parse(outcome), self._subquery.name, self._subquery.rdtype, origin)
         except MalformedError as error:

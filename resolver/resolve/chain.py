@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from random import Random
 
+import cython
 import dns.rcode
 from dns.edns import EDECode
 
@@ -21,14 +22,14 @@ from resolver.resolve.sources import Begun, Sources
 from resolver.result import UNBOUNDED, Clock, ResolutionError, Result, TtlBounds
 from resolver.rrcache.delegation import Hints
 from resolver.rrcache.effort import Budget, Effort, Subscribers
-from resolver.rrcache.steps import ALIAS, NXDOMAIN, OVERFLOW, Security, Step, Subquery
+from resolver.rrcache.steps import ALIAS, NXDOMAIN, OVERFLOW, SECURE, Step, Subquery
 from resolver.rrcache.store import Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
 from resolver.wire.names import Name
 from resolver.wire.records import ExtendedError, Key, RRset, split_key
 
-RCODES = {NXDOMAIN: dns.rcode.NXDOMAIN, OVERFLOW: dns.rcode.YXDOMAIN}
+_NOERROR, _NXDOMAIN, _YXDOMAIN = dns.rcode.NOERROR, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN
 _UNCHECKED = ExtendedError(EDECode.SIGNATURE_NOT_YET_VALID, "not validated, so that the clock can be set: it is behind")
 
 
@@ -89,6 +90,7 @@ class ChainResolver:
         if self._validator:
             self._validator.flush(top)
 
+    @cython.locals(effort=Effort, asking=Effort, result=Result, step=Step, name=bytes, validator=Validator)
     async def resolve(
         self,
         key: Key,
@@ -100,7 +102,7 @@ class ChainResolver:
         """Returns by `deadline` (loop time), with NOERROR, NXDOMAIN or YXDOMAIN, or raises ResolutionError."""
         subscribers = subscribers or Subscribers()
         effort = Effort(Budget(self._settings, self._limits, self.tasks, subscribers), deadline, subscribers.trace)
-        result = Result(dns.rcode.NOERROR, secure=True)
+        result = Result(_NOERROR, [], [], [], True)
         name, rdtype, _ = split_key(key)
         asked, visited, validating = name, {name}, not checking_disabled
         self._store.now()  # notices a clock that was set back
@@ -118,7 +120,7 @@ class ChainResolver:
             ahead = ahead or self._cached(name, rdtype, route)
             asking = effort
             if validator and not (ahead := ahead or await validator.synthesise(name, rdtype, route.zone, effort)):
-                asking = validator.prepare(name, rdtype, effort, forwarded=route.forwarder is not None)
+                asking = validator.prepare(name, rdtype, effort, route.forwarder is not None)
             if not (ahead or route.forwarder):
                 ahead = await guesses.steps_for(name, asking)
             if validator:
@@ -134,7 +136,7 @@ class ChainResolver:
                 ahead = await self._sources.fetch(Subquery(name, rdtype), effort, checking_disabled)
             step = ahead.pop(0)
             _extend(result, step, self._store.now())
-            result.secure &= validator is not None and step.security is Security.SECURE
+            result.secure &= validator is not None and step.security is SECURE
             if not result.unfinished:
                 return result
             effort.budget.spend("chain_length")
@@ -169,16 +171,27 @@ async def _accept(validator: Validator, effort: Effort, beside: tuple[RRset, ...
 def _extend(result: Result, step: Step, now: int) -> None:
     """Adds one step to the chain. Steps can share a DNAME or a proof, which then stands once."""
     age = max(0, now - step.origin.received)
-    for section, rrsets in ((result.answer, step.answer), (result.authority, step.authority)):
-        if not rrsets:
-            continue
-        included = {(each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) for each in section}
-        for each in rrsets:
-            if not included or (each.name, each.rdtype, tuple(map(bytes.lower, each.rdatas))) not in included:
-                section.append(each.lasting(max(0, each.ttl - age)))
-    result.rcode = RCODES.get(step.kind, dns.rcode.NOERROR)
+    result.answer += _lacking(result.answer, step.answer, age)
+    result.authority += _lacking(result.authority, step.authority, age)
+    result.rcode = _NXDOMAIN if step.kind is NXDOMAIN else _YXDOMAIN if step.kind is OVERFLOW else _NOERROR
     result.unfinished = step.kind is ALIAS
     result.error = result.error or step.remark
     result.upstream = step.origin.server
     if step.signed_until is not None:
         result.expires = min(result.expires or step.signed_until, step.signed_until)
+
+
+def _lacking(section: list[RRset], rrsets: tuple[RRset, ...], age: int) -> list[RRset]:
+    """Returns those of the RRsets that are not in the section yet, with their age taken off the TTLs."""
+    lacking = []
+    for new in rrsets:
+        for old in section:
+            if old.name == new.name and old.rdtype == new.rdtype and _lower(old) == _lower(new):
+                break
+        else:
+            lacking.append(new.lasting(max(0, new.ttl - age)))
+    return lacking
+
+
+def _lower(rrset: RRset) -> list[bytes]:
+    return [rdata.lower() for rdata in rrset.rdatas]

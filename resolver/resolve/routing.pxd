@@ -1,17 +1,26 @@
 import cython
 
 from resolver.wire.names cimport closest
-from resolver.wire.records cimport split_key
+from resolver.wire.records cimport holder, split_key
+
+
+@cython.final
+cdef class Route:
+    cdef readonly bytes zone
+    cdef readonly object forwarder, servers
+    cdef readonly bint dnssec
+    cdef readonly object sockets
+    cdef readonly bint withheld
 
 
 @cython.final
 cdef class Routes:
     cdef dict _routes
 
-    cpdef find(self, name, rdtype)
+    cpdef Route find(self, bytes name, long rdtype)
 
-    cpdef of(self, bytes key)
+    cpdef Route of(self, bytes key)
 
-    cpdef of_lineage(self, list names, rdtype)
+    cpdef Route of_lineage(self, list names, long rdtype)
 
-    cpdef zone_of(self, name, rdtype)
+    cpdef bytes zone_of(self, bytes name, long rdtype)

@@ -1,5 +1,6 @@
 """Who is asked about a name: the longest matching forward or stub zone, or else the root servers."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
@@ -22,7 +23,7 @@ class Upstreams(Protocol):
         """A reply, and the upstream that gave it."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Route:
     zone: Name
     forwarder: Upstreams | None = None
@@ -36,7 +37,7 @@ class Route:
 
     @property
     def capacity(self) -> float:
-        return self.forwarder.capacity if self.forwarder else float("inf")
+        return self.forwarder.capacity if self.forwarder else math.inf
 
 
 class Routes:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import cython
 import dns.rcode
 from dns.edns import EDECode
 from dns.rdatatype import RdataType
@@ -33,6 +34,8 @@ SERVERS_TRIED = 8
 SHARE_AFTER_BOGUS = 0.3
 """The share of the time left that goes to finding a better server, so that the client hears of the fault in time."""
 
+_DS, _YXDOMAIN = RdataType.DS.value, dns.rcode.YXDOMAIN.value
+
 
 class Sources:
     def __init__(self, routes: Routes, iterator: Iterator, store: Store) -> None:
@@ -45,7 +48,7 @@ class Sources:
 
     def known(self, name: Name, rdtype: int) -> list[Step]:
         """The cached step, if any, for the chain of trust. That can also use what a referral said about DS."""
-        step = self.rrsets.get(name, rdtype) or (rdtype == RdataType.DS and self._iterator.delegations.ds(name))
+        step = self.rrsets.get(name, rdtype) or (rdtype == _DS and self._iterator.delegations.ds(name))
         return [step] if step else []
 
     async def fetch_unchecked(self, name: Name, rdtype: int, effort: Effort) -> list[Step]:
@@ -91,6 +94,7 @@ class Sources:
         assert fault
         raise fault if isinstance(fault, KnownDownError) else ResolutionError(*fault.error)
 
+    @cython.locals(subquery=Subquery, effort=Effort)
     async def fetch(self, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun = None) -> list[Step]:
         """Asks upstream, a forwarder with CD if `unchecked`. The steps are not validated."""
         route = self.routes.find(subquery.name, subquery.rdtype)
@@ -102,11 +106,12 @@ class Sources:
         self.rrsets.put(step)
         return [step]
 
+    @cython.locals(subquery=Subquery, effort=Effort, reply=Message)
     async def _forward(
         self, forwarder: Upstreams, subquery: Subquery, effort: Effort, unchecked: bool, begun: Begun
     ) -> list[Step]:
         """An upstream whose reply cannot be used is passed over."""
-        name, rdtype, avoid = subquery
+        name, rdtype, avoid = subquery.name, subquery.rdtype, subquery.avoid
         fault = None
 
         def speaks_for(alias: Name) -> bool:
@@ -148,7 +153,7 @@ class Sources:
 
 
 def _check_forwarded(reply: Message, steps: list[Step]) -> None:
-    if reply.rcode == dns.rcode.YXDOMAIN and steps[-1].kind not in (StepKind.OVERFLOW, StepKind.ALIAS):
+    if reply.rcode == _YXDOMAIN and steps[-1].kind not in (StepKind.OVERFLOW, StepKind.ALIAS):
         raise MalformedError("it says YXDOMAIN without a DNAME that overflows")
     refers = not reply.flags & (AA | RA) and any(of_type(reply.authority, RdataType.NS, ROOT))
     if refers and steps[0].kind is StepKind.NODATA and not steps[0].soa:

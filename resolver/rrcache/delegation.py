@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import islice, repeat
+from itertools import islice
 from typing import NamedTuple
 
+import cython
 from dns.rdatatype import RdataType
 
 from resolver.rrcache.steps import Step
@@ -18,6 +19,7 @@ ADDRESSES_KEPT = 8
 """For each name server and address family."""
 
 FOR_EVER = 2**62
+_ADDRESS_TYPES = RdataType.A.value, RdataType.AAAA.value
 
 Glue = dict[Name, tuple[bytes, ...]]
 """Name servers, each with the data of the A and AAAA records that came with it."""
@@ -36,7 +38,9 @@ class Address(NamedTuple):
 Hints = dict[Name, tuple[Address, ...]]
 
 
-@dataclass(slots=True)
+@cython.auto_pickle(True)
+@cython.cclass
+@dataclass
 class Delegation:
     cuts: tuple[Name, ...]
     """The zones from the root, or from a stub zone, down to this one."""
@@ -76,16 +80,14 @@ class Delegation:
     @property
     def is_signed(self) -> bool:
         """As far as referrals tell."""
-        return self.zone == names.ROOT or bool(self.ds and self.ds.answer)
+        return self.cuts[-1] == names.ROOT or bool(self.ds and self.ds.answer)
 
-    @property
     def is_dead_end(self) -> bool:
-        """Its servers are all inside it and came without glue, so only the parent can tell us more."""
-        return not any(self.hosts.values()) and all(map(names.within, self.hosts, repeat(self.zone)))
+        """Whether its servers are all inside it and came without glue, so only the parent can tell us more."""
+        return not [host for host, glue in self.hosts.items() if glue or not names.within(host, self.cuts[-1])]
 
-    @property
     def size(self) -> int:
-        size = OBJECT_BYTES * (12 + len(self.cuts)) + (self.ds.size if self.ds else 0)
+        size = OBJECT_BYTES * (12 + len(self.cuts)) + (self.ds.size() if self.ds else 0)
         for host, addresses in (self.hosts | self.child_hosts).items():
             size += len(host) + OBJECT_BYTES * (3 + len(addresses))
         return size
@@ -100,13 +102,18 @@ def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
     """The servers of `ns` with their glue, and the lowest TTL. Glue outside the sender's bailiwick is dropped."""
     hosts: Glue = {}
     ttl = ns.ttl
-    for host in map(names.read, ns.rdatas):
+    for rdata in ns.rdatas:
+        host = names.read(rdata)
         hosts[host] = ()
         if names.within(host, bailiwick):
-            for rdtype in (RdataType.A, RdataType.AAAA):
+            for rdtype in _ADDRESS_TYPES:
                 if glue := reply.additional.get((host, rdtype)):
                     hosts[host] += glue.rdatas[:ADDRESSES_KEPT]
                     ttl = min(ttl, glue.ttl)
     if len(hosts) > HOSTS_KEPT:
-        hosts = dict(islice(sorted(hosts.items(), key=lambda item: not item[1]), HOSTS_KEPT))
+        hosts = dict(islice(sorted(hosts.items(), key=_lacks_glue), HOSTS_KEPT))
     return hosts, ttl
+
+
+def _lacks_glue(host: tuple[Name, tuple[bytes, ...]]) -> bool:
+    return not host[1]

@@ -3,8 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from dns.edns import EDECode
@@ -68,7 +67,7 @@ class AncestorExistsError(RejectedError):
     """A registry denied an ancestor of the name, but its own signed proof shows that the ancestor exists."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Budget:
     limits: WorkLimits
     acted: Counter[str]
@@ -115,8 +114,9 @@ class Budget:
         return spent
 
 
-class Effort(NamedTuple):
-    """One part of a resolution."""
+@dataclass
+class Effort:
+    """One part of a resolution. Parts that run side by side share it, so none changes it."""
 
     budget: Budget
     deadline: float
@@ -132,7 +132,10 @@ class Effort(NamedTuple):
 
     def hurried(self, share: float) -> "Effort":
         """For work that has an alternative, so that time is left for that."""
-        return self._replace(deadline=self.deadline - max(0, self.time_left) * (1 - share))
+        return replace(self, deadline=self.deadline - max(0, self.time_left) * (1 - share))
+
+    def telling(self, entering: "Callable[[Delegation, Effort], None] | None") -> "Effort":
+        return Effort(self.budget, self.deadline, self.trace, self.seeking, entering)
 
     def beside(self, work: Coroutine[Any, Any, object]) -> None:
         """Runs `work` in a task of its own. It leaves what it finds in the caches, and its failure fails nobody."""
@@ -144,5 +147,7 @@ class Effort(NamedTuple):
 
 
 async def _quietly(work: Coroutine[Any, Any, object]) -> None:
-    with suppress(ResolutionError):
+    try:
         await work
+    except ResolutionError:
+        return

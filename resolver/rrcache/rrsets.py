@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from dns.rdatatype import RdataType
 
-from resolver.rrcache.steps import ALIAS, DATA, Security, Step, redirect
+from resolver.rrcache.steps import ALIAS, DATA, SECURE, UNCHECKED, Step, redirect
 from resolver.rrcache.store import Partition, Store, is_fresh
 from resolver.wire import names
-from resolver.wire.dnssec import Signature
+from resolver.wire.dnssec import read_signature
 from resolver.wire.names import Name
-from resolver.wire.records import LARGEST_TTL
 
 BESIDE_CNAME = frozenset(RdataType[name].value for name in ("CNAME", "RRSIG", "NSEC", "KEY", "ANY", "DS"))
 """A name's alias does not settle these questions (RFC 4035 §2.5)."""
@@ -27,6 +26,7 @@ class RRsetCache:
         self._store = store
         self._steps: Partition[Step] = Partition(store)
         self._last_targets: Partition[Name] = Partition(store)
+        self._has_seen_dname = False
 
     def get(self, name: Name, rdtype: int, for_client: bool = False) -> Step | None:
         step = self._steps.get(name, rdtype)
@@ -47,9 +47,9 @@ class RRsetCache:
 
     def redirect(self, name: Name, rdtype: int, highest: Name) -> Step | None:
         """A validated DNAME, at `highest` or below, also holds for names that were never asked (RFC 6672 §3.4)."""
-        for owner in names.descent(highest, name)[:-1]:
-            known = self.get(owner, _DNAME, for_client=True)
-            if known and known.kind is DATA and known.security is _SECURE and not known.authority:
+        for owner in names.descent(highest, name)[:-1] if self._has_seen_dname else ():
+            known = self.get(owner, _DNAME, True)
+            if known and known.kind is DATA and known.security is SECURE and not known.authority:
                 step = redirect(known.answer[0], name, rdtype, known.origin, ())
                 step.security, step.signed_until = known.security, known.signed_until
                 return step
@@ -57,19 +57,23 @@ class RRsetCache:
 
     def put(self, step: Step) -> None:
         """A forwarder is a cache itself, and a denial without an SOA is not kept (RFC 2308 §5)."""
-        if step.origin.forwarded or not (step.answer or step.soa):
+        if not step.origin.cuts or not (step.answer or step.soa):
             return
-        if step.security is _UNCHECKED:  # any of its signatures may turn out to be the good one
-            originals = [Signature.read(each).original_ttl for rrset in step.rrsets for each in rrset.signatures]
-            step.cap_ttls(min(self._store.max_ttl, max(originals or [LARGEST_TTL])))
+        if step.security is UNCHECKED:  # any of its signatures may turn out to be the good one
+            originals = [
+                read_signature(each).original_ttl for rrset in step.answer + step.authority for each in rrset.signatures
+            ]
+            step.cap_ttls(min(self._store.max_ttl, max(originals)) if originals else self._store.max_ttl)
         if (slot := _slot(step)) == _ANY_ALIAS:
             self._steps.drop(step.name, step.rdtype)
             target = step.answer[-1].target
             self._last_targets.put(step.name, target, step.origin.received + TARGET_KEPT, len(target))
         elif step.rdtype not in BESIDE_CNAME:
             self._last_targets.drop(step.name)
-        self._steps.put(step.name, step, self._store.end_of(step), step.size, slot)
-        if step.security is _SECURE and step.answer and (dname := step.answer[0]).name != step.name:
+        self._has_seen_dname = self._has_seen_dname or slot == _DNAME
+        self._steps.put(step.name, step, self._store.end_of(step), step.size(), slot)
+        if step.security is SECURE and step.answer and step.answer[0].name != step.name:
+            dname = step.answer[0]
             self.put(
                 replace(step, kind=DATA, name=dname.name, rdtype=dname.rdtype, answer=(dname,), contradicted=False)
             )
@@ -84,7 +88,6 @@ class RRsetCache:
 
 _ANY_ALIAS = -1
 _DNAME = RdataType.DNAME.value
-_UNCHECKED, _SECURE = Security.UNCHECKED, Security.SECURE
 
 
 def _slot(step: Step) -> int:

@@ -2,20 +2,20 @@
 reply, and leaving the rest."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import NamedTuple
 
+import cython
 import dns.rcode
 from dns.rdatatype import RdataType
 
 from resolver.wire import names
-from resolver.wire.dnssec import Signature, read_nsec
+from resolver.wire.dnssec import read_nsec, read_signature
 from resolver.wire.names import Name
 from resolver.wire.reader import Message, Section
-from resolver.wire.records import LONGEST_DENIAL, OBJECT_BYTES, ExtendedError, RRset, describe
+from resolver.wire.records import LARGEST_TTL, LONGEST_DENIAL, OBJECT_BYTES, ExtendedError, RRset, describe
 
-PROOF_TYPES = (RdataType.NSEC, RdataType.NSEC3)
+PROOF_TYPES = _NSEC, _NSEC3 = RdataType.NSEC.value, RdataType.NSEC3.value
 
 _ANY, _CNAME, _DNAME, _RRSIG, _SOA = (RdataType[name].value for name in ("ANY", "CNAME", "DNAME", "RRSIG", "SOA"))
 _NXDOMAIN_CODE = dns.rcode.NXDOMAIN.value
@@ -40,7 +40,11 @@ class Security(Enum):
     SECURE = auto()
 
 
-class Subquery(NamedTuple):
+UNCHECKED, INSECURE, SECURE = Security
+
+
+@dataclass
+class Subquery:
     """One name and type that a resolution needs."""
 
     name: Name
@@ -49,7 +53,13 @@ class Subquery(NamedTuple):
     """Servers whose answers were bad."""
 
 
-class Origin(NamedTuple):
+@cython.no_gc
+@cython.auto_pickle(True)
+@cython.cclass
+@dataclass
+class Origin:
+    """Who has sent a step, and when."""
+
     server: str
     received: int
     """Wall-clock time, from which the TTLs count."""
@@ -66,7 +76,9 @@ class Origin(NamedTuple):
         return self.cuts[-1] if self.cuts else names.ROOT
 
 
-@dataclass(slots=True)
+@cython.auto_pickle(True)
+@cython.cclass
+@dataclass
 class Step:
     """What one zone says about one name. It is validated and cached as a whole."""
 
@@ -79,7 +91,7 @@ class Step:
     """One RRset; or a DNAME and the CNAME made from it; or, for type RRSIG, the name's signatures."""
     authority: tuple[RRset, ...] = ()
     """The SOA of a denial, and the NSEC or NSEC3 records of a denial or a wildcard."""
-    security: Security = Security.UNCHECKED
+    security: Security = UNCHECKED
     signed_until: int | None = None
     remark: ExtendedError | None = None
     """Why it is insecure in spite of its signatures."""
@@ -96,8 +108,7 @@ class Step:
         return describe(self.name, self.rdtype)
 
     def cap_ttls(self, ceiling: int) -> None:
-        self.answer = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.answer])
-        self.authority = tuple([rrset.lasting(min(rrset.ttl, ceiling)) for rrset in self.authority])
+        self.answer, self.authority = _capped(self.answer, ceiling), _capped(self.authority, ceiling)
 
     def limit(self, original_ttls: list[int], until: int) -> None:
         """Takes what its verified signatures allow (RFC 4035 §5.3.3)."""
@@ -115,13 +126,17 @@ class Step:
                 return rrset
         return None
 
-    @property
     def ttl(self) -> int:
-        return min([rrset.ttl for rrset in self.answer + self.authority] or [0])
+        lowest = LARGEST_TTL if self.answer or self.authority else 0
+        for rrset in self.answer + self.authority:
+            lowest = min(lowest, rrset.ttl)
+        return lowest
 
-    @property
     def size(self) -> int:
-        return sum([rrset.size for rrset in self.answer + self.authority + self.beside]) + 6 * OBJECT_BYTES
+        size = 6 * OBJECT_BYTES
+        for rrset in self.answer + self.authority + self.beside:
+            size += rrset.size()
+        return size
 
 
 def read_steps(
@@ -146,19 +161,20 @@ def read_steps(
 
 def read_denial(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step:
     kind = NXDOMAIN if reply.rcode == _NXDOMAIN_CODE else NODATA
-    soas = [soa for soa in of_type(reply.authority, _SOA, origin.zone) if names.within(name, soa.name)]
-    if not soas:
-        return Step(kind, name, rdtype, origin, authority=_proofs(reply, origin.zone))
-    soa = max(soas, key=_depth)
+    soa, zone = None, origin.zone
+    for each in of_type(reply.authority, _SOA, zone):
+        if names.within(name, each.name) and (soa is None or len(each.name) > len(soa.name)):
+            soa = each
+    if soa is None:
+        return Step(kind, name, rdtype, origin, (), _proofs(reply, zone))
     # RFC 2308 §5 and RFC 9077: all of a denial lives as long as its SOA allows.
-    ttl = min(soa.denial_ttl, LONGEST_DENIAL)
-    authority = tuple([rrset.lasting(min(rrset.ttl, ttl)) for rrset in (soa, *_proofs(reply, soa.name))])
-    return Step(kind, name, rdtype, origin, authority=authority)
+    authority = _capped((soa, *_proofs(reply, soa.name)), min(soa.denial_ttl, LONGEST_DENIAL))
+    return Step(kind, name, rdtype, origin, (), authority)
 
 
 def redirect(dname: RRset, name: Name, rdtype: int, origin: Origin, proofs: tuple[RRset, ...]) -> Step:
     """Makes the CNAME anew, since a server's has no signature (RFC 6672 §5.3.1)."""
-    dname = dname._replace(rdatas=dname.rdatas[:1])
+    dname = dname.holding(dname.rdatas[:1])
     if not (target := names.substitute(name, dname.name, dname.rdatas[0])):
         return Step(OVERFLOW, name, rdtype, origin, (dname,), proofs)
     kind = DATA if rdtype == _CNAME else ALIAS
@@ -175,16 +191,24 @@ def of_type(section: Section, rdtype: int, zone: Name) -> list[RRset]:
     return [r for r in section.values() if r.rdtype == rdtype and r.rdatas and names.within(r.name, zone)]
 
 
+def _capped(rrsets: tuple[RRset, ...], ceiling: int) -> tuple[RRset, ...]:
+    for rrset in rrsets:
+        if rrset.ttl > ceiling:
+            return tuple([each.lasting(min(each.ttl, ceiling)) for each in rrsets])
+    return rrsets
+
+
 def _depth(rrset: RRset) -> int:
     return len(rrset.name)
 
 
 def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step | None:
     # Nothing exists below a DNAME, so the highest one wins over whatever else came (RFC 6672 §2.4).
-    dnames = [dname for dname in of_type(reply.answer, _DNAME, origin.zone) if names.below(name, dname.name)]
+    zone = origin.zone
+    dnames = [each for each in of_type(reply.answer, _DNAME, zone) if names.below(name, each.name)]
     if dnames:
         dname = min(dnames, key=_depth)
-        step = redirect(dname, name, rdtype, origin, _wildcard_proofs(reply, dname, origin.zone))
+        step = redirect(dname, name, rdtype, origin, _wildcard_proofs(reply, dname, zone))
         sent = _records(reply.answer, name, _CNAME)
         step.contradicted = bool(sent) and sent[0].target != step.answer[-1].target
         return step
@@ -194,21 +218,21 @@ def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step |
         kind = ALIAS
     else:
         return None
-    return Step(kind, name, rdtype, origin, answer, _wildcard_proofs(reply, answer[0], origin.zone))
+    return Step(kind, name, rdtype, origin, answer, _wildcard_proofs(reply, answer[0], zone))
 
 
 def _records(section: Section, name: Name, rdtype: int) -> tuple[RRset, ...]:
     if rdtype == _RRSIG:
-        return tuple(r._replace(rdatas=()) for r in section.values() if r.name == name and r.signatures)
+        return tuple([r.holding(()) for r in section.values() if r.name == name and r.signatures])
     if rdtype == _ANY:
         # RFC 8482 §4.1: one RRset will do. The lowest type is the most familiar, and is no proof record.
         types = [r.rdtype for r in section.values() if r.name == name and r.rdatas]
-        rdtype = min(types, key=lambda each: (each in PROOF_TYPES, each), default=rdtype)
+        rdtype = min([each for each in types if each not in PROOF_TYPES] or types or [rdtype])
     rrset = section.get((name, rdtype))
     if not rrset or not rrset.rdatas:
         return ()
     # RFC 2181 §10.1: a name has one alias at most.
-    return (rrset._replace(rdatas=rrset.rdatas[:1]) if rdtype == _CNAME else rrset,)
+    return (rrset.holding(rrset.rdatas[:1]) if rdtype == _CNAME else rrset,)
 
 
 def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, ...]:
@@ -216,24 +240,25 @@ def _wildcard_proofs(reply: Message, rrset: RRset, zone: Name) -> tuple[RRset, .
     if not rrset.signatures:
         return ()
     labels = names.depth(rrset.name.removeprefix(names.WILDCARD))
-    signers = {each.signer for each in map(Signature.read, rrset.signatures) if each.labels < labels}
-    highest = min((signer for signer in signers if names.within(rrset.name, signer)), key=len, default=None)
-    return () if highest is None else _proofs(reply, max(zone, highest, key=len))
+    signatures = [read_signature(rdata) for rdata in rrset.signatures]
+    signers = [each.signer for each in signatures if each.labels < labels and names.within(rrset.name, each.signer)]
+    return _proofs(reply, max(zone, min(signers, key=len), key=len)) if signers else ()
 
 
 def _proofs(reply: Message, zone: Name) -> tuple[RRset, ...]:
-    proofs = [proof for rdtype in PROOF_TYPES for proof in of_type(reply.authority, rdtype, zone)]
-    return tuple([part for proof in proofs for part in _by_zone(proof)])
+    proofs = [part for proof in of_type(reply.authority, _NSEC, zone) for part in _by_zone(proof)]
+    return tuple(proofs + of_type(reply.authority, _NSEC3, zone))
 
 
 def _by_zone(proof: RRset) -> list[RRset]:
     """At a zone cut, parent and child each have an NSEC of the same name, and sign their own (RFC 4035 §2.3)."""
-    if proof.rdtype != RdataType.NSEC or len(proof.rdatas) == 1:
+    if len(proof.rdatas) == 1:
         return [proof]
     sides = (
-        proof._replace(
+        replace(
+            proof,
             rdatas=tuple(data for data in proof.rdatas if read_nsec(data)[1].has(RdataType.SOA) == child),
-            signatures=tuple(data for data in proof.signatures if (Signature.read(data).signer == proof.name) == child),
+            signatures=tuple(data for data in proof.signatures if (read_signature(data).signer == proof.name) == child),
         )
         for child in (False, True)
     )

@@ -9,9 +9,9 @@ import pickle
 import struct
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from itertools import count, islice
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from resolver.result import Clock, TtlBounds
 from resolver.rrcache.steps import Step
@@ -31,6 +31,7 @@ FLUSHED_PER_TURN = 1024
 
 _TAIL = struct.Struct("!Hi")
 """The partition's number, and a type."""
+_TAIL_SIZE = _TAIL.size
 _HEAD = struct.Struct("!dq")
 """Before a pickle: when the item expires, and its size."""
 
@@ -46,6 +47,7 @@ class Store:
         self.partition_numbers = count()
         self._recent: OrderedDict[Key, tuple[Any, float, int]] = OrderedDict()
         """Each value, when it expires, and its size."""
+        self._find_recent, self._use_recent = self._recent.get, self._recent.move_to_end
         self._pickled = Sharded()
         self._flushing: list[Name] = []
         """Names whose pickled items are still being dropped."""
@@ -63,23 +65,23 @@ class Store:
     def end_of(self, step: Step) -> int:
         """Not even a raised TTL outlasts a signature."""
         floor = self._min_ttl if step.answer else self._min_negative_ttl
-        expires = step.origin.received + min(max(step.ttl, floor), self.max_ttl)
+        expires = step.origin.received + min(max(step.ttl(), floor), self.max_ttl)
         return expires if step.signed_until is None else min(expires, step.signed_until)
 
     def get(self, key: Key) -> Any:
-        if (item := self._recent.get(key) or self._unpickle(key)) is None:
+        if (item := self._find_recent(key) or self._unpickle(key)) is None:
             return None
         if self._clock() >= item[1]:
             self.drop(key)
             return None
-        self._recent.move_to_end(key)
+        self._use_recent(key)
         return item[0]
 
     def put(self, key: Key, value: object, expires: int, size: int) -> None:
         self.drop(key)
         if expires <= self._clock():
             return
-        size += len(key) - _TAIL.size + 6 * OBJECT_BYTES
+        size += len(key) - _TAIL_SIZE + 6 * OBJECT_BYTES
         self._keep(key, (value, expires, size))
         self.size += size
         while self.size > self.capacity:
@@ -87,7 +89,8 @@ class Store:
             self.drop(self._pickled.oldest(key) if self._pickled else next(iter(self._recent)))
 
     def drop(self, key: Key) -> None:
-        if item := self._recent.pop(key, None):
+        if item := self._find_recent(key):
+            del self._recent[key]
             self.size -= item[2]
         else:
             self._drop_pickled(key)
@@ -132,26 +135,42 @@ class Store:
             self.size -= _HEAD.unpack_from(data)[1]
 
 
-class Partition(Generic[T]):
-    """The part of the store that holds the items of one kind, such as delegations. They must be picklable."""
+class BasePartition:
+    """Does the work of `Partition`, which cannot be compiled since it is generic."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._tail = lru_cache(64)(partial(_TAIL.pack, next(store.partition_numbers)))
+        self._store, self._number = store, next(store.partition_numbers)
+        self._tails: dict[int, bytes] = {}
 
-    def get(self, name: Name, rdtype: int = 0) -> T | None:
-        found: T | None = self._store.get(name + self._tail(rdtype))
-        return found
+    def get(self, name: Name, rdtype: int = 0) -> Any:
+        return self._store.get(self._key(name, rdtype))
 
-    def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None:
-        self._store.put(name + self._tail(rdtype), value, expires, size)
+    def put(self, name: Name, value: Any, expires: int, size: int, rdtype: int = 0) -> None:
+        self._store.put(self._key(name, rdtype), value, expires, size)
 
     def drop(self, name: Name, rdtype: int = 0) -> None:
-        self._store.drop(name + self._tail(rdtype))
+        self._store.drop(self._key(name, rdtype))
+
+    def _key(self, name: Name, rdtype: int) -> Key:
+        if (tail := self._tails.get(rdtype)) is None:
+            tail = _TAIL.pack(self._number, rdtype)
+            if rdtype < 256:
+                self._tails[rdtype] = tail
+        return name + tail
+
+
+class Partition(BasePartition, Generic[T]):
+    """The part of the store that holds the items of one kind, such as delegations. They must be picklable."""
+
+    if TYPE_CHECKING:
+
+        def get(self, name: Name, rdtype: int = 0) -> T | None: ...
+
+        def put(self, name: Name, value: T, expires: int, size: int, rdtype: int = 0) -> None: ...
 
 
 def _within(key: Key, top: Name) -> bool:
-    return top in key and names.within(key[: -_TAIL.size], top)
+    return top in key and names.within(key[:-_TAIL_SIZE], top)
 
 
 def is_fresh(received: int, expires: int, now: int) -> bool:

@@ -16,7 +16,7 @@ from resolver.wire.records import Key, RRset
 def kept(section: list[RRset], unwanted: Callable[[int, bytes], bool]) -> list[RRset]:
     """The section less the records whose type and data are unwanted."""
     return [
-        rrset._replace(rdatas=rdatas)
+        rrset.holding(rdatas)
         for rrset in section
         if (rdatas := tuple(rdata for rdata in rrset.rdatas if not unwanted(rrset.rdtype, rdata)))
     ]

@@ -1,6 +1,7 @@
 """The fields of DNSSEC's records (RFC 4034, RFC 5155), and the bytes that signatures and digests cover."""
 
 import struct
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dns.rdatatype import RdataType
@@ -10,8 +11,10 @@ from resolver.wire.names import Name
 from resolver.wire.records import FIXED, IN, LAYOUTS, RRset, first_name_at
 
 _RRSIG = struct.Struct("!HBBIIIH")
+_SIGNER_AT = _RRSIG.size
 _KEY_OR_DS = struct.Struct("!HBB")
 _NSEC3 = struct.Struct("!BBHB")
+_DNAME, _NS, _NSEC, _SOA = (RdataType[name].value for name in ("DNAME", "NS", "NSEC", "SOA"))
 
 _MADE_UP = (
     b"\0\6" + bytes(5) + b"\3",
@@ -21,7 +24,8 @@ _MADE_UP = (
 """The bitmaps of RRSIG and NSEC, of those and NXNAME, and of NXNAME alone."""
 
 
-class Signature(NamedTuple):
+@dataclass
+class Signature:
     covered: int
     algorithm: int
     labels: int
@@ -31,18 +35,23 @@ class Signature(NamedTuple):
     tag: int
     signer: Name
     value: bytes
-
-    @classmethod
-    def read(cls, rdata: bytes) -> "Signature":
-        signer = names.read(rdata, _RRSIG.size)
-        return cls._make((*_RRSIG.unpack_from(rdata), signer, rdata[_RRSIG.size + len(signer) :]))
+    head: bytes
+    """All that comes before the signer's name."""
 
     def signed_data(self, rrset: RRset, owner: Name) -> bytes:
         """RFC 4034 §3.1.8.1. `owner` is the RRset's own name, or the wildcard that it was made from."""
-        parts = [_RRSIG.pack(*self[:7]), self.signer]
-        for rdata in sorted({_canonical(rrset.rdtype, rdata) for rdata in rrset.rdatas}):
+        parts = [self.head, self.signer]
+        rdatas = [_canonical(rrset.rdtype, rdata) for rdata in rrset.rdatas]
+        for rdata in sorted(set(rdatas)) if len(rdatas) > 1 else rdatas:
             parts += (owner, FIXED.pack(rrset.rdtype, IN, self.original_ttl, len(rdata)), rdata)
         return b"".join(parts)
+
+
+def read_signature(rdata: bytes) -> Signature:
+    head, signer = rdata[:_SIGNER_AT], names.read(rdata, _SIGNER_AT)
+    covered, algorithm, labels, ttl, expiration, inception, tag = _RRSIG.unpack(head)
+    value = rdata[_SIGNER_AT + len(signer) :]
+    return Signature(covered, algorithm, labels, ttl, expiration, inception, tag, signer, value, head)
 
 
 class Dnskey(NamedTuple):
@@ -98,12 +107,12 @@ class Types(bytes):
 
     @property
     def is_delegation(self) -> bool:
-        return self.has(RdataType.NS) and not self.has(RdataType.SOA)
+        return self.has(_NS) and not self.has(_SOA)
 
     @property
     def ends_zone(self) -> bool:
         """Whether the names below belong elsewhere, so that this zone can deny none of them (RFC 6840 §4.1)."""
-        return self.is_delegation or self.has(RdataType.DNAME)
+        return self.is_delegation or self.has(_DNAME)
 
 
 def read_nsec(rdata: bytes) -> tuple[Name, Types]:
@@ -133,7 +142,7 @@ class Nsec3(NamedTuple):
 def _canonical(rdtype: int, rdata: bytes) -> bytes:
     """RFC 4034 §6.2. The name in an NSEC keeps its case (RFC 6840 §5.1)."""
     layout = LAYOUTS.get(rdtype)
-    if not layout or not layout.names or rdtype == RdataType.NSEC:
+    if not layout or not layout.names or rdtype == _NSEC:
         return rdata
     start = end = first_name_at(rdtype, rdata, 0)
     for _ in range(layout.names):

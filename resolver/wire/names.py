@@ -39,13 +39,22 @@ def lineage(name: Name) -> Lineage:
 
 def depth(name: Name) -> int:
     """The number of labels, not counting the root."""
-    return len(lineage(name)) - 1
+    at = count = 0
+    while name[at]:
+        at, count = at + name[at] + 1, count + 1
+    return count
 
 
 def descent(zone: Name, name: Name) -> list[Name]:
     """The names from `zone` down to `name`, both included. Empty if the name is not within the zone."""
-    names = lineage(name)
-    return names[names.index(zone) :: -1] if zone in names else []
+    if not within(name, zone):
+        return []
+    names = [name]
+    while len(name) > len(zone):
+        name = name[name[0] + 1 :]
+        names.append(name)
+    names.reverse()
+    return names
 
 
 def labels(name: Name) -> tuple[bytes, ...]:
@@ -62,13 +71,13 @@ def within(name: Name, zone: Name) -> bool:
 
 
 def below(name: Name, zone: Name) -> bool:
-    return name != zone and within(name, zone)
+    return len(name) > len(zone) and within(name, zone)
 
 
 def closest(name: Name, zones: Container[Name]) -> Name | None:
     """The longest of `zones` that `name` is within."""
     while name not in zones:
-        if name == ROOT:
+        if not name[0]:
             return None
         name = name[name[0] + 1 :]
     return name

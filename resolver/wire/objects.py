@@ -22,9 +22,9 @@ from resolver.wire.records import CD, DO, EDNS_SIZE, RRset
 def to_objects(section: Iterable[RRset]) -> list[dns.rrset.RRset]:
     """Each RRset, and then its signatures. Data that dnspython rejects is kept as generic data (RFC 3597)."""
     return [
-        dns.rrset.from_rdata_list(names.to_dnspython(name), ttl, [_rdata(kind, data) for data in datas])
-        for name, rdtype, ttl, rdatas, signatures in section
-        for kind, datas in ((RdataType.make(rdtype), rdatas), (RdataType.RRSIG, signatures))
+        dns.rrset.from_rdata_list(names.to_dnspython(rrset.name), rrset.ttl, [_rdata(kind, data) for data in datas])
+        for rrset in section
+        for kind, datas in ((RdataType.make(rrset.rdtype), rrset.rdatas), (RdataType.RRSIG, rrset.signatures))
         if datas
     ]
 

@@ -1,7 +1,23 @@
 import cython
 from libc.stdint cimport int64_t
 
+from resolver.wire.records cimport RRset, first_name_at
+
 cdef long IN, LONGEST, MOST_LABELS, LARGEST_TTL, _OPT, _RRSIG
+
+
+@cython.final
+cdef class Message:
+    cdef readonly long flags, rcode
+    cdef readonly dict[tuple, RRset] answer, authority, additional
+    cdef readonly bytes options
+
+
+cpdef Message parse(wire, long rdclass=*)
+
+cdef RRset _joined(RRset first, list[RRset] others)
+
+cdef tuple _distinct(list items)
 
 
 @cython.final
@@ -13,13 +29,15 @@ cdef class Reader:
     cdef readonly long rdtype, rdclass, extended_rcode
     cdef readonly int64_t ttl
 
+    cpdef Message message(self)
+
     @cython.locals(at=Py_ssize_t, rdata=bytes)
     cpdef bytes record(self)
 
     @cython.locals(wire=bytes, name=bytes, start=Py_ssize_t, at=Py_ssize_t)
     cpdef bytes name(self)
 
-    @cython.locals(found=dict, section=dict, parts=tuple)
+    @cython.locals(further=dict, section=dict, record=RRset, at=Py_ssize_t)
     cdef dict _section(self, Py_ssize_t count, bint last=*)
 
     @cython.locals(start=Py_ssize_t, head=bytes, before=Py_ssize_t, count=Py_ssize_t)

@@ -1,6 +1,6 @@
 """Splits a message into RRsets. It reads only the framing and the names, so odd record data passes through."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from dns.rdatatype import RdataType
 
@@ -21,7 +21,8 @@ class MalformedError(Exception):
     pass
 
 
-class Message(NamedTuple):
+@dataclass
+class Message:
     flags: int
     rcode: int
     answer: Section
@@ -92,23 +93,24 @@ class Reader:
 
     def _section(self, count: int, last: bool = False) -> Section:
         """Some servers and routers count an OPT record that they leave out, so the `last` section may be one short."""
-        found: dict[tuple[Name, int], tuple[list[int], dict[bytes, None], dict[bytes, None]]] = {}
+        section: Section = {}
+        further: dict[tuple[Name, int], list[RRset]] = {}
         for at in range(count):
             if last and at == count - 1 and self._at == len(self._wire):
                 break
             rdata = self.record()
-            if self.rdclass == self._rdclass and self.rdtype != _OPT:
-                key = self.owner, int.from_bytes(rdata[:2]) if self.rdtype == _RRSIG else self.rdtype
-                if (parts := found.get(key)) is None:
-                    if len(found) >= RRSETS_KEPT:
-                        continue
-                    parts = found[key] = [], {}, {}
-                parts[0].append(self.ttl)
-                (parts[2] if self.rdtype == _RRSIG else parts[1])[rdata] = None
-        # RFC 2181 §5: duplicates count once, and the lowest TTL holds for all.
-        section: Section = {}
-        for key, (ttls, rdatas, signatures) in found.items():
-            section[key] = RRset(key[0], key[1], min(ttls), tuple(rdatas), tuple(signatures))
+            if self.rdclass != self._rdclass or self.rdtype == _OPT:
+                continue
+            if self.rdtype == _RRSIG:
+                record = RRset(self.owner, int.from_bytes(rdata[:2]), self.ttl, (), (rdata,))
+            else:
+                record = RRset(self.owner, self.rdtype, self.ttl, (rdata,), ())
+            if (key := (record.name, record.rdtype)) in section:
+                further.setdefault(key, []).append(record)
+            elif len(section) < RRSETS_KEPT:
+                section[key] = record
+        for key, records in further.items():
+            section[key] = _joined(section[key], records)
         return section
 
     def _rdata(self, rdtype: int, end: int) -> bytes:
@@ -150,3 +152,17 @@ class Reader:
 
     def _short(self, at: int) -> int:
         return self._wire[at] << 8 | self._wire[at + 1]
+
+
+def _joined(first: RRset, others: list[RRset]) -> RRset:
+    """Makes one RRset of its records. Duplicates count once, and the lowest TTL holds for all (RFC 2181 §5)."""
+    ttl, rdatas, signatures = first.ttl, list(first.rdatas), list(first.signatures)
+    for record in others:
+        ttl = min(ttl, record.ttl)
+        rdatas += record.rdatas
+        signatures += record.signatures
+    return RRset(first.name, first.rdtype, ttl, _distinct(rdatas), _distinct(signatures))
+
+
+def _distinct(items: list[bytes]) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(items)) if len(items) > 1 else tuple(items)

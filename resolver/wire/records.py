@@ -1,8 +1,10 @@
 """Questions and RRsets, with their data as on the wire: what signatures cover, and what is cheap to keep."""
 
 import struct
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import cython
 import dns.exception
 import dns.wire
 from dns.edns import EDECode
@@ -26,14 +28,15 @@ LONGEST_DENIAL = 3600
 OBJECT_BYTES = 64
 """About what Python spends on one more small object and the pointer to it."""
 
-_DS = RdataType.DS.value
+_DS, _NAPTR = RdataType.DS.value, RdataType.NAPTR.value
+_TYPE_AND_CLASS = struct.Struct("!HH").pack
 
 Key = bytes
 """A question as on the wire, with its name in lower case. Caches and resolutions are keyed by it."""
 
 
 def make_key(name: Name, rdtype: int, rdclass: int = IN) -> Key:
-    return name + (rdtype << 16 | rdclass).to_bytes(4)
+    return name + _TYPE_AND_CLASS(rdtype, rdclass)
 
 
 def split_key(key: Key) -> tuple[Name, int, int]:
@@ -49,7 +52,13 @@ class ExtendedError(NamedTuple):
     text: str = ""
 
 
-class RRset(NamedTuple):
+@cython.no_gc
+@cython.auto_pickle(True)
+@cython.cclass
+@dataclass(unsafe_hash=True)
+class RRset:
+    """The records of one name and type. Caches share these objects, so none is ever changed."""
+
     name: Name
     rdtype: int
     ttl: int
@@ -68,13 +77,17 @@ class RRset(NamedTuple):
         """For an SOA: how long a denial from its zone lives (RFC 2308 §5)."""
         return min(self.ttl, int.from_bytes(self.rdatas[0][-4:]))
 
-    @property
     def size(self) -> int:
-        parts = (self.name, *self.rdatas, *self.signatures)
-        return sum(map(len, parts)) + OBJECT_BYTES * (len(parts) + 4)
+        size = len(self.name) + 5 * OBJECT_BYTES
+        for rdata in self.rdatas + self.signatures:
+            size += len(rdata) + OBJECT_BYTES
+        return size
 
     def lasting(self, ttl: int) -> "RRset":
         return self if ttl == self.ttl else RRset(self.name, self.rdtype, ttl, self.rdatas, self.signatures)
+
+    def holding(self, rdatas: tuple[bytes, ...]) -> "RRset":
+        return self if rdatas == self.rdatas else RRset(self.name, self.rdtype, self.ttl, rdatas, self.signatures)
 
 
 class Layout(NamedTuple):
@@ -86,7 +99,7 @@ class Layout(NamedTuple):
     """None for any length."""
 
 
-LAYOUTS: dict[int, Layout] = {
+_LAYOUTS = {
     **dict.fromkeys((RdataType.NS, RdataType.CNAME, RdataType.DNAME, RdataType.PTR), Layout(0, 1)),
     **dict.fromkeys((RdataType.MD, RdataType.MF, RdataType.MB, RdataType.MG, RdataType.MR), Layout(0, 1)),
     **dict.fromkeys((RdataType.MX, RdataType.AFSDB, RdataType.RT, RdataType.KX), Layout(2, 1)),
@@ -100,13 +113,14 @@ LAYOUTS: dict[int, Layout] = {
     RdataType.A: Layout(4, 0),
     RdataType.AAAA: Layout(16, 0),
 }
+LAYOUTS = {rdtype.value: layout for rdtype, layout in _LAYOUTS.items()}
 """The types whose names may come compressed (RFC 3597 §4) or are signed in lower case, and the two of fixed size."""
 
 
 def first_name_at(rdtype: int, data: bytes, start: int) -> int:
     """Where the names begin in data of one of the LAYOUTS."""
     at = start + LAYOUTS[rdtype].before
-    if rdtype == RdataType.NAPTR:
+    if rdtype == _NAPTR:
         for _ in ("flags", "services", "regexp"):
             at += 1 + data[at]
     return at

@@ -14,10 +14,11 @@ from resolver.wire.records import DO, EDNS_SIZE, HEADER, ExtendedError, Key
 PADDING_BLOCK = 128
 """RFC 8467 §4.1."""
 
-ANSWERS = frozenset({dns.rcode.NOERROR, dns.rcode.NXDOMAIN, dns.rcode.YXDOMAIN})
+ANSWERS = frozenset({dns.rcode.NOERROR.value, dns.rcode.NXDOMAIN.value, dns.rcode.YXDOMAIN.value})
 """The response codes that settle a question."""
 
 _OPT, _OPT_WITH_DO = (struct.pack("!BHHI", 0, RdataType.OPT, EDNS_SIZE, flags) for flags in (0, DO))
+_PADDING = OptionType.PADDING.value
 _EXPLANATION = 120
 """Characters kept of an upstream's own explanation."""
 
@@ -31,7 +32,7 @@ def write_query(key: Key, bits: int = 0, edns: bool = True, padded: bool = False
     if not padded:
         return start + b"\0\0"
     filler = -(len(start) + 2 + OPTION.size) % PADDING_BLOCK
-    return start + (filler + OPTION.size).to_bytes(2) + OPTION.pack(OptionType.PADDING, filler) + bytes(filler)
+    return start + (filler + OPTION.size).to_bytes(2) + OPTION.pack(_PADDING, filler) + bytes(filler)
 
 
 def matches(key: Key, reply: bytes) -> bool:

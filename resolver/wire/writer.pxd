@@ -2,6 +2,11 @@ import cython
 from libc.stdint cimport int64_t
 
 from resolver.wire.names cimport end_of, lineage
+from resolver.wire.reader cimport Reader
+
+cdef Py_ssize_t _HEADER_SIZE
+cdef bytes _CNAME
+cdef frozenset _COMPRESSIBLE
 
 
 @cython.final

@@ -17,10 +17,12 @@ LARGEST = 65535 - 300
 """Of a message. It leaves room for the client's OPT record."""
 
 # RFC 3597 §4: only the types of RFC 1035 may have compressed names in their data.
-_COMPRESSIBLE = frozenset((RdataType.NS, RdataType.CNAME, RdataType.SOA, RdataType.PTR, RdataType.MX))
+_COMPRESSIBLE = frozenset(RdataType[name].value for name in ("NS", "CNAME", "SOA", "PTR", "MX"))
+_HEADER_SIZE = HEADER.size
 _CNAME = RdataType.CNAME.to_bytes(2)
 _ADDRESS_TYPES = RdataType.A.to_bytes(2), RdataType.AAAA.to_bytes(2)
 _TTL = struct.Struct("!I")
+_PACK_FIXED, _POINTER = FIXED.pack, struct.Struct("!H").pack
 
 
 @cython.no_gc
@@ -47,7 +49,7 @@ class Records:
         """Where the first and the second begin, and the last ends. They differ in nothing but their data."""
         wire, first = self.wire, 0
         for at in self.offsets[: self.answers]:
-            end = second = at + 6 + int.from_bytes(wire[at + 4 : at + 6])
+            end = second = at + 6 + (wire[at + 4] << 8 | wire[at + 5])
             if first < at and wire.startswith(_ADDRESS_TYPES, at - 4):
                 while wire.startswith(wire[first : at + 6], end):
                     end += second - first
@@ -79,7 +81,7 @@ class Records:
         targets = []
         for at in self.offsets[: self.answers]:
             if self.wire.startswith(_CNAME, at - 4):
-                head = bytes(HEADER.size) + key
+                head = bytes(_HEADER_SIZE) + key
                 targets.append(Reader(head + self.wire, len(head) + at + 6).name().lower())
         return targets
 
@@ -95,7 +97,7 @@ class Writer:
     """Writes the records of one answer. Without the question's `key` they fit any question, and are not compressed."""
 
     def __init__(self, key: Key = b"", rdclass: int = IN) -> None:
-        self.size = self._start = HEADER.size + len(key)
+        self.size = self._start = _HEADER_SIZE + len(key)
         """Of the message so far."""
         self._asked = key[:-4]
         self._rdclass = rdclass
@@ -113,13 +115,13 @@ class Writer:
         owner = ASKED if name == self._asked != ROOT else self._compress(name, self.size)
         fixed_at = self.size + len(owner)
         if rdtype in _COMPRESSIBLE:
-            at, count, _ = LAYOUTS[rdtype]
+            at, count, _ = LAYOUTS[rdtype][:]
             packed = rdata[:at]
             for _ in range(count):
                 start, at = at, end_of(rdata, at)
                 packed += self._compress(rdata[start:at], fixed_at + 10 + len(packed))
             rdata = packed + rdata[at:]
-        self._parts.append(owner + FIXED.pack(rdtype, self._rdclass, ttl, len(rdata)) + rdata)
+        self._parts.append(owner + _PACK_FIXED(rdtype, self._rdclass, ttl, len(rdata)) + rdata)
         self._offsets.append(fixed_at + 4 - self._start)
         self.size = fixed_at + 10 + len(rdata)
 
@@ -129,11 +131,11 @@ class Writer:
             return name
         if not self._places:
             for suffix in lineage(self._asked):
-                self._places[suffix] = HEADER.size + len(self._asked) - len(suffix)
+                self._places[suffix] = _HEADER_SIZE + len(self._asked) - len(suffix)
         lower, at = name.lower(), 0
         while name[at]:
             if earlier := self._places.get(lower[at:]):
-                return name[:at] + (0xC000 | earlier).to_bytes(2)
+                return name[:at] + _POINTER(0xC000 | earlier)
             if place + at < 0x4000:
                 self._places[lower[at:]] = place + at
             at += name[at] + 1

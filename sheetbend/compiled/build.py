@@ -81,8 +81,9 @@ def _inputs(source: Path) -> list[Path]:
     """Returns the source, its .pxd, and each .pxd of ours that those import."""
     found = [path for path in (source, _types(source)) if path.exists()]
     for path in found:
-        for module in re.findall(r"^from (\S+) cimport", path.read_text("utf-8"), re.MULTILINE):
-            if (other := ROOT / f"{module.replace('.', '/')}.pxd").exists() and other not in found:
+        for module, name in re.findall(r"^from (\S+) cimport (\w+)", path.read_text("utf-8"), re.MULTILINE):
+            stem = ROOT / module.replace(".", "/")
+            if (other := _types(stem / name if stem.is_dir() else stem)).exists() and other not in found:
                 found.append(other)
     return found
 

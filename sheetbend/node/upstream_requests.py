@@ -4,16 +4,13 @@ A request can outlive its resolution: a probe does, and so does one that another
 """
 
 import asyncio
-import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from boundary.exchange import Accept, Exchange, Outcome, Repeat
-from boundary.session import TIMER_RESOLUTION
 from sheetbend.node.wiring.environment import SYSTEM
-from transports.client.ports import SWEEP
+from transports.client.ports import running_ports
 from transports.client.trust import CertificateTrust
 from transports.endpoint import Endpoint
 
@@ -22,22 +19,21 @@ class UpstreamRequests:
     def __init__(self) -> None:
         self.environment = replace(SYSTEM, dial=self._dial, exchanges_with=self._exchanges_with)
         self._in_flight = 0
-        self._last_outcome = -math.inf
         self._none_left = asyncio.Event()
 
     async def finished(self) -> None:
-        """Waits for every outcome, and for the sweep that closes the spare UDP sockets."""
+        """Waits for every outcome, and closes the spare UDP sockets."""
         while self._in_flight:
             self._none_left.clear()
             await self._none_left.wait()
-        await asyncio.sleep(max(0, self._last_outcome + SWEEP + TIMER_RESOLUTION - time.monotonic()))
+        running_ports().close_spare()
+        await asyncio.sleep(0.01)  # the loop closes TCP connections in its next turns
 
     def track(self, done: Callable[[Outcome], None]) -> Callable[[Outcome], None]:
         """Counts one request until the returned callback has its outcome."""
 
         def counted(outcome: Outcome) -> None:
             self._in_flight -= 1
-            self._last_outcome = time.monotonic()
             if not self._in_flight:
                 self._none_left.set()
             done(outcome)

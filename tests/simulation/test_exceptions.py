@@ -69,7 +69,7 @@ def other_faults(world, expected):
         ("tests.simulation.upstreams.Upstreams.carry", False),  # an exchange
         ("resolver.recursion.zone_query.parse", True),
         ("resolver.dnssec.validator.Validator.validate", True),
-        ("resolver.resolutions.pack_in_turns", False),
+        ("resolver.resolutions.Packer", False),
     ],
 )
 def test_an_exception_in_a_resolution_or_policy_is_a_servfail_and_no_more(stage, recursion):

@@ -18,12 +18,13 @@ CROWD = 8
 class UpstreamRequest:
     """One query to an upstream, which may have been sent on several connections."""
 
-    __slots__ = ("accept", "done", "places", "sent", "timer", "wire")
-    timer: Alarm
+    __slots__ = ("accept", "deadline", "done", "places", "sent", "timer", "wire")
     sent: float
 
-    def __init__(self, wire: bytes, accept: Accept, done: Callable[[Outcome], None]) -> None:
+    def __init__(self, wire: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
         self.wire = wire
+        self.deadline = deadline
+        self.timer: Alarm | None = None
         self.accept = accept
         self.done = done
         self.places: dict[UpstreamConnection, int] = {}

@@ -31,7 +31,7 @@ _PROMPT = 0.5
 """A request that was answered within this time is fit to test a connection with."""
 _FULL = Failure(Cause.EXHAUSTED, "every connection is full")
 _ROUNDS = 0.25
-"""How often connections are inspected. One slow timer costs less than one that each reply must move."""
+"""The least time between inspections. One slow timer costs less than one that each reply must move."""
 
 
 class Multiplexer:
@@ -61,6 +61,9 @@ class Multiplexer:
         self._most = CONNECTIONS
         self._answerable: bytes | None = None
         self._inspection: Alarm | None = None
+        self._inspection_at = 0.0
+        self._untimed: dict[UpstreamRequest, None] = {}
+        """Requests that get a timer only if they last until the next inspection."""
         self._resting = False
         """The next inspection is far off, since no connection had anything to do."""
         self._may_connect = True
@@ -72,24 +75,32 @@ class Multiplexer:
 
     @property
     def capacity(self) -> int:
-        serving = self._serving()
-        further = 0 if self._refused and serving else max(0, self._most - len(serving))
-        return sum(connection.places for connection in serving) + further * self._places
+        places = serving = 0
+        for each in self._connections:
+            if each.ready and not (each.silent or each.retired):
+                places, serving = places + each.places, serving + 1
+        further = 0 if self._refused and serving else max(0, self._most - serving)
+        return places + further * self._places
 
     def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> None:
-        serving = self._serving()
-        if self._waiting or not any(len(connection.pending) < connection.places for connection in serving):
-            in_flight = len(self._waiting) + sum(min(len(each.pending), each.places) for each in serving)
-            if in_flight >= self.capacity:
-                if self._limits is not None:
-                    self._limits["upstream_connections"] += 1
-                done(_FULL)
-                return
-        entry, loop = UpstreamRequest(request, accept, done), asyncio.get_running_loop()
-        entry.timer = Alarm(postponed(deadline), self._expire, entry)
-        self._reopenings, self._last_request = min(self._reopenings + 0.5, REOPENINGS), loop.time()
-        self._waiting[entry] = None
-        self.dispatch()
+        sole = self._sole_connection()
+        if not sole and self._is_full():
+            if self._limits is not None:
+                self._limits["upstream_connections"] += 1
+            done(_FULL)
+            return
+        entry = UpstreamRequest(request, deadline, accept, done)
+        self._reopenings = min(self._reopenings + 0.5, REOPENINGS)
+        self._untimed[entry] = None
+        if sole:
+            self._transmit(sole, entry)
+            self._last_request = entry.sent
+        else:
+            self._last_request, self._waiting[entry] = asyncio.get_running_loop().time(), None
+        if not sole or self._resting or not self._inspection:
+            self.dispatch()
+        if entry in self._untimed and (not self._inspection or deadline <= self._inspection_at):
+            self._time(entry)
 
     def close(self) -> None:
         self._closed = True
@@ -118,7 +129,8 @@ class Multiplexer:
         if isinstance(outcome, bytes) and connection.loop.time() - request.sent < _PROMPT:
             self._answerable = request.wire
         self._release(connection, key, outcome)
-        self.dispatch()
+        if not self._sole_connection():
+            self.dispatch()
 
     def requeue(self, connection: UpstreamConnection, key: int) -> None:
         request = connection.pending.pop(key)
@@ -151,6 +163,20 @@ class Multiplexer:
         was_idle = ended.ready and not ended.pending and now - ended.last_used >= _SHORTEST_IDLE
         in_use = self._reopenings >= 1 and now - self._last_request < IDLE_TIMEOUT
         return was_idle and in_use and not (self._connections or self._closed)
+
+    def _sole_connection(self) -> UpstreamConnection | None:
+        """Returns the only connection if it serves and has ample room. Then there is nothing to dispatch."""
+        if len(self._connections) != 1 or self._waiting or self._closed:
+            return None
+        sole = self._connections[0]
+        is_serving = sole.ready and not (sole.silent or sole.retired)
+        return sole if is_serving and not _busy(sole, 1) else None
+
+    def _is_full(self) -> bool:
+        serving = self._serving()
+        if not self._waiting and any(len(connection.pending) < connection.places for connection in serving):
+            return False
+        return len(self._waiting) + sum(min(len(each.pending), each.places) for each in serving) >= self.capacity
 
     def _serving(self) -> list[UpstreamConnection]:
         return [each for each in self._connections if each.ready and not (each.silent or each.retired)]
@@ -191,6 +217,7 @@ class Multiplexer:
         if self._inspection and not self._connections:
             self._inspection.disarm()
             self._inspection = None
+            self._time_all()
 
     def _release(self, connection: UpstreamConnection, key: int, outcome: Outcome) -> None:
         request = connection.pending.pop(key)
@@ -204,7 +231,9 @@ class Multiplexer:
         self.dispatch()
 
     def _finish(self, request: UpstreamRequest, outcome: Outcome) -> None:
-        request.timer.disarm()
+        if request.timer:
+            request.timer.disarm()
+        self._untimed.pop(request, None)
         self._waiting.pop(request, None)
         for connection, key in request.places.items():
             del connection.pending[key]
@@ -214,14 +243,27 @@ class Multiplexer:
     def _plan_inspection(self) -> None:
         if self._inspection:
             self._inspection.disarm()
-        when = asyncio.get_running_loop().time() + _ROUNDS
+        now = when = asyncio.get_running_loop().time()
         self._resting = not self._waiting and all(map(_is_idle, self._connections))
         if self._resting:
-            when = max(when, min(each.last_used for each in self._connections) + IDLE_TIMEOUT)
-        self._inspection = Alarm(when, self._inspect)
+            when = min(each.last_used for each in self._connections) + IDLE_TIMEOUT
+        elif self._may_connect:  # no connection is doubted sooner
+            since = [each.unanswered_since for each in self._connections if each.unanswered_since is not None]
+            when = min(since, default=now) + min(SILENCE / 3, CONNECT_TIMEOUT)
+        self._inspection_at = max(when, now + _ROUNDS)
+        self._inspection = Alarm(self._inspection_at, self._inspect)
+
+    def _time(self, request: UpstreamRequest) -> None:
+        self._untimed.pop(request, None)
+        request.timer = Alarm(postponed(request.deadline), self._expire, request)
+
+    def _time_all(self) -> None:
+        for request in list(self._untimed):
+            self._time(request)
 
     def _inspect(self) -> None:
         self._inspection = None
+        self._time_all()
         self._may_connect = True
         now = asyncio.get_running_loop().time()
         for connection in list(self._connections):
@@ -252,8 +294,8 @@ class Multiplexer:
         if self._answerable and not (connection.tested or connection.retired):
             connection.tested = len(connection.pending) < connection.limit
             if connection.tested:
-                test = UpstreamRequest(self._answerable, bool, lambda _: None)
-                test.timer = Alarm(now + SILENCE, self._expire, test)
+                test = UpstreamRequest(self._answerable, now + SILENCE, bool, lambda _: None)
+                self._time(test)
                 self._transmit(connection, test)
 
 
@@ -266,6 +308,6 @@ def _is_idle(connection: UpstreamConnection) -> bool:
     return connection.ready and not connection.pending and connection.unanswered_since is None
 
 
-def _busy(connection: UpstreamConnection) -> bool:
-    pending = len(connection.pending)
+def _busy(connection: UpstreamConnection, further: int = 0) -> bool:
+    pending = len(connection.pending) + further
     return pending >= BUSY or 2 * pending >= connection.places

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
-from transports.client.ports import running_ports
+from transports.client.ports import draw_id, running_ports
 from transports.client.sockets import from_error
 from transports.client.syscalls import receive
 from transports.client.tcp import tcp_exchange
@@ -57,7 +57,7 @@ class _Datagram:
         self._accept = accept
         self._done = done
         self._ports = running_ports()
-        self._sent = self._ports.draw_id() + request[2:]
+        self._sent = draw_id() + request[2:]
         self._port = self._ports.take(exchange.address, exchange.port, self)
         try:
             self._port.socket.send(self._sent)

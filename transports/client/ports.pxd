@@ -8,18 +8,19 @@ cdef class Port:
 
 @cython.final
 cdef class Ports:
-    cdef object __weakref__, _loop, _next_sweep
+    cdef object __weakref__, _loop, _timer
+    cdef double _next_sweep
+    cdef bint _is_in_use
     cdef dict _spare
     cdef set _untimed
-    cdef bytes _random
-
-    @cython.locals(random=bytes)
-    cpdef bytes draw_id(self)
 
     @cython.locals(port=Port)
     cpdef Port take(self, address, number, user)
 
     cpdef give_back(self, Port port)
 
+
+@cython.locals(random=bytes, at=Py_ssize_t)
+cpdef bytes draw_id()
 
 cpdef Ports running_ports()

@@ -12,8 +12,10 @@ from boundary.waiting import Alarm
 from transports.client.sockets import family_of
 from transports.client.syscalls import connect, wipe
 
-SWEEP = 0.25
-"""The longest that a socket lies spare, or a request goes without a timer of its own."""
+SWEEP = 1.0
+"""The longest that a request goes without a timer of its own, or that more than KEPT sockets lie spare."""
+KEPT = 32
+"""Spare sockets of each family that outlast a sweep, if any request was made since the one before."""
 
 
 class PortUser(Protocol):
@@ -54,14 +56,9 @@ class Ports:
         self._loop = loop
         self._spare: dict[int, list[Port]] = {socket.AF_INET: [], socket.AF_INET6: []}
         self._untimed: set[Port] = set()
-        self._next_sweep: float | None = None
-        self._random = b""
-
-    def draw_id(self) -> bytes:
-        """Returns two random bytes for a message ID. One system call serves many requests."""
-        random = self._random or os.urandom(128)
-        self._random = random[2:]
-        return random[:2]
+        self._next_sweep = 0.0
+        self._timer: asyncio.Handle | None = None
+        self._is_in_use = False
 
     def take(self, address: str, number: int, user: PortUser) -> Port:
         """Returns a connected socket. Until it is given back, `user` is told of its datagrams and its deadline."""
@@ -77,9 +74,9 @@ class Ports:
             self._close(port)
             raise
         port.user = user
-        if self._next_sweep is None:
-            self._next_sweep = self._loop.time() + SWEEP
-            self._loop.call_at(self._next_sweep, self._sweep, self._next_sweep)
+        self._is_in_use = True
+        if self._timer is None:
+            self._plan_sweep()
         if user.deadline > self._next_sweep:
             self._untimed.add(port)
         else:
@@ -93,25 +90,53 @@ class Ports:
             port.timer = None
         else:
             self._untimed.remove(port)
-        if self._next_sweep is not None and wipe(port.descriptor):
+        if self._timer is not None and wipe(port.descriptor):
             self._spare[port.family].append(port)
         else:
             self._close(port)
 
-    def _sweep(self, due: float) -> None:
-        note_turn(due)
-        self._next_sweep = None
+    def close_spare(self) -> None:
+        """Closes the spare sockets now, and leaves no timer but those of requests."""
+        if self._timer is not None:
+            self._timer.cancel()
+            self._is_in_use = False
+            self._sweep()
+
+    def _plan_sweep(self) -> None:
+        self._next_sweep = self._loop.time() + SWEEP
+        self._timer = self._loop.call_at(self._next_sweep, self._sweep)
+
+    def _sweep(self) -> None:
+        note_turn(self._next_sweep)
         for port in self._untimed:
             assert port.user
             port.timer = Alarm(postponed(port.user.deadline), port.user.expire)
         self._untimed.clear()
         for spare in self._spare.values():
-            while spare:
+            while len(spare) > KEPT * self._is_in_use:
                 self._close(spare.pop())
+        self._timer = None
+        if self._is_in_use:
+            self._is_in_use = False
+            self._plan_sweep()
 
     def _close(self, port: Port) -> None:
         self._loop.remove_reader(port.descriptor)
         port.socket.close()
+
+
+_IDS: list[bytes] = []
+os.register_at_fork(after_in_child=_IDS.clear)
+
+
+def draw_id() -> bytes:
+    """Returns two random bytes for a message ID. One system call serves many requests."""
+    try:
+        return _IDS.pop()
+    except IndexError:
+        random = os.urandom(128)
+        _IDS.extend([random[at : at + 2] for at in range(2, len(random), 2)])
+        return random[:2]
 
 
 _BY_LOOP: dict[int, ref[Ports]] = {}

@@ -1,9 +1,8 @@
 """DNS over TCP (RFC 7766) and over TLS (RFC 7858): pipelined, with replies in any order."""
 
-import secrets
-
 from transports.client.connection import IN_FLIGHT
 from transports.client.multiplex import Multiplexer
+from transports.client.ports import draw_id
 from transports.client.stream import StreamConnection
 from transports.framing import frame, split
 
@@ -21,7 +20,7 @@ class TcpConnection(StreamConnection):
         self.established()
 
     def transmit(self, wire: bytes) -> int:
-        while (message_id := secrets.randbits(16)) in self.pending:
+        while (message_id := int.from_bytes(draw_id())) in self.pending:
             pass
         if not self._unsent:
             self.loop.call_soon(self._flush)

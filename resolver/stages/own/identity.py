@@ -1,6 +1,7 @@
 """What this server says about itself: its encrypted listeners (RFC 9462), version and identifier (RFC 4892)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import quote
@@ -68,7 +69,7 @@ def with_addresses(question: Question, answer: Answer, found: Sequence[tuple[Key
     result = unpack(question.key, answer.entry, now)
     rrsets = [rrset for key, entry in found for rrset in unpack(key, entry, now, signed=False).answer]
     target = split_key(found[0][0])[0]
-    result.additional = [rrset._replace(name=target) for rrset in rrsets if rrset.rdtype in ADDRESS_TYPES]
+    result.additional = [replace(rrset, name=target) for rrset in rrsets if rrset.rdtype in ADDRESS_TYPES]
     return Answer(altered(question.key, result), answer.verdict)
 
 

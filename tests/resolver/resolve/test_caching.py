@@ -101,10 +101,12 @@ async def test_the_cache_keeps_to_its_bytes_and_counts_them_fairly():
     tracemalloc.start()
     for number in range(300):
         await resolve(resolver, f"n{number}.wild.plain.com")
-    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/resolver/*")])
+    counted, full = resolver.cache_bytes, tracemalloc.get_traced_memory()[0]
+    resolver.flush()
+    freed = full - tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert resolver.cache_bytes <= 2**17
-    assert 2**14 < sum(trace.size for trace in ours.traces) < 1.5 * 2**17
+    assert counted <= 2**17
+    assert 2**14 < freed < 1.5 * 2**17
     assert internet.limits["recursion_cache_bytes"]
     assert internet.asked(ROOT).count("com. A") == 1
 

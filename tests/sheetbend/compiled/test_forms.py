@@ -82,6 +82,21 @@ def test_a_pxd_declares_each_attribute_that_its_source_assigns(source):
             assert assigned <= set(re.findall(r"\w+", declared[node.name]))
 
 
+def test_a_pxd_has_the_fields_of_a_dataclass_in_their_order():
+    """Cython takes the order of the constructor's arguments from the .pxd."""
+    checked = 0
+    for source in [path for path in build.sources() if path.suffix == ".py"]:
+        types = source.with_suffix(".pxd").read_text()
+        declared = dict(re.findall(r"^cdef class (\w+):\n((?: .*\n)*)", types, re.M))
+        for node in ast.parse(source.read_text()).body:
+            if isinstance(node, ast.ClassDef) and node.name in declared and "@dataclass" in ast.unparse(node):
+                lines = re.findall(r"cdef (?:public|readonly) \w+(?:\[.*\])? (.*)", declared[node.name])
+                fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
+                assert ", ".join(lines).split(", ") == fields
+                checked += 1
+    assert checked > 10
+
+
 @pytest.mark.skipif(compiled.FORM != compiled.COMPILED, reason="nothing is compiled")
 def test_both_forms_make_the_same_of_damaged_input():
     count, different = compare(compiled.BUILT, 1000)

@@ -112,6 +112,7 @@ async def test_a_socket_that_serves_again_has_a_new_port_and_nothing_from_the_ol
     loop, outcomes, peers, sockets = asyncio.get_running_loop(), asyncio.Queue(), [], []
     monkeypatch.setattr(ports, "connect", lambda sock, *place: (sockets.append(sock), sock.connect(place)))
     monkeypatch.setattr(os, "urandom", bytes)  # so that a stale reply has the right ID
+    monkeypatch.setattr(ports, "_IDS", [])
     with socket.socket(family, socket.SOCK_DGRAM) as server:
         server.bind((host, 0))
         for number in range(30):

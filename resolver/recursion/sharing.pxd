@@ -1,0 +1,2 @@
+from boundary.pauses cimport postponed
+from resolver.rrcache.effort cimport Effort
