@@ -182,11 +182,7 @@ class Trust:
         if name in self._anchors.ds:
             rdatas, expires = self._anchors.ds[name], self._store.now() + self._store.max_ttl
         else:
-
-            async def accept(steps: list[Step]) -> tuple[Step, bool]:
-                return steps[0], await self._check_ds(steps[0], effort)
-
-            known = sources.known(name, _DS)
+            accept, known = partial(self._accept_ds, effort), sources.known(name, _DS)
             if keys_at_once and not known:
                 effort.beside(self._fetch_keys(name, effort, early_keys := Mailbox()))
             try:
@@ -212,6 +208,9 @@ class Trust:
         cut = await sources.fetch_accepted(name, _DNSKEY, effort, check, known)
         cut.expires = min(cut.expires, expires)
         return cut
+
+    async def _accept_ds(self, effort: Effort, steps: list[Step]) -> tuple[Step, bool]:
+        return steps[0], await self._check_ds(steps[0], effort)
 
     async def _fetch_keys(self, zone: Name, effort: Effort, mailbox: Mailbox[list[Step]]) -> None:
         steps: list[Step] = []

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import cython
@@ -112,11 +113,7 @@ class Sources:
     ) -> list[Step]:
         """An upstream whose reply cannot be used is passed over."""
         name, rdtype, avoid = subquery.name, subquery.rdtype, subquery.avoid
-        fault = None
-
-        def speaks_for(alias: Name) -> bool:
-            return self.routes.find(alias, rdtype).forwarder is forwarder
-
+        fault, speaks_for = None, partial(self._is_forwarded_to, forwarder, rdtype)
         while True:
             effort.budget.spend("upstream_queries")
             began = asyncio.get_running_loop().time()
@@ -139,6 +136,9 @@ class Sources:
                     took = asyncio.get_running_loop().time() - began
                     effort.note("reply", name, f"{upstream}: {summary(steps)}", took, upstream)
                 return steps
+
+    def _is_forwarded_to(self, forwarder: Upstreams, rdtype: int, name: Name) -> bool:
+        return self.routes.find(name, rdtype).forwarder is forwarder
 
     def _warn_if_stripped(self, step: Step) -> None:
         origin, now = step.origin, self._store.now()

@@ -82,6 +82,20 @@ def test_a_pxd_declares_each_attribute_that_its_source_assigns(source):
             assert assigned <= set(re.findall(r"\w+", declared[node.name]))
 
 
+def test_no_compiled_coroutine_or_generator_keeps_a_function_of_its_own():
+    """The two would make a cycle that the collector cannot break, so each call would leak all its locals."""
+    functions, found = (ast.FunctionDef, ast.AsyncFunctionDef), []
+    for source in [path for path in build.sources() if path.suffix == ".py"]:
+        for outer in [node for node in ast.walk(ast.parse(source.read_text())) if isinstance(node, functions)]:
+            inside = [each for each in ast.walk(outer) if each is not outer]
+            yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in inside)
+            for node in inside if yields or isinstance(outer, ast.AsyncFunctionDef) else ():
+                is_kept_lambda = isinstance(node, ast.Assign | ast.NamedExpr) and isinstance(node.value, ast.Lambda)
+                if isinstance(node, functions) or (is_kept_lambda):
+                    found.append(f"{source.name}: {outer.name}")
+    assert found == []
+
+
 def test_a_pxd_has_the_fields_of_a_dataclass_in_their_order():
     """Cython takes the order of the constructor's arguments from the .pxd."""
     checked = 0
