@@ -104,7 +104,7 @@ class Lab:
         self.loses = lambda: False
         """Asked for each datagram, either way."""
         self.asked, self.sent, self.peers, self.closed = [], [], {}, False
-        self._inbox, self._ports = deque(), itertools.count(1024)
+        self._inbox, self._travelling, self._ports = deque(), deque(), itertools.count(1024)
         self.loop.add_reader = lambda sock, read: setattr(sock, "_read", read)
         self.loop.remove_reader = lambda sock: setattr(sock, "_read", lambda: None)
         self.listener = QuicListener(parse_listener(f"{scheme}://127.0.0.1")[0], self, self.frontend)
@@ -118,6 +118,11 @@ class Lab:
         peer = self.peer(address, **options)
         await asyncio.sleep(20 * LATENCY)
         return peer
+
+    def carry(self, receive, *datagram):
+        """Delivers a datagram after LATENCY, and in order, which timers for the same moment would not be."""
+        self._travelling.append(functools.partial(receive, *datagram))
+        self.loop.call_later(LATENCY, lambda: self._travelling.popleft()())
 
     def arrive(self, data, source):
         self._inbox.append((data, source))
@@ -156,7 +161,7 @@ class Lab:
         assert not self.closed
         self.sent.append(data)
         if address in self.peers and not self.loses():
-            self.loop.call_later(LATENCY, self.peers[address].receive, data)
+            self.carry(self.peers[address].receive, data)
 
     def close(self):
         self.closed = True
@@ -215,7 +220,7 @@ class Peer:
         lab = self.lab
         for data, _ in self.quic.datagrams_to_send(lab.loop.time()):
             if not lab.loses():
-                lab.loop.call_later(LATENCY, lab.arrive, self.prefix + data, self.address)
+                lab.carry(lab.arrive, self.prefix + data, self.address)
         while event := self.quic.next_event():
             if isinstance(event, events.StreamDataReceived):
                 self.streams[event.stream_id] += event.data

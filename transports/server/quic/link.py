@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from aioquic.quic import events
@@ -80,7 +81,7 @@ class QuicLink:
     def open(self, data: bytes, route: Any, admit: Callable[[], Session | None]) -> None:
         """Takes a client's first datagram. If that decrypts, `admit` gives the link its session, or refuses it."""
         engine = self._engine
-        engine.admit = lambda: self._attach(admit())
+        engine.admit = partial(self._attach, admit)
         try:
             engine.receive_datagram(data, route, self._now)
         except Exception:
@@ -120,7 +121,8 @@ class QuicLink:
                 self._allowance.left += FRAMES_PER_ANSWER + progress // 128
             # Mere queries and acknowledgements need no reply of their own: what is due can go with the next answer.
             # So can the end of the handshake, if the first query came with it or is right behind it.
-            urgent = responses.unsent or engine.short_of_streams or not self._requests
+            # Half a ClientHello can wait for the other half in the same way.
+            urgent = responses.unsent or engine.short_of_streams or not (self._requests or self._incomplete_bytes)
             if engine.wasted_frames:
                 urgent = urgent or not in_handshake
                 self._charge()
@@ -129,7 +131,7 @@ class QuicLink:
             else:
                 self._connections.delay(self)
                 if in_handshake and not self.session.pending:
-                    self._loop.call_soon(self._loop.call_soon, self._confirm)  # after the loop's next poll
+                    self._loop.call_soon(self._loop.call_soon, self._go_on_with_handshake)  # after the loop's next poll
             self._review()
         except Exception:
             self.session.fail()
@@ -185,8 +187,8 @@ class QuicLink:
 
     # Input.
 
-    def _attach(self, session: Session | None) -> bool:
-        if session is None:
+    def _attach(self, admit: Callable[[], Session | None]) -> bool:
+        if (session := admit()) is None:
             return False
         self.session, self._admitted = session, True
         self._responses = ResponseStreams(self._engine, session)
@@ -275,8 +277,8 @@ class QuicLink:
 
     # Output.
 
-    def _confirm(self) -> None:
-        """Ends the handshake of a client that has not asked yet, since it may be waiting for that."""
+    def _go_on_with_handshake(self) -> None:
+        """Sends what we have kept back during the handshake, unless an answer is coming. The client may wait for it."""
         if self in self._connections.delayed and not self.session.pending:
             self.flush()
 

@@ -68,6 +68,17 @@ async def test_each_cipher_suite_serves_and_resumes_and_ours_is_that_of_tls_over
     assert second.handshake.session_resumed and await answered(second)
 
 
+@pytest.mark.parametrize("whole", [True, False])
+@in_virtual_time
+async def test_half_a_hello_is_acknowledged_alone_only_if_the_rest_is_not_right_behind_it(whole):
+    lab = Lab()
+    first, second = first_flight(lab)
+    for data in [first, second] if whole else [first]:
+        lab.arrive(data, STRANGER)
+    await sleep(0.001)
+    assert (len(lab.sent[0]) == 1200) == whole
+
+
 @in_virtual_time
 async def test_a_client_of_another_version_is_offered_ours():
     lab = Lab()
