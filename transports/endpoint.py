@@ -73,8 +73,8 @@ def split_url(url: str) -> SplitResult:
     return parts
 
 
-def parse_server(url: str) -> Endpoint:
-    """Reads a server's URL.
+def parse_server(url: str, any_port: bool = False) -> Endpoint:
+    """Reads a server's URL. With `any_port`, it may have port 0.
 
     Raises ValueError with a message for the user. A bare address is `udp://`, which includes TCP on truncation.
     """
@@ -89,7 +89,7 @@ def parse_server(url: str) -> Endpoint:
         raise ValueError(f"{url!r} has a user name or a password, which cannot be sent; leave it out")
     if not parts.hostname:
         raise ValueError(f"{url!r} needs the form {parts.scheme}://host[:port]")
-    if port == 0:
+    if port == 0 and not any_port:
         raise ValueError(f"{url!r} needs a port from 1 to 65535")
     if "{" in parts.netloc + parts.path + parts.query:
         raise ValueError(f"{url!r} has a placeholder other than {{?dns}}; write its value")
@@ -101,15 +101,15 @@ def parse_server(url: str) -> Endpoint:
     elif path or parts.query:
         raise ValueError(f"{url!r} has a path, which only https://, http:// and h3:// take")
     name = parts.fragment.lower().removesuffix(".")
-    endpoint = Endpoint(parts.scheme, parts.hostname, port or DEFAULT_PORTS[parts.scheme], path, name)
+    endpoint = Endpoint(parts.scheme, parts.hostname, DEFAULT_PORTS[parts.scheme] if port is None else port, path, name)
     if name and not endpoint.encrypted:
         raise ValueError(f"{url!r} names a certificate, but {parts.scheme}:// is not encrypted")
     return endpoint
 
 
-def parse_listener(url: str) -> list[Endpoint]:
+def parse_listener(url: str, any_port: bool = False) -> list[Endpoint]:
     """Reads a listener's URL. Raises ValueError with a message for the user. A bare address is UDP and TCP."""
-    endpoint, bare, url = parse_server(url), "://" not in url, shown(url)
+    endpoint, bare, url = parse_server(url, any_port), "://" not in url, shown(url)
     if endpoint.server_name:
         raise ValueError(f"{url!r} names a certificate, which a listener gets from [tls]; leave out the # and the name")
     host = "127.0.0.1" if endpoint.host == "localhost" else endpoint.host

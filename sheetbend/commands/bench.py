@@ -2,11 +2,9 @@
 
 import argparse
 import json
-import math
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -21,7 +19,7 @@ from sheetbend.bench.report import Report, build_report, describe_run
 from sheetbend.bench.subjects import given_server, own_server
 from sheetbend.bench.terminal import print_reports
 from sheetbend.bench.upstream import BuiltinUpstream
-from sheetbend.commands.command import Command
+from sheetbend.commands.command import Command, within
 from sheetbend.config.fields import parse_url
 from transports.endpoint import Endpoint, parse_listener
 
@@ -47,7 +45,7 @@ def _configure(parser: Command) -> None:
         churn, "sessions", f"sessions at once (default: {CONCURRENCY}; with --rate, at most {CONCURRENCY_AT_RATE})"
     )
     churn.add_argument(
-        "--queries", type=_within(int, 1, 100), default=3, metavar="N", help="in each session (default: 3)"
+        "--queries", type=within(int, 1, 100), default=3, metavar="N", help="in each session (default: 3)"
     )
     churn.add_argument(
         "--ending",
@@ -56,7 +54,7 @@ def _configure(parser: Command) -> None:
         help=f"{', '.join(ClientEnding)}, or several with commas (default: mix, all but slow-reader)",
     )
     pause = f"seconds in which a slow reader reads nothing (default: {LoadPlan.pause})"
-    churn.add_argument("--pause", type=_within(float, 0.01, 600), metavar="N", help=pause)
+    churn.add_argument("--pause", type=within(float, 0.01, 600), metavar="N", help=pause)
     churn.add_argument("--resume", action="store_true", help="resume TLS sessions (default: full handshakes)")
 
     about = "send steady queries on sessions that stay open"
@@ -65,7 +63,7 @@ def _configure(parser: Command) -> None:
     load.add_argument(
         "--in-flight",
         dest="queries",
-        type=_within(int, 1, 1000),
+        type=within(int, 1, 1000),
         metavar="N",
         help="the most unanswered queries on each session (default: 10; with --ramp, 100)",
     )
@@ -88,23 +86,21 @@ def _add_pace(command: argparse.ArgumentParser, unit: str, concurrency: str) -> 
         help="such as home=tls://192.0.2.53#dns.example; several are shown side by side (default: start a server)",
     )
     seconds = "for each server (default: 10; with --ramp, 2 for each step)"
-    add("--seconds", type=_within(float, 0.01, 86_400), metavar="N", help=seconds)
+    add("--seconds", type=within(float, 0.01, 86_400), metavar="N", help=seconds)
     rounds = f"turns into which the seconds are split (default: with several URLs, up to {ROUNDS})"
-    add("--rounds", type=_within(int, 1, 1000), metavar="N", help=rounds)
-    add("--concurrency", type=_within(int, 1, 50_000), metavar="N", help=concurrency)
-    add("--rate", type=_within(float, 0.01, 1e7), metavar="N", help=f"{unit} a second (default: as many as it takes)")
-    add(
-        "--processes", type=_within(int, 1, 64), metavar="N", help="client processes (default: half the cores, up to 8)"
-    )
+    add("--rounds", type=within(int, 1, 1000), metavar="N", help=rounds)
+    add("--concurrency", type=within(int, 1, 50_000), metavar="N", help=concurrency)
+    add("--rate", type=within(float, 0.01, 1e7), metavar="N", help=f"{unit} a second (default: as many as it takes)")
+    add("--processes", type=within(int, 1, 64), metavar="N", help="client processes (default: half the cores, up to 8)")
     timeout = f"seconds after which an answer is late; {LATE_WAIT} more, and it is lost (default: 8)"
-    add("--timeout", type=_within(float, 0.01, 600), default=8, metavar="N", help=timeout)
+    add("--timeout", type=within(float, 0.01, 600), default=8, metavar="N", help=timeout)
 
 
 def _add_ramp(command: argparse.ArgumentParser, kind: str) -> None:
     add = command.add_argument_group("finding the highest rate").add_argument
     add("--ramp", action="store_true", help=f"raise --rate (default: {FIRST_RATE[kind]}) while the server holds it")
     limit = f"the limit on the 99th percentile (default: {MAX_LATENCY}, plus the built-in upstream's delay)"
-    add("--max-latency", type=_within(float, 0.001, 600_000), metavar="MS", help=limit)
+    add("--max-latency", type=within(float, 0.001, 600_000), metavar="MS", help=limit)
 
 
 def _add_server(command: argparse.ArgumentParser, kind: str) -> None:
@@ -114,26 +110,12 @@ def _add_server(command: argparse.ArgumentParser, kind: str) -> None:
     add("--insecure", action="store_true", help="do not verify the certificate")
     add = command.add_argument_group("with no URL").add_argument
     add("--transport", type=str.lower, choices=ENDINGS, help="(default: tls)")
-    add("--workers", type=_within(int, 1, 64), metavar="N", help="the server's workers (default: 1)")
+    add("--workers", type=within(int, 1, 64), metavar="N", help="the server's workers (default: 1)")
     add = command.add_argument_group("the built-in upstream").add_argument
     add("--upstream", metavar="ADDRESS", help="serve it there, such as 127.0.0.1:5300, for servers that forward to it")
-    add("--delay", type=_within(float, 0, 3000), metavar="MS", help=f"its delay (default: {DELAY})")
+    add("--delay", type=within(float, 0, 3000), metavar="MS", help=f"its delay (default: {DELAY})")
     fresh = f"queries for a name that is not cached (default: {FRESH_PERCENT[kind]})"
-    add("--misses", type=_within(float, 0, 100), metavar="PERCENT", help=fresh)
-
-
-def _within(kind: type[int] | type[float], least: float, most: float) -> Callable[[str], float]:
-    def convert(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            noun = "a whole number" if kind is int else "a number"
-            raise argparse.ArgumentTypeError(f"must be {noun} from {least:,.10g} to {most:,.10g}")
-        return value
-
-    return convert
+    add("--misses", type=within(float, 0, 100), metavar="PERCENT", help=fresh)
 
 
 def run_bench(command: Command) -> None:

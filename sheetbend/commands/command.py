@@ -2,7 +2,8 @@
 
 import argparse
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -32,6 +33,19 @@ def seconds(text: str) -> float:
     if (duration := parse_duration(text)) is None:
         raise argparse.ArgumentTypeError("give seconds, or a time such as 90s, 5m or 2h")
     return duration
+
+
+def within(kind: type[int] | type[float], least: float, most: float) -> Callable[[str], float]:
+    """Returns the type of an argument that is a number in this range."""
+
+    def convert(text: str) -> float:
+        with suppress(ValueError):
+            if least <= (value := kind(text)) <= most:
+                return value
+        noun = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"must be {noun} from {least:,.10g} to {most:,.10g}")
+
+    return convert
 
 
 def printable(text: str) -> str:

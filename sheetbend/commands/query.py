@@ -1,10 +1,7 @@
 """`sheetbend query`: one question, over any transport."""
 
-import argparse
 import asyncio
-import math
 import time
-from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -18,7 +15,7 @@ from dns.rdatatype import RdataType
 from resolver.wire.records import AD, CD, RD, make_key
 from resolver.wire.requests import write_query
 from sheetbend.base.errors import UserError
-from sheetbend.commands.command import Command, print_result
+from sheetbend.commands.command import Command, print_result, within
 from sheetbend.commands.query_report import describe_reply, reply_lines
 from sheetbend.config.fields import parse_name, parse_url
 from sheetbend.doctor.asking import ask_server, trust_for
@@ -41,9 +38,8 @@ def run_query(command: Command) -> int:
     command.add_argument("--ca-file", metavar="FILE", type=Path, help="trust these certificates, not the system's")
     command.add_argument("--dnssec", action="store_true", help="ask for signatures too (the DO bit)")
     command.add_argument("--cd", action="store_true", help="ask the server not to validate (the CD bit)")
-    command.add_argument(
-        "--timeout", metavar="SECONDS", type=_seconds, default=6, help="how long to wait (default: %(default)s)"
-    )
+    patience = "how long to wait (default: %(default)s)"
+    command.add_argument("--timeout", metavar="SECONDS", type=within(float, 1e-6, 10**6), default=6, help=patience)
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.epilog = "The exit status is 0 if a reply came, whatever its response code."
     args = command.parse(config="the configuration that --trace follows")
@@ -86,10 +82,3 @@ def _question(name: str, rdtype: str | None) -> tuple[dns.name.Name, RdataType]:
         return owner, dns.rdatatype.from_text(rdtype or usual)
     except (ValueError, dns.exception.DNSException):
         raise ValueError(f"{rdtype!r} is not a record type, such as A, AAAA, MX, TXT or TYPE65") from None
-
-
-def _seconds(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < (seconds := float(text)) < math.inf:
-            return seconds
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")

@@ -96,7 +96,7 @@ def https_url(typed: str, form: str = "a URL of the form https://host/path") -> 
     return url.geturl()
 
 
-def parse_network(value: object) -> Network:
+def checked_network(value: object) -> Network:
     try:
         return ip_network(text(value).strip(), strict=False)
     except ValueError:
@@ -135,5 +135,5 @@ DomainName = Annotated[dns.name.Name, PlainValidator(parse_exact_name)]
 Zone = Annotated[dns.name.Name, PlainValidator(lambda value: parse_zones(value)[0])]
 """The `zone` key of a table. If it stands for several zones, `each_zone` copies the table for the others."""
 Zones = Annotated[tuple[Zone, ...], WrapValidator(_all_zones)]
-Networks = tuple[Annotated[Network, PlainValidator(parse_network)], ...]
+Networks = tuple[Annotated[Network, PlainValidator(checked_network)], ...]
 ServerUrl = Annotated[Endpoint, PlainValidator(parse_url)]

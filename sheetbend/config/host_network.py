@@ -3,6 +3,7 @@
 import errno
 import re
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from boundary.networks import SHARED, Network, client_key, is_public, within
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.neighbours import neighbour_table
 from sheetbend.config.forward import SYSTEM_RESOLVER, ForwardZone
-from sheetbend.config.routers import default_routers
 from sheetbend.config.schema import Config
 from transports.client.sockets import connected_socket, from_error
 from transports.endpoint import Endpoint
@@ -102,6 +102,19 @@ def _allowed(config: Config) -> tuple[Network, ...]:
     for gateway in () if config.allow_gateway else _gateways():
         implied = [part for network in implied for part in _without(network, gateway)]
     return (*written, *implied)
+
+
+def default_routers() -> list[str]:
+    """Returns the addresses to which the default routes lead. Only Linux tells. Raises OSError without a descriptor."""
+
+    def table(name: str) -> list[list[str]]:
+        with suppress(FileNotFoundError, PermissionError):
+            return [line.split() for line in Path("/proc/net", name).read_text("latin-1").splitlines()]
+        return []
+
+    ipv4 = (int(row[2], 16).to_bytes(4, sys.byteorder) for row in table("route") if row[7] == "00000000")
+    ipv6 = (bytes.fromhex(row[4]) for row in table("ipv6_route") if row[1] == "00")
+    return sorted({str(ip_address(packed)) for packed in (*ipv4, *ipv6) if any(packed)})
 
 
 def _gateways() -> list[str]:

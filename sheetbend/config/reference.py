@@ -1,59 +1,17 @@
-"""Prints docs/configuration.md: `python -m sheetbend.config.reference > docs/configuration.md`."""
+"""`python -m sheetbend.config.reference` rewrites the tables of keys in docs/configuration.md from the schema."""
 
 import json
 from collections.abc import Iterator
-from typing import get_origin
+from pathlib import Path
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from sheetbend.config.keys import keys_of, table_in
+from sheetbend.config.keys import is_list, keys_of, table_in
 from sheetbend.config.schema import Config
 
-INTRODUCTION = """\
-# Configuration
-
-sheetbend needs no configuration to start. To change its defaults, write a TOML file and give it with `--config`.
-`sheetbend init` writes one for a laptop, a home or a public server, from the examples in [conf/](../conf).
-
-```toml
-listen = ["127.0.0.1:8053", "tls://127.0.0.1:8853"]
-
-[[forward]]
-upstreams = ["tls://9.9.9.9#dns.quad9.net"]
-
-[local]
-records = ["nas.home.arpa A 192.168.1.5"]
-```
-
-`sheetbend check --config FILE` reads the file and every file that it names, without starting a server. Like the log, it
-also names settings that have no effect beside the others. A [reload](operating.md#reload) applies a changed file to a
-running server. Devices, groups, lists, names and upstreams can also be [changed without the file](settings.md).
-
-## How values are written
-
-- Times are in seconds, and sizes are in bytes. Relative paths start at the main file's folder.
-- A URL is a [transport's scheme](transports.md) followed by `host[:port]`. The schemes are `udp://`, `tcp://`, `tls://`
-  (DoT), `https://` (DoH), `http://` (DoH behind a proxy), `quic://` (DoQ) and `h3://` (DoH over HTTP/3). The port
-  defaults to the scheme's standard one, and the DoH path to `/dns-query`.
-- An upstream's URL may end in the name that its certificate must have: `tls://192.0.2.53#dns.example.net`.
-- A zone stands for its own name and all names below it, so `*.lan` means the same as `lan`. A network, such as
-  `192.168.1.0/24`, stands for its reverse zones.
-
-## Where values come from
-
-Each of these overrides the ones before it, also after a reload:
-
-1. The main file.
-2. The files of `include`, in the order of their names. Their tables are merged with the main file's, their lists are
-   appended, and their other values replace.
-3. Environment variables, in which two underscores separate a table from its key. The value is TOML or a bare string,
-   and an empty variable counts as unset. Examples are `SHEETBEND_CACHE__MAX_TTL=60`, `SHEETBEND_ALLOW=10.0.0.0/8,::1`
-   and, for the first `[[forward]]` table, `SHEETBEND_FORWARD__1__UPSTREAMS=192.0.2.53`.
-4. The flags of `serve`. `--listen` replaces `listen`, and `--forward` replaces the upstreams and pins of the zone `.`.
-   `--no-dnssec` turns `validate` off, and `--console` turns the [console](console.md) on.
-"""
-
+PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
+MARK = "<!-- python -m sheetbend.config.reference writes the rest of this page -->"
 IN_WORDS = {
     "listen": "On `127.0.0.1` and `::1`, plain DNS on port 8053, DoT and DoQ on 8853, and DoH and DoH3 on 8443. "
     "With `[tls.acme]`, ports 853 and 443 on all addresses",
@@ -63,7 +21,10 @@ BOUNDS = {"gt": "above", "ge": "from", "lt": "below", "le": "up to"}
 
 
 def reference() -> str:
-    return "\n".join([INTRODUCTION, *_section("Top level", "These keys stand before the first table.", Config, "")])
+    """Returns the page with its own introduction, and with the tables as the schema has them now."""
+    page = PAGE.read_text("utf-8")
+    tables = _section("Top level", "These keys stand before the first table.", Config, "")
+    return "\n".join([page[: page.index(MARK)] + MARK, "", *tables, ""])
 
 
 def _section(title: str, purpose: str, table: type[BaseModel], prefix: str) -> Iterator[str]:
@@ -74,7 +35,7 @@ def _section(title: str, purpose: str, table: type[BaseModel], prefix: str) -> I
             yield f"| `{key}` | {default} | {_range(field)} | {field.description} |"
     for key, field in keys_of(table).items():
         if inner := table_in(field):
-            header = f"`[[{prefix}{key}]]`" if get_origin(field.annotation) is tuple else f"`[{prefix}{key}]`"
+            header = f"`[[{prefix}{key}]]`" if is_list(field) else f"`[{prefix}{key}]`"
             yield ""
             yield from _section(header, str(field.description), inner, f"{prefix}{key}.")
 
@@ -91,4 +52,4 @@ def _range(field: FieldInfo) -> str:
 
 
 if __name__ == "__main__":
-    print(reference())
+    PAGE.write_text(reference(), "utf-8")

@@ -1,7 +1,5 @@
 """The whole configuration. docs/configuration.md is generated from it."""
 
-import re
-from dataclasses import replace
 from ipaddress import ip_address
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self, TypeVar, cast
@@ -59,22 +57,11 @@ def _port(listener: Endpoint) -> int:
     return listener.port or -STANDARD_PORTS[listener.scheme]
 
 
-def _listener(url: str) -> list[Endpoint]:
-    """Reads a listener's URL. Unlike a server's, it may have port 0."""
-    if not (zero := re.fullmatch(r"((?:\w+://)?(?:\[.*\]|[^:/]+)):0+([/#].*)?", url.strip())):
-        return parse_listener(url)
-    stand_in = f"{zero[1]}:1{zero[2] or ''}"
-    try:
-        return [replace(endpoint, port=0) for endpoint in parse_listener(stand_in)]
-    except ValueError as error:
-        raise ValueError(str(error).replace(repr(stand_in), repr(url))) from None
-
-
 def _listeners(value: object, info: ValidationInfo) -> tuple[Endpoint, ...]:
     least = 0 if (info.context or {}).get("may_not_listen") else 1
     if not isinstance(value, list | tuple) or not least <= len(value) <= MOST_LISTENERS // 2:
         raise ValueError(f'must be a list of 1 to {MOST_LISTENERS // 2} URLs, such as ["tls://127.0.0.1:8853"]')
-    endpoints = tuple(dict.fromkeys(endpoint for url in value for endpoint in _listener(listener_url(url))))
+    endpoints = tuple(dict.fromkeys(each for url in value for each in parse_listener(listener_url(url), any_port=True)))
     for one, other in combinations(endpoints, 2):
         if overlap(one, other):
             raise ValueError(f"{one.public} and {other.public} need the same {'UDP' if one.over_udp else 'TCP'} port")

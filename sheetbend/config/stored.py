@@ -16,7 +16,7 @@ from boundary.settings import Settings
 from resolver.forwarding.forwarder import Strategy
 from resolver.wire.names import dotted, host_name, lineage
 from sheetbend.config.clients import ClientId, ClientName, Mac
-from sheetbend.config.fields import host_of, parse_network, parse_url, parse_zones
+from sheetbend.config.fields import checked_network, host_of, parse_url, parse_zones
 from sheetbend.config.forward import ForwardZone
 from sheetbend.config.local import GroupName, list_url
 from sheetbend.config.services import SERVICES, service_key
@@ -57,7 +57,7 @@ Several = Annotated[tuple[T, ...], Field(max_length=256), BeforeValidator(_items
 
 
 def _network(text: str) -> str:
-    network = parse_network(text)
+    network = checked_network(text)
     return str(network.network_address if network.num_addresses == 1 else network)
 
 

@@ -26,14 +26,14 @@ export function Standing({ row }) {
   return html`
     <div class="rule">
       <p><b>Now</b> <${Badge} word=${verdict === "open" ? "not blocked" : verdict} /> ${sentence(list ? `by the list ${list.title}` : reason)}</p>
-      ${verdict === "local" ? null : !isHost ? html`<p>This is no host name, so only a pattern in a list can block or allow it.</p>` : html`
+      ${verdict === "local" ? null : !isHost ? html`<p>This is not a host name, so only a pattern in a list can block or allow it.</p>` : html`
         <div class="form">
           ${frame.groups.length ? html`<${GroupField} key="group" value=${group} set=${setGroup} />` : null}
           <${Field} key="length" label="How long"><${Select} value=${length} set=${setLength} options=${[["", "Always"], ...FOR_A_WHILE]} /><//>
           <${Action} key="action" kind="primary" run=${() => act(action, { name, group, for: length, client: row.client, device: row.client_name })}>
             ${action === "allow" ? "Allow" : "Block"}<//>
         </div>
-        <p class="muted">A rule also covers the names below this one.
+        <p class="muted">A rule also covers this name's subdomains.
           ${own_rule ? html` <${Action} kind="link" run=${() => act("rules", { key: own_rule }, { method: "DELETE" })}>Remove your rule<//>` : null}</p>`}
     </div>`;
 }
@@ -56,7 +56,7 @@ export function RuleDialog({ given, close }) {
         <${Choice} label="What" options=${[["name", "Website"], ["service", "Service"]]} ...${bind("what")} />
       </div>
       ${form.what === "name" ? html`
-        <${Field} label="Website" hint="Its name or its link. The rule also covers the names below it.">
+        <${Field} label="Website" hint="Its name or its link. The rule also covers its subdomains.">
           <${Input} required data-first inputmode="url" placeholder="example.com" ...${bind("name")} /><//>` : null}
       <div class="form">
         ${frame.groups.length ? html`<${GroupField} ...${bind("group")} />` : null}

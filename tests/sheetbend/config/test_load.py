@@ -111,7 +111,7 @@ def test_the_units_pass_systemd_analyze():
 
 def test_the_reference_is_in_step_with_the_schema():
     page = (ROOT / "docs" / "configuration.md").read_text()
-    assert page == reference() + "\n", "run: python -m sheetbend.config.reference > docs/configuration.md"
+    assert page == reference(), "run: python -m sheetbend.config.reference"
     assert "| None |" not in page
 
 

@@ -50,7 +50,7 @@ def test_every_view_is_accessible_fits_a_phone_and_keeps_text_as_text(home, phon
         check(view)
         if view in DIALOGS:
             phone.press(DIALOGS[view])
-            phone.sees({"groups": "YouTube", "queries": "This is no host name"}.get(view, "Name"))
+            phone.sees({"groups": "YouTube", "queries": "This is not a host name"}.get(view, "Name"))
             check(DIALOGS[view])
         if view == "queries":
             phone.press("Try this name as this device", "link")
