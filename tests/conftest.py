@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -39,6 +41,18 @@ def own_environment_for_shared_fixtures(tmp_path_factory):
     """No test or fixture finds or disturbs the server of whoever runs it."""
     with mock.patch.dict(os.environ, own_environment(tmp_path_factory.mktemp("state-home")), clear=True):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compiled_code_leaks_nothing():
+    """Compiled code can make cycles that the collector finds but cannot break. They are garbage again each time."""
+    yield
+    for _ in range(3):  # finalisers may free more
+        gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    gc.collect()
+    gc.set_debug(0)
+    assert not Counter(name for each in gc.garbage if (name := type(each).__name__).startswith("__pyx_scope"))
 
 
 @pytest.fixture(autouse=True)
