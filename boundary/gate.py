@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from boundary.delay import INTERVAL, TARGET, LoopDelay
 from boundary.handshakes import LONGEST_WAIT, HandshakeQueue
-from boundary.items import Batch, Client
+from boundary.items import Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
 from boundary.rounds import Rounds
-from boundary.session import Session, SessionLink, Wait
+from boundary.session import Session, SessionGate, SessionLink, Wait
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from boundary.tasks import Tasks
@@ -25,7 +25,7 @@ SPARE_LEAVING = 8
 _HANDSHAKE = Wait.HANDSHAKE
 
 
-class Gate:
+class Gate(SessionGate):
     """Admits the sessions of one server, and applies the limits across them. A reload assigns `times` and `limits`."""
 
     def __init__(self, times: SessionTimes, limits: SessionLimits) -> None:
@@ -38,7 +38,7 @@ class Gate:
         self.name_of: Callable[[Client], str] | None = None
         """The name of a client that is known by what it shows, or else an empty text."""
         self.delay = LoopDelay()
-        self.queries: asyncio.Queue[Batch | None] = asyncio.Queue()
+        self.queries = asyncio.Queue()
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
         self.ledger = Ledger()
         self.handshake_queue = HandshakeQueue(self.ledger.limits)
@@ -164,7 +164,7 @@ class Gate:
         alarm.disarm()
         self.rounds.clear()
 
-    # The sessions' side: boundary.session.SessionGate.
+    # The sessions' side.
 
     def note_established(self, session: Session) -> None:
         self._opening.pop(session, None)

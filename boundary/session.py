@@ -45,8 +45,11 @@ class SessionLink(Protocol):
         """Frees the socket and all buffers at once. It is called exactly once, and last."""
 
 
-class SessionGate(Protocol):
-    """The part of the `Gate` that a session uses: the shared settings and counters, and its reports to the gate."""
+class SessionGate:
+    """The part of the `Gate` that a session uses: the shared settings and counters, and its reports to the gate.
+
+    It is a base class and no protocol, so that compiled sessions can reach it directly.
+    """
 
     times: SessionTimes
     limits: SessionLimits
@@ -54,17 +57,23 @@ class SessionGate(Protocol):
     rounds: Rounds
     queries: asyncio.Queue[Batch | None]
 
-    def hold(self, session: Session, size: int) -> None: ...
+    def hold(self, session: Session, size: int) -> None:
+        raise NotImplementedError
 
-    def note_established(self, session: Session) -> None: ...
+    def note_established(self, session: Session) -> None:
+        raise NotImplementedError
 
-    def note_client(self, session: Session, client: Client) -> None: ...
+    def note_client(self, session: Session, client: Client) -> None:
+        raise NotImplementedError
 
-    def note_busy(self, session: Session) -> None: ...
+    def note_busy(self, session: Session) -> None:
+        raise NotImplementedError
 
-    def note_idle(self, session: Session) -> None: ...
+    def note_idle(self, session: Session) -> None:
+        raise NotImplementedError
 
-    def note_closed(self, session: Session) -> None: ...
+    def note_closed(self, session: Session) -> None:
+        raise NotImplementedError
 
 
 class Wait(IntEnum):
@@ -138,9 +147,8 @@ class Session:
 
     # The link's side.
 
-    @property
     def room(self) -> int:
-        """The number of further queries that may be submitted. Each reserves the place of its answer in our queue."""
+        """Returns how many more queries may be submitted. Each reserves the place of its answer in our queue."""
         return max(0, self.gate.limits.queries_per_session - self.pending) if self.accepting else 0
 
     def established(self) -> None:

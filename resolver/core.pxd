@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from resolver.cache.entry cimport Entry
 from resolver.fastpath cimport FastPath
 from resolver.path cimport Query, QueryPath
+from resolver.prefetch.habits cimport Habits
 from resolver.resolutions cimport Resolutions
 from resolver.stages.admission cimport Admission
 from resolver.stages.clients cimport ClientState
@@ -18,7 +19,8 @@ cdef class Core:
     cdef public object counters, observer
     cdef QueryPath _path
     cdef Admission _admission
-    cdef object _clock, _loop, _habits
+    cdef object _clock, _loop
+    cdef Habits _habits
     cdef bint _guessing
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)

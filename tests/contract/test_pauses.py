@@ -27,9 +27,10 @@ def test_a_stopped_server_reads_what_has_arrived_before_it_judges_any_deadline(t
     limits = {"resolution_time": DEADLINE}
     with Rig(tmp_path, top=f"watchdog = {DEADLINE}", session=TIMES, limits=limits) as rig:
         family = [psutil.Process(rig.server.process.pid), rig.worker()]
+        shaking = [rig.connect(kind, attended=False) for kind in ("dot", "h2")]  # they have not said hello yet
+        rig.until(lambda: rig.counters().sessions_open == len(shaking))
         idle = [rig.connect(kind, attended=False) for kind in SESSIONS]
         waiting = [rig.connect(kind, attended=False) for kind in EVERY]
-        shaking = [rig.connect(kind, attended=False) for kind in ("dot", "h2")]  # they have not said hello yet
         halfway = rig.connect("tcp", attended=False)
         for connection in idle + waiting:
             connection.until(lambda connection=connection: connection.ready)

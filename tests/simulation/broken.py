@@ -280,7 +280,7 @@ def timer_outliving_its_session(around, _):
 
 @variant("exceeds queries_per_session", lambda schedule: schedule.limits.queries_per_session)
 def reading_on_from_a_full_session(_, enter):
-    enter(patch.object(Session, "room", property(lambda session: 256 * session.accepting)))
+    enter(patch.object(Session, "room", lambda session: 256 * session.accepting))
 
 
 @variant("never accepted", lambda schedule: any(v.kind == "tcp" and v.chunks[:1] == (1,) for v in schedule.visits))

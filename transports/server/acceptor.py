@@ -4,13 +4,14 @@ import asyncio
 import errno
 import math
 import socket
+import sys
 from contextlib import suppress
 from functools import partial
 
 from boundary.networks import within
 from transports.endpoint import Endpoint
 from transports.server.frontend import Frontend
-from transports.server.options import BACKLOG, TCP_NOTSENT_LOWAT
+from transports.server.options import BACKLOG, TCP_DEFER_ACCEPT, TCP_NOTSENT_LOWAT
 from transports.server.proxy import ProxyHeader
 from transports.server.stream import StreamLink
 from transports.server.tcp_socket import TcpSocket
@@ -24,6 +25,8 @@ SPARE_DESCRIPTORS = 8
 BEHIND_SECONDS = 0.05
 """A backlog that has not been empty for this long is a standing queue."""
 PAUSE_SECONDS = 0.05
+DEFER_SECONDS = 1
+"""The kernel holds a TLS connection until its ClientHello comes, which saves a wake-up, but for no longer than this."""
 
 
 class Acceptor:
@@ -48,6 +51,9 @@ class Acceptor:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):  # without it, a client that does not read is noticed later
             sock.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
+        if endpoint.encrypted and sys.platform == "linux":
+            with suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, TCP_DEFER_ACCEPT, DEFER_SECONDS)
         sock.listen(BACKLOG)
         self._loop.add_reader(sock, self._accept)
 

@@ -79,7 +79,7 @@ class Http1Application(StreamApplication):
         self._write_ready()
 
     def _has_room(self, taken: int) -> bool:
-        return self._session.room > taken and len(self._turns) < self._session.gate.limits.queries_per_session
+        return self._session.room() > taken and len(self._turns) < self._session.gate.limits.queries_per_session
 
     def _next_request(self) -> None:
         self._parser = h11.Connection(

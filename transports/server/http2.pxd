@@ -2,13 +2,15 @@ import cython
 
 from transports.framing cimport is_query
 from transports.h2_engine cimport ServerEngine
+from transports.server.allowance cimport Allowance
 from transports.server.application cimport StreamApplication
 
 
 cdef class Http2Application(StreamApplication):
     cdef ServerEngine _engine
     cdef Py_ssize_t _most_streams
-    cdef object _headers, _get, _rules, _error, _loop, _allowance
+    cdef object _headers, _get, _rules, _error, _loop
+    cdef Allowance _allowance
     cdef bytes _preface
     cdef dict _arriving, _unsent
     cdef list _queries, _completed

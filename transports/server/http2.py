@@ -133,7 +133,7 @@ class Http2Application(StreamApplication):
         return data[len(expected) :]
 
     def _read(self, data: bytes) -> None:
-        engine, queries, room = self._engine, self._queries, self._session.room
+        engine, queries, room = self._engine, self._queries, self._session.room()
         for item in engine.requests(data):
             if isinstance(item, list):
                 self._handle(item)
@@ -180,7 +180,7 @@ class Http2Application(StreamApplication):
 
     def _accept(self, stream_id: int, request: DohRequest) -> None:
         # A stream that the client has reset keeps its place until its resolution ends: rapid reset gains nothing.
-        if len(self._queries) >= self._session.room:
+        if len(self._queries) >= self._session.room():
             self._refuse(stream_id)
             return
         try:

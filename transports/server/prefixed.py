@@ -16,7 +16,7 @@ class LengthPrefixed(StreamApplication):
     def receive(self, data: bytes) -> None:
         session, client = self._session, self._client
         buffer = self._buffer if self._ending else self._buffer + data
-        while room := session.room:
+        while room := session.room():
             messages, buffer = split(buffer, room)
             if queries := [(None, wire, client) for wire in messages if is_query(wire)]:
                 session.submit(queries)

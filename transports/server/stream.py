@@ -73,6 +73,8 @@ class StreamLink:
             self._read(True)
             if data:
                 self._input(data)
+            elif self._awaits_hello:
+                self._readable()  # the ClientHello is usually here already
         except Exception:
             session.fail()
 
@@ -102,7 +104,7 @@ class StreamLink:
 
     def release(self) -> None:
         if self._check_due:
-            self.frontend.gate.rounds.discard(self._check)
+            self.session.gate.rounds.discard(self._check)
         self._hello = b""
         self._tls = self._application = self._blocked = None
         self._socket.close()
@@ -301,7 +303,7 @@ class StreamLink:
     def _check_later(self) -> None:
         if not self._check_due:
             self._check_due = True
-            self.frontend.gate.rounds.add(self._check)
+            self.session.gate.rounds.add(self._check)
 
     def _check(self) -> None:
         """Counts the answers that were acknowledged, gives more time to a client that progresses, and finds a reset."""
@@ -337,7 +339,7 @@ class StreamLink:
             application.held or application.full or self._blocked is not None or self._encumbered
         ):
             return
-        if application.full and session.room:
+        if application.full and session.room():
             application.receive(b"")
         blocked = self._blocked is not None
         held = application.held + self._blocked_bytes + len(self._socket.unsent)

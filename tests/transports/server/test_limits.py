@@ -108,7 +108,9 @@ def test_exempt_addresses_are_not_limited(rig):
 
 
 def test_the_oldest_handshake_makes_room(rig):
-    oldest, _ = (rig.connect("dot", source=f"127.0.0.{number}", attended=False) for number in (2, 3))
+    oldest, newer = (rig.connect("dot", source=f"127.0.0.{number}", attended=False) for number in (2, 3))
+    for connection in oldest, newer:
+        connection.flush()  # the first flight, and no more
     rig.until(lambda: rig.counters().sessions_open == 2)
     served(rig, "dot", 4)
     oldest.wait_closed()

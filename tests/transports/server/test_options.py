@@ -13,7 +13,7 @@ from transports.server import options
 # POSIX's and RFC 3542's, which every build of Python names.
 PORTABLE = {"AF_INET", "AF_INET6", "CMSG_SPACE", "IPPROTO_IP", "IPPROTO_IPV6", "IPPROTO_TCP", "IPV6_RECVPKTINFO"}
 PORTABLE |= {"SHUT_WR", "SOL_SOCKET", "SO_ERROR", "SO_RCVBUF", "SO_SNDBUF", "TCP_NODELAY"}
-LINUX_ONLY = ("SO_ATTACH_REUSEPORT_CBPF", "SO_DETACH_REUSEPORT_BPF")
+LINUX_ONLY = ("SO_ATTACH_REUSEPORT_CBPF", "SO_DETACH_REUSEPORT_BPF", "TCP_DEFER_ACCEPT")
 
 
 def test_the_listeners_take_only_portable_constants_from_python():

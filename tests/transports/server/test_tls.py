@@ -50,7 +50,7 @@ def test_alpn(rig, kind, offered, chosen):
     assert connection.tls.ssl.selected_alpn_protocol() == chosen
 
 
-@pytest.mark.parametrize(("kind", "offered"), [("dot", "h2"), ("h2", "dot")])
+@pytest.mark.parametrize(("kind", "offered"), [("dot", "h2"), ("h2", "dot"), ("dot", "dots"), ("dot", "a\3dot")])
 def test_another_protocols_alpn_gets_an_alert(rig, kind, offered):
     connection = rig.connect(kind, context=tls_context(rig.server.ca_file, offered))
     connection.wait_closed()

@@ -62,7 +62,7 @@ class RequestStreams:
         session.received(Wait.MESSAGE)
         session.submit(self._queries)
         self._queries = []
-        if session.accepting and not session.room:
+        if session.accepting and not session.room():
             session.gate.ledger.limits["queries_per_session"] += 1
 
     def reject_arriving(self) -> None:
@@ -73,7 +73,7 @@ class RequestStreams:
         try:
             if not self._session.accepting:
                 self._turn_away(stream_id, ended)
-            elif ended and len(self._queries) >= self._session.room:
+            elif ended and len(self._queries) >= self._session.room():
                 # The stream limit keeps a client within the session's room, unless a reload has lowered that.
                 self._session.gate.ledger.limits["queries_per_session"] += 1
                 self._turn_away(stream_id, ended)
