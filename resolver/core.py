@@ -29,8 +29,6 @@ from resolver.wire.queries import QueryFlags, parse_query
 from resolver.wire.records import Key
 
 REMEMBERED_CLIENTS = 16384
-TOO_BUSY_TO_GUESS = 256
-"""Resolutions in flight."""
 
 Observer = Callable[[ReturnAddress, Ticket, ClientState, bytes, bytes, Key, Entry, float, Verdict], None]
 """Sees each query, its answer and the seconds that it waited, before the session does. It must not block or raise."""
@@ -158,8 +156,6 @@ class Core:
 
     def _guess(self, key: Key, flags: QueryFlags, client: Client, done: Callable[[Answer], None]) -> bool:
         """The client's policy is looked up now, since it may have changed since the client last asked."""
-        if len(self.resolutions) >= TOO_BUSY_TO_GUESS:
-            return False
         return self._path.guess(self._clients.get(client) or self._identify(client), key, flags, done)
 
     def _start(

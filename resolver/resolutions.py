@@ -47,6 +47,9 @@ QUEUEING_SHARE = 0.5
 LIBRARY = "library"
 """The transport of a caller in this process. It waits for its turn before it asks, and so is never refused here."""
 
+PREFETCHES = "prefetches"
+"""To the scheduler, all prefetches are one client of this name, so they take no real client's slots or queue places."""
+
 LAST_MOMENT = 0.02
 """Seconds. A failure this close to the deadline is put down to it: timers are coarse, and no step fits in less."""
 
@@ -324,7 +327,8 @@ class Resolutions:
             resolution.shortcut = self.shortcut(self.resolver, route, slot)
         if fallback:
             resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
-        resolution.lane = self.scheduler.submit(query.network, route, now, deadline, partial(self._start, resolution))
+        owner = PREFETCHES if query.is_prefetch else query.network
+        resolution.lane = self.scheduler.submit(owner, route, now, deadline, partial(self._start, resolution))
         return resolution
 
     def _start(self, resolution: Resolution, now: float) -> None:

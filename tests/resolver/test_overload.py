@@ -187,6 +187,23 @@ async def test_unanswerable_names_leave_slots_for_others(rig, stream, clients):
     assert max(delay for _, delay in flood.outcomes) < 4.9
 
 
+@pytest.mark.parametrize("stream", [True, False], ids=["upstream slots", "descriptors"])
+@with_rig
+async def test_prefetches_that_hang_leave_their_clients_own_queries_room(rig, stream):
+    forward(rig, upstream := Upstream(capacity=200 if stream else 16384), stream=stream, sockets=200)
+    hosts = [f"h{number}.example." for number in range(150)]
+    for host in hosts:
+        ttl = (await rig.ask(host)).answer[0].ttl
+    await asyncio.sleep(ttl * 0.95)
+    upstream.silent = True
+    for host in hosts:
+        await rig.ask(host)
+    assert rig.core.counters.prefetches == upstream.in_flight == 50
+    upstream.silent, began = False, asyncio.get_running_loop().time()
+    answers = await asyncio.gather(*(rig.ask(f"new.{host}") for host in hosts[:70]))
+    assert all(answer.answer for answer in answers) and asyncio.get_running_loop().time() - began < 0.011
+
+
 @with_rig
 async def test_the_addresses_of_one_ipv6_network_share_one_allowance(rig):
     options = {"allow": [ip_network("::/0")], "network_of": lambda address: client_key(address, ())}
