@@ -71,9 +71,9 @@ def read_link(rrset: RRset, rdata: bytes, owner: Name, zone: Name) -> Link | Non
     """`owner` is the name that was signed. None for a record that must be ignored (RFC 5155 §8.1 and §8.2)."""
     if rrset.rdtype == _NSEC:
         following, types = read_nsec(rdata)
-        return (
-            Link(names.labels(owner), names.labels(following), types, rrset) if names.within(following, zone) else None
-        )
+        place = names.labels(owner)
+        # One that leads out of the zone still lists its own name's types, but spans nothing.
+        return Link(place, names.labels(following) if names.within(following, zone) else (*place, b"\0"), types, rrset)
     nsec3 = Nsec3.read(rdata)
     if not nsec3 or nsec3.algorithm != SHA1 or nsec3.flags > OPT_OUT or len(names.descent(zone, owner)) != 2:
         return None

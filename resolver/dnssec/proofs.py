@@ -126,7 +126,9 @@ def _leads_to(place: Place, others: Iterable[Place]) -> bool:
 
 def lacks(types: Types, name: Name, rdtype: int) -> bool:
     """Whether the types in the name's own link deny this one."""
-    if types.has(rdtype) or types.has(_CNAME) or (rdtype == _ANY and types.has_data):
+    if types.has(rdtype) or (rdtype == _ANY and types.has_data):
+        return False
+    if types.has(_CNAME) and not types.is_delegation:  # At a cut, the parent's CNAME is occluded.
         return False
     # RFC 6840 §4.4: at a cut, only the parent speaks for DS, and only the child for the rest.
     if rdtype == _DS:

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import cython
 from dns.edns import EDECode
@@ -27,6 +28,9 @@ SKEW = 3600
 """Seconds by which a signer's clock may differ from ours. It is the least that Unbound allows."""
 CLOCK_MEMORY = 300
 """Seconds for which a sign of a wrong clock counts. It is below SKEW, so setting the clock ends it."""
+
+_LABELS = itemgetter(3)
+"""Reads that field of an RRSIG's data."""
 
 
 @dataclass
@@ -63,7 +67,8 @@ class Verifier:
     async def verify(self, rrset: RRset, zone: Name, keys: Keyring, budget: Budget) -> Verified:
         """One good signature by `zone` is enough (RFC 6840 §5.4). Raises RejectedError."""
         code, fault = EDECode.DNSSEC_BOGUS, ""
-        for rdata in rrset.signatures:
+        # One with fewer labels would make the RRset a wildcard's, which needs a proof, so it comes last.
+        for rdata in sorted(rrset.signatures, key=_LABELS, reverse=True):
             signature = read_signature(rdata)
             candidates, owner = keys.get((signature.algorithm, signature.tag)), _signed_name(signature, rrset, zone)
             if not candidates or not owner:

@@ -208,9 +208,16 @@ class Validator:
             is_proof = rrset.rdtype in PROOF_TYPES
             if is_proof and not (names.within(rrset.name, zone) and (zone in signers(rrset) or not rrset.signatures)):
                 continue  # Another step's, in another zone.
+            if not is_proof and names.below(zone, rrset.name):
+                continue  # The SOA of a zone above, which a load balancer takes itself for.
             if not is_proof and rrset.name != zone:
                 raise RejectedError(EDECode.DNSSEC_BOGUS, f"the SOA that denies {step} is not the signing zone's")
-            checks.append(await self.verifier.verify(rrset, zone, keys, effort.budget))
+            try:
+                checks.append(await self.verifier.verify(rrset, zone, keys, effort.budget))
+            except RejectedError:
+                if is_proof or step.rdtype != _DS:
+                    raise
+                continue  # An SOA that was edited after signing must not take the unsigned zones below with it.
             kept.append(rrset)
             if is_proof:
                 links += filter(None, (read_link(rrset, rdata, checks[-1].owner, zone) for rdata in rrset.rdatas))

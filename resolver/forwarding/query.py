@@ -13,7 +13,7 @@ from boundary.pauses import postponed
 from boundary.waiting import Mailbox, Waiters
 from resolver.forwarding.upstream import PATIENCE, Upstream
 from resolver.result import ResolutionError
-from resolver.wire.records import Key
+from resolver.wire.records import CD, Key
 from resolver.wire.requests import is_answer, read_status, truncated
 
 DATAGRAMS = 4
@@ -26,6 +26,8 @@ REQUESTS = 100
 """The most for one question to one upstream, which matters if it ends every connection after a few replies."""
 _NO_EDNS = (dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.BADVERS)
 """What a server that does not know EDNS may say: RFC 6891 §7, and RFC 2671 §5.3 before it."""
+_NO_CD = (dns.rcode.FORMERR, dns.rcode.REFUSED)
+"""What a router may say if it takes CD for a reserved bit (RFC 5625 §4.1). If no other is left, it is asked again."""
 LOOP = "forwarding loop: it sends our queries back to us"
 
 
@@ -197,6 +199,10 @@ class ForwardedQuery:
 
     def _declined(self, line: _Attempts, reply: bytes) -> None:
         rcode, _, explanation = read_status(reply)
+        if rcode in _NO_CD and self._bits & CD and not self._queue:
+            self._bits &= ~CD
+            self._send(line)
+            return
         if rcode in _NO_EDNS and line.edns:
             line.edns = False
             self._send(line)

@@ -31,7 +31,5 @@ cpdef bint is_from_child(Step step) except -1
 
 cdef bint _is_foreign_denial(Message reply, Step first) except -1
 
-cdef list _apexes(Message reply)
-
-@cython.locals(ns=RRset, highest=RRset, is_cut=bint, authoritative=long)
+@cython.locals(ns=RRset, highest=RRset, soa=RRset, is_cut=bint, authoritative=long)
 cdef Referral _referral(Message reply, Step first)

@@ -67,9 +67,10 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
             return FinalReply(referral.ds() or first, reply, doubtful=True)
         return referral
     if first.kind is NODATA and not first.soa and not authoritative:
-        if _apexes(reply):
+        apexes = [rrset.rdtype for rrset in reply.authority.values() if rrset.rdtype in (_NS, _SOA)]
+        if apexes and _SOA not in apexes:
             return Unusable("a referral that leads no closer")
-        first.is_blank = not first.authority
+        first.is_blank = bool(apexes) or not first.authority  # The SOA of another zone says nothing about this one.
         return FinalReply(first, reply, doubtful=first.is_blank)
     return FinalReply(first, reply, from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
@@ -87,17 +88,15 @@ def _is_foreign_denial(reply: Message, first: Step) -> bool:
     """A server that lacks the zone may deny a name from a zone above it. Load balancers do that for types they lack."""
     if first.answer or first.soa:
         return False
-    foreign = [apex for apex in _apexes(reply) if not names.within(apex, first.origin.zone)]
+    zone = first.origin.zone
+    foreign = [r for r in reply.authority.values() if r.rdtype in (_NS, _SOA) and not names.within(r.name, zone)]
     return not reply.flags & AA or bool(foreign)
 
 
-def _apexes(reply: Message) -> list[Name]:
-    return [rrset.name for rrset in reply.authority.values() if rrset.rdtype in (_NS, _SOA)]
-
-
 def _referral(reply: Message, first: Step) -> Referral | None:
-    authoritative = reply.flags & AA
-    if reply.rcode or (first.answer and authoritative) or first.soa:
+    """Without AA, neither a stray NXDOMAIN nor the parent's SOA makes it a denial: the name is not the parent's."""
+    authoritative, soa = reply.flags & AA, first.soa
+    if authoritative and (reply.rcode or first.answer or soa):
         return None
     # Without AA, an answer beside a referral may be only glue, and some parents put the referral itself there.
     if first.answer and (first.answer[0].signatures or first.answer[0].rdtype not in _IN_REFERRALS):
@@ -109,4 +108,6 @@ def _referral(reply: Message, first: Step) -> Referral | None:
         )
         if is_cut and (highest is None or len(ns.name) < len(highest.name)):
             highest = ns
-    return Referral(highest, reply, first.origin) if highest else None
+    if highest is None or (soa is not None and (first.rdtype == _DS or names.within(soa.name, highest.name))):
+        return None
+    return Referral(highest, reply, first.origin)

@@ -99,7 +99,10 @@ def renewal_time(received: int, expires: int) -> int:
 
 
 def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
-    """The servers of `ns` with their glue, and the lowest TTL. Glue outside the sender's bailiwick is dropped."""
+    """The servers of `ns` with their glue, and the lowest TTL. Glue outside the sender's bailiwick is dropped.
+
+    Some servers put glue in another section than the additional one.
+    """
     hosts: Glue = {}
     ttl = ns.ttl
     for rdata in ns.rdatas:
@@ -107,7 +110,8 @@ def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
         hosts[host] = ()
         if names.within(host, bailiwick):
             for rdtype in _ADDRESS_TYPES:
-                if glue := reply.additional.get((host, rdtype)):
+                key = host, rdtype
+                if glue := reply.additional.get(key) or reply.authority.get(key) or reply.answer.get(key):
                     hosts[host] += glue.rdatas[:ADDRESSES_KEPT]
                     ttl = min(ttl, glue.ttl)
     if len(hosts) > HOSTS_KEPT:

@@ -6,7 +6,7 @@ from resolver.wire.dnssec cimport Signature, read_signature
 from resolver.wire.reader cimport Message
 from resolver.wire.records cimport RRset
 
-cdef long LARGEST_TTL, OBJECT_BYTES, _ANY, _CNAME, _DNAME, _NSEC, _NSEC3, _NXDOMAIN_CODE, _RRSIG, _SOA
+cdef long LARGEST_TTL, OBJECT_BYTES, _ANY, _CNAME, _DNAME, _DS, _NSEC, _NSEC3, _NXDOMAIN_CODE, _RRSIG, _SOA
 
 
 @cython.final
@@ -55,7 +55,7 @@ cpdef list[RRset] of_type(dict[tuple, RRset] section, long rdtype, bytes zone)
 
 cdef tuple _capped(tuple[RRset, ...] rrsets, int64_t ceiling)
 
-@cython.locals(zone=bytes)
+@cython.locals(zone=bytes, stray=RRset)
 cdef Step _positive(Message reply, bytes name, long rdtype, Origin origin)
 
 @cython.locals(rrset=RRset)

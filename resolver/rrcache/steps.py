@@ -18,7 +18,7 @@ from resolver.wire.records import LARGEST_TTL, LONGEST_DENIAL, OBJECT_BYTES, Ext
 PROOF_TYPES = _NSEC, _NSEC3 = RdataType.NSEC.value, RdataType.NSEC3.value
 
 _ANY, _CNAME, _DNAME, _RRSIG, _SOA = (RdataType[name].value for name in ("ANY", "CNAME", "DNAME", "RRSIG", "SOA"))
-_NXDOMAIN_CODE = dns.rcode.NXDOMAIN.value
+_DS, _NXDOMAIN_CODE = RdataType.DS.value, dns.rcode.NXDOMAIN.value
 
 
 class StepKind(Enum):
@@ -153,8 +153,8 @@ def read_steps(
         if len(steps) >= longest or not speaks_for(name):
             return steps
     denial = read_denial(reply, name, rdtype, origin)
-    # After an alias, silence is no denial: the server may just not have followed it (RFC 2308 §2.2, RFC 6604).
-    if not steps or denial.soa or denial.kind is NXDOMAIN:
+    # After an alias, a denial needs its SOA: the server may just not have followed the alias, or failed to.
+    if not steps or denial.soa:
         steps.append(denial)
     return steps
 
@@ -216,8 +216,12 @@ def _positive(reply: Message, name: Name, rdtype: int, origin: Origin) -> Step |
         kind = DATA
     elif answer := _records(reply.answer, name, _CNAME):
         kind = ALIAS
+    elif rdtype == _DS and (answer := _records(reply.authority, name, rdtype)):  # where a referral has them
+        kind = DATA
     else:
         return None
+    if not answer[0].signatures and (stray := reply.additional.get((name, answer[0].rdtype))) and not stray.rdatas:
+        answer = (RRset(name, stray.rdtype, answer[0].ttl, answer[0].rdatas, stray.signatures),)
     return Step(kind, name, rdtype, origin, answer, _wildcard_proofs(reply, answer[0], zone))
 
 

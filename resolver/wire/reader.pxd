@@ -37,8 +37,8 @@ cdef class Reader:
     @cython.locals(wire=bytes, name=bytes, start=Py_ssize_t, at=Py_ssize_t)
     cpdef bytes name(self)
 
-    @cython.locals(further=dict, section=dict, record=RRset, at=Py_ssize_t)
-    cdef dict _section(self, Py_ssize_t count, bint last=*)
+    @cython.locals(further=dict, damaged=list, section=dict, record=RRset, at=Py_ssize_t)
+    cdef dict _section(self, Py_ssize_t count, bint is_needed, bint last)
 
     @cython.locals(start=Py_ssize_t, head=bytes, before=Py_ssize_t, count=Py_ssize_t)
     cdef bytes _rdata(self, long rdtype, Py_ssize_t end)

@@ -21,6 +21,10 @@ class MalformedError(Exception):
     pass
 
 
+class _WrongLengthError(MalformedError):
+    """One record's data does not fit its type. The records after it can still be read."""
+
+
 @dataclass
 class Message:
     flags: int
@@ -58,8 +62,9 @@ class Reader:
         for _ in range(self._short(4)):
             self.name()
             self._at += 4
-        answer, authority = self._section(self._short(6)), self._section(self._short(8))
-        additional = self._section(self._short(10), last=True)
+        answer = self._section(self._short(6), True, False)
+        authority = self._section(self._short(8), not answer, False)
+        additional = self._section(self._short(10), False, True)
         return Message(flags, self.extended_rcode << 4 | flags & 0xF, answer, authority, additional, self.options)
 
     def record(self) -> bytes:
@@ -91,14 +96,23 @@ class Reader:
             raise MalformedError(f"its names have more than {MOST_LABELS} labels")
         return name
 
-    def _section(self, count: int, last: bool = False) -> Section:
-        """Some servers and routers count an OPT record that they leave out, so the `last` section may be one short."""
+    def _section(self, count: int, is_needed: bool, last: bool) -> Section:
+        """A record of the wrong length is left out. If the section `is_needed`, a sound one must stand in its place,
+        or a damaged answer would pass for a denial.
+
+        Some servers and routers count an OPT record that they leave out, so the `last` section may be one short.
+        """
         section: Section = {}
+        damaged: list[tuple[Name, int]] = []
         further: dict[tuple[Name, int], list[RRset]] = {}
         for at in range(count):
             if last and at == count - 1 and self._at == len(self._wire):
                 break
-            rdata = self.record()
+            try:
+                rdata = self.record()
+            except _WrongLengthError:
+                damaged.append((self.owner, self.rdtype))
+                continue
             if self.rdclass != self._rdclass or self.rdtype == _OPT:
                 continue
             if self.rdtype == _RRSIG:
@@ -111,6 +125,9 @@ class Reader:
                 section[key] = record
         for key, records in further.items():
             section[key] = _joined(section[key], records)
+        for key in damaged:
+            if is_needed and not (key in section and section[key].rdatas):
+                raise MalformedError("a record has the wrong length")
         return section
 
     def _rdata(self, rdtype: int, end: int) -> bytes:
@@ -119,13 +136,16 @@ class Reader:
         start, head = self._at, b""
         if layout := LAYOUTS.get(rdtype):
             before, count, after = layout[:]  # compiled, only a plain tuple unpacks quickly
+            if count and start == end:
+                raise _WrongLengthError("a record is empty")
             self._at = first_name_at(rdtype, self._wire, start) if count else start + before
             head = self._wire[start : self._at]
             for _ in range(count):
                 head += self.name()
             start = self._at
             if start > end or (after is not None and after != end - start):
-                raise MalformedError("a record has the wrong length")
+                self._at = end
+                raise _WrongLengthError("a record has the wrong length")
         self._at = end
         return head + self._wire[start:end]
 
