@@ -60,5 +60,6 @@ def lock_stopped(config: Config, held: ExitStack) -> int:
         try:
             fcntl.flock(held.enter_context((folder / "lock").open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UserError(f"a server is using the state directory {folder}; if it is starting, try again") from None
+            advice = "stop it first or, if it is only starting, try again"
+            raise UserError(f"a server is using the state directory {folder}; {advice}") from None
     return os.fstat(descriptor).st_uid

@@ -75,7 +75,7 @@ def test_a_server_on_another_machine_gives_the_same_answers_to_an_enrolled_phone
         assert {name: ask(server, name) for name in expected} == expected
         assert main(["backup", str(backup), "--config", str(config)]) == 0
         assert main(["restore", str(backup), "--config", str(config)]) == 1
-        assert "a server is using the state directory" in capsys.readouterr().err
+        assert re.search("a server is using the state directory .*; stop it first", capsys.readouterr().err)
     assert backup.stat().st_mode & 0o777 == 0o600
     assert "config/unrelated.txt" not in zipfile.ZipFile(backup).namelist()
     shutil.rmtree(old)
