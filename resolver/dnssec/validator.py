@@ -116,7 +116,16 @@ class Validator:
         return False
 
     async def _check_ds(self, step: Step, effort: Effort) -> bool:
-        proof = await self._judge(step, effort)
+        """The chain of trust needs only the proof, so an SOA that was edited after signing breaks no zone below."""
+        try:
+            proof = await self._judge(step, effort)
+        except RejectedError:
+            proofs = tuple([rrset for rrset in step.authority if rrset.rdtype in PROOF_TYPES])
+            if not (proofs and step.soa):
+                raise
+            self._sources.rrsets.forget(step)
+            step.authority = proofs
+            proof = await self._judge(step, effort)
         self._sources.rrsets.put(step)
         return proof is not None and proof.delegation
 
@@ -212,12 +221,7 @@ class Validator:
                 continue  # The SOA of a zone above, which a load balancer takes itself for.
             if not is_proof and rrset.name != zone:
                 raise RejectedError(EDECode.DNSSEC_BOGUS, f"the SOA that denies {step} is not the signing zone's")
-            try:
-                checks.append(await self.verifier.verify(rrset, zone, keys, effort.budget))
-            except RejectedError:
-                if is_proof or step.rdtype != _DS:
-                    raise
-                continue  # An SOA that was edited after signing must not take the unsigned zones below with it.
+            checks.append(await self.verifier.verify(rrset, zone, keys, effort.budget))
             kept.append(rrset)
             if is_proof:
                 links += filter(None, (read_link(rrset, rdata, checks[-1].owner, zone) for rdata in rrset.rdatas))

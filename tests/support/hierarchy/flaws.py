@@ -668,6 +668,13 @@ for _denial, _zone in ((None, "an unsigned zone"), ("nsec", "a signed zone")):
 unsigned("the denial of DS has no SOA", _BARE_REFERRALS, _of_ds(drops("SOA")))
 unsigned("the denial of DS has an unsigned SOA", _BARE_REFERRALS, _of_ds(drops("RRSIG SOA")))
 unsigned("the denial of DS has an SOA with a new serial", _BARE_REFERRALS, lambda site: site.parent.next_serial())
+unsigned(
+    "a client asks for a DS whose denial has an unsigned SOA",
+    _of_ds(drops("RRSIG SOA")),
+    asks="www A, @ DS",
+    gives=FAILS,
+)
+unsigned("the denial of DS has an unsigned proof", _BARE_REFERRALS, _of_ds(drops("RRSIG NSEC")), gives=FAILS)
 unsigned("the denial of DS has NXDOMAIN", _BARE_REFERRALS, _of_ds(code("NXDOMAIN")))
 unsigned(
     "the denial of DS has NXDOMAIN, under opt-out", _parent_denies("opt-out"), _BARE_REFERRALS, _of_ds(code("NXDOMAIN"))
