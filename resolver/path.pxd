@@ -1,5 +1,6 @@
 import cython
 
+from resolver.cache.entry cimport Entry
 from resolver.resolutions cimport Found
 from resolver.stages.clients cimport ClientState
 from resolver.stages.query cimport Question

@@ -18,7 +18,7 @@ from dns.edns import EDECode
 from dns.rdatatype import RdataType
 
 from boundary.items import ReturnAddress, Ticket
-from resolver.cache.entry import failure
+from resolver.cache.entry import Entry, failure
 from resolver.cache.table import UNCHECKED
 from resolver.counters import Counters
 from resolver.resolutions import INTERNAL_ERROR, Found, Resolutions
@@ -211,7 +211,8 @@ class QueryPath:
     def _public_answer(self, query: Query, question: Question) -> Steps[Answer]:
         """From the cache or a resolution. An alias's target is asked upstream only after the policy has let it pass."""
         slot = question.key + UNCHECKED if question.flags.checking_disabled else question.key
-        policy, permit, entry = query.state.policy, question.permit, None
+        policy, permit = query.state.policy, question.permit
+        entry: Entry | None = None
         query.looked_up = True
         while entry is None or entry.unfinished:
             found: Found = yield partial(self._resolutions.look_up, slot, query, entry)

@@ -25,6 +25,8 @@ cdef class Cache:
     @cython.locals(entry=Entry)
     cpdef remove(self, slot)
 
+    cpdef bint may_serve_stale(self, Entry entry, int64_t now) except -1
+
     @cython.locals(expiry=int64_t)
     cpdef int64_t refresh_at(self, Entry entry) except -1
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict, deque
+from operator import itemgetter
 
 from resolver.wire.records import Key
 
@@ -83,7 +84,7 @@ class Followers:
             chances = {key: recurrence[kind] / 4 for key, kind in chances.items()}
             for key, chance in before.items():
                 chances[key] = (recurrence.get(chance, chance) + (key in seen)) / 2
-            chances = dict(sorted(chances.items(), key=lambda item: -item[1])[:FOLLOWERS])
+            chances = dict(sorted(chances.items(), key=itemgetter(1), reverse=True)[:FOLLOWERS])
         if chances := {key: chance for key, chance in chances.items() if not 0 <= chance < 0.02}:
             self._chances[leader] = chances
             if len(self._chances) > LEADERS:

@@ -2,8 +2,11 @@ import cython
 from libc.stdint cimport int64_t
 
 from resolver.cache.entry cimport Entry
+from resolver.cache.table cimport Cache
 from resolver.prefetch.followers cimport Followers
 from resolver.wire.queries cimport QueryFlags
+
+cdef long _SERVFAIL
 
 
 @cython.final
@@ -14,6 +17,8 @@ cdef class Habit:
 
     cdef use(self, int64_t now)
 
+    cpdef double chance(self, int64_t now) except -1
+
 
 @cython.final
 cdef class Habits:
@@ -23,8 +28,12 @@ cdef class Habits:
     cdef readonly Followers _followers
     cdef readonly list _due
     cdef public double _credit
-    cdef object _clock, _alarm
-    cdef list _unlearnt
+    cdef Cache _cache
+    cdef object _clock, _alarm, _guess, _wanted
+    cdef list _unlearnt, _leaders
+    cdef dict _waits
+    cdef double _noted_at, _usual_gap, _usual_wait
+    cdef bint _turn_due
     cdef int64_t _second, _noted
 
     @cython.locals(now=int64_t, flags=QueryFlags, key=bytes)
@@ -38,3 +47,18 @@ cdef class Habits:
 
     @cython.locals(habit=Habit, entry=Entry)
     cdef _refresh(self, bytes key, bint absent, int64_t now)
+
+    cdef _plan(self, bytes key, Habit habit, when, bint absent=*)
+
+    @cython.locals(habit=Habit, key=bytes, chance=double)
+    cdef _consider_followers(self, bytes leader, client, int64_t now)
+
+    @cython.locals(worth=double)
+    cdef _consider(self, bytes key, Habit habit, client, double chance, Entry expired)
+
+    cdef _plan_turn(self)
+
+    cdef _note_wait(self, server, double wait)
+
+
+cdef bint _is_an_answer(Entry entry) except -1

@@ -43,6 +43,8 @@ HABITS = 8192
 """Questions that are remembered. The one that was asked longest ago makes room."""
 PER_SECOND = 200
 """The most queries that are noted in a second, and the most expiries looked at. A busier server pays for no more."""
+LULL, PER_TURN_IN_LULL = 0.01, 8
+"""After so many seconds without a query, so many guesses begin together. They then share packets and wake-ups."""
 
 RECENT_USES = 8
 """A question's rate is taken from about this many uses, so that it follows a change of habit."""
@@ -54,7 +56,7 @@ FIRST_USE = 0.2
 QUIET_GAPS, LONGEST_QUIET = 10, 120
 """Refreshing stops when no query has come for so many of the usual gaps between queries, or for so many seconds."""
 
-_A, _AAAA = (make_key(b"", rdtype) for rdtype in (RdataType.A, RdataType.AAAA))
+_ADDRESSES = _A, _AAAA = make_key(b"", RdataType.A), make_key(b"", RdataType.AAAA)
 _SERVFAIL = dns.rcode.SERVFAIL.value
 
 Guess = Callable[[Key, QueryFlags, Client, Callable[[Answer], None]], bool]
@@ -112,7 +114,7 @@ class Habits:
         """Guesses that are paid for, and wait for their turn."""
         self._waits: dict[str, float] = {}
         """The seconds that a guess takes, by the server that gives the last part of its answer."""
-        self._credit = self._usual_wait = 0.0
+        self._credit = self._usual_wait = self._noted_at = 0.0
         self._second = self._noted = 0
         self._usual_gap = 1.0
         if self._alarm:
@@ -124,7 +126,7 @@ class Habits:
 
         Learning from them is put off, since that costs much less for a second's queries together.
         """
-        moment = self._clock()
+        self._noted_at = moment = self._clock()
         if (now := int(moment)) != self._second:
             self._begin_second(now)
         queries = queries[: PER_SECOND - self._noted]
@@ -182,7 +184,7 @@ class Habits:
 
     def _plan(self, key: Key, habit: Habit, when: int, absent: bool = False) -> None:
         """Only addresses are kept fresh, since they are what a connection waits for."""
-        if habit.planned or not key.endswith((_A, _AAAA)):
+        if habit.planned or not key.endswith(_ADDRESSES):
             return
         habit.planned = True
         heapq.heappush(self._due, (when, key, absent))
@@ -227,7 +229,7 @@ class Habits:
             if (habit := self._habits.get(key)) and habit.last != now:
                 entry = self._cache.peek(key)
                 if entry and not entry.fresh(now) and _is_an_answer(entry):
-                    self._consider(key, habit, client, chance if key.endswith((_A, _AAAA)) else chance / 4, entry)
+                    self._consider(key, habit, client, chance if key.endswith(_ADDRESSES) else chance / 4, entry)
 
     def _consider(self, key: Key, habit: Habit, client: Client, chance: float, expired: Entry | None) -> None:
         """A guess is worth the chance that it is used, times the wait that it then saves, relative to the usual one."""
@@ -247,13 +249,14 @@ class Habits:
             asyncio.get_running_loop().call_soon(self._take_turn)
 
     def _take_turn(self) -> None:
-        """Starts one guess in each turn of the event loop, so that a query which arrives meanwhile goes first."""
+        """Starts a few guesses. While a page loads it starts just one, so that the page's next query goes first."""
         self._learn()
         moment = self._clock()
         for leader, client in self._leaders:
             self._consider_followers(leader, client, int(moment))
         self._leaders.clear()
-        if self._wanted:
+        is_lull = moment - self._noted_at > LULL
+        for _ in range(min(len(self._wanted), PER_TURN_IN_LULL if is_lull else 1)):
             key, habit, client = self._wanted.popleft()
             if not self._guess(key, habit.flags, client, partial(self._guessed, key, habit, moment)):
                 habit.guessing = False
@@ -268,7 +271,7 @@ class Habits:
         habit.guessing, entry = False, answer.entry
         if answer.verdict.kind is RESOLVED and _is_an_answer(entry):
             self._note_wait(entry.upstream, self._clock() - began)
-            self._plan(key, habit, entry.stored + (entry.ttl or 1), absent=not entry.ttl)
+            self._plan(key, habit, entry.stored + (entry.ttl or 1), not entry.ttl)
 
     def _note_wait(self, server: str, wait: float) -> None:
         if SHORTEST_WAIT < wait < LONGEST_WAIT:

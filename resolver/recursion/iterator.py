@@ -1,7 +1,6 @@
 """Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -41,17 +40,12 @@ holds for every type, so the questions for A, AAAA and HTTPS then share one quer
 _STRICT, _RELAXED, _OFF = Minimisation
 _A, _AAAA, _HTTPS, _NS, _DS = (RdataType[name].value for name in ("A", "AAAA", "HTTPS", "NS", "DS"))
 
-ZoneOf = Callable[[Name, int], Name]
-"""Gives the forward or stub zone that a name and type are routed by, or else the root."""
 Progress = Step | Delegation | None
 """What asking one zone gives: the answer, a zone further down, or None if the zone has moved to other servers."""
 
 
 class Iterator:
-    def __init__(
-        self, zone_of: ZoneOf, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store
-    ) -> None:
-        self._zone_of = zone_of
+    def __init__(self, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store) -> None:
         self._settings = settings
         self._store = store
         self._servers = servers = Servers(settings, random)
@@ -67,10 +61,9 @@ class Iterator:
         """Names for which a zone's servers gave no referral, each with that zone."""
 
     @cython.locals(subquery=Subquery, effort=Effort, delegation=Delegation, found=object)
-    async def fetch(self, subquery: Subquery, stub: tuple[Address, ...], effort: Effort) -> Step:
-        """Returns what the name's own zone says. `stub` has the servers of the stub zone that it is in, if any."""
+    async def fetch(self, subquery: Subquery, top: Name, stub: tuple[Address, ...], effort: Effort) -> Step:
+        """Returns what the name's own zone says. `top` is the root, or a stub zone whose servers are in `stub`."""
         name, began = subquery.name, asyncio.get_running_loop().time()
-        top = self._zone_of(name, subquery.rdtype)
         if stub and top not in self._stubs:
             self._stubs[top] = Delegation((top,), configured=stub)
         probe_type = _A

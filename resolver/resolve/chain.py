@@ -57,13 +57,15 @@ class ChainResolver:
         self.tasks = Tasks()
         """Owns the work that runs beside questions."""
         self.routes = Routes(routes)
-        self.route = self.routes.of
         self._store = store = Store(settings.cache_bytes, ttls, clock, limits)
-        self._iterator = iterator = Iterator(self.routes.zone_of, hints, settings, dial, random, store)
+        self._iterator = iterator = Iterator(hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
         if settings.qname_minimisation and not self.routes.find(names.ROOT, 0).forwarder:
             suffix_lists()  # so that no question waits for them to be read
+
+    def route(self, key: Key) -> Route:
+        return self.routes.of(key)
 
     def stays_on(self, route: Route, chain: list[Name], rdtype: int) -> bool:
         """Whether the last alias of the chain may be followed, and is asked for on the same route."""

@@ -103,7 +103,7 @@ class Sources:
             return await self._forward(route.forwarder, subquery, effort, unchecked, begun)
         if route.withheld:
             return [Step(StepKind.NXDOMAIN, subquery.name, subquery.rdtype, Origin("", self._store.now()))]
-        step = await self._iterator.fetch(subquery, route.servers, effort)
+        step = await self._iterator.fetch(subquery, route.zone, route.servers, effort)
         self.rrsets.put(step)
         return [step]
 

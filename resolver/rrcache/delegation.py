@@ -111,7 +111,8 @@ def read_hosts(ns: RRset, reply: Message, bailiwick: Name) -> tuple[Glue, int]:
         if names.within(host, bailiwick):
             for rdtype in _ADDRESS_TYPES:
                 key = host, rdtype
-                if glue := reply.additional.get(key) or reply.authority.get(key) or reply.answer.get(key):
+                glue = reply.additional.get(key) or reply.authority.get(key) or reply.answer.get(key)
+                if glue is not None:
                     hosts[host] += glue.rdatas[:ADDRESSES_KEPT]
                     ttl = min(ttl, glue.ttl)
     if len(hosts) > HOSTS_KEPT:

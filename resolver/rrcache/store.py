@@ -25,7 +25,7 @@ T = TypeVar("T")
 Key = bytes
 """A name, and then `_TAIL`."""
 
-RECENT_ITEMS = 2048
+RECENT_ITEMS = 4096
 """Those that are kept as objects."""
 FLUSHED_PER_TURN = 1024
 
@@ -124,14 +124,14 @@ class Store:
             self._pickled.set(key, _HEAD.pack(expires, size) + pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
 
     def _unpickle(self, key: Key) -> tuple[Any, float, int] | None:
-        if self._pickled.get(key) is None or any(map(partial(_within, key), self._flushing)):
+        if not self._pickled or self._pickled.get(key) is None or any(map(partial(_within, key), self._flushing)):
             return None
         data = self._pickled.pop(key)
         self._keep(key, item := (pickle.loads(data[_HEAD.size :]), *_HEAD.unpack_from(data)))
         return item
 
     def _drop_pickled(self, key: Key) -> None:
-        if data := self._pickled.pop(key):
+        if self._pickled and (data := self._pickled.pop(key)):
             self.size -= _HEAD.unpack_from(data)[1]
 
 

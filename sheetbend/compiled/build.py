@@ -22,8 +22,9 @@ CACHE = ROOT / "build" / "compiled"
 
 CYTHON_OPTIONS = ("-3", "-Xannotation_typing=False,auto_pickle=False,binding=False,boundscheck=True,nonecheck=True")
 """Only a .pxd gives types: Cython would take an annotation to refuse subclasses, such as dnspython's enums."""
-C_OPTIONS = ("-O1", "-g0")
-"""-O2 takes nearly twice as long, and gains little in code that mostly calls into Python."""
+C_OPTIONS = ("-O1", "-g0", "-Werror=incompatible-pointer-types")
+"""-O2 takes nearly twice as long, and gains little in code that mostly calls into Python. The warning is an error in
+newer compilers. Cython causes it where a `cpdef` method of another module's class is passed on instead of called."""
 
 
 class BuildError(Exception):

@@ -12,6 +12,3 @@ cdef class Receipts:
     cdef Session _session
 
     cpdef expect(self, answers, tickets)
-
-    @cython.locals(acknowledged="long long", count=Py_ssize_t, passed=Py_ssize_t, tickets=list)
-    cpdef bint collect(self) except -1
