@@ -24,7 +24,7 @@ cdef class Core:
     cdef bint _guessing
 
     @cython.locals(now=int64_t, hits=Py_ssize_t, state=ClientState, flags=QueryFlags, entry=Entry, answers=list)
-    @cython.locals(asked=list)
+    @cython.locals(asked=list, refusals=list)
     cdef _serve(self, session, list queries)
 
     @cython.locals(query=Query)

@@ -7,6 +7,7 @@ from itertools import count
 
 from boundary import items
 from boundary.items import Batch, Client, ReturnAddress, Ticket
+from boundary.throttle import Throttle
 from resolver.cache.entry import Entry
 from resolver.cache.table import Cache
 from resolver.config import CoreConfig
@@ -48,6 +49,7 @@ class Core:
         self.observer: Observer | None = None
         self._path = QueryPath(self.resolutions, self.middleware, self.counters, clock, self._break)
         self._habits = Habits(self.cache, clock, self._guess)
+        self._throttle = Throttle()
         self._queries = queries
         self._acted = acted
         self._clock = clock
@@ -119,6 +121,7 @@ class Core:
         """Answers what it can of one batch at once. The rest is delivered by `_deliver`."""
         now, fastpath = int(self._clock()), self.fastpath
         answers: list[items.Answer] = []
+        refusals: list[int] = []
         hits, previous = 0, None
         asked: list[Asked] | None = [] if self._guessing and now != self._habits.full_second else None
         for ticket, wire, client in queries:
@@ -127,10 +130,7 @@ class Core:
                     continue
                 previous, state = client, known
             key, flags = parse_query(wire)
-            if flags.cookie:
-                answer = self._admission.check_with_cookie(state.meter, client, flags, now)
-            else:
-                answer = self._admission.check_client(state.meter, client.datagram, now)
+            answer = self._admission.check_query(state.meter, client, flags, now)
             entry = fastpath.entry(key, flags, now) if fastpath and not answer else None
             if fastpath and entry and (verdict := fastpath.recall(entry, state, flags)):
                 hits += 1
@@ -138,6 +138,8 @@ class Core:
             elif answer := answer or self._start(session, ticket, wire, key, flags, state, now):
                 entry, verdict = answer.entry, answer.verdict
                 self._count(verdict)
+                if verdict.kind is REFUSED and not client.datagram:
+                    refusals.append(len(answers))
             else:
                 if asked is not None:
                     asked.append((key, flags, client, None))
@@ -150,7 +152,7 @@ class Core:
         if answers:
             self.counters.cache_hits += hits
             self.counters.latency[0] += len(answers)
-            session.deliver(answers)
+            session.deliver(self._throttle.hold_back(session, answers, refusals) if refusals else answers)
         if asked:
             self._habits.note(asked)
 

@@ -13,7 +13,7 @@ cdef class Admission:
     cdef int64_t _second
     cdef double _seconds
 
-    cpdef check_with_cookie(self, meter, client, QueryFlags flags, int64_t now)
+    cpdef check_query(self, meter, client, QueryFlags flags, int64_t now)
 
     cpdef check_client(self, meter, datagram, int64_t now)
 

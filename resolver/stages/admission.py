@@ -90,8 +90,10 @@ class Admission:
         # Datagrams are counted apart, so that forged ones cannot use up an address's share of TCP.
         return f"udp {network}" if client.datagram else network
 
-    def check_with_cookie(self, meter: str | None, client: Client, flags: QueryFlags, now: int) -> Answer | None:
-        """A valid cookie proves the address, as TCP does."""
+    def check_query(self, meter: str | None, client: Client, flags: QueryFlags, now: int) -> Answer | None:
+        """Returns the refusal of this client's query, or None. A valid cookie proves the address, as TCP does."""
+        if not flags.cookie:
+            return self.check_client(meter, client.datagram, now)
         if (meter or flags.fault) and self._access.cookies(flags.cookie, client.address, now)[1]:
             return self.check_client(meter and meter.removeprefix("udp "), False, now)
         tested = flags.fault is Fault.COOKIE_ONLY and len(flags.cookie) > 8  # RFC 7873 §5.4

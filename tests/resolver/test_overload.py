@@ -261,3 +261,32 @@ def test_the_shortcut_for_refusals_changes_no_answer_verdict_or_count():
 
     fast, slow = virtual.run(main(True)), virtual.run(main(False))
     assert fast == slow and fast[2]["client_share"] > 10 and {Kind.STALE, Kind.LOCAL} < {each.kind for each in fast[1]}
+
+
+@with_rig
+async def test_sessions_that_fill_each_free_place_are_held_back_and_lose_nothing(rig):
+    """Fifty sessions keep 256 queries each in flight, all of which are refused, at 5 µs each."""
+    loop, stranger = asyncio.get_running_loop(), UDP._replace(address="203.0.113.9", transport="tls", datagram=False)
+    wire, sent, waits = write_query(make_key(from_text("a.example"), 1)), [], []
+    forward(rig, Upstream(), allow=[ip_network("192.0.2.0/24")])
+    await rig.ask()
+
+    class Flooder:
+        def deliver(self, answers):
+            waits.extend(loop.time() - asked for asked, _, _ in answers)
+            if answers and loop.time() < 3:
+                loop.call_soon(self.ask, len(answers))
+
+        def ask(self, count):
+            virtual.spend(count * 0.000005)
+            sent.append(count)
+            rig.queries.put_nowait((self, [(loop.time(), wire, stranger)] * count))
+
+    for _ in range(50):
+        Flooder().ask(256)
+    await asyncio.sleep(0.2)
+    hits = Traffic(rig, [GOOD], 100, 2.8, "a.example")
+    await hits.task
+    await asyncio.sleep(1.1)
+    assert len(waits) == sum(sent) < 80_000
+    assert max(waits) < 1.1 and hits.all_answered_within(0.05)
