@@ -54,7 +54,7 @@ def build_groups(
 
     groups = [
         replace(
-            policy(group.name, group, *[local] * group.inherits),
+            policy(group.name, group, local) if group.inherits else policy(group.name, group),
             networks=group.networks,
             paths=paths[group.name],
             path_wins=bool(group.by_path),

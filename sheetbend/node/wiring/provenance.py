@@ -44,8 +44,9 @@ class Provenance:
         negative = sorted(map(str, self.negative_anchors))
         sources = sorted((str(zone), *source) for zone, source in self.sources.items())
         least, for_denial, most = self.ttls
-        released = self.anchors, negative, sources, least, most
-        return hashlib.sha256(repr((*released, for_denial) if for_denial else released).encode()).digest()
+        parts = self.anchors, negative, sources, least, most
+        # Earlier releases stored fingerprints without the floor for denials, so it counts only where it is set.
+        return hashlib.sha256(repr((*parts, for_denial) if for_denial else parts).encode()).digest()
 
     def on_network(self, marks: tuple[str, ...], zones: Iterable[dns.name.Name]) -> Self:
         """Ties the answers for these zones to one network, as the next one's resolver may have the same address."""
@@ -60,7 +61,8 @@ class Provenance:
 
     def outdates_ttls(self, old: "Provenance", entry: Entry) -> bool:
         """Whether a TTL is now too long, or may have been raised to a floor that is gone."""
-        if any(now < before >= entry.ttl for now, before in zip(self.ttls[:2], old.ttls[:2], strict=True)):
+        floors = (self.ttls.least, old.ttls.least), (self.ttls.least_for_denial, old.ttls.least_for_denial)
+        if any(floor < old_floor and entry.ttl <= old_floor for floor, old_floor in floors):
             return True
         return any(ttl > self.ttls.most for ttl in entry.signed.ttls())
 
