@@ -172,6 +172,7 @@ class _Worker:
             await next_tick(HEARTBEAT_SECONDS)
             with suppress(OSError):  # the supervisor is stopped or dead
                 pulse.send(b".", socket.MSG_DONTWAIT)
+            node.gate.rounds.catch_up()  # so that what has been acknowledged is not pending
             if schedule.is_due(node.troubles(), ledger.accepted, ledger.pending):
                 self._report()
                 node.running.tls.tickets.current()

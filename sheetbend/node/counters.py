@@ -23,6 +23,7 @@ BUSY_QUERIES = 300
 
 def metrics_of_core(gate: Gate, core: Core) -> Metrics:
     """Returns the counters of the gate and the core. It never awaits, so the query counters add up."""
+    gate.rounds.catch_up()  # on acknowledgements
     ledger, counters = gate.ledger, core.counters
     plain = {
         "queries_accepted": ledger.accepted,

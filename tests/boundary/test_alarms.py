@@ -121,3 +121,27 @@ def test_a_large_round_takes_several_turns_and_calls_each_callback_once():
         assert called == [*range(3 * ROUND_SLICE), "again"]
 
     virtual.run(main())
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        (lambda rounds: None, 1),
+        (lambda rounds: rounds.add(list, urgent=False), 1),
+        (lambda rounds: rounds.add(list), 0.6),
+        (lambda rounds: [rounds.add(lambda: None, urgent=False) for _ in range(ROUND_SLICE)], 0.6),
+        (lambda rounds: rounds.catch_up(), 0.5),
+    ],
+    ids=["alone", "beside another", "beside an urgent one", "in a crowd", "on demand"],
+)
+def test_when_a_callback_that_is_not_urgent_is_called(then, expected):
+    async def main():
+        loop, rounds, times = asyncio.get_running_loop(), Rounds(), []
+        began = loop.time()
+        rounds.add(lambda: times.append(loop.time() - began), urgent=False)
+        await asyncio.sleep(0.5)
+        then(rounds)
+        await asyncio.sleep(2)
+        assert times == [pytest.approx(expected)]
+
+    virtual.run(main())

@@ -132,7 +132,7 @@ LAST_VERDICTS = {
         "stale",
         """{"visits":[{"asks":[{"after":2000,"name":"bare"}],
         "chunks":[3]},{"asks":[{"name":"bare"}],"dark":[20,2000]}],"delays":[1800],"cached":"expired",
-        "pause":[2000,31000],"seed":75}""",
+        "pause":[2000,31000],"seed":76}""",
     ),
     "a client at its share gets a stale answer twice, and nothing is asked": (
         "stale",

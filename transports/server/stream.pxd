@@ -1,6 +1,6 @@
 import cython
 
-from boundary.session cimport Session
+from boundary.session cimport Session, SessionGate
 from transports.server.application cimport StreamApplication
 from transports.server.receipts cimport Receipts
 from transports.server.tcp_socket cimport TcpSocket
@@ -51,6 +51,7 @@ cdef class StreamLink:
 
     cdef bint _delivered(self) except -1
 
+    @cython.locals(gate=SessionGate, urgent=bint)
     cdef _check_later(self)
 
     cdef _read(self, bint wanted)

@@ -101,6 +101,7 @@ class StreamLink:
         if self.session.state is not _CLOSED:
             self.session.expect(Wait.GOODBYE)
             self.session.expect(Wait.ACKNOWLEDGEMENT)
+            self._check_later()
 
     def release(self) -> None:
         if self._check_due:
@@ -301,9 +302,11 @@ class StreamLink:
         self.session.expect(Wait.GOODBYE)
 
     def _check_later(self) -> None:
-        if not self._check_due:
+        """Plans `_check`. That is urgent only if a deadline, the end of the session or the history waits for it."""
+        gate, urgent = self.session.gate, self._blocked is not None or self.session.state is _CLOSING
+        if urgent or not self._check_due:
             self._check_due = True
-            self.session.gate.rounds.add(self._check)
+            gate.rounds.add(self._check, urgent or gate.ledger.witness is not None)
 
     def _check(self) -> None:
         """Counts the answers that were acknowledged, gives more time to a client that progresses, and finds a reset."""
