@@ -129,6 +129,8 @@ class Candidates:
                     lookups.append(HostLookup(host, rdtype))
                 elif step.origin.received <= old:
                     lookups.append(HostLookup(host, rdtype, True))
+                elif step.answer and set(self._servers.usable(step.answer[0].rdatas)).difference(self.by_address):
+                    lookups.append(HostLookup(host, rdtype))  # Another question has found it since this one began.
         return lookups
 
     def learn(self, news: HostNews) -> None:

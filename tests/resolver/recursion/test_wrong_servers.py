@@ -205,6 +205,21 @@ async def test_hosts_are_looked_up_when_the_parents_glue_is_stale(hosts):
     assert now() < 0.5
 
 
+@pytest.mark.parametrize("fault", [silence, rcode(dns.rcode.REFUSED)], ids=["silent", "refusing"])
+@pytest.mark.parametrize("later", [0.005, 0.015, 0.03])
+@in_virtual_time
+async def test_a_question_that_began_at_stale_glue_uses_the_address_that_another_has_found(fault, later):
+    provider_zone, offered = provider("dns", [LEAF])
+    internet = Internet.of(provider_zone, Zone("shop.com.", offered, ANY_HOST, denial=None))
+    internet.zones["com."].add(f"{next(iter(offered))} A {DEEP}")
+    internet.faults[DEEP], internet.delays[DEEP] = fault, 0.1
+    resolver = internet.resolver(validate=False)
+    first = asyncio.create_task(outcome(resolver, "a.shop.com"))
+    await asyncio.sleep(0.02 + later)
+    assert (await outcome(resolver, "b.shop.com"), await first) == (FOUND, FOUND)
+    assert now() < 0.6
+
+
 @pytest.mark.parametrize("losses", [1, 2, 3])
 @pytest.mark.parametrize("lame_delay", [0.005, 0.05])
 @in_virtual_time
