@@ -17,7 +17,7 @@ cdef class Habit:
 
     cdef use(self, int64_t now)
 
-    cpdef double chance(self, int64_t now) except -1
+    cpdef double chance(self, int64_t now, int64_t ttl) except -1
 
 
 @cython.final
@@ -45,7 +45,7 @@ cdef class Habits:
     @cython.locals(habit=Habit)
     cdef _use(self, bytes key, flags, client, Entry entry, int64_t now)
 
-    @cython.locals(habit=Habit, entry=Entry)
+    @cython.locals(habit=Habit, twin=Habit, entry=Entry)
     cdef _refresh(self, bytes key, bint absent, int64_t now)
 
     cdef _plan(self, bytes key, Habit habit, when, bint absent=*)

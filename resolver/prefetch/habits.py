@@ -86,9 +86,9 @@ class Habit:
         if self.uses >= RECENT_USES:
             self.uses, self.since = self.uses // 2, (self.since + now) // 2
 
-    def chance(self, now: int) -> float:
-        """That an answer which is fetched now is used before it expires."""
-        expected = self.ttl * (self.uses - 1 + FIRST_USE) / (now - self.since + PRIOR)
+    def chance(self, now: int, ttl: int) -> float:
+        """That it is asked within so many seconds from now."""
+        expected = ttl * (self.uses - 1 + FIRST_USE) / (now - self.since + PRIOR)
         return expected / (1 + expected)
 
 
@@ -222,7 +222,10 @@ class Habits:
         if entry and entry.fresh(now):
             self._plan(key, habit, entry.stored + entry.ttl)
         else:
-            self._consider(key, habit, habit.client, habit.chance(now), entry)
+            # A connection waits for both kinds of address, so one is of use only for as long as the other lasts.
+            twin = self._habits.get(key[:-4] + (_AAAA if key.endswith(_A) else _A))
+            ttl = min(habit.ttl, twin.ttl) if twin and twin.ttl else habit.ttl
+            self._consider(key, habit, habit.client, habit.chance(now, ttl), entry)
 
     def _consider_followers(self, leader: Key, client: Client, now: int) -> None:
         for key, chance in self._followers.of(leader):

@@ -14,7 +14,7 @@ from resolver.rrcache.effort import Budget
 from resolver.wire.records import Key
 from resolver.wire.requests import matches, write_query
 
-MOST_CREDIT, CREDIT_PER_QUERY = 128.0, 0.5
+MOST_CREDIT, CREDIT_PER_QUERY = 256.0, 0.5
 """Each query that is needed earns this much credit, and each that only may save time costs one."""
 
 

@@ -38,7 +38,7 @@ cdef class ZoneQuery:
     cdef long _tries, _refusals, _silences
     cdef bint _has_alternative, _is_early, _has_widened, _asks_parent, _has_missed
 
-    @cython.locals(candidates=Candidates, best=Candidate, is_stuck=bint, is_failing=bint, wake=double)
+    @cython.locals(candidates=Candidates, best=Candidate, silent=Candidate, is_stuck=bint, is_failing=bint, wake=double)
     cdef _ask_next(self, double now)
 
     @cython.locals(wait=double, rival=Candidate)

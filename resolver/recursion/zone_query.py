@@ -23,7 +23,7 @@ from resolver.recursion.hosts import HostLookup, HostLookups, HostNews
 from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Arrival, OutgoingQuery, PendingQuery, Queries
 from resolver.recursion.replies import FinalReply, Referral, Unusable, classify
-from resolver.recursion.servers import FIRST_PATIENCE, Servers
+from resolver.recursion.servers import CLEARLY_NEARER, FIRST_PATIENCE, Servers
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort, EventKind, OverBudgetError
@@ -157,7 +157,9 @@ class ZoneQuery:
         candidates = self._candidates
 
         # 1. Stop counting on a server whose reply is overdue.
+        silent = None
         if self._awaited and now >= self._overdue:
+            silent = candidates.by_address[self._awaited.address]
             self._note_silence(self._awaited, now)
         setbacks = self._refusals + self._silences
         if self._has_alternative and setbacks >= min(SETBACKS_BEFORE_ALTERNATIVE, len(candidates.by_address) + 1):
@@ -177,6 +179,8 @@ class ZoneQuery:
         # 4. Ask the best server, and beside it those that may turn out to be nearer.
         if best and best.ready_at <= now and not self._send(best, now):
             return min(wake, now + SOCKET_PAUSE)
+        if best and silent and self._awaited and self._silences == 1:
+            self._repeat_if_nearer(silent, best, now)
         if self._awaited:
             self._ask_rivals(candidates.by_address[self._awaited.address], now)
             return min(wake, self._overdue)
@@ -275,6 +279,16 @@ class ZoneQuery:
                 self._rivals.append(query)
                 rival.tries = 1
                 rival.ready_at = max(self._transmit(query, now, RIVAL_LIFE).overdue, now + UNTIMED_PAUSE)
+
+    def _repeat_if_nearer(self, silent: Candidate, chosen: Candidate, now: float) -> None:
+        """A server's first silence is most often one lost datagram. So a near one is asked again beside the next."""
+        stats, wait = silent.stats, chosen.stats.expected_wait(now)
+        if silent.tries == 1 and stats.silences <= 1 and 0 < stats.distance < CLEARLY_NEARER * wait:
+            for query in self._in_flight:
+                if query.address == silent.address and self._queries.afford_extra(self._effort.budget):
+                    silent.tries, silent.ready_at = 2, now + PAUSES[1]
+                    self._transmit(query, now, QUERY_LIFE)
+                    return
 
     # Sending.
 

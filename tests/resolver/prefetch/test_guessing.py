@@ -18,8 +18,9 @@ from resolver.wire.names import from_text, to_text
 from resolver.wire.queries import parse_query
 from resolver.wire.records import make_key
 from resolver.wire.requests import write_query
-from tests.support.core import EPOCH, PASSING, TCP, address, with_rig
+from tests.support.core import EPOCH, PASSING, TCP, address, rrset, with_rig
 from tests.support.local import Home
+from tests.support.objects import Result
 
 KID = TCP._replace(address="192.0.2.30")
 TTL = 4
@@ -65,6 +66,10 @@ def resolutions(rig, host):
     return rig.resolved.count((f"{host}.example.", False))
 
 
+def ipv6_address(question):
+    return Result(0, [rrset(f"{question.name} 120 AAAA 2001:db8::1")])
+
+
 def blocking(folder, host):
     return Home(folder, 'blocklists = ["ads.txt"]', {"ads.txt": f"{host}.example\n"}).local.groups.default
 
@@ -78,6 +83,16 @@ async def test_an_address_in_use_is_kept_fresh(rig, prefetch):
     assert sum(map(bool, waits[4:])) == (0 if prefetch else 8)
     assert {verdict.kind for verdict in rig.verdicts} == {"cached", "resolved"}
     assert resolutions(rig, "used") <= 60 / TTL + 1
+
+
+@pytest.mark.parametrize(("ttl_of_a", "refreshed"), [(3000, True), (2, False)])
+@with_rig
+async def test_an_address_is_refreshed_only_if_the_other_kind_will_be_at_hand_too(rig, ttl_of_a, refreshed):
+    await earn_credit(rig)
+    rig.script = lambda question: address(question, ttl_of_a) if question.rdtype == 1 else ipv6_address(question)
+    await asyncio.gather(rig.ask("used.example.", "A"), rig.ask("used.example.", "AAAA"))
+    await keep_asking(rig, "once1", 45)
+    assert (resolutions(rig, "used") > 2) == refreshed
 
 
 @with_rig

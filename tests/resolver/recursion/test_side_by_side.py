@@ -42,7 +42,7 @@ async def test_the_first_question_finds_the_nearest_server_and_later_ones_ask_it
     assert len(internet.sent) == 1
 
 
-@pytest.mark.parametrize(("other", "most"), [(0.06, 0.05 * 1.5 + 0.06), (0.9, 0.05 * 1.5 + 0.05)], ids=["near", "far"])
+@pytest.mark.parametrize(("other", "most"), [(0.06, 0.135), (0.2, 0.125), (0.9, 0.125)], ids=["near", "further", "far"])
 @in_virtual_time
 async def test_a_lost_datagram_costs_little_more_than_a_round_trip_and_not_the_servers_place(other, most):
     internet = with_servers([0.05, other])
@@ -60,13 +60,13 @@ async def test_queries_that_only_save_time_stay_within_half_of_the_needed_ones()
     def servers(zone):
         return {f"ns{number}.z{zone}.com.": f"203.{number}.{zone}.1" for number in range(4)}
 
-    zones = [Zone(f"z{zone}.com.", servers(zone), ANY_HOST, denial=None) for zone in range(120)]
+    zones = [Zone(f"z{zone}.com.", servers(zone), ANY_HOST, denial=None) for zone in range(180)]
     internet = Internet.of(*zones)
     resolver = internet.resolver(validate=False)
     for zone in zones:
         assert await outcome(resolver, f"www.{zone.origin}") == FOUND
     needed = 2 + 2 * len(zones)
-    assert needed + 128 < len(internet.sent) <= 1.5 * needed + 128
+    assert needed + 256 < len(internet.sent) <= 1.5 * needed + 256
 
 
 @in_virtual_time
