@@ -92,16 +92,20 @@ class Query:
         return not (policy.own_answer(question) or policy.lists.by_name(question, question.names))
 
     def ignores(self, key: Key, alias: Name) -> bool:
-        """Whether `QueryPath._public_answer` would let this alias pass, whatever came before it."""
+        """Returns whether no own name and no rule of this client's policy matches an alias's target.
+
+        A resolution may then follow that alias in the answer to `key` without showing it to this query.
+        """
         question, names, policy = Question(key, self.flags, True), lineage(alias), self.state.policy
         is_decided = policy.own.answer(names, question.rdtype) or policy.lists.by_name(question, names)
         return not is_decided and question.permit is NO_PERMIT
 
 
 class QueryPath:
-    """A reload assigns `layers`."""
+    """Takes each query through the stages, suspending it while it waits for a resolution or a middleware."""
 
     layers: Sequence[Layer]
+    """The middleware, which a reload assigns."""
 
     def __init__(
         self,

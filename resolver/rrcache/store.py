@@ -26,7 +26,7 @@ Key = bytes
 """A name, and then `_TAIL`."""
 
 RECENT_ITEMS = 4096
-"""Those that are kept as objects."""
+"""How many of the most recently used items are kept as objects. All others are pickled."""
 FLUSHED_PER_TURN = 1024
 
 _TAIL = struct.Struct("!Hi")
