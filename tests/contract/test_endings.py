@@ -144,7 +144,8 @@ def test_the_clients_own_quic_idle_timeout_is_shorter_than_the_upstreams_delay(r
 
 def test_a_client_that_vanishes(tmp_path):
     kinds = ("udp", *QUIC)
-    with Rig(tmp_path, session={"idle_timeout": IDLE_TIMEOUT, "write_timeout": IDLE_TIMEOUT}) as rig:
+    # Both deadlines begin when the answers leave. Were they equal, either could end the session.
+    with Rig(tmp_path, session={"idle_timeout": 2 * IDLE_TIMEOUT, "write_timeout": IDLE_TIMEOUT}) as rig:
         flights = in_flight(rig, kinds)
         for connection, _ in flights.values():
             connection.reset()
