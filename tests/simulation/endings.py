@@ -58,7 +58,7 @@ def _is_due(world, session, ending):
     if ending is Ending.EVICTED:
         return world.is_crowded() or world.gate.ledger.limits["buffered_bytes"]
     if ending is Ending.MESSAGE_TIMEOUT:
-        return now >= PATIENCE + min(visitor.did.get(step, math.inf) for step in ("cut", "garbage"))
+        return now >= PATIENCE + _message_began(world, visitor)
     if visitor.plan.kind in QUIC and _quic_has_timed_out(world, visitor, now):
         return True
     if ending is Ending.IDLE:
@@ -66,6 +66,16 @@ def _is_due(world, session, ending):
     if ending is Ending.HANDSHAKE_TIMEOUT:
         return now >= session.opened_at + PATIENCE and (visitor.left or visitor.deaf_since < now)
     return ending in (Ending.UNREAD, Ending.VANISHED) and (_is_deaf(visitor, now - PATIENCE, now) or _starves(visitor))
+
+
+def _message_began(world, visitor):
+    """When the client began what it never finished.
+
+    A pause can split one of HTTP/2's control frames and join its end to those bytes. The wait then runs from the split.
+    """
+    cut = min(visitor.did.get(step, math.inf) for step in ("cut", "garbage"))
+    pauses = world.loop.pauses if visitor.plan.kind in HTTP2 else ()
+    return min([cut, *(began for began, ended in pauses if cut + visitor.latency <= ended)])
 
 
 def _is_deaf(visitor, since, until):
