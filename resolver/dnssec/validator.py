@@ -164,13 +164,19 @@ class Validator:
     async def _excuse(self, step: Step, reached: Name | None, anchor: Name, subject: Name, effort: Effort) -> None:
         """Looks for an unsigned delegation that no referral has shown, to explain why signatures are missing."""
         between = names.descent(reached, subject)[1:] if reached else names.descent(anchor, subject)
-        try:
-            if await self._is_unsigned(step, between, effort):
-                return
-        except (OverBudgetError, KnownDownError):
-            raise
-        except ResolutionError as error:
-            raise RejectedError(*error.error) from None
+        fault = None
+        for name in between:
+            try:
+                if await self._is_unsigned(step, (name,), effort):
+                    return
+            except (OverBudgetError, KnownDownError):
+                raise
+            except ResolutionError as error:
+                fault = fault or error.error
+                if error.error.code != EDECode.NO_REACHABLE_AUTHORITY:  # Some servers refuse an empty non-terminal.
+                    break
+        if fault:
+            raise RejectedError(*fault)
         if any(rrset.signatures for rrset in step.answer):
             raise RejectedError(EDECode.DNSSEC_BOGUS, f"{step} is signed by a zone that does not hold it")
         raise RejectedError(EDECode.RRSIGS_MISSING, f"the answer for {step} has no signature, but its zone is signed")

@@ -11,7 +11,7 @@ from resolver.rrcache.rrsets import RRsetCache
 from resolver.rrcache.steps import Step, StepKind, Subquery
 from resolver.wire.names import Name
 
-HOST_ALIASES = 3
+HOST_ALIASES = 8
 """A name server's name must be no alias (RFC 2181 §10.3), but some are. So many are followed."""
 
 

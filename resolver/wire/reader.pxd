@@ -24,7 +24,7 @@ cdef tuple _distinct(list items)
 cdef class Reader:
     cdef bytes _wire
     cdef dict _suffixes
-    cdef Py_ssize_t _rdclass, _at, _labels
+    cdef Py_ssize_t _rdclass, _at, _labels, _asked
     cdef readonly bytes owner, options
     cdef readonly long rdtype, rdclass, extended_rcode
     cdef readonly int64_t ttl

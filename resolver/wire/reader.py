@@ -55,12 +55,13 @@ class Reader:
         self.options: bytes | None = None
         # Each place is read once, however many pointers lead there.
         self._suffixes: dict[int, tuple[bytes, int]] = {}
-        self._labels = 0
+        self._labels = self._asked = 0
 
     def message(self) -> Message:
         flags = self._short(2)
         for _ in range(self._short(4)):
             self.name()
+            self._asked = self._short(self._at)
             self._at += 4
         answer = self._section(self._short(6), True, False)
         authority = self._section(self._short(8), not answer, False)
@@ -97,8 +98,8 @@ class Reader:
         return name
 
     def _section(self, count: int, is_needed: bool, last: bool) -> Section:
-        """A record of the wrong length is left out. If the section `is_needed`, a sound one must stand in its place,
-        or a damaged answer would pass for a denial.
+        """A record of the wrong length is left out. If the section `is_needed`, its name must have a sound one of its
+        type or of the question's, or a damaged answer would pass for a denial.
 
         Some servers and routers count an OPT record that they leave out, so the `last` section may be one short.
         """
@@ -125,8 +126,8 @@ class Reader:
                 section[key] = record
         for key, records in further.items():
             section[key] = _joined(section[key], records)
-        for key in damaged:
-            if is_needed and not (key in section and section[key].rdatas):
+        for owner, rdtype in damaged if is_needed else ():
+            if not ((sound := section.get((owner, rdtype)) or section.get((owner, self._asked))) and sound.rdatas):
                 raise MalformedError("a record has the wrong length")
         return section
 

@@ -244,7 +244,7 @@ async def test_bogus_data_is_asked_of_eight_servers_at_most():
     assert [sent.name for sent in internet.sent].count("www.example.com.") == 8
 
 
-@pytest.mark.parametrize(("aliases", "expected"), [(3, TRUE), (4, UNREACHABLE)])
+@pytest.mark.parametrize(("aliases", "expected"), [(8, TRUE), (9, UNREACHABLE)])
 @in_virtual_time
 async def test_a_name_server_may_be_an_alias_through_a_few_zones(aliases, expected):
     texts = [*(f"host CNAME host.z{n + 1}.com." for n in range(aliases)), f"host A {DEEP}"]

@@ -11,6 +11,7 @@ import dns.flags
 import dns.name
 import dns.rdata
 import dns.rrset
+from cryptography.hazmat.primitives.asymmetric import rsa
 from dns.dnssectypes import Algorithm
 from dns.rdatatype import DNSKEY, NS, NSEC, NSEC3, RRSIG, SOA, A
 
@@ -684,6 +685,146 @@ unsigned("the parent's NSEC lacks NS", _parents_link("RRSIG NSEC"), gives=FAILS)
 unsigned("the parent's NSEC lists A too", _parents_link("A NS RRSIG NSEC"))
 unsigned("the parent's NSEC lists CNAME too", _parents_link("NS CNAME RRSIG NSEC"))
 unsigned("the parent's NSEC lists SOA too", _parents_link("NS SOA RRSIG NSEC"), gives=FAILS)
+
+# Zones further down, and servers that are hard to find.
+
+
+def _below(origin, denial=None, text=""):
+    """A change: the shop delegates a zone, which holds `www` and is served at the parent's address."""
+
+    def change(site):
+        zone = Zone(f"{origin}.{site.shop.origin}", site.parent.servers, "www A 192.0.2.1", denial=denial)
+        zone.sign(site.now)
+        site.shop.delegate(zone)
+        site.served[site.at_parent].append(zone)
+        holds(text)(site)
+
+    return change
+
+
+def _among_missing(count):
+    return _names_servers("".join(f"shop NS gone{n}\n" for n in range(count)) + "shop NS host\nhost A {at_shop}")
+
+
+_DEEP = {"asks": "www.sub.deep A", "only": "recursion"}
+for _kind in ("nsec", "nsec3", "opt-out"):
+    _is_denied = replies(code("NXDOMAIN"), to="deep A,NS,DS")
+    signed(
+        f"the name above an unsigned zone is denied, with {_kind}",
+        _below("sub.deep"),
+        _is_denied,
+        denial=_kind,
+        gives=_INSECURE,
+        **_DEEP,
+    )
+    signed(
+        f"the name above a signed zone is denied, with {_kind}",
+        _below("sub.deep", "nsec"),
+        _is_denied,
+        denial=_kind,
+        **_DEEP,
+    )
+signed(
+    "the name above an unsigned zone is an alias", _below("sub.deep", None, "deep CNAME www"), gives=_INSECURE, **_DEEP
+)
+signed("the name above a signed zone is an alias", _below("sub.deep", "nsec", "deep CNAME www"), **_DEEP)
+signed(
+    "the name above an unsigned zone is refused",
+    _below("sub.deep"),
+    replies(drops(), code("REFUSED"), to="deep A,NS,DS"),
+    gives=_INSECURE,
+    **_DEEP,
+)
+delegation("five of six servers do not exist", _among_missing(5))
+delegation("twelve of thirteen servers do not exist", _among_missing(12))
+delegation(
+    "one server is inside the zone and has no glue", _names_servers("shop NS ns.shop\nshop NS host\nhost A {at_shop}")
+)
+delegation(
+    "a server's name is four aliases from its address",
+    _names_servers("shop NS a\na CNAME b\nb CNAME c\nc CNAME d\nd CNAME host\nhost A {at_shop}"),
+)
+delegation("a server's name is a wildcard's", _names_servers("shop NS a.hosts\n*.hosts A {at_shop}"))
+delegation(
+    "a server's address has a bogus signature",
+    _names_servers("shop NS host\nhost A {at_shop}"),
+    replies(drops("RRSIG A"), by="at_parent"),
+)
+delegation(
+    "a server's address comes without AA",
+    _names_servers("shop NS host\nhost A {at_shop}"),
+    replies(flags(off="AA"), to="A", by="at_parent"),
+)
+delegation(
+    "eleven of a server's twelve addresses are dead",
+    holds("".join(f"ns.shop A 198.19.255.{n}\n" for n in range(1, 12)), zone="parent"),
+)
+
+# Record data.
+
+
+def _data(rdtype, data, is_signed=False):
+    def edit(site, reply):
+        rrset = dns.rrset.from_rdata(site.shop.name("www"), 300, dns.rdata.GenericRdata(1, rdtype, data))
+        reply.answer += site.signed(rrset) if is_signed else [rrset]
+
+    return replies(edit, to="www A")
+
+
+def _nsec3_with(**fields):
+    def edit(site, reply):
+        links = [rrset for rrset in reply.authority if rrset.rdtype == NSEC3]
+        drops("NSEC3")(site, reply)
+        for link in links:
+            name = dns.name.from_text(str(link.name).upper()) if not fields else link.name
+            reply.authority += site.signed(dns.rrset.from_rdata(name, link.ttl, link[0].replace(**fields)))
+
+    return replies(edit, to="AAAA")
+
+
+def _rsa(bits, exponent=65537, padding=b""):
+    def change(site):
+        key = SigningKey(Algorithm.RSASHA256, "RSA", 257)
+        key.private = rsa.generate_private_key(exponent, bits)
+        dnskey = dns.dnssec.make_dnskey(key.private.public_key(), Algorithm.RSASHA256, 257)
+        at = 1 + dnskey.key[0]
+        key.dnskey = dnskey.replace(key=dnskey.key[:at] + padding + dnskey.key[at:])
+        site.shop.ksks, site.shop.zsk = [key], key
+        holds(f"shop DS {site.shop.ds()}", without=["shop DS"], zone="parent")(site)
+
+    return change
+
+
+unsigned("an answer has an empty TXT record too", _data(16, b""))
+unsigned("an answer has a malformed HTTPS record too", _data(65, b"\0"))
+unsigned("an answer has a malformed MX record too", _data(15, b"\0"))
+unsigned("an answer has a short IPv6 address too", _data(28, b"abcd"))
+unsigned("an answer has a short signature too", _data(46, b"\0\1"), gives=FAILS)
+unsigned("an answer has a malformed NSEC too", _data(47, b"\5a"))
+denial_of_aaaa(
+    "an SOA lacks its last field",
+    drops(),
+    no_opt,
+    recounts(8, 1, b"\xc0\x10\0\6\0\1\0\0\0\x3c\0\x12" + bytes(18)),
+    gives=FAILS,
+)
+denial_of_aaaa("an SOA has a minimum of zero", drops(), adds("authority", "@ SOA . . 0 0 0 0 0"))
+signed("an NSEC3's name is in capitals", _nsec3_with(), denial="nsec3", asks="www AAAA")
+# RFC 5155 §8.1 and §8.2: such records must be ignored.
+signed("an NSEC3 has an unknown flag", _nsec3_with(flags=2), denial="nsec3", asks="www AAAA", gives=FAILS)
+signed("an NSEC3 has an unknown hash", _nsec3_with(algorithm=2), denial="nsec3", asks="www AAAA", gives=FAILS)
+signed("an RSA key has 1024 bits and the exponent 3", _rsa(1024, 3))
+signed("an RSA key's modulus begins with a zero", _rsa(1024, padding=b"\0"))
+signed(
+    "only the ZSK signs the keys",
+    lambda site: site.shop.signatures.update(
+        {(site.shop.origin, DNSKEY): site.shop.signature(site.shop.rrsets[site.shop.origin, DNSKEY], [site.shop.zsk])}
+    ),
+    gives=FAILS,
+)
+signed("the only DS has a short digest", _ds("{tag} 13 99 00", keep=False), gives=_INSECURE)
+signed("an alias leads to a name in capitals", holds("loud CNAME WWW"), asks="loud A")
+signed("a wildcard is an alias", holds("*.star CNAME www"), asks="x.y.star A")
 
 # Forwarders.
 
