@@ -155,7 +155,7 @@ def reply_records(wire):
     if not (ours and theirs) or wire[2] & 0x78:
         return
     assert (ours.flags, ours.rcode) == (theirs.flags, theirs.rcode())
-    for section, expected in zip(ours[2:5], theirs.sections[1:], strict=True):
+    for section, expected in zip((ours.answer, ours.authority, ours.additional), theirs.sections[1:], strict=True):
         records = {(each.name.to_digestable(), each.rdtype) for each in expected if each.rdclass == 1}
         found = {(each.name, each.rdtype) for each in section.values() if each.rdatas}
         assert found | {(each.name, dns.rdatatype.RRSIG) for each in section.values() if each.signatures} == records
