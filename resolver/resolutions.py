@@ -472,6 +472,8 @@ class Resolutions:
     def _behind_older(self, slot: bytes, unfinished: Entry) -> Entry:
         """One group's policy has cut the chain short. The older answer stays, expired, as other groups' fallback."""
         old, now = self._cache.peek(slot), unfinished.stored
+        if old and not old.unfinished and old.rcode != _SERVFAIL and old.stored <= now < self._cache.refresh_at(old):
+            return old  # another client's resolution has finished meanwhile
         if not old or not self._cache.may_serve_stale(old, now):
             return unfinished
         stored = min(old.stored, now - 1)
