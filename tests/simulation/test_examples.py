@@ -93,6 +93,10 @@ FLOODS = {
     "misses that leave the queue too late to be sent hold no slot": """{"visits":[{"at":5500},
         {"asks":[{"name":"hopeless","count":26}],"host":2},{"asks":[{"name":"hopeless","count":26}],"host":3}],
         "shortage":{"descriptors":120}}""",
+    "one group's unfinished chain leaves the answer that another has just got": """{"visits":[{"asks":[{"after":5000},
+        {"name":"bare"}]},{"at":1000,"asks":[{"after":1000,"name":"bare","middleware":"slow"}],"host":1},
+        {"asks":[{"count":26},{"name":"bare"}]}],"dead_upstream":true,"shortage":{"descriptors":120},
+        "policy":{"group":{"block":["two"]},"middleware":"some"}}""",
     "a prefetch that was never sent displaces nothing": """{"visits":[{"asks":[{"after":6000,"count":12},
         {"name":"bare"}]},{}],"cached":"expiring","shortage":{"outage":6500},"policy":{"lists":{"block":["two"]}}}""",
 }
@@ -149,3 +153,11 @@ def test_prefetches_pauses_and_shares(story):
     world = simulate(Schedule.model_validate_json(schedule))
     assert world.gate.ledger.answered == len(world.asked)
     assert world.visitors[0].asked[-1].verdict.kind == kind
+
+
+@pytest.mark.parametrize("kind", ["dot", "h2", "h2c"])
+def test_a_client_on_a_slow_link_has_time_for_as_long_as_bytes_arrive(kind):
+    """An HTTP/2 client can grant no credit until a whole frame has crossed the link, which takes 16 s here."""
+    visit = {"kind": kind, "asks": [{"name": "huge", "count": 6}], "rate": 1000}
+    world = simulate(Schedule.model_validate({"visits": [visit]}))
+    assert sum(bool(asked.answer) for asked in world.visitors[0].asked) == 6

@@ -24,6 +24,10 @@ class Receipts:
         self._marks.append((self._socket.sent, answers, tickets))
         self._session.sent(answers)
 
+    def are_outstanding(self) -> bool:
+        """Returns whether any bytes have been sent that `collect` has not seen acknowledged."""
+        return self._acknowledged < self._socket.sent
+
     def collect(self) -> bool:
         """Tells the session of the answers that have been acknowledged. Returns whether any more bytes have been."""
         acknowledged = self._socket.acknowledged()

@@ -54,4 +54,8 @@ cdef class StreamLink:
     @cython.locals(gate=SessionGate, urgent=bint)
     cdef _check_later(self)
 
+    cdef bint _is_sending(self) except -1
+
+    cdef bint _is_held_up(self) except -1
+
     cdef _read(self, bint wanted)

@@ -303,7 +303,7 @@ class StreamLink:
 
     def _check_later(self) -> None:
         """Plans `_check`. That is urgent only if a deadline, the end of the session or the history waits for it."""
-        gate, urgent = self.session.gate, self._blocked is not None or self.session.state is _CLOSING
+        gate, urgent = self.session.gate, self._is_held_up() or self.session.state is _CLOSING
         if urgent or not self._check_due:
             self._check_due = True
             gate.rounds.add(self._check, urgent or gate.ledger.witness is not None)
@@ -314,20 +314,28 @@ class StreamLink:
         if session.state is _CLOSED:
             return
         try:
-            if (session.unacknowledged or self._blocked is not None) and self._receipts.collect():
+            if self._is_sending() and self._receipts.collect():
                 self._note_progress()
             if self._socket.was_reset():
                 self._note_reset()
-            elif session.unacknowledged or self._blocked is not None:
+            elif self._is_sending():
                 self._check_later()
             elif session.state is _CLOSING and self._peer_done:
                 session.close(_FIN)
         except Exception:
             session.fail()
 
+    def _is_sending(self) -> bool:
+        return bool(self.session.unacknowledged) or self._is_held_up()
+
+    def _is_held_up(self) -> bool:
+        """Returns whether answers wait for the link. A client grants no credit for bytes still on their way."""
+        stalled = self._application is not None and self._application.stalled
+        return self._blocked is not None or (stalled and self._receipts.are_outstanding())
+
     def _note_progress(self) -> None:
         session = self.session
-        if self._blocked is not None:
+        if self._is_held_up():
             session.received(Wait.READER)
             session.expect(Wait.READER)
         if session.state is _CLOSING:
@@ -347,6 +355,8 @@ class StreamLink:
         blocked = self._blocked is not None
         held = application.held + self._blocked_bytes + len(self._socket.unsent)
         self._encumbered = bool(held or blocked or application.full)
+        if application.stalled:
+            self._check_later()
         reading = not blocked and not application.full
         if session.state is not _CLOSING:
             self._read(reading)
