@@ -1,7 +1,7 @@
 """Zones, servers and forwarders that are wrong in one small way each, with what a client must then be told.
 
 Each was also put to Unbound 1.26, Knot Resolver 6.5 and PowerDNS Recursor 5.4. Where we fail and one of them does not,
-a comment gives the reason.
+docs/recursion.md gives the reason.
 """
 
 from typing import NamedTuple
