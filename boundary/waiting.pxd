@@ -22,3 +22,8 @@ cdef class Waiters:
     cpdef add(self, callback, loop)
 
     cpdef wake(self, callback, loop)
+
+
+cdef class BaseMailbox:
+    cdef list _items
+    cdef object _reader

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from boundary.pauses import note_turn, postponed
 
@@ -92,20 +92,20 @@ class Waiters:
             self.wake(callback, loop)
 
 
-class Mailbox(Generic[T]):
-    """A queue with one reader, for whom running out of time is a value."""
+class BaseMailbox:
+    """Does the work of `Mailbox`, which cannot be compiled since it is generic."""
 
     __slots__ = ("_items", "_reader")
 
     def __init__(self) -> None:
-        self._items: list[T] = []
+        self._items: list[Any] = []
         self._reader: asyncio.Future[None] | None = None
 
-    def put(self, item: T) -> None:
+    def put(self, item: Any) -> None:
         self._items.append(item)
         self._wake()
 
-    async def get(self, until: float) -> T | None:
+    async def get(self, until: float) -> Any:
         """Returns the next item, or None if there is none by `until`."""
         if not self._items:
             self._reader = asyncio.get_running_loop().create_future()
@@ -117,5 +117,17 @@ class Mailbox(Generic[T]):
         return self._items.pop(0) if self._items else None
 
     def _wake(self) -> None:
-        if self._reader and not self._reader.done():
+        if self._reader is not None and not self._reader.done():
             self._reader.set_result(None)
+
+
+class Mailbox(BaseMailbox, Generic[T]):
+    """A queue with one reader, for whom running out of time is a value."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def put(self, item: T) -> None: ...
+
+        async def get(self, until: float) -> T | None: ...

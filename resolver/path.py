@@ -223,7 +223,7 @@ class QueryPath:
             entry, question.permit = found.entry, permit
             if found.due:
                 yield partial(self._prefetch, query, Question(question.key, question.flags, question.datagram, permit))
-            chain = entry.head or entry
+            chain: Entry = entry.head or entry
             for alias in chain.plain.aliases(question.key):
                 names = lineage(alias)
                 if policy.own.answer(names, question.rdtype):

@@ -22,6 +22,7 @@ cdef class Iterator:
     cdef Store _store
     cdef BasePartition _no_cut
     cdef dict _stubs
+    cdef bint _minimises
 
     cdef Delegation _closest(self, bytes top, bytes name, Effort effort, lasting=*)
 

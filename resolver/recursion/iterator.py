@@ -46,7 +46,7 @@ Progress = Step | Delegation | None
 
 class Iterator:
     def __init__(self, hints: Hints, settings: RecursionSettings, dial: Dial, random: Random, store: Store) -> None:
-        self._settings = settings
+        self._settings, self._minimises = settings, settings.qname_minimisation
         self._store = store
         self._servers = servers = Servers(settings, random)
         self.queries = Queries(dial, servers)
@@ -155,7 +155,7 @@ class Iterator:
 
     def _minimisation_in(self, zone: Name) -> Minimisation:
         """A stub zone's servers are seldom a registry's even if the zone is named like one."""
-        mode = minimisation_in(zone) if self._settings.qname_minimisation else _OFF
+        mode = minimisation_in(zone) if self._minimises else _OFF
         return _RELAXED if mode is _STRICT and zone != ROOT and zone in self._stubs else mode
 
     async def _ask_whole(

@@ -5,7 +5,7 @@ from resolver.recursion.servers cimport Servers, ServerStats
 from resolver.rrcache.effort cimport Budget
 from resolver.wire.requests cimport write_query
 
-cdef double MOST_CREDIT, CREDIT_PER_QUERY
+cdef double _NEVER, MOST_CREDIT, CREDIT_PER_QUERY
 
 
 @cython.final

@@ -17,13 +17,18 @@ from resolver.wire.requests import matches, write_query
 MOST_CREDIT, CREDIT_PER_QUERY = 256.0, 0.5
 """Each query that is needed earns this much credit, and each that only may save time costs one."""
 
+_NEVER = math.inf
 
-@dataclass(unsafe_hash=True)
+
+@dataclass
 class OutgoingQuery:
     address: Address
     key: Key
     edns: bool = True
     stream: bool = False
+
+    def __hash__(self) -> int:
+        return hash(self.address) ^ hash(self.key)
 
 
 @dataclass
@@ -42,10 +47,10 @@ class PendingQuery:
     ) -> None:
         self._query, self._stats, self._pending = query, stats, pending
         self._first_sent = self.sent = now
-        self.overdue = now + stats.patience() * (2 if query.stream else 1)
+        self.overdue = now + self._stats.patience() * (2 if self._query.stream else 1)
         self.listeners: list[Callable[[Arrival], None]] = []
         self.resend: Repeat | None = None
-        stats.asked = min(stats.asked, now)
+        self._stats.asked = min(self._stats.asked, self.sent)
 
     def repeat(self, now: float) -> None:
         """Sends the datagram again, unless another listener has just done so."""
@@ -64,7 +69,7 @@ class PendingQuery:
             rtt = max(1e-6, now - (self.sent if fits_last else self._first_sent))
             stats.replied(0 if query.stream or paused_since(self._first_sent) else rtt, now)
         else:
-            stats.asked = math.inf
+            stats.asked = _NEVER
             if outcome.cause is Cause.UNREACHABLE and not query.stream:
                 stats.missed(now, now)
                 stats.silences = max(stats.silences, DEAD_AFTER)

@@ -1,6 +1,6 @@
 import cython
 
-cdef double REMEMBERED, LEAST_PATIENCE, MOST_PATIENCE
+cdef double _NEVER, JITTER, REMEMBERED, LEAST_PATIENCE, MOST_PATIENCE
 
 
 @cython.final

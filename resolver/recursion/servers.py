@@ -29,6 +29,8 @@ CLEARLY_NEARER = 0.75
 DEAD_AFTER = 3
 """The number of silences in a row after which a server is asked last."""
 
+_NEVER = math.inf
+
 
 class ServerStats:
     """The round-trip time and recent faults of one address, or of all the new addresses in one family."""
@@ -57,14 +59,14 @@ class ServerStats:
         self._is_confirmed = False
         """Whether it has been timed more than once."""
         self.silences = 0
-        self.asked = math.inf
+        self.asked = _NEVER
         """When the oldest query that still awaits its reply was sent."""
-        self.measure_at = -math.inf
+        self.measure_at = -_NEVER
         """From this time on, it is worth asking beside a better server, to learn how it is doing."""
         self.edns: bool | None = None
         """Whether it understands EDNS. None until it has given a usable reply."""
         self._spread = spread
-        self._counted_from = -math.inf
+        self._counted_from = -_NEVER
         self._lame_until: dict[Name, float] = {}
 
     def patience(self) -> float:
@@ -86,7 +88,7 @@ class ServerStats:
         return self.silences >= DEAD_AFTER or self.is_lame(zone, now)
 
     def is_lame(self, zone: Name, now: float) -> bool:
-        return zone in self._lame_until and now < self._lame_until[zone]
+        return bool(self._lame_until) and zone in self._lame_until and now < self._lame_until[zone]
 
     def is_backed_off(self, now: float) -> bool:
         """Whether it is dead, and was given its last chance only a short while ago."""
@@ -110,7 +112,7 @@ class ServerStats:
             self.deviation += (abs(self.rtt - rtt) - self.deviation) / 4
             self.rtt += (rtt - self.rtt) / 4
             self.distance, self._is_confirmed = min(rtt, self.distance * 1.125), True
-        self.silences, self.asked = 0, math.inf
+        self.silences, self.asked = 0, _NEVER
         self._counted_from, self.measure_at = now, now + REMEMBERED
 
     def missed(self, sent: float, now: float) -> None:
@@ -130,7 +132,8 @@ class ServerStats:
             del self._lame_until[next(iter(self._lame_until))]
 
     def set_working(self, zone: Name) -> None:
-        self._lame_until.pop(zone, None)
+        if self._lame_until:
+            self._lame_until.pop(zone, None)
 
 
 class Servers:
@@ -150,7 +153,7 @@ class Servers:
             stats = self._stats[address] = ServerStats(family, 1 + self.random.random() / 10)
             if len(self._stats) > SERVERS_KEPT:
                 self._stats.popitem(last=False)
-        else:
+        elif len(self._stats) > SERVERS_KEPT // 2:  # until then, none is near to making room
             self._stats.move_to_end(address)
         return stats
 
@@ -161,7 +164,7 @@ class Servers:
 
     def usable(self, rdatas: Iterable[bytes]) -> list[Address]:
         """Returns those of the addresses from A and AAAA records that we may send to."""
-        return [address for address in map(self._usable, rdatas) if address]
+        return [address for rdata in rdatas if (address := self._usable(rdata)) is not None]
 
     def in_family(self, addresses: Iterable[Address]) -> tuple[Address, ...]:
         return tuple(a for a in addresses if (self._settings.ipv6 if ":" in a.host else self._settings.ipv4))

@@ -92,7 +92,7 @@ class ChainResolver:
         if self._validator:
             self._validator.flush(top)
 
-    @cython.locals(effort=Effort, asking=Effort, result=Result, step=Step, name=bytes, validator=Validator)
+    @cython.locals(effort=Effort, asking=Effort, result=Result, step=Step, name=bytes, validator=Validator, ahead=list)
     async def resolve(
         self,
         key: Key,

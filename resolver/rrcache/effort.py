@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from dns.edns import EDECode
@@ -67,18 +67,18 @@ class AncestorExistsError(RejectedError):
     """A registry denied an ancestor of the name, but its own signed proof shows that the ancestor exists."""
 
 
-@dataclass
 class Budget:
-    limits: WorkLimits
-    acted: Counter[str]
-    """How often each limit has acted, in the whole process."""
-    tasks: Tasks = field(default_factory=Tasks)
-    """Owns the work that runs beside the question, which may outlast it."""
-    subscribers: Subscribers = field(default_factory=Subscribers)
-    spent: dict[Work, int] = field(default_factory=dict)
-    missing_servers: int = 0
-    host_lookups: int = 0
-    """How many lookups of name servers' addresses are running."""
+    """Counts the work that is done for one question, against its limits."""
+
+    def __init__(self, limits: WorkLimits, acted: Counter[str], tasks: Tasks, subscribers: Subscribers) -> None:
+        self.limits, self.subscribers = limits, subscribers
+        self.acted = acted
+        """How often each limit has acted, in the whole process."""
+        self.tasks = tasks
+        """Owns the work that runs beside the question, which may outlast it."""
+        self.spent: dict[Work, int] = {}
+        self.missing_servers = self.host_lookups = 0
+        """How many lookups of name servers' addresses have failed, and how many are running."""
 
     @property
     def has_plenty(self) -> bool:

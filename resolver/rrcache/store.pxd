@@ -17,6 +17,7 @@ cdef class Store:
     cdef Sharded _pickled
     cdef list _flushing
 
+    @cython.locals(moment=double, before=int64_t)
     cpdef int64_t now(self) except? -1
 
     cpdef int64_t expiry(self, int64_t received, int64_t ttl) except? -1

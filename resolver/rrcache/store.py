@@ -54,7 +54,8 @@ class Store:
 
     def now(self) -> int:
         """If the clock has been set back, all is dropped: it would be kept for that much too long."""
-        before, self._latest = self._latest, int(self._clock())
+        moment = self._clock()
+        before, self._latest = self._latest, int(moment)
         if self._latest < before - 1:
             self.flush(names.ROOT)
         return self._latest

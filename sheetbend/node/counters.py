@@ -90,14 +90,15 @@ class ReportSchedule:
 
     def __init__(self, troubles: object) -> None:
         self._troubles = troubles
-        self._owed = self._since_report = self._accepted = self._pending = 0
+        self._owed = self._since_report = self._accepted = self._pending = self._settled = 0
 
     def is_due(self, troubles: object, accepted: int, pending: int) -> bool:
         """Call it at each heartbeat, with the result of `Node.troubles` and the numbers of queries."""
         if troubles != self._troubles:
             self._owed = TROUBLED_BEATS
-        is_busy = (pending > 0 and self._pending > 0) or accepted - self._accepted >= BUSY_QUERIES
-        self._troubles, self._pending = troubles, pending
+        is_stalled = pending > 0 and self._pending > 0 and accepted - pending == self._settled
+        is_busy = is_stalled or accepted - self._accepted >= BUSY_QUERIES
+        self._troubles, self._pending, self._settled = troubles, pending, accepted - pending
         self._since_report += 1
         if not (self._owed or is_busy or self._since_report >= QUIET_BEATS):
             return False

@@ -14,6 +14,7 @@ from tests.support import virtual
     [
         pytest.param(lambda beat: (0, beat, 0), [10, 20], id="light traffic"),
         pytest.param(lambda beat: (0, beat, beat == 4), [10, 20], id="a query that is soon answered"),
+        pytest.param(lambda beat: (0, beat, beat < 9), [10, 20], id="another query at each heartbeat"),
         pytest.param(lambda beat: (beat >= 3, 0, 0), [3, 4, 5, 6, 7, 17], id="a failure"),
         pytest.param(lambda beat: (0, 1, 2 <= beat <= 4), [3, 4, 5, 15], id="a query that waits"),
         pytest.param(lambda beat: (0, BUSY_QUERIES * min(beat, 3), 0), [1, 2, 3, 13], id="heavy traffic"),
