@@ -36,8 +36,8 @@ def check_cause(world, session, ending):
 
 def check_grace(world, session):
     """HTTP/2 and QUIC take the queries that crossed the request to stop, for a round trip or a second."""
-    visitor, evicted = session.visitor, session in world.gate._leaving  # it may have been stopping for another cause
-    if visitor and visitor.plan.kind in HTTP2 + QUIC and not evicted and not visitor.did:
+    visitor = session.visitor
+    if visitor and visitor.plan.kind in HTTP2 + QUIC and not session.evicted and not visitor.did:
         waited = world.loop.time() - session.stopped_at
         world.require(waited >= min(GRACE, 2 * visitor.latency) - COARSE, f"{session.name} gave its client no grace")
 

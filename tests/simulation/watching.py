@@ -18,7 +18,7 @@ class WatchedSession(Session):
         self.number = len(world.sessions)
         self.name = f"session {self.number}"
         self.suspensions = 0
-        self.cancelled = False
+        self.cancelled = self.evicted = False
         self.visitor = world.newcomer
         """None for the session of a UDP socket."""
         self.opened_at = self.busy_at = world.loop.time()
@@ -78,6 +78,7 @@ class WatchedSession(Session):
         super().acknowledged(count, tickets)
 
     def _on(self, event, ending=None):
+        self.evicted |= ending is Ending.EVICTED  # also if it was stopping for another cause
         before, first, pending = self.state, self.ending is None, self.pending + self.unacknowledged
         delivered, now, order = self.delivered, self.world.loop.time(), next(self.world.order)
         if not super()._on(event, ending):
