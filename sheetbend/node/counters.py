@@ -17,7 +17,7 @@ QUIET_BEATS = 10
 """The most heartbeats between two reports."""
 TROUBLED_BEATS = 5
 """From a sign of trouble on, so many heartbeats each bring a report. Some faults count only once they have lasted."""
-BUSY_QUERIES = 300
+BUSY_QUERIES = 3000
 """So many queries are worth a report at the next heartbeat, since a worker that dies takes its counts with it."""
 
 
