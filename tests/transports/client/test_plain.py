@@ -123,3 +123,16 @@ async def test_a_socket_that_serves_again_has_a_new_port_and_nothing_from_the_ol
             assert await outcomes.get() == number.to_bytes(12)
     assert len(set(sockets)) == 2
     assert len(set(peers)) > 25
+
+
+async def test_a_spare_socket_outlasts_a_sweep_and_closes_once_no_request_comes(listener, monkeypatch):
+    monkeypatch.setattr(ports, "SWEEP", PATIENCE)
+    loop, outcomes, sockets = asyncio.get_running_loop(), [], []
+    monkeypatch.setattr(ports, "connect", lambda sock, *place: (sockets.append(sock), sock.connect(place)))
+    dial(*listener.getsockname()).send(bytes(12), loop.time() + 2 * PATIENCE, bool, outcomes.append)
+    listener.sendto(*await loop.sock_recvfrom(listener, 512))
+    await until(lambda: outcomes)
+    ports.running_ports()._sweep()
+    assert sockets[0].fileno() >= 0
+    ports.running_ports()._sweep()
+    assert sockets[0].fileno() < 0
