@@ -28,7 +28,7 @@ from resolver.verdict import RESOLVED
 from resolver.wire.queries import QueryFlags
 from resolver.wire.records import Key, make_key
 
-ALLOWANCE = 1.8
+ALLOWANCE = 1.6
 """Resolutions, guesses included, for each miss that there would be without guesses."""
 MOST_CREDIT = 400
 LEAST_WORTH = 6
