@@ -38,14 +38,15 @@ cdef struct Slot:
 cdef class Batches:
     """A route is the peer's socket address as the kernel wrote it, then the control message of a wildcard socket."""
 
-    cdef int _descriptor, _family
+    cdef object _socket  # asked for its descriptor at each use: once it is closed, that number is another's
+    cdef int _family
     cdef Py_ssize_t _batch, _largest, _name_bytes, _control_bytes, _route_bytes, _host_at, _host_end, _interface_at
     cdef mmsghdr *_headers
     cdef Slot *_slots
     cdef char *_data
 
     def __cinit__(self, udp):
-        self._descriptor, self._family = udp.socket.fileno(), udp.socket.family
+        self._socket, self._family = udp.socket, udp.socket.family
         self._batch, self._largest = BATCH, LARGEST_DATAGRAM
         six = self._family == socket.AF_INET6
         self._name_bytes = 32 if six else 16  # sockaddr_in6 has 28; the rest aligns what follows
@@ -71,7 +72,7 @@ cdef class Batches:
         cdef Py_ssize_t at
         cdef char *route
         datagrams = []
-        for at in range(recvmmsg(self._descriptor, self._headers, self._batch, 0, NULL)):
+        for at in range(recvmmsg(self._socket.fileno(), self._headers, self._batch, 0, NULL)):
             route = self._slots[at].route
             if self._control_bytes and not self._is_link_local(route):  # cleared, so that routing picks the way back
                 memset(route + self._interface_at, 0, sizeof(int))
@@ -108,7 +109,7 @@ cdef class Batches:
                 self._point(at, data, len(data))
             at = 0
             while at < count:
-                taken = sendmmsg(self._descriptor, self._headers + at, count - at, 0)
+                taken = sendmmsg(self._socket.fileno(), self._headers + at, count - at, 0)
                 if taken <= 0:
                     failed.append(start + at)
                 at += max(taken, 1)  # past the one that failed

@@ -1,15 +1,25 @@
 """Before a session: strangers' datagrams, Retry, tickets and certificates."""
 
+import asyncio
+import os
 import random
+import socket
 from asyncio import sleep
 from dataclasses import replace
 
 import pytest
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection
 from aioquic.quic.crypto import CryptoPair
 from aioquic.quic.packet import QuicErrorCode, QuicProtocolVersion
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from boundary.gate import Gate
+from boundary.settings import SessionLimits, SessionTimes
 from tests.support.quic_lab import ANSWER, Lab, credentials, in_virtual_time
+from transports.endpoint import parse_server
+from transports.server.frontend import Frontend
+from transports.server.listen import listen
 from transports.server.quic.listener import CIPHER_SUITES
 from transports.server.settings import ProxySettings
 from transports.server.tickets import TICKET_SECONDS
@@ -169,6 +179,35 @@ async def test_a_closed_listener_serves_its_sessions_and_then_closes_the_socket(
     assert await answered(old) and not lab.closed
     await sleep(35)
     assert lab.closed
+
+
+def test_a_handshake_that_outwaits_its_listener_writes_nothing_to_the_next_owner_of_the_descriptor():
+    async def main():
+        gate, sock, waiting = Gate(SessionTimes(), SessionLimits(exempt=())), socket.socket(type=socket.SOCK_DGRAM), []
+        gate.handshake_queue.submit = lambda client, work, refuse: waiting.append(work)
+        sock.bind(("127.0.0.1", 0))
+        listener = await listen(
+            parse_server("quic://127.0.0.1"), sock, Frontend(gate=gate, tls=ServerTls(credentials()))
+        )
+        quic, descriptor = QuicConnection(configuration=QuicConfiguration(alpn_protocols=["doq"])), sock.fileno()
+        quic.connect(sock.getsockname(), 0)
+        with (
+            socket.socket(type=socket.SOCK_DGRAM) as client,
+            socket.create_server(("127.0.0.1", 0)) as server,
+            socket.create_connection(server.getsockname()) as bystander,
+            server.accept()[0] as accepted,
+        ):
+            client.sendto(*quic.datagrams_to_send(0)[0])
+            async with asyncio.timeout(5):
+                while not waiting:  # noqa: ASYNC110
+                    await sleep(0.005)
+            listener.close()
+            with socket.socket(fileno=os.dup2(accepted.fileno(), descriptor)) as successor:
+                waiting[0]()
+                successor.shutdown(socket.SHUT_WR)
+                assert bystander.recv(2000) == b""
+
+    asyncio.run(main())
 
 
 @in_virtual_time
