@@ -1,6 +1,6 @@
 import cython
 
-cdef object _SSL_read, _SSL_write, _NULL, _BIO_read, _BIO_write, _BIO_get_mem_data, _MEMORY, _scratch
+cdef object _SSL_read, _SSL_write, _NULL, _BIO_read, _BIO_write, _BIO_get_mem_data, _scratch
 cdef long _SCRATCH_BYTES
 
 
@@ -9,16 +9,13 @@ cdef class _Handshake:
     cdef public object tls, protocols, chosen
     cdef public bint asks_for_certificate, validates
 
-    cdef advance(self, ssl, bytes data)
-
-    @cython.locals(at=Py_ssize_t, end=Py_ssize_t)
-    cpdef Py_ssize_t choose_protocol(self, bytes offer) except -2
+    cdef prepare(self, data)
 
 
 @cython.final
 cdef class TlsSession:
     cdef _Handshake _handshake
-    cdef object _incoming, _outgoing, _scratch, _ssl, _view
+    cdef object _connection, _incoming, _outgoing, _scratch, _ssl, _view
     cdef public bint closed, established, failed
 
     @cython.locals(result=int)
@@ -30,8 +27,4 @@ cdef class TlsSession:
     cpdef bytes output(self)
 
 
-cdef _made(pointer)
-
 cdef list _pieces(data)
-
-cdef _server_name(ssl)

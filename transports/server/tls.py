@@ -1,7 +1,7 @@
 """TLS for the listeners, over memory buffers, so that the peer's close_notify or FIN never ends our writing.
 
-pyOpenSSL makes the contexts. Connections go through the OpenSSL functions beneath it, since its own `recv` ends every
-read with an exception, and its objects and callbacks are slow to make. Only this file uses its private parts.
+pyOpenSSL makes the contexts and connections. Records go through the OpenSSL functions beneath it, since its own
+`recv` ends every read with an exception. Only this file uses its private parts.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from typing import Any
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from OpenSSL import SSL, crypto
+from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
 from transports.server.credentials import Challenges, Credentials, key_digest, place_for
@@ -40,19 +40,16 @@ _ANY_ISSUER = ffi.callback("int (*)(int, X509_STORE_CTX *)", lambda good, store:
 _SSL_read, _SSL_write, _NULL = lib.SSL_read, lib.SSL_write, ffi.NULL
 _BIO_read, _BIO_write, _BIO_get_mem_data = lib.BIO_read, lib.BIO_write, lib.BIO_get_mem_data
 """Each record needs these, and `lib` is slow to search."""
-_MEMORY = lib.BIO_s_mem()
 
 _SCRATCH_BYTES = 2 * RECORD_BYTES
 
 
 class _Scratch(threading.local):
-    """What all connections of a thread use in turn. Threads cannot share it: calls into OpenSSL release the GIL."""
+    """One buffer serves all connections of a thread. Threads cannot share it: calls into OpenSSL release the GIL."""
 
     def __init__(self) -> None:
         self.memory = ffi.new("char[]", _SCRATCH_BYTES)
         self.view = ffi.buffer(self.memory)
-        self.handshake: _Handshake
-        """The one that OpenSSL is working on, for its callbacks."""
 
 
 _scratch = _Scratch()
@@ -81,14 +78,14 @@ class ServerTls:
         if not (ticket_context := self.tickets.context()).get_app_data():
             _configure(ticket_context).set_app_data("configured")
         # A connection keeps the ticket key of its first context, and takes its certificate from its last.
-        ssl = ffi.gc(_made(lib.SSL_new(ticket_context._context)), lib.SSL_free)
-        lib.SSL_set_SSL_CTX(ssl, self.contexts[0]._context)
-        incoming, outgoing = _made(lib.BIO_new(_MEMORY)), _made(lib.BIO_new(_MEMORY))
-        lib.SSL_set_bio(ssl, incoming, outgoing)  # it frees them too
+        connection = SSL.Connection(ticket_context)
+        connection.set_context(self.contexts[0])
         if self.asks_for_certificate:
-            lib.SSL_set_verify(ssl, SSL.VERIFY_PEER, _ANY_ISSUER)
-        lib.SSL_set_accept_state(ssl)
-        return TlsSession(ssl, incoming, outgoing, _Handshake(self, protocols))
+            lib.SSL_set_verify(connection._ssl, SSL.VERIFY_PEER, _ANY_ISSUER)
+        connection.set_accept_state()
+        handshake = _Handshake(self, protocols)
+        connection.set_app_data(handshake)
+        return TlsSession(connection, handshake)
 
 
 class _Handshake:
@@ -103,32 +100,17 @@ class _Handshake:
         self.validates = False
         """Whether the client offers the protocol with which a certificate authority validates a name."""
 
-    def advance(self, ssl: Any, data: bytes) -> int:
-        """Lets OpenSSL go on with the handshake, now that it has been given `data`, and returns its result."""
+    def prepare(self, data: bytes) -> None:
+        """Looks for that offer in the client's bytes, since OpenSSL reports it only after choosing a certificate."""
         if self.tls.challenges.certificates and ACME_PROTOCOL in data:
-            self.validates = True  # OpenSSL reports the offer only after choosing a certificate
-        _scratch.handshake = self
-        result: int = lib.SSL_do_handshake(ssl)
-        del _scratch.handshake
-        return result
-
-    def choose_protocol(self, offer: bytes) -> int:
-        """Chooses among the client's names, each of which follows its length. Returns its position, or -1."""
-        for protocol in self.protocols:
-            at = 0
-            while at < len(offer):
-                end = at + 1 + offer[at]
-                if offer[at + 1 : end] == protocol:
-                    self.chosen = protocol
-                    return at + 1
-                at = end
-        return -1
+            self.validates = True
 
 
 class TlsSession:
     """One TLS connection, which turns records into plain bytes and back. It does no I/O."""
 
     __slots__ = (
+        "_connection",
         "_handshake",
         "_incoming",
         "_outgoing",
@@ -140,10 +122,13 @@ class TlsSession:
         "failed",
     )
 
-    def __init__(self, ssl: Any, incoming: Any, outgoing: Any, handshake: _Handshake | None) -> None:
-        """Takes OpenSSL's connection and its two memory buffers. `handshake` is None on a client's side."""
+    def __init__(self, connection: SSL.Connection, handshake: _Handshake | None = None) -> None:
+        """`handshake` is None on a client's side."""
+        self._connection = connection
         self._handshake = handshake
-        self._ssl, self._incoming, self._outgoing = ssl, incoming, outgoing
+        self._ssl: Any = connection._ssl
+        self._incoming: Any = connection._into_ssl
+        self._outgoing: Any = connection._from_ssl
         self._scratch, self._view = _scratch.memory, _scratch.view
         self.established = False
         self.closed = False
@@ -152,23 +137,22 @@ class TlsSession:
 
     @property
     def protocol(self) -> bytes:
-        """The name that the server has chosen by ALPN, or empty bytes."""
-        assert self._handshake is not None
-        return self._handshake.chosen
+        """The name that ALPN has agreed on, or empty bytes."""
+        return self._connection.get_alpn_proto_negotiated() if self._handshake is None else self._handshake.chosen
 
     @property
     def is_version_1_3(self) -> bool:
         """Whether it is TLS 1.3, in which a client that has finished its handshake waits for nothing of ours."""
-        return bool(lib.SSL_version(self._ssl) == SSL.TLS1_3_VERSION)
+        return self._connection.get_protocol_version() == SSL.TLS1_3_VERSION
 
     def shown(self) -> tuple[str, bytes]:
         """Returns the name that the client asked for, and the digest of its certificate's key. Either may be empty."""
         key = b""
         if self._handshake is not None and self._handshake.asks_for_certificate:
             with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
-                if certificate := lib.SSL_get_peer_certificate(self._ssl):
-                    key = key_digest(crypto.X509._from_raw_x509_ptr(certificate).to_cryptography())
-        return _server_name(self._ssl), key
+                if certificate := self._connection.get_peer_certificate(as_cryptography=True):
+                    key = key_digest(certificate)
+        return _server_name(self._connection), key
 
     def decrypt(self, data: bytes) -> bytes:
         """Returns the plain bytes in `data`. Afterwards, send `output()`.
@@ -178,7 +162,9 @@ class TlsSession:
         ssl, plain = self._ssl, []
         for piece in _pieces(data):  # a memory buffer keeps the largest size that it has had
             _BIO_write(self._incoming, piece, len(piece))
-            result = 1 if self.established or self._handshake is None else self._handshake.advance(ssl, piece)
+            if not self.established and self._handshake is not None:
+                self._handshake.prepare(piece)
+            result = 1 if self.established else lib.SSL_do_handshake(ssl)
             if result > 0:
                 self.established = True
                 while (result := _SSL_read(ssl, self._scratch, RECORD_BYTES)) > 0:
@@ -215,18 +201,6 @@ class TlsSession:
         return self.output()
 
 
-def client_session(connection: SSL.Connection) -> TlsSession:
-    """Returns the session of a client's connection that has no socket. The caller keeps it, and shakes hands."""
-    return TlsSession(connection._ssl, connection._into_ssl, connection._from_ssl, None)
-
-
-def _made(pointer: Any) -> Any:
-    if not pointer:
-        lib.ERR_clear_error()
-        raise MemoryError("OpenSSL has no memory for a connection")
-    return pointer
-
-
 def _pieces(data: bytes) -> list[bytes]:
     if 0 < len(data) <= RECORD_BYTES:
         return [data]
@@ -256,8 +230,8 @@ def _context(credentials: Credentials, asks_for_certificate: bool = False) -> SS
     context = _configure(SSL.Context(SSL.TLS_SERVER_METHOD))
     # A ticket from before we asked for certificates must not resume, or its client would never show one.
     context.set_session_id(b"sheetbend %d" % asks_for_certificate)
-    lib.SSL_CTX_set_tlsext_servername_callback(context._context, _NAME_CALLBACK)
-    lib.SSL_CTX_set_alpn_select_cb(context._context, _ALPN_CALLBACK, _NULL)
+    context.set_tlsext_servername_callback(_choose_certificate)
+    context.set_alpn_select_callback(_choose_protocol)
     try:
         context.use_certificate(credentials.chain[0])
         for certificate in credentials.chain[1:]:
@@ -270,44 +244,29 @@ def _context(credentials: Credentials, asks_for_certificate: bool = False) -> SS
     return context
 
 
-def _server_name(ssl: Any) -> str:
-    name = lib.SSL_get_servername(ssl, lib.TLSEXT_NAMETYPE_host_name)
-    return str(ffi.string(name).lower(), "latin-1") if name else ""
+def _server_name(connection: SSL.Connection) -> str:
+    return (connection.get_servername() or b"").lower().decode("latin-1")
 
 
-def _choose_certificate(ssl: Any, _alert: Any, _argument: Any) -> int:
+def _choose_certificate(connection: SSL.Connection) -> None:
     """Picks the certificate for the name that the client asks for.
 
     Without such a callback, a resumed TLS 1.2 session would have no name.
     """
-    handshake = _scratch.handshake
+    handshake: _Handshake = connection.get_app_data()
     tls = handshake.tls
-    if handshake.validates and (pem := tls.challenges.certificates.get(_server_name(ssl))):
+    if handshake.validates and (pem := tls.challenges.certificates.get(_server_name(connection))):
         key: Any = load_pem_private_key(pem, None)
-        context = _context(Credentials((x509.load_pem_x509_certificate(pem),), key))
-        lib.SSL_set_SSL_CTX(ssl, context._context)
+        connection.set_context(_context(Credentials((x509.load_pem_x509_certificate(pem),), key)))
         handshake.protocols = (ACME_PROTOCOL,)
     elif len(tls.certificates) > 1:
-        context = tls.contexts[place_for(_server_name(ssl), tls.certificates)]
-        lib.SSL_set_SSL_CTX(ssl, context._context)
-    return _AGREED
+        connection.set_context(tls.contexts[place_for(_server_name(connection), tls.certificates)])
 
 
-def _choose_protocol(_ssl: Any, name: Any, name_length: Any, offer: Any, offer_length: int, _argument: Any) -> int:
-    """Points `name` at one of the offered protocols. If none suits, OpenSSL sends the alert of RFC 7301 §3.2."""
-    handshake = _scratch.handshake
-    at = handshake.choose_protocol(ffi.buffer(offer, offer_length)[:])
-    if at < 0:
-        return _REFUSED
-    name[0], name_length[0] = offer + at, len(handshake.chosen)
-    return _AGREED
-
-
-_AGREED: int = lib.SSL_TLSEXT_ERR_OK
-_REFUSED: int = lib.SSL_TLSEXT_ERR_ALERT_FATAL
-_NAME_CALLBACK = ffi.callback("int (*)(SSL *, int *, void *)", _choose_certificate, _REFUSED)
-_ALPN_CALLBACK = ffi.callback(
-    "int (*)(SSL *, unsigned char **, unsigned char *, const unsigned char *, unsigned int, void *)",
-    _choose_protocol,
-    _REFUSED,
-)
+def _choose_protocol(connection: SSL.Connection, offered: list[bytes]) -> bytes:
+    handshake: _Handshake = connection.get_app_data()
+    for protocol in handshake.protocols:
+        if protocol in offered:
+            handshake.chosen = protocol
+            return protocol
+    raise LookupError  # ends the handshake with the alert of RFC 7301 §3.2

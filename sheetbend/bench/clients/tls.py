@@ -9,7 +9,7 @@ from OpenSSL._util import lib
 from boundary.exchange import Cause, Failure
 from sheetbend.bench.clients.peer import BenchPeer
 from transports.endpoint import is_address
-from transports.server.tls import RECORD_BYTES, client_session
+from transports.server.tls import RECORD_BYTES, TlsSession
 
 
 class OpenSslChannel:
@@ -23,14 +23,14 @@ class OpenSslChannel:
             connection.set_tlsext_host_name(peer.name.encode())
         if ticket := peer.take_ticket():
             connection.set_session(ticket)
-        self._records = client_session(connection)
+        self._records = TlsSession(connection)
         self.encrypt, self.output = self._records.encrypt, self._records.output
         self.verified = self.resumed = self._heard = False
         self.failure: Failure | None = None
 
     @property
     def alpn(self) -> str | None:
-        return self._connection.get_alpn_proto_negotiated().decode(errors="replace") or None
+        return self._records.protocol.decode(errors="replace") or None
 
     def decrypt(self, data: bytes) -> bytes:
         if not self.verified:

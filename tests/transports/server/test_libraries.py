@@ -15,7 +15,7 @@ from hyperframe.frame import GoAwayFrame, HeadersFrame, SettingsFrame
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jh2 import _hazmat
-from OpenSSL import SSL, crypto
+from OpenSSL import SSL
 from OpenSSL._util import ffi, lib
 
 from tests.support.clients.base import PATH, pseudo_headers
@@ -187,4 +187,3 @@ def test_pyopenssls_private_parts():
     assert ffi.buffer(record)[:] == b"\x16"
     assert lib.BIO_write(connection._into_ssl, b"\x16", 1) == 1
     assert all(hasattr(lib, name) for name in ("SSL_read", "SSL_write", "SSL_shutdown", "ERR_clear_error"))
-    assert list(inspect.signature(crypto.X509._from_raw_x509_ptr).parameters) == ["x509"]
