@@ -151,6 +151,7 @@ class _Worker:
         node, stop = self._node, asyncio.Event()
         gc.freeze()  # a collection would spend most of its time on the modules that were imported since the fork
         await node.start(sockets)
+        self._schedule = ReportSchedule(node.troubles())
         release_memory()
         collect_garbage_seldom(lambda: len(node.core.resolutions) > BUSY_RESOLUTIONS)
         node.spawn(self._obey(), "the supervisor's orders")
@@ -166,14 +167,13 @@ class _Worker:
 
     async def _beat(self, pulse: socket.socket) -> None:
         node, ledger = self._node, self._node.gate.ledger
-        schedule = ReportSchedule(node.troubles())
         self._report()
         while True:
             await next_tick(HEARTBEAT_SECONDS)
             with suppress(OSError):  # the supervisor is stopped or dead
                 pulse.send(b".", socket.MSG_DONTWAIT)
             node.gate.rounds.catch_up()  # so that what has been acknowledged is not pending
-            if schedule.is_due(node.troubles(), ledger.accepted, ledger.pending):
+            if self._schedule.is_due(node.troubles(), ledger.accepted, ledger.pending):
                 self._report()
                 node.running.tls.tickets.current()
 
@@ -190,6 +190,7 @@ class _Worker:
 
     def _report(self) -> None:
         self._channel.notify(WorkerHandle.take_report, self._node.report())
+        self._schedule.note_report(self._node.gate.ledger.pending)
 
     def _record(self, records: Records) -> None:
         if self._channel.unsent > dnstap.BUFFER_BYTES:

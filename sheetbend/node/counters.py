@@ -102,6 +102,13 @@ class ReportSchedule:
         self._since_report += 1
         if not (self._owed or is_busy or self._since_report >= QUIET_BEATS):
             return False
-        self._owed = max(self._owed - 1, pending > 0)  # or they would count as lost if the worker died much later
+        self._owed = max(self._owed - 1, 0)
         self._since_report, self._accepted = 0, accepted
         return True
+
+    def note_report(self, pending: int) -> None:
+        """Call it after every report, whatever its cause.
+
+        One with pending queries is soon followed up, or they would count as lost if the worker died much later.
+        """
+        self._owed = max(self._owed, pending > 0)

@@ -21,8 +21,19 @@ from tests.support import virtual
     ],
 )
 def test_a_worker_reports_at_once_only_what_cannot_wait(state_at, expected):
+    schedule, reports = ReportSchedule(0), []
+    for beat in range(1, 21):
+        if schedule.is_due(*(state := state_at(beat))):
+            schedule.note_report(state[2])
+            reports.append(beat)
+    assert reports == expected
+
+
+@pytest.mark.parametrize("pending", [0, 1])
+def test_a_report_that_was_asked_for_is_followed_up_if_queries_were_pending(pending):
     schedule = ReportSchedule(0)
-    assert [beat for beat in range(1, 21) if schedule.is_due(*state_at(beat))] == expected
+    schedule.note_report(pending)
+    assert [schedule.is_due(0, 1, 0), schedule.is_due(0, 1, 0)] == [bool(pending), False]
 
 
 def test_periodic_tasks_wake_together_and_once_for_each_tick():
