@@ -59,7 +59,8 @@ class Zone:
             self.nodes.add(Record(ancestor, NO_RECORD, 0, b""), self.source)
 
     def delegates(self, names: Lineage) -> bool:
-        nodes = map(self.nodes.get, names[: names.index(self.apex)] if self._has_delegations else ())
+        """Looks from the apex down, since the records below a delegation are not the zone's."""
+        nodes = map(self.nodes.get, reversed(names[: names.index(self.apex)]) if self._has_delegations else ())
         return any(node and RdataType.NS in node.records for node in nodes)
 
     def answer(self, names: Lineage, rdtype: int) -> Answer | None:

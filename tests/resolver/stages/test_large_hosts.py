@@ -127,3 +127,10 @@ def test_too_many_addresses_for_one_name_are_refused_with_their_line():
     lines = [f"10.0.{number >> 8}.{number & 255} one.example\n" for number in range(4000)]
     with pytest.raises(DataError, match="hosts: line 3751: the records of one name must fit"):
         with_hosts(lines)
+
+
+def test_a_cname_that_a_delegation_hides_does_not_clash_with_an_entry():
+    lines = ["$ORIGIN corp.example.\n", "@ SOA a b 1 1 1 1 1\n", "pc.lab CNAME old\n", "lab NS ns.example.\n"]
+    own = OwnNames(zone_cuts([read_zone(lines, Tally("zone", "zone"), None, 60)], [], special_use=True), 60)
+    with_hosts(["10.0.0.1 pc.lab.corp.example\n"], own)
+    assert seen(own, from_text("pc.lab.corp.example"), RdataType.A)[1].endswith(bytes([10, 0, 0, 1]))
