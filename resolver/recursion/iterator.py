@@ -20,7 +20,7 @@ from resolver.recursion.sharing import SharedWork
 from resolver.recursion.zone_query import NoAuthorityError, Recursion, ZoneQuery
 from resolver.rrcache.delegation import FOR_EVER, Address, Delegation, Hints, read_hosts
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import ALIAS, DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
+from resolver.rrcache.steps import DATA, NODATA, NXDOMAIN, Step, Subquery, redirect
 from resolver.rrcache.store import Partition, Store
 from resolver.settings import RecursionSettings
 from resolver.wire import names
@@ -189,9 +189,13 @@ class Iterator:
             return await ask()
         zone, rdtype = delegation.cuts[-1], subquery.rdtype
         if delegation.new_aliases >= ALIASES_ONLY and rdtype in (_AAAA, _HTTPS):
-            found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
-            if not isinstance(found, Step) or found.kind is ALIAS:
-                return found
+            try:
+                found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
+                if not isinstance(found, Step) or found.holds_for_all_types:
+                    return found
+            except NoAuthorityError as error:
+                if not error.refused:  # A server that fails one type may answer another.
+                    raise
         # A registry answers with a referral whatever the type, so there the questions for all types share one query.
         any_type = rdtype != _DS and minimisation_in(zone) is _STRICT
         found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
@@ -244,7 +248,7 @@ class Iterator:
 
 def _count_aliases(delegation: Delegation, step: Step) -> None:
     """A known alias is asked for as A, so one that comes for AAAA is new."""
-    if step.kind is ALIAS:
+    if step.holds_for_all_types:
         delegation.new_aliases += step.rdtype == _AAAA
     elif step.rdtype in (_A, _AAAA):
         delegation.new_aliases = 0

@@ -8,10 +8,11 @@ from dns.rdatatype import RdataType
 
 from boundary.pauses import postponed
 from boundary.waiting import Mailbox
+from resolver.recursion.zone_query import NoAuthorityError
 from resolver.resolve.sources import Sources
 from resolver.result import ResolutionError
 from resolver.rrcache.effort import Effort
-from resolver.rrcache.steps import ALIAS, Step, Subquery
+from resolver.rrcache.steps import Step, Subquery
 from resolver.wire.names import Name
 from resolver.wire.records import make_key
 
@@ -63,5 +64,10 @@ class AliasGuesses:
     async def _fetch(self, name: Name, effort: Effort) -> list[Step]:
         """A known alias is asked for as A whatever the type, so that the questions for all types share one query."""
         rdtype = _A if self._sources.rrsets.last_target(name, self._rdtype) else self._rdtype
-        steps = await self._sources.fetch(Subquery(name, rdtype), effort, True)
-        return steps if rdtype == self._rdtype or steps[0].kind is ALIAS else []
+        try:
+            steps = await self._sources.fetch(Subquery(name, rdtype), effort, True)
+        except NoAuthorityError as error:
+            if rdtype == self._rdtype or not error.refused:
+                raise
+            return []  # A server that fails one type may answer another.
+        return steps if rdtype == self._rdtype or steps[0].holds_for_all_types else []

@@ -66,8 +66,9 @@ class RRsetCache:
             step.cap_ttls(min(self._store.max_ttl, max(originals)) if originals else self._store.max_ttl)
         if (slot := _slot(step)) == _ANY_ALIAS:
             self._steps.drop(step.name, step.rdtype)
-            if (target := step.answer[-1].target) == step.name:
-                return  # A load balancer's answer for a type that it lacks must not hide those that it has.
+            if not step.holds_for_all_types:
+                return
+            target = step.answer[-1].target
             self._last_targets.put(step.name, target, step.origin.received + TARGET_KEPT, len(target))
         elif step.rdtype not in BESIDE_CNAME:
             self._last_targets.drop(step.name)

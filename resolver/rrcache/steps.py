@@ -126,6 +126,11 @@ class Step:
                 return rrset
         return None
 
+    @property
+    def holds_for_all_types(self) -> bool:
+        """An alias does, unless it leads to itself: that is how some load balancers answer for a type they lack."""
+        return self.kind is ALIAS and self.answer[-1].target != self.name
+
     def ttl(self) -> int:
         lowest = LARGEST_TTL if self.answer or self.authority else 0
         for rrset in self.answer + self.authority:

@@ -12,6 +12,7 @@ from dns.rdatatype import DS
 from resolver.resolve.routing import Route
 from resolver.rrcache.delegation import Address
 from tests.support.hierarchy.internet import (
+    EPOCH,
     Cache,
     Internet,
     failure,
@@ -210,3 +211,29 @@ async def test_glue_at_the_end_of_a_chain_is_no_answer(cut_known):
     if cut_known:
         await resolve(resolver, "sub.plain.com", "SOA")
     assert texts((await resolve(resolver, "down.plain.com")).answer) == ["www.sub.plain.com.", "192.0.2.1"]
+
+
+def alias_to_itself(query, reply):
+    owner = query.question[0].name
+    reply.answer, reply.authority = [dns.rrset.from_text(owner, 60, "IN", "CNAME", str(owner))], []
+    return reply
+
+
+@pytest.mark.parametrize("for_a", [alias_to_itself, rcode(dns.rcode.SERVFAIL), rcode(dns.rcode.NXDOMAIN)])
+@pytest.mark.parametrize("earlier", [["a", "b", "c", "d"], ["six"]], ids=["among aliases", "once an alias"])
+@in_virtual_time
+async def test_a_balancer_that_fails_type_a_still_gives_a_hosts_ipv6_address(earlier, for_a):
+    """Where an alias is likely, the question is put as A, so that all types share it."""
+    aliases = "".join(f"{host} 5 CNAME elsewhere.com.\n" for host in earlier)
+    internet = Internet.of(leaf("shop.com.", aliases, denial=None))
+    resolver, zone = internet.resolver(), internet.zones["shop.com."]
+    for host in earlier:
+        await resolve(resolver, f"{host}.shop.com", "AAAA")
+    await asyncio.sleep(10)
+    if "six" in earlier:
+        zone.remove("six", "CNAME")
+    zone.add("six AAAA 2001:db8::6")
+    zone.sign(EPOCH)
+    asks_a = dns.message.make_query("six.shop.com", "A").question
+    internet.faults[LEAF] = lambda query, reply: for_a(query, reply) if query.question == asks_a else reply
+    assert texts((await resolve(resolver, "six.shop.com", "AAAA")).answer) == ["2001:db8::6"]
