@@ -133,7 +133,7 @@ class Resolution:
     lane: Lane
     started: float
     allowance: float
-    """The seconds that its work may take, if it leaves its client's queue before the client's own deadline."""
+    """The seconds that its work may take, from when it was asked for."""
 
     def __init__(self, slot: bytes, query: Subscriber, fallback: Entry | None, began: float, deadline: float) -> None:
         self.slot, self.began, self.deadline = slot, began, deadline
@@ -336,7 +336,7 @@ class Resolutions:
         if not resolution.late or now < postponed(resolution.deadline) - LAST_MOMENT:
             resolution.deadline = resolution.began + resolution.allowance
         elif now < (last := self._last_deadline(resolution)) - LAST_MOMENT and self.scheduler.fits(resolution.lane):
-            resolution.deadline = max(resolution.began + resolution.allowance, last)
+            resolution.deadline = last
         else:
             resolution.shortcut = None  # it would hold a slot while it awaited the reply to a request never sent
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
@@ -345,9 +345,10 @@ class Resolutions:
             self._tasks.spawn(self._run(resolution), "resolution")
 
     def _last_deadline(self, resolution: Resolution) -> float:
-        """Returns until when a client waits for it. One that joined it in the queue has longer than the first."""
+        """Returns until when its work may go on. A client that joined it in the queue can make that longer."""
         joined = [self._waits[each][0] for each in resolution.subscribers if each in self._waits]
-        return postponed(max(joined) + self.limits.resolution_time * WAITING_SHARE) if joined else -math.inf
+        awaited = postponed(max(joined) + self.limits.resolution_time * WAITING_SHARE) if joined else -math.inf
+        return max(resolution.began + resolution.allowance, awaited)
 
     def _take_shortcuts_reply(self, resolution: Resolution) -> None:
         assert resolution.shortcut
@@ -470,10 +471,13 @@ class Resolutions:
         self._release(resolution, Found(entry, RESOLVED))
 
     def _behind_older(self, slot: bytes, unfinished: Entry) -> Entry:
-        """One group's policy has cut the chain short. The older answer stays, expired, as other groups' fallback."""
+        """One group's policy has cut the chain short. The older answer stays, for the other groups."""
         old, now = self._cache.peek(slot), unfinished.stored
-        if old and not old.unfinished and old.rcode != _SERVFAIL and old.stored <= now < self._cache.refresh_at(old):
-            return old  # another client's resolution has finished meanwhile
+        if old and old.fresh(now) and not old.unfinished:
+            key = slot.removesuffix(UNCHECKED)
+            aliases = unfinished.plain.aliases(key)
+            if old.plain.aliases(key)[: len(aliases)] == aliases:  # nothing has changed, as far as it was followed
+                return old
         if not old or not self._cache.may_serve_stale(old, now):
             return unfinished
         stored = min(old.stored, now - 1)

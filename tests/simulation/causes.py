@@ -352,7 +352,9 @@ def _was_passed_over(world, asked, outcome):
         return False
     sent = world.upstreams.by_name[outcome.lookup.name]
     last_ended = max((each.arrived_at for each in sent if each.arrived_at <= asked.started), default=0)
-    came = any(each.at >= last_ended and asked.started < each.arrived_at < asked.resolved for each in sent)
+    # A request that left just as that reply came may still be the old resolution's.
+    later = (each for each in sent if each.at > last_ended or each.first_at >= last_ended)
+    came = any(asked.started < each.arrived_at < asked.resolved for each in later)
     return came and not any(each.fault == "garbage" for each in sent)
 
 

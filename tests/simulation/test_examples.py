@@ -109,6 +109,22 @@ def test_floods_that_once_broke_the_promise(story):
 
 
 LAST_VERDICTS = {
+    "one group's prefetch does not cut short another's fresh answer": (
+        "cached",
+        """{"visits":[{"at":100,"asks":[{"name":"bare"}]},{"asks":[{"name":"bare"}],"host":1}],"delays":[500,10,0],
+        "cached":"expiring","policy":{"group":{"block":["two"]}}}""",
+    ),
+    "a miss that outlasts its client's wait in the queue is still resolved": (
+        "stale",
+        """{"visits":[{"kind":"udp","asks":[{"count":300},{"name":"alias"},{"name":"two"}]},{"asks":[{"name":"new"},
+        {"name":"new"},{"name":"new"},{"name":"alias"}],"host":1}],"faults":[[7,"loss"]],"cached":"expired",
+        "shortage":{"cpu":10},"pause":[60,6000],"shortcuts":false,"seed":129}""",
+    ),
+    "a request leaves in the moment in which its resolution ends": (
+        "failed",
+        """{"visits":[{"asks":[{"name":"uncached"},{"after":5000},{"after":500,"name":"uncached"}]},
+        {"kind":"udp","at":2000}],"delays":[5000],"seed":140}""",
+    ),
     "a prefetch leaves its client's share to the query that caused it": (
         "resolved",
         """{"visits":[{"asks":[{"name":"bare"}],"host":1}],
