@@ -12,12 +12,14 @@ from boundary.items import Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
 from boundary.rounds import Rounds
-from boundary.session import Session, SessionGate, SessionLink, Wait
+from boundary.session import GRACE_SECONDS, Session, SessionGate, SessionLink, Wait
 from boundary.settings import SessionLimits, SessionTimes
 from boundary.states import Ending
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 
+SLIGHT_LEAD = 3
+"""Sessions. A client has a few more than another just because its last ones are still saying goodbye."""
 MOST_LEAVING = 1024
 """Evicted sessions that are still saying goodbye."""
 SPARE_LEAVING = 8
@@ -261,11 +263,17 @@ class Gate(SessionGate):
         return not at_limit or self._evict("sessions_per_client", self._oldest_of(client, self._idle))
 
     def _choose(self, oldest_first: Iterable[Session], eligible: Container[Session]) -> Session | None:
-        """Returns the session to evict: the oldest, unless another client holds more sessions than its client."""
-        oldest = next(iter(oldest_first), None)
-        if oldest and self._count(self._heaviest) > max(1, self._count(self._limited.get(oldest, ""))):
-            return self._oldest_of(self._heaviest, eligible) or oldest
-        return oldest
+        """Returns the session to evict: the oldest, unless another client holds more sessions than its client.
+
+        A slight lead does not cost a client a new session, whose first queries may be waiting to be read.
+        """
+        if not (oldest := next(iter(oldest_first), None)):
+            return None
+        lead = self._count(self._heaviest) - max(1, self._count(self._limited.get(oldest, "")))
+        if lead <= 0 or not (own := self._oldest_of(self._heaviest, eligible)):
+            return oldest
+        is_new = not own.served and own.active_at > oldest.active_at + GRACE_SECONDS
+        return oldest if is_new and lead <= SLIGHT_LEAD else own
 
     def _oldest_of(self, client: str, eligible: Container[Session]) -> Session | None:
         own = (session for session in self._by_client[client] if session in eligible)

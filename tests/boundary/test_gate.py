@@ -117,6 +117,19 @@ def test_the_client_with_most_sessions_makes_room(limit):
     virtual.run(main())
 
 
+def test_a_slight_lead_does_not_cost_a_client_the_session_that_it_has_just_opened():
+    async def main():
+        gate = new_gate(sessions=4)
+        old = [Link(gate, "192.0.2.2"), Link(gate, "192.0.2.3")]
+        await asyncio.sleep(5)
+        busy, new = Link(gate), Link(gate)
+        busy.ask()
+        Link(gate, "192.0.2.4")
+        assert [link.session.gone for link in (*old, busy, new)] == [Ending.EVICTED, None, None, None]
+
+    virtual.run(main())
+
+
 @pytest.mark.parametrize(("lan", "sessions"), [([], 4), ([ip_network("2001:db8::/64")], 200)])
 def test_a_subnet_shares_its_sessions_unless_it_is_ours(lan, sessions):
     async def main():
