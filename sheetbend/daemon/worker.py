@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import count
 from functools import partial
 from typing import Any, TypeVar
 
@@ -41,6 +42,8 @@ UNRESPONSIVE_AFTER = 2
 """Seconds of silence, beyond which a worker no longer counts as serving."""
 START_SECONDS = 60
 """The time that a starting worker has beyond the watchdog's, for loading the cache."""
+RELEASE_BEATS, RELEASE_QUERIES = 10, 2000
+"""Free memory goes back to the system after so many heartbeats and queries, or the heap would keep its largest size."""
 BUSY_RESOLUTIONS = 256
 
 
@@ -168,7 +171,8 @@ class _Worker:
     async def _beat(self, pulse: socket.socket) -> None:
         node, ledger = self._node, self._node.gate.ledger
         self._report()
-        while True:
+        released_after = 0
+        for beat in count():
             await next_tick(HEARTBEAT_SECONDS)
             with suppress(OSError):  # the supervisor is stopped or dead
                 pulse.send(b".", socket.MSG_DONTWAIT)
@@ -176,6 +180,9 @@ class _Worker:
             if self._schedule.is_due(node.troubles(), ledger.accepted, ledger.pending):
                 self._report()
                 node.running.tls.tickets.current()
+            if beat % RELEASE_BEATS == 0 and ledger.accepted > released_after + RELEASE_QUERIES:
+                released_after = ledger.accepted
+                release_memory()
 
     async def _drain_after(self, stop: asyncio.Event) -> None:
         await stop.wait()
