@@ -132,7 +132,8 @@ class Scheduler:
 
     def is_brief(self, lane: Lane) -> bool:
         """Returns whether the whole queue will start within a few turns, so that another client may wait for it."""
-        return len(lane.queue) <= min(MOST, self._free_slots(lane.running, lane.route))
+        # Clients that come later in this turn take their part of the free slots too.
+        return len(lane.queue) <= min(MOST, self._free_slots(lane.running, lane.route) // 4)
 
     def fits(self, lane: Lane) -> bool:
         """Returns whether the resolution that is starting has a slot. At its deadline, one starts even without."""

@@ -16,7 +16,7 @@ from resolver.wire.records cimport RRset, split_key
 @cython.final
 cdef class ChainResolver:
     cdef dict __dict__
-    cdef readonly object tasks
+    cdef public object tasks
     cdef readonly Routes routes
     cdef object _settings, _limits, _time_servers, _iterator
     cdef Store _store

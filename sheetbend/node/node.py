@@ -256,6 +256,7 @@ class Node:
     async def apply(self, new: Components, sockets: ListeningSockets) -> None:
         """Puts new components in force, and takes over the sockets. It cannot fail."""
         old, self.running.components = self.running.components, new
+        new.resolver.tasks = old.resolver.tasks  # so that `finished` waits for a replaced resolver's work too
         self._replaced.update(counters_only(metrics_of_components(old)))
         self._replaced.subtract(counters_only(metrics_of_components(new)))  # a part that stays goes on counting
         self._host.reconfigured(new.config)

@@ -184,7 +184,8 @@ def _check_cached(world, answered):
             cause = causes.of_cached_failure(world, asked, causes.unfiltered(outcome))
             if entry.rcode != dns.rcode.SERVFAIL and not isinstance(cause, Expected):
                 cause = next(iter(asked.causes - {Expected.STALE}), None) or cause
-                if outcome.act == "rewrites":  # which hides that it was handed a stale answer
+                # A rewrite hides a stale answer, and a stale answer hides that no resolution could be begun for it.
+                if outcome.act == "rewrites" or asked.verdict.kind == "stale":
                     cause = cause or causes.of_shortage(world, asked)
             if not isinstance(cause, Expected):
                 world.explain(asked, cause, f"the cache holds a failure or an expired answer for {asked}")

@@ -109,6 +109,23 @@ def test_floods_that_once_broke_the_promise(story):
 
 
 LAST_VERDICTS = {
+    "a shutdown waits for the work of a resolver that a reload has replaced": (
+        "resolved",
+        """{"visits":[{"kind":"udp"}],"faults":[[1,"reset"]],"recursion":true,
+        "reloads":[{"at":100,"upstreams":true}]}""",
+    ),
+    "a stale answer stands in for a refusal": (
+        "stale",
+        """{"visits":[{"at":1010,"asks":[{"after":1010,"name":"two"}]},{"asks":[{"name":"hopeless","count":26},
+        {"name":"two"}],"host":2}],"cached":"expired","shortage":{"descriptors":120},
+        "reloads":[{"at":100,"limits":{"resolutions":4}}]}""",
+    ),
+    "a client does not join a queue whose slots a third client takes in the same turn": (
+        "resolved",
+        """{"visits":[{},{"asks":[{"after":100,"count":14}],"host":2},{"kind":"udp","asks":[{"after":100,
+        "name":"hopeless","count":14},{"name":"two"}],"host":3},{"kind":"udp","asks":[{"after":100,"name":"two"}]}],
+        "shortage":{"descriptors":120},"seed":148}""",
+    ),
     "one group's prefetch does not cut short another's fresh answer": (
         "cached",
         """{"visits":[{"at":100,"asks":[{"name":"bare"}]},{"asks":[{"name":"bare"}],"host":1}],"delays":[500,10,0],
