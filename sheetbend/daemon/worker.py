@@ -10,8 +10,8 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import count
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 from sheetbend.base.channel import Channel
