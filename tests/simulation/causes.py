@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 
 from tests.simulation.excuses import Excuse, Expected
+from tests.simulation.loop import DIGITS
 from tests.simulation.model import redirection
 
 # How an answer names its cause.
@@ -362,7 +363,7 @@ def _is_unanswerable(world, outcome, began, ended, available):
     """No reply for its last name came in that time, and a resolver that asks as the manual says could have had none."""
     if not (world.flooded or any(began - WORKING_TIME <= each.at <= ended for each in sent_for(world, outcome))):
         return False  # nothing was asked
-    if _reply_came(world, outcome, began) < ended - world.busy:
+    if _reply_came(world, outcome, began) < round(ended - world.busy, DIGITS):
         return False
     if outcome.lookup.kind == "hopeless" or min(ended, began + WORKING_TIME) <= world.schedule.shortage.outage / 1000:
         return True
