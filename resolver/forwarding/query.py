@@ -17,7 +17,7 @@ from resolver.wire.records import CD, Key
 from resolver.wire.requests import is_answer, read_status, truncated
 
 DATAGRAMS = 4
-"""Sent to one silent upstream for one question."""
+"""Sent to one silent upstream for one question. One more follows if it was down and comes back."""
 STREAM_PATIENCE = 3.5
 """A connection loses nothing, but the server behind it may. After this long the question is put once more."""
 SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
@@ -168,7 +168,8 @@ class ForwardedQuery:
                 continue
             upstream.stalled(now)
             if upstream.lossy:
-                due = line.requests < DATAGRAMS
+                # What was sent while it was down is lost, and would hold its slot until the deadline.
+                due = line.requests < DATAGRAMS or (line.requests == DATAGRAMS and line.sent < upstream.came_up)
             else:
                 due = now - line.sent >= STREAM_PATIENCE and upstream.has_room_to_repeat
             if due and line.repeat:

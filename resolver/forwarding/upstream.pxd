@@ -10,7 +10,7 @@ cdef class Upstream:
     cdef public object name, exchange, rtt
     cdef public bint up, looping
     cdef public Py_ssize_t queries, replies, answers, awaited
-    cdef public double last_reply
+    cdef public double last_reply, came_up
 
     cpdef send(self, key, bits, deadline, done, edns=*)
 

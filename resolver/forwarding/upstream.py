@@ -66,7 +66,8 @@ class Upstream:
         self.queries = self.failures = self.replies = self.answers = self.refusals = 0
         self.awaited = 0
         """Requests for clients that have no outcome yet."""
-        self.last_reply = -math.inf
+        self.last_reply = self.came_up = -math.inf
+        """The second is when it last stopped being down."""
         self._answers_at_decline = -1
         self._zone = zone
         self._secret = secret
@@ -137,7 +138,7 @@ class Upstream:
         self.replies += 1
         self.last_reply = now
         if not (self.up or self.looping):
-            self.up = True
+            self.up, self.came_up = True, now
             log.info("upstream %s is up again", self.name)
 
     def _start_probe(self, now: float) -> None:

@@ -290,3 +290,28 @@ async def test_sessions_that_fill_each_free_place_are_held_back_and_lose_nothing
     await asyncio.sleep(1.1)
     assert len(waits) == sum(sent) < 80_000
     assert max(waits) < 1.1 and hits.all_answered_within(0.05)
+
+
+@with_rig
+async def test_slots_are_free_again_soon_after_an_upstream_comes_back(rig):
+    class Forgetful(Upstream):
+        """A repeated datagram is answered if the silence has ended by then."""
+
+        def send(self, request, deadline, accept, done):
+            outcomes = []
+
+            def transmit():
+                Upstream.send(self, request, deadline, accept, lambda o: outcomes or outcomes.append(done(o)))
+
+            transmit()
+            return transmit
+
+    forward(rig, upstream := Forgetful(), sockets=400)
+    upstream.silent = True
+    flood = Traffic(rig, crowd(10), 400, 8)
+    await asyncio.sleep(5)
+    upstream.silent = False
+    await asyncio.sleep(2)
+    misses = Traffic(rig, crowd(1), 10, 1)
+    await asyncio.gather(flood.task, misses.task)
+    assert misses.all_answered_within(0.25)
