@@ -250,9 +250,9 @@ def few_descriptors(program, seconds, upstreams=("udp",), rate=900, sources=1):
 
 def one_network(program, seconds, lan=False):
     """The same from 200 addresses of one IPv6 /64: a stranger's, or that of one of the server's interfaces."""
-    network, limits = "2001:db8:0:1::/64" if lan else "2001:db8:0:2::/64", CoreLimits()
-    allowance = int(limits.resolutions * limits.client_share)
-    with staged(program, host="::1") as scene:
+    network, limits = "2001:db8:0:1::/64" if lan else "2001:db8:0:2::/64", CoreLimits(resolutions=8192)
+    allowance = int(limits.resolutions * limits.client_share)  # the flood is too short to fill the default's
+    with staged(program, host="::1", resolutions=limits.resolutions) as scene:
         options = {"rate": 900, "sources": floods.addresses(200, network), "prefix": UNANSWERABLE}
         with scene.flood(floods.new_names, "udp", seconds, **options) as threads:
             pending = threads.submit(scene.repeat, lambda: scene.command("stats")["resolutions_pending"])
