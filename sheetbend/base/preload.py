@@ -5,7 +5,7 @@ from contextlib import suppress
 from importlib import import_module
 
 PACKAGES = (
-    *("boundary", "transports", "resolver", "dns.rdtypes", "encodings"),
+    *("boundary", "transports", "resolver", "dns.rdtypes", "encodings", "tomllib"),
     *(f"sheetbend.{floor}" for floor in ("base", "config", "policy", "observe", "node", "control", "console")),
 )
 """Every module of these is imported."""

@@ -68,7 +68,11 @@ class Log(logging.Handler):
         cls._conceal = Concealer([client.id for client in clients if client.id])
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self._spool.put(self._conceal(f"{self.format(record)}\n".encode(errors="backslashreplace"))):
+        try:
+            text = self.format(record)
+        except Exception as error:  # the caller must go on, as with any handler
+            text = f"{record.msg} (the rest could not be written: {error!r})"
+        if not self._spool.put(self._conceal(f"{text}\n".encode(errors="backslashreplace"))):
             self.limits["log_buffer"] += 1
 
     def finish(self) -> None:
