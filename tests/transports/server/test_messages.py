@@ -137,8 +137,10 @@ def test_a_session_with_much_input_takes_turns_with_the_others(rig, kind, burden
     assert_serves(other)
     assert_serves(busy)
     worker = rig.worker()
+    rig.until(lambda: worker.status() == "sleeping")  # stopped within a turn, it would give the busy one a head start
     worker.suspend()
     try:
+        rig.until(lambda: worker.status() == "stopped")
         burden(busy)
         late = ask_new(busy, 1)
         early = ask_new(other, 1)
