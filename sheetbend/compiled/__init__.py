@@ -12,7 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleS
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 BUILT = os.path.join(ROOT, "sheetbend", "compiled", "built")
 SUFFIX = EXTENSION_SUFFIXES[0]
-MANIFEST = f"sources{SUFFIX}.txt"
+MANIFEST = f"modules{SUFFIX}.txt"
 """The file that lists what was compiled. Each line has a source's checksum and its path from ROOT."""
 
 COMPILED, PLAIN = "compiled", "plain Python"
@@ -39,6 +39,21 @@ def module_name(source: str) -> str:
     return source.rpartition(".")[0].replace("/", ".")
 
 
+def libraries(modules: list[str]) -> dict[str, str]:
+    """Returns the name of the shared library that holds each module.
+
+    Modules that share a library (PEP 489) share its tables and pages, which saves CPU when the caches are cold. A
+    module's entry point is named after the last part of its name, so those that agree in that must lie apart.
+    """
+    namesakes: dict[str, int] = {}
+    found = {}
+    for module in sorted(modules):
+        last = module.rpartition(".")[2]
+        namesakes[last] = namesakes.get(last, 0) + 1
+        found[module] = f"modules{namesakes[last]}{SUFFIX}"
+    return found
+
+
 def use(folder: str) -> str:
     """Makes imports take the modules that were built into `folder`, if that is safe. Returns the form that runs."""
     try:
@@ -50,7 +65,7 @@ def use(folder: str) -> str:
         if not os.path.exists(os.path.join(ROOT, source)) or checksum(source) != known:
             return f"{PLAIN}: {source} has changed since it was compiled"
     modules = [module_name(source) for source in checksums if not source.endswith(".pxd")]
-    files = {name: os.path.join(folder, name + SUFFIX) for name in modules}
+    files = {name: os.path.join(folder, library) for name, library in libraries(modules).items()}
     if early := files.keys() & sys.modules.keys():
         return f"{PLAIN}: {min(early)} was imported before sheetbend"
     sys.meta_path.insert(0, _Finder(files))

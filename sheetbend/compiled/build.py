@@ -22,9 +22,9 @@ CACHE = ROOT / "build" / "compiled"
 
 CYTHON_OPTIONS = ("-3", "-Xannotation_typing=False,auto_pickle=False,binding=False,boundscheck=True,nonecheck=True")
 """Only a .pxd gives types: Cython would take an annotation to refuse subclasses, such as dnspython's enums."""
-C_OPTIONS = ("-O1", "-g0", "-Werror=incompatible-pointer-types")
-"""-O2 takes nearly twice as long, and gains little in code that mostly calls into Python. The warning is an error in
-newer compilers. Cython causes it where a `cpdef` method of another module's class is passed on instead of called."""
+C_OPTIONS = ("-O2", "-fno-plt", "-g0", "-Werror=incompatible-pointer-types")
+"""The code mostly calls into Python, and -fno-plt spares each call a jump. The warning is an error in newer compilers.
+Cython causes it where a `cpdef` method of another module's class is passed on instead of called."""
 
 
 class BuildError(Exception):
@@ -53,8 +53,10 @@ def build(folder: Path, options: Sequence[str] = C_OPTIONS) -> None:
         _compile(missing, command)
     shutil.rmtree(folder, ignore_errors=True)  # not overwritten, since a running server has them mapped
     folder.mkdir(parents=True)
-    for source, built in objects.items():
-        shutil.copy(built, folder / (_name(source) + compiled.SUFFIX))
+    by_name = {_name(source): built for source, built in objects.items()}
+    libraries = compiled.libraries(list(by_name))
+    for library in set(libraries.values()):
+        _run(folder, *command, *(by_name[name] for name in libraries if libraries[name] == library), "-o", library)
     (draft := folder / "draft").write_text(manifest)
     draft.replace(folder / compiled.MANIFEST)  # half a manifest, from a full disk, would mix the two forms
 
@@ -92,7 +94,7 @@ def _inputs(source: Path) -> list[Path]:
 def _cached(source: Path, command: list[str]) -> Path:
     texts = [path.read_bytes() for path in _inputs(source)]
     recipe = command, CYTHON_OPTIONS, metadata.version("cython"), sys.version, texts
-    return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.so"
+    return CACHE / f"{_name(source)}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.o"
 
 
 def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
@@ -104,16 +106,16 @@ def _compile(wanted: dict[Path, Path], command: list[str]) -> None:
         paths = [source.relative_to(ROOT) for source in wanted]
         _run(scratch, sys.executable, "-m", "cython", *CYTHON_OPTIONS, "-I.", *paths)
 
-        def link(source: Path) -> None:
+        def compile_one(source: Path) -> None:
             copy = Path(scratch, source.relative_to(ROOT))
-            _run(scratch, *command, copy.with_suffix(".c"), "-o", copy.with_suffix(".so"))
-            copy.with_suffix(".so").replace(wanted[source])
+            _run(scratch, *command, "-c", copy.with_suffix(".c"), "-o", copy.with_suffix(".o"))
+            copy.with_suffix(".o").replace(wanted[source])
 
-        for done, _ in enumerate(pool.map(link, wanted), 1):
+        for done, _ in enumerate(pool.map(compile_one, wanted), 1):
             print(f"compiled {done} of {len(wanted)}", file=sys.stderr, flush=True)
 
 
-def _run(folder: str, *command: str | Path) -> None:
+def _run(folder: str | Path, *command: str | Path) -> None:
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if done.returncode:
         raise BuildError(f"this failed: {shlex.join(map(str, command))}\n{done.stdout.strip()}")

@@ -30,7 +30,12 @@ def checkout(tmp_path, monkeypatch):
 
 def test_a_current_build_is_imported(checkout):
     assert compiled.use(str(checkout)) == "compiled"
-    assert sys.meta_path[0].find_spec("hot").origin == str(checkout / f"hot{compiled.SUFFIX}")
+    assert sys.meta_path[0].find_spec("hot").origin == str(checkout / f"modules1{compiled.SUFFIX}")
+
+
+def test_modules_share_a_library_unless_their_entry_points_have_the_same_name():
+    found = compiled.libraries(["wire.queries", "core", "recursion.queries", "wire.names"])
+    assert found["core"] == found["wire.names"] == found["recursion.queries"] != found["wire.queries"]
 
 
 @pytest.mark.parametrize("name", ["hot.py", "hot.pxd"])
@@ -56,6 +61,7 @@ def test_a_disk_that_fills_during_a_build_leaves_the_plain_form(tmp_path, monkey
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(build, "_compiler", list)
     monkeypatch.setattr(build, "_cached", lambda source, _: source)
+    monkeypatch.setattr(build, "_run", lambda *_: None)
     monkeypatch.setattr(Path, "write_text", write_half)
     assert not build.try_to_build(tmp_path / "built")
     assert compiled.use(str(tmp_path / "built")) == "plain Python"
