@@ -35,8 +35,15 @@ Outcome = bytes | Failure
 Accept = Callable[[bytes], bool]
 """Whether some bytes are a reply to the request. Those that are not are ignored where another could still come."""
 
-Repeat = Callable[[], None]
-"""Sends a request's datagram again, from the same socket. It does nothing once no datagram is awaited."""
+
+class UdpRequest(Protocol):
+    """A request that went as a datagram, and holds a socket. Its methods do nothing once no datagram is awaited."""
+
+    def repeat(self) -> None:
+        """Sends the datagram again, from the same socket."""
+
+    def abandon(self) -> None:
+        """Says that no question waits for it any more. If many such hold sockets, it ends early, as EXHAUSTED."""
 
 
 class Exchange(Protocol):
@@ -49,10 +56,12 @@ class Exchange(Protocol):
     def capacity(self) -> int:
         """The number of requests that it can have in flight, as far as is known now. One more may fail as EXHAUSTED."""
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+    def send(
+        self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> UdpRequest | None:
         """Sends a request, and calls `done` exactly once, perhaps at once, and by `deadline` (loop time). Never raises.
 
-        If the request went as a datagram, returns the way to repeat it.
+        If the request went as a datagram, returns the way to repeat or abandon it.
         """
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ from benchmarks.pages.report import MODES
 from benchmarks.pages.tally import Figures, Traffic, figures, query_for
 from benchmarks.pages.visits import Visits
 from benchmarks.pages.world import SHAPES, UPSTREAM_IDLE, UPSTREAM_ROUND_TRIP, Level, NameServer, World
-from boundary.exchange import Accept, Cause, Failure, Outcome, Repeat
+from boundary.exchange import Accept, Cause, Failure, Outcome, UdpRequest
 from boundary.items import Answer, Batch, Client
 from resolver.core import Core
 from sheetbend.config.load import load
@@ -65,7 +65,9 @@ class Wire:
         self._reply = reply
         self._server, self._lost, self._traffic, self._tcp = server, lost, traffic, tcp
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+    def send(
+        self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> UdpRequest | None:
         loop, waiting = asyncio.get_running_loop(), [done]
 
         def finish(outcome: Outcome) -> None:
@@ -83,7 +85,7 @@ class Wire:
 
         loop.call_at(deadline, finish, Failure(Cause.TIMEOUT))
         transmit()
-        return None if self._tcp else transmit
+        return None if self._tcp else virtual.Datagram(transmit)
 
     def close(self) -> None:
         """There is no connection."""

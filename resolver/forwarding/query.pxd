@@ -9,7 +9,7 @@ from resolver.forwarding.upstream cimport Upstream
 cdef class _Attempts:
     cdef public Upstream upstream
     cdef public bint edns, listening
-    cdef public object repeat
+    cdef public object datagram
     cdef public double sent
     cdef public Py_ssize_t requests, in_flight, setbacks, replies_before
 
@@ -27,6 +27,9 @@ cdef class ForwardedQuery:
 
     @cython.locals(now=double, upstream=Upstream, line=_Attempts)
     cdef _ask_next(self)
+
+    @cython.locals(line=_Attempts)
+    cdef _abandon_requests(self)
 
     cdef _send(self, _Attempts line)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import dns.rcode
 from dns.edns import EDECode
 
-from boundary.exchange import Cause, Failure, Outcome, Repeat
+from boundary.exchange import Cause, Failure, Outcome, UdpRequest
 from boundary.pauses import postponed
 from boundary.waiting import Mailbox, Waiters
 from resolver.forwarding.upstream import PATIENCE, Upstream
@@ -40,10 +40,10 @@ class _Attempts:
     """The requests sent to one upstream for this question."""
 
     __slots__ = (
+        "datagram",
         "edns",
         "in_flight",
         "listening",
-        "repeat",
         "replies_before",
         "requests",
         "sent",
@@ -55,7 +55,7 @@ class _Attempts:
         self.upstream = upstream
         self.edns = True
         self.listening = True
-        self.repeat: Repeat | None = None
+        self.datagram: UdpRequest | None = None
         self.sent = 0.0
         self.requests = self.in_flight = self.setbacks = self.replies_before = 0
 
@@ -104,7 +104,13 @@ class ForwardedQuery:
                 self._failed(line, outcome)
             else:
                 self._declined(line, outcome)
+        self._abandon_requests()
         raise self._error()
+
+    def _abandon_requests(self) -> None:
+        for line in self._lines.values():
+            if line.in_flight and line.datagram:
+                line.datagram.abandon()
 
     def _still_hoping(self) -> bool:
         """Once an upstream has declined the question, those that are down are not worth the client's wait."""
@@ -131,7 +137,7 @@ class ForwardedQuery:
         line.in_flight += 1
         line.sent = self._loop.time()
         line.replies_before = upstream.replies
-        line.repeat = upstream.send(
+        line.datagram = upstream.send(
             self._key, self._bits, self._deadline, partial(self._ended, line, line.edns, line.sent), line.edns
         )
 
@@ -146,8 +152,10 @@ class ForwardedQuery:
             upstream.replied(sent, self._loop.time())
             if is_answer(outcome):
                 upstream.answers += 1
-                line.repeat = None  # it leads back here, and a cycle would be left to the collector
-                self.reply = self.reply or Reply(outcome, upstream.name)
+                line.datagram = None  # it leads back here, and a cycle would be left to the collector
+                if not self.reply:
+                    self.reply = Reply(outcome, upstream.name)
+                    self._abandon_requests()
                 if self._mailbox:
                     self._mailbox.put((line, edns, self.reply))
                 return
@@ -172,10 +180,10 @@ class ForwardedQuery:
                 due = line.requests < DATAGRAMS or (line.requests == DATAGRAMS and line.sent < upstream.came_up)
             else:
                 due = now - line.sent >= STREAM_PATIENCE and upstream.has_room_to_repeat
-            if due and line.repeat:
+            if due and line.datagram:
                 upstream.queries += 1
                 line.requests += 1
-                line.repeat()
+                line.datagram.repeat()
             elif due:
                 self._send(line)
         self._ask_next()

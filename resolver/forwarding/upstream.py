@@ -11,7 +11,7 @@ from typing import NamedTuple
 import dns.name
 from dns.rdatatype import RdataType
 
-from boundary.exchange import Cause, Exchange, Failure, Outcome, Repeat
+from boundary.exchange import Cause, Exchange, Failure, Outcome, UdpRequest
 from boundary.pauses import SHORTEST, paused_since
 from boundary.waiting import Alarm
 from resolver.forwarding import loops
@@ -87,7 +87,7 @@ class Upstream:
 
     def send(
         self, key: Key, bits: int, deadline: float, done: Callable[[Outcome], None], edns: bool = True
-    ) -> Repeat | None:
+    ) -> UdpRequest | None:
         return self.exchange.send(
             write_query(key, bits, edns, self.exchange.encrypted), deadline, partial(matches, key), done
         )

@@ -25,11 +25,15 @@ cdef class Arrival:
 cdef class PendingQuery:
     cdef readonly double sent, overdue
     cdef readonly list listeners
-    cdef public object resend
+    cdef public object datagram
     cdef double _first_sent
     cdef OutgoingQuery _query
     cdef dict _pending
     cdef ServerStats _stats
+
+    cpdef leave(self, listener)
+
+    cdef _unlist(self)
 
     @cython.locals(stats=ServerStats, now=double, rtt=double)
     cpdef finish(self, outcome)

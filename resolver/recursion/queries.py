@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from boundary.exchange import Cause, Dial, Failure, Outcome, Repeat
+from boundary.exchange import Cause, Dial, Failure, Outcome, UdpRequest
 from boundary.pauses import paused_since
 from resolver.recursion.servers import DEAD_AFTER, Servers, ServerStats
 from resolver.rrcache.delegation import Address
@@ -40,7 +40,7 @@ class Arrival:
 class PendingQuery:
     """A query that awaits its outcome on one socket, and those who listen for it."""
 
-    __slots__ = ("_first_sent", "_pending", "_query", "_stats", "listeners", "overdue", "resend", "sent")
+    __slots__ = ("_first_sent", "_pending", "_query", "_stats", "datagram", "listeners", "overdue", "sent")
 
     def __init__(
         self, query: OutgoingQuery, stats: ServerStats, now: float, pending: "dict[OutgoingQuery, PendingQuery]"
@@ -49,20 +49,30 @@ class PendingQuery:
         self._first_sent = self.sent = now
         self.overdue = now + self._stats.patience() * (2 if self._query.stream else 1)
         self.listeners: list[Callable[[Arrival], None]] = []
-        self.resend: Repeat | None = None
+        self.datagram: UdpRequest | None = None
         self._stats.asked = min(self._stats.asked, self.sent)
 
     def repeat(self, now: float) -> None:
         """Sends the datagram again, unless another listener has just done so."""
         if now >= (self.sent + self.overdue) / 2:
             self.sent, self.overdue = now, now + self._stats.patience()
-            if self.resend:
-                self.resend()
+            if self.datagram:
+                self.datagram.repeat()
+
+    def leave(self, listener: Callable[[Arrival], None]) -> None:
+        """Removes a listener. With none left, its outcome only tells of the server, and nobody may count on it."""
+        self.listeners.remove(listener)
+        if not self.listeners and self.datagram:
+            self._unlist()
+            self.datagram.abandon()
+
+    def _unlist(self) -> None:
+        if self._pending.get(self._query) is self:
+            del self._pending[self._query]
 
     def finish(self, outcome: Outcome) -> None:
         query, stats, now = self._query, self._stats, asyncio.get_running_loop().time()
-        if self._pending.get(query) is self:
-            del self._pending[query]
+        self._unlist()
         if not isinstance(outcome, Failure):
             # A reply to a repeated datagram may answer either copy. If it fits the last, it is taken to answer that.
             fits_last = stats.rtt / 2 < now - self.sent < stats.rtt * 2
@@ -75,7 +85,7 @@ class PendingQuery:
                 stats.silences = max(stats.silences, DEAD_AFTER)
             elif outcome.cause is Cause.TIMEOUT and now >= self.overdue:
                 stats.missed(self.sent, now)
-        arrival, self.resend = Arrival(query, outcome), None  # it leads back here, and would make a cycle
+        arrival, self.datagram = Arrival(query, outcome), None  # it leads back here, and would make a cycle
         for listener in self.listeners:
             listener(arrival)
 
@@ -111,5 +121,5 @@ class Queries:
         host, port = query.address[:]
         exchange = self._dial(host, port, stream=query.stream)
         request = write_query(query.key, 0, query.edns)
-        pending.resend = exchange.send(request, deadline, partial(matches, query.key), pending.finish)
+        pending.datagram = exchange.send(request, deadline, partial(matches, query.key), pending.finish)
         return pending

@@ -134,18 +134,22 @@ class ZoneQuery:
     async def run(self) -> FinalReply | Referral | None:
         """Returns None if the parent no longer names these servers. Raises ResolutionError if none is of use."""
         now = self._loop.time()
-        while now < (deadline := postponed(self._deadline)) and (wake := self._ask_next(now)) is not None:
-            event = await self._events.get(min(wake, deadline))
-            now = self._loop.time()
-            if isinstance(event, Arrival):
-                if verdict := self._receive(event, now):
-                    return verdict
-            elif isinstance(event, HostNews):
-                self._take_addresses(event)
-            elif event:
-                self._asks_parent = False
-                if event.moved:
-                    return None
+        try:
+            while now < (deadline := postponed(self._deadline)) and (wake := self._ask_next(now)) is not None:
+                event = await self._events.get(min(wake, deadline))
+                now = self._loop.time()
+                if isinstance(event, Arrival):
+                    if verdict := self._receive(event, now):
+                        return verdict
+                elif isinstance(event, HostNews):
+                    self._take_addresses(event)
+                elif event:
+                    self._asks_parent = False
+                    if event.moved:
+                        return None
+        finally:
+            for pending in self._in_flight.values():
+                pending.leave(self._events.put)
         if self._doubtful:
             return self._doubtful
         raise self._failure(now)

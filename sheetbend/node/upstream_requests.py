@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from boundary.exchange import Accept, Exchange, Outcome, Repeat
+from boundary.exchange import Accept, Exchange, Outcome, UdpRequest
 from sheetbend.node.wiring.environment import SYSTEM
 from transports.client.ports import running_ports
 from transports.client.trust import CertificateTrust
@@ -61,7 +61,9 @@ class _Counted:
     def capacity(self) -> int:
         return self._exchange.capacity
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+    def send(
+        self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> UdpRequest | None:
         return self._exchange.send(request, deadline, accept, self._requests.track(done))
 
     def close(self) -> None:

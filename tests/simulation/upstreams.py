@@ -20,6 +20,7 @@ from boundary.waiting import Alarm
 from tests.simulation.name_servers import NameServers
 from tests.simulation.schedule import FAULTS
 from tests.simulation.truths import KINDS, TEXT_STRINGS, TTLS, question_of, truth, wire_of
+from tests.support import virtual
 from tests.support.hierarchy import sample
 
 LATE = 2.0
@@ -126,7 +127,9 @@ class Upstreams:
         if outcome and fault not in _SILENT and (isinstance(outcome, Failure) or accept(outcome)):
             flight.expect(at, outcome, sent)
         if exchange.lossy:
-            return lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight) and None
+            return virtual.Datagram(
+                lambda: flight.open and self.carry(exchange, request, deadline, accept, done, flight)
+            )
         return None
 
     def _fault(self, exchange, name, now):

@@ -20,6 +20,16 @@ class _Jump(selectors.SelectSelector):
         return []
 
 
+class Datagram:
+    """A `boundary.exchange.UdpRequest` that holds no socket."""
+
+    def __init__(self, repeat):
+        self.repeat, self.abandoned = repeat, False
+
+    def abandon(self):
+        self.abandoned = True
+
+
 class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         self._jump = _Jump()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
+from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, UdpRequest
 from boundary.pauses import postponed
 from boundary.tasks import Tasks
 from boundary.waiting import Alarm
@@ -42,7 +42,9 @@ class NamedExchange:
         """The number of requests that the first address can have in flight."""
         return self._in_order()[0].capacity if self._exchanges else UNKNOWN_CAPACITY
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+    def send(
+        self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> UdpRequest | None:
         entry = _Request(self, request, deadline, accept, done)
         if not self._finding and (not self._exchanges or entry.loop.time() >= self._expires):
             self._finding = True
@@ -51,7 +53,7 @@ class NamedExchange:
             entry.start(self._in_order())
         else:
             self._waiting.append(entry)
-        return entry.repeat if entry.repeats else None
+        return entry if entry.datagrams else None
 
     def close(self) -> None:
         self._closed = True
@@ -101,7 +103,7 @@ class _Request:
         self._deadline = deadline
         self._accept = accept
         self._done: Callable[[Outcome], None] | None = done
-        self.repeats: list[Repeat] = []
+        self.datagrams: list[UdpRequest] = []
         self._untried: list[Exchange] = []
         self._in_flight = 0
         self._failure: Failure | None = None
@@ -113,13 +115,19 @@ class _Request:
             self._try_next()
 
     def repeat(self) -> None:
-        for repeat in self.repeats if self._done else ():
-            repeat()
+        for datagram in self.datagrams if self._done else ():
+            datagram.repeat()
+
+    def abandon(self) -> None:
+        self._untried = []
+        self._timer.disarm()
+        for datagram in self.datagrams:
+            datagram.abandon()
 
     def finish(self, outcome: Outcome) -> None:
-        self._timer.disarm()
         if done := self._done:
             self._done = None
+            self.abandon()  # the requests to its other addresses
             done(outcome)
 
     def _try_next(self) -> None:
@@ -129,8 +137,8 @@ class _Request:
             now = self.loop.time()
             self._timer = Alarm(now + HEAD_START, self._overdue, now)
         self._in_flight += 1
-        if repeat := exchange.send(self._wire, self._deadline, self._accept, partial(self._ended, exchange)):
-            self.repeats.append(repeat)
+        if datagram := exchange.send(self._wire, self._deadline, self._accept, partial(self._ended, exchange)):
+            self.datagrams.append(datagram)
 
     def _overdue(self, sent: float) -> None:
         if self._server.last_reply < sent:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, Repeat
+from boundary.exchange import Accept, Cause, Exchange, Failure, Outcome, UdpRequest
 from transports.client.ports import draw_id, running_ports
 from transports.client.sockets import from_error
 from transports.client.syscalls import receive
 from transports.client.tcp import tcp_exchange
 
 _TIMED_OUT = Failure(Cause.TIMEOUT)
+_EVICTED = Failure(Cause.EXHAUSTED)
 _TC = 0x02
 """In the third byte of the header."""
 
@@ -28,9 +29,11 @@ class UdpExchange:
         self.port = port
         self._stream = stream
 
-    def send(self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]) -> Repeat | None:
+    def send(
+        self, request: bytes, deadline: float, accept: Accept, done: Callable[[Outcome], None]
+    ) -> UdpRequest | None:
         try:
-            return _Datagram(self, request, deadline, accept, done).repeat
+            return _Datagram(self, request, deadline, accept, done)
         except OSError as error:
             done(from_error(error))
             return None
@@ -74,6 +77,10 @@ class _Datagram:
             if (failure := from_error(error)).cause is not Cause.EXHAUSTED:  # the first may yet be answered
                 self._finish(failure)
 
+    def abandon(self) -> None:
+        if self._port.user is self:
+            self._ports.abandon(self._port)
+
     def read(self) -> None:
         try:
             datagram = receive(self._port.descriptor)
@@ -92,6 +99,9 @@ class _Datagram:
 
     def expire(self) -> None:
         self._finish(_TIMED_OUT)
+
+    def evict(self) -> None:
+        self._finish(_EVICTED)
 
     def _streamed(self, outcome: Outcome) -> None:
         if isinstance(outcome, Failure):

@@ -11,7 +11,8 @@ cdef class Ports:
     cdef object __weakref__, _loop, _timer
     cdef double _next_sweep
     cdef bint _is_in_use
-    cdef dict _spare
+    cdef Py_ssize_t _most_abandoned
+    cdef dict _spare, _abandoned
     cdef set _untimed
 
     @cython.locals(port=Port)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import socket
 from functools import partial
 from typing import Protocol
@@ -16,6 +17,8 @@ SWEEP = 1.0
 """The longest that a request goes without a timer of its own, or that more than KEPT sockets lie spare."""
 KEPT = 32
 """Spare sockets of each family that outlast a sweep, if any request was made since the one before."""
+ABANDONED_SHARE, MOST_ABANDONED = 16, 1024
+"""Requests that no question waits for may hold one in so many of the process's descriptors, and so many at most."""
 
 
 class PortUser(Protocol):
@@ -26,6 +29,8 @@ class PortUser(Protocol):
     def read(self) -> None: ...
 
     def expire(self) -> None: ...
+
+    def evict(self) -> None: ...
 
 
 class Port:
@@ -56,6 +61,10 @@ class Ports:
         self._loop = loop
         self._spare: dict[int, list[Port]] = {socket.AF_INET: [], socket.AF_INET6: []}
         self._untimed: set[Port] = set()
+        self._abandoned: dict[Port, None] = {}
+        """Oldest first."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most_abandoned = min(MOST_ABANDONED, limit // ABANDONED_SHARE) if limit > 0 else MOST_ABANDONED
         self._next_sweep = 0.0
         self._timer: asyncio.Handle | None = None
         self._is_in_use = False
@@ -83,8 +92,17 @@ class Ports:
             port.timer = Alarm(postponed(user.deadline), user.expire)
         return port
 
+    def abandon(self, port: Port) -> None:
+        """Lets a request that no question waits for go on, since its reply tells of the server, while few others do."""
+        self._abandoned[port] = None
+        if len(self._abandoned) > self._most_abandoned:
+            oldest = next(iter(self._abandoned)).user
+            assert oldest
+            oldest.evict()
+
     def give_back(self, port: Port) -> None:
         port.user = None
+        self._abandoned.pop(port, None)
         if port.timer:
             port.timer.disarm()
             port.timer = None

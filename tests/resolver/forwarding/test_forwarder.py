@@ -119,6 +119,21 @@ async def test_one_request_to_the_first_upstream_and_nothing_else_ever():
     ]
 
 
+@in_virtual_time
+async def test_a_request_that_another_upstream_has_made_needless_is_abandoned():
+    class OverUdp(Fake):
+        def send(self, *request):
+            super().send(*request)
+            datagrams.append(virtual.Datagram(lambda: None))
+            return datagrams[-1]
+
+    datagrams = []
+    asking = asyncio.create_task(ask(Forwarder({"a": OverUdp(silent), "b": Fake(delay=0.5)})))
+    await asyncio.sleep(1.2)
+    assert not datagrams[0].abandoned
+    assert await asking == ("b", 1.5) and datagrams[0].abandoned
+
+
 @pytest.mark.parametrize("length", range(1, 64))
 def test_padding_fills_whole_blocks(length):
     name = dns.name.from_text(f"{'x' * length}.{'y' * 60}.")

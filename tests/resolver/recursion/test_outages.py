@@ -35,6 +35,17 @@ async def warmed(*others):
 
 
 @in_virtual_time
+async def test_a_query_that_another_server_has_made_needless_is_abandoned():
+    internet, resolver = await warmed()
+    internet.faults = {LEAF: silence}
+    internet.delays = {DEEP: 0.3}
+    internet.datagrams.clear()
+    for number in range(3):
+        assert await outcome(resolver, f"n{number}.example.com") == FOUND
+    assert internet.datagrams[LEAF].abandoned
+
+
+@in_virtual_time
 async def test_a_dead_zone_gets_a_few_probes_and_its_other_misses_fail_at_once_until_it_is_back():
     internet, resolver = await warmed()
     internet.faults = {LEAF: silence, DEEP: silence}

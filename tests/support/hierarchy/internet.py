@@ -49,6 +49,8 @@ class Internet:
         self.sent = []
         self.sockets, self.opened = set(), 0
         """The requests that await an outcome, and how many there have been."""
+        self.datagrams = {}
+        """By address, the last request that went over UDP."""
         self.limits = Counter()
         self.delays = {}
         """By address, in seconds. The default is 10 ms."""
@@ -155,7 +157,10 @@ class _Exchange(NamedTuple):
         internet.sockets.add(finish)
         internet.opened += 1
         transmit()
-        return None if self.stream else transmit
+        if self.stream:
+            return None
+        internet.datagrams[self.address] = virtual.Datagram(transmit)
+        return internet.datagrams[self.address]
 
     def close(self):
         """There is no connection."""

@@ -2,6 +2,7 @@ import asyncio
 import errno
 import os
 import socket
+from functools import partial
 
 import dns.message
 import pytest
@@ -11,6 +12,7 @@ from tests.support.programs import PATIENCE, free_port
 from tests.support.scripted import until
 from tests.support.upstream import address_of, standard_reply
 from transports.client import ports
+from transports.client.addresses import NamedExchange
 from transports.client.plain import dial
 
 
@@ -94,16 +96,39 @@ async def test_a_send_that_fails_is_reported_at_once(code, cause, monkeypatch):
 
 async def test_a_repeat_comes_from_the_same_socket_and_ends_with_the_request(listener):
     loop, outcomes = asyncio.get_running_loop(), []
-    repeat = dial(*listener.getsockname()).send(b"ID" + bytes(10), loop.time() + PATIENCE, bool, outcomes.append)
-    repeat()
+    request = dial(*listener.getsockname()).send(b"ID" + bytes(10), loop.time() + PATIENCE, bool, outcomes.append)
+    request.repeat()
     first, second = [await loop.sock_recvfrom(listener, 512) for _ in range(2)]
     assert first == second
     listener.sendto(*first)
     await until(lambda: outcomes)
-    repeat()
+    request.repeat()
     assert outcomes == [b"ID" + bytes(10)]
     with pytest.raises(BlockingIOError):
         listener.recv(512)
+
+
+@pytest.mark.parametrize("named", [False, True])
+async def test_abandoned_requests_hold_few_sockets_and_the_others_are_still_heard(listener, monkeypatch, named):
+    async def find():
+        return ["127.0.0.1"], 60
+
+    monkeypatch.setattr(ports, "MOST_ABANDONED", 2)
+    loop, exchange, outcomes = asyncio.get_running_loop(), dial(*listener.getsockname()), {}
+    if named:
+        exchange = NamedExchange(find, lambda _, exchange=exchange: exchange, encrypted=False)
+    for number in range(6):
+        request = exchange.send(bytes(12), loop.time() + PATIENCE, bool, partial(outcomes.__setitem__, number))
+        received = await loop.sock_recvfrom(listener, 512)
+        if number:
+            request.abandon()
+        else:
+            awaited = received
+    assert outcomes == dict.fromkeys([1, 2, 3], Failure(Cause.EXHAUSTED))
+    for each in (awaited, received):
+        listener.sendto(*each)
+    await until(lambda: len(outcomes) == 5)
+    assert outcomes[0] == outcomes[5] == bytes(12)
 
 
 @pytest.mark.parametrize(("family", "host"), [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")])
