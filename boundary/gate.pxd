@@ -14,7 +14,7 @@ cdef class Gate(SessionGate):
     cdef readonly Tasks tasks
     cdef readonly set sessions
     cdef set _permanent
-    cdef object _idle, _opening, _heaviest
+    cdef object _input_queue, _idle, _opening, _heaviest
     cdef dict _limited, _by_client, _leaving, _buffered
     cdef tuple _last_exempt
 

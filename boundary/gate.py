@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
 
 from boundary.delay import INTERVAL, TARGET, LoopDelay
-from boundary.handshakes import LONGEST_WAIT, HandshakeQueue
+from boundary.fair_queue import LONGEST_WAIT, FairQueue, HandshakeQueue
 from boundary.items import Client
 from boundary.ledger import Ledger
 from boundary.networks import Network, client_key, within
@@ -44,6 +44,7 @@ class Gate(SessionGate):
         """Bounded by the sessions' room, so a put never waits. None tells the core to stop."""
         self.ledger = Ledger()
         self.handshake_queue = HandshakeQueue(self.ledger.limits)
+        self._input_queue = FairQueue()
         self.rounds = Rounds()
         """In these, sessions set their first timer, and links ask the kernel what has been acknowledged."""
         self.sessions: set[Session] = set()
@@ -117,6 +118,10 @@ class Gate(SessionGate):
             work()
         else:
             self.handshake_queue.submit(self.client_key(address), work, refuse)
+
+    def take_bulk(self, address: str, work: Callable[[], None]) -> None:
+        """Calls `work`, which handles a large piece of a session's input, in its client's turn."""
+        self._input_queue.submit(self.client_key(address), work)
 
     def open(self, link: SessionLink, transport: str, address: str) -> Session | None:
         """Starts a session for one client's connection, or returns None if there is no room for it."""

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from boundary.handshakes import SLICE, HandshakeQueue
+from boundary.fair_queue import SLICE, HandshakeQueue
 from boundary.pauses import RESPITE, paused_since, postponed
 from boundary.rounds import SLICE as ROUND_SLICE
 from boundary.rounds import Rounds

@@ -7,6 +7,7 @@ from transports.server.tcp_socket cimport TcpSocket
 from transports.server.tls cimport TlsSession
 
 cdef object _CLOSING, _CLOSED, _FIN, _CLOSE_NOTIFY
+cdef Py_ssize_t BULKY_BYTES
 
 
 @cython.final
@@ -18,8 +19,8 @@ cdef class StreamLink:
     cdef StreamApplication _application
     cdef Receipts _receipts
     cdef TlsSession _tls
-    cdef bytes _opening, _hello
-    cdef bint _check_due, _awaits_hello, _listening, _peer_done, _encumbered
+    cdef bytes _opening, _queued
+    cdef bint _check_due, _awaits_hello, _is_bulky, _listening, _peer_done, _encumbered
     cdef Py_ssize_t _blocked_bytes
 
     @cython.locals(session=Session)

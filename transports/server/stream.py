@@ -18,6 +18,8 @@ from transports.server.tcp_socket import TcpSocket
 from transports.server.tls import ACME_PROTOCOL, TlsSession, answers_hello
 
 ALPN = {"tls": (b"dot",), "https": (b"h2", b"http/1.1", b"http/1.0")}
+BULKY_BYTES = 1024
+"""From so many in one read, input takes turns with other sessions'. A few dozen such would make a turn too long."""
 _ABUSES = (Ending.FLOOD, Ending.PROTOCOL_ERROR)
 _CLOSING, _CLOSED, _FIN, _CLOSE_NOTIFY = State.CLOSING, State.CLOSED, Ending.FIN, Ending.CLOSE_NOTIFY
 """Each session looks at these, and an enum's members are slow to reach."""
@@ -44,8 +46,10 @@ class StreamLink:
         """The first bytes of plain HTTP, until they show the version."""
         self._awaits_hello = self._scheme in ALPN
         """Input may cost a key exchange and a signature, so it goes through the gate's queue."""
-        self._hello = b""
-        """Input that waits in that queue. The socket is not read meanwhile."""
+        self._is_bulky = False
+        """The last read was large. So is the next, in effect, since it may complete a large TLS record."""
+        self._queued = b""
+        """Input that waits for its turn in one of the gate's queues. The socket is not read meanwhile."""
         self._listening = True
         """Input still means something. Otherwise it is read only so that closing sends no reset."""
         self._peer_done = False
@@ -87,8 +91,10 @@ class StreamLink:
 
     def stop_input(self) -> None:
         assert self._application
-        self._application.stop()
-        self._review()
+        self._take_queued()  # it came before our request to stop
+        if self.session.state is State.STOPPING:
+            self._application.stop()
+            self._review()
 
     def finish(self) -> None:
         assert self._application
@@ -106,7 +112,7 @@ class StreamLink:
     def release(self) -> None:
         if self._check_due:
             self.session.gate.rounds.discard(self._check)
-        self._hello = b""
+        self._queued = b""
         self._tls = self._application = self._blocked = None
         self._socket.close()
 
@@ -139,20 +145,25 @@ class StreamLink:
 
     def _input(self, data: bytes) -> None:
         self._check_later()  # a reset may hide behind this input
-        if not self._awaits_hello:
+        was_bulky, self._is_bulky = self._is_bulky, len(data) >= BULKY_BYTES
+        if self._awaits_hello:
+            self._queued = data
+            self.frontend.gate.begin_handshake(self._address, self._take_queued, self._refuse)
+        elif (was_bulky or self._is_bulky) and self.session.state is State.OPEN:
+            self._queued = data
+            self.frontend.gate.take_bulk(self._address, self._take_queued)
+        else:
             self._take(data)
-            return
-        self._hello = data
-        self.frontend.gate.begin_handshake(self._address, self._take_hello, self._refuse)
-        if self._hello:
+        if self._queued:
             self._read(False)
             self._encumbered = True
             self.session.gate.hold(self.session, len(data))
+            self._review()
 
-    def _take_hello(self) -> None:
-        data, self._hello = self._hello, b""
+    def _take_queued(self) -> None:
+        data, self._queued = self._queued, b""
         try:
-            if self.session.state is not _CLOSED:
+            if data and self.session.state is not _CLOSED:
                 self._take(data)
         except Exception:
             self.session.fail()
@@ -353,11 +364,11 @@ class StreamLink:
         if application.full and session.room():
             application.receive(b"")
         blocked = self._blocked is not None
-        held = application.held + self._blocked_bytes + len(self._socket.unsent)
+        held = application.held + self._blocked_bytes + len(self._socket.unsent) + len(self._queued)
         self._encumbered = bool(held or blocked or application.full)
         if application.stalled:
             self._check_later()
-        reading = not blocked and not application.full
+        reading = not blocked and not application.full and not self._queued
         if session.state is not _CLOSING:
             self._read(reading)
         for wait, waiting in (

@@ -16,8 +16,10 @@ from tests.soak.floods import QuicHello, client_hello
 from tests.support import virtual
 from tests.support.quic_lab import ANSWER, LATENCY, Lab, credentials, in_virtual_time
 from transports.endpoint import parse_server
+from transports.framing import frame
 from transports.server.frontend import Frontend
 from transports.server.listen import listen
+from transports.server.prefixed import LengthPrefixed
 from transports.server.quic.link import MOST_INITIALS
 from transports.server.quic.listener import QuicListener
 from transports.server.settings import ProxySettings
@@ -109,6 +111,37 @@ def test_a_flood_of_silent_connections_keeps_nobody_else_out(addresses):
         assert all(caller.waited < 0.1 and not caller.end for caller in honest)
         assert gate.ledger.limits["tcp_backlog"] > sent / 4
         listener.close()
+
+    SimulatedLoop().run(main())
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("stop_at", [None, 0.02], ids=["serving", "stopped meanwhile"])
+def test_many_sessions_with_much_input_make_no_long_turn_and_lose_no_query(costs, stop_at):
+    """Fifty sessions send a hundred queries at the same moment, which take 2 ms for each to read."""
+    costs(LengthPrefixed, "receive", 0.002)
+
+    async def main():
+        loop, gate, sock = asyncio.get_running_loop(), Gate(SessionTimes(), SessionLimits()), Listening(("::1", 53))
+        listener = await listen(parse_server("tcp://[::1]"), sock, Frontend(gate=gate))
+        *busy, light = [Caller(sock, f"198.51.100.{number}", b"") for number in range(51)]
+        await asyncio.sleep(1)
+
+        async def echo():
+            while True:
+                session, queries = await gate.queries.get()
+                session.deliver([(ticket, wire, 0) for ticket, wire, _ in queries])
+
+        core = asyncio.create_task(echo())
+        for caller in (*busy, light):
+            caller.began = loop.time()
+            caller.connection.feed(frame(bytes(30)) * (1 if caller is light else 100))
+        await asyncio.sleep(stop_at or 1)
+        assert light.waited < 0.01 and (gate.ledger.accepted < 5001) == bool(stop_at)
+        listener.close()
+        await gate.shut_down(loop.time() + 5)
+        core.cancel()
+        assert gate.ledger.accepted == gate.ledger.answered == 5001 and not gate.buffered_bytes
 
     SimulatedLoop().run(main())
 

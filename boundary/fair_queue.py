@@ -1,4 +1,4 @@
-"""The queue in which handshakes wait for the CPU, so that open sessions come first and no client delays another."""
+"""The queues in which handshakes and bulky input wait for the CPU, so that turns stay short and clients take turns."""
 
 import asyncio
 import math
@@ -26,14 +26,13 @@ class _Waiter(NamedTuple):
         return now + LONGEST_WAIT - postponed(self.since + LONGEST_WAIT, self.since)
 
 
-class HandshakeQueue:
+class FairQueue:
     """A queue for each client, served in rotation. As in FQ-CoDel (RFC 8290), one that had none goes ahead.
 
     While there is time to spare, nothing waits. It sets no timer.
     """
 
-    def __init__(self, limits: Counter[str]) -> None:
-        self._limits = limits
+    def __init__(self) -> None:
         self._queues: dict[str, deque[_Waiter]] = {}
         self._lanes: deque[deque[str]] = deque([deque(), deque()])
         """The new clients and the old. They alternate, so that a crowd of new ones cannot starve the rest."""
@@ -48,16 +47,16 @@ class HandshakeQueue:
 
     @property
     def vacant(self) -> bool:
-        """Whether a handshake that was submitted now would run at once."""
+        """Whether work that was submitted now would run at once."""
         return not self._length and self._spent < SLICE
 
     def waited(self, client: str) -> float:
-        """Returns the seconds for which the client's oldest handshake has waited."""
+        """Returns the seconds for which the client's oldest work has waited."""
         queue = self._queues.get(client)
         return queue[0].waited(asyncio.get_running_loop().time()) if queue else 0.0
 
     def submit(self, client: str, work: Callable[[], None], refuse: Callable[[], None] | None = None) -> None:
-        """Calls `work`, now or later. After `LONGEST_WAIT` it calls `refuse` instead."""
+        """Calls `work`, now or later. If it has waited too long by then, it calls `refuse` instead."""
         loop = asyncio.get_running_loop()
         if self.vacant:
             self._run(loop, work)
@@ -92,9 +91,9 @@ class HandshakeQueue:
             self._ask_for_turn(loop)
 
     def _serve(self, loop: asyncio.AbstractEventLoop, client: str) -> None:
-        """Runs the client's next handshake.
+        """Runs the client's next work.
 
-        The client stays among the old for one more round, or it could be new with every handshake.
+        The client stays among the old for one more round, or it could be new each time.
         """
         queue = self._queues[client]
         if not queue:
@@ -104,9 +103,24 @@ class HandshakeQueue:
         while queue:
             waiter = queue.popleft()
             self._length -= 1
-            if waiter.waited(loop.time()) <= LONGEST_WAIT:
+            if not self._drops(waiter, loop.time()):
                 self._run(loop, waiter.work)
                 return
-            self._limits["handshake_delay"] += 1
             if waiter.refuse:
                 self._run(loop, waiter.refuse)
+
+    def _drops(self, waiter: _Waiter, now: float) -> bool:
+        return False
+
+
+class HandshakeQueue(FairQueue):
+    """Drops a handshake that has waited for `LONGEST_WAIT`."""
+
+    def __init__(self, limits: Counter[str]) -> None:
+        super().__init__()
+        self._limits = limits
+
+    def _drops(self, waiter: _Waiter, now: float) -> bool:
+        if is_late := waiter.waited(now) > LONGEST_WAIT:
+            self._limits["handshake_delay"] += 1
+        return is_late
