@@ -10,20 +10,22 @@ cdef class Lane:
 
 @cython.final
 cdef class Scheduler:
-    cdef dict __dict__, _lanes, _running
+    cdef dict __dict__, _flooders, _lanes, _running
     cdef public Py_ssize_t sockets
     cdef object _round
     cdef Py_ssize_t _sockets_held, _queued, _admitted, _refused, _newcomers, _starts_left
     cdef bint _turn_due
-    cdef double _cost, _refusal_rate
+    cdef double _cost, _refusal_rate, _flooded_until
 
-    @cython.locals(lane=Lane, queued=Py_ssize_t, allowed=double, for_cpu=double, for_slot=double)
+    @cython.locals(lane=Lane, queued=Py_ssize_t, allowed=double, for_cpu=double, for_slot=double, is_flooding=bint)
     cpdef refusal(self, network, route, double now, double patience)
 
     @cython.locals(lane=Lane)
     cpdef Lane submit(self, network, route, now, deadline, start)
 
     cpdef finished(self, Lane lane, double started)
+
+    cdef bint _floods(self, network, double now) except -1
 
     cdef double _cpu_backlog(self, Py_ssize_t queued) except -1
 

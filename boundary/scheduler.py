@@ -16,6 +16,9 @@ from boundary.waiting import Alarm
 
 TARGET = 0.25
 """Seconds of backlog that are always allowed. A queue that never empties is held to this."""
+FLOOD_TARGET, FORGIVEN_AFTER, MOST_FLOODERS = 0.06, 1.0, 16384
+"""A client that was refused for want of CPU is held to this backlog behind its own misses, for so many seconds. That
+leaves room for the others. Work that has waited long also costs more, since it has left the processor's caches."""
 TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
@@ -64,10 +67,12 @@ class Scheduler:
         self._lanes: dict[tuple[str, UpstreamCapacity], Lane] = {}
         self._round: deque[Lane] = deque()
         self._running: dict[UpstreamCapacity, int] = {}
+        self._flooders: dict[str, float] = {}
+        """Until when each client that was refused for want of CPU is held to `FLOOD_TARGET`."""
         self._sockets_held = self._queued = self._admitted = self._refused = self._newcomers = 0
         self._cost = LEAST_COST
         """Seconds from one start to the next, smoothed, while resolutions wait for the CPU."""
-        self._refusal_rate = 0.0
+        self._refusal_rate, self._flooded_until = 0.0, -math.inf
         self._pace, self._starts_left = FIRST // 2, FIRST
         self._turn_due = False
         self._alarm: Alarm | None = None
@@ -81,8 +86,15 @@ class Scheduler:
         lane = self._lanes.get((network, route))
         queued = len(lane.queue) if lane else 0
         allowed = max(patience - (now - lane.formed if lane and queued else 0), TARGET)
-        if (for_cpu := self._cpu_backlog(queued)) > allowed and self._turn_due:
+        for_cpu, is_flooding = self._cpu_backlog(queued), queued > 0 and self._floods(network, now)
+        if lane and queued and now < self._flooded_until:
+            # Flooders' short queues fill again and again, so this one moves more slowly than their length suggests.
+            for_cpu = max(for_cpu, lane.queue[-1][0] - lane.queue[0][0])
+        if for_cpu > (FLOOD_TARGET if is_flooding else allowed) and self._turn_due:
             self._refused += 1
+            if len(self._flooders) >= MOST_FLOODERS:
+                self._flooders.clear()
+            self._flooders[network] = self._flooded_until = now + FORGIVEN_AFTER
             return "overload"
         for_slot = self._slot_backlog(lane, now) if lane else 0.0 if self._free_slots(0, route) > 0 else math.inf
         if max(for_cpu, for_slot) <= allowed:
@@ -106,6 +118,9 @@ class Scheduler:
             lane.formed = crowd.formed if crowd and crowd.route is route else now
             if self._starts_left and not self._turn_due and self._free_slots(lane.running, route) > 0:
                 self._start(lane, now)
+            elif self._floods(network, now):
+                self._round.append(lane)
+                self._plan_turn()
             else:
                 # As in FQ-CoDel (RFC 8290), a client with no queue goes first. Such clients get half of a turn at most.
                 self._newcomers += 1
@@ -138,6 +153,9 @@ class Scheduler:
     def fits(self, lane: Lane) -> bool:
         """Returns whether the resolution that is starting has a slot. At its deadline, one starts even without."""
         return self._free_slots(lane.running, lane.route) >= 0
+
+    def _floods(self, network: str, now: float) -> bool:
+        return network in self._flooders and now < self._flooders[network]
 
     def _cpu_backlog(self, queued: int) -> float:
         """Returns the seconds until a miss gets the CPU, behind so many of its client's and as many of each other's."""

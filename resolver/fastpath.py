@@ -72,12 +72,12 @@ class FastPath:
         policy, transport = state.policy, state.client.transport
         if flags.checking_disabled or policy.dns64 or transport == LIBRARY or check_message(key, flags, transport):
             return None
+        if not (limit := resolutions.limit_on_new(key, state.network, now)):
+            return None
         question = Question(key, flags, state.client.datagram)
         if question.rdclass != IN or policy.own_answer(question) or policy.lists.by_name(question, question.names):
             return None
-        route = resolutions.routes.of_lineage(question.names, question.rdtype)
-        entry = resolutions.refuse_new(key, route, state.network, now) if question.permit is NO_PERMIT else None
-        return None if entry is None else _refused(entry)
+        return _refused(resolutions.refuse_new(limit)) if question.permit is NO_PERMIT else None
 
     def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
         if isinstance(resolver, ChainResolver) and isinstance(route.forwarder, Forwarder):

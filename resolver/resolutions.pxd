@@ -27,7 +27,7 @@ cdef class Resolution:
     cdef public list subscribers
     cdef public tuple unpacked
     cdef public Py_ssize_t followed
-    cdef public bint overdue, timed_out, disowned
+    cdef public bint has_slot, overdue, timed_out, disowned
 
 
 @cython.final
@@ -52,7 +52,9 @@ cdef class Resolutions:
     @cython.locals(share=double, seconds=double)
     cdef _limit(self, network, route, double now)
 
-    cpdef refuse_new(self, bytes key, route, network, double now)
+    cpdef limit_on_new(self, bytes key, network, double now)
+
+    cpdef refuse_new(self, limit)
 
     cdef _subscribe(self, Resolution resolution, query, now)
 
@@ -60,6 +62,8 @@ cdef class Resolutions:
     cdef Resolution _begin(self, bytes slot, route, query, Entry fallback, now)
 
     cpdef _start(self, Resolution resolution, now)
+
+    cdef _free_slot(self, Resolution resolution)
 
     cpdef _take_shortcuts_reply(self, Resolution resolution)
 

@@ -132,6 +132,7 @@ class Subscriber(Protocol):
 class Resolution:
     lane: Lane
     started: float
+    has_slot: bool
     allowance: float
     """The seconds that its work may take, from when it was asked for."""
 
@@ -242,12 +243,14 @@ class Resolutions:
         resolution = self._begin(slot, route, query, fallback, moment) if route else self._joinable[slot]
         return self._subscribe(resolution, query, moment)
 
-    def refuse_new(self, key: Key, route: Route, network: str, now: float) -> Entry | None:
-        """The refusal that `look_up` would give, counted, if nothing is known of the question. Otherwise None."""
+    def limit_on_new(self, key: Key, network: str, now: float) -> str | None:
+        """Returns the limit for which `look_up` would refuse a question of which nothing is known, or else None."""
         if self._out_of_time or key in self._joinable or self._cache.peek(key) is not None:
             return None
-        if not (limit := self._limit(network, route, now)):
-            return None
+        return self._limit(network, self.routes.of(key), now)
+
+    def refuse_new(self, limit: str) -> Entry:
+        """Returns the refusal for that limit, and counts it as `look_up` would."""
         self._acted[limit] += 1
         self._counters.cache_misses += 1
         return OVER_LIMIT[limit]
@@ -332,17 +335,23 @@ class Resolutions:
         return resolution
 
     def _start(self, resolution: Resolution, now: float) -> None:
-        resolution.started, resolution.late = now, now - resolution.began > TARGET
+        resolution.started, resolution.late, resolution.has_slot = now, now - resolution.began > TARGET, True
         if not resolution.late or now < postponed(resolution.deadline) - LAST_MOMENT:
             resolution.deadline = resolution.began + resolution.allowance
         elif now < (last := self._last_deadline(resolution)) - LAST_MOMENT and self.scheduler.fits(resolution.lane):
             resolution.deadline = last
         else:
-            resolution.shortcut = None  # it would hold a slot while it awaited the reply to a request never sent
+            resolution.shortcut = None  # it would wait for the reply to a request never sent
+            self._free_slot(resolution)  # it only fails, and many that do so together would leave others no slot
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
             self._tasks.spawn(self._run(resolution), "resolution")
+
+    def _free_slot(self, resolution: Resolution) -> None:
+        if resolution.has_slot:
+            resolution.has_slot = False
+            self.scheduler.finished(resolution.lane, resolution.started)
 
     def _last_deadline(self, resolution: Resolution) -> float:
         """Returns until when its work may go on. A client that joined it in the queue can make that longer."""
@@ -451,7 +460,7 @@ class Resolutions:
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
         del self._running[resolution]
         self._begun.give_back(resolution.network)
-        self.scheduler.finished(resolution.lane, resolution.started)
+        self._free_slot(resolution)
         self._counters.resolutions += 1
         if not (resolution.timed_out and entry.rcode == _SERVFAIL):
             self.observer(resolution.slot, resolution.lane.route, entry)  # type: ignore[arg-type]

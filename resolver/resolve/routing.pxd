@@ -21,6 +21,4 @@ cdef class Routes:
 
     cpdef Route of(self, bytes key)
 
-    cpdef Route of_lineage(self, list names, long rdtype)
-
     cpdef bytes zone_of(self, bytes name, long rdtype)

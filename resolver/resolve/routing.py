@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from resolver.rrcache.delegation import Address
-from resolver.wire.names import ROOT, Lineage, Name, closest
+from resolver.wire.names import ROOT, Name, closest
 from resolver.wire.records import Key, holder, split_key
 
 
@@ -51,12 +51,7 @@ class Routes:
         name, rdtype, _ = split_key(key)
         return self.find(name, rdtype)
 
-    def of_lineage(self, names: Lineage, rdtype: int) -> Route:
-        """As `find`, for a caller that has the name's ancestors at hand."""
-        for name in names if holder(names[0], rdtype) is names[0] else names[1:]:
-            if name in self._routes:
-                return self._routes[name]
-        return self._routes[ROOT]
-
     def zone_of(self, name: Name, rdtype: int) -> Name:
+        if len(self._routes) == 1:
+            return ROOT
         return closest(holder(name, rdtype), self._routes) or ROOT

@@ -75,10 +75,11 @@ async def _answer(answer: Respond, question: str) -> list[str]:
 
 
 def collect_garbage_seldom(busy: Callable[[], bool]) -> None:
-    """Makes garbage collection rare. A full one searches all work in flight, so it waits while `busy`."""
+    """Makes garbage collection rare. While `busy`, the older generations are mostly work in flight, so they wait."""
 
     def plan(*_: object) -> None:
-        gc.set_threshold(YOUNG_OBJECTS, 0, 100 if busy() else 1)  # ten young generations at once would take 50 ms
+        older = (200, 100) if busy() else (0, 1)  # ten young generations at once would take 50 ms
+        gc.set_threshold(YOUNG_OBJECTS, *older)
 
     gc.callbacks.append(plan)
     plan()

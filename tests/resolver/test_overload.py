@@ -60,7 +60,7 @@ class Upstream:
             loop.call_later(
                 0.01, end, Aged(bytes.fromhex("0000 8180 0001 0001 0000 0000") + request[12:-11] + ADDRESS, self.age)
             )
-        return self._repeat
+        return virtual.Datagram(self._repeat)
 
     def _repeat(self):
         self.repeats += 1
@@ -187,6 +187,31 @@ async def test_unanswerable_names_leave_slots_for_others(rig, stream, clients):
     assert max(delay for _, delay in flood.outcomes) < 4.9
 
 
+@with_rig
+async def test_misses_whose_time_runs_out_in_the_queue_take_no_slot_from_others(rig):
+    forward(rig, Upstream(cost=0.00005), sockets=85)
+    await rig.ask()
+    flood = Traffic(rig, crowd(20), 4000, 0.2, "dead{}.example")
+    await asyncio.sleep(4.7)
+    loop, resolutions, refusals = asyncio.get_running_loop(), rig.core.resolutions, set()
+    while not flood.task.done():  # the slots would be taken for only a turn or two
+        refusals.add(resolutions.limit_on_new(make_key(from_text("b.example"), 1), GOOD.address, loop.time()))
+        virtual.spend(0.0005)
+        await asyncio.sleep(0)
+    assert refusals == {None}
+
+
+@with_rig
+async def test_clients_that_have_been_refused_keep_a_short_queue_and_leave_room_for_another(rig):
+    forward(rig, Upstream(cost=0.0005), limits={"resolution_time": 1})
+    flood = Traffic(rig, crowd(20), 3000, 4)
+    await asyncio.sleep(2)
+    misses, earlier = Traffic(rig, [GOOD], 45, 2), len(flood.outcomes)
+    await asyncio.gather(flood.task, misses.task)
+    assert misses.all_answered_within(0.1) and rig.limits["overload"] > 500
+    assert max(delay for _, delay in flood.outcomes[earlier:]) < 0.15
+
+
 @pytest.mark.parametrize("stream", [True, False], ids=["upstream slots", "descriptors"])
 @with_rig
 async def test_prefetches_that_hang_leave_their_clients_own_queries_room(rig, stream):
@@ -304,7 +329,7 @@ async def test_slots_are_free_again_soon_after_an_upstream_comes_back(rig):
                 Upstream.send(self, request, deadline, accept, lambda o: outcomes or outcomes.append(done(o)))
 
             transmit()
-            return transmit
+            return virtual.Datagram(transmit)
 
     forward(rig, upstream := Forgetful(), sockets=400)
     upstream.silent = True
