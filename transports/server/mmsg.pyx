@@ -69,12 +69,12 @@ cdef class Batches:
         PyMem_Free(self._slots)
         PyMem_Free(self._data)
 
-    def receive(self):
+    def receive(self, Py_ssize_t limit=BATCH):
         """The datagrams that wait, each as its route, its bytes and its sender's address, packed."""
         cdef Py_ssize_t at
         cdef char *route
         datagrams = []
-        for at in range(recvmmsg(self._socket.fileno(), self._headers, self._batch, 0, NULL)):
+        for at in range(recvmmsg(self._socket.fileno(), self._headers, min(limit, self._batch), 0, NULL)):
             route = self._slots[at].route
             if self._control_bytes and not self._is_link_local(route):  # cleared, so that routing picks the way back
                 memset(route + self._interface_at, 0, sizeof(int))

@@ -78,9 +78,9 @@ class OneByOne:
     def __init__(self, udp: UdpSocket) -> None:
         self._udp = udp
 
-    def receive(self) -> list[tuple[Any, bytes, Any]]:
+    def receive(self, limit: int = BATCH) -> list[tuple[Any, bytes, Any]]:
         """Returns the datagrams that wait, each as its route, its bytes and its sender's host."""
-        return [(route, data, route[0][0]) for data, route in self._udp.receive(BATCH)]
+        return [(route, data, route[0][0]) for data, route in self._udp.receive(limit)]
 
     def host(self, route: Any) -> Any:
         return route[0][0]

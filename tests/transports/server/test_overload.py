@@ -17,6 +17,7 @@ from tests.support import virtual
 from tests.support.quic_lab import ANSWER, LATENCY, Lab, credentials, in_virtual_time
 from transports.endpoint import parse_server
 from transports.framing import frame
+from transports.quic_engine import QuicServerEngine
 from transports.server.frontend import Frontend
 from transports.server.listen import listen
 from transports.server.prefixed import LengthPrefixed
@@ -232,6 +233,26 @@ async def test_a_flood_of_initials_delays_no_open_session(costs, monkeypatch, ad
     assert len(waits) > 5 and max(waits) < 0.1
     assert bool(lab.ledger.limits["quic_backlog"]) == (retry_cost > 0.0001)
     assert newcomer.handshake or (addresses > 1 and retry_cost > 0.0001)
+
+
+@in_virtual_time
+async def test_many_full_datagrams_of_open_sessions_make_no_long_turn(costs, monkeypatch):
+    lab = Lab()
+    peers = [await lab.connect(f"192.0.2.{number}") for number in range(8)]
+    monkeypatch.setattr(lab, "arrive", lambda *datagram: lab._inbox.append(datagram))
+    streams = []
+    for _ in range(16):
+        streams += [(peer, peer.send()) for peer in peers]
+        await asyncio.sleep(0.001)
+    await asyncio.sleep(LATENCY)
+    assert len(lab._inbox) >= 128
+    costs(QuicServerEngine, "receive_datagram", 0.0004)
+    while lab._inbox:
+        began = lab.loop.time()
+        lab._read()
+        assert lab.loop.time() - began < 0.02
+    await asyncio.sleep(4 * LATENCY)
+    assert all(peer.answer(stream) == ANSWER for peer, stream in streams)
 
 
 @in_virtual_time

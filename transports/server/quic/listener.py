@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 BEHIND_SECONDS = 4 * TARGET
 """A socket that has not been empty for this long is not keeping up, and open sessions wait in it too."""
+READ_AT_ONCE = 32
+"""Datagrams. Each can hold dozens of queries, which are slow to read, so a whole batch would make a long turn."""
 RETRIES_WHEN_BEHIND = BATCH // 4
 """How many Retry packets one batch gets while the socket is behind. Each goes to another address."""
 WINDOW_BYTES = 2**17
@@ -61,6 +63,7 @@ class QuicListener:
         """Since when every read has left datagrams in the socket."""
         self._retried: set[str] = set()
         """The addresses that have had a Retry in this batch."""
+        self._left_in_batch = 0
         self.open(endpoint)
 
     def open(self, endpoint: Endpoint) -> None:
@@ -87,7 +90,7 @@ class QuicListener:
     def _read(self) -> None:
         """Reads several batches if need be, so that open sessions do not queue up behind a flood of other datagrams."""
         began = self._loop.time()
-        while len(datagrams := self._batches.receive()) == BATCH:
+        while len(datagrams := self._batches.receive(READ_AT_ONCE)) == READ_AT_ONCE:
             self._full_since = min(self._full_since, began)
             self._dispatch(datagrams)
             if self._loop.time() - began >= TARGET:
@@ -113,7 +116,10 @@ class QuicListener:
                 unmatched.append((connection_id, data, route, address or address_of(host)))
         for link, own in arrivals.items():
             link.receive(own)
-        self._retried.clear()
+        if self._left_in_batch <= 0 or len(datagrams) < READ_AT_ONCE:
+            self._left_in_batch = BATCH
+            self._retried.clear()
+        self._left_in_batch -= len(datagrams)
         for datagram in unmatched:
             self._handle_unmatched(*datagram)
 
