@@ -34,9 +34,12 @@ cdef class Session:
     cdef object _asleep, _link, _loop, _timer
     cdef dict _deadlines
     cdef double _timer_at
+    cdef bint _has_input
 
     @cython.locals(gate=SessionGate)
     cpdef submit(self, list queries)
+
+    cpdef note_input(self, bint is_waiting)
 
     cpdef answered(self, count, tickets=*)
 

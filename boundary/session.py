@@ -124,6 +124,7 @@ class Session:
         self.served = False
         """Whether it has had an answer."""
         self.accepting = False
+        self._has_input = False
         self.answers: list[Answer] = []
         """Its queue. The task takes all that are there at once, so that they share one write."""
         self._asleep: asyncio.Future[None] | None = None
@@ -168,6 +169,14 @@ class Session:
         gate.ledger.accepted += len(queries)
         gate.queries.put_nowait((self, queries))
         self._wake()  # the task then runs right behind the core, and a cached answer waits for no further turn
+
+    def note_input(self, is_waiting: bool) -> None:
+        """Reports whether input that has been read waits for its turn. Meanwhile the session must not be evicted."""
+        if is_waiting:
+            self.gate.note_busy(self)
+        elif self._has_input and not self.pending:
+            self.gate.note_idle(self)
+        self._has_input = is_waiting
 
     def answered(self, count: int, tickets: Sequence[Ticket] = ()) -> None:
         """Reports answers as delivered at once, for a transport that has no acknowledgements."""
@@ -289,7 +298,7 @@ class Session:
             self.active_at, self.served = self._loop.time(), True
             if self.state is _DRAINING:
                 self._wake()
-            else:
+            elif not self._has_input:
                 self.gate.note_idle(self)
 
     def _write_off(self, reason: Ending) -> None:

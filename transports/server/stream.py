@@ -152,6 +152,7 @@ class StreamLink:
         elif (was_bulky or self._is_bulky) and self.session.state is State.OPEN:
             self._queued = data
             self.frontend.gate.take_bulk(self._address, self._take_queued)
+            self.session.note_input(bool(self._queued))
         else:
             self._take(data)
         if self._queued:
@@ -165,6 +166,7 @@ class StreamLink:
         try:
             if data and self.session.state is not _CLOSED:
                 self._take(data)
+                self.session.note_input(False)
         except Exception:
             self.session.fail()
 
@@ -328,6 +330,8 @@ class StreamLink:
             if self._is_sending() and self._receipts.collect():
                 self._note_progress()
             if self._socket.was_reset():
+                if self._application is not None:
+                    self._take_queued()  # its queries are still resolved, for the client's next session
                 self._note_reset()
             elif self._is_sending():
                 self._check_later()

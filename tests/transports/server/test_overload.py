@@ -60,6 +60,12 @@ class Caller(Peer):
         self.end = how
 
 
+async def echo(gate):
+    while True:
+        session, queries = await gate.queries.get()
+        session.deliver([(ticket, wire, 0) for ticket, wire, _ in queries])
+
+
 async def tls_listener(**options):
     gate, sock = Gate(SessionTimes(), SessionLimits()), Listening(("203.0.113.1", 853))
     frontend = Frontend(gate=gate, tls=ServerTls(credentials()), **options)
@@ -127,13 +133,7 @@ def test_many_sessions_with_much_input_make_no_long_turn_and_lose_no_query(costs
         listener = await listen(parse_server("tcp://[::1]"), sock, Frontend(gate=gate))
         *busy, light = [Caller(sock, f"198.51.100.{number}", b"") for number in range(51)]
         await asyncio.sleep(1)
-
-        async def echo():
-            while True:
-                session, queries = await gate.queries.get()
-                session.deliver([(ticket, wire, 0) for ticket, wire, _ in queries])
-
-        core = asyncio.create_task(echo())
+        core = asyncio.create_task(echo(gate))
         for caller in (*busy, light):
             caller.began = loop.time()
             caller.connection.feed(frame(bytes(30)) * (1 if caller is light else 100))
@@ -143,6 +143,34 @@ def test_many_sessions_with_much_input_make_no_long_turn_and_lose_no_query(costs
         await gate.shut_down(loop.time() + 5)
         core.cancel()
         assert gate.ledger.accepted == gate.ledger.answered == 5001 and not gate.buffered_bytes
+
+    SimulatedLoop().run(main())
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize("is_served", [False, True])
+def test_a_session_whose_input_waits_for_its_turn_is_not_evicted(costs, is_served):
+    costs(LengthPrefixed, "receive", 0.002)
+
+    async def main():
+        loop, sock = asyncio.get_running_loop(), Listening(("::1", 53))
+        gate = Gate(SessionTimes(), SessionLimits(sessions_per_client=1, queries_per_session=100))
+        listener = await listen(parse_server("tcp://[::1]"), sock, Frontend(gate=gate))
+        callers = [Caller(sock, f"198.51.100.{number}", frame(bytes(30)) * is_served) for number in range(20)]
+        core = asyncio.create_task(echo(gate))
+        await asyncio.sleep(1)
+        for caller in callers:
+            caller.connection.feed(frame(bytes(30)) * 250)
+        await asyncio.sleep(0.005)
+        refused = Caller(sock, "198.51.100.19", b"")
+        await asyncio.sleep(1)
+        assert refused.end and gate.ledger.answered == 20 * (250 + is_served)
+        Caller(sock, "198.51.100.19", b"")
+        await asyncio.sleep(0.1)
+        assert callers[19].end
+        listener.close()
+        await gate.shut_down(loop.time() + 5)
+        core.cancel()
 
     SimulatedLoop().run(main())
 
