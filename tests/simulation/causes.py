@@ -316,7 +316,7 @@ def _had_no_reply(world, asked, outcome, wait, own=False):
             continue
         ends = min(own_end, each.started + WORKING_TIME) if own else each.started + wait
         if earliest <= each.started <= asked.started and ends <= asked.resolved + MARGIN:
-            own_requests = _requests_of(world, outcome.lookup.name, each.started)[:1] if world.flooded else []
+            own_requests = _requests_of(world, outcome, outcome.lookup.name, each.started)[:1] if world.flooded else []
             queued = max([time_in_queue(world, each), *(world.ran(each.started, sent.at) for sent in own_requests)])
             available = world.ran(each.started, min(ends, asked.resolved)) - queued
             read_by = asked.resolved if own else _last_read(world, asked, ends)
@@ -370,18 +370,27 @@ def _is_unanswerable(world, outcome, began, ended, available):
     return _hardship(world, outcome, began - WORKING_TIME, ended)[0] >= available - MARGIN - world.busy
 
 
-def _requests_of(world, name, began):
-    """Returns the requests for a name that the resolution which began then has sent. Their deadline tells."""
+def _requests_of(world, outcome, name, began):
+    """Returns the requests for a name that the resolution which began then has sent. Their deadline tells.
+
+    The resolution of an alias to this name may have begun at the same moment, and been ahead in the queue. Its requests
+    have the same deadline and come first, but their replies are not cached as the answer to this question.
+    """
     sent = [each for each in world.upstreams.by_name[name] if each.deadline >= began + WORKING_TIME - 0.001]
     at_once = [each for each in sent if each.deadline <= began + world.moment + WORKING_TIME]
-    return at_once or [each for each in sent if each.deadline <= world.soon_after(began) + WORKING_TIME]
+    own = at_once or [each for each in sent if each.deadline <= world.soon_after(began) + WORKING_TIME]
+    if world.flooded and outcome.lookup.kind == "two":
+        aliases = world.upstreams.by_name[name.replace("two", "bare")]
+        if any(alias.deadline == each.deadline and alias.at < each.at for alias in aliases for each in own[:1]):
+            return [each for each in own if each.first_at == own[-1].first_at]
+    return own
 
 
 def _reply_came(world, outcome, began):
     """Returns when the resolution that began then had a good reply for the last of its names, or else infinity."""
     came = -math.inf
     for name in _steps(outcome):
-        sent = [each for each in _requests_of(world, name, began) if each.first_at >= came]
+        sent = [each for each in _requests_of(world, outcome, name, began) if each.first_at >= came]
         if not sent and name != _steps(outcome)[-1]:
             continue  # the alias was cached
         # After a reply that cannot be parsed the question is put anew, and the requests under way are dropped.

@@ -165,6 +165,11 @@ LAST_VERDICTS = {
         """{"visits":[{"asks":[{"count":6}]}],"delays":[20,
         1000],"recursion":true,"reloads":[{"at":2000,"flush":true}]}""",
     ),
+    "a query outwaits stale_wait in its queue, while an alias to its name is followed": (
+        "stale",
+        """{"visits":[{"asks":[{"name":"bare"},{"count":100},{"name":"two"}],"host":4},{"asks":[{"count":100}]}],
+        "cached":"expired","shortage":{"cpu":10}}""",
+    ),
     "a query is read before the reply that came in the same pause": (
         "stale",
         """{"visits":[{"asks":[{"after":2000,"name":"bare"}],
