@@ -23,6 +23,8 @@ cdef class Scheduler:
     @cython.locals(lane=Lane)
     cpdef Lane submit(self, network, route, now, deadline, start)
 
+    cpdef note_overload(self, network, double now)
+
     cpdef finished(self, Lane lane, double started)
 
     cdef bint _floods(self, network, double now) except -1

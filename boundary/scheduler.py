@@ -19,6 +19,8 @@ TARGET = 0.25
 FLOOD_TARGET, FORGIVEN_AFTER, MOST_FLOODERS = 0.06, 1.0, 16384
 """A client that was refused for want of CPU is held to this backlog behind its own misses, for so many seconds. That
 leaves room for the others. Work that has waited long also costs more, since it has left the processor's caches."""
+SPARED = 3
+"""That rule spares the first misses in a client's queue, so that it can still ask for a name's A, AAAA and HTTPS."""
 TURN = 0.005
 """Seconds that a turn of the event loop should take."""
 FEWEST, FIRST, MOST = 2, 6, 64
@@ -86,20 +88,25 @@ class Scheduler:
         lane = self._lanes.get((network, route))
         queued = len(lane.queue) if lane else 0
         allowed = max(patience - (now - lane.formed if lane and queued else 0), TARGET)
-        for_cpu, is_flooding = self._cpu_backlog(queued), queued > 0 and self._floods(network, now)
-        if lane and queued and now < self._flooded_until:
+        for_cpu = self._cpu_backlog(queued)
+        if lane and queued and now < self._flooded_until and self._free_slots(lane.running, route) > 0:
             # Flooders' short queues fill again and again, so this one moves more slowly than their length suggests.
             for_cpu = max(for_cpu, lane.queue[-1][0] - lane.queue[0][0])
+        is_flooding = queued >= SPARED and self._floods(network, now)
         if for_cpu > (FLOOD_TARGET if is_flooding else allowed) and self._turn_due:
-            self._refused += 1
-            if len(self._flooders) >= MOST_FLOODERS:
-                self._flooders.clear()
-            self._flooders[network] = self._flooded_until = now + FORGIVEN_AFTER
             return "overload"
         for_slot = self._slot_backlog(lane, now) if lane else 0.0 if self._free_slots(0, route) > 0 else math.inf
         if max(for_cpu, for_slot) <= allowed:
             return None
         return "upstream_slots" if for_slot > for_cpu else "overload"
+
+    def note_overload(self, network: str, now: float) -> None:
+        """Records that a client's miss was refused for want of CPU."""
+        if self._turn_due:
+            self._refused += 1
+            if len(self._flooders) >= MOST_FLOODERS:
+                self._flooders.clear()
+            self._flooders[network] = self._flooded_until = now + FORGIVEN_AFTER
 
     def submit(
         self, network: str, route: UpstreamCapacity, now: float, deadline: float, start: Callable[[float], None]

@@ -77,7 +77,7 @@ class FastPath:
         question = Question(key, flags, state.client.datagram)
         if question.rdclass != IN or policy.own_answer(question) or policy.lists.by_name(question, question.names):
             return None
-        return _refused(resolutions.refuse_new(limit)) if question.permit is NO_PERMIT else None
+        return _refused(resolutions.refuse_new(limit, state.network, now)) if question.permit is NO_PERMIT else None
 
     def miss(self, resolver: object, route: Route, slot: bytes) -> "ForwardedMiss | None":
         if isinstance(resolver, ChainResolver) and isinstance(route.forwarder, Forwarder):

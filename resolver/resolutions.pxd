@@ -24,6 +24,7 @@ cdef class Resolution:
     cdef public object network, origin, began, started, deadline, late, allowance, patience, shortcut, trace, view
     cdef public Entry fallback, head
     cdef public Lane lane
+    cdef public Resolution overtakes
     cdef public list subscribers
     cdef public tuple unpacked
     cdef public Py_ssize_t followed
@@ -54,7 +55,9 @@ cdef class Resolutions:
 
     cpdef limit_on_new(self, bytes key, network, double now)
 
-    cpdef refuse_new(self, limit)
+    cpdef refuse_new(self, limit, network, double now)
+
+    cdef _count_refusal(self, limit, network, double now)
 
     cdef _subscribe(self, Resolution resolution, query, now)
 

@@ -142,6 +142,8 @@ class Resolution:
         """Of the client that began it, and that it counts against until it ends."""
         self.fallback = fallback
         """An older answer that may stand in."""
+        self.overtakes: Resolution | None = None
+        """An earlier one of the same question, which is held up in another client's queue."""
         self.late: bool | None = None
         """It lost time in its client's queue. None while it is there."""
         self.shortcut: Shortcut | None = None
@@ -249,9 +251,9 @@ class Resolutions:
             return None
         return self._limit(network, self.routes.of(key), now)
 
-    def refuse_new(self, limit: str) -> Entry:
+    def refuse_new(self, limit: str, network: str, now: float) -> Entry:
         """Returns the refusal for that limit, and counts it as `look_up` would."""
-        self._acted[limit] += 1
+        self._count_refusal(limit, network, now)
         self._counters.cache_misses += 1
         return OVER_LIMIT[limit]
 
@@ -290,8 +292,13 @@ class Resolutions:
         if limit:
             self.refused_at = query.now
         if limit and not query.is_prefetch:
-            self._acted[limit] += 1
+            self._count_refusal(limit, query.network, now)
         return OVER_LIMIT[limit] if limit else None
+
+    def _count_refusal(self, limit: str, network: str, now: float) -> None:
+        self._acted[limit] += 1
+        if limit == "overload":
+            self.scheduler.note_overload(network, now)
 
     def _has_spare(self, network: str, route: Route) -> bool:
         """Returns whether a prefetch may begin a resolution. It must leave room for clients' own queries."""
@@ -321,7 +328,8 @@ class Resolutions:
 
     def _begin(self, slot: bytes, route: Route, query: Subscriber, fallback: Entry | None, now: float) -> Resolution:
         deadline = now + self.limits.resolution_time * WAITING_SHARE
-        resolution = self._joinable[slot] = Resolution(slot, query, fallback, now, deadline)
+        resolution = Resolution(slot, query, fallback, now, deadline)
+        resolution.overtakes, self._joinable[slot] = self._joinable.get(slot), resolution
         resolution.allowance = self.limits.resolution_time * (FORWARDED_WORK if route.forwarder else RECURSION_WORK)
         self._running[resolution] = None
         self._begun.take(query.network)
@@ -477,7 +485,13 @@ class Resolutions:
         # A failure that says nothing about the name must not displace what is known of it.
         if (current and entry.ttl) or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
             self._cache.put(resolution.slot, self._behind_older(resolution.slot, entry) if entry.unfinished else entry)
-        self._release(resolution, Found(entry, RESOLVED))
+        self._release(resolution, found := Found(entry, RESOLVED))
+        overtaken = (
+            None if entry.rcode == _SERVFAIL or entry.unfinished or resolution.disowned else resolution.overtakes
+        )
+        while overtaken:
+            self._release(overtaken, found)
+            overtaken = overtaken.overtakes
 
     def _behind_older(self, slot: bytes, unfinished: Entry) -> Entry:
         """One group's policy has cut the chain short. The older answer stays, for the other groups."""

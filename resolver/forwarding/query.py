@@ -160,6 +160,8 @@ class ForwardedQuery:
                     self._mailbox.put((line, edns, self.reply))
                 return
             upstream.declined(self._loop.time())
+        elif self.reply and outcome.cause is Cause.EXHAUSTED:  # it was abandoned, which is no fault of the upstream's
+            return
         upstream.failures += 1
         self._mailbox = self._mailbox or Mailbox()
         self._mailbox.put((line, edns, outcome))

@@ -52,6 +52,8 @@ def test_accepted_work_goes_on_when_refusals_alone_make_every_turn_long():
             for _ in range(1500):
                 if not scheduler.refusal("flood", ROUTE, loop.time(), 0):
                     scheduler.submit("flood", ROUTE, loop.time(), loop.time() + 60, started.append)
+                else:
+                    scheduler.note_overload("flood", loop.time())
             virtual.spend(0.02)
             await asyncio.sleep(0)
         return len(started)

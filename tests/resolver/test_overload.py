@@ -212,6 +212,36 @@ async def test_clients_that_have_been_refused_keep_a_short_queue_and_leave_room_
     assert max(delay for _, delay in flood.outcomes[earlier:]) < 0.15
 
 
+@with_rig
+async def test_a_light_client_that_was_refused_once_can_still_ask_for_three_types_at_once(rig):
+    forward(rig, Upstream(cost=0.001), limits={"resolution_time": 1})
+    flood, later = Traffic(rig, crowd(100), 2500, 5), []
+    await asyncio.sleep(2)
+    await (page := Traffic(rig, [GOOD], 10**6, 0.00003)).task
+    for _ in range(4):
+        await asyncio.sleep(0.5)
+        later.append(Traffic(rig, [GOOD], 10**6, 0.000003))
+    await flood.task
+    assert any(rcode for rcode, _ in page.outcomes) and all(each.all_answered_within(0.5) for each in later)
+
+
+@pytest.mark.parametrize("has_expired", [True, False])
+@with_rig
+async def test_a_query_that_is_held_up_gets_what_another_client_has_found_meanwhile(rig, has_expired):
+    forward(rig, Upstream(), sockets=8)
+    if has_expired:
+        await rig.ask("a.example.")
+        await asyncio.sleep(700)
+    blockers = [asyncio.create_task(rig.ask(f"dead{number}.example.")) for number in range(4)]
+    held_up = asyncio.create_task(rig.ask("a.example."))
+    await asyncio.sleep(0.5)
+    assert not held_up.done()
+    assert (await rig.ask("a.example.", client=GOOD)).answer
+    await asyncio.sleep(0.001)
+    assert held_up.result().answer[0].ttl == 600
+    await asyncio.gather(*blockers)
+
+
 @pytest.mark.parametrize("stream", [True, False], ids=["upstream slots", "descriptors"])
 @with_rig
 async def test_prefetches_that_hang_leave_their_clients_own_queries_room(rig, stream):
