@@ -467,6 +467,7 @@ class Resolutions:
 
     def _finish(self, resolution: Resolution, entry: Entry) -> None:
         del self._running[resolution]
+        overtaken, resolution.overtakes = resolution.overtakes, None
         self._begun.give_back(resolution.network)
         self._free_slot(resolution)
         self._counters.resolutions += 1
@@ -486,10 +487,7 @@ class Resolutions:
         if (current and entry.ttl) or not (resolution.disowned or entry.rcode == _SERVFAIL or entry.unfinished):
             self._cache.put(resolution.slot, self._behind_older(resolution.slot, entry) if entry.unfinished else entry)
         self._release(resolution, found := Found(entry, RESOLVED))
-        overtaken = (
-            None if entry.rcode == _SERVFAIL or entry.unfinished or resolution.disowned else resolution.overtakes
-        )
-        while overtaken:
+        while overtaken and entry.rcode != _SERVFAIL and not (entry.unfinished or resolution.disowned):
             self._release(overtaken, found)
             overtaken = overtaken.overtakes
 
