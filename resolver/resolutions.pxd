@@ -22,6 +22,7 @@ cdef class Found:
 cdef class Resolution:
     cdef public bytes slot
     cdef public object network, origin, began, started, deadline, late, allowance, patience, shortcut, trace, view
+    cdef public object task
     cdef public Entry fallback, head
     cdef public Lane lane
     cdef public Resolution overtakes
@@ -69,6 +70,8 @@ cdef class Resolutions:
     cdef _free_slot(self, Resolution resolution)
 
     cpdef _take_shortcuts_reply(self, Resolution resolution)
+
+    cdef _spawn(self, Resolution resolution)
 
     cdef _end(self, Resolution resolution, Entry entry)
 

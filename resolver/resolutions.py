@@ -17,7 +17,6 @@ from boundary.items import Client, ReturnAddress
 from boundary.pauses import postponed
 from boundary.scheduler import TARGET, Lane, Scheduler
 from boundary.shares import Shares
-from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from resolver.cache import stored
 from resolver.cache.entry import Entry, failure
@@ -133,6 +132,7 @@ class Resolution:
     lane: Lane
     started: float
     has_slot: bool
+    task: asyncio.Task[None]
     allowance: float
     """The seconds that its work may take, from when it was asked for."""
 
@@ -198,7 +198,6 @@ class Resolutions:
         self._counters = counters
         self._acted = acted
         self._broken = broken
-        self._tasks = Tasks()
         self._running: dict[Resolution, None] = {}
         self._joinable: dict[bytes, Resolution] = {}
         self._at_alias: Resolution | None = None
@@ -271,10 +270,8 @@ class Resolutions:
             self._release(resolution, Found(STOPPING, REFUSED))
 
     async def finished(self) -> None:
-        await self._tasks.finished()
-        while self._running:  # those that have not started
+        while self._running:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-            await self._tasks.finished()
         self._set_alarm(math.inf)
 
     def _held_up(self, resolution: Resolution) -> bool:
@@ -354,7 +351,7 @@ class Resolutions:
         shortcut, ready = resolution.shortcut, partial(self._take_shortcuts_reply, resolution)
         if not (shortcut and shortcut.begin(self.resolver, resolution.deadline, ready)):
             resolution.shortcut = None
-            self._tasks.spawn(self._run(resolution), "resolution")
+            self._spawn(resolution)
 
     def _free_slot(self, resolution: Resolution) -> None:
         if resolution.has_slot:
@@ -372,10 +369,17 @@ class Resolutions:
         if entry := resolution.shortcut.entry(int(self._clock()), self._cache.settings.ttls):
             self._end(resolution, entry)
         else:
-            self._tasks.spawn(self._run(resolution), "resolution")
+            self._spawn(resolution)
+
+    def _spawn(self, resolution: Resolution) -> None:
+        """The resolution keeps its task alive, and is itself kept until it ends."""
+        resolution.task = asyncio.get_running_loop().create_task(self._run(resolution), name="resolution")
 
     async def _run(self, resolution: Resolution) -> None:
-        self._end(resolution, await self._fetch(resolution, resolution.deadline))
+        try:
+            self._end(resolution, await self._fetch(resolution, resolution.deadline))
+        except Exception as error:  # it would never end
+            self._broken(error)
 
     def _end(self, resolution: Resolution, entry: Entry) -> None:
         resolution.shortcut = resolution.view = None
