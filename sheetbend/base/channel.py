@@ -10,6 +10,7 @@ import inspect
 import pickle
 import socket
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from itertools import count
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
@@ -96,6 +97,8 @@ class Channel:
             for reply in self._replies.values():
                 if not reply.done():
                     reply.set_exception(ChannelClosedError())
+        with suppress(OSError):  # after a reset, asyncio may otherwise log that nobody has seen it
+            await self._writer.wait_closed()
 
     async def sent(self) -> None:
         """Waits until the operating system has taken all that was sent."""
@@ -130,13 +133,14 @@ class BlockingChannel:
         sock.setblocking(True)
         self._socket, self._file = sock, sock.makefile("rb")
 
-    def serve_one(self) -> None:
+    def serve_one(self, before_reply: Callable[[], object]) -> None:
         """Makes the parent's one call, and replies. Raises ChannelClosedError if the parent has ended."""
         call = self._receive()
         try:
             reply = _Reply(call.serial, call.function(self, *call.arguments))
         except UserError as error:
             reply = _Reply(call.serial, error=error)
+        before_reply()
         self._send(reply)
 
     def call(self, function: Callable[Concatenate[Any, P], Awaitable[T]], /, *arguments: P.args, **_: P.kwargs) -> T:

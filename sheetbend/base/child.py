@@ -8,6 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from subprocess import DEVNULL, Popen
 
 from boundary.tasks import Tasks
@@ -23,9 +24,11 @@ def do_one_job(line: socket.socket) -> None:
     fill_standard_streams()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+    # The parent's SIGTERM follows our reply at once. Raised inside a finalizer, its SystemExit would be printed.
+    stop_unwinding = partial(signal.signal, signal.SIGTERM, signal.SIG_DFL)
     with suppress(ChannelClosedError):
-        BlockingChannel(line).serve_one()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        BlockingChannel(line).serve_one(stop_unwinding)
+    stop_unwinding()
 
 
 class Child(ABC):

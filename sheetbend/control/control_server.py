@@ -67,9 +67,12 @@ class ControlSocket:
             reply: dict[str, object] = {"error": "the server does not know this command", "in_config": False}
         else:
             reply = await _outcome(work)
-        if not writer.is_closing():
+        if writer.is_closing():
+            with suppress(OSError):  # after a reset, asyncio may otherwise log that nobody has seen it
+                await writer.wait_closed()
+        else:
             writer.write(json.dumps(reply).encode() + b"\n")
-        writer.close()
+            writer.close()
 
 
 async def _outcome(work: Awaitable[object]) -> dict[str, object]:

@@ -4,6 +4,7 @@ import asyncio
 import operator
 import os
 import signal
+import time
 
 from sheetbend.base.errors import ConfigError
 
@@ -27,3 +28,16 @@ def wait_for_ever(parent, trace):
             signal.sigtimedwait([], 0.05)
     finally:
         trace.touch()
+
+
+class _SlowToFree:
+    def __reduce__(self):
+        return int, ()
+
+    def __del__(self):
+        time.sleep(1)
+
+
+def leave_a_slow_finalizer(_):
+    """The parent gets a zero, and the child frees the object once it has replied."""
+    return _SlowToFree()

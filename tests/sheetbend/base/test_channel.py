@@ -1,6 +1,7 @@
 """The protocol between the program and its child processes."""
 
 import asyncio
+import gc
 import os
 import socket
 from contextlib import asynccontextmanager
@@ -73,3 +74,20 @@ async def test_leaving_the_block_unwinds_the_job_and_ends_the_child(tmp_path):
     assert isinstance(job.exception(), ChannelClosedError) and (tmp_path / "cleaned up").exists()
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+async def test_a_child_that_has_replied_ends_in_silence_even_inside_a_finalizer(capfd):
+    async with child_process() as channel:
+        assert await channel.call(jobs.leave_a_slow_finalizer) == 0
+    assert capfd.readouterr().err == ""
+
+
+async def test_the_reset_of_a_channel_is_not_left_for_the_collector_to_log(caplog):
+    ours, theirs = socket.socketpair()
+    channel = await Channel.over(ours)
+    channel.notify(list.clear)
+    theirs.close()  # with input unread, which resets the connection
+    await channel.serve(None, Tasks().spawn)
+    del channel
+    gc.collect()
+    assert caplog.text == ""
