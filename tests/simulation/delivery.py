@@ -7,6 +7,7 @@ import math
 
 from boundary.states import Ending
 from tests.simulation.excuses import Excuse, Expected
+from tests.simulation.loop import DIGITS
 from tests.simulation.schedule import HTTP2, QUIC
 from transports.quic_engine import ACK_DELAY
 
@@ -106,7 +107,7 @@ def _check_count(world, visitor):
 
 def _may_pass_for_delivered(asked):
     """Some QUIC clients acknowledge nothing but by closing, so a close covers what may have had time to arrive."""
-    return asked.resolved is not None and asked.resolved <= asked.visitor.left_at + ACK_DELAY
+    return asked.resolved is not None and asked.resolved <= round(asked.visitor.left_at + ACK_DELAY, DIGITS)
 
 
 def _not_accepted(world, asked, failure):

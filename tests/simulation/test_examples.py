@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.excuses import Excuse
 from tests.simulation.schedule import ENDINGS, Ask, Cancel, Limits, Lists, Policy, Reload, Schedule, Visit
 from tests.simulation.world import simulate
 
@@ -199,3 +200,12 @@ def test_a_client_on_a_slow_link_has_time_for_as_long_as_bytes_arrive(kind):
     visit = {"kind": kind, "asks": [{"name": "huge", "count": 6}], "rate": 1000}
     world = simulate(Schedule.model_validate({"visits": [visit]}))
     assert sum(bool(asked.answer) for asked in world.visitors[0].asked) == 6
+
+
+def test_a_quic_close_at_the_very_edge_of_its_window_passes_for_an_acknowledgement():
+    schedule = """{"visits":[{"ending":"FIN"},{"kind":"doq","at":10,"asks":[{"after":2000}],"ending":"CONNECTION_CLOSE",
+    "ends_after":20,"dark":[10,100]},{},{"asks":[{"count":100},{"name":"three"},{"after":600}],"host":3},
+    {"asks":[{"count":100},{"name":"new","count":3},{"name":"two"}]},{"asks":[{"after":100,"name":"three"},
+    {"name":"new"}]}],"cached":"expired","shortage":{"cpu":10},"seed":244}"""
+    world = simulate(Schedule.model_validate_json(schedule))
+    assert Excuse.CLOSE_AS_ACK in world.visitors[1].asked[0].causes

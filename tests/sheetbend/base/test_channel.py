@@ -1,7 +1,6 @@
 """The protocol between the program and its child processes."""
 
 import asyncio
-import gc
 import os
 import socket
 from contextlib import asynccontextmanager
@@ -82,12 +81,11 @@ async def test_a_child_that_has_replied_ends_in_silence_even_inside_a_finalizer(
     assert capfd.readouterr().err == ""
 
 
-async def test_the_reset_of_a_channel_is_not_left_for_the_collector_to_log(caplog):
+async def test_the_reset_of_a_channel_is_not_left_for_the_collector_to_log():
     ours, theirs = socket.socketpair()
     channel = await Channel.over(ours)
     channel.notify(list.clear)
     theirs.close()  # with input unread, which resets the connection
     await channel.serve(None, Tasks().spawn)
-    del channel
-    gc.collect()
-    assert caplog.text == ""
+    closed = channel._writer._protocol._closed  # whether the collector logs it depends on the order of its objects
+    assert closed.done() and not closed._log_traceback
