@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 
@@ -138,9 +139,13 @@ def test_a_trace_shows_where_the_chain_broke(hierarchy):
 
 
 def test_explain_shows_where_the_wait_went_unless_the_answer_was_cached(hierarchy):
-    with hierarchy.sheetbend():
+    with hierarchy.sheetbend(), ThreadPoolExecutor() as pool:
         path = max(hierarchy.folder.glob("*.toml"))
-        first, second = (call(path, "explain", "www.good.com") for _ in range(2))
+        with hierarchy.suspended(ROOT):  # or it may reply within one tick of the loop's clock
+            asking = pool.submit(call, path, "explain", "www.good.com")
+            wait_until(lambda: call(path, "stats")["resolutions_pending"], "the resolution")
+            time.sleep(0.02)
+        first, second = asking.result(), call(path, "explain", "www.good.com")
     (wait,) = (line for line in first if line.startswith("wait: "))
     assert "for the root" in wait and any(line.startswith("  step: ") and "referral  com." in line for line in first)
     assert not any(line.startswith("wait: ") for line in second)

@@ -9,6 +9,7 @@ from itertools import count
 import dns.exception
 import dns.message
 import dns.query
+import psutil
 
 from benchmarks.configs import write_certificate
 from tests.support.hierarchy.namespace import private_network
@@ -44,6 +45,17 @@ class Hierarchy:
         for address in zone.servers.values():
             self._servers[address].send_signal(signal.SIGHUP)
         self._wait_for(zone)
+
+    @contextmanager
+    def suspended(self, address):
+        """The server at that address replies only once the block is left."""
+        server = psutil.Process(self._servers[address].pid)
+        with ExitStack() as stack:
+            for process in (server, *server.children(recursive=True)):
+                process.suspend()
+                stack.callback(process.resume)
+                wait_until(lambda process=process: process.status() == psutil.STATUS_STOPPED, "NSD to stop")
+            yield
 
     def config(self, tables=""):
         """A new configuration file for sheetbend, and its DoT port. `tables` goes on from within [dnssec]."""
