@@ -19,7 +19,7 @@ cdef class Sharded:
     @cython.locals(shard=dict, other=dict)
     cpdef bytes oldest(self, bytes beside=*)
 
-    @cython.locals(old=dict, step=Py_ssize_t, halves=list)
+    @cython.locals(old=dict, items=dict, step=Py_ssize_t, halves=list)
     cdef _split(self, Py_ssize_t place)
 
 

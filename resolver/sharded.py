@@ -11,16 +11,20 @@ _PLACES = 1024
 _SHIFT = 20
 """A dict uses the low bits of a hash itself, so the higher ones choose the shard."""
 
+_SPARE: list[dict[bytes, Any]] = [{} for _ in range(2 * _PLACES)]
+"""Empty dicts for the shards of two caches. From Python 3.14 the garbage collector walks every dict, unless `gc.freeze`
+has set it aside. These exist before a worker calls that, and are used again and again."""
+
 
 class Sharded:
     """Items by a key of bytes, in many small dicts. Each keeps the order in which its items came.
 
-    A dict that holds only bytes, or other objects that the garbage collector does not track, is not walked by it.
+    Until Python 3.14, the garbage collector does not walk a dict that holds only bytes or other untracked objects.
     """
 
     def __init__(self) -> None:
         self._count = self._hand = 0
-        self._places: list[dict[bytes, Any]] = [{}] * _PLACES
+        self._places: list[dict[bytes, Any]] = [_empty_shard()] * _PLACES
         """The shard for each part of the hash. One shard has many places, until it is split."""
 
     def __len__(self) -> int:
@@ -70,20 +74,28 @@ class Sharded:
 
     def clear(self) -> None:
         """The items are gone at once. Their memory is freed over the next turns of the loop."""
-        shards, self._places, self._count = self._shards(), [{}] * _PLACES, 0
+        shards = list({id(shard): shard for shard in self._places}.values())
+        self._places, self._count = [_empty_shard()] * _PLACES, 0
         _free(shards)
 
-    def _shards(self) -> list[dict[bytes, Any]]:
-        return list({id(shard): shard for shard in self._places}.values())
+    def _shards(self) -> Iterator[dict[bytes, Any]]:
+        """Yields each shard. If one is split after its turn, its halves do not come again."""
+        left = set(range(_PLACES))
+        while left:
+            shard = self._places[left.pop()]
+            left.difference_update(self._places_of(shard))
+            yield shard
+
+    def _places_of(self, shard: dict[bytes, Any]) -> list[int]:
+        return [at for at, other in enumerate(self._places) if other is shard]
 
     def _split(self, place: int) -> None:
-        """The old dict stays as it is, for anyone who is going through it."""
         old = self._places[place]
-        places = [at for at, shard in enumerate(self._places) if shard is old]
+        places = self._places_of(old)
         if len(places) > 1:
-            step = places[1] - places[0]
-            halves: list[dict[bytes, Any]] = [{}, {}]
-            for key, value in old.items():
+            step, items, halves = places[1] - places[0], old.copy(), [old, _empty_shard()]
+            old.clear()
+            for key, value in items.items():
                 halves[_place(key) // step & 1][key] = value
             for at in places:
                 self._places[at] = halves[at // step & 1]
@@ -93,7 +105,16 @@ def _place(key: bytes) -> int:
     return (hash(key) >> _SHIFT) & (_PLACES - 1)
 
 
+def _empty_shard() -> dict[bytes, Any]:
+    try:
+        return _SPARE.pop()
+    except IndexError:
+        return {}
+
+
 def _free(shards: list[dict[bytes, Any]]) -> None:
-    shards.pop().clear()
+    shard = shards.pop()
+    shard.clear()
+    _SPARE.append(shard)
     if shards:
         asyncio.get_running_loop().call_soon(_free, shards)

@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from collections import Counter
 from random import Random
 
@@ -66,3 +68,43 @@ async def test_clearing_frees_a_shard_in_each_turn():
         await asyncio.sleep(0)
         assert len(freed) - before <= 64
     assert len(freed) == 1000
+
+
+FILLS_AFTER_FREEZING = """
+import asyncio, gc
+from resolver.sharded import Sharded
+
+async def main():
+    gc.freeze()
+    table = Sharded()
+    for _ in range(3):
+        for number in range(10_000):
+            table.set(b"%d" % number, b"")
+        print(len(gc.get_referents(*gc.get_objects())))
+        table.clear()
+        for _ in range(100):
+            await asyncio.sleep(0)
+
+asyncio.run(main())
+"""
+
+
+def test_the_collector_walks_no_shard_that_is_filled_after_it_was_frozen():
+    """From Python 3.14 it would walk every item of a dict that was made later."""
+    run = subprocess.run([sys.executable, "-c", FILLS_AFTER_FREEZING], capture_output=True, text=True, check=True)
+    walked = [int(line) for line in run.stdout.split()]
+    assert len(walked) == 3 and max(walked) < 2000
+
+
+async def test_a_shard_that_serves_again_brings_nothing_with_it():
+    first = filled(1000)
+    walk = first.keys()
+    next(walk)
+    first.clear()
+    await asyncio.sleep(0)
+    second = Sharded()
+    for number in range(1000):
+        second.set(key := b"other %d" % number, key)
+        await asyncio.sleep(0)
+    assert not [key for key in walk if key.startswith(b"other")] and not list(first.keys())
+    assert sorted(second.keys()) == sorted(b"other %d" % number for number in range(1000))
