@@ -40,7 +40,7 @@ cdef class Batches:
 
     cdef object _socket  # asked for its descriptor at each use: once it is closed, that number is another's
     cdef int _family
-    cdef Py_ssize_t _batch, _largest, _stride
+    cdef Py_ssize_t _batch, _largest
     cdef Py_ssize_t _name_bytes, _control_bytes, _route_bytes, _host_at, _host_end, _interface_at
     cdef mmsghdr *_headers
     cdef Slot *_slots
@@ -57,8 +57,7 @@ cdef class Batches:
         self._interface_at = self._name_bytes + CMSG_LEN(16 if six else 0)
         self._headers = <mmsghdr *>PyMem_Calloc(self._batch, sizeof(mmsghdr))
         self._slots = <Slot *>PyMem_Calloc(self._batch, sizeof(Slot))
-        self._stride = self._largest + 64  # with a power of two, all datagrams would share a few lines of the CPU's cache
-        self._data = <char *>PyMem_Calloc(self._batch, self._stride)
+        self._data = <char *>PyMem_Calloc(self._batch, self._largest)
         if not (self._headers and self._slots and self._data):
             raise MemoryError
         for at in range(self._batch):
@@ -78,7 +77,7 @@ cdef class Batches:
             route = self._slots[at].route
             if self._control_bytes and not self._is_link_local(route):  # cleared, so that routing picks the way back
                 memset(route + self._interface_at, 0, sizeof(int))
-            data = (self._data + at * self._stride)[: self._headers[at].msg_len]
+            data = (self._data + at * self._largest)[: self._headers[at].msg_len]
             datagrams.append((route[: self._route_bytes], data, route[self._host_at : self._host_end]))
             self._prepare_to_receive(at)
         return datagrams
@@ -125,7 +124,7 @@ cdef class Batches:
         return self._name_bytes == 32 and asked[0] == 0xFE and asked[1] & 0xC0 == 0x80
 
     cdef void _prepare_to_receive(self, Py_ssize_t at) noexcept:
-        self._point(at, self._data + at * self._stride, self._largest)
+        self._point(at, self._data + at * self._largest, self._largest)
 
     cdef void _point(self, Py_ssize_t at, char *data, Py_ssize_t size) noexcept:
         cdef Slot *slot = self._slots + at
