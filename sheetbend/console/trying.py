@@ -31,7 +31,7 @@ class Trying:
             raise UserError(f"{MOST_TRACES} traces are running; try again in a few seconds")
         self._traces += 1
         try:
-            return await run_traced(self._plane.config, question_of(name, rdtype))
+            return await run_traced(self._plane.components.config, question_of(name, rdtype))
         finally:
             self._traces -= 1
 

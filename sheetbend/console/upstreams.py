@@ -33,7 +33,7 @@ async def states(plane: ControlPlane) -> list[Row]:
 
 async def probe(plane: ControlPlane) -> list[Row]:
     """Asks each upstream for its zone's name servers, over a connection of its own."""
-    forwarders = build_forwarders(plane.config, secrets.token_bytes(32))
+    forwarders = build_forwarders(plane.components.config, secrets.token_bytes(32))
     try:
         asked = [(zone, *each) for zone, forwarder in forwarders.items() for each in forwarder.exchanges.items()]
         return await asyncio.gather(*(_probe(*each) for each in asked))

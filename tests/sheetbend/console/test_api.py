@@ -10,6 +10,8 @@ from urllib.parse import urlencode
 import dns.rcode
 import pytest
 
+from sheetbend.config import host_network
+from sheetbend.config.fields import parse_url
 from sheetbend.config.load import load
 from sheetbend.console import upstreams
 from sheetbend.console.api import Api
@@ -20,7 +22,8 @@ from sheetbend.control.health.judgement import ServerHealth
 from tests.support.programs import free_port, running, wait_until
 from tests.support.server import SHEETBEND, Server
 from tests.support.service import command, fetch
-from tests.support.upstream import Upstream
+from tests.support.settings_api import household
+from tests.support.upstream import Upstream, address_of
 
 OPEN = ("/", "/stats.json", "/metrics", "/timeline.json", "/sessions.json", "/healthz", "/readyz")
 
@@ -204,3 +207,15 @@ async def test_an_upstream_that_has_not_answered_lately_is_not_shown_as_up():
         health.judge(Counter(answers), now)
     rows = await upstreams.states(SimpleNamespace(health=health, status=SimpleNamespace(stats=stats)))
     assert [row["state"] for row in rows] == ["up", "idle"]
+
+
+@pytest.mark.parametrize("route", ["probe", "trace"])
+async def test_the_upstream_system_is_tried_at_the_networks_resolver(tmp_path, upstream, monkeypatch, route):
+    monkeypatch.setattr(host_network, "system_resolvers", lambda _: (parse_url(upstream.url),))
+    async with household(tmp_path, forward=[{"upstreams": ["system"], "dnssec": False}]) as home:
+        reply = await home.post(route, name="site.example")
+        if route == "probe":
+            (listed,) = await home.call("GET", "upstreams")
+            assert [(row["upstream"], row["state"]) for row in reply] == [(listed["upstream"], "up")]
+        else:
+            assert [record["data"] for record in reply["answer"]] == [address_of("site.example")]
