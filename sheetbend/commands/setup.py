@@ -64,7 +64,9 @@ def _running_config(domains: list[str]) -> Config:
         return load(None, domains=domains)
     path = Path(file) if file else None
     config = load(path, domains=domains or _domains(stats, path))
-    return config if is_stand_in(folder) else config.model_copy(update={"state_dir": folder})
+    if is_stand_in(folder):
+        return config
+    return with_settings(config.model_copy(update={"state_dir": folder}), store_file.read(folder, path))
 
 
 def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:

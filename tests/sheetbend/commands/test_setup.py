@@ -151,3 +151,12 @@ def test_a_device_that_is_known_by_its_address_gets_an_id_unless_it_is_the_files
     out = printed("firefox --name pad --address 10.0.0.53").out
     (pad,) = configured(tmp_path).clients
     assert pad.addresses and f'/dns-query/{pad.id}"' in out
+
+
+def test_the_stored_settings_are_those_of_the_server_that_runs(tmp_path, upstream, capsys):
+    server = Server(tmp_path, upstream.url, ("https",))
+    server.prefix = ["env", f"SHEETBEND_STATE_DIR={tmp_path / 'elsewhere'}"]
+    with server:
+        assert main(["settings", "add", "groups", "name=kids"]) == 0
+        assert main(["setup", "firefox", "--group", "kids"]) == 0
+    assert '/dns-query/kids"' in capsys.readouterr().out
