@@ -76,9 +76,12 @@ class SettingsStore:
         """Undoes a change, by default the newest that still stands."""
 
         def revert(old: Stored) -> tuple[Stored, str]:
-            found = [each for each in old.changes if each.number == number or not (number or each.reverted)]
+            if number is None:
+                which, found = "change", [each for each in old.changes if not each.reverted]
+            else:
+                which, found = f"change {number}", [each for each in old.changes if each.number == number]
             if not found:
-                raise UserError(f"there is no change{f' {number}' * bool(number)} that can be undone")
+                raise UserError(f"there is no {which} that can be undone")
             return old if found[-1].reverted else edits.reverted(old, found[-1]), f"undone: {found[-1].summary}"
 
         return await self._runtime.uninterrupted(self._change(revert, undoable=False))

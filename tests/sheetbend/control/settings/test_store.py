@@ -56,6 +56,14 @@ async def test_each_change_is_on_disk_at_once_happens_once_and_can_be_undone(tmp
             await store.revert()
 
 
+async def test_the_number_zero_does_not_stand_for_the_newest_change(tmp_path, upstream):
+    async with household(tmp_path, upstream) as home:
+        await home.add("groups", name="kids")
+        with pytest.raises(UserError, match="no change 0 that can be undone"):
+            await home.store.revert(0)
+        assert home.store.stored.groups
+
+
 async def test_the_file_is_shown_as_such_and_wins_at_a_reload(tmp_path, upstream):
     (tmp_path / "ads").write_text("ads.example")
     local = {
