@@ -4,7 +4,7 @@ from collections import Counter
 from ipaddress import IPv6Network
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import SplitResult, quote, unquote
+from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
@@ -51,6 +51,12 @@ def _transfer(url: SplitResult, info: ValidationInfo) -> str:
         raise ValueError("a zone transfer takes only ?key=FILE, for its TSIG key")
     key = f"?key={quote(str(from_folder(Path(unquote(url.query[4:])), info)))}" if url.query else ""
     return f"axfr://{url.netloc}/{parse_exact_name(url.path.strip('/'))}{key}"
+
+
+def transfer_key_file(url: str) -> Path | None:
+    """Returns the file with a zone transfer's TSIG key, if its URL names one."""
+    files = parse_qs(urlsplit(url).query).get("key")
+    return Path(files[0]) if files else None
 
 
 def _translation_prefix(value: object) -> IPv6Network:

@@ -8,7 +8,7 @@ import stat
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
@@ -19,11 +19,13 @@ from sheetbend.base.errors import UserError
 from sheetbend.base.version import VERSION
 from sheetbend.config import store_file
 from sheetbend.config.document import Document
+from sheetbend.config.local import transfer_key_file
+from sheetbend.config.middleware import FunctionPlace
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import HISTORY_FILE, spare_for
 from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import CONFIG, FORMAT, MANIFEST, STATE, largest_size
-from sheetbend.policy.lists.sources import digest_of, is_whole
+from sheetbend.policy.lists.sources import all_lists, digest_of, is_whole
 
 NOT_INPUTS = ("state_dir", "include", "dnstap_file", "dnstap_socket", "leases")
 """Keys whose paths are folders, outputs, or another program's files."""
@@ -109,14 +111,21 @@ def included_files(file: Path) -> list[Path]:
     return [Path(origin.source).absolute() for origin in document.origins]
 
 
-def named_files(table: BaseModel) -> Iterator[Path]:
-    """Yields the files that a configuration reads, with those of its middleware."""
-    for key, value in table:
-        values: Iterable[object] = value if isinstance(value, tuple) else [value]
-        for each in () if key in NOT_INPUTS else values:
-            if isinstance(each, BaseModel):
-                yield from named_files(each)
-            elif isinstance(each, Path):
-                yield each
-            elif isinstance(each, tuple):
-                yield from (part for part in each if isinstance(part, Path))
+def named_files(config: Config) -> Iterator[Path]:
+    """Yields the files that a configuration reads, with its middleware and the keys of its zone transfers."""
+    yield from _paths_in(config)
+    transfers = (str(source.place) for source in all_lists(config.local) if source.is_transfer)
+    yield from filter(None, map(transfer_key_file, transfers))
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    match value:
+        case Path():
+            yield value
+        case FunctionPlace():
+            yield from _paths_in(value.module)
+        case tuple():
+            for each in value:
+                yield from _paths_in(each)
+        case BaseModel():
+            yield from _paths_in(tuple(inner for key, inner in value if key not in NOT_INPUTS))

@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import dns.exception
 import dns.message
@@ -24,6 +24,7 @@ from dns.rdatatype import RdataType
 from sheetbend.base.errors import ConfigError
 from sheetbend.base.files import read_text
 from sheetbend.config.fields import parse_name
+from sheetbend.config.local import transfer_key_file
 from sheetbend.control.downloads.download import BadDownloadError, Download, TransferHeader
 from sheetbend.node.host import Ask
 from transports.endpoint import is_address
@@ -41,16 +42,16 @@ _DIG_KEY = re.compile(r"^\s*(?P<algorithm>[\w.-]+):(?P<name>[^:\s]+):(?P<secret>
 
 def read_key(url: str) -> dns.tsig.Key | None:
     """Reads the TSIG key from the file that the URL names, if it names one. Raises ConfigError."""
-    if not (files := parse_qs(urlsplit(url).query).get("key")):
+    if not (file := transfer_key_file(url)):
         return None
-    text = read_text(Path(files[0]))
+    text = read_text(file)
     with suppress(ValueError, NotImplementedError, dns.exception.DNSException):
         if found := _BIND_KEY.search(text) or _DIG_KEY.search(text):
             algorithm = found["algorithm"].lower()
             key = dns.tsig.Key(found["name"], found["secret"], dns.tsig.HMAC_MD5 if "md5" in algorithm else algorithm)
             dns.tsig.get_context(key)  # type: ignore[no-untyped-call]
             return key
-    raise ConfigError(f"{files[0]}: not a TSIG key; it needs BIND's key statement, or hmac-sha256:NAME:SECRET")
+    raise ConfigError(f"{file}: not a TSIG key; it needs BIND's key statement, or hmac-sha256:NAME:SECRET")
 
 
 def transfer(download: Download, copy: Path) -> None:

@@ -97,6 +97,27 @@ def test_a_server_on_another_machine_gives_the_same_answers_to_an_enrolled_phone
     assert config.read_text() == edited
 
 
+def test_the_key_of_a_zone_transfer_is_saved_and_restored(tmp_path):
+    old, new, backup = tmp_path / "old", tmp_path / "new", str(tmp_path / "home.zip")
+    old.mkdir()
+    (old / "feed.key").write_text("hmac-sha256:feed:c2VjcmV0c2VjcmV0\n")
+    (old / "dns.toml").write_text('state_dir = "state"\nlocal.rpz = ["axfr://127.0.0.1:1/rpz.example?key=feed.key"]')
+    assert main(["backup", backup, "--config", str(old / "dns.toml")]) == 0
+    assert main(["restore", backup, "--config", str(new / "dns.toml")]) == 0
+    assert main(["check", "--config", str(new / "dns.toml")]) == 0
+
+
+def test_the_folder_of_a_middleware_is_not_taken_for_a_missing_file(tmp_path, capsys):
+    old, new, backup = tmp_path / "old", tmp_path / "new", str(tmp_path / "home.zip")
+    (old / "code").mkdir(parents=True)
+    (old / "code" / "mine.py").write_text("# mine")
+    (old / "dns.toml").write_text('state_dir = "state"\n[[middleware]]\ncall = "code/mine.py:f"')
+    assert main(["backup", backup, "--config", str(old / "dns.toml")]) == 0
+    assert main(["restore", backup, "--config", str(new / "dns.toml")]) == 0
+    assert (new / "code" / "mine.py").read_text() == "# mine"
+    assert not re.search("is not saved|neither here nor", capsys.readouterr().out)
+
+
 def test_a_backup_of_each_release_is_restored(tmp_path):
     config = tmp_path / "sheetbend.toml"
     assert main(["restore", str(RELEASED), "--config", str(config)]) == 0
