@@ -20,13 +20,13 @@ from sheetbend.config.blame import blaming
 from sheetbend.config.document import Document
 from sheetbend.config.load import parse
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.console.admin_port import AdminPort
 from sheetbend.control.nodes import LocalNode
 from sheetbend.control.plane import ControlPlane
 from sheetbend.control.reloader import ConfigSource
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import acquire
-from sheetbend.control.tls.selfmade import CA_FILE
 from sheetbend.node.host import Host
 from sheetbend.node.local_session import make_query, name_text
 from sheetbend.node.node import Node, Outputs

@@ -14,7 +14,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
-from sheetbend.base.errors import UserError
+from sheetbend.base.errors import INTERNAL_ERROR, UserError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Channel:
             return None
 
     async def _answer(self, target: object, call: _RemoteCall) -> None:
-        reply = _Reply(call.serial, error=UserError("internal error; the server's log has the details"))
+        reply = _Reply(call.serial, error=UserError(INTERNAL_ERROR))
         try:
             value = call.function(target, *call.arguments)
             reply = _Reply(call.serial, await value if inspect.isawaitable(value) else value)

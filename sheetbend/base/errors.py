@@ -2,6 +2,9 @@
 
 import re
 
+INTERNAL_ERROR = "internal error; the server's log has the details"
+"""What a user is told of a fault in our own code."""
+
 
 def without_passwords(text: str) -> str:
     """Hides the `user:password@` of any URL in a text. An address with a port in Unbound's form, `@853`, stays."""

@@ -22,7 +22,7 @@ SERVICE_UNIT = Path("/etc/systemd/system/sheetbend.service")
 USUAL_HOME = "~/.local/state"
 MEMORY = Path("/dev/shm")
 SERVERS = "servers"
-HISTORY_FILE = "history.sqlite"
+CA_FILE, CONTROL_SOCKET, HISTORY_FILE = "ca.pem", "control.sock", "history.sqlite"
 LONGEST_START = 3600
 """Seconds. An older note whose server does not answer was left by a crash."""
 
@@ -99,7 +99,7 @@ def state_dir_of(path: Path | None) -> Path:
 def own_ca_file() -> Path | None:
     """Returns the self-made CA of this machine's server, or None if it has none or several servers are running."""
     with suppress(UserError):
-        if (path := state_dir_of(None) / "ca.pem").is_file():
+        if (path := state_dir_of(None) / CA_FILE).is_file():
             return path
     return None
 
@@ -153,7 +153,7 @@ def _places(folder: Path) -> Iterator[Path]:
 
 def _is_served(folder: Path) -> bool:
     """Returns whether a server runs in the folder. A crash leaves the control socket behind, so this connects."""
-    with suppress(OSError), connect_unix(folder / "control.sock", 1):
+    with suppress(OSError), connect_unix(folder / CONTROL_SOCKET, 1):
         return True
     return False
 

@@ -10,8 +10,8 @@ from sheetbend.base.errors import UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.config.host_network import FAR_AWAY, is_own, source_address
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.control.plane import ControlPlane
-from sheetbend.control.tls.selfmade import CA_FILE
 from transports.endpoint import is_address
 
 if TYPE_CHECKING:

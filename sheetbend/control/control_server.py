@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from boundary.tasks import Tasks
-from sheetbend.base.errors import ConfigError, UserError
+from sheetbend.base.errors import INTERNAL_ERROR, ConfigError, UserError
 from sheetbend.base.unix_socket import unix_address
-from sheetbend.control.control_socket import FILE
+from sheetbend.config.state_dir import CONTROL_SOCKET
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class ControlSocket:
     """Takes the commands' calls, within an `async with`. The caller holds the state directory's lock."""
 
     def __init__(self, folder: Path, commands: Mapping[str, Any]) -> None:
-        self._path = folder / FILE
+        self._path = folder / CONTROL_SOCKET
         self.commands: dict[str, Callable[..., Awaitable[object]]] = dict(commands)
         self._connections: set[asyncio.StreamWriter] = set()
         self._tasks = Tasks()
@@ -82,4 +82,4 @@ async def _outcome(work: Awaitable[object]) -> dict[str, object]:
         return {"error": str(error), "in_config": isinstance(error, ConfigError)}
     except Exception:
         log.exception("a control command failed")
-        return {"error": "internal error; the server's log has the details", "in_config": False}
+        return {"error": INTERNAL_ERROR, "in_config": False}

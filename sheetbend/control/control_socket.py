@@ -11,9 +11,8 @@ from typing import Any
 
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.unix_socket import connect_unix
-from sheetbend.config.state_dir import SERVICE_STATE, state_dir_of
+from sheetbend.config.state_dir import CONTROL_SOCKET, SERVICE_STATE, state_dir_of
 
-FILE = "control.sock"
 PATIENCE = 300
 """The seconds for which a command waits for its reply. A reload of very large lists takes a while."""
 
@@ -25,8 +24,9 @@ class NoServerError(UserError):
 def call(config: Path | None, command: str, *arguments: object) -> Any:
     """Gives the running server a command. Raises UserError."""
     folder = state_dir_of(config)
+    path = folder / CONTROL_SOCKET
     try:
-        with connect_unix(folder / FILE, PATIENCE) as sock, sock.makefile("rb") as reader:
+        with connect_unix(path, PATIENCE) as sock, sock.makefile("rb") as reader:
             sock.sendall(json.dumps([command, *arguments]).encode() + b"\n")
             reply = json.loads(reader.readline())
     except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
@@ -35,7 +35,7 @@ def call(config: Path | None, command: str, *arguments: object) -> Any:
             hint = "; to reach the service, run this with sudo"
         raise NoServerError(f"no server is running with the state directory {folder}{hint}") from None
     except PermissionError:
-        raise UserError(f"{folder / FILE}: permission denied; only the server's own user and root may use it") from None
+        raise UserError(f"{path}: permission denied; only the server's own user and root may use it") from None
     except (OSError, ValueError):
         raise UserError(f"the server with the state directory {folder} did not reply") from None
     if "error" in reply:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sheetbend.base import durable
-from sheetbend.base.errors import UserError
+from sheetbend.base.errors import INTERNAL_ERROR, UserError
 from sheetbend.base.threads import in_thread
 from sheetbend.base.ticks import next_tick
 from sheetbend.config.blame import blaming
@@ -204,4 +204,4 @@ def _as_user_error(error: Exception) -> UserError:
     if isinstance(error, MemoryError):
         return UserError("the server ran out of memory")
     log.error("changing the configuration failed", exc_info=error)
-    return UserError("internal error; the server's log has the details")
+    return UserError(INTERNAL_ERROR)

@@ -4,8 +4,8 @@ import shlex
 
 from sheetbend.base.version import VERSION
 from sheetbend.config.schema import Config
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.console.admin_port import REACHED_AT, console_url
-from sheetbend.control.tls.selfmade import CA_FILE
 
 KDIG_OPTIONS = {"tls": "", "https": "+https={path}", "quic": "+quic", "udp": "", "tcp": "+tcp"}
 """The kdig options for each scheme, in our order of preference."""

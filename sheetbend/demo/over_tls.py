@@ -18,8 +18,9 @@ from sheetbend.bench.clients.session import SentQuery
 from sheetbend.bench.plan import ClientEnding, Destination
 from sheetbend.bench.questions import LOOPBACK
 from sheetbend.bench.server import free_port
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.control.tls.credentials import to_pem
-from sheetbend.control.tls.selfmade import CA_FILE, self_made
+from sheetbend.control.tls.selfmade import self_made
 from sheetbend.demo.resolving import number_of, query, running_server
 from sheetbend.demo.script import PATIENCE, Conversation, SceneLog, Script
 from transports.endpoint import Endpoint, parse_server

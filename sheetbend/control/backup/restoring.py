@@ -16,7 +16,7 @@ from sheetbend.config import store_file
 from sheetbend.config.load import load_file
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import HISTORY_FILE, default_state_dir
+from sheetbend.config.state_dir import CA_FILE, HISTORY_FILE, default_state_dir
 from sheetbend.control.backup.archive import CONFIG, KEYS, LIST_COPIES, STATE, Archive
 from sheetbend.control.backup.saving import named_files
 from sheetbend.control.history.search import HistoryFilter, search
@@ -24,7 +24,6 @@ from sheetbend.control.settings import edits
 from sheetbend.control.settings.offline import lock_stopped
 from sheetbend.control.settings.store import Reply, SettingsStore
 from sheetbend.control.tls.credentials import from_pem
-from sheetbend.control.tls.selfmade import CA_FILE
 from sheetbend.policy.lists.sources import all_lists, digests_of
 
 SUMMARY = "restored a backup"

@@ -12,8 +12,8 @@ from sheetbend.base.errors import UserError
 from sheetbend.config.clients import ClientConfig
 from sheetbend.config.host_network import FAR_AWAY, source_address
 from sheetbend.config.schema import Config, is_private_name
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.control.tls import certificates
-from sheetbend.control.tls.selfmade import CA_FILE
 from sheetbend.policy.groups import group_path
 from sheetbend.policy.local import server_name
 from transports.endpoint import Endpoint, is_address

@@ -22,6 +22,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sheetbend.base import durable
 from sheetbend.base.files import replacing
+from sheetbend.config.state_dir import CA_FILE
 from sheetbend.control.tls.credentials import stored, to_pem
 from transports.endpoint import is_address
 from transports.server.credentials import Credentials
@@ -29,7 +30,6 @@ from transports.server.credentials import Credentials
 E = TypeVar("E", bound=x509.ExtensionType)
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
-CA_FILE = "ca.pem"
 SUBJECT = "sheetbend"
 CA_LIFETIME = timedelta(days=3650)
 LIFETIME = timedelta(days=90)
