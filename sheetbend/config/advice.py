@@ -3,7 +3,7 @@
 import re
 from difflib import get_close_matches
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from sheetbend.config.keys import all_keys, is_list, keys_of, table_in
@@ -21,6 +21,11 @@ BYTES = {prefix + unit: 1024**power for power, prefix in enumerate("kmg", 1) for
 KEYS_OF_SERVERS = {"forward": "upstreams", "stub": "servers"}
 OTHER_NAMES = {"name": "zone", "domain": "zone", "zones": "zone", "servers": "upstreams", "upstreams": "servers"}
 """The keys that people write by mistake in `[[forward]]` and `[[stub]]`, each with the one that they mean."""
+
+
+def main_fault(error: ValidationError) -> ErrorDetails:
+    """Returns the one fault to report. A missing key comes last, since a misspelt one says more."""
+    return min(error.errors(), key=lambda each: each["type"] == "missing")
 
 
 def place_of(fault: ErrorDetails) -> str:

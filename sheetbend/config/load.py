@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from sheetbend.base.errors import ConfigError
 from sheetbend.config import store_file
-from sheetbend.config.advice import cause_of, place_of
+from sheetbend.config.advice import cause_of, main_fault, place_of
 from sheetbend.config.document import Document, located
 from sheetbend.config.keys import leaves
 from sheetbend.config.overlay import with_settings
@@ -73,7 +73,7 @@ def parse(document: Document, *, may_not_listen: bool = False) -> Config:
         config = Config.model_validate(document.values, context=context)
         faults = [f"{key}: must be a number, not true or false" for key in _truths_as_numbers(document, config)]
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda each: each["type"] == "missing")  # a misspelt key says more
+        fault = main_fault(error)
         faults = [": ".join(filter(None, (place_of(fault), cause_of(fault))))]
     if faults:
         raise ConfigError(located(faults[0], document.path, document.origins))

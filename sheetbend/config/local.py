@@ -170,6 +170,10 @@ class LocalConfig(ListsConfig):
         default="", max_length=60, description="The answer to version.bind; without one, that query is refused."
     )
 
+    @property
+    def group_names(self) -> list[str]:
+        return [group.name for group in self.groups]
+
     @model_validator(mode="after")
     def _groups_are_distinct(self) -> Self:
         claims = Counter(

@@ -181,8 +181,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _clients_fit(self) -> Self:
-        groups = [group.name for group in self.local.groups]
-        for place, fault in client_faults(self.clients, groups, self.published_names):
+        for place, fault in client_faults(self.clients, self.local.group_names, self.published_names):
             raise ValueError(f"clients[{place + 1}].{fault}")
         return self
 

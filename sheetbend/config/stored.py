@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 import dns.name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from boundary.networks import Network
 from boundary.settings import Settings
 from resolver.forwarding.forwarder import Strategy
 from resolver.wire.names import dotted, host_name, lineage
@@ -56,9 +57,13 @@ Line = Annotated[str, Field(max_length=2048), AfterValidator(_line)]
 Several = Annotated[tuple[T, ...], Field(max_length=256), BeforeValidator(_items), AfterValidator(_distinct)]
 
 
-def _network(text: str) -> str:
-    network = checked_network(text)
+def network_text(network: Network) -> str:
+    """Writes a network as the store has it: a single address has no prefix length."""
     return str(network.network_address if network.num_addresses == 1 else network)
+
+
+def _network(text: str) -> str:
+    return network_text(checked_network(text))
 
 
 def _host(text: str) -> str:

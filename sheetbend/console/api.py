@@ -58,7 +58,7 @@ class Api:
         config, views = self._plane.config, self._plane.views
         return {
             "keep": config.history.keep or 0,
-            "groups": [group.name for group in config.local.groups],
+            "groups": config.local.group_names,
             "pauses": [pause for pause in await views.show("pauses") if pause["in_force"]],
             "clock": await views.clock(),
         }

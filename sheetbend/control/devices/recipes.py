@@ -27,7 +27,7 @@ def systemd_resolved(target: SetupTarget) -> str:
             f"First copy {target.ca_file} to /usr/local/share/ca-certificates/sheetbend.crt, "
             "and run update-ca-certificates."
         )
-    name = f"#{server.server_name}" if server.server_name not in ("", server.host) else ""
+    name = _name_suffix(server)
     return f"[Resolve]\nDNS={server.authority}{name}\nDNSOverTLS={'yes' if server.encrypted else 'no'}\nDomains=~.\n"
 
 
@@ -84,7 +84,7 @@ def unbound(target: SetupTarget) -> str:
         lines.append(f'    tls-cert-bundle: "{target.ca_file}"' if target.ca_file else "    tls-system-cert: yes")
         if target.ca_file:
             target.notes.append("If Unbound may not read the CA file there, copy it to /etc/unbound and mend the path.")
-    name = f"#{server.server_name}" if server.server_name not in ("", server.host) else ""
+    name = _name_suffix(server)
     if server.encrypted and not name and target.config.tls.self_made:
         name = "#localhost"  # Unbound verifies only host names, and our own certificate always has this one
     elif server.encrypted and not name:
@@ -145,6 +145,11 @@ def _only_at_home(target: SetupTarget, server: Endpoint) -> list[dict[str, objec
     rules: list[dict[str, object]] = [{"Action": "Connect", **sign}, {"Action": "Disconnect"}]
     is_in_mesh_vpn = within(server.host, [SHARED])
     return rules if is_in_mesh_vpn else [{"Action": "Disconnect", "InterfaceTypeMatch": "Cellular"}, *rules]
+
+
+def _name_suffix(server: Endpoint) -> str:
+    """Returns the `#NAME` that systemd-resolved and Unbound take after an address, if there is a name to verify."""
+    return f"#{server.server_name}" if server.server_name not in ("", server.host) else ""
 
 
 def _warn_of_leaving(target: SetupTarget, server: Endpoint) -> None:

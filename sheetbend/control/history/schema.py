@@ -5,6 +5,7 @@ and each block but the newest has digests, which say what names each client aske
 reads the digests, and then only the blocks that hold a match. Contexts belong to a block too, and go with it.
 """
 
+import sqlite3
 from pathlib import Path
 
 from sheetbend.base import durable
@@ -48,6 +49,13 @@ FROM (
 ) JOIN contexts ON contexts.id = context
 GROUP BY client, client_name, verdict
 """
+
+
+def has_tables(db: sqlite3.Connection) -> bool:
+    """Returns False for a database that is still empty. Raises sqlite3.Error if it is of another format."""
+    if (version := db.execute("PRAGMA user_version").fetchall()[0][0]) not in (0, VERSION):
+        raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
+    return bool(version)
 
 
 def set_aside_files(state_dir: Path) -> list[Path]:

@@ -19,7 +19,7 @@ from resolver.verdict import Kind
 from sheetbend.base.durations import parse_duration
 from sheetbend.base.errors import UserError
 from sheetbend.config.state_dir import HISTORY_FILE
-from sheetbend.control.history.schema import BLOCK, VERSION
+from sheetbend.control.history.schema import BLOCK, has_tables
 from sheetbend.observe.records import Context
 from transports.endpoint import is_address
 
@@ -225,9 +225,7 @@ def _reading(state_dir: Path) -> Iterator[sqlite3.Connection | None]:
             yield None
             return
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=LOCK_SECONDS, uri=True)) as db:
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) not in (0, VERSION):
-                raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
-            yield db if version else None
+            yield db if has_tables(db) else None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except sqlite3.Error as error:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from resolver.wire import names
 from resolver.wire.records import Key
-from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, RETENTION, SCHEMA, VERSION
+from sheetbend.control.history.schema import BLOCK, DIGEST, IN_BLOCK, RETENTION, SCHEMA, has_tables
 from sheetbend.observe.records import Context, RowBatch
 
 LOCK_SECONDS = 3
@@ -43,10 +43,8 @@ class HistoryStore:
         with ExitStack() as undo:
             self._db = db = sqlite3.connect(path, timeout=LOCK_SECONDS, check_same_thread=False)
             undo.callback(db.close)
-            if (version := self._one("PRAGMA user_version")) == 0:
+            if not has_tables(db):
                 db.executescript(SCHEMA)
-            elif version != VERSION:
-                raise sqlite3.NotSupportedError(f"its format is version {version}, and this release knows {VERSION}")
             db.executescript("PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
             undo.pop_all()
         self._contexts: dict[Context, int] = {}

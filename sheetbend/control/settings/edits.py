@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from sheetbend.base.errors import UserError
-from sheetbend.config.advice import place_of
+from sheetbend.config.advice import main_fault, place_of
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.stored import CONFIGURING, EVERYONE, KINDS, MOST, Change, Device, Edit, Stored, StoredEntry
@@ -31,7 +31,7 @@ def checked(model: type[E], fields: Mapping[str, Any]) -> E:
     try:
         return model.model_validate(dict(fields))
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda each: each["type"] == "missing")
+        fault = main_fault(error)
         known = ", ".join(name for name in model.model_fields if name != "cert")
         causes = {
             "extra_forbidden": f"a {model.NOUN} has no such field; it has {known}",

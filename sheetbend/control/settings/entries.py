@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sheetbend.base.errors import UserError
 from sheetbend.config.overlay import without_settings
-from sheetbend.config.stored import KINDS, ListEntry, Stored, StoredEntry
+from sheetbend.config.stored import KINDS, Stored, StoredEntry
 from sheetbend.control.settings import edits
 from sheetbend.control.settings.file_entries import file_entries
 from sheetbend.control.settings.store import Editing, Reply, SettingsStore
@@ -57,7 +57,7 @@ class EntryEditor:
             edits.configured(config, old, new)
             in_use = {(source.kind, source.place) for source in all_lists(config.local)}
             for entry in new.lists:
-                if _is_used(entry) and entry not in old.lists and (entry.kind, entry.url) not in in_use:
+                if entry.enabled and entry.groups and entry not in old.lists and (entry.kind, entry.url) not in in_use:
                     await self._download(ListSource(entry.kind, entry.url))
         return await self._store.change(edit)
 
@@ -76,9 +76,5 @@ class EntryEditor:
             raise UserError(f"{entry} is set in the configuration file or by a flag; change it there")
 
 
-def _is_used(entry: ListEntry) -> bool:
-    return entry.enabled and bool(entry.groups)
-
-
 def _renames(kind: str, fields: object) -> bool:
-    return isinstance(fields, dict) and {"lists": "url", "forwards": "zone"}.get(kind, "name") in fields
+    return isinstance(fields, dict) and KINDS[kind].KEY in fields

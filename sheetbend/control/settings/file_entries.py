@@ -5,7 +5,7 @@ from typing import Any
 
 from sheetbend.config.forward import SYSTEM_RESOLVER
 from sheetbend.config.schema import Config
-from sheetbend.config.stored import EVERYONE
+from sheetbend.config.stored import EVERYONE, network_text
 from sheetbend.policy.lists.sources import ListSource, lists_of
 from transports.endpoint import Endpoint
 
@@ -34,7 +34,7 @@ def _devices(config: Config) -> Iterator[Row]:
             "key": client.name,
             "name": client.name,
             "id": bool(client.id),
-            "addresses": [str(each.network_address if each.num_addresses == 1 else each) for each in client.addresses],
+            "addresses": list(map(network_text, client.addresses)),
             "mac": list(client.mac),
             "group": client.group or EVERYONE,
             "queries_per_second": client.queries_per_second,

@@ -99,7 +99,7 @@ class RuleEditor:
         return await self._store.change(resume)
 
     def _check_group(self, group: str) -> None:
-        groups = [each.name for each in self._store.config.local.groups]
+        groups = self._store.config.local.group_names
         if group and group not in groups:
             raise UserError(no_such_group(group, groups))
 

@@ -62,7 +62,7 @@ class Views:
 
     def _timed(self, kind: str, rows: list[Row]) -> Iterator[Row]:
         """Yields the rules or pauses, without those that have expired, which stay stored until the next change."""
-        now, groups = self._store.clock(), [group.name for group in self._store.config.local.groups]
+        now, groups = self._store.clock(), self._store.config.local.group_names
         entries: tuple[Any, ...] = self._store.stored.of(kind)
         for entry, row in zip(entries, rows, strict=True):
             if entry.group and entry.group not in groups:
