@@ -5,6 +5,7 @@ What has one meaning is taken. The rest raises ValueError with our spelling of i
 
 import base64
 import io
+import json
 import re
 from contextlib import suppress
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
@@ -62,12 +63,13 @@ def _refuse_what_is_no_url(text: str) -> None:
         raise ValueError(f"DNS stamps are not read; {_stamp(text[7:])}")
     if routed := _WITH_ZONES.fullmatch(text):
         zones = (routed[1] or routed[3] or ".").split("/")
-        zone = f'"{zones[0]}"' if len(zones) == 1 else str(zones).replace("'", '"')
-        servers = str([server_url(each) for each in (routed[2] or routed[4] or "ADDRESS").split()]).replace("'", '"')
+        zone = json.dumps(zones[0] if len(zones) == 1 else zones, ensure_ascii=False)
+        urls = [server_url(each) for each in (routed[2] or routed[4] or "ADDRESS").split()]
+        servers = json.dumps(urls, ensure_ascii=False)
         raise ValueError(f"a zone needs a [[forward]] table of its own; write zone = {zone} and upstreams = {servers}")
     words = [shown(word) for word in re.split(r"[\s,;]+", text)]
     if len(words) > 1 and not re.search("[/@]", words[0].partition("://")[2] or words[0]) and "@" not in text:
-        raise ValueError(f"give each server a string of its own, as in {str(words).replace(chr(39), chr(34))}")
+        raise ValueError(f"give each server a string of its own, as in {json.dumps(words, ensure_ascii=False)}")
 
 
 def _stamp(text: str) -> str:

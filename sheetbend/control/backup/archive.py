@@ -6,7 +6,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, cast
 
 from cryptography import x509
@@ -65,7 +64,7 @@ class Archive:
 
     def __init__(self, file: IO[bytes], label: str) -> None:
         self.label = label
-        with self._refusing():
+        try:
             size = file.seek(0, io.SEEK_END)
             self._zip = zipfile.ZipFile(cast(IO[bytes], _ShortReads(file)))
             self.members = self._zip.namelist()
@@ -77,6 +76,10 @@ class Archive:
                     pass
             self._check_keys()
             self.stored = self._read_settings()
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, OverflowError):
+            raise UserError(f"{label} is damaged, or is not a backup of sheetbend") from None
+        except (ValueError, ConfigError) as error:
+            raise UserError(f"{label} cannot be restored: {str(error).splitlines()[0][:200]}") from None
 
     def below(self, folder: str, form: str = ".*") -> list[str]:
         """Returns the paths of the files in one of the archive's folders that have this form."""
@@ -89,18 +92,6 @@ class Archive:
 
     def read(self, member: str) -> bytes:
         return b"".join(self.chunks(member))
-
-    def copy(self, member: str, target: IO[bytes]) -> None:
-        target.writelines(self.chunks(member))
-
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, OverflowError):
-            raise UserError(f"{self.label} is damaged, or is not a backup of sheetbend") from None
-        except (ValueError, ConfigError) as error:
-            raise UserError(f"{self.label} cannot be restored: {str(error).splitlines()[0][:200]}") from None
 
     def _check_members(self, size: int) -> None:
         entries = self._zip.infolist()

@@ -53,7 +53,7 @@ async def restore_running(archive: Archive, store: SettingsStore, load_files: Ca
             if (copy := folder / name) in wanted and not copy.exists():
                 digests_of(copy).unlink(missing_ok=True)
                 with replacing(copy) as target:
-                    archive.copy(STATE + name, target)
+                    target.writelines(archive.chunks(STATE + name))
                 added.append(copy)
 
     def replace_keys() -> list[str]:

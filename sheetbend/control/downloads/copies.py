@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from threading import Event
@@ -37,7 +36,9 @@ def check_downloads(local: LocalConfig) -> None:
         read_ca_file(local.download_ca_file)
     for source in all_lists(local):
         if source.is_transfer:
-            import_module("sheetbend.control.downloads.transfer").read_key(source.place)
+            from sheetbend.control.downloads.transfer import read_key
+
+            read_key(str(source.place))
 
 
 def refresh_copy(

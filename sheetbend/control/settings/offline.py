@@ -18,10 +18,7 @@ from sheetbend.control.state_directory import find_user, make_state_dir
 
 
 def edit_stopped(
-    config: Config,
-    edit: Callable[[Stored], Stored],
-    summary: str = "changed while the server was stopped",
-    config_file: Path | None = None,
+    config: Config, edit: Callable[[Stored], Stored], summary: str, config_file: Path | None = None
 ) -> Stored:
     """Checks the change and saves it, or raises UserError. Returns the store as it then is."""
     folder = config.state_dir

@@ -147,7 +147,8 @@ def test_unbound_works_with_its_settings(tmp_path, upstream):
 def test_a_device_that_is_known_by_its_address_gets_an_id_unless_it_is_the_files(printed, tmp_path):
     top = f'{OFFICE}\n[[clients]]\nname = "tv"\naddresses = ["10.0.0.7"]'
     assert "add one there" in printed("firefox --name tv --address 10.0.0.53", top, status=1).err
-    edit_stopped(configured(tmp_path), lambda old: old.but(devices=[Device(name="pad", addresses=["10.0.0.8"])]))
+    at_home = Device(name="pad", addresses=["10.0.0.8"])
+    edit_stopped(configured(tmp_path), lambda old: old.but(devices=[at_home]), "added")
     out = printed("firefox --name pad --address 10.0.0.53").out
     (pad,) = configured(tmp_path).clients
     assert pad.addresses and f'/dns-query/{pad.id}"' in out

@@ -126,12 +126,12 @@ async def test_a_stopped_servers_store_gets_the_same_checks(tmp_path):
     (path := tmp_path / "sheetbend.toml").write_text('state_dir = "state"\nlisten = ["udp://127.0.0.1:0"]')
     tablet = Device(name="tablet", addresses=[KID], group="kids")
     with pytest.raises(UserError, match="no group 'kids'"):
-        edit_stopped(load(path), lambda _: Stored(devices=[tablet]))
-    edit_stopped(load(path), lambda _: Stored(devices=[tablet], groups=[Group(name="kids")]))
+        edit_stopped(load(path), lambda _: Stored(devices=[tablet]), "added")
+    edit_stopped(load(path), lambda _: Stored(devices=[tablet], groups=[Group(name="kids")]), "added")
     assert [(each.name, each.group) for each in load(path).clients] == [("tablet", "kids")]
     async with sheetbend.Server(path):
         with pytest.raises(UserError, match="a server is using"):
-            edit_stopped(load(path), lambda _: Stored())
+            edit_stopped(load(path), lambda _: Stored(), "emptied")
 
 
 async def test_replacing_all_entries_can_be_undone_and_brings_in_no_path(tmp_path):
