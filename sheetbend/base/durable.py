@@ -45,7 +45,9 @@ _failures: dict[Path, tuple[str, int]] = {}
 _damaged: set[Path] = set()
 """Damaged files that could not be renamed yet. Nothing overwrites them."""
 _spares: dict[Path, Path] = {}
+"""The spare folder of each folder in use. See `using`."""
 _originals: dict[Path, Path] = {}
+"""The folder for which each stand-in stands."""
 _retrying = False
 
 
@@ -133,7 +135,8 @@ def recently_set_aside(folder: Path) -> list[Path]:
     found = []
     with suppress(OSError):
         for path in (path for place in FOLDERS for path in folder.glob(f"{place}*{SUFFIX}")):
-            found += [path] * (time.time() - path.lstat().st_ctime < REPORT_SECONDS)
+            if time.time() - path.lstat().st_ctime < REPORT_SECONDS:
+                found.append(path)
     return sorted(found)
 
 
@@ -157,8 +160,10 @@ def using(folder: Path, spare: Path | None = None, original: Path | None = None)
     `spare` is a folder on another file system. It gets a copy of whatever waits, which outlasts a restart there.
     If the folder stands in for an `original` that cannot be written, everything is saved to that too, once it can be.
     """
-    _spares.update({folder: spare} if spare else {})
-    _originals.update({folder: original} if original else {})
+    if spare:
+        _spares[folder] = spare
+    if original:
+        _originals[folder] = original
     try:
         for copy in _spare_files(folder):
             with suppress(OSError):

@@ -126,7 +126,9 @@ def _store(client: ClientConfig, config: Config, config_file: Path | None) -> li
     except NoServerError:
         edit_stopped(config, edit, f"set up the device {client.name}", config_file)
     notes.append(f"No server is running with the state directory {config.state_dir}; it is served once one starts.")
-    return notes + ["If your server has another state_dir, run this again with its --config."] * (not config_file)
+    if not config_file:
+        notes.append("If your server has another state_dir, run this again with its --config.")
+    return notes
 
 
 def _client(word: str) -> str:

@@ -87,7 +87,7 @@ def state_dir_of(path: Path | None) -> Path:
         return served or named
     is_usual = named == expanded(USUAL_HOME).absolute() / "sheetbend"
     known = {SERVICE_STATE: ""} if is_usual else {}
-    for home in [named] + [SERVICE_STATE] * is_usual:
+    for home in (named, SERVICE_STATE) if is_usual else (named,):
         known |= {Path(folder): file for _, folder, file in _announcements(home)}
     running = {place.resolve(): file for folder, file in known.items() if (place := _served_at(folder))}
     if len(running) > 1:

@@ -65,7 +65,8 @@ def _set(values: object, table: type[BaseModel] | None, parts: list[str], text: 
     if not 1 <= number <= len(tables) + 1 or not rest:
         form = f"{key}__N__{'__'.join(rest) or 'key'}".upper()
         raise ValueError(f"write {form}, where N is the table's number, from 1 to {len(tables) + 1}")
-    tables += [{}] * (number > len(tables))
+    if number > len(tables):
+        tables.append({})
     return f"{key}[{number}].{_set(tables[number - 1], table_in(field), rest, text, name)}"
 
 

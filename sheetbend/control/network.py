@@ -47,9 +47,10 @@ class KernelNotices:
         if self._socket:
             try:
                 self._socket.recv(1)
-            except OSError as error:
-                if isinstance(error, BlockingIOError):
-                    return False
+            except BlockingIOError:
+                return False
+            except OSError:  # notices may have been lost
+                pass
         self.close()  # which discards the other notices, however many there are
         with suppress(OSError):
             self._socket = neighbours.subscribe(NETLINK_GROUPS)
@@ -114,7 +115,7 @@ class NetworkWatch:
             await self._load()
             if new.route != specs.network.route:
                 log.info("the network has changed; failures of upstream servers are forgotten")
-        self._runtime.health.show(PORTAL.subject, [PORTAL] * self._runtime.components.specs.network.portal)
+        self._runtime.health.show(PORTAL.subject, [PORTAL] if self._runtime.components.specs.network.portal else [])
 
     def _check_listeners(self) -> None:
         """Reports listeners whose address the machine lacks. They are bound all the same, and serve once it comes."""

@@ -91,14 +91,13 @@ class Reloader:
         """Picks up a renewed certificate, and frees the ports of removed listeners whose sessions have ended."""
         for polls in count(1):
             await next_tick(POLL_SECONDS)
-            if polls % STORE_POLLS and not (self._runtime.config.tls.files or self.sockets.has_retired):
+            config, lists = self._runtime.config, self._runtime.components.local.lists
+            is_store_poll = polls % STORE_POLLS == 0
+            if not (is_store_poll or config.tls.files or self.sockets.has_retired):
                 continue
-            local = self._runtime.components.local
-            if polls % STORE_POLLS == 0 and local.lists.inputs.file in durable.unwritten(
-                self._runtime.config.state_dir
-            ):
+            if is_store_poll and lists.inputs.file in durable.unwritten(config.state_dir):
                 async with self._runtime.lock:
-                    await in_thread(local.lists.store)
+                    await in_thread(lists.store)
             async with self._runtime.lock:
                 self._release_sockets()
                 renamed = self._certificates.poll()
@@ -185,16 +184,13 @@ class Reloader:
         with self._runtime.host.computing():
             new = await in_thread(lambda: build_components(specs, self._runtime.components))
         undo.callback(self._runtime.nodes.notify_all, Node.discard)
-        here = os.getpid()
-        await replies(
-            [node.call(Node.prepare, specs, new if node.pid == here else None) for node in self._runtime.nodes.handles]
-        )
+        here, nodes = os.getpid(), self._runtime.nodes.handles
+        await replies([node.call(Node.prepare, specs, new if node.pid == here else None) for node in nodes])
         return new
 
     def _release_sockets(self) -> None:
-        self.sockets.release(
-            keep={address for node in self._runtime.nodes.handles for address in node.report.addresses}
-        )
+        in_use = {address for node in self._runtime.nodes.handles for address in node.report.addresses}
+        self.sockets.release(keep=in_use)
 
 
 def _as_user_error(error: Exception) -> UserError:

@@ -54,7 +54,10 @@ class Sockets:
         """
         wanted = config.listen
         if "listen" not in config.model_fields_set:
-            wanted = () if self._passed else wanted if is_own("::1") else tuple(e for e in wanted if ":" not in e.host)
+            if self._passed:
+                wanted = ()
+            elif not is_own("::1"):
+                wanted = tuple(each for each in wanted if ":" not in each.host)
         elif not has_ipv6():  # every IPv6 address is then none, which is no fault while another listener serves
             wanted = tuple(each for each in wanted if each.host != "::") or wanted
         passed = [_endpoint_of(sock, name, wanted) for sock, name in self._passed]
@@ -130,8 +133,9 @@ class Sockets:
 
     def close(self, keep: "Sockets | None" = None) -> None:
         """Closes all sockets that `keep` does not share."""
-        kept = {sock for sockets in keep._all().values() for sock in sockets} if keep else set()
-        kept |= {sock for sock, _ in keep._passed} if keep else set()
+        kept: set[socket.socket] = set()
+        if keep:
+            kept.update(*keep._all().values(), (sock for sock, _ in keep._passed))
         for sockets in self._all().values():
             for sock in set(sockets) - kept:
                 sock.close()

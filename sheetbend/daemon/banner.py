@@ -17,9 +17,10 @@ def banner(config: Config, workers: int, token: str = "") -> str:
         by_scheme.setdefault(listener.scheme, []).append(listener.public)
     lines = [f"sheetbend {VERSION}, with {workers} worker{'s' * (workers > 1)}, is listening on"]
     lines += [f"  {'  '.join(urls)}" for urls in by_scheme.values()]
-    if link := console_url(config):
-        lines.append(f"The console is at {link}{f'#token={token}' if token else ''}")
-        lines += ["`sheetbend console` prints the link that signs you in"] * (not token)
+    if (link := console_url(config)) and token:
+        lines.append(f"The console is at {link}#token={token}")
+    elif link:
+        lines += [f"The console is at {link}", "`sheetbend console` prints the link that signs you in"]
     if command := _kdig(config):
         lines += ["Try it:", f"  {command}"]
     return "\n".join(lines)

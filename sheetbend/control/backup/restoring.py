@@ -239,7 +239,7 @@ def _companions(path: Path) -> list[Path]:
     """Returns the files that describe the old content of this one, and would spoil the new."""
     if path.name == HISTORY_FILE:
         return [Path(f"{path}-{ending}") for ending in ("journal", "wal", "shm")]
-    return [digests_of(path)] * (path.parent.name == "lists")
+    return [digests_of(path)] if path.parent.name == "lists" else []
 
 
 def _mode(name: str) -> int:

@@ -42,7 +42,8 @@ class SetupTarget:
 
     def need_network(self) -> None:
         """Makes a listener beyond loopback a need, for a client on another machine. Call it after `reach`."""
-        self.needs += [LOOPBACK_ONLY] * (LOOPBACK_ONLY in self.notes)
+        if LOOPBACK_ONLY in self.notes:
+            self.needs.append(LOOPBACK_ONLY)
 
     @property
     def ca_file(self) -> Path | None:

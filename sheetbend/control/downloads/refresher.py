@@ -138,7 +138,8 @@ class ListDownloads:
         if outcome.error:
             self._errors[copy] = outcome.error
             self._retries[copy] = time.monotonic(), min(2 * pause, LAST_RETRY) or FIRST_RETRY
-            self._runtime.host.limits.update([outcome.limit] if outcome.limit else [])
+            if outcome.limit:
+                self._runtime.host.limits[outcome.limit] += 1
             result = "the last good copy stays in use" if os.access(copy, os.R_OK) else "there is no copy to use yet"
             log.warning("cannot refresh %s: %r; %s", source.label, outcome.error, result)
         return outcome

@@ -28,14 +28,15 @@ class ListStatus(NamedTuple):
 
     @property
     def problem(self) -> Problem | None:
-        subject = f"the {self.tally.kind} {self.name}"
+        title = f"{self.tally.kind} {self.name}"
+        subject = f"the {title}"
         if self.error:
             effect = "has no effect" if self.tally.absent else "is getting out of date"
-            return Problem(subject, f"T{subject[1:]} cannot be downloaded ({self.error}) and {effect}; check its URL.")
+            return Problem(subject, f"The {title} cannot be downloaded ({self.error}) and {effect}; check its URL.")
         if self.tally.absent:
-            return Problem(subject, f"T{subject[1:]} has no effect yet; wait for its first download.", quiet=True)
+            return Problem(subject, f"The {title} has no effect yet; wait for its first download.", quiet=True)
         if not self.tally.loaded and (self.tally.kind != "allowlist" or self.tally.skipped):  # it may well be empty
-            return Problem(subject, f"T{subject[1:]} has no usable rule; check its format, or remove it.")
+            return Problem(subject, f"The {title} has no usable rule; check its format, or remove it.")
         return None
 
     def figures(self, metrics: Metrics) -> dict[str, Any]:

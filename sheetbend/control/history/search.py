@@ -117,8 +117,9 @@ def search_for(seconds: float, state_dir: Path, wanted: HistoryFilter, limit: in
         values["someone"] = _in_any_case(wanted.client)
         by_part = "(client_name GLOB :someone OR client GLOB :someone)"
         by_address = "(client = :client OR client_name = :client)"
-        who = [by_address if is_address(wanted.client) else by_part] * bool(wanted.client)
-        who += ["verdict = :verdict"] * bool(wanted.verdict)
+        who = [by_address if is_address(wanted.client) else by_part] if wanted.client else []
+        if wanted.verdict:
+            who.append("verdict = :verdict")
         conditions = ["queries.id BETWEEN :first AND :last", "name GLOB :name", "time BETWEEN :since AND :until"]
         if who:
             conditions.insert(1, f"context IN (SELECT id FROM contexts WHERE block = :block AND {' AND '.join(who)})")

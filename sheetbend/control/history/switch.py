@@ -59,8 +59,8 @@ class History:
         """Brings the file up to date for a reader, and returns the greatest age of a row, or 0 if none are recorded."""
         if self._keep:
             await self._runtime.nodes.call_quickly(Node.catch_up)
-        if self._writer:
-            await (writer := self._writer).write()
+        if writer := self._writer:  # a reload may drop it meanwhile
+            await writer.write()
             return self._keep and max(self._keep, writer.longest_keep)
         return 0
 

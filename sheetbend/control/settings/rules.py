@@ -48,7 +48,8 @@ class RuleEditor:
             replaced = {rule.key, rule.model_copy(update={"until": 0}).key}
             kept = [each for each in old.rules if each is new or each.key not in replaced]
             subject = f"{new.name} and the names below it" if new.name else new.subject
-            return old.but(rules=kept + [new] * (new is rule)), f"{action}ed {subject}{new.conditions}"
+            rules = [*kept, new] if new is rule else kept
+            return old.but(rules=rules), f"{action}ed {subject}{new.conditions}"
 
         reply = await self._store.change(add)
         verdict, obstacles = self._verdicts.on_rule(rule, asker if client or device else None)

@@ -141,18 +141,19 @@ class SettingsStore:
     def _watch_clock(self) -> None:
         timed: list[Pause | OwnRule] = [*self.stored.pauses]
         timed += [rule for rule in self.stored.rules if rule.until or rule.between]
+        ends = [each.ends if isinstance(each, Pause) else each.until or 0 for each in timed]
 
         async def watch() -> None:
             held = None
             while True:
                 time.tzset()  # a laptop's time zone may have changed
                 now = self.clock()
-                if held != (held := [each.holds(now) for each in timed]):
+                before, held = held, [each.holds(now) for each in timed]
+                if held != before:
                     await self._runtime.uninterrupted(self._follow_clock())
                 waits = [end - now for end in ends if end > now]
                 await asyncio.sleep(min([LOOK_SECONDS - now % LOOK_SECONDS, *waits]))
 
-        ends = [each.ends if isinstance(each, Pause) else each.until or 0 for each in timed]
         self._runtime.in_background("timing rules and pauses", watch if timed and self._runtime.serving else None)
 
 
