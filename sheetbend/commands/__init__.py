@@ -1,1 +1,1 @@
-"""One module for each command, with `configure(parser)` and `run(args) -> exit status`."""
+"""The command line. The command `x` is a function `run_x`, which adds its arguments, reads them and does the work."""

@@ -63,7 +63,7 @@ def _parse_with_group(command: Command) -> Namespace:
 
 
 def _parse_with_subject(command: Command) -> tuple[Namespace, tuple[str, str]]:
-    """Also returns the rule's name and its service, one of which is empty."""
+    """Returns the arguments, and the rule's name and its service, one of which is empty."""
     command.add_argument("--service", action="store_true", help="NAME is one of `sheetbend services`")
     args = _parse_with_group(command)
     return args, ("", args.subject) if args.service else (args.subject, "")

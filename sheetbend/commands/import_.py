@@ -17,7 +17,7 @@ from sheetbend.importing.adguard import read_adguard
 from sheetbend.importing.pihole import read_pihole
 from sheetbend.importing.placing import place
 from sheetbend.importing.takeover import Takeover
-from sheetbend.policy.lists.sources import ListSource, digests_of
+from sheetbend.policy.lists.sources import ListSource, digests_file
 
 READERS = {"pihole": read_pihole, "adguard": read_adguard}
 SPELLINGS = {"pi-hole": "pihole", "adguardhome": "adguard", "adguard-home": "adguard"}
@@ -61,7 +61,7 @@ def run_import(command: Command) -> None:
 def _write_copy(source: ListSource, folder: Path, lines: Iterable[str]) -> None:
     """Stores a list's copy, so that it blocks from the first query and need not wait for a download."""
     refuse_links((copy := source.path(folder)).parent, folder)
-    digests_of(copy).unlink(missing_ok=True)
+    digests_file(copy).unlink(missing_ok=True)
     with replacing(copy, owner=folder.stat().st_uid) as file:
         file.writelines(map(str.encode, lines))
 

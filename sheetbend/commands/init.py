@@ -31,7 +31,7 @@ CONFIG_HELP = f"the file to write (default: sheetbend.toml; with --systemd, in {
 HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 """The folders that ProtectHome and PrivateTmp hide from the service."""
 
-# What the templates have in the place of each.
+# The placeholders in the templates, which `init` replaces.
 SAMPLE_ADDRESS, SAMPLE_DOMAIN, SAMPLE_FILE = "192.168.1.2", "dns.example.net", "/etc/sheetbend/sheetbend.toml"
 
 

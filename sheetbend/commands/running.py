@@ -30,7 +30,7 @@ def run_lookup(command: Command) -> None:
 
 
 def run_explain(command: Command) -> None:
-    """If no server runs, it explains by the configuration alone, and sends nothing."""
+    """Asks the running server. If none runs, it explains by the configuration alone, and sends nothing."""
     command.add_argument("name", metavar="NAME", help="a domain name, or an address for its reverse name")
     command.add_argument("type", metavar="TYPE", nargs="?", default="", help="the record type (default: A)")
     command.add_argument("--client", type=ip_address, metavar="ADDRESS", help="the address that asks")
@@ -63,7 +63,7 @@ def run_portal(command: Command) -> None:
 
 
 def run_console(command: Command) -> None:
-    """The link goes to standard output, and advice to standard error."""
+    """Prints the console's link to standard output, and advice to standard error."""
     command.epilog = "The link holds the token, so whoever has it can change the settings."
     link, *notes = call(command.parse().config, "console")
     print(link, flush=True)

@@ -53,10 +53,12 @@ OURS = {
 
 
 def plain(key: str) -> str:
+    """Drops what differs between spellings of one key: letter case, hyphens and underscores."""
     return re.sub(r"[-_]", "", key.lower())
 
 
 def our_spelling(key: str) -> str | None:
+    """Returns what to write in place of another resolver's key, if we know that key."""
     return next((ours for ours, theirs in OURS.items() if plain(key) in plain(theirs).split()), None)
 
 

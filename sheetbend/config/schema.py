@@ -22,18 +22,18 @@ from sheetbend.config.recursion import DnssecConfig, RecursionConfig, StubZone
 from sheetbend.config.spellings import listener_url
 from sheetbend.config.state_dir import default_state_dir
 from sheetbend.config.tls import TlsConfig
-from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
-from transports.endpoint import Endpoint, parse_listener
+from transports.endpoint import DEFAULT_PORTS, Endpoint, parse_listener
 from transports.server.settings import ProxySettings, TransportLimits
 
 MOST_LISTENERS = 200
 """Linux passes at most 253 descriptors in one message."""
 MOST_WORKERS = 256
 
-DEFAULT_PORTS = {"udp": 8053, "tcp": 8053, "tls": 8853, "quic": 8853, "https": 8443, "h3": 8443}
+UNPRIVILEGED_PORTS = {"udp": 8053, "tcp": 8053, "tls": 8853, "quic": 8853, "https": 8443, "h3": 8443}
+"""The ports of the default listeners, which need no root."""
 DEFAULT_LISTEN = tuple(
     parse_listener(f"{scheme}://{host}:{port}")[0]
-    for scheme, port in DEFAULT_PORTS.items()
+    for scheme, port in UNPRIVILEGED_PORTS.items()
     for host in ("127.0.0.1", "[::1]")
 )
 PUBLIC_LISTEN = tuple(
@@ -54,7 +54,7 @@ def overlap(one: Endpoint, other: Endpoint) -> bool:
 
 def _port(listener: Endpoint) -> int:
     """Returns the port to compare. With port 0, schemes with the same standard port get the same free one."""
-    return listener.port or -STANDARD_PORTS[listener.scheme]
+    return listener.port or -DEFAULT_PORTS[listener.scheme]
 
 
 def _listeners(value: object, info: ValidationInfo) -> tuple[Endpoint, ...]:

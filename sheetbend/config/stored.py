@@ -399,5 +399,5 @@ class Stored(Settings):
         return next((entry for entry in self.of(kind) if entry.key == key), None)
 
     def but(self, **kinds: Any) -> Self:
-        """Returns a copy with other entries, from any iterable, for some kinds."""
+        """Returns a copy in which the given kinds have other entries, as in `but(rules=kept)`."""
         return self.model_copy(update={kind: tuple(entries) for kind, entries in kinds.items()})

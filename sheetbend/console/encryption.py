@@ -9,7 +9,7 @@ HANDSHAKE = b"\x16"
 """The first byte of a TLS connection. No HTTP request begins with it."""
 
 
-class Wire:
+class OptionalTls:
     """Stands in for a connection's transport, and encrypts if the client has begun with a TLS handshake."""
 
     def __init__(self, transport: asyncio.Transport, tls: ServerTls | None) -> None:

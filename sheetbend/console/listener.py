@@ -14,7 +14,7 @@ from boundary.tasks import Tasks
 from boundary.waiting import Alarm
 from sheetbend.config.operating import AdminConfig
 from sheetbend.config.schema import Config as ServerConfig
-from sheetbend.console.encryption import Wire
+from sheetbend.console.encryption import OptionalTls
 from sheetbend.console.guard import Guard
 from sheetbend.console.routes import application
 from sheetbend.console.timeline import Timeline
@@ -97,8 +97,8 @@ class _Connection(H11Protocol):
     _has_drained = False
 
     def connection_made(self, transport: Any) -> None:
-        self._wire = Wire(transport, self.running.tls if self.running else None)
-        super().connection_made(cast(asyncio.Transport, self._wire))
+        self._tls = OptionalTls(transport, self.running.tls if self.running else None)
+        super().connection_made(cast(asyncio.Transport, self._tls))
         self.others.append(self)
         self._timer = Alarm(self.loop.time() + CLIENT_SECONDS, self._expire)
         if self.running and not (self.client and _is_served(self.client[0], self.running.components.config)):
@@ -108,8 +108,8 @@ class _Connection(H11Protocol):
             oldest.transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        if plain := self._wire.receive(data):
-            self.scheme = "https" if self._wire.session else "http"
+        if plain := self._tls.receive(data):
+            self.scheme = "https" if self._tls.session else "http"
             super().data_received(plain)
 
     def resume_writing(self) -> None:

@@ -116,7 +116,7 @@ class Reloader:
             config = config.model_copy(update={**fixed, "listen": self.sockets.listeners_for(config)})
             with blaming(source.path, config):
                 keep = config.tls == self._runtime.config.tls and certificates.out_of_reach(config)
-                await self.change(config, None if keep else certificates.given(config))
+                await self.change(config, None if keep else certificates.read_given(config))
         except Exception as cause:
             error = _as_user_error(cause)
             self.reloads["failed"] += 1

@@ -23,7 +23,7 @@ class Runtime:
     def __init__(self, running: RunningConfig, host: Host) -> None:
         self.running, self.host, self.lock = running, host, host.lock
         self.changing = asyncio.Lock()
-        """Held through a whole change of the configuration. It comes before `lock`, which only the swap holds."""
+        """Held through a whole change of the configuration. Take it before `lock`, which only the swap holds."""
         self.nodes, self.health = Nodes(), ServerHealth(CONDITIONS)
         self.tasks = Tasks(self.health.task_failed)
         self._started = asyncio.Event()

@@ -11,9 +11,8 @@ from ipaddress import ip_address
 
 from sheetbend.base.errors import UserError
 from sheetbend.config.host_network import has_ipv6, is_own
-from sheetbend.config.schema import DEFAULT_PORTS, MOST_LISTENERS, Config, overlap
-from transports.endpoint import DEFAULT_PORTS as STANDARD_PORTS
-from transports.endpoint import DOH_PATH, BindAddress, Endpoint
+from sheetbend.config.schema import MOST_LISTENERS, UNPRIVILEGED_PORTS, Config, overlap
+from transports.endpoint import DEFAULT_PORTS, DOH_PATH, BindAddress, Endpoint
 from transports.server.affinity import steer
 from transports.server.options import BACKLOG
 
@@ -156,11 +155,11 @@ class Sockets:
 
     def _choose_ports(self, listeners: Sequence[Endpoint]) -> tuple[Endpoint, ...]:
         """Replaces port 0. UDP and TCP get one port, as a client needs after truncation, as do the other pairs."""
-        for usual in {STANDARD_PORTS[each.scheme] for each in listeners if not each.port} - self._chosen.keys():
-            group = [each for each in listeners if not each.port and STANDARD_PORTS[each.scheme] == usual]
+        for usual in {DEFAULT_PORTS[each.scheme] for each in listeners if not each.port} - self._chosen.keys():
+            group = [each for each in listeners if not each.port and DEFAULT_PORTS[each.scheme] == usual]
             # TCP first: binding it to a given port would not notice a socket that does not listen yet.
             self._chosen[usual] = self._bind_to_free_port(sorted(group, key=lambda each: each.over_udp))
-        return tuple(replace(each, port=each.port or self._chosen[STANDARD_PORTS[each.scheme]]) for each in listeners)
+        return tuple(replace(each, port=each.port or self._chosen[DEFAULT_PORTS[each.scheme]]) for each in listeners)
 
     def _bind_to_free_port(self, group: Sequence[Endpoint], attempts: int = PORT_ATTEMPTS) -> int:
         trial, port = Sockets(self.workers), 0
@@ -225,8 +224,8 @@ def _endpoint_of(sock: socket.socket, name: str, configured: Sequence[Endpoint])
     Its protocol is the one configured for the port, else the socket's name, else the usual one for that port.
     """
     over_udp, host, port = _place(sock)
-    schemes = [name] if name in STANDARD_PORTS else []
-    schemes += [scheme for scheme, usual in (*STANDARD_PORTS.items(), *DEFAULT_PORTS.items()) if usual == port]
+    schemes = [name] if name in DEFAULT_PORTS else []
+    schemes += [scheme for scheme, usual in (*DEFAULT_PORTS.items(), *UNPRIVILEGED_PORTS.items()) if usual == port]
     candidates = [
         *sorted((endpoint for endpoint in configured if endpoint.port == port), key=lambda each: each.host != host),
         *(Endpoint(s, host, port, DOH_PATH if s.startswith("h") else "") for s in (*schemes, "udp", "tcp")),

@@ -70,7 +70,7 @@ def check(config: Config, environment: Environment = SYSTEM) -> tuple[certificat
     """
     state_directory.find_user(config.user)
     check_files(config)
-    given = certificates.given(config)
+    given = certificates.read_given(config)
     specs = read_specs(config, certificates.names_for(config, given), HostNetwork.read(config))
     return given, build_components(specs, None, environment)
 

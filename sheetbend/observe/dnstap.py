@@ -24,7 +24,7 @@ BUFFER_BYTES = 8 * 2**20
 RECONNECT_SECONDS = 1
 HANDSHAKE_SECONDS = 2
 COUNT_BYTES = 4
-"""A piece in the spool is the number of its queries, and then their frames."""
+"""Each piece in the spool begins with the number of its queries, in so many bytes. Their frames follow."""
 
 # From dnstap.proto.
 CLIENT_QUERY, CLIENT_RESPONSE = 5, 6

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 60
 MOST_HINTS = 10
-"""The most such warnings between two reloads. A server on the Internet refuses strangers all day."""
+"""The most warnings of refused clients between two reloads. A server on the Internet refuses strangers all day."""
 
 
 @dataclass(frozen=True, repr=False)

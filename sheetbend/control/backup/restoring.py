@@ -24,7 +24,7 @@ from sheetbend.control.settings import edits
 from sheetbend.control.settings.offline import lock_stopped
 from sheetbend.control.settings.store import Reply, SettingsStore
 from sheetbend.control.tls.credentials import from_pem
-from sheetbend.policy.lists.sources import all_lists, digests_of
+from sheetbend.policy.lists.sources import all_lists, digests_file
 
 SUMMARY = "restored a backup"
 IRREPLACEABLE = {"ca-key.pem": "CA", "account-key.pem": "ACME account"}
@@ -51,7 +51,7 @@ async def restore_running(archive: Archive, store: SettingsStore, load_files: Ca
         wanted = {source.path(folder) for source in all_lists(config.local) if isinstance(source.place, str)}
         for name in archive.below(STATE, LIST_COPIES):
             if (copy := folder / name) in wanted and not copy.exists():
-                digests_of(copy).unlink(missing_ok=True)
+                digests_file(copy).unlink(missing_ok=True)
                 with replacing(copy) as target:
                     target.writelines(archive.chunks(STATE + name))
                 added.append(copy)
@@ -142,7 +142,10 @@ def restore_stopped(archive: Archive, file: Path | None) -> tuple[Path, list[str
 
 
 def _plan(archive: Archive, file: Path | None, held: ExitStack) -> Plan:
-    """The archive never chooses a place itself: a file goes only where the configuration reads one, in its folder."""
+    """Works out the configuration to restore for, and where the user's own files go.
+
+    The archive never chooses a place itself: a file goes only where the configuration reads one, in its folder.
+    """
     saved = {name: CONFIG + name for name in archive.below(CONFIG) if name != archive.config_name}
     if not file:
         if archive.config_name and _names_state_dir(archive) and "SHEETBEND_STATE_DIR" not in os.environ:
@@ -239,7 +242,7 @@ def _companions(path: Path) -> list[Path]:
     """Returns the files that describe the old content of this one, and would spoil the new."""
     if path.name == HISTORY_FILE:
         return [Path(f"{path}-{ending}") for ending in ("journal", "wal", "shm")]
-    return [digests_of(path)] if path.parent.name == "lists" else []
+    return [digests_file(path)] if path.parent.name == "lists" else []
 
 
 def _mode(name: str) -> int:

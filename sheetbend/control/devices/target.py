@@ -130,7 +130,7 @@ class SetupTarget:
         clients = (*self.config.clients, self.client) if self.client else self.config.clients
         config = self.config.model_copy(update={"clients": clients})
         issued = config.tls.acme and certificates.issued_by_authority(config.state_dir, config.tls.acme)
-        return certificates.names_for(config, certificates.given(config)) + (issued.names if issued else [])
+        return certificates.names_for(config, certificates.read_given(config)) + (issued.names if issued else [])
 
     @property
     def _server_name(self) -> str:

@@ -15,7 +15,7 @@ from sheetbend.base.files import replacing
 from sheetbend.config.local import LocalConfig
 from sheetbend.control.downloads.download import BadDownloadError, Download
 from sheetbend.node.host import Ask
-from sheetbend.policy.lists.sources import ListSource, all_lists, digest_of, digests_of, is_whole, lines_of, new_table
+from sheetbend.policy.lists.sources import ListSource, all_lists, digest_of, digests_file, is_whole, lines_of, new_table
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def _refresh(source: ListSource, copy: Path, local: LocalConfig, stop: Event, ad
         old, new = digest_of(copy) if copy.exists() else "", digest_of(Path(draft.name))
         if new != old:
             tally = _check(source, Path(draft.name), local, stop)
-        with replacing(digests_of(copy)) as digests:  # the old one too, in case we end before the copy is replaced
+        with replacing(digests_file(copy)) as digests:  # the old one too, in case we end before the copy is replaced
             digests.write(f"{new}\n{old}\n".encode())
     for damaged in copy.parent.glob(f"{copy.name}*{durable.SUFFIX}"):
         damaged.unlink(missing_ok=True)

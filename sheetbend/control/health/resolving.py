@@ -17,7 +17,7 @@ NEARLY_ALL, MANY = 0.8, 0.3
 """The shares of failed resolutions that make a problem. MANY counts only from FEWEST_FOR_MANY failures on."""
 FEWEST_FOR_MANY = 20
 PORTAL_ADVICE = "; behind a login page, run `sheetbend portal` first"
-"""Such a network blocks or answers all queries but those to its own resolver."""
+"""A network with a login page blocks or answers all queries but those to its own resolver."""
 
 _FAULTS = {
     "down": "does not answer; check its address and the network, or see the log for the cause",

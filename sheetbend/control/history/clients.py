@@ -34,7 +34,7 @@ LOOKUPS = 64
 REMEMBERED_CLIENTS = 16384
 SHORT_BITS = {4: 24, 6: 48}
 KEA_SUFFIXES = (".2", ".1")
-"""Kea's clean-up moves the older leases into these files."""
+"""Kea's clean-up moves the older leases into files with these endings."""
 
 
 class ClientNames:

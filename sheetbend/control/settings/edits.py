@@ -158,6 +158,7 @@ def _fields(entry: StoredEntry | None) -> dict[str, Any] | None:
 
 
 def reverted(stored: Stored, change: Change) -> Stored:
+    """Returns the store with the change undone. It refuses if a later change has touched one of the same entries."""
     kinds: dict[str, Iterable[object]] = {}
     for kind, model in KINDS.items():
         edits = [edit for edit in change.edits if edit.kind == kind]

@@ -51,7 +51,7 @@ class EntryEditor:
         return await self._store.change(remove)
 
     async def _change(self, edit: Editing) -> Reply:
-        """Downloads a new list first, so that one that cannot be had is refused. Other changes go on meanwhile."""
+        """Makes a change, and refuses one whose new list cannot be downloaded. Other changes go on meanwhile."""
         old, config = self._store.stored, self._store.config
         if (new := edit(old)[0]).lists != old.lists:
             edits.configured(config, old, new)

@@ -17,7 +17,7 @@ from sheetbend.config.stored import ListEntry, OwnRule, Pause, Stored
 from sheetbend.control.runtime import Runtime
 from sheetbend.control.settings import edits
 from sheetbend.node.node import Node
-from sheetbend.policy.lists.sources import ListSource, all_lists, digests_of
+from sheetbend.policy.lists.sources import ListSource, all_lists, digests_file
 from sheetbend.policy.own_rules import RulesInForce
 
 log = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class SettingsStore:
             self._runtime.tasks.spawn(self._add_starting_lists(urls), "adding the starting lists")
 
     async def _add_starting_lists(self, urls: list[str]) -> None:
-        """They are downloaded in the background, as the file's lists are, since the network may not be up yet."""
+        """Stores `local.starting_lists` without downloading them first, since the network may not be up yet."""
 
         def add(old: Stored) -> tuple[Stored, str]:
             new = (ListEntry(url=url) for url in dict.fromkeys(urls) if not old.find("lists", url))
@@ -170,4 +170,4 @@ def _remove_copies(lists: set[ListSource], config: Config) -> None:
     for copy in {source.path(config.state_dir) for source in lists} - in_use:
         with suppress(OSError):
             copy.unlink()
-            digests_of(copy).unlink()
+            digests_file(copy).unlink()

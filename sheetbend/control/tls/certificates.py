@@ -13,7 +13,7 @@ from pathlib import Path
 from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.config.schema import Config
 from sheetbend.config.tls import AcmeConfig
-from sheetbend.control.tls.credentials import read_credentials, stored
+from sheetbend.control.tls.credentials import read_credentials, read_stored
 from sheetbend.control.tls.selfmade import LOOPBACK_NAMES, due, for_later_names, self_made
 from transports.endpoint import is_address
 from transports.server.credentials import Credentials
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 Certificates = tuple[Credentials, ...]
 
 
-def given(config: Config) -> Certificates:
+def read_given(config: Config) -> Certificates:
     """Reads the certificates whose files `[tls]` names. Raises ConfigError."""
     found = []
     for cert, key in config.tls.files:
@@ -38,6 +38,7 @@ def given(config: Config) -> Certificates:
 
 
 def given_among(config: Config, certificates: Certificates) -> Certificates:
+    """Returns those of the certificates in use that come from the user's files."""
     return certificates[len(certificates) - len(config.tls.files) :]
 
 
@@ -70,7 +71,7 @@ def issued_file(state_dir: Path, acme: AcmeConfig) -> Path:
 
 def issued_by_authority(state_dir: Path, acme: AcmeConfig) -> Credentials | None:
     """Returns the stored certificate from the ACME authority, if there is one. Raises UserError."""
-    return stored(issued_file(state_dir, acme))
+    return read_stored(issued_file(state_dir, acme))
 
 
 def out_of_reach(config: Config) -> bool:
@@ -109,7 +110,7 @@ class Renewals:
                 own = complete(config, ())
             seen, self._seen = self._seen, list(map(_digest, chain(*config.tls.files)))
             if seen != self._seen:
-                theirs, self._complaint = given(config), ""
+                theirs, self._complaint = read_given(config), ""
         except UserError as error:
             if str(error) != self._complaint:
                 log.warning("%s; the certificate in use stays", error)

@@ -26,7 +26,7 @@ def read_credentials(cert: Path, key: Path) -> Credentials:
     return credentials
 
 
-def stored(path: Path) -> Credentials | None:
+def read_stored(path: Path) -> Credentials | None:
     """Reads a file of our own with a key and its chain. Returns None if it is missing or damaged. Raises UserError."""
 
     def parse(pem: bytes) -> Credentials:

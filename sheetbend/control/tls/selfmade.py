@@ -23,7 +23,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from sheetbend.base import durable
 from sheetbend.base.files import replacing
 from sheetbend.config.state_dir import CA_FILE
-from sheetbend.control.tls.credentials import stored, to_pem
+from sheetbend.control.tls.credentials import read_stored, to_pem
 from transports.endpoint import is_address
 from transports.server.credentials import Credentials
 
@@ -60,7 +60,7 @@ def for_later_names(folder: Path, more_names: Sequence[str], now: datetime) -> I
 def _divide(folder: Path, more_names: Sequence[str], now: datetime) -> tuple[Credentials, list[str], list[str]]:
     """Returns the CA, the names that its first certificate permits, and the other host names."""
     names = list(dict.fromkeys((*LOOPBACK_NAMES, *more_names)))
-    if not (ca := stored(folder / "ca-key.pem")):
+    if not (ca := read_stored(folder / "ca-key.pem")):
         ca = _store(folder / "ca-key.pem", _issue(None, _constraints(names), now, now + CA_LIFETIME))
     first = [name for name in names if _permits(ca.chain[0], name)]
     return ca, first, [name for name in names if name not in first and not is_address(name)]
@@ -71,7 +71,7 @@ def _server(path: Path, ca: Credentials, texts: Sequence[str], now: datetime) ->
     names = x509.SubjectAlternativeName(map(_general_name, texts))
     begin, end = ca.chain[0].not_valid_before_utc + BACKDATED, ca.chain[0].not_valid_after_utc
     now = max(now, begin)  # a board without a clock boots in the past
-    old = stored(path)
+    old = read_stored(path)
     if not (old and _issued_by(old, ca) and _extension(old.chain[0], x509.SubjectAlternativeName) == names):
         return _store(path, _issue(ca, names, now if now < end else begin, now + LIFETIME))
     old_begin, old_end = old.chain[0].not_valid_before_utc, old.chain[0].not_valid_after_utc
@@ -89,6 +89,7 @@ def _server(path: Path, ca: Credentials, texts: Sequence[str], now: datetime) ->
 
 
 def due(credentials: Credentials, now: datetime) -> bool:
+    """Returns whether a certificate needs renewing: it is near its end, or not valid yet."""
     certificate = credentials.chain[0]
     return not certificate.not_valid_before_utc <= now < certificate.not_valid_after_utc - RENEW_BEFORE
 

@@ -117,7 +117,7 @@ def digest_of(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def digests_of(copy: Path) -> Path:
+def digests_file(copy: Path) -> Path:
     """Returns the file that has the digests of a URL's last two downloads, one on each line."""
     return copy.with_suffix(".sha256")
 
@@ -125,7 +125,7 @@ def digests_of(copy: Path) -> Path:
 def is_whole(copy: Path, digest: str) -> bool:
     """Whether a URL's copy with this digest is what was downloaded. Early releases kept no digest to tell by."""
     try:
-        return digest.encode() in digests_of(copy).read_bytes().split()
+        return digest.encode() in digests_file(copy).read_bytes().split()
     except OSError:
         return True
 
@@ -147,7 +147,7 @@ def lines_of(path: Path, strict: bool = False, read: Digests | None = None) -> I
     """
     with _blaming(path), _DigestedFile(path) as raw:
         with io.TextIOWrapper(io.BufferedReader(raw), encoding="utf-8-sig", errors="replace") as file:
-            yield from paced(file, str(path), strict)
+            yield from _paced(file, str(path), strict)
         if read is not None:
             read[path] = raw.digest.hexdigest()
 
@@ -171,7 +171,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise ConfigError(f"{path}: {error.strerror}") from None
 
 
-def paced(file: IO[str], label: str, strict: bool) -> Iterator[str]:
+def _paced(file: IO[str], label: str, strict: bool) -> Iterator[str]:
     """Yields a file's lines. In a thread, it releases the GIL after each chunk, and not only every 5 ms."""
     in_thread = threading.current_thread() is not threading.main_thread()
     before = 0

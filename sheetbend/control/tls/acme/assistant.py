@@ -17,7 +17,7 @@ from transports.server.credentials import Challenges
 
 @dataclass
 class Assistant:
-    """The child calls these methods through its channel."""
+    """The calls that the child process which orders a certificate makes on the server, through its channel."""
 
     runtime: Runtime
     job: Job

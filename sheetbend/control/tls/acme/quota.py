@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from sheetbend.base import durable
 
 MOST = 4
+"""The most failed validations in an hour, and the most certificates in a week."""
 HOUR, WEEK = 3600, 7 * 86400
 LONGEST_HOLD = 8 * 86400
 

@@ -20,7 +20,7 @@ from sheetbend.control.tls.acme import NO_CERTIFICATE
 from sheetbend.control.tls.acme.assistant import Assistant
 from sheetbend.control.tls.acme.job import AttemptOutcome, Job
 from sheetbend.control.tls.acme.quota import LONGEST_HOLD, Quota
-from sheetbend.control.tls.credentials import new_key, stored
+from sheetbend.control.tls.credentials import new_key, read_stored
 from transports.server.credentials import Challenges, Credentials
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,10 @@ class Renewer:
         runtime.in_background(TASK, self._run)
 
     def goes_on(self) -> bool:
-        """Stops for good if its settings have changed. Otherwise it ends any pause, as the cause may be gone."""
+        """Returns whether this renewer still fits the configuration after a reload, and stops it for good if not.
+
+        One that fits ends its pause, since the reload may have removed the cause of a failure.
+        """
         if self._runtime.config.tls.acme and Job.of(self._runtime.config) == self._job:
             self._retry.set()
             return True
@@ -95,7 +98,7 @@ class Renewer:
 
     async def _attempt(self) -> AttemptOutcome:
         try:
-            account_key, current = await in_thread(self._account_key), stored(self._job.file)
+            account_key, current = await in_thread(self._account_key), read_stored(self._job.file)
         except (UserError, OSError) as error:
             return AttemptOutcome(failure=str(error), reached=False)
         fits = current and set(current.names) == set(self._job.settings.names)
