@@ -13,6 +13,7 @@ from sheetbend.config.forward import ForwardZone
 from sheetbend.config.local import GroupConfig, ListsConfig, Source
 from sheetbend.config.schema import Config, unvalidated_if_private
 from sheetbend.config.stored import CONFIGURING, EVERYONE, Stored
+from transports.endpoint import is_address
 
 LIST_KEYS = {"blocklist": "blocklists", "allowlist": "allowlists", "rpz": "rpz"}
 """The key in `[local]` or in a group, by the kind of list."""
@@ -87,7 +88,8 @@ def _records(stored: Stored) -> list[str]:
     """Returns the stored names as records. As in a hosts file, a private address gets a PTR to its first name."""
     reverse: dict[str, str] = {}
     for entry in stored.names:
-        if entry.type in ("A", "AAAA") and "*" not in entry.name and is_private(entry.value):
+        has_address = entry.type in ("A", "AAAA") and is_address(entry.value)  # zone-file syntax allows more
+        if has_address and "*" not in entry.name and is_private(entry.value):
             reverse.setdefault(ip_address(entry.value).reverse_pointer, entry.name)
     given = {entry.name for entry in stored.names}
     pointers = (f"{name} PTR {target}" for name, target in reverse.items() if name not in given)

@@ -119,3 +119,9 @@ async def test_a_wrong_entry_is_refused_with_its_cause(tmp_path, upstream):
         assert (await home.http.post("middleware", json={"call": "os:system"})).status_code == 404
         assert (await home.http.post("groups", json={"name": "a"}, headers={"Authorization": ""})).status_code == 401
         assert (await home.server.stats())["problems"] == []
+
+
+async def test_an_address_may_be_written_as_in_a_zone_file(tmp_path, upstream):
+    async with household(tmp_path, upstream) as home:
+        await home.add("names", name="nas.lan", type="A", value="10.0.0.5 ; in the cellar")
+        assert await home.answer("nas.lan") == ["10.0.0.5"]
