@@ -9,7 +9,7 @@ from sheetbend.base.errors import UserError
 from sheetbend.base.files import replacing
 from sheetbend.commands.command import Command
 from sheetbend.config import store_file
-from sheetbend.config.load import load
+from sheetbend.config.load import load_served
 from sheetbend.config.state_dir import state_dir_of
 from sheetbend.config.stored import Stored
 from sheetbend.control.backup.archive import Archive
@@ -36,7 +36,7 @@ def run_backup(command: Command) -> None:
             with Backup(target) as backup:
                 backup.add_state(folder, _settings(folder, config_file))
                 if config_file:
-                    backup.add_configuration(config_file, load(config_file))
+                    backup.add_configuration(config_file, load_served(config_file, folder))
                 if not args.no_history:
                     backup.add_history(folder, args.file.parent)
             archive = Archive(target, str(args.file))  # a backup that could not be restored must not replace one

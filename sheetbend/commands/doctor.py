@@ -9,7 +9,7 @@ from pathlib import Path
 from sheetbend.base.errors import UserError
 from sheetbend.commands.command import Command, printable
 from sheetbend.config.blame import blaming
-from sheetbend.config.load import load
+from sheetbend.config.load import load_served
 from sheetbend.config.state_dir import state_dir_of
 from sheetbend.control.control_socket import NoServerError, call, config_file_of
 from sheetbend.control.sockets import Sockets
@@ -23,11 +23,11 @@ from sheetbend.node.wiring.components import Components
 def run_doctor(command: Command) -> int:
     command.epilog = "It asks the upstreams or the root servers, and downloads the lists. A fault gives exit status 1."
     args = command.parse()
-    state_dir_of(args.config)  # refuses to guess among several servers
+    path, folder = args.config, state_dir_of(args.config)  # refuses to guess among several servers
     with suppress(UserError):  # one that cannot be reached becomes a finding
-        args.config = config_file_of(args.config)
-    config = load(args.config)
-    with blaming(args.config, config):
+        path = config_file_of(args.config)
+    config = load_served(path, folder)
+    with blaming(path, config):
         _, components = check(config.model_copy(update={"listen": Sockets(1).listeners_for(config)}))
     logging.disable()  # the findings say it all
     faults = asyncio.run(_report(components, args.config))

@@ -10,10 +10,10 @@ from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.commands.command import Command
 from sheetbend.config import store_file
 from sheetbend.config.clients import ClientConfig
-from sheetbend.config.load import load
+from sheetbend.config.load import load, load_served
 from sheetbend.config.overlay import with_settings, without_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import is_stand_in, state_dir_of
+from sheetbend.config.state_dir import state_dir_of
 from sheetbend.config.stored import Device, Stored
 from sheetbend.control.control_socket import NoServerError, call
 from sheetbend.control.devices.recipes import RECIPES
@@ -57,16 +57,13 @@ def run_setup(command: Command) -> None:
 
 def _running_config(domains: list[str]) -> Config:
     """Returns the configuration of the server that runs, as far as it can tell us, or else the default one."""
-    folder = state_dir_of(None)  # a service may have it from systemd, and not from its file
+    folder = state_dir_of(None)
     try:
         stats, file = call(None, "stats"), call(None, "config_file")
     except UserError:
         return load(None, domains=domains)
     path = Path(file) if file else None
-    config = load(path, domains=domains or _domains(stats, path))
-    if is_stand_in(folder):
-        return config
-    return with_settings(config.model_copy(update={"state_dir": folder}), store_file.read(folder, path))
+    return load_served(path, folder, domains=domains or _domains(stats, path))
 
 
 def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:

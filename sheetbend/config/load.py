@@ -15,7 +15,7 @@ from sheetbend.config.document import Document, located
 from sheetbend.config.keys import leaves
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
-from sheetbend.config.state_dir import default_state_dir
+from sheetbend.config.state_dir import default_state_dir, is_stand_in
 from sheetbend.config.tls import AcmeConfig
 from sheetbend.config.variables import apply_variables
 from transports.endpoint import Endpoint
@@ -28,6 +28,14 @@ def load(path: Path | None, **flags: Any) -> Config:
     """Returns the configuration that a server would run with: that of `load_file`, with the store's entries."""
     config = load_file(path, **flags)
     return with_settings(config, store_file.read(config.state_dir, path))
+
+
+def load_served(path: Path | None, folder: Path, **flags: Any) -> Config:
+    """As `load`, for a server that runs in this folder. A service may have that from systemd, and not from its file."""
+    if is_stand_in(folder):
+        return load(path, **flags)
+    config = load_file(path, **flags).model_copy(update={"state_dir": folder})
+    return with_settings(config, store_file.read(folder, path))
 
 
 def load_file(

@@ -85,6 +85,8 @@ class Backup:
                 self.notes.append(f"{path} is not saved, since it cannot be read")
             elif member not in self._zip.namelist():
                 self._add(member, path.resolve())
+        for place in (each.call for each in config.middleware if isinstance(each.call.module, str)):
+            self.notes.append(f"the middleware {place} is not saved, since it is named as a module and not as a file")
         self._config_name = file.name * (CONFIG + file.name in self._zip.namelist())
 
     def _add(self, member: str, path: Path) -> None:

@@ -110,6 +110,19 @@ def test_whether_the_system_really_uses_us(laptop, doctor, tmp_path):
     assert doctor(FORWARD, status=0)[-2].startswith("note   this machine's programs do not ask us")
 
 
+def test_the_stored_settings_are_those_of_the_server_that_runs(laptop, tmp_path):
+    laptop.resolver("10.9.0.1")
+    laptop.resolver("10.9.0.2", refusing)
+    server = Server(tmp_path, None)
+    server.config.write_text(f'listen = ["127.0.0.1"]\n{FORWARD}')
+    server.prefix = [*laptop.prefix, "env", f"SHEETBEND_STATE_DIR={tmp_path / 'elsewhere'}"]
+    with server:
+        assert laptop.sheetbend("settings", "add", "forwards", "zone=corp", "upstreams=10.9.0.2").returncode == 0
+        found = laptop.sheetbend("doctor").stdout
+    assert any("udp://10.9.0.2:53" in fault for fault in faults(found.splitlines())), found
+    assert "ok     udp://127.0.0.1:53 is held by the running server" in found
+
+
 def test_a_port_is_not_taken_for_the_running_servers_because_its_digits_begin_alike():
     config = Config(listen=[f"udp://127.0.0.1:{(port := free_port()) // 10}"])
     (finding,) = check_ports(config, {"listeners": [f"udp://127.0.0.1:{port}"]})

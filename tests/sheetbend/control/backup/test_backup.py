@@ -118,6 +118,13 @@ def test_the_folder_of_a_middleware_is_not_taken_for_a_missing_file(tmp_path, ca
     assert not re.search("is not saved|neither here nor", capsys.readouterr().out)
 
 
+def test_a_middleware_that_is_named_as_a_module_is_said_to_be_left_out(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("# mine")
+    (tmp_path / "dns.toml").write_text('state_dir = "state"\n[[middleware]]\ncall = "mine:f"')
+    assert main(["backup", str(tmp_path / "home.zip"), "--config", str(tmp_path / "dns.toml")]) == 0
+    assert "warning: the middleware mine:f is not saved" in capsys.readouterr().out
+
+
 def test_a_backup_of_each_release_is_restored(tmp_path):
     config = tmp_path / "sheetbend.toml"
     assert main(["restore", str(RELEASED), "--config", str(config)]) == 0
