@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from sheetbend.base.errors import UserError
 from sheetbend.commands.command import SERVERS_FILE, Command, print_reply, print_result
 from sheetbend.control.control_socket import call
 
@@ -44,6 +45,8 @@ def run_settings(command: Command) -> None:
     reply = call(args.config, args.action, *arguments, *[dict(args.fields)] if "fields" in args else [])
     if "json" in args:
         print_result(args.json, reply, map(_entry if args.action == "show" else _change, reply), "there are none")
+    elif args.action == "remove" and reply["change"] is None:  # a mistyped name must not pass for a revoked device
+        raise UserError(reply["message"])
     else:
         print_reply(reply)
 

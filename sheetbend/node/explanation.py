@@ -1,6 +1,7 @@
 """Says why a question gets its answer. It sends the question along the query path, and reads the verdicts."""
 
 import asyncio
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ from transports.endpoint import is_address
 STAGES = {
     "admission": "refused",
     "middleware": "answered by a middleware",
-    "own_rule": "blocked by a rule of your own; `sheetbend undo NAME` removes it",
+    "own_rule": "blocked by a rule of your own",
     "blocklist": "blocked by a blocklist",
     "canary": "denied, so that programs do not bypass this server's blocking",
     "safe_search": "sent to the engine's safe search",
@@ -99,8 +100,9 @@ async def explain(request: ExplainRequest, core: Core, config: Config, local: Lo
     for key, answer in steps:
         lines.append(f"{describe(*split_key(key)[:2])}: {_stage(answer) or _route(config, key, answer, resolves)}")
         lines += [f"  group: {policy.group}"] if policy.group else []
-        if (own := local.in_force.ruling_behind(answer.verdict.source, answer.verdict.rule)) and own.service:
-            lines.append(f"  service: {own.service} (to remove the rule: sheetbend undo --service {own.service})")
+        if own := local.in_force.ruling_behind(answer.verdict.source, answer.verdict.rule):
+            lines += [f"  service: {own.service}"] if own.service else []
+            lines.append(f"  to remove the rule: sheetbend settings remove rules {shlex.quote(own.key)}")
         lines += _details(key, answer, resolves)
     if timing["steps"]:
         lines += [f"wait: {describe_wait(timing)}", *(f"  step: {line}" for line in describe_steps(timing))]

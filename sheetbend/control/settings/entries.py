@@ -35,14 +35,14 @@ class EntryEditor:
                 with suppress(UserError):
                     if edits.entry_from(kind, fields, entry) == entry and _renames(kind, fields):
                         return old, f"changed {entry.title}"
-            raise UserError(f"there is no such {KINDS[kind].NOUN} in the store")
+            raise UserError(_not_found(old, kind, key))
 
         return await self._change(edit)
 
     async def remove(self, kind: str, key: str) -> Reply:
         def remove(old: Stored) -> tuple[Stored, str]:
             if not (entry := self._find(old, kind, key)):
-                return old, f"there is no such {KINDS[kind].NOUN} in the store"
+                return old, _not_found(old, kind, key)
             new = edits.removed(old, kind, entry)
             if kind == "groups" and key not in self._file_keys(kind):
                 new = edits.regrouped(new, key, None)
@@ -74,6 +74,13 @@ class EntryEditor:
         if key in self._file_keys(kind):
             entry = f"the {KINDS[kind].NOUN} {key}"
             raise UserError(f"{entry} is set in the configuration file or by a flag; change it there")
+
+
+def _not_found(stored: Stored, kind: str, key: str) -> str:
+    """Says that no entry has this key, and names one whose key differs in letter case or has further words."""
+    text, typed = f"there is no such {KINDS[kind].NOUN} in the store", f"{key.casefold()} "
+    alike = next((entry.key for entry in stored.of(kind) if f"{entry.key.casefold()} ".startswith(typed)), None)
+    return f"{text}; there is one with the key {alike!r}" if alike else text
 
 
 def _renames(kind: str, fields: object) -> bool:

@@ -59,15 +59,19 @@ class RuleEditor:
         return reply | {"notes": notes, "verdict": verdict, "effective": not obstacles}
 
     async def undo(self, name: str = "", service: str = "", group: str = EVERYONE) -> Reply:
-        """Removes the newest rule for the name or service, or with neither the newest of all."""
+        """Removes the newest rule for the name or service. With neither, it is the group's newest, or that of all."""
         fields = {"name": name, "service": service, "group": group, "action": "block"}
         like = edits.checked(OwnRule, fields) if name or service else None
 
+        def is_meant(rule: OwnRule) -> bool:
+            if like:
+                return (rule.name, rule.service, rule.group) == (like.name, like.service, like.group)
+            return group in (EVERYONE, rule.group)
+
         def undo(old: Stored) -> tuple[Stored, str]:
-            for rule in reversed(old.rules):
-                if not like or (rule.name, rule.service, rule.group) == (like.name, like.service, like.group):
-                    return edits.removed(old, "rules", rule), f"removed {rule.title}"
-            raise UserError(f"you have no rule{f' for {like.subject}{for_group(group)}' if like else ''}")
+            for rule in filter(is_meant, reversed(old.rules)):
+                return edits.removed(old, "rules", rule), f"removed {rule.title}"
+            raise UserError(f"you have no rule{f' for {like.subject}' if like else ''}{for_group(group)}")
 
         return await self._store.change(undo)
 

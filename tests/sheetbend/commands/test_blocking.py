@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 
 import dns.message
@@ -129,6 +130,31 @@ def test_refresh(server, say, tmp_path):
             (tmp_path / "ads").write_text("three.example")
             assert "503" in say("refresh", status=1)
             assert blocked(server, "two.example") and blocked(server, "three.example")
+
+
+def test_only_what_was_named_is_removed(server, say):
+    with server:
+        say("block", "c.example", "--group", "kids")
+        say("block", "d.example")
+        assert say("undo", "--group", "kids") == "removed the rule to block c.example for the group kids\n"
+        assert "you have no rule for the group kids" in say("undo", "--group", "kids", status=1)
+        assert blocked(server, "d.example")
+
+        say("settings", "add", "devices", "name=Phone", "id=true")
+        assert "there is one with the key 'Phone'" in say("settings", "remove", "devices", "phone", status=1)
+        assert "no such device" in say("settings", "remove", "devices", "phnoe", status=1)
+        say("settings", "add", "names", "name=p.home.arpa", "value=10.0.0.5")
+        assert "'p.home.arpa A 10.0.0.5'" in say("settings", "remove", "names", "p.home.arpa", status=1)
+
+
+@pytest.mark.parametrize("rule", ["roblox.com", "roblox.com --for 1h", "--service roblox"])
+def test_the_command_that_explain_gives_removes_the_rule(server, say, rule):
+    with server:
+        say("block", *rule.split(), "--group", "kids")
+        assert blocked(server, "roblox.com", KID)
+        advice = say("explain", "roblox.com", "--group", "kids").partition("to remove the rule: sheetbend ")[2]
+        say(*shlex.split(advice.splitlines()[0]))
+        assert not blocked(server, "roblox.com", KID)
 
 
 def test_settings_times_and_services_reach_every_worker(server, say):
