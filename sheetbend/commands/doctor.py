@@ -11,7 +11,7 @@ from sheetbend.commands.command import Command, printable
 from sheetbend.config.blame import blaming
 from sheetbend.config.load import load_served
 from sheetbend.config.state_dir import state_dir_of
-from sheetbend.control.control_socket import NoServerError, call, config_file_of
+from sheetbend.control.control_socket import DEFAULTS_ASSUMED, NoServerError, call, config_file_of
 from sheetbend.control.sockets import Sockets
 from sheetbend.control.startup import check
 from sheetbend.doctor import machine
@@ -24,9 +24,13 @@ def run_doctor(command: Command) -> int:
     command.epilog = "It asks the upstreams or the root servers, and downloads the lists. A fault gives exit status 1."
     args = command.parse()
     path, folder = args.config, state_dir_of(args.config)  # refuses to guess among several servers
+    flags = None
     with suppress(UserError):  # one that cannot be reached becomes a finding
         path = config_file_of(args.config)
-    config = load_served(path, folder)
+        flags = call(args.config, "flags")
+    if not path and flags is None:
+        print(f"note   {DEFAULTS_ASSUMED}")
+    config = load_served(path, folder, **flags or {})
     with blaming(path, config):
         _, components = check(config.model_copy(update={"listen": Sockets(1).listeners_for(config)}))
     logging.disable()  # the findings say it all

@@ -4,7 +4,7 @@ import sys
 from ipaddress import ip_address
 
 from sheetbend.commands.command import Command, seconds
-from sheetbend.control.control_socket import NoServerError, call
+from sheetbend.control.control_socket import DEFAULTS_ASSUMED, NoServerError, call
 
 
 def run_reload(command: Command) -> None:
@@ -46,6 +46,7 @@ def run_explain(command: Command) -> None:
         from sheetbend.node.explanation import ExplainRequest, explain_offline
 
         lines = asyncio.run(explain_offline(ExplainRequest(*request), load(args.config)))
+        lines += [] if args.config else [f"note: {DEFAULTS_ASSUMED}"]
     print(*lines, sep="\n")
 
 

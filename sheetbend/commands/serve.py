@@ -24,11 +24,10 @@ def run_serve(command: Command) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     gc.disable()  # imports leave next to no garbage, and searching for it takes a sixth of their time
-    from sheetbend.config.load import load_file
     from sheetbend.daemon.start import serve
 
     gc.freeze()
     gc.enable()
     path = args.config and args.config.absolute()
     flags = {"listen": args.listen, "forward": args.forward, "dnssec": not args.no_dnssec, "domains": args.domain}
-    serve(path, lambda: load_file(path, console=args.console, **flags), show_token=args.console)
+    serve(path, flags | {"console": args.console})

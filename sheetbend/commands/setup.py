@@ -59,11 +59,11 @@ def _running_config(domains: list[str]) -> Config:
     """Returns the configuration of the server that runs, as far as it can tell us, or else the default one."""
     folder = state_dir_of(None)
     try:
-        stats, file = call(None, "stats"), call(None, "config_file")
+        stats, file, flags = (call(None, each) for each in ("stats", "config_file", "flags"))
     except UserError:
         return load(None, domains=domains)
     path = Path(file) if file else None
-    return load_served(path, folder, domains=domains or _domains(stats, path))
+    return load_served(path, folder, **flags | {"domains": domains or _domains(stats, path)})
 
 
 def _domains(stats: dict[str, Any], path: Path | None) -> list[str]:

@@ -16,7 +16,7 @@ from sheetbend.config.keys import leaves
 from sheetbend.config.overlay import with_settings
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import default_state_dir, is_stand_in
-from sheetbend.config.tls import AcmeConfig
+from sheetbend.config.tls import AcmeConfig, covers
 from sheetbend.config.variables import apply_variables
 from transports.endpoint import Endpoint
 
@@ -57,6 +57,8 @@ def load_file(
         _certify(document.values, domains)
     config = parse(document)
     config._remarks = tuple(remarks)
+    if domains and config.tls.acme and not config.tls.files:  # a further certificate may have the file's names
+        config = _named_as(config, config.tls.acme.names)
     if listen:
         config = config.model_copy(update={"listen": _flag("listen", list(listen)).listen})
     if forward:
@@ -106,6 +108,16 @@ def _certify(values: dict[str, Any], names: Sequence[str]) -> None:
         acme |= {"names": list(names), "agree_to_terms": True}
         for replaced in ("cert", "key", "names"):
             tls.pop(replaced, None)
+
+
+def _named_as(config: Config, names: Sequence[str]) -> Config:
+    """Makes clients and the console's link use a name of `--domain`, in place of one that its certificate lacks."""
+    name, admin = config.local.server_name, config.admin
+    local = config.local.model_copy(update={"server_name": name if name and covers(names, name) else None})
+    if admin.hosts:
+        hosts = dict.fromkeys((*(each for each in names if "*" not in each), *admin.hosts))
+        admin = admin.model_copy(update={"hosts": tuple(hosts)})
+    return config.model_copy(update={"local": local, "admin": admin})
 
 
 def _flag(key: str, value: Any) -> Config:

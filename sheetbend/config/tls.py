@@ -1,8 +1,10 @@
 """The `[tls]` table: where the certificates come from."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import dns.name
 from pydantic import AfterValidator, Field, model_validator
 
 from boundary.settings import Settings
@@ -109,3 +111,9 @@ class TlsConfig(Settings):
         if self.cert and self.acme:
             raise ValueError("acme takes the place of cert and key; move those to [[tls.certificates]], or remove them")
         return self
+
+
+def covers(names: Iterable[str], host: dns.name.Name) -> bool:
+    """Returns whether a certificate with these names is valid for a host, by its own name or by a wildcard."""
+    text = host.to_text(omit_final_dot=True).lower()
+    return not {text, f"*.{text.partition('.')[2]}"}.isdisjoint(map(str.lower, names))

@@ -13,6 +13,7 @@ from sheetbend.base.errors import ConfigError, UserError
 from sheetbend.base.unix_socket import connect_unix
 from sheetbend.config.state_dir import CONTROL_SOCKET, SERVICE_STATE, state_dir_of
 
+DEFAULTS_ASSUMED = "no running server was found, so this is about the default configuration; give yours with --config"
 PATIENCE = 300
 """The seconds for which a command waits for its reply. A reload of very large lists takes a while."""
 

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import dns.name
 
@@ -66,7 +67,7 @@ class ControlPlane(Runtime):
         }
         operating = self.status.stats, self.flush, self.lookup, self.explain, self.refresh, reloader.network.portal
         editing = rules.undo, rules.pause, rules.resume, entries.add, entries.edit, entries.remove, settings.revert
-        showing = settings.changes, self.views.show, self.config_file
+        showing = settings.changes, self.views.show, self.config_file, self.flags
         by_own_name = {each.__name__: each for each in (*operating, *editing, *showing)}
         self.control_socket = ControlSocket(self.config.state_dir, commands | by_own_name)
 
@@ -111,6 +112,10 @@ class ControlPlane(Runtime):
     async def config_file(self) -> str | None:
         """Returns the path of the configuration file, for commands that were not given it."""
         return str(self.reloader.source.path) if self.reloader.source.path else None
+
+    async def flags(self) -> Mapping[str, Any]:
+        """Returns the flags that override that file."""
+        return self.reloader.source.flags
 
     def record(self, records: Records) -> None:
         """Takes what a worker has for dnstap or the history."""

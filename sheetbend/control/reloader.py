@@ -3,12 +3,12 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sheetbend.base import durable
 from sheetbend.base.errors import INTERNAL_ERROR, UserError
@@ -48,6 +48,8 @@ class ConfigSource(NamedTuple):
     path: Path | None
     """The file, for messages."""
     read: Callable[[], Config]
+    flags: Mapping[str, Any] = {}
+    """Those of `sheetbend serve`, with which a command can read the same configuration."""
 
 
 class Reloader:

@@ -5,11 +5,13 @@ import gc
 import os
 import signal
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from sheetbend.config.load import load_file
 from sheetbend.config.schema import Config
 from sheetbend.config.state_dir import announced
 from sheetbend.control.plane import ControlPlane
@@ -23,11 +25,12 @@ from sheetbend.observe.log import Log
 from transports.server.listen import import_listeners
 
 
-def serve(path: Path | None, read: Callable[[], Config], show_token: bool = False) -> None:
-    """Runs the service until a signal stops it. `read` gives the configuration, now and at each reload."""
+def serve(path: Path | None, flags: dict[str, Any]) -> None:
+    """Runs the service until a signal stops it. The flags of `load_file` apply now and at each reload."""
+    source = ConfigSource(path, partial(load_file, path, **flags), flags)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came to us ignored, no child's end could be seen
     passed = systemd.passed_sockets()
-    config = read()
+    config = source.read()
     if (workers := worker_count(config)) > 1:  # they share what is imported before the fork
         import_module("uvloop")
         import_listeners(config.listen)
@@ -41,8 +44,8 @@ def serve(path: Path | None, read: Callable[[], Config], show_token: bool = Fals
             Log.conceal(running.components.config.clients)
 
             async def supervise() -> None:
-                plane = ControlPlane(ConfigSource(path, read), running, sockets, OwnProcess(log))
-                await Supervisor(plane).run(show_token)
+                plane = ControlPlane(source, running, sockets, OwnProcess(log))
+                await Supervisor(plane).run(show_token=flags["console"])
 
             # Not asyncio.run, which would wait for leftover tasks when the time to exit is up.
             asyncio.new_event_loop().run_until_complete(supervise())

@@ -45,8 +45,8 @@ def check_server(stats: Stats) -> Iterator[Finding]:
     if stats and not stats["problems"]:
         yield ok("the server is running, and its health is ok")
     for problem in stats.get("problems", ()):
-        cause, _, remedy = problem.rpartition("; ")
-        yield fault(f"the running server reports: {cause or remedy}", remedy if cause else "see its log")
+        cause, _, remedy = problem.partition("; ")
+        yield fault(f"the running server reports: {cause}", remedy or "see its log")
 
 
 def check_ports(config: Config, stats: Stats) -> Iterator[Finding]:

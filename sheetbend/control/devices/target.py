@@ -13,6 +13,7 @@ from sheetbend.config.clients import ClientConfig
 from sheetbend.config.host_network import FAR_AWAY, source_address
 from sheetbend.config.schema import Config, is_private_name
 from sheetbend.config.state_dir import CA_FILE
+from sheetbend.config.tls import covers
 from sheetbend.control.tls import certificates
 from sheetbend.policy.groups import group_path
 from sheetbend.policy.local import server_name
@@ -140,6 +141,8 @@ class SetupTarget:
     def _name(self, host: str) -> str:
         name = self._server_name
         if name and (name != "localhost" or ip_address(host).is_loopback):
+            if not (self.config.tls.self_made or covers(self._certificate_names, dns.name.from_text(name))):
+                self.need(f"This will not work until the certificate has the name {name}, which is local.server_name.")
             return name
         if not self.certifies(host):
             own = self.config.tls.self_made

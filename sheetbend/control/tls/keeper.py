@@ -50,8 +50,8 @@ class CertificateKeeper:
         name = config.local.server_name
         if config.tls.self_made:
             yield from problems.left_out(config.tls.names, in_use)
-        elif name and not config.tls.acme and any(each.encrypted for each in config.listen):
-            yield from problems.uncovered(name.to_text(omit_final_dot=True).lower(), in_use)
+        elif name and any(each.encrypted for each in config.listen):
+            yield from problems.uncovered(name, certificates.names_for(config, self.given))
         if self._renewals.stuck:
             text = "The certificate's files cannot be used, so the old one stays; see the log for the cause."
             yield Problem("the certificate's files", text)

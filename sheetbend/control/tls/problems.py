@@ -5,8 +5,10 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from ipaddress import ip_address
 
+import dns.name
 from cryptography import x509
 
+from sheetbend.config.tls import covers
 from sheetbend.control.health.judgement import Problem
 from sheetbend.control.tls import selfmade
 from transports.endpoint import is_address
@@ -46,9 +48,8 @@ def chain_faults(chain: Sequence[x509.Certificate], now: datetime) -> Iterator[P
             yield Problem("the certificate's chain", text)
 
 
-def uncovered(server_name: str, certificates: Sequence[Credentials]) -> Iterator[Problem]:
-    names = {name.lower() for each in certificates for name in each.names}
-    if names.isdisjoint((server_name, f"*.{server_name.partition('.')[2]}")):
+def uncovered(server_name: dns.name.Name, names: Sequence[str]) -> Iterator[Problem]:
+    if not covers(names, server_name):
         text = "No certificate is for local.server_name, so clients that discover it reject us; change one of the two."
         yield Problem("the server's name", text)
 

@@ -8,13 +8,13 @@ import dns.rcode
 import pytest
 
 from sheetbend.config.schema import Config
-from sheetbend.doctor.machine import check_ports
+from sheetbend.doctor.machine import check_ports, check_server
 from tests.support.hierarchy import sample
 from tests.support.hierarchy.authority import respond
 from tests.support.hierarchy.zones import DAY, Zone
 from tests.support.laptop import laptop_in
 from tests.support.programs import free_port, running, wait_until
-from tests.support.server import Server
+from tests.support.server import SHEETBEND, Server
 from tests.support.upstream import standard_reply
 
 FORWARD = 'forward = [{zone = ".", upstreams = ["10.9.0.1"], dnssec = false}]'
@@ -121,6 +121,21 @@ def test_the_stored_settings_are_those_of_the_server_that_runs(laptop, tmp_path)
         found = laptop.sheetbend("doctor").stdout
     assert any("udp://10.9.0.2:53" in fault for fault in faults(found.splitlines())), found
     assert "ok     udp://127.0.0.1:53 is held by the running server" in found
+
+
+def test_the_flags_are_those_of_the_server_that_runs(laptop, tmp_path):
+    laptop.resolver("10.9.0.1")
+    assert "this is about the default configuration" in laptop.sheetbend("explain", "localhost").stdout
+    command = [*laptop.prefix, *SHEETBEND, "serve", "--forward", "10.9.0.1", "--no-dnssec"]
+    with running(command, tmp_path / "log"):
+        wait_until(lambda: "listening on" in (tmp_path / "log").read_text())
+        found = laptop.sheetbend("doctor")
+    assert found.returncode == 0 and "10.9.0.1" in found.stdout and "default config" not in found.stdout, found.stdout
+
+
+def test_all_of_a_problems_remedy_is_shown():
+    (finding,) = check_server({"problems": ["Names do not resolve; check the network; behind a login page, log in."]})
+    assert finding.remedy == "check the network; behind a login page, log in."
 
 
 def test_a_port_is_not_taken_for_the_running_servers_because_its_digits_begin_alike():

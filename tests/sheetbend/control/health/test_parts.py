@@ -67,6 +67,15 @@ async def test_a_background_task_that_dies(tmp_path, monkeypatch, function, name
             await asyncio.sleep(0.01)
 
 
+async def test_acme_names_that_lack_our_name():
+    acme = {"names": ["dns.example.net"], "agree_to_terms": True, "directory": "https://127.0.0.1:1/dir"}
+    config = {"listen": ["tls://127.0.0.1:0"], "tls": {"acme": acme}}
+    async with sheetbend.Server(config | {"local": {"server_name": "dns.home.arpa"}}) as server:
+        assert "No certificate is for local.server_name" in await problems(server)
+        await server.reload(config | {"local": {"server_name": "dns.example.net"}})
+        assert "local.server_name" not in await problems(server)
+
+
 async def test_certificate_files_that_cannot_be_used_or_lack_our_name(tmp_path, monkeypatch):
     monkeypatch.setattr("sheetbend.control.reloader.POLL_SECONDS", 0.01)
     issue(tmp_path / "ca", tmp_path)

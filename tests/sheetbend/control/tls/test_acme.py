@@ -22,6 +22,8 @@ import sheetbend
 from sheetbend.base.errors import ConfigError
 from sheetbend.config.document import Document
 from sheetbend.config.load import load, parse
+from sheetbend.console.admin_port import console_url
+from sheetbend.control.devices.target import SetupTarget
 from sheetbend.control.startup import check
 from sheetbend.control.tls.acme import propagation
 from sheetbend.control.tls.acme.attempt import _until_next_attempt
@@ -376,3 +378,21 @@ def test_nothing_of_it_is_imported_when_it_is_off():
     assert "sheetbend.control.tls.keeper" in modules and not [
         name for name in modules if "acme" in name or name == "requests"
     ]
+
+
+@pytest.mark.parametrize(("own", "kept"), [("dns.home.arpa", False), (NAME, True), (f"a.{NAME}", False)])
+def test_the_domain_flag_overrides_a_name_that_its_certificate_lacks(tmp_path, own, kept):
+    file = tmp_path / "home.toml"
+    file.write_text(f'local.server_name = "{own}"\nadmin = {{listen = "https://0.0.0.0:8080", hosts = ["{own}"]}}')
+    config = load(file, domains=[NAME])
+    assert bool(config.local.server_name) == kept
+    assert console_url(config) == f"https://{NAME}:8080/"
+    assert SetupTarget(config, "192.0.2.1", None, None, None).reach("tls").server_name == NAME
+
+
+def test_setup_says_that_the_certificate_lacks_the_servers_name(tmp_path):
+    file = tmp_path / "home.toml"
+    file.write_text(f'local.server_name = "dns.home.arpa"\ntls.acme = {{names = ["{NAME}"], agree_to_terms = true}}')
+    target = SetupTarget(load(file), "192.0.2.1", None, None, None)
+    target.reach("tls")
+    assert "until the certificate has the name dns.home.arpa" in str(target.needs)
