@@ -97,7 +97,10 @@ class Forwarder:
             up.sort(key=lambda each: each.rtt or 0.0 if self._questions % SAMPLING else each.last_reply)
         if len(up) == len(self._upstreams):
             return up
-        return up + [upstream for upstream in self._upstreams if not upstream.up and upstream.name not in skip]
+        down = [upstream for upstream in self._upstreams if not upstream.up and upstream.name not in skip]
+        for upstream in down:
+            upstream.needed(asyncio.get_running_loop().time())
+        return up + down
 
     def _ration(self, down: list[Upstream]) -> None:
         now = asyncio.get_running_loop().time()

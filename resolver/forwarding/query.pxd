@@ -11,7 +11,7 @@ cdef class _Attempts:
     cdef public bint edns, listening
     cdef public object datagram
     cdef public double sent
-    cdef public Py_ssize_t requests, in_flight, setbacks, replies_before
+    cdef public Py_ssize_t requests, in_flight, setbacks, replies_before, silences, unanswered
 
 
 @cython.final

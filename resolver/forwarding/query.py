@@ -16,8 +16,8 @@ from resolver.result import ResolutionError
 from resolver.wire.records import CD, Key
 from resolver.wire.requests import is_answer, read_status, truncated
 
-DATAGRAMS = 4
-"""Sent to one silent upstream for one question. One more follows if it was down and comes back."""
+DATAGRAMS = 3
+"""Sent to one silent upstream for one question (RFC 9520 §3.1). One more follows if it was down and comes back."""
 STREAM_PATIENCE = 3.5
 """A connection loses nothing, but the server behind it may. After this long the question is put once more."""
 SETBACKS = {Cause.INTERRUPTED: 3, Cause.UNREACHABLE: 1, Cause.BAD_REPLY: 1}
@@ -48,6 +48,8 @@ class _Attempts:
         "requests",
         "sent",
         "setbacks",
+        "silences",
+        "unanswered",
         "upstream",
     )
 
@@ -57,7 +59,9 @@ class _Attempts:
         self.listening = True
         self.datagram: UdpRequest | None = None
         self.sent = 0.0
-        self.requests = self.in_flight = self.setbacks = self.replies_before = 0
+        self.requests = self.in_flight = self.setbacks = self.replies_before = self.silences = 0
+        self.unanswered = 1
+        """The datagrams since its last reply. `silences` counts the times that the newest has been overdue."""
 
 
 class ForwardedQuery:
@@ -178,8 +182,12 @@ class ForwardedQuery:
                 continue
             upstream.stalled(now)
             if upstream.lossy:
-                # What was sent while it was down is lost, and would hold its slot until the deadline.
-                due = line.requests < DATAGRAMS or (line.requests == DATAGRAMS and line.sent < upstream.came_up)
+                line.silences += 1
+                # The pauses grow. What was sent while it was down is lost, and would hold its slot until the deadline.
+                due = line.unanswered < DATAGRAMS and line.silences >= line.unanswered
+                due = due or (line.unanswered == DATAGRAMS and line.sent < upstream.came_up)
+                if due:
+                    line.silences, line.unanswered = 0, line.unanswered + 1
             else:
                 due = now - line.sent >= STREAM_PATIENCE and upstream.has_room_to_repeat
             if due and line.datagram:
@@ -210,6 +218,7 @@ class ForwardedQuery:
 
     def _declined(self, line: _Attempts, reply: bytes) -> None:
         rcode, _, explanation = read_status(reply)
+        line.silences, line.unanswered = 0, 1
         if rcode in _NO_CD and self._bits & CD and not self._queue:
             self._bits &= ~CD
             self._send(line)

@@ -29,8 +29,8 @@ PROBE_TIMEOUT = 2.5
 RECOVERY_TIMEOUT = 4.0
 """For the probes of an upstream that is down, so that a slow one can come back too."""
 PROBE_TRIES = 3
-PROBE_INTERVAL = 2.0
-"""The pause between probes of an upstream that is down."""
+PROBE_INTERVAL, LONGEST_PROBE_INTERVAL = 2.0, 900.0
+"""The pause between probes of an upstream that is down. While no client asks, it grows to the longer one."""
 LOOP_CHECK_INTERVAL = 30.0
 LOOP_MEMORY = 10.0
 """How long after the last sign of a loop an upstream is used again."""
@@ -74,6 +74,7 @@ class Upstream:
         self._probe: _Probe | None = None
         self._next_probe: Alarm | None = None
         self._last_probe = self._last_loop_check = self._last_loop = -math.inf
+        self._last_needed = -math.inf
         self._closed = False
 
     @property
@@ -120,6 +121,13 @@ class Upstream:
         if self.up and now - self._last_probe >= PATIENCE / 2:
             self._start_probe(now)
 
+    def needed(self, now: float) -> None:
+        """A question has come while it is down, so its next probe must not be far off."""
+        if self._next_probe and not self.looping and now - max(self._last_needed, self._last_probe) > PROBE_INTERVAL:
+            self._next_probe.disarm()
+            self._probe_again()
+        self._last_needed = now
+
     def came_back(self, name: Name, now: float) -> bool:
         """Whether we sent this name to the upstream, to look for a loop."""
         if found := loops.was_sent_to(self.name, name, self._secret, now):
@@ -158,13 +166,14 @@ class Upstream:
             self.answers += is_answer(outcome)
             self.refusals += self._answers_at_decline == self.answers
         elif self.up and self.replies == replies_before and outcome.cause is not Cause.EXHAUSTED:
-            self.up = False
+            self.up, self._last_needed = False, now
             log.warning("upstream %s is down: %s", self.name, outcome)
         self._plan_probe(now)
 
     def _plan_probe(self, now: float) -> None:
         if not (self.up or self._next_probe or self._closed):
-            self._next_probe = Alarm(now + PROBE_INTERVAL, self._probe_again)
+            idle = 0 if self.looping else min(now - self._last_needed, LONGEST_PROBE_INTERVAL)
+            self._next_probe = Alarm(now + max(PROBE_INTERVAL, idle), self._probe_again)
 
     def _probe_again(self) -> None:
         self._next_probe = None

@@ -274,7 +274,7 @@ async def test_a_dead_upstream_gets_a_few_questions_and_is_used_again_at_once(ri
     await asyncio.sleep(700)
     upstream.silent = True
     await rig.ask("first.example.")
-    assert not forwarder.health()[0].up and upstream.repeats == 3
+    assert not forwarder.health()[0].up and upstream.repeats == 2
     upstream.requests = 0
     flood = Traffic(rig, crowd(5), 200, 4)
     await asyncio.sleep(1.01)

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+from itertools import pairwise
 
 import dns.edns
 import dns.flags
@@ -159,7 +160,7 @@ def test_which_replies_match():
         assert not matches(key, wire)
 
 
-@pytest.mark.parametrize(("encrypted", "times"), [(False, [0, 1, 2]), (True, [0])])
+@pytest.mark.parametrize(("encrypted", "times"), [(False, [0, 1]), (True, [0])])
 @in_virtual_time
 async def test_an_upstream_that_is_slow_over_everything_answers_and_stays_up(encrypted, times):
     slow = Fake(delay=2.99, encrypted=encrypted)
@@ -193,6 +194,31 @@ async def test_one_slow_name_marks_nothing_down():
         assert await ask(forwarder) == ("a", 0.01)
 
 
+async def keep_asking(forwarder, seconds):
+    end = now() + seconds
+    while now() < end - 1:
+        await ask(forwarder, "busy.example.")
+        await asyncio.sleep(0.99)
+    await asyncio.sleep(end - now())
+
+
+@in_virtual_time
+async def test_a_silent_upstream_gets_three_datagrams_with_growing_pauses():
+    await failure(Forwarder({"a": (upstream := Fake(silent))}))
+    assert upstream.times() == [0, 1, 3]
+
+
+@in_virtual_time
+async def test_probes_of_a_dead_upstream_grow_rare_while_nobody_asks_and_resume_with_the_next_question():
+    forwarder = Forwarder({"a": (first := Fake(silent)), "b": Fake()})
+    await ask(forwarder)
+    await asyncio.sleep(3000)
+    rounds = [later - earlier for earlier, later in pairwise(first.times(".")) if later - earlier > 1]
+    assert rounds == sorted(rounds, key=round) and len(rounds) < 12 and rounds[-1] > 900
+    first.script = standard_reply
+    assert [await ask(forwarder), await ask(forwarder), await ask(forwarder)][::2] == [("b", 0.01), ("a", 0.01)]
+
+
 @pytest.mark.parametrize("outage", [5, 6.5, 8, 9.5, 3600])
 @pytest.mark.parametrize("script", [silent, failing(Cause.UNREACHABLE), failing(Cause.UNTRUSTED, "expired")])
 @in_virtual_time
@@ -204,9 +230,9 @@ async def test_a_dead_upstream_is_skipped_probed_and_used_again(script, outage, 
     await asyncio.sleep(2.6)
     assert await ask(forwarder, "b.example.") == ("b", 0.01)
     assert (up(forwarder), first.times("b.example.")) == ([False, True], [])
-    await asyncio.sleep(outage)
+    await keep_asking(forwarder, outage)
     first.script = standard_reply
-    await asyncio.sleep(6.1)
+    await keep_asking(forwarder, 6.1)
     assert await ask(forwarder) == ("a", 0.01)
     cause = script(None) or "timed out"
     assert caplog.messages == [f"upstream a is down: {cause}", "upstream a is up again"]
