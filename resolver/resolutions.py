@@ -334,7 +334,7 @@ class Resolutions:
         if not (self.shared or resolution.trace):
             resolution.shortcut = self.shortcut(self.resolver, route, slot)
         if fallback:
-            resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._stop_waiting, resolution))
+            resolution.patience = Alarm(now + self._cache.settings.stale_wait, partial(self._lose_patience, resolution))
         owner = PREFETCHES if query.is_prefetch else query.network
         resolution.lane = self.scheduler.submit(owner, route, now, deadline, partial(self._start, resolution))
         return resolution
@@ -511,8 +511,17 @@ class Resolutions:
         kept.head, kept.retry_at = unfinished, old.retry_at
         return kept
 
+    def _lose_patience(self, resolution: Resolution, heard_before: float = -math.inf) -> None:
+        """The client response timer of RFC 8767 §5. It is put off while distant name servers answer one by one."""
+        heard = resolution.view.heard_at if resolution.view else -math.inf
+        due = heard + self._cache.settings.stale_wait / 2
+        if heard > heard_before and due > asyncio.get_running_loop().time():
+            resolution.patience = Alarm(due, partial(self._lose_patience, resolution, heard))
+        else:
+            self._stop_waiting(resolution)
+
     def _stop_waiting(self, resolution: Resolution) -> None:
-        """The client response timer of RFC 8767 §5. The resolution goes on, as a prefetch."""
+        """Gives the subscribers the stale answer. The resolution goes on, as a prefetch."""
         if fallback := self._usable_fallback(resolution.fallback, int(self._clock())):
             resolution.overdue = True
             self._release(resolution, Found(stale(fallback), STALE, due=not (self._out_of_time or resolution.disowned)))

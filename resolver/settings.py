@@ -31,7 +31,10 @@ class CacheSettings(Settings):
         default=86400, ge=0, description="How long past expiry an answer may stand in for a failure; 0 turns it off."
     )
     stale_wait: float = Field(
-        default=1.8, ge=0, description="How long a client waits for a fresh answer when a stale one is at hand."
+        default=1.8,
+        ge=0,
+        description="How long a client waits for a fresh answer when a stale one is at hand. It waits longer while "
+        "name servers keep answering.",
     )
     prefetch: bool = Field(
         default=True,

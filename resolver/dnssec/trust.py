@@ -112,6 +112,12 @@ class Trust:
                 raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, text)
         return cut
 
+    def forget(self, zone: Name) -> None:
+        self._cuts.drop(zone)
+        for rdtype in (_DS, _DNSKEY):
+            if step := self._sources.rrsets.get(zone, rdtype):
+                self._sources.rrsets.forget(step)
+
     def is_signed(self, name: Name) -> bool:
         """Whether the keys of such a zone are at hand."""
         return bool((cut := self._cuts.get(name)) and cut.keys)

@@ -54,6 +54,10 @@ class Validator:
         if self._denials:
             self._denials.flush(name)
 
+    def forget_keys(self, zone: Name) -> None:
+        """Has the zone's DS and keys fetched again, since a domain that moves often changes them."""
+        self._trust.forget(zone)
+
     def prepare(self, name: Name, rdtype: int, effort: Effort, forwarded: bool) -> Effort:
         """Has the keys fetched beside a question that is about to be asked. Returns the effort to ask it with."""
         if (anchor := self._anchors.covering(name := holder(name, rdtype))) is None:

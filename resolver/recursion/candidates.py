@@ -173,6 +173,9 @@ class Candidates:
                 self.blame(host, BOGUS_WEIGHT)
             else:
                 self.by_address[address] = Candidate(address, stats, host, poor or stats.is_poor(self._zone, self._now))
+        if self._avoid and self._setbacks.get(host, 0) >= BOGUS_WEIGHT:  # its other addresses serve the same data
+            for each in self.by_address.values():
+                each.poor |= each.host == host
 
 
 def _in_turns(providers: list[Name]) -> list[int]:

@@ -18,6 +18,7 @@ cdef class Iterator:
     cdef readonly Queries queries
     cdef readonly Delegations delegations
     cdef readonly object lookups
+    cdef public object on_move
     cdef object _settings, _servers, _outages, _recursion, _hints, _shared
     cdef Store _store
     cdef BasePartition _no_cut

@@ -1,6 +1,7 @@
 """Follows referrals from the closest known zone down to the servers that hold a name (RFC 1034 §5.3.3)."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -8,7 +9,7 @@ from random import Random
 import cython
 from dns.rdatatype import RdataType
 
-from boundary.exchange import Dial
+from boundary.exchange import Cause, Dial
 from resolver.recursion.delegations import Delegations
 from resolver.recursion.hosts import HostLookups
 from resolver.recursion.minimisation import Minimisation, ancestors_to_ask, is_inner_suffix, minimisation_in
@@ -38,7 +39,7 @@ ALIASES_ONLY = 4
 holds for every type, so the questions for A, AAAA and HTTPS then share one query."""
 
 _STRICT, _RELAXED, _OFF = Minimisation
-_A, _AAAA, _HTTPS, _NS, _DS = (RdataType[name].value for name in ("A", "AAAA", "HTTPS", "NS", "DS"))
+_A, _AAAA, _HTTPS, _NS, _DS, _SOA = (RdataType[name].value for name in ("A", "AAAA", "HTTPS", "NS", "DS", "SOA"))
 
 Progress = Step | Delegation | None
 """What asking one zone gives: the answer, a zone further down, or None if the zone has moved to other servers."""
@@ -55,6 +56,8 @@ class Iterator:
         self._outages = Outages(self.queries, servers)
         self._recursion = Recursion(store, servers, self.queries, self._outages, self.delegations, self.lookups)
         self._hints = servers.in_family(address for addresses in hints.values() for address in addresses)
+        self.on_move: Callable[[Name], None] = lambda _: None
+        """Is told of each zone that has moved to other servers."""
         self._stubs: dict[Name, Delegation] = {}
         self._shared: SharedWork[Progress] = SharedWork()
         self._no_cut: Partition[Name] = Partition(store)
@@ -63,7 +66,7 @@ class Iterator:
     @cython.locals(subquery=Subquery, effort=Effort, delegation=Delegation, found=object)
     async def fetch(self, subquery: Subquery, top: Name, stub: tuple[Address, ...], effort: Effort) -> Step:
         """Returns what the name's own zone says. `top` is the root, or a stub zone whose servers are in `stub`."""
-        name, began = subquery.name, asyncio.get_running_loop().time()
+        name, began = subquery.name, (loop := asyncio.get_running_loop()).time()
         if stub and top not in self._stubs:
             self._stubs[top] = Delegation((top,), configured=stub)
         probe_type = _A
@@ -76,6 +79,8 @@ class Iterator:
                 delegation.renew_at = FOR_EVER
                 effort.beside(self._ask_parent(delegation, effort.telling(None), delegation.expires))
             found = await self._descend(delegation, subquery, probe_type, effort, began)
+            if not (subscribers := effort.budget.subscribers).silent_zone:
+                subscribers.heard_at = loop.time()
             if not isinstance(found, Step):
                 delegation = found
             elif probe_type == _A and _may_have_skipped_parent(found, delegation.cuts[-1]):
@@ -140,7 +145,8 @@ class Iterator:
             else:
                 if not isinstance(found, Step):
                     return found
-                if settled := _settled_by_ancestor(found, subquery, is_final):
+                is_proven = is_relaxed and probe_type == _A and not subquery.avoid and _has_proof(found)
+                if settled := _settled_by_ancestor(found, subquery, is_final or is_proven):
                     return settled
                 has_confirmed = has_confirmed or not found.is_blank
                 if is_final and not has_confirmed:
@@ -171,13 +177,24 @@ class Iterator:
     async def _probe(
         self, delegation: Delegation, probe: Subquery, effort: Effort, began: float, is_relaxed: bool
     ) -> Progress:
-        """Asks about an ancestor. A registry that fails the type A gets no more of the name, but the type NS."""
+        """Asks about an ancestor. A registry that fails the type A gets no more of the name, but the type NS.
+
+        A silent suffix must show that it is up, by answering for itself, before its silence is put down to the name.
+        """
         try:
             return await self._ask(delegation, probe, effort, began, is_relaxed)
         except NoAuthorityError as error:
-            if is_relaxed or not error.refused:
+            if error.hopeless or is_relaxed == error.refused:
                 raise
-        return await self._ask(delegation, Subquery(probe.name, _NS, probe.avoid), effort, began)
+        if not is_relaxed:
+            return await self._ask(delegation, Subquery(probe.name, _NS, probe.avoid), effort, began)
+        try:
+            if await self._ask(delegation, Subquery(delegation.zone, _SOA), effort, began) is None:
+                return None
+        except NoAuthorityError as error:
+            if not error.refused:
+                raise NoAuthorityError(delegation.zone, Cause.TIMEOUT, hopeless=True, refused=False) from None
+        return await self._ask(delegation, probe, effort, began, True)
 
     @cython.locals(delegation=Delegation, subquery=Subquery)
     async def _ask(
@@ -188,7 +205,8 @@ class Iterator:
         if subquery.avoid:
             return await ask()
         zone, rdtype = delegation.cuts[-1], subquery.rdtype
-        if delegation.new_aliases >= ALIASES_ONLY and rdtype in (_AAAA, _HTTPS):
+        # A referral or an alias holds for every type. The shared query is for A, which no firewall drops.
+        if rdtype in (_AAAA, _HTTPS) and (delegation.new_aliases >= ALIASES_ONLY or _delegates(zone, subquery.name)):
             try:
                 found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
                 if not isinstance(found, Step) or found.holds_for_all_types:
@@ -196,10 +214,7 @@ class Iterator:
             except NoAuthorityError as error:
                 if not error.refused:  # A server that fails one type may answer another.
                     raise
-        # A registry answers with a referral whatever the type, so there the questions for all types share one query.
-        any_type = rdtype != _DS and minimisation_in(zone) is _STRICT
-        found = await self._shared.run((zone, subquery.name, 0 if any_type else rdtype, has_alternative), effort, ask)
-        return await ask() if isinstance(found, Step) and found.rdtype != rdtype else found
+        return await self._shared.run((zone, subquery.name, rdtype, has_alternative), effort, ask)
 
     @cython.locals(delegation=Delegation, subquery=Subquery, reply=FinalReply)
     async def _ask_alone(
@@ -228,10 +243,11 @@ class Iterator:
         new = self.delegations.get(old.zone)
         if not new or not new.has_servers_of(old):
             self._outages.drop(old.zone)
+            self.on_move(old.zone)
             return True
         new.recheck_pause = min(LONGEST_RECHECK, max(FIRST_RECHECK, 2 * old.recheck_pause))
         new.recheck_at = asyncio.get_running_loop().time() + new.recheck_pause
-        new.answered, new.child_hosts = old.answered, old.child_hosts
+        new.answered, new.answered_by, new.child_hosts = old.answered, old.answered_by, old.child_hosts
         return False
 
     async def _ask_parent(self, old: Delegation, effort: Effort, lasting: int = 0) -> None:
@@ -244,6 +260,11 @@ class Iterator:
                 return
             found, lasting = await self._descend(parent, Subquery(zone, _A), _A, effort, began), 0
         self.delegations.drop(zone)
+
+
+def _delegates(zone: Name, name: Name) -> bool:
+    """Whether the zone is a registry, which answers for any name below it with a referral or a denial."""
+    return name != zone and minimisation_in(zone) is _STRICT
 
 
 def _count_aliases(delegation: Delegation, step: Step) -> None:
@@ -262,6 +283,11 @@ def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool)
     if found.kind is NXDOMAIN and denial_is_final:
         return Step(found.kind, name, rdtype, found.origin, (), found.authority, denied_ancestor=found.name)
     return None
+
+
+def _has_proof(denial: Step) -> bool:
+    """Whether NSEC or NSEC3 records came with it. The validator notices if they show that the name exists after all."""
+    return len(denial.authority) > bool(denial.soa)
 
 
 def _shows_empty_non_terminal(found: Progress, ancestor: Name) -> bool:

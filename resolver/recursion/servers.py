@@ -67,7 +67,8 @@ class ServerStats:
         """Whether it understands EDNS. None until it has given a usable reply."""
         self._spread = spread
         self._counted_from = -_NEVER
-        self._lame_until: dict[Name, float] = {}
+        self._lame_until: dict[Name, tuple[float, bool]] = {}
+        """By zone, with whether the fault was a doubtful reply."""
 
     def patience(self) -> float:
         """Returns the seconds after which a reply is overdue: a little more than the round trip."""
@@ -88,7 +89,11 @@ class ServerStats:
         return self.silences >= DEAD_AFTER or self.is_lame(zone, now)
 
     def is_lame(self, zone: Name, now: float) -> bool:
-        return bool(self._lame_until) and zone in self._lame_until and now < self._lame_until[zone]
+        return bool(self._lame_until) and zone in self._lame_until and now < self._lame_until[zone][0]
+
+    def was_doubtful(self, zone: Name, now: float) -> bool:
+        """Whether its last word on the zone was a doubtful reply, as against an error or a sound reply."""
+        return self.is_lame(zone, now) and self._lame_until[zone][1]
 
     def is_backed_off(self, now: float) -> bool:
         """Whether it is dead, and was given its last chance only a short while ago."""
@@ -126,8 +131,8 @@ class ServerStats:
         self.silences += 1
         self._counted_from = now
 
-    def set_lame(self, zone: Name, now: float) -> None:
-        self._lame_until[zone] = now + REMEMBERED
+    def set_lame(self, zone: Name, now: float, doubtful: bool = False) -> None:
+        self._lame_until[zone] = now + REMEMBERED, doubtful
         if len(self._lame_until) > LAME_ZONES_KEPT:
             del self._lame_until[next(iter(self._lame_until))]
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import cython
 from dns.edns import EDECode
+from dns.rdatatype import RdataType
 
 from boundary.exchange import Cause, Failure
 from boundary.pauses import postponed
@@ -58,6 +59,8 @@ WAIT_FOR_BETTER = 2.0
 """Seconds for which the other servers are tried once one has given a doubtful reply that is not wholly empty."""
 LOOK_AGAIN = 60.0
 """Seconds between lookups of a zone's further servers that are made while others work."""
+
+_A = RdataType.A.value
 
 
 class NoAuthorityError(ResolutionError):
@@ -150,7 +153,7 @@ class ZoneQuery:
         finally:
             for pending in self._in_flight.values():
                 pending.leave(self._events.put)
-        if self._doubtful:
+        if self._doubtful and not self._may_be_lame(self._doubtful):
             return self._doubtful
         raise self._failure(now)
 
@@ -391,23 +394,41 @@ class ZoneQuery:
         self._delegation.answered = self._key
         if outage := self._outages.get(self._zone):
             outage.heard(by_spare_socket=query in self._beyond_sockets)
-        for each in self._failed:
-            each.stats.set_lame(self._zone, now)
         if self._effort.trace:
             self._note_reply(query, verdict, now)
         if isinstance(verdict, Referral) or not verdict.doubtful:
+            for each in self._failed:
+                each.stats.set_lame(self._zone, now)
             candidate.stats.set_working(self._zone)
+            self._delegation.answered_by = query.address
             return verdict
-        candidate.stats.set_lame(self._zone, now)
+        self._look_for_better(candidate, verdict, now)
+        return None
+
+    def _look_for_better(self, candidate: Candidate, reply: FinalReply, now: float) -> None:
+        """Keeps a doubtful reply while other servers are tried, except those that would most likely say the same.
+
+        To believe that a name has no IPv4 address, every server is asked. So a working one is always found again.
+        """
+        candidate.stats.set_lame(self._zone, now, True)
         self._refusals += 1
         if not self._doubtful or _says_nothing(self._doubtful):
-            self._doubtful = verdict
-        if not _says_nothing(verdict):
+            self._doubtful = reply
+        if not _says_nothing(reply):
             self._deadline = min(self._deadline, now + WAIT_FOR_BETTER)
-        for each in self._candidates.by_address.values():
-            if each.stats.is_lame(self._zone, now):
-                each.poor, each.ready_at = True, math.inf
-        return None
+        if reply.step.answer or self._subquery.rdtype != _A:
+            for each in self._candidates.by_address.values():
+                if each.stats.was_doubtful(self._zone, now):
+                    each.poor, each.ready_at = True, math.inf
+
+    def _may_be_lame(self, reply: FinalReply) -> bool:
+        """Whether an empty reply is likely a lame server's, while the working one is silent. A stale answer is better.
+
+        Load balancers send the same reply for every type but A, and are then the ones that have last been of use.
+        """
+        last = self._delegation.answered_by
+        has_lost_last = last is not None and self._servers.stats(last).silences > 0
+        return _says_nothing(reply) and (has_lost_last or (self._silences > 0 and self._subquery.rdtype == _A))
 
     # Reporting.
 
@@ -428,7 +449,10 @@ class ZoneQuery:
         if not self._has_missed:
             self._has_missed = True
             addresses = () if self._subquery.avoid else self._candidates.by_address
-            self._outages.of(self._zone).missed(addresses, self._delegation.answered)
+            probe = self._delegation.answered
+            if probe and not self._effort.budget.subscribers.permits(probe):  # it may have been blocked since
+                probe = make_key(self._zone, RdataType.SOA)
+            self._outages.of(self._zone).missed(addresses, probe)
 
     def _note_fault(self, candidate: Candidate, reason: str, took: float, kind: EventKind = "failure") -> None:
         self._reason = reason

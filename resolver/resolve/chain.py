@@ -61,6 +61,8 @@ class ChainResolver:
         self._iterator = iterator = Iterator(hints, settings, dial, random, store)
         self._sources = Sources(self.routes, iterator, store)
         self._validator = Validator(anchors, rollover, self._sources, store, aggressive=aggressive) if anchors else None
+        if self._validator:
+            iterator.on_move = self._validator.forget_keys
         if settings.qname_minimisation and not self.routes.find(names.ROOT, 0).forwarder:
             suffix_lists()  # so that no question waits for them to be read
 

@@ -1,6 +1,7 @@
 """The one budget that everything done for a client's question draws on."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -45,6 +46,8 @@ class Subscribers:
     trace: Trace | None = None
     silent_zone: Name | None = None
     """The zone whose servers the resolution is waiting for in vain. A query that runs out of time is told of it."""
+    heard_at = -math.inf
+    """When a zone's servers last took the resolution a step further, while none was silent."""
 
     def follow(self, result: Result) -> bool:
         """Takes an unfinished result, and returns whether to ask for the target of its last alias."""

@@ -194,3 +194,31 @@ async def test_servers_that_fail_empty_non_terminals_are_asked_for_the_whole_nam
     began = asyncio.get_running_loop().time()
     assert await outcome(resolver, f"mail.deep.down.{origin}") == FOUND
     assert asyncio.get_running_loop().time() - began == pytest.approx(delay)
+
+
+@in_virtual_time
+async def test_a_companys_suffix_that_is_silent_for_a_while_sees_no_more():
+    internet = Internet.of(plain("org.", "", ORG), plain("eu.org.", "", DEEP), plain("me.eu.org."))
+    internet.faults[DEEP] = lambda _, reply: reply if asyncio.get_running_loop().time() > 3.7 else None
+    assert await outcome(internet.resolver(), "private.me.eu.org", seconds=15) == FOUND
+    assert names_seen(internet, DEEP) <= {"eu.org.", "ns.eu.org.", "me.eu.org."}
+
+
+@pytest.mark.parametrize("denial", ["nsec", "nsec3", "opt-out"])
+@in_virtual_time
+async def test_a_companys_suffix_that_proves_its_denial_sees_no_more(denial):
+    internet = Internet.of(leaf("uk.com.", "", DEEP, denial=denial))
+    assert (await outcome(internet.resolver(), "private.gone.uk.com")).endswith("NXDOMAIN")
+    assert names_seen(internet, DEEP) == {"uk.com.", "gone.uk.com."}
+
+
+@pytest.mark.parametrize("denial", ["nsec", "nsec3"])
+@in_virtual_time
+async def test_a_signed_suffix_that_denies_empty_non_terminals_still_resolves(denial):
+    def denies_empty_non_terminals(_, reply):
+        reply.set_rcode(reply.rcode() if reply.answer else dns.rcode.NXDOMAIN)
+        return reply
+
+    internet = Internet.of(leaf("uk.com.", "www.deep.down A 192.0.2.1", DEEP, denial=denial))
+    internet.faults[DEEP] = denies_empty_non_terminals
+    assert await outcome(internet.resolver(), "www.deep.down.uk.com") == "secure 192.0.2.1"

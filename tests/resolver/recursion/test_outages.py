@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from resolver.result import KnownDownError
-from tests.support.hierarchy.internet import Internet, in_virtual_time, outcome, resolve, silence
+from resolver.rrcache.effort import Subscribers
+from resolver.wire.records import make_key
+from tests.support.hierarchy.internet import Internet, in_virtual_time, name, outcome, resolve, silence
 from tests.support.hierarchy.sample import DEEP, LEAF
 from tests.support.hierarchy.zones import Zone
 
@@ -73,3 +75,16 @@ async def test_names_that_a_zone_drops_do_not_make_it_down_for_others():
     )
     assert all(found == FOUND and took < 0.05 for found, took in await asyncio.gather(*good))
     await asyncio.gather(*dropped)
+
+
+@in_virtual_time
+async def test_a_name_that_has_been_blocked_since_is_not_sent_as_a_probe():
+    class Blocking(Subscribers):
+        def permits(self, key):
+            return b"www" not in key
+
+    internet, resolver = await warmed()
+    internet.faults, internet.sent = {LEAF: silence, DEEP: silence}, []
+    keys = [make_key(name(f"n{number}.example.com"), 1) for number in range(20)]
+    await asyncio.gather(*(resolver.resolve(key, False, 5, Blocking()) for key in keys), return_exceptions=True)
+    assert "example.com. SOA" in internet.asked(LEAF) and "www.example.com. A" not in internet.asked(LEAF)

@@ -4,10 +4,12 @@ import asyncio
 from collections import Counter
 from itertools import pairwise
 
+import dns.flags
 import dns.message
 import dns.rcode
 import dns.rrset
 import pytest
+from dns.dnssectypes import Algorithm
 from dns.edns import EDECode
 
 from resolver.cache import stored
@@ -233,6 +235,99 @@ async def test_a_lame_servers_empty_reply_waits_for_a_good_server_that_loses_dat
         assert await outcome(internet.resolver(seed=seed), "www.shop.com") == FOUND
 
 
+def empty_with_aa(query, _):
+    reply = dns.message.make_response(query)
+    reply.flags |= dns.flags.AA
+    return reply
+
+
+LAME = {"empty": rcode(dns.rcode.NOERROR), "NXDOMAIN": rcode(dns.rcode.NXDOMAIN), "empty with AA": empty_with_aa}
+
+
+def with_near_lame_server(lame, text=ANY_HOST):
+    internet = Internet.of(Zone("shop.com.", {"a.shop.com.": LEAF, "b.shop.com.": DEEP}, text, denial=None))
+    internet.delays[LEAF], internet.faults[LEAF] = 0.002, lame
+    return internet
+
+
+@pytest.mark.parametrize("slip", [rcode(dns.rcode.SERVFAIL), rcode(dns.rcode.REFUSED), rcode(dns.rcode.NOERROR)])
+@pytest.mark.parametrize("rdtype", ["A", "HTTPS"])
+@pytest.mark.parametrize("lame", LAME.values(), ids=LAME)
+@in_virtual_time
+async def test_one_slip_of_the_good_server_does_not_hand_the_zone_to_a_lame_one(lame, rdtype, slip):
+    internet = with_near_lame_server(lame)
+    resolver = internet.resolver()
+    assert await outcome(resolver, "first.shop.com") == FOUND
+    internet.faults[DEEP] = slip
+    await outcome(resolver, "slip.shop.com", rdtype)
+    del internet.faults[DEEP]
+    assert [await outcome(resolver, f"n{number}.shop.com") for number in range(3)] == [FOUND] * 3
+
+
+@pytest.mark.parametrize("rdtype", ["A", "AAAA"])
+@with_rig
+async def test_a_lame_servers_empty_reply_does_not_displace_a_stale_answer(rig, rdtype):
+    internet = with_near_lame_server(LAME["empty"], "www 2 A 192.0.2.1\nwww 2 AAAA 2001:db8::1")
+    rig.configure(resolver=internet.resolver())
+    assert (await rig.ask("www.shop.com.", rdtype)).answer
+    internet.faults[DEEP] = silence
+    for _ in range(8):
+        await asyncio.sleep(5)
+        assert (await rig.ask("www.shop.com.", rdtype)).answer
+    await asyncio.sleep(15)
+
+
+@in_virtual_time
+async def test_a_load_balancer_that_lacks_a_type_is_believed_while_its_twin_is_dead():
+    internet = with_near_lame_server(silence)
+    internet.faults[DEEP] = lambda query, reply: reply if reply.answer else LAME["empty"](query, reply)
+    resolver = internet.resolver()
+    assert await outcome(resolver, "www.shop.com") == FOUND
+    assert await outcome(resolver, "www.shop.com", "AAAA", seconds=15) == "insecure NODATA"
+
+
+@in_virtual_time
+async def test_a_firewall_that_drops_https_questions_does_not_fail_the_addresses():
+    internet = Internet.of(plain(text="@ A 192.0.2.1"))
+    internet.faults = dict.fromkeys((COM, LEAF), lambda q, reply: None if q.question[0].rdtype == 65 else reply)
+    resolver = internet.resolver()
+    dropped = asyncio.create_task(outcome(resolver, "shop.com", "HTTPS"))
+    await asyncio.sleep(0.002)
+    assert await outcome(resolver, "shop.com") == FOUND and now() < 0.1
+    assert await dropped == UNREACHABLE
+
+
+@in_virtual_time
+async def test_after_bogus_data_other_hosts_come_before_the_same_hosts_other_address():
+    zone = Zone("shop.com.", {f"ns{n}.shop.com.": each for n, each in enumerate(addresses(1, 5))}, ANY_HOST)
+    internet, bad = Internet.of(zone), outdated_copy(zone, "expired")
+    twins = dict(zip(list(zone.servers)[:4], addresses(2, 4), strict=True))
+    for host, address in twins.items():
+        internet.zones["com."].add(f"{host} A {address}")
+    internet.delays = {"203.0.1.5": 0.15}
+    near = [*addresses(1, 4), *twins.values()]
+    internet.faults = dict.fromkeys(near, lambda query, _: respond([zone], query))
+    resolver = internet.resolver(aggressive=False)
+    for number in range(20):
+        await resolve(resolver, f"n{number}.shop.com")
+        await asyncio.sleep(0.2)
+    internet.faults = dict.fromkeys(near, bad)
+    assert await outcome(resolver, "last.shop.com") == "secure 192.0.2.1"
+
+
+@pytest.mark.parametrize("after", ["another key", "unsigned"])
+@in_virtual_time
+async def test_a_signed_domain_that_moves_may_change_its_keys(after):
+    internet = Internet.of(leaf("shop.com.", ANY_HOST))
+    resolver = internet.resolver(aggressive=False)
+    assert await outcome(resolver, "a.shop.com") == "secure 192.0.2.1"
+    options = {"denial": None} if after == "unsigned" else {"algorithm": Algorithm.ED25519}
+    (new := leaf("shop.com.", ANY_HOST, DEEP, **options)).sign(EPOCH)
+    move(internet, new)
+    internet.faults[LEAF] = FORMER_SERVERS["REFUSED"]
+    assert await outcome(resolver, "b.shop.com") == (FOUND if after == "unsigned" else "secure 192.0.2.1")
+
+
 @pytest.mark.parametrize("forwarded", [False, True])
 @in_virtual_time
 async def test_a_reply_may_count_an_opt_record_and_leave_it_out(forwarded):
@@ -327,6 +422,22 @@ async def test_a_cold_content_network_at_200_ms_is_answered_in_time(rig, black_h
     rig.configure(resolver=at_distance(content_network(black_holed_ipv6), 0.2).resolver())
     assert len((await rig.ask("www.shop.com.")).answer) == 3
     assert now() == pytest.approx(13 * 0.2)
+
+
+@pytest.mark.parametrize(("last_link", "wait"), [("works", 2.6), ("is silent", 3.3)])
+@with_rig
+async def test_a_stale_answer_waits_while_distant_servers_answer_one_by_one(rig, last_link, wait):
+    internet = at_distance(content_network(False), 0.2)
+    rig.configure(resolver=internet.resolver())
+    await rig.ask("www.shop.com.")
+    await asyncio.sleep(DAY)
+    rig.configure(resolver=internet.resolver())  # as after a restart, which keeps only the answers
+    if last_link == "is silent":
+        internet.faults = dict.fromkeys(addresses(2, 2), lambda query, reply: None if "e1" in str(query) else reply)
+    began, answer = now(), await rig.ask("www.shop.com.")
+    assert (len(answer.answer), bool(ede(answer))) == (3, last_link == "is silent")
+    assert now() - began == pytest.approx(wait)
+    await asyncio.sleep(15)
 
 
 @with_rig
