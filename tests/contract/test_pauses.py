@@ -91,3 +91,18 @@ def test_a_query_that_arrives_during_a_long_turn_of_uvloop_is_answered(kind):
             await gate.shut_down(loop.time())
 
     uvloop.run(main())
+
+
+async def test_a_udp_listener_that_closes_leaves_no_query_in_its_socket():
+    gate = Gate(SessionTimes(), SessionLimits())
+    with socket.socket(type=socket.SOCK_DGRAM) as sock, socket.socket(type=socket.SOCK_DGRAM) as client:
+        sock.bind(("127.0.0.1", 0))
+        listener = await listen(parse_server("udp://127.0.0.1"), sock.dup(), Frontend(gate=gate))
+        wire = query("a.example.")
+        for _ in range(5000):
+            client.sendto(wire, sock.getsockname())
+        listener.close()
+        await gate.shut_down(asyncio.get_running_loop().time())
+        assert gate.ledger.accepted > 100
+        with pytest.raises(BlockingIOError):
+            sock.recv(1, socket.MSG_DONTWAIT)

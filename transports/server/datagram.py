@@ -15,6 +15,8 @@ from transports.server.udp_socket import BATCH, OneByOne, UdpSocket
 REMEMBERED_CLIENTS = 16384
 MOST_READ = 8 * BATCH
 """For one wake-up. It is large, so that cached answers are read however long the starts of resolutions take."""
+LAST_READS = 3
+"""So many of those empty a full receive buffer."""
 
 
 class DatagramLink:
@@ -54,7 +56,8 @@ class DatagramLink:
         self.session.answered(len(spoken) - reported)
 
     def stop_input(self) -> None:
-        self._read()  # what has arrived would be lost with the socket
+        for _ in range(LAST_READS):  # what has arrived would be lost with the socket
+            self._read()
         self._loop.remove_reader(self._udp.socket)
         self.session.end_input()
 

@@ -27,7 +27,7 @@ from transports.server.quic.requests import STREAM_EVENTS, RequestStreams, Strea
 from transports.server.quic.responses import ResponseStreams
 
 KEEPALIVE_PING, SHUTDOWN_PING = range(2)
-SHORTEST_KEEPALIVE = 0.02
+SHORTEST_KEEPALIVE, LONGEST_PROBE_PAUSE = 0.02, 1.0
 STREAM_BYTES = 1024
 """The memory that an open stream costs beside its data. One frame can open many streams."""
 FRAMES_PER_ANSWER = 8
@@ -341,7 +341,12 @@ class QuicLink:
         return self._now
 
     def _ping_at(self) -> float:
-        """While answers are owed, neither side's idle timeout may pass (RFC 9000 §10.1.2)."""
+        """While answers are owed, neither side's idle timeout may pass (RFC 9000 §10.1.2).
+
+        While one goes unacknowledged, PINGs show when the link is back. QUIC's own probes soon grow too rare for that.
+        """
+        if self._responses.unacknowledged and self._engine.recovery.acknowledgement_is_overdue:
+            return self._sent_at + min(LONGEST_PROBE_PAUSE, self._ping_interval or math.inf)
         if not self.session.pending:
             return math.inf
         if not self._ping_interval:  # a session that gets only quick answers never needs it

@@ -240,6 +240,21 @@ async def test_an_answer_that_is_lost_just_before_a_long_pause_is_sent_again(sch
     assert (peer.answer(stream), lab.outcomes) == (ANSWER, {"answered": 1})
 
 
+@pytest.mark.parametrize("dark", [2, 3, 4, 5, 6, 7, 8])
+@in_virtual_time
+async def test_an_answer_arrives_within_about_a_second_of_the_links_return(scheme, dark):
+    lab = Lab(scheme)
+    peer = await lab.connect()
+    stream = peer.send()
+    peer.transmit()
+    lab.loses = lambda: True
+    await sleep(dark)
+    lab.loses = lambda: False
+    peer._timer.cancel()  # it does not help, by asking again
+    await sleep(1 + 8 * LATENCY)
+    assert peer.answer(stream) == ANSWER
+
+
 @in_virtual_time
 async def test_a_client_that_vanishes_is_noticed_and_forgotten(scheme):
     lab = Lab(scheme, write_timeout=3)
