@@ -26,6 +26,8 @@ class _Pause:
 _NONE = _Pause(-math.inf, -math.inf, 0)
 _LATEST: dict[ref[asyncio.AbstractEventLoop], _Pause] = {}
 """A WeakKeyDictionary would run Python code at each of the many lookups."""
+_WAKE_UPS: dict[ref[asyncio.AbstractEventLoop], list[float]] = {}
+"""The times at which the tasks in `watchful_sleep` are due."""
 
 
 def _latest(loop: asyncio.AbstractEventLoop) -> _Pause:
@@ -66,5 +68,19 @@ def paused_since(moment: float) -> bool:
 def recent_pause() -> float:
     """Returns the length of a pause that ended within the last second, or zero. Its input is being read all at once."""
     loop = asyncio.get_running_loop()
+    if wake_ups := _WAKE_UPS.get(ref(loop)):  # the input may be read before the first late timer runs
+        note_turn(min(wake_ups))
     pause = _latest(loop)
     return pause.ended - pause.began if pause.ended > loop.time() - 1 else 0.0
+
+
+async def watchful_sleep(seconds: float) -> None:
+    """Sleeps, and notices a pause meanwhile. An idle server has no deadline that would show one."""
+    loop = asyncio.get_running_loop()
+    wake_ups = _WAKE_UPS.setdefault(ref(loop, _WAKE_UPS.pop), [])
+    wake_ups.append(due := loop.time() + seconds)
+    try:
+        await asyncio.sleep(seconds)
+        note_turn(due)
+    finally:
+        wake_ups.remove(due)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from boundary.fair_queue import SLICE, HandshakeQueue
-from boundary.pauses import RESPITE, paused_since, postponed
+from boundary.pauses import RESPITE, paused_since, postponed, recent_pause, watchful_sleep
 from boundary.rounds import SLICE as ROUND_SLICE
 from boundary.rounds import Rounds
 from boundary.waiting import Alarm, Mailbox
@@ -143,5 +143,20 @@ def test_when_a_callback_that_is_not_urgent_is_called(then, expected):
         then(rounds)
         await asyncio.sleep(2)
         assert times == [pytest.approx(expected)]
+
+    virtual.run(main())
+
+
+@pytest.mark.parametrize("turns", [0, 3], ids=["input is read first", "the timer rings first"])
+def test_a_pause_is_noticed_with_no_deadline_at_hand(turns):
+    async def main():
+        sleeper = asyncio.create_task(watchful_sleep(1))
+        await asyncio.sleep(0.5)
+        assert not recent_pause()
+        virtual.spend(3)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        assert recent_pause() == pytest.approx(2.5)
+        await sleeper
 
     virtual.run(main())
