@@ -71,7 +71,7 @@ class CoreLimits(Settings):
         default=65536, ge=1, description="The most queries that wait for resolutions. A further one gets SERVFAIL."
     )
     middleware_calls: int = Field(
-        default=4096,
+        default=32768,
         ge=1,
         description="The most unfinished calls of each middleware. A further query for it gets SERVFAIL.",
     )

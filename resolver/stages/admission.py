@@ -12,6 +12,7 @@ from boundary.items import Client
 from boundary.networks import Network, within
 from boundary.pauses import recent_pause
 from resolver.cache.entry import Entry, failure
+from resolver.resolutions import LIBRARY
 from resolver.stages.query import TRUNCATE, Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire.queries import Fault, QueryFlags
@@ -83,6 +84,8 @@ class Admission:
         access = self._access
         if within(client.address, access.deny) or not (client.name or within(client.address, access.allow)):
             return None
+        if client.transport == LIBRARY:
+            return ""
         if network in self._rates:
             return network if self._rates[network] else ""
         if not self._rate or within(client.address, access.exempt):

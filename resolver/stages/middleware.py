@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import dns.message
 import dns.name
 from dns.edns import EDECode
 
+from boundary.fair_queue import FairQueue
 from boundary.items import Client
 from boundary.shares import Shares
 from boundary.waiting import Alarm
@@ -77,6 +79,7 @@ class _Call:
     layer: Layer
     query: Caller
     rest: Rest
+    has_begun: bool = False
     inner: dict[Key, tuple[Answer, Result]] = field(default_factory=dict)
     """What `call_next` gave for each question, and how that looked before the middleware could change it."""
 
@@ -93,6 +96,8 @@ class MiddlewareCalls:
         self._acted = acted
         self._shares: dict[str, Shares] = {}
         self._awaited: dict[_Call, Alarm] = {}
+        self._turns = FairQueue()
+        """A call costs as much as a hundred cached answers, so those of a burst begin a few at a time."""
         self._settled = asyncio.Event()
         self._out_of_time = False
 
@@ -107,9 +112,7 @@ class MiddlewareCalls:
         deadline = asyncio.get_running_loop().time() + self.limits.resolution_time
         self._awaited[call] = Alarm(deadline, lambda: self._miss_deadline(call))
         shares.take(query.network)
-        self.tasks.add(task := asyncio.create_task(self._run(call), name=STAGE))
-        task.add_done_callback(self.tasks.discard)
-        task.add_done_callback(lambda _: shares.give_back(query.network))
+        self._turns.submit(query.network, partial(self._start, call, shares))
         return None
 
     def release_all(self) -> None:
@@ -124,10 +127,25 @@ class MiddlewareCalls:
             self._settled.clear()
             await self._settled.wait()
 
-    async def _run(self, call: _Call) -> None:
-        IN_MIDDLEWARE.set(True)
+    def _start(self, call: _Call, shares: Shares) -> None:
+        network = call.query.network
+        if call not in self._awaited:
+            shares.give_back(network)
+            return
+        call.has_begun = True
         try:
             request = Request(objects.read_query(call.query.wire, call.query.flags), call.query.client)
+        except Exception:
+            shares.give_back(network)
+            asyncio.get_running_loop().call_soon(self._fail, call, "could not be given the query")
+            return
+        self.tasks.add(task := asyncio.create_task(self._run(call, request), name=STAGE))
+        task.add_done_callback(self.tasks.discard)
+        task.add_done_callback(lambda _: shares.give_back(network))
+
+    async def _run(self, call: _Call, request: Request) -> None:
+        IN_MIDDLEWARE.set(True)
+        try:
             answer = self._answer(call, await call.layer.call(request, lambda request: self._call_next(call, request)))
         except (KeyboardInterrupt, GeneratorExit):  # these are the program's, and only pass through here
             raise
@@ -169,6 +187,10 @@ class MiddlewareCalls:
         return Answer(entry, verdict)
 
     def _miss_deadline(self, call: _Call) -> None:
+        if not call.has_begun:  # the middleware is not to blame
+            self._acted["overload"] += 1
+            self._end(call, Answer(OVER_LIMIT["overload"], Verdict(Kind.REFUSED, STAGE, call.layer.name)))
+            return
         self._acted["resolution_time"] += 1
         self._fail(call, f"did not answer within {self.limits.resolution_time:g} s")
 

@@ -19,10 +19,11 @@ from resolver.forwarding.forwarder import Forwarder
 from resolver.resolve.chain import ChainResolver
 from resolver.resolve.routing import Route
 from resolver.settings import RecursionSettings
+from resolver.stages.middleware import Layer
 from resolver.stages.query import Answer
 from resolver.verdict import Kind, Verdict
 from resolver.wire.names import from_text
-from resolver.wire.records import make_key
+from resolver.wire.records import RD, make_key
 from resolver.wire.requests import write_query
 from tests.support import virtual
 from tests.support.core import PASSING, UDP, Rig, ede, with_rig
@@ -370,3 +371,23 @@ async def test_slots_are_free_again_soon_after_an_upstream_comes_back(rig):
     misses = Traffic(rig, crowd(1), 10, 1)
     await asyncio.gather(flood.task, misses.task)
     assert misses.all_answered_within(0.25)
+
+
+PASSES_ON = [Layer("passing", lambda request, call_next: call_next(request))]
+
+
+@with_rig
+async def test_a_burst_waits_behind_a_middleware_too(rig):
+    forward(rig, Upstream(), middleware=PASSES_ON)
+    sent = [rig.send(write_query(make_key(from_text(f"n{n}.example."), 1), RD), UDP) for n in range(2000)]
+    assert {wire[3] & 15 for wire, _ in await asyncio.gather(*sent)} == {dns.rcode.NOERROR}
+
+
+@with_rig
+async def test_a_flood_behind_a_middleware_leaves_its_client_the_cached_answers(rig):
+    forward(rig, Upstream(), middleware=PASSES_ON)
+    await rig.ask("old.example.", client=UDP)
+    flood = Traffic(rig, [UDP], 1000, 1.5, "dead{}.example")
+    await asyncio.sleep(1.4)
+    assert (await rig.ask("old.example.", client=UDP)).answer
+    await flood.task

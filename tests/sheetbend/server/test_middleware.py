@@ -172,6 +172,25 @@ async def test_a_burst_from_one_client_is_served(upstream):
     assert {reply.rcode() for reply in replies} == {NOERROR}
 
 
+async def test_the_calls_of_a_burst_do_not_all_begin_in_one_turn(upstream):
+    async def noting(request, _):
+        if not begun:
+            asyncio.get_running_loop().call_soon(lambda: in_first_turn.append(len(begun)))
+        begun.append(request)
+        return with_answer(request)
+
+    begun, in_first_turn = [], []
+    async with serving(upstream, noting, queries_per_session=2000) as server:
+        await asyncio.gather(*(server.resolve("a.example") for _ in range(2000)))
+    assert in_first_turn[0] < len(begun) == 2000
+
+
+async def test_a_program_that_asks_for_another_address_is_not_held_to_its_rate(upstream):
+    async with serving(upstream, queries_per_second=10) as server:
+        replies = await asyncio.gather(*(server.resolve("localhost", client="192.168.1.5") for _ in range(100)))
+    assert {reply.rcode() for reply in replies} == {NOERROR}
+
+
 @pytest.mark.plain
 async def test_only_names_in_its_zones_leave_the_fast_path(upstream, monkeypatch):
     async def noting(request, call_next):
