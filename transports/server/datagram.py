@@ -15,7 +15,7 @@ from transports.server.udp_socket import BATCH, OneByOne, UdpSocket
 REMEMBERED_CLIENTS = 16384
 MOST_READ = 8 * BATCH
 """For one wake-up. It is large, so that cached answers are read however long the starts of resolutions take."""
-LAST_READS = 3
+LAST_READS = 16
 """So many of those empty a full receive buffer."""
 
 
