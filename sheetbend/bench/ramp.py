@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sheetbend.bench.measure import Bench, Measurement
 from sheetbend.bench.tally import BUSY
+from sheetbend.bench.verdict import lost_after_close
 
 CLOSE_ENOUGH = 1.1
 """The search ends when the rate that failed is within this factor of the rate that held."""
@@ -68,9 +69,10 @@ class Ramp:
         p99 = max(filter(None, (histogram.milliseconds(99) for histogram in timed)), default=None)
         faults = {
             "failed sessions": tally.failed,
-            "lost answers": tally.lost,
+            "lost answers": tally.lost.total() > lost_after_close(result),
             "late answers": tally.late,
             "error responses": tally.errors,
+            "truncated answers": tally.truncated,
             "latency": tally.missed or p99 is None or p99 > self.limit,
         }
         return RampStep(plan.rate, p99, next((name for name, found in faults.items() if found), None))

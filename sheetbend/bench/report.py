@@ -68,6 +68,7 @@ def build_report(result: Measurement, ramp: Ramp | None = None) -> Report:
         "queries": answers + tally.lost.total() + tally.abandoned.total(),
         "answers_per_second": round(answers / tally.seconds, 1),
         "answers_lost_after_close": lost_after_close(result),
+        "answers_truncated": tally.truncated,
         "handshake_ms": _latency(tally.handshake),
         "answer_ms": _latency(tally.answer),
         "endings": {ending.value: _counts(result, [ending]) for ending in plan.endings},

@@ -20,6 +20,7 @@ from sheetbend.bench.upstream import BuiltinUpstream
 from sheetbend.bench.usage import ProcessTree, find_server
 from sheetbend.control.control_socket import call
 
+PROCESS_ENDED = "its process ended"
 PROBE_PAUSE = 0.5
 """The seconds between tries. A server may still count the upstream as down, as it was until the benchmark began."""
 
@@ -38,7 +39,7 @@ class Subject:
     async def failure(self, suspect: bool) -> str:
         """Says how the server has stopped, if it has. After a `suspect` round it is asked a question, to find out."""
         if self.processes and not self.processes.alive:
-            return "its process ended"
+            return PROCESS_ENDED
         cause: bytes | str = b""
         for _ in range(2 if suspect else 0):
             cause = await Dialer(self.plan.target).ask(self.plan.questions[0])

@@ -47,6 +47,8 @@ class LoadCounts:
     timeline: Counter[int] = field(default_factory=Counter)
     """Sessions (churn) or answers (load) finished in each step of time."""
     fresh: deque[tuple[ClientEnding, bytes]] = field(default_factory=deque)
+    truncated: int = 0
+    """Those of the answers that had TC set, as a rate limit's have. A real client would ask again over TCP."""
     resumed: int = 0
     outlasted: int = 0
     """The slow readers whose session the server had not ended by the end of their pause."""

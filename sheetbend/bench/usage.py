@@ -25,24 +25,22 @@ class Usage(NamedTuple):
 
 
 class ProcessTree:
-    """A server and its workers."""
+    """A server and its workers. Some servers are several processes side by side, each started on its own."""
 
-    def __init__(self, pid: int) -> None:
-        self._root = psutil.Process(pid)
-        self.program = program_name(self._root.name(), self._root.cmdline())
+    def __init__(self, *pids: int) -> None:
+        self._roots = [psutil.Process(pid) for pid in pids]
+        self.program = program_name(self._roots[0].name(), self._roots[0].cmdline())
         self._cpu: dict[psutil.Process, float] = {}  # keeps a worker's time after it ends, so the sum never falls
 
     @property
     def alive(self) -> bool:
-        with suppress(psutil.Error):
-            return self._root.is_running() and self._root.status() != psutil.STATUS_ZOMBIE
-        return False
+        return any(map(_is_alive, self._roots))
 
     def members(self) -> list[psutil.Process]:
-        try:
-            members = [self._root, *self._root.children(recursive=True)]
-        except psutil.Error:
-            return []
+        members = []
+        for root in filter(_is_alive, self._roots):
+            with suppress(psutil.Error):
+                members += [root, *root.children(recursive=True)]
         if (bench := psutil.Process()) in members:  # the server started the benchmark
             return list(set(members) - {bench, *bench.children(recursive=True)})
         return members
@@ -60,6 +58,12 @@ class ProcessTree:
                 memory += process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss
                 descriptors += process.num_fds()
         return Usage(self.cpu(), memory, descriptors)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def program_name(name: str, command: Sequence[str]) -> str:
@@ -104,8 +108,11 @@ def find_server(target: Destination) -> ProcessTree | None:
         with suppress(psutil.Error):
             sockets = process.net_connections(kind) if process.pid != 1 else []  # init holds activated sockets
             if any(socket.laddr in bound and not socket.raddr for socket in sockets):
-                holders.append((process.create_time(), process.pid))
+                holders.append(process)
     try:
-        return ProcessTree(min(holders)[1]) if holders else None  # the oldest is the supervisor
+        holders.sort(key=psutil.Process.create_time)
+        siblings = (each for each in holders if each.name() == holders[0].name())
+        roots = [each for each in siblings if set(holders).isdisjoint(each.parents())]
+        return ProcessTree(*(each.pid for each in roots)) if roots else None
     except psutil.Error:
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sheetbend.bench.clients.causes import OUT_OF_DESCRIPTORS, OUT_OF_PORTS, REFUSED_BY_GOAWAY
 from sheetbend.bench.measure import Measurement
 from sheetbend.bench.plan import ClientEnding
+from sheetbend.bench.subjects import PROCESS_ENDED
 from sheetbend.bench.tally import BUSY
 
 AFTER_CLOSE = (ClientEnding.HALF_CLOSE, ClientEnding.CLOSE_NOTIFY)
@@ -22,6 +23,8 @@ def lost_after_close(result: Measurement) -> int:
 def verdict(result: Measurement, name: str) -> dict[str, str]:
     """Returns a text, and its level: `failed`, `lost`, `flawed`, `allowed` (only what the RFCs allow) or `clean`."""
     tally, audit, dropped = result.tally, result.resolutions, lost_after_close(result)
+    if result.failure and result.failure != PROCESS_ENDED and not tally.answered:
+        return {"level": "failed", "text": f"{name} gave no answer at all. Check the URL's scheme and port."}
     if result.failure:
         text = f"{name} stopped during the run: {result.failure}. Its figures cannot be compared with others."
         return {"level": "failed", "text": text}
@@ -35,8 +38,9 @@ def verdict(result: Measurement, name: str) -> dict[str, str]:
             ("flawed", tally.failed.total(), "session", "{} did not open."),
             ("flawed", tally.late.total(), "answer", "{} came late, after the timeout."),
             ("flawed", tally.errors, "answer", "{} had an error code, such as SERVFAIL."),
+            ("flawed", tally.truncated, "answer", "It truncated {}, as a rate limit does."),
             ("allowed", dropped, "answer", "It dropped {} after the client's close, which RFC 7766 §6.2.4 allows."),
-            ("allowed", uncached, "resolution", "It did not finish and cache {}, which no RFC requires."),
+            ("allowed", uncached, "resolution", "It did not cache the result of {}, which no RFC requires."),
         )
         if count
     ]
@@ -58,6 +62,11 @@ def warnings(result: Measurement) -> Iterator[str]:
     for cause, remedy in REMEDIES.items():
         if count := tally.failed[cause]:
             yield f"The client ran {cause.removeprefix('client ')} {count:,} times. {remedy}"
+    if plan.kind == "churn" and tally.lost and (not plan.rate or ClientEnding.SLOW_READER in plan.endings):
+        yield (
+            "A session whose answers are dropped ends sooner, which raises the sessions a second. To compare servers, "
+            "use --ending wait, or their CPU for each session."
+        )
     if tally.missed:
         yield f"The rate was not reached: {tally.missed:,} {plan.unit} were never started, and are in no latency."
     if plan.resume and tally.resumed < 0.9 * tally.sessions.total():

@@ -181,7 +181,7 @@ def _questions(args: argparse.Namespace) -> tuple[bytes, ...]:
 
 
 def _plan(args: argparse.Namespace, url: str, questions: tuple[bytes, ...]) -> LoadPlan:
-    named = re.fullmatch(r"([^=/]+)=(.+)", url)  # a URL may hold "=" too, but only after a slash
+    named = re.fullmatch(r"((?:(?!://)[^=])+)=(.+)", url)  # a URL may hold "=" too, but only after its scheme
     try:
         endpoint = parse_url(named[2] if named else url)
     except ValueError as error:

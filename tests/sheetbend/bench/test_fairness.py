@@ -4,8 +4,11 @@ import asyncio
 import json
 import socket
 import subprocess
+import sys
+import time
 from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import dns.rcode
 import psutil
@@ -24,9 +27,9 @@ from sheetbend.bench.subjects import Subject
 from sheetbend.bench.tally import LoadCounts
 from sheetbend.bench.terminal import print_reports
 from sheetbend.bench.upstream import BuiltinUpstream
-from sheetbend.bench.usage import program_name
+from sheetbend.bench.usage import find_server, program_name
 from tests.support.careless import Careless
-from tests.support.programs import PATIENCE, free_port, need, wait_until
+from tests.support.programs import PATIENCE, free_port, need, running, wait_until
 from tests.support.server import SHEETBEND
 from transports.endpoint import parse_server
 from transports.framing import frame
@@ -153,6 +156,53 @@ def test_only_a_flawless_run_is_green_and_only_a_real_loss_is_red(counts, level,
         page = render_page(reports)
         assert f'<p class="{level}">' in page
         assert ('class="lost"' in page) == (level == "lost" or "failed" in counts or "late" in counts)
+
+
+@pytest.mark.parametrize(("ending", "fault"), [(HALF_CLOSE, None), (CLOSE_NOTIFY, None), (WAIT, "lost answers")])
+def test_a_ramp_fails_no_rate_for_what_the_standards_allow(ending, fault):
+    ramp, result = Ramp(100, limit=50), measurement(lost={ending: 3})
+    result.plan = replace(result.plan, rate=100)
+    ramp.record(result)
+    assert ramp.steps[0].fault == fault
+
+
+def test_a_server_that_drops_answers_is_said_to_gain_sessions_by_it():
+    assert "raises the sessions a second" in str(report_of(measurement(lost={HALF_CLOSE: 3}))["warnings"])
+    assert not report_of(measurement())["warnings"]
+
+
+def test_a_truncated_answer_is_no_clean_one():
+    driver = LoadDriver(plan := LoadPlan("load", NOWHERE, QUESTIONS, 1, 1, 1, rate=100), 0)
+    asked = SimpleNamespace(due=time.monotonic(), sent=time.monotonic())
+    for flags in (b"\x80\0", b"\x82\0"):
+        driver.count(WAIT, asked, bytes(2) + flags + bytes(8))
+    driver.tally.sessions[WAIT] = driver.tally.seconds = 1
+    report = report_of(result := Measurement(plan, driver.tally))
+    assert (report["answers_truncated"], report["verdict"]["level"]) == (1, "flawed")
+    (ramp := Ramp(100, limit=10**6)).record(result)
+    assert ramp.steps[0].fault == "truncated answers"
+
+
+def test_a_server_that_never_answered_is_not_said_to_have_stopped():
+    result = measurement(endings=())
+    result.failure = "it no longer answers (timed out)"
+    assert "gave no answer at all" in report_of(result)["verdict"]["text"]
+
+
+def test_processes_that_share_a_port_are_one_server(tmp_path):
+    port = free_port()
+    script = f"import socket, time; s = socket.create_server(('127.0.0.1', {port}), reuse_port=True); print(flush=1)"
+    command = [sys.executable, "-c", f"{script}; time.sleep(60)"]
+    with running(command, tmp_path / "one") as older:
+        wait_until((tmp_path / "one").read_text)
+        with running(command, tmp_path / "other") as younger:
+            wait_until((tmp_path / "other").read_text)
+            tree = find_server(Destination(parse_server(f"tcp://127.0.0.1:{port}"), "127.0.0.1"))
+            assert {each.pid for each in tree.members()} == {older.pid, younger.pid}
+            older.kill()
+            older.wait()
+            assert tree.alive
+    assert not tree.alive
 
 
 def test_a_resolution_that_was_not_cached_is_no_defect():
