@@ -29,7 +29,7 @@ cdef class Resolution:
     cdef public list subscribers
     cdef public tuple unpacked
     cdef public Py_ssize_t followed
-    cdef public bint has_slot, overdue, timed_out, disowned
+    cdef public bint has_slot, was_awaited, overdue, timed_out, disowned
 
 
 @cython.final

@@ -159,6 +159,8 @@ class Resolution:
         """Clients no longer wait for it, and take the fallback."""
         self.timed_out = False
         """A client has waited for it in vain."""
+        self.was_awaited = False
+        """A client has subscribed to it, and not only prefetches."""
         self.disowned = False
         self.trace = query.trace
         self.view: Subscribers | None = None
@@ -167,6 +169,7 @@ class Resolution:
 class _Subscribers(Subscribers):
     def __init__(self, resolutions: "Resolutions", resolution: Resolution) -> None:
         self._resolutions, self._resolution, self.trace = resolutions, resolution, resolution.trace
+        self.has_stale_answer = resolution.fallback is not None
 
     def follow(self, result: Result) -> bool:
         return self._resolutions.follow(self._resolution, result)
@@ -317,6 +320,7 @@ class Resolutions:
         resolution.subscribers.append(query)
         self.waiting.take(query.network)
         if not query.is_prefetch:
+            resolution.was_awaited = True
             wait = self._waits.get(query)
             self._waits[query] = wait[0] if wait else now, resolution
             if (due := now + self.limits.resolution_time * WAITING_SHARE) < self._alarm_at:
@@ -483,6 +487,8 @@ class Resolutions:
             del self._joinable[resolution.slot]
         if entry.rcode == _SERVFAIL and (fallback := self._usable_fallback(resolution.fallback, entry.stored)):
             fallback.retry_at = entry.stored + entry.ttl
+            if not resolution.was_awaited:  # a failed prefetch must not cost the next client its fresh answer
+                fallback.retry_at = min(fallback.retry_at, fallback.stored + fallback.ttl)
             if (held := self._cache.peek(resolution.slot)) and held.stored == fallback.stored:  # it may be a copy
                 held.retry_at = fallback.retry_at
             self._release(resolution, Found(stale(fallback), STALE))
@@ -514,7 +520,8 @@ class Resolutions:
     def _lose_patience(self, resolution: Resolution, heard_before: float = -math.inf) -> None:
         """The client response timer of RFC 8767 §5. It is put off while distant name servers answer one by one."""
         heard = resolution.view.heard_at if resolution.view else -math.inf
-        due = heard + self._cache.settings.stale_wait / 2
+        wait = self._cache.settings.stale_wait
+        due = min(heard + wait / 2, resolution.began + 2 * wait)
         if heard > heard_before and due > asyncio.get_running_loop().time():
             resolution.patience = Alarm(due, partial(self._lose_patience, resolution, heard))
         else:

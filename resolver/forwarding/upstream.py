@@ -29,8 +29,9 @@ PROBE_TIMEOUT = 2.5
 RECOVERY_TIMEOUT = 4.0
 """For the probes of an upstream that is down, so that a slow one can come back too."""
 PROBE_TRIES = 3
-PROBE_INTERVAL, LONGEST_PROBE_INTERVAL = 2.0, 900.0
-"""The pause between probes of an upstream that is down. While no client asks, it grows to the longer one."""
+PROBE_INTERVAL, LONGEST_PROBE_INTERVAL = 2.0, 60.0
+"""The pause between probes of an upstream that is down. While no client asks, it grows to the longer one. They do not
+stop, since a balancer that has seen the health fail would never send another query."""
 LOOP_CHECK_INTERVAL = 30.0
 LOOP_MEMORY = 10.0
 """How long after the last sign of a loop an upstream is used again."""

@@ -12,7 +12,13 @@ from dns.rdatatype import RdataType
 from boundary.exchange import Cause, Dial
 from resolver.recursion.delegations import Delegations
 from resolver.recursion.hosts import HostLookups
-from resolver.recursion.minimisation import Minimisation, ancestors_to_ask, is_inner_suffix, minimisation_in
+from resolver.recursion.minimisation import (
+    Minimisation,
+    ancestors_to_ask,
+    is_company_suffix,
+    is_inner_suffix,
+    minimisation_in,
+)
 from resolver.recursion.outages import Outages
 from resolver.recursion.queries import Queries
 from resolver.recursion.replies import FinalReply, Referral, is_from_child
@@ -34,6 +40,8 @@ SKIPPED_FOR = 3600
 """Seconds for which an ancestor is not asked about again, if its zone failed that question although it exists."""
 FIRST_RECHECK, LONGEST_RECHECK = 5.0, 300.0
 """Seconds between questions to the parent of a failing zone. They double in between (RFC 9520 §3.3)."""
+BRIEF = 1.0
+"""Seconds of silence that a few lost datagrams explain."""
 ALIASES_ONLY = 4
 """After so many new aliases in a row, a zone is taken to hold nothing else, as some of a content network's do. An alias
 holds for every type, so the questions for A, AAAA and HTTPS then share one query."""
@@ -145,8 +153,7 @@ class Iterator:
             else:
                 if not isinstance(found, Step):
                     return found
-                is_proven = is_relaxed and probe_type == _A and not subquery.avoid and _has_proof(found)
-                if settled := _settled_by_ancestor(found, subquery, is_final or is_proven):
+                if settled := _settled_by_ancestor(found, subquery, is_final):
                     return settled
                 has_confirmed = has_confirmed or not found.is_blank
                 if is_final and not has_confirmed:
@@ -164,6 +171,10 @@ class Iterator:
         mode = minimisation_in(zone) if self._minimises else _OFF
         return _RELAXED if mode is _STRICT and zone != ROOT and zone in self._stubs else mode
 
+    def _refers(self, zone: Name, name: Name) -> bool:
+        """Whether the zone is a registry, which answers for any name below it with a referral or a denial."""
+        return name != zone and self._minimisation_in(zone) is _STRICT
+
     async def _ask_whole(
         self, delegation: Delegation, subquery: Subquery, probe_type: int, effort: Effort, began: float
     ) -> Progress:
@@ -177,24 +188,32 @@ class Iterator:
     async def _probe(
         self, delegation: Delegation, probe: Subquery, effort: Effort, began: float, is_relaxed: bool
     ) -> Progress:
-        """Asks about an ancestor. A registry that fails the type A gets no more of the name, but the type NS.
-
-        A silent suffix must show that it is up, by answering for itself, before its silence is put down to the name.
-        """
+        """Asks about an ancestor. A registry that fails the type A gets no more of the name, but the type NS."""
+        sent, zone = asyncio.get_running_loop().time(), delegation.zone
         try:
             return await self._ask(delegation, probe, effort, began, is_relaxed)
         except NoAuthorityError as error:
-            if error.hopeless or is_relaxed == error.refused:
+            is_suffix = is_relaxed and zone not in self._stubs and is_company_suffix(zone)
+            is_silent = not (error.refused or error.hopeless)
+            if is_suffix and is_silent and await self._was_down(delegation, effort, began, sent):
+                return await self._ask(delegation, probe, effort, began, True)
+            if is_relaxed or not error.refused:
                 raise
-        if not is_relaxed:
-            return await self._ask(delegation, Subquery(probe.name, _NS, probe.avoid), effort, began)
+        return await self._ask(delegation, Subquery(probe.name, _NS, probe.avoid), effort, began)
+
+    async def _was_down(self, delegation: Delegation, effort: Effort, began: float, since: float) -> bool:
+        """Whether a zone's silence may have had nothing to do with the name. Raises if it is down still.
+
+        The name is to blame only if it was ignored for a good while, and the zone answers for itself promptly.
+        """
+        loop = asyncio.get_running_loop()
+        asked = loop.time()
         try:
-            if await self._ask(delegation, Subquery(delegation.zone, _SOA), effort, began) is None:
-                return None
+            await self._ask(delegation, Subquery(delegation.zone, _SOA), effort, began)
         except NoAuthorityError as error:
             if not error.refused:
                 raise NoAuthorityError(delegation.zone, Cause.TIMEOUT, hopeless=True, refused=False) from None
-        return await self._ask(delegation, probe, effort, began, True)
+        return asked - since < BRIEF or loop.time() - asked > BRIEF
 
     @cython.locals(delegation=Delegation, subquery=Subquery)
     async def _ask(
@@ -206,7 +225,7 @@ class Iterator:
             return await ask()
         zone, rdtype = delegation.cuts[-1], subquery.rdtype
         # A referral or an alias holds for every type. The shared query is for A, which no firewall drops.
-        if rdtype in (_AAAA, _HTTPS) and (delegation.new_aliases >= ALIASES_ONLY or _delegates(zone, subquery.name)):
+        if rdtype in (_AAAA, _HTTPS) and (delegation.new_aliases >= ALIASES_ONLY or self._refers(zone, subquery.name)):
             try:
                 found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
                 if not isinstance(found, Step) or found.holds_for_all_types:
@@ -247,7 +266,7 @@ class Iterator:
             return True
         new.recheck_pause = min(LONGEST_RECHECK, max(FIRST_RECHECK, 2 * old.recheck_pause))
         new.recheck_at = asyncio.get_running_loop().time() + new.recheck_pause
-        new.answered, new.answered_by, new.child_hosts = old.answered, old.answered_by, old.child_hosts
+        new.answered, new.child_hosts = old.answered, old.child_hosts
         return False
 
     async def _ask_parent(self, old: Delegation, effort: Effort, lasting: int = 0) -> None:
@@ -260,11 +279,6 @@ class Iterator:
                 return
             found, lasting = await self._descend(parent, Subquery(zone, _A), _A, effort, began), 0
         self.delegations.drop(zone)
-
-
-def _delegates(zone: Name, name: Name) -> bool:
-    """Whether the zone is a registry, which answers for any name below it with a referral or a denial."""
-    return name != zone and minimisation_in(zone) is _STRICT
 
 
 def _count_aliases(delegation: Delegation, step: Step) -> None:
@@ -283,11 +297,6 @@ def _settled_by_ancestor(found: Step, subquery: Subquery, denial_is_final: bool)
     if found.kind is NXDOMAIN and denial_is_final:
         return Step(found.kind, name, rdtype, found.origin, (), found.authority, denied_ancestor=found.name)
     return None
-
-
-def _has_proof(denial: Step) -> bool:
-    """Whether NSEC or NSEC3 records came with it. The validator notices if they show that the name exists after all."""
-    return len(denial.authority) > bool(denial.soa)
 
 
 def _shows_empty_non_terminal(found: Progress, ancestor: Name) -> bool:

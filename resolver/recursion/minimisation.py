@@ -41,6 +41,10 @@ def minimisation_in(zone: Name) -> Minimisation:
     return Minimisation.STRICT if registries.is_public(labels) else Minimisation.RELAXED
 
 
+def is_company_suffix(zone: Name) -> bool:
+    return minimisation_in(zone) is Minimisation.RELAXED and not names.within(zone, _ARPA)
+
+
 def is_inner_suffix(name: Name) -> bool:
     """Whether the name is a registry's suffix below a top-level domain. That may well have nothing but subdomains."""
     return names.parent(name) != ROOT and minimisation_in(name) is Minimisation.STRICT

@@ -5,7 +5,7 @@ from resolver.wire cimport names
 from resolver.wire.reader cimport Message
 from resolver.wire.records cimport RRset
 
-cdef long AA, RA, TC, _A, _DS, _NS, _SOA, _YXDOMAIN
+cdef long AA, RA, TC, _DS, _NS, _SOA, _YXDOMAIN
 
 
 @cython.final

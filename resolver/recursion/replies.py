@@ -13,9 +13,9 @@ from resolver.wire.reader import Message
 from resolver.wire.records import AA, RA, TC, RRset
 from resolver.wire.requests import ANSWERS
 
-_A, _DS, _NS, _SOA = RdataType.A.value, RdataType.DS.value, RdataType.NS.value, RdataType.SOA.value
+_DS, _NS, _SOA = RdataType.DS.value, RdataType.NS.value, RdataType.SOA.value
 _YXDOMAIN = dns.rcode.YXDOMAIN.value
-_IN_REFERRALS = (_NS, _A, RdataType.AAAA.value)
+_IN_REFERRALS = (_NS, RdataType.A.value, RdataType.AAAA.value)
 
 
 @dataclass
@@ -72,8 +72,7 @@ def classify(reply: Message, name: Name, rdtype: int, origin: Origin) -> FinalRe
             return Unusable("a referral that leads no closer")
         first.is_blank = bool(apexes) or not first.authority  # The SOA of another zone says nothing about this one.
         return FinalReply(first, reply, doubtful=first.is_blank)
-    is_bare = rdtype == _A and first.kind is NODATA and not reply.authority  # some lame servers set AA on that too
-    return FinalReply(first, reply, from_cache or is_bare or is_from_child(first) or _is_foreign_denial(reply, first))
+    return FinalReply(first, reply, from_cache or is_from_child(first) or _is_foreign_denial(reply, first))
 
 
 def _speaks_for_none(_: Name) -> bool:

@@ -53,4 +53,6 @@ cdef class ZoneQuery:
     @cython.locals(candidate=Candidate, pending=PendingQuery, query=OutgoingQuery)
     cdef _receive(self, Arrival arrival, double now)
 
+    cdef bint _is_bare(self, FinalReply reply) except -1
+
     cdef _accept(self, OutgoingQuery query, Candidate candidate, verdict, double now)

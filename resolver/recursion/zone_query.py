@@ -28,7 +28,7 @@ from resolver.recursion.servers import CLEARLY_NEARER, FIRST_PATIENCE, Servers
 from resolver.result import KnownDownError, ResolutionError
 from resolver.rrcache.delegation import Delegation
 from resolver.rrcache.effort import Effort, EventKind, OverBudgetError
-from resolver.rrcache.steps import Origin, Subquery, summary
+from resolver.rrcache.steps import NODATA, Origin, Subquery, summary
 from resolver.rrcache.store import Store
 from resolver.wire import names
 from resolver.wire.names import Name
@@ -153,7 +153,7 @@ class ZoneQuery:
         finally:
             for pending in self._in_flight.values():
                 pending.leave(self._events.put)
-        if self._doubtful and not self._may_be_lame(self._doubtful):
+        if self._doubtful and not self._is_worse_than_stale(self._doubtful):
             return self._doubtful
         raise self._failure(now)
 
@@ -396,14 +396,18 @@ class ZoneQuery:
             outage.heard(by_spare_socket=query in self._beyond_sockets)
         if self._effort.trace:
             self._note_reply(query, verdict, now)
-        if isinstance(verdict, Referral) or not verdict.doubtful:
+        if isinstance(verdict, Referral) or not (verdict.doubtful or self._is_bare(verdict)):
             for each in self._failed:
                 each.stats.set_lame(self._zone, now)
             candidate.stats.set_working(self._zone)
-            self._delegation.answered_by = query.address
             return verdict
         self._look_for_better(candidate, verdict, now)
         return None
+
+    def _is_bare(self, reply: FinalReply) -> bool:
+        """Whether it denies the name an address with nothing but AA, which some lame servers set on any reply."""
+        is_empty = reply.step.kind is NODATA and not reply.message.authority
+        return is_empty and self._subquery.rdtype == _A and not self._has_alternative
 
     def _look_for_better(self, candidate: Candidate, reply: FinalReply, now: float) -> None:
         """Keeps a doubtful reply while other servers are tried, except those that would most likely say the same.
@@ -416,19 +420,17 @@ class ZoneQuery:
             self._doubtful = reply
         if not _says_nothing(reply):
             self._deadline = min(self._deadline, now + WAIT_FOR_BETTER)
-        if reply.step.answer or self._subquery.rdtype != _A:
+        if reply.step.answer or self._subquery.rdtype != _A or self._has_alternative:
             for each in self._candidates.by_address.values():
                 if each.stats.was_doubtful(self._zone, now):
                     each.poor, each.ready_at = True, math.inf
 
-    def _may_be_lame(self, reply: FinalReply) -> bool:
-        """Whether an empty reply is likely a lame server's, while the working one is silent. A stale answer is better.
-
-        Load balancers send the same reply for every type but A, and are then the ones that have last been of use.
-        """
-        last = self._delegation.answered_by
-        has_lost_last = last is not None and self._servers.stats(last).silences > 0
-        return _says_nothing(reply) and (has_lost_last or (self._silences > 0 and self._subquery.rdtype == _A))
+    def _is_worse_than_stale(self, reply: FinalReply) -> bool:
+        """Whether an empty reply may be a lame server's, while the working one is silent, and would displace data."""
+        if not (_says_nothing(reply) and self._effort.budget.subscribers.has_stale_answer) or self._effort.seeking:
+            return False
+        lost = [each for each in self._candidates.by_address.values() if each.stats.silences and each.stats.rtt]
+        return bool(self._silences or lost)
 
     # Reporting.
 
@@ -450,9 +452,8 @@ class ZoneQuery:
             self._has_missed = True
             addresses = () if self._subquery.avoid else self._candidates.by_address
             probe = self._delegation.answered
-            if probe and not self._effort.budget.subscribers.permits(probe):  # it may have been blocked since
-                probe = make_key(self._zone, RdataType.SOA)
-            self._outages.of(self._zone).missed(addresses, probe)
+            if not probe or self._effort.budget.subscribers.permits(probe):  # it may have been blocked since
+                self._outages.of(self._zone).missed(addresses, probe)
 
     def _note_fault(self, candidate: Candidate, reason: str, took: float, kind: EventKind = "failure") -> None:
         self._reason = reason

@@ -19,7 +19,6 @@ cdef class Delegation:
     cdef public dict[bytes, tuple] child_hosts
     cdef public tuple child_ns
     cdef public bytes answered
-    cdef public object answered_by
     cdef public long new_aliases
     cdef public int64_t renew_at
     cdef public double learned, recheck_at, recheck_pause, look_again_at

@@ -57,8 +57,6 @@ class Delegation:
     """The NS records that those were read from."""
     answered: Key | None = None
     """The last question that got a usable reply."""
-    answered_by: Address | None = None
-    """The last server whose reply was beyond doubt."""
     new_aliases: int = 0
     """How many new names in a row have turned out to be aliases."""
     renew_at: int = FOR_EVER

@@ -46,6 +46,7 @@ class Subscribers:
     trace: Trace | None = None
     silent_zone: Name | None = None
     """The zone whose servers the resolution is waiting for in vain. A query that runs out of time is told of it."""
+    has_stale_answer = False
     heard_at = -math.inf
     """When a zone's servers last took the resolution a step further, while none was silent."""
 

@@ -212,9 +212,9 @@ async def test_a_silent_upstream_gets_three_datagrams_with_growing_pauses():
 async def test_probes_of_a_dead_upstream_grow_rare_while_nobody_asks_and_resume_with_the_next_question():
     forwarder = Forwarder({"a": (first := Fake(silent)), "b": Fake()})
     await ask(forwarder)
-    await asyncio.sleep(3000)
+    await asyncio.sleep(310)
     rounds = [later - earlier for earlier, later in pairwise(first.times(".")) if later - earlier > 1]
-    assert rounds == sorted(rounds, key=round) and len(rounds) < 12 and rounds[-1] > 900
+    assert rounds == sorted(rounds, key=round) and len(rounds) < 12 and rounds[-1] > 60
     first.script = standard_reply
     assert [await ask(forwarder), await ask(forwarder), await ask(forwarder)][::2] == [("b", 0.01), ("a", 0.01)]
 

@@ -219,6 +219,23 @@ async def test_a_guess_that_fails_is_not_repeated(rig):
 
 
 @with_rig
+async def test_a_guess_that_has_failed_does_not_cost_the_next_client_its_fresh_answer(rig):
+    def fail_once(_):
+        rig.script = lambda question: address(question, TTL)
+        failed.set()
+        raise ResolutionError(EDECode.NO_REACHABLE_AUTHORITY, "silent")
+
+    await earn_credit(rig)
+    await keep_asking(rig, "used", 10)
+    rig.script, failed = fail_once, asyncio.Event()
+    others = asyncio.create_task(keep_asking(rig, "once1", 10))
+    await failed.wait()
+    await asyncio.sleep(TTL - 1)
+    assert (await rig.ask("used.example.")).answer[0].ttl == TTL
+    await others
+
+
+@with_rig
 async def test_nothing_is_sent_before_the_first_query_and_a_few_queries_cause_no_guess(rig):
     await asyncio.sleep(3600)
     assert not rig.resolved

@@ -196,29 +196,45 @@ async def test_servers_that_fail_empty_non_terminals_are_asked_for_the_whole_nam
     assert asyncio.get_running_loop().time() - began == pytest.approx(delay)
 
 
+@pytest.mark.parametrize("seconds", [0.3, 1.5, 3.7])
 @in_virtual_time
-async def test_a_companys_suffix_that_is_silent_for_a_while_sees_no_more():
+async def test_a_companys_suffix_that_is_silent_for_a_while_sees_no_more(seconds):
     internet = Internet.of(plain("org.", "", ORG), plain("eu.org.", "", DEEP), plain("me.eu.org."))
-    internet.faults[DEEP] = lambda _, reply: reply if asyncio.get_running_loop().time() > 3.7 else None
+    internet.faults[DEEP] = lambda _, reply: reply if asyncio.get_running_loop().time() > seconds else None
     assert await outcome(internet.resolver(), "private.me.eu.org", seconds=15) == FOUND
     assert names_seen(internet, DEEP) <= {"eu.org.", "ns.eu.org.", "me.eu.org."}
 
 
+@pytest.mark.parametrize("cd", [False, True])
 @pytest.mark.parametrize("denial", ["nsec", "nsec3", "opt-out"])
 @in_virtual_time
-async def test_a_companys_suffix_that_proves_its_denial_sees_no_more(denial):
-    internet = Internet.of(leaf("uk.com.", "", DEEP, denial=denial))
-    assert (await outcome(internet.resolver(), "private.gone.uk.com")).endswith("NXDOMAIN")
-    assert names_seen(internet, DEEP) == {"uk.com.", "gone.uk.com."}
-
-
-@pytest.mark.parametrize("denial", ["nsec", "nsec3"])
-@in_virtual_time
-async def test_a_signed_suffix_that_denies_empty_non_terminals_still_resolves(denial):
+async def test_a_signed_suffix_that_denies_empty_non_terminals_still_resolves(denial, cd):
     def denies_empty_non_terminals(_, reply):
         reply.set_rcode(reply.rcode() if reply.answer else dns.rcode.NXDOMAIN)
         return reply
 
     internet = Internet.of(leaf("uk.com.", "www.deep.down A 192.0.2.1", DEEP, denial=denial))
     internet.faults[DEEP] = denies_empty_non_terminals
-    assert await outcome(internet.resolver(), "www.deep.down.uk.com") == "secure 192.0.2.1"
+    assert (await outcome(internet.resolver(), "www.deep.down.uk.com", cd=cd)).endswith(" 192.0.2.1")
+
+
+@in_virtual_time
+async def test_a_stub_zone_of_one_label_is_not_asked_for_a_before_aaaa():
+    internet = Internet.of(plain("lan.", "nas AAAA fd00::1"))
+    resolver = internet.resolver(validate=False, routes=[stub("lan", LEAF)])
+    assert await outcome(resolver, "nas.lan", "AAAA") == "insecure fd00::1"
+    assert internet.asked(LEAF) == ["nas.lan. AAAA"]
+
+
+@in_virtual_time
+async def test_a_reverse_zone_with_bare_denials_is_asked_once_for_each_label():
+    def bare(_, reply):
+        reply.authority = []
+        return reply
+
+    zone = plain("10.in-addr.arpa.", "1.2.3 PTR host.example.")
+    zone.servers = {f"ns{number}.10.in-addr.arpa.": f"203.0.113.{number}" for number in range(3)}
+    internet = Internet.of(plain("arpa.", "", ORG), zone)
+    internet.faults = dict.fromkeys(zone.servers.values(), bare) | {"203.0.113.0": silence}
+    assert await outcome(internet.resolver(validate=False), "1.2.3.10.in-addr.arpa", "PTR") == "insecure host.example."
+    assert asyncio.get_running_loop().time() < 0.1

@@ -282,6 +282,7 @@ async def test_a_load_balancer_that_lacks_a_type_is_believed_while_its_twin_is_d
     internet = with_near_lame_server(silence)
     internet.faults[DEEP] = lambda query, reply: reply if reply.answer else LAME["empty"](query, reply)
     resolver = internet.resolver()
+    assert await outcome(resolver, "shop.com", seconds=15) == "insecure NODATA"
     assert await outcome(resolver, "www.shop.com") == FOUND
     assert await outcome(resolver, "www.shop.com", "AAAA", seconds=15) == "insecure NODATA"
 
