@@ -224,7 +224,7 @@ class Iterator:
         if subquery.avoid:
             return await ask()
         zone, rdtype = delegation.cuts[-1], subquery.rdtype
-        # A referral or an alias holds for every type. The shared query is for A, which no firewall drops.
+        # A referral or an alias holds for every type. The shared query is for A, since firewalls may drop others.
         if rdtype in (_AAAA, _HTTPS) and (delegation.new_aliases >= ALIASES_ONLY or self._refers(zone, subquery.name)):
             try:
                 found = await self._ask(delegation, Subquery(subquery.name, _A), effort, began, has_alternative)
