@@ -321,9 +321,9 @@ def caching_nothing_once_a_client_has_been_refused(around, _):
 def middleware_running_in_the_sessions_task(around, _):
     running = {}
 
-    async def run(real, calls, call):
+    async def run(real, calls, call, request):
         running[asyncio.current_task()] = call.query.session
-        await real(calls, call)
+        await real(calls, call, request)
 
     def note_closed(real, gate, session):
         real(gate, session)
