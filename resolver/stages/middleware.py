@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -79,6 +79,8 @@ class _Call:
     layer: Layer
     query: Caller
     rest: Rest
+    context: Context = field(default_factory=copy_context)
+    """Its query's own, with what an outer middleware has set. Its turn may come in that of another query."""
     has_begun: bool = False
     inner: dict[Key, tuple[Answer, Result]] = field(default_factory=dict)
     """What `call_next` gave for each question, and how that looked before the middleware could change it."""
@@ -139,7 +141,7 @@ class MiddlewareCalls:
             shares.give_back(network)
             asyncio.get_running_loop().call_soon(self._fail, call, "could not be given the query")
             return
-        self.tasks.add(task := asyncio.create_task(self._run(call, request), name=STAGE))
+        self.tasks.add(task := asyncio.create_task(self._run(call, request), name=STAGE, context=call.context))
         task.add_done_callback(self.tasks.discard)
         task.add_done_callback(lambda _: shares.give_back(network))
 

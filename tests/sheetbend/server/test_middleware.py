@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextvars import ContextVar
 from functools import partial
 
 import dns.flags
@@ -183,6 +184,21 @@ async def test_the_calls_of_a_burst_do_not_all_begin_in_one_turn(upstream):
     async with serving(upstream, noting, queries_per_session=2000) as server:
         await asyncio.gather(*(server.resolve("a.example") for _ in range(2000)))
     assert in_first_turn[0] < len(begun) == 2000
+
+
+async def test_a_call_that_waits_for_its_turn_keeps_the_context_of_its_own_query(upstream):
+    async def outer(request, call_next):
+        asked.set(request.message.question[0].name)
+        return await call_next(request)
+
+    async def inner(request, _):
+        same.append(asked.get(None) == request.message.question[0].name)
+        return with_answer(request)
+
+    asked, same = ContextVar("asked"), []
+    async with serving(upstream, outer, inner, queries_per_session=1000) as server:
+        await asyncio.gather(*(server.resolve(f"n{number}.example") for number in range(1000)))
+    assert same == [True] * 1000
 
 
 async def test_a_program_that_asks_for_another_address_is_not_held_to_its_rate(upstream):
