@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 
+from resolver.wire.requests import truncated
 from sheetbend.bench.clients.causes import SessionError
 from sheetbend.bench.clients.dialer import Dialer
 from sheetbend.bench.clients.session import LoadSession, OnOutcome, SentQuery
@@ -20,8 +21,6 @@ GRACE = 1.0
 """At a set rate, work that is overdue is still started for so many seconds after the end."""
 RETRY_PAUSE = 0.05
 """The pause after a session fails to open, so that a server that is down is not asked in a tight loop."""
-_TC = 2
-"""This bit of a message's third byte."""
 
 
 class Driver(ABC):
@@ -99,7 +98,7 @@ class Driver(ABC):
         else:
             self.tally.answered[ending] += 1
             self.tally.rcodes[rcode(result)] += 1
-            self.tally.truncated += bool(result[2] & _TC)
+            self.tally.truncated += truncated(result)
             self.tally.answer.record((now := time.monotonic()) - asked.due)
             if now - asked.sent > self.plan.target.timeout:
                 self.tally.late[ending] += 1
